@@ -1,0 +1,58 @@
+"""Finding and checking a model bundle. Importing this needs no torch."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from src_models.bank import Bank
+from src_models.config import ModelConfig
+from src_models.errors import EvsegError, cause_of
+
+CONFIG, WEIGHTS, EVIDENCE, CARD = "config.json", "model.safetensors", "evidence.json", "README.md"
+STARTER = "starter"
+STARTER_FOLDER = Path(__file__).with_name(STARTER)
+REMEDY = "Copy or download the model again, or choose another."
+
+
+@dataclass(frozen=True)
+class Bundle:
+    name: str
+    source: str
+    """What finds the bundle again, from any folder."""
+    folder: Path
+    config: ModelConfig
+    bank: Bank
+    fingerprint: str
+    """Changes with the weights and with whatever else decides a window's output."""
+
+
+def open_bundle(model: str | Path) -> Bundle:
+    """`model` is `starter`, a bundle folder or a Hugging Face repository id."""
+    folder = _locate(model)
+    config = ModelConfig.read(folder / CONFIG, REMEDY)
+    bank = Bank.read(folder / EVIDENCE, REMEDY)
+    try:
+        digest = hashlib.sha256((folder / WEIGHTS).read_bytes())
+    except OSError as error:
+        raise EvsegError(
+            f"{folder / WEIGHTS}: cannot be read ({cause_of(error)}). {REMEDY}"
+        ) from error
+    # Named one by one, so that a setting added later leaves old fingerprints as they are.
+    sizes = config.architecture
+    deciding = (sizes.lora_alpha, sizes.heads, sizes.booster_top_k, sizes.recalibration_weight)
+    digest.update(f"{config.encoder.sha256}{[float(value) for value in deciding]}".encode())
+    name = source = str(model)
+    if folder == Path(model):
+        name, source = folder.resolve().name, str(folder.resolve())
+    return Bundle(name, source, folder, config, bank, digest.hexdigest())
+
+
+def _locate(model: str | Path) -> Path:
+    if model == STARTER:
+        return STARTER_FOLDER
+    if Path(model).is_dir():
+        return Path(model)
+    from src_models.hub import fetch
+
+    needed = [CONFIG, WEIGHTS, EVIDENCE]
+    return fetch(str(model), [needed], lambda folder: all((folder / n).exists() for n in needed))

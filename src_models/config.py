@@ -1,0 +1,66 @@
+"""What a bundle's `config.json` holds. Importing this needs no torch."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from src_models.stored import Document, Record
+
+BACKGROUND, TUMOR, NO_OBJECT = 0, 1, 2
+MASK_STRIDE = 4
+MIN_MPP, MAX_MPP = 0.05, 20.0
+
+Blending = Literal["mean", "ramp"]
+
+
+class Architecture(Record):
+    """The sizes of the adapters and the head. The defaults are the paper's."""
+
+    lora_rank: NonNegativeInt = 16
+    lora_alpha: PositiveFloat = 16
+    width: int = Field(default=256, gt=0, multiple_of=32)
+    heads: PositiveInt = 8
+    queries: int = Field(default=100, ge=4)
+    pixel_layers: NonNegativeInt = 6
+    pixel_feedforward: PositiveInt = 1024
+    decoder_layers: PositiveInt = 9
+    decoder_feedforward: PositiveInt = 2048
+    booster: bool = True
+    booster_top_k: PositiveInt = 1
+    recalibration: bool = True
+    recalibration_weight: float = 0.8  # lambda+ of Eq. 11
+    bank_temperature: PositiveFloat = 0.1  # tau of Eq. 16
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError("heads must divide width")
+        return self
+
+
+class EncoderSpec(Record):
+    """Where the frozen encoders come from: hub ids or folders."""
+
+    vision: str
+    revision: str | None = None
+    sha256: str
+    text: str
+
+
+class ModelConfig(Document):
+    architecture: Architecture
+    encoder: EncoderSpec
+    window: int = Field(ge=32, le=2048, multiple_of=8)
+    stride: PositiveInt
+    mpp: float = Field(ge=MIN_MPP, le=MAX_MPP)
+    threshold: float = Field(default=0.5, gt=0, lt=1)
+    blending: Blending = "mean"
+    source_organs: tuple[str, ...]
+    parent: str | None = None
+    grounded: bool = False
+
+    @model_validator(mode="after")
+    def _windows_leave_no_gaps(self) -> Self:
+        if not self.window / 4 <= self.stride <= self.window:
+            raise ValueError("stride must lie between a quarter of the window and the window")
+        return self

@@ -1,0 +1,1 @@
+"""The frozen vision and text encoders."""

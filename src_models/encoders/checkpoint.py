@@ -1,0 +1,113 @@
+"""An encoder's files: finding them, telling their layout, and loading them strictly."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from transformers.utils import logging
+
+from src_models.errors import EvsegError, cause_of
+from src_models.hub import fetch
+
+_SMALL_FILES = ["*.json", "*.txt"]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    source: str
+    folder: Path
+
+    @classmethod
+    def find(cls, source: str, revision: str | None = None) -> "Checkpoint":
+        attempts = [[*_SMALL_FILES, "model*.safetensors"], [*_SMALL_FILES, "pytorch_model.bin"]]
+        folder = fetch(source, attempts, lambda found: bool(_weight_files(found)), revision)
+        if not _weight_files(folder):
+            raise EvsegError(
+                f"{source}: holds no model.safetensors or pytorch_model.bin. "
+                "Give the encoder's own folder, or its Hugging Face id."
+            )
+        return cls(str(folder.resolve()) if Path(source).is_dir() else source, folder)
+
+    @property
+    def revision(self) -> str | None:
+        """The hub commit, which names the cache's folder."""
+        return None if Path(self.source).is_dir() else self.folder.name
+
+    @property
+    def layout(self) -> str:
+        """`conch`, `keep`, or a model type of transformers."""
+        config = self.json("config.json")
+        if "model_type" not in config and "text_config" not in config:
+            return "conch"
+        return str(config.get("model_type", "keep")).lower()
+
+    def json(self, name: str) -> dict[str, Any]:
+        path = self.folder / name
+        with self.loading():
+            return json.loads(path.read_bytes()) if path.exists() else {}
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for path in _weight_files(self.folder):
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        return digest.hexdigest()
+
+    def tensors(self, prefix: str) -> dict[str, Tensor]:
+        """The tensors under `prefix`, without it."""
+        state: dict[str, Tensor] = {}
+        for path in _weight_files(self.folder):
+            if path.suffix == ".safetensors":
+                state |= load_file(path)
+            else:
+                loaded = torch.load(path, map_location="cpu", weights_only=True)
+                state |= loaded.get("state_dict", loaded)
+        return under(prefix, {key.removeprefix("module."): state[key] for key in state})
+
+    def pretrained(self, model_class: Any, **options: Any) -> Any:
+        """A stock model of transformers. A missing tensor is an error."""
+        logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity(logging.ERROR)  # Unused towers and heads are expected.
+        try:
+            model, report = model_class.from_pretrained(
+                self.folder, output_loading_info=True, dtype=torch.float32, **options
+            )
+        finally:
+            logging.set_verbosity(verbosity)
+        if report["missing_keys"]:
+            raise KeyError(min(report["missing_keys"]))
+        return model
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        try:
+            yield
+        except EvsegError:
+            raise
+        except Exception as error:  # Each file format's parser has error types of its own.
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else cause_of(error)
+            raise EvsegError(
+                f"{self.folder}: cannot be loaded as an encoder ({cause}). "
+                "Delete it and download it again, or choose another encoder."
+            ) from error
+
+
+def under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+
+
+def fill(module: nn.Module, state: Mapping[str, Tensor], prefix: str) -> None:
+    """Copy `prefix.weight` and its like into each parameter of `module`."""
+    module.load_state_dict({name: state[f"{prefix}.{name}"] for name in module.state_dict()})
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("model*.safetensors")) or list(folder.glob("pytorch_model.bin"))

@@ -1,0 +1,101 @@
+"""A frozen ViT that gives four feature maps, with low-rank adapters."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from src_models.encoders.checkpoint import Checkpoint
+from src_models.encoders.structure import blocks_of, linears_of
+from src_models.errors import EvsegError
+
+Statistics = tuple[list[float], list[float]]
+IMAGENET: Statistics = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+CLIP: Statistics = ([0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711])
+
+_STOCK: dict[str, tuple[str, dict[str, Any]]] = {
+    "vit": ("ViTModel", {"add_pooling_layer": False}),
+    "dinov2": ("Dinov2Model", {}),
+    "dinov2_with_registers": ("Dinov2WithRegistersModel", {}),
+    "clip": ("CLIPVisionModel", {}),
+    "clip_vision_model": ("CLIPVisionModel", {}),
+}
+
+
+class VisionEncoder(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, vit: Any, statistics: Statistics) -> None:
+        super().__init__()
+        self.vit = vit.requires_grad_(False).eval()
+        self.width: int = vit.config.hidden_size
+        self.patch: int = vit.config.patch_size
+        depth = vit.config.num_hidden_layers
+        # Blocks 3, 5, 7 and 11 of 12, and the same fractions of any other depth.
+        self.taps = [max(0, depth * twelfths // 12 - 1) for twelfths in (4, 6, 8, 12)]
+        self.linears = {
+            f"{index}.{role}": linear
+            for index, block in enumerate(blocks_of(vit))
+            for role, linear in linears_of(block).items()
+        }
+        self.adapters: dict[str, nn.Parameter] = {}
+        for name, values in zip(("mean", "std"), statistics, strict=True):
+            self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """uint8 (batch, y, x, 3) -> four maps (batch, width, y / patch, x / patch)."""
+        pixels = (images.permute(0, 3, 1, 2) - self.mean) / self.std
+        rows, columns = (side // self.patch for side in pixels.shape[2:])
+        always_resizes = self.vit.config.model_type.startswith("dinov2")
+        options = {} if always_resizes else {"interpolate_pos_encoding": True}
+        states = self.vit(pixel_values=pixels, output_hidden_states=True, **options).hidden_states
+        # Class and register tokens come first.
+        return [
+            states[tap + 1][:, -rows * columns :].mT.unflatten(2, (rows, columns))
+            for tap in self.taps
+        ]
+
+    def add_adapters(self, rank: int, alpha: float) -> None:
+        """Put trainable LoRA on every linear layer, and list it in `adapters` by our own names."""
+        from peft import LoraConfig, inject_adapter_in_model
+
+        paths = {module: path for path, module in self.vit.named_modules()}
+        targets = {name: paths[linear] for name, linear in self.linears.items()}
+        config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=list(targets.values()))  # type: ignore[arg-type]
+        inject_adapter_in_model(config, self.vit)
+        for name, path in targets.items():
+            layer = self.vit.get_submodule(path)
+            self.adapters[f"{name}.down"] = layer.lora_A["default"].weight
+            self.adapters[f"{name}.up"] = layer.lora_B["default"].weight
+
+    def merge_adapters(self, tensors: Mapping[str, Tensor], scale: float) -> None:
+        """Fold stored adapters into the weights, so that they cost nothing at inference."""
+        for name, linear in self.linears.items():
+            update = tensors[f"{name}.up"].float() @ tensors[f"{name}.down"].float()
+            linear.weight.data = linear.weight.data + scale * update
+
+
+def load_vision_encoder(checkpoint: Checkpoint, window: int) -> VisionEncoder:
+    layout = checkpoint.layout
+    with checkpoint.loading():
+        if layout in _STOCK:
+            class_name, options = _STOCK[layout]
+            vit = checkpoint.pretrained(getattr(transformers, class_name), **options)
+            mean, std = CLIP if layout.startswith("clip") else IMAGENET
+            stated = checkpoint.json("preprocessor_config.json")
+            return VisionEncoder(
+                vit, (stated.get("image_mean", mean), stated.get("image_std", std))
+            )
+        if layout in ("conch", "keep"):
+            from src_models.encoders.trunks import conch_trunk, keep_trunk
+
+            if layout == "conch":
+                return VisionEncoder(conch_trunk(checkpoint), CLIP)
+            return VisionEncoder(keep_trunk(checkpoint, window), IMAGENET)
+    raise EvsegError(
+        f"{checkpoint.source}: is a {layout} model, which cannot be the vision encoder. "
+        "Choose CONCH, KEEP, or a stock ViT, DINOv2 or CLIP."
+    )

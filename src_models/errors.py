@@ -1,0 +1,42 @@
+"""The errors that users are meant to read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import ValidationError
+
+
+class EvsegError(Exception):
+    """A failure whose message names the file, the cause and the remedy."""
+
+
+def cause_of(error: BaseException) -> str:
+    """Another library's error, as one short line."""
+    if isinstance(error, ValidationError):
+        return "; ".join(
+            f"{'.'.join(map(str, fault['loc']))}: {_plain(fault['type'], fault['msg'])}".lstrip(
+                ": "
+            )
+            for fault in error.errors()
+        )
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(".:") if lines else type(error).__name__
+
+
+def _plain(kind: str, message: str) -> str:
+    return "unknown key" if kind == "extra_forbidden" else message.removeprefix("Value error, ")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a full, read-only or misplaced output by its name."""
+    try:
+        yield
+    except OSError as error:
+        raise EvsegError(
+            f"{path}: cannot be written ({cause_of(error)}). Free some space or choose another "
+            "folder, then run again; finished work is kept."
+        ) from error

@@ -1,0 +1,18 @@
+"""The one way in which pictures become model input, for slides and patches alike."""
+
+from PIL import Image
+
+RESAMPLING = Image.Resampling.BILINEAR
+WHITE = (255, 255, 255)
+
+
+def to_rgb(image: Image.Image, background: tuple[int, int, int] = WHITE) -> Image.Image:
+    """Transparent areas take the background. Dropped alpha leaves black, like dense tissue."""
+    if image.mode.startswith("I;16"):
+        image = image.convert("I").point(lambda value: value / 257).convert("L")
+    if not image.has_transparency_data:
+        return image if image.mode == "RGB" else image.convert("RGB")
+    image = image.convert("RGBA")
+    canvas = Image.new("RGB", image.size, background)
+    canvas.paste(image, mask=image)
+    return canvas

@@ -1,0 +1,30 @@
+"""Every decoder query of one window, for those who want to look inside."""
+
+from typing import Any
+
+import torch
+
+from src_models.predictor import Predictor
+from src_models.windows import Pixels
+
+CLASS_NAMES = ("background", "tumor", "no object")
+
+
+@torch.no_grad()
+def describe_queries(model: Predictor, window: Pixels) -> list[dict[str, Any]]:
+    """As plain data, those that draw the most first."""
+    output = model.network(torch.tensor(window[None], device=model.device))
+    classes = output.predictions[-1].classes[0].softmax(-1)
+    masks = output.predictions[-1].masks[0].sigmoid()
+    drawn = classes[:, :-1].sum(-1) * masks.mean((1, 2))
+    return [
+        {
+            "query": query,
+            "class": CLASS_NAMES[classes[query].argmax()],
+            "confidence": classes[query].max().item(),
+            "mask": (masks[query] * 255).round().byte().tolist(),
+            "vector": output.vectors[0, query].tolist(),  # Eq. 15
+            "attention": None if output.attention is None else output.attention[0, query].tolist(),
+        }
+        for query in drawn.argsort(descending=True).tolist()
+    ]

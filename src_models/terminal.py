@@ -1,0 +1,88 @@
+"""Progress bars and failures, as every command shows them: on stderr, and as plain text."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from src_models.errors import EvsegError
+
+FAILED, PARTLY_READ, INTERRUPTED = 1, 3, 130
+_LOG_SECONDS = 20
+
+Report = Callable[[str, float | None, float | None], None]
+"""Takes what is going on, the fraction that is done and the seconds left."""
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def time_left(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 90:
+        return f"{seconds:.0f} s left"
+    return f"{seconds / 60:.0f} min left" if seconds < 5400 else f"{seconds / 3600:.1f} h left"
+
+
+@contextmanager
+def plain_failures() -> Iterator[None]:
+    try:
+        yield
+    except EvsegError as error:
+        say(f"error: {error}")
+        raise typer.Exit(FAILED) from None
+    except KeyboardInterrupt:
+        say("Stopped. Finished work is kept: the same command goes on from there.")
+        raise typer.Exit(INTERRUPTED) from None
+
+
+class Bar:
+    """A live bar on a terminal, and a line now and then in a log."""
+
+    def __init__(self) -> None:
+        console = Console(stderr=True)
+        self._live = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TextColumn("{task.fields[left]}"),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+            redirect_stdout=False,
+        )
+        self._task = self._live.add_task("", total=None, left="")
+        self._logged = -float("inf")
+
+    def __enter__(self) -> "Bar":
+        self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._live.disable:
+            self._live.stop()
+
+    def show(self, text: str, fraction: float | None, seconds_left: float | None) -> None:
+        left = time_left(seconds_left)
+        total = None if fraction is None else 1
+        self._live.update(self._task, description=text, total=total, completed=fraction, left=left)
+        is_due = time.monotonic() - self._logged > _LOG_SECONDS
+        if self._live.disable and fraction is not None and left and is_due:
+            self._logged = time.monotonic()
+            say(f"{text}: {fraction:.0%}, {left}")
+
+
+def new_app(description: str) -> typer.Typer:
+    return typer.Typer(
+        help=description,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )

@@ -1,0 +1,145 @@
+"""The window grid and its blending, shared by slides and patches. Importing this needs no torch."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from src_models.config import Blending
+
+Pixels = NDArray[np.uint8]
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Box:
+    """Half-open bounds on a grid of pixels, windows or chunks."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return max(0, self.bottom - self.top), max(0, self.right - self.left)
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.bottom), slice(self.left, self.right)
+
+    def within(self, outer: "Box") -> tuple[slice, slice]:
+        """Our part of an array that holds `outer`."""
+        rows = slice(self.top - outer.top, self.bottom - outer.top)
+        return rows, slice(self.left - outer.left, self.right - outer.left)
+
+    def cells(self) -> list[tuple[int, int]]:
+        return [(y, x) for y in range(self.top, self.bottom) for x in range(self.left, self.right)]
+
+    def scaled(self, factor: int) -> "Box":
+        return Box(self.top * factor, self.left * factor, self.bottom * factor, self.right * factor)
+
+    def coarsened(self, factor: int) -> "Box":
+        """The cells that we touch, on a grid `factor` times coarser."""
+        bottom, right = -(-self.bottom // factor), -(-self.right // factor)
+        return Box(self.top // factor, self.left // factor, bottom, right)
+
+    def __and__(self, other: "Box") -> "Box":
+        top, left = max(self.top, other.top), max(self.left, other.left)
+        bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
+        return Box(top, left, max(top, bottom), max(left, right))
+
+    def __or__(self, other: "Box") -> "Box":
+        top, left = min(self.top, other.top), min(self.left, other.left)
+        return Box(top, left, max(self.bottom, other.bottom), max(self.right, other.right))
+
+    @classmethod
+    def cell(cls, row: int, column: int) -> "Box":
+        return cls(row, column, row + 1, column + 1)
+
+
+@dataclass(frozen=True)
+class WindowGrid:
+    """Windows over an image at the model's resolution, anchored at its origin."""
+
+    height: int
+    width: int
+    window: int
+    stride: int
+
+    @property
+    def image(self) -> Box:
+        return Box(0, 0, self.height, self.width)
+
+    @property
+    def windows(self) -> Box:
+        rows, columns = (
+            1 + max(0, -(-(size - self.window) // self.stride)) for size in self.image.shape
+        )
+        return Box(0, 0, rows, columns)
+
+    def extent(self, windows: Box) -> Box:
+        """The image pixels under some windows. The last row and column may overhang the image."""
+        overlap = self.window - self.stride
+        box = windows.scaled(self.stride)
+        return Box(box.top, box.left, box.bottom + overlap, box.right + overlap) & self.image
+
+    def nearest(self, y: float, x: float) -> tuple[int, int]:
+        """The window whose centre is nearest to a point."""
+        cell = np.rint((np.array([y, x]) - self.window / 2) / self.stride)
+        row, column = np.clip(cell, 0, np.subtract(self.windows.shape, 1))
+        return int(row), int(column)
+
+    def touching(self, pixels: Box) -> Box:
+        """The windows that hold any of some pixels."""
+        overlap = self.window - self.stride
+        reach = Box(pixels.top - overlap, pixels.left - overlap, pixels.bottom, pixels.right)
+        return reach.coarsened(self.stride) & self.windows
+
+
+def pad_to_window(pixels: Pixels, window: int) -> Pixels:
+    """Mirror a window that overhangs the image, so that the network sees no false edge."""
+    rows, columns = (window - size for size in pixels.shape[:2])
+    return np.pad(pixels, ((0, rows), (0, columns), (0, 0)), mode="symmetric")
+
+
+def upsample(coarse: Floats, window: int) -> Floats:
+    """Bilinear, over the last two axes."""
+    matrix = _interpolation(coarse.shape[-1], window)
+    return np.clip(matrix @ coarse @ matrix.T, 0, 1)
+
+
+def blend(
+    grid: WindowGrid, box: Box, outputs: Iterable[tuple[tuple[int, int], Floats]], mode: Blending
+) -> Pixels:
+    """The probability in `box` as bytes, from coarse window outputs. 0 where there is none."""
+    weights = _weights(grid.window, grid.window - grid.stride if mode == "ramp" else 0)
+    total, weight = np.zeros((2, *box.shape), np.float32)
+    for cell, coarse in outputs:
+        extent = grid.extent(Box.cell(*cell))
+        shared = extent & box
+        inside = shared.within(extent)
+        total[shared.within(box)] += (upsample(coarse, grid.window) * weights)[inside]
+        weight[shared.within(box)] += weights[inside]
+    np.divide(total, weight, out=total, where=weight > 0)
+    return np.asarray(np.rint(total * 255), np.uint8)
+
+
+def is_tumor(stored_probability: Pixels, threshold: float) -> NDArray[np.bool_]:
+    return stored_probability > int(threshold * 255)
+
+
+@cache
+def _interpolation(source: int, target: int) -> Floats:
+    places = np.clip((np.arange(target) + 0.5) * source / target - 0.5, 0, source - 1)
+    return np.maximum(0, 1 - np.abs(places[:, None] - np.arange(source))).astype(np.float32)
+
+
+@cache
+def _weights(window: int, ramp: int) -> Floats:
+    """Rises over `ramp` pixels from each edge, so that overlapping windows cross-fade."""
+    from_edge = np.minimum(np.arange(window), np.arange(window)[::-1]) + 1
+    profile = np.minimum(1, from_edge / (ramp + 1))
+    return np.outer(profile, profile).astype(np.float32)
