@@ -1,0 +1,1 @@
+"""Labelled patches in, model out. Internal: programs use `napari_evseg`."""

@@ -1,0 +1,34 @@
+"""Fitting the whole schedule, warm-up and decay included, into steps or minutes."""
+
+import math
+from dataclasses import dataclass
+
+from src_models.errors import EvsegError
+from training.recipe import Schedule
+
+
+@dataclass(frozen=True)
+class Budget:
+    """With both limits, the one that is nearer to its end leads."""
+
+    steps: int | None
+    minutes: float | None
+
+    def __post_init__(self) -> None:
+        for flag, value in (("--steps", self.steps), ("--minutes", self.minutes)):
+            if value is not None and not 0 < value < math.inf:
+                raise EvsegError(f"{flag}: {value} leaves no time to train. Give a number above 0.")
+
+    def progress(self, step: int, seconds: float, reserve_seconds: float = 0) -> float:
+        """From 0 to 1. `reserve_seconds` are kept free for setting up and the final scores."""
+        by_steps = step / self.steps if self.steps else 0
+        allowed = 60 * (self.minutes or math.inf)
+        return min(1, max(by_steps, seconds / (allowed - min(reserve_seconds, allowed / 2))))
+
+
+def learning_rate(schedule: Schedule, progress: float) -> float:
+    """A linear warm-up, then cosine decay to 0."""
+    warmup = schedule.warmup_steps / schedule.steps
+    if progress <= warmup:
+        return schedule.learning_rate * progress / warmup if warmup else schedule.learning_rate
+    return schedule.learning_rate * (1 + math.cos(math.pi * (progress - warmup) / (1 - warmup))) / 2

@@ -1,0 +1,116 @@
+"""The `train`, `evaluate` and `recipe` commands, of both `evseg` and `python -m training`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from rich.console import Console
+from rich.table import Table
+from typer import Argument, Option
+
+from src_models.terminal import Bar, new_app, plain_failures, say
+from training.evidence.cli import app as bank_app
+from training.options import Data, Device, Mpp, Records, TumorValues
+from training.recipe import as_toml, load_recipe, recipe_names
+from training.tables import HEADER, evidence_lines, score_rows
+
+app = new_app("Train and evaluate tumor segmentation models.")
+
+app.add_typer(bank_app, name="bank")
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Annotated[Path, Option(help="The folder for the new model.")],
+    recipe: Annotated[
+        str | None,
+        Option(
+            help=f"A TOML file, or one of: {', '.join(recipe_names())}. "
+            "By default starter, or finetune with --from."
+        ),
+    ] = None,
+    parent: Annotated[str | None, Option("--from", help="The model to start from.")] = None,
+    bank: Annotated[Path | None, Option(help="Evidence statements, as in evidence.json.")] = None,
+    records: Records = None,
+    steps: Annotated[
+        int | None, Option(min=1, help="Fit the schedule into so many updates.")
+    ] = None,
+    minutes: Annotated[float | None, Option(min=0, help="Fit the schedule into this time.")] = None,
+    mpp: Mpp = None,
+    tumor_values: TumorValues = None,
+    encoder: Annotated[
+        str | None, Option(help="dinov2-small, conch, keep, phikon, a hub id or a folder.")
+    ] = None,
+    seed: Annotated[int | None, Option(min=0, help="Overrides the recipe's seed.")] = None,
+    device: Device = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a model, or another unfinished run.")
+    ] = False,
+) -> None:
+    """Train a model. After a stop, the same command goes on."""
+    with plain_failures(), Bar() as bar:
+        bar.show("Starting", None, None)
+        from training.job import Job, run_job
+
+        job = Job(
+            data, out, recipe, parent, bank, steps, minutes, mpp, tumor_values, encoder, seed,
+            device, overwrite, records,
+        )  # fmt: skip
+        outcome = run_job(job, bar.show)
+    if outcome:
+        say(f"{out}: finished; see its report.html. Scores on {outcome.scored_on}:")
+        _print_scores(outcome.summary)
+
+
+@app.command()
+def evaluate(
+    data: Data,
+    model: Annotated[str, Option(help="starter, a bundle folder or a hub id.")] = "starter",
+    mpp: Mpp = None,
+    tumor_values: TumorValues = None,
+    device: Device = None,
+    validation: Annotated[
+        float | None,
+        Option(min=0, max=0.5, help="Score only the cases that training keeps out at this share."),
+    ] = None,
+    evidence: Annotated[bool, Option("--evidence", help="Measure the evidence too.")] = False,
+    records: Records = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Score a model on labelled patches: per organ, seen, unseen and overall."""
+    with plain_failures(), Bar() as bar:
+        bar.show("Starting", None, None)
+        from training import assessment
+
+        summary = assessment.evaluate(
+            data,
+            model,
+            mpp=mpp,
+            tumor_values=tumor_values,
+            validation=validation,
+            evidence=evidence,
+            records=records,
+            device=device,
+            report=bar.show,
+        )
+    if as_json:
+        print(json.dumps(summary, indent=1, allow_nan=False))
+    else:
+        _print_scores(summary)
+
+
+@app.command("recipe")
+def print_recipe(name: Annotated[str, Argument(help="A recipe's name or file.")]) -> None:
+    """Print every setting of a recipe, to copy and edit."""
+    with plain_failures():
+        print(as_toml(load_recipe(name)), end="")
+
+
+def _print_scores(summary: dict[str, Any]) -> None:
+    table = Table(*HEADER, box=None, pad_edge=False)
+    for row in score_rows(summary):
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False, width=120).print(table)
+    if "evidence" in summary:
+        print("", *evidence_lines(summary["evidence"]), sep="\n")

@@ -1,0 +1,1 @@
+"""Patch folders: finding, checking, splitting, sampling and augmenting them."""

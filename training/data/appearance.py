@@ -1,0 +1,70 @@
+"""Augmentations that change how a crop looks and leave its labels alone."""
+
+import io
+
+import numpy as np
+from numpy.random import Generator
+from PIL import Image, ImageFilter
+
+from src_models.windows import Pixels
+from training.recipe import Augmentation
+
+# Optical densities of hematoxylin and eosin (Ruifrok and Johnston, 2001), and their normal.
+_HEMATOXYLIN, _EOSIN = np.array([0.65, 0.70, 0.29]), np.array([0.07, 0.99, 0.11])
+_NORMAL = np.cross(_HEMATOXYLIN, _EOSIN)
+_STAINS = np.array([_HEMATOXYLIN, _EOSIN, _NORMAL / np.linalg.norm(_NORMAL)])
+
+
+def degrade(image: Pixels, chances: Augmentation, rng: Generator) -> Pixels:
+    """Mild faults of the scanner. Gives `image` itself if none was drawn."""
+    if rng.random() < chances.photometric:
+        image = distort_photometrically(image, rng)
+    if rng.random() < chances.blur:
+        image = blur(image, rng.uniform(0.3, 1.3))
+    if rng.random() < chances.compression:
+        image = compress(image, int(rng.integers(30, 90)))
+    return image
+
+
+def restain(image: Pixels, rng: Generator) -> Pixels:
+    """Another lab's dyes, section thickness and glass."""
+    density = -np.log((image.astype(np.float32) + 1) / 256)
+    strengths = np.exp(rng.normal(-0.1, 0.22) + rng.normal(0, [0.18, 0.35, 0.3]))
+    dyes = strengths[:, None] * (_STAINS + rng.normal(0, 0.06, (3, 3)))
+    glass = rng.random() * rng.uniform(0, 0.2) + rng.normal(0, 0.025, 3)
+    density = density @ (np.linalg.inv(_STAINS) @ dyes) + glass
+    return as_bytes(256 * np.exp(-density) - 1)
+
+
+def distort_photometrically(image: Pixels, rng: Generator) -> Pixels:
+    """mmsegmentation's settings: each change has even odds, and contrast comes first or last."""
+    brightness, contrast, saturation, hue, contrast_first = rng.random(5) < 0.5
+    gain = rng.uniform(0.5, 1.5) if contrast else 1.0
+    if brightness:
+        image = as_bytes(image + rng.uniform(-32, 32))
+    if contrast_first:
+        image = as_bytes(image * gain)
+    if saturation or hue:
+        hsv = np.array(Image.fromarray(image).convert("HSV"))
+        if saturation:
+            hsv[..., 1] = as_bytes(hsv[..., 1] * rng.uniform(0.5, 1.5))
+        if hue:  # 18 on OpenCV's circle of 180
+            hsv[..., 0] += np.uint8(round(rng.uniform(-18, 18) * 256 / 180) % 256)
+        size = hsv.shape[1], hsv.shape[0]
+        image = np.asarray(Image.frombytes("HSV", size, hsv.tobytes()).convert("RGB"))
+    return image if contrast_first else as_bytes(image * gain)
+
+
+def blur(image: Pixels, sigma: float) -> Pixels:
+    return np.asarray(Image.fromarray(image).filter(ImageFilter.GaussianBlur(sigma)))
+
+
+def compress(image: Pixels, quality: int) -> Pixels:
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, "JPEG", quality=quality)
+    return np.asarray(Image.open(buffer))
+
+
+def as_bytes(values: np.ndarray) -> Pixels:
+    rounded: Pixels = np.clip(np.rint(values), 0, 255).astype(np.uint8)
+    return rounded

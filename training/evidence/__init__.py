@@ -1,0 +1,1 @@
+"""Making an evidence bank, and measuring whether it tells the truth."""

@@ -1,0 +1,101 @@
+"""Records about patches, read as people save them: JSON, JSON lines, chat replies, spreadsheets."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from src_models.errors import EvsegError, cause_of
+from training.evidence.schema import NEGATIVE_FIELDS, POSITIVE_FIELDS
+from training.spreadsheet import read_rows
+
+MAX_BYTES = 64 * 2**20
+_SPREADSHEETS = {".csv", ".tsv", ".xlsx"}
+_TEXTS = {".json", ".jsonl", ".ndjson", ".md", ".txt"}
+_OUR_OWN = {"schema.json", "instruction.md"}
+_COLUMNS = ("statement", "kind", "field", "patch", "organ", "author", "quality", "status")
+_FIELD_OF_KIND = {
+    "positive": "stable_positive_evidence",
+    "negative": "artifact_or_unreliable_evidence",
+}
+_KNOWN_KEYS = {"patch", *POSITIVE_FIELDS, *NEGATIVE_FIELDS}
+_OBJECT_START = re.compile(r"""\{\s*("|[^{}:\n]{1,60}:)""")
+
+
+@dataclass(frozen=True)
+class Answer:
+    where: str
+    content: dict[str, Any]
+    fault: str | None = None
+
+
+def read_answers(sources: Iterable[Path]) -> list[Answer]:
+    answers = []
+    for source in sources:
+        files = [source]
+        if source.is_dir():
+            named = sorted(path for path in source.glob("[!.~]*") if path.name not in _OUR_OWN)
+            files = [path for path in named if path.suffix.lower() in _SPREADSHEETS | _TEXTS]
+        found = [answer for path in files for answer in _read_file(path)]
+        if not found:
+            raise EvsegError(
+                f"{source}: holds no records. Give JSON that follows schema.json, in UTF-8, "
+                "or a spreadsheet with the columns statement and kind."
+            )
+        answers += found
+    return answers
+
+
+def _read_file(path: Path) -> list[Answer]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError("it is larger than 64 MB")
+        if path.suffix.lower() in _SPREADSHEETS:
+            return list(_from_spreadsheet(path))
+        return list(_from_text(path, path.read_text(encoding="utf-8-sig")))
+    except (OSError, ValueError, RecursionError) as error:
+        raise EvsegError(
+            f"{path}: cannot be read ({cause_of(error)}). Check the path, and save it in UTF-8."
+        ) from error
+
+
+def _from_text(path: Path, text: str) -> Iterator[Answer]:
+    """Every JSON object, whatever stands between them: commas, fences or chat."""
+    decoder, position, line = json.JSONDecoder(strict=False), 0, 1
+    counted = 0
+    while found := _OBJECT_START.search(text, position):
+        line += text.count("\n", counted, found.start())
+        counted = found.start()
+        where = f"{path.name}, line {line}"
+        try:
+            content, position = decoder.raw_decode(text, found.start())
+        except json.JSONDecodeError as error:
+            position = found.start() + 1
+            yield Answer(where, {}, f"it is not valid JSON ({error.msg}, line {error.lineno})")
+        else:
+            yield from _unwrapped(where, content)
+
+
+def _unwrapped(where: str, content: Any) -> Iterator[Answer]:
+    if isinstance(content, dict):
+        named = {re.sub(r"[\s-]+", "_", key.strip().lower()): content[key] for key in content}
+        if named.keys() & _KNOWN_KEYS:
+            yield Answer(where, named)
+            return
+        content = list(content.values())
+    for item in content if isinstance(content, list) else ():
+        yield from _unwrapped(where, item)
+
+
+def _from_spreadsheet(path: Path) -> Iterator[Answer]:
+    for row in read_rows(path, _COLUMNS, {"text": "statement", "statements": "statement"}):
+        where, cells = f"{path.name}, line {row.line}", row.cells
+        field = cells["field"].lower().replace(" ", "_")
+        if field not in POSITIVE_FIELDS | NEGATIVE_FIELDS:
+            field = _FIELD_OF_KIND.get(cells["kind"].lower(), "")
+        if field:
+            yield Answer(where, {k: v for k, v in cells.items() if v} | {field: cells["statement"]})
+        else:
+            yield Answer(where, {}, f"its kind is {cells['kind']!r}, not positive or negative")

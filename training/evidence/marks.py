@@ -1,0 +1,85 @@
+"""Which positive statements are true of which patches."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+from numpy.typing import NDArray
+
+from src_models.bank import Bank
+from src_models.errors import EvsegError
+from training.data.layout import name_key
+from training.data.patches import Patch
+from training.evidence.answers import read_answers
+
+KEY = "true_statements"
+
+
+@dataclass(frozen=True)
+class Marks:
+    truth: dict[str, NDArray[np.bool_]]
+    """By patch name, in the order of the positive bank."""
+    known: NDArray[np.bool_]
+    """A statement that is marked nowhere may never have been asked about."""
+    authors: frozenset[str] = frozenset()
+    held_out: frozenset[str] = frozenset()
+    """A third of each source's marked patches never grounds a model, so that it can test one."""
+
+    def of(self, patches: list[Patch], *, held_out: bool) -> "Marks":
+        names = [p.name for p in patches if (p.name in self.held_out) == held_out]
+        return replace(self, truth={name: self.truth[name] for name in names if name in self.truth})
+
+
+def read_marks(path: Path, bank: Bank, patches: list[Patch]) -> Marks:
+    """Marks of other patches are skipped, and so are statements that are not in the bank."""
+    places = {_text_key(one.text): place for place, one in enumerate(bank.positive)}
+    names = {_patch_key(patch.name): patch.name for patch in patches}
+    truth: dict[str, NDArray[np.bool_]] = {}
+    known = np.zeros(len(bank.positive), bool)
+    authors = set()
+    for answer in read_answers([path]):
+        texts = answer.content.get(KEY)
+        if answer.fault or not isinstance(texts, list | None) or "patch" not in answer.content:
+            cause = answer.fault or f"it needs a patch and a list of {KEY}"
+            raise EvsegError(f"{path.parent / answer.where}: {cause}. Correct the record.")
+        if texts is None:
+            continue
+        true = np.zeros_like(known)
+        true[[places[key] for key in map(_text_key, texts) if key in places]] = True
+        known |= true
+        authors.add(str(answer.content.get("author", "unknown")))
+        name = names.get(_patch_key(str(answer.content["patch"])))
+        if name and (truth.setdefault(name, true) != true).any():
+            raise EvsegError(f"{path.parent / answer.where}: marks {name} a second time. Keep one.")
+    if not known.any():
+        raise EvsegError(
+            f"{path}: marks none of the bank's positive statements as true. "
+            f"Give records whose {KEY} quote this bank."
+        )
+    held_out = _a_third([patch for patch in patches if patch.name in truth])
+    return Marks(truth, known, frozenset(authors), held_out)
+
+
+def _a_third(marked: list[Patch]) -> frozenset[str]:
+    """By whole cases. It depends on their names alone, so training and evaluation agree on it."""
+    held: set[str] = set()
+    for source in sorted({patch.source for patch in marked}):
+        sizes = Counter(patch.unit for patch in marked if patch.source == source)
+        room = -(-sizes.total() // 3) - sum(sizes[unit] for unit in held)
+        for unit in sorted(
+            sizes, key=lambda name: hashlib.sha256(f"marks {name}".encode()).digest()
+        ):
+            if unit not in held and sizes[unit] <= room:
+                held.add(unit)
+                room -= sizes[unit]
+    return frozenset(patch.name for patch in marked if patch.unit in held)
+
+
+def _text_key(text: object) -> str:
+    return name_key(" ".join(str(text).split()).rstrip("."))
+
+
+def _patch_key(name: str) -> str:
+    return name_key("/".join(PureWindowsPath(name.strip()).parts))

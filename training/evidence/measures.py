@@ -1,0 +1,146 @@
+"""Whether a model's evidence differs between regions, is true, and names artifacts."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+from scipy import ndimage, stats
+
+from src_models.pooling import LEAST_AREA_MM2, means, pool_evidence
+from src_models.predictor import Model, Segmented
+from src_models.windows import Floats, Pixels, is_tumor
+from training.data.artifacts import FAULTS, add_artifact
+from training.data.patches import IGNORED, Patch, resampled
+from training.evidence.marks import Marks
+
+LEAST_OF_EACH = 5
+
+
+@dataclass(frozen=True)
+class _Regions:
+    """Those of one patch that are large enough to count."""
+
+    parts: NDArray[np.int32]
+    numbers: NDArray[np.intp]
+    pixels: NDArray[np.intp]
+    sums: Floats
+
+
+class EvidenceMeasures:
+    def __init__(self, model: Model) -> None:
+        self.model, self.scorer = model, model.scorer
+        self.top_positive: Counter[int] = Counter()
+        self.alarms: list[bool] = []
+        self.named: dict[str, list[bool]] = {fault: [] for fault in FAULTS}
+        self.calls: list[tuple[bool, float, float]] = []  # is true, margin, probability
+        self.marked: dict[str, list[tuple[Floats, NDArray[np.bool_]]]] = defaultdict(list)
+        self.authors: frozenset[str] = frozenset()
+
+    def add_clean(self, segmented: Segmented, labels: Pixels) -> None:
+        regions = self._regions(segmented)
+        margins, scores = means(regions.sums)
+        self.top_positive.update(self.scorer.top_statements(scores)[0].tolist())
+        self.alarms.append(bool(self.scorer.warns(scores).any()))
+        size = regions.parts.shape[::-1]
+        labels = np.asarray(Image.fromarray(labels).resize(size, Image.Resampling.NEAREST))
+        for number, margin in zip(regions.numbers, margins, strict=True):
+            inside = regions.parts == number
+            if (known := labels[inside & (labels != IGNORED)]).size and np.isfinite(margin):
+                probability = segmented.probability[inside].mean() / 255
+                self.calls.append((known.mean() > 0.5, margin, probability))
+
+    def add_spoilt(self, image: Pixels) -> None:
+        """The faults take turns. The largest region must name it; with no region, it is a miss."""
+        number = sum(map(len, self.named.values()))
+        fault = FAULTS[number % len(FAULTS)]
+        spoilt, artifact = add_artifact(image, fault, np.random.default_rng(number))
+        regions = self._regions(self.model.segment_image(spoilt))
+        tops = self.scorer.top_statements(means(regions.sums)[1])[1]
+        is_named = (
+            len(tops) > 0 and self.scorer.artifacts[tops[regions.pixels.argmax()]] == artifact
+        )
+        self.named[fault].append(is_named)
+
+    def add_marked(self, patch: Patch, marks: Marks) -> None:
+        """A patch is scored as one region: its predicted tumor, or all of it if there is none."""
+        image = np.asarray(resampled(patch.read()[0], patch.mpp / self.model.mpp))
+        segmented = self.model.segment_image(image)
+        mask = is_tumor(segmented.probability, self.model.config.threshold)
+        sums = self._pool(segmented, (mask | ~mask.any()).astype(np.int32))
+        scores = np.nan_to_num(means(sums)[1][0, : len(marks.known)])
+        self.authors |= marks.authors
+        self.marked[patch.source].append(
+            (scores[marks.known], marks.truth[patch.name][marks.known])
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """Shares are in percent. A figure that the data cannot give is None."""
+        regions = self.top_positive.total()
+        is_true, margins, probabilities = np.reshape(self.calls, (-1, 3)).T
+        return {
+            "grounded": self.model.config.grounded,
+            "regions": regions,
+            "commonest_top_statement": 100 * max(self.top_positive.values()) / regions
+            if regions
+            else None,
+            "truth": self._truth() if self.marked else None,
+            "artifact_patches": sum(map(len, self.named.values())),
+            "artifacts_named": _percent([hit for hits in self.named.values() for hit in hits]),
+            "artifacts_named_by_kind": {
+                fault: _percent(hits) for fault, hits in self.named.items()
+            },
+            "clean_patches": len(self.alarms),
+            "false_alarms": _percent(self.alarms),
+            "true_regions": int(is_true.sum()),
+            "false_regions": int(len(is_true) - is_true.sum()),
+            "margin_auroc": auroc(margins, is_true),
+            "probability_auroc": auroc(probabilities, is_true),
+        }
+
+    def _truth(self) -> dict[str, Any]:
+        """Within each source, so that telling the sources apart earns nothing."""
+        by_source: dict[str, Any] = {}
+        values: list[Any] = []
+        qualified: set[int] = set()
+        for source, patches in sorted(self.marked.items()):
+            scores, truth = (np.stack(part) for part in zip(*patches, strict=True))
+            places = np.flatnonzero(np.minimum(truth.sum(0), (~truth).sum(0)) >= LEAST_OF_EACH)
+            own: list[Any] = [auroc(scores[:, place], truth[:, place]) for place in places]
+            mean = float(np.mean(own)) if own else None
+            by_source[source] = {"auroc": mean, "statements": len(own), "patches": len(patches)}
+            values += own
+            qualified.update(places.tolist())
+        mean = float(np.mean(values)) if values else None
+        return {
+            "auroc": mean,
+            "statements": len(qualified),
+            "sources": by_source,
+            "authors": sorted(self.authors),
+        }
+
+    def _regions(self, segmented: Segmented) -> _Regions:
+        parts, _ = ndimage.label(is_tumor(segmented.probability, self.model.config.threshold))
+        pixels = np.bincount(parts.ravel())[1:]
+        counted = np.flatnonzero(pixels * (self.model.mpp / 1000) ** 2 >= LEAST_AREA_MM2)
+        return _Regions(parts, counted + 1, pixels[counted], self._pool(segmented, parts)[counted])
+
+    def _pool(self, segmented: Segmented, parts: NDArray[np.int32]) -> Floats:
+        grid = segmented.grid
+        outputs = zip(grid.windows.cells(), segmented.outputs, strict=True)
+        return pool_evidence(grid, grid.image, parts, outputs, self.scorer)
+
+
+def auroc(scores: ArrayLike, is_true: ArrayLike) -> float | None:
+    """The chance that a true case outscores a false one. Ties count half."""
+    truth = np.asarray(is_true, bool)
+    true, false = int(truth.sum()), int((~truth).sum())
+    if not true or not false:
+        return None
+    return float((stats.rankdata(scores)[truth].sum() - true * (true + 1) / 2) / (true * false))
+
+
+def _percent(flags: list[bool]) -> float | None:
+    return 100 * float(np.mean(flags)) if flags else None

@@ -1,0 +1,130 @@
+"""Section 3.3 of the paper: screening the records, and filtering their statements."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PureWindowsPath
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
+
+from src_models.bank import MAX_TEXT, Statement
+from src_models.errors import cause_of
+from training.evidence.answers import Answer
+from training.evidence.schema import NEGATIVE_FIELDS, POSITIVE_FIELDS, is_altered_copy
+
+Kind = Literal["positive", "negative"]
+
+_ANNOTATION = r"mask\w*|overlay\w*|annotat\w+|label\w*|outlined|tinted (area|region|tissue)\w*"
+_BARRED: dict[Kind, dict[str, str]] = {
+    "positive": {
+        "it speaks of the annotation": _ANNOTATION,
+        "it speaks of stain or image quality": (
+            r"\w*stain\w*|scann\w+|blur\w*|(de)?focus(ed)?|jpeg|compression|arti?[ef]?facts?|"
+            r"bright\w*|colou?r\w*|purple|pink|blue|violet|magenta|red|green|resolution"
+        ),
+        "it names an organ": (
+            r"colon\w*|colorect\w+|rect(um|al)|stomach|gastric|pancrea\w+|lungs?|pulmonary|"
+            r"prostat\w+|breast|mammary|intestin\w+|liver|hepatic|kidney|renal|gallbladder|ampulla\w*"
+        ),
+        "it infers grade or prognosis": r"grade\w*|gleason|stage|prognos\w+|mutat\w+",
+    },
+    "negative": {
+        "it speaks of the annotation": r"mask|overlay|annotat\w+|label\w*|outlined",
+        "it speaks of tumor morphology": (
+            r"tumou?r\w*|\w*carcinoma\w*|cancer\w*|malignan\w+|neoplas\w+|gland\w*|lum(en|ina)\w*|"
+            r"nucle\w+|cell\w*|epitheli\w+|stroma\w*|atypi\w+|mito[st]\w+"
+        ),
+    },
+}
+_NOTHING = re.compile(r"(none|no|n/?a|nothing|not (seen|visible|applicable))\b.{0,25}$|\W*$", re.I)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value or []
+
+
+_STATEMENTS = TypeAdapter(dict[str, Annotated[list[str], BeforeValidator(_listed)]])
+
+
+class _Header(BaseModel):
+    model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
+
+    patch: str = ""
+    organ: str = ""
+    author: str = ""
+    status: Annotated[
+        Literal["usable", "uncertain", "exclude", "excluded"],
+        BeforeValidator(lambda value: str(value).strip().lower()),
+    ] = "usable"
+    usable_for_training: bool = True
+    quality: float = Field(default=3, allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    statement: Statement
+    kind: Kind
+    organ: str
+    quality: tuple[bool, bool, float]
+    """Altered copies, whose artifact is plain, come first; then sure records; then clear ones."""
+    where: str
+
+
+@dataclass(frozen=True)
+class Dropped:
+    where: str
+    reason: str
+    text: str = ""
+    """Empty if the whole record was dropped."""
+
+
+def screen(answers: list[Answer], author: str) -> tuple[list[Candidate], list[Dropped]]:
+    """`author` stands in where a record names none."""
+    verdicts = [verdict for answer in answers for verdict in _screen(answer, author)]
+    return (
+        [verdict for verdict in verdicts if isinstance(verdict, Candidate)],
+        [verdict for verdict in verdicts if isinstance(verdict, Dropped)],
+    )
+
+
+def _screen(answer: Answer, author: str) -> Iterator[Candidate | Dropped]:
+    if answer.fault:
+        yield Dropped(answer.where, answer.fault)
+        return
+    content = {key: value for key, value in answer.content.items() if value is not None}
+    where = f"{answer.where} ({content['patch']})" if "patch" in content else answer.where
+    try:
+        header = _Header.model_validate(content)
+        fields = _STATEMENTS.validate_python(
+            {name: content.get(name) for name in POSITIVE_FIELDS | NEGATIVE_FIELDS}
+        )
+    except ValueError as error:
+        yield Dropped(where, f"it does not follow the schema ({cause_of(error)})")
+        return
+    if header.status.startswith("exclude") or not header.usable_for_training:
+        yield Dropped(where, "it is marked as not to be used")
+        return
+    organ = header.organ or PureWindowsPath(header.patch).parent.name
+    quality = is_altered_copy(header.patch), header.status == "usable", header.quality
+    for field, texts in fields.items():
+        kind: Kind = "positive" if field in POSITIVE_FIELDS else "negative"
+        for text in (" ".join(text.split()) for text in texts):
+            if reason := _objection(text, kind):
+                yield Dropped(where, reason, text or "(empty)")
+                continue
+            statement = Statement(
+                text=text, author=header.author or author, patch=header.patch or None, field=field
+            )
+            yield Candidate(statement, kind, organ, quality, where)
+
+
+def _objection(text: str, kind: Kind) -> str | None:
+    if len(text.split()) < 4 and _NOTHING.match(text):
+        return "it says nothing"
+    if len(text) > MAX_TEXT:
+        return f"it is longer than {MAX_TEXT} characters"
+    barred = (
+        why for why, words in _BARRED[kind].items() if re.search(rf"\b({words})\b", text, re.I)
+    )
+    return next(barred, None)

@@ -1,0 +1,157 @@
+"""A training run from the patch folder to the finished bundle."""
+
+import hashlib
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch.utils.tensorboard import SummaryWriter
+
+from src_models.bundle import CONFIG, EVIDENCE, WEIGHTS, open_bundle
+from src_models.errors import writing
+from src_models.predictor import load_model
+from src_models.terminal import Report
+from src_models.weights import write_weights
+from training.assembly import Assembly, assemble
+from training.budget import Budget
+from training.checkpoint import RunState
+from training.data.crops import Crops
+from training.data.patches import Patch, TumorValues, load_patches
+from training.data.split import split_by_case
+from training.destination import RECIPE, Destination
+from training.evaluation import score_patches, summarise
+from training.recipe import as_toml, load_recipe
+from training.report import Outcome, write_documents
+from training.trainer import Trainer, make_accelerator
+
+MAX_SCORED_TRAINING_PATCHES = 24
+
+
+@dataclass(frozen=True)
+class Job:
+    data: Path
+    out: Path
+    recipe: str | Path | None = None
+    parent: str | Path | None = None
+    bank: Path | None = None
+    steps: int | None = None
+    minutes: float | None = None
+    mpp: float | None = None
+    tumor_values: TumorValues = None
+    encoder: str | None = None
+    seed: int | None = None
+    device: str | None = None
+    overwrite: bool = False
+    records: Path | None = None
+
+
+def run_job(job: Job, report: Report = lambda *_: None) -> Outcome | None:
+    """Train, or go on training. Of several processes, only the first gets the outcome."""
+    started = time.monotonic()
+    recipe = load_recipe(job.recipe or ("finetune" if job.parent else "starter"))
+    chosen = {"encoder": job.encoder, "seed": job.seed}
+    recipe = recipe.model_copy(update={k: v for k, v in chosen.items() if v is not None})
+    is_unlimited = job.steps is None and job.minutes is None
+    budget = Budget(recipe.schedule.steps if is_unlimited else job.steps, job.minutes)
+    destination = Destination(job.out, overwrite=job.overwrite)
+    destination.check()
+    parent = open_bundle(job.parent) if job.parent else None
+    accelerator = make_accelerator(recipe.schedule, job.device)
+    is_main = accelerator.is_main_process
+
+    report("Checking the patches", None, None)
+    patches = load_patches(job.data, mpp=job.mpp, tumor_values=job.tumor_values)
+    training, validation = split_by_case(patches, recipe.data.validation)
+    scored_on = validation or training[:: -(-len(training) // MAX_SCORED_TRAINING_PATCHES)]
+    report("Loading the encoders", None, None)
+    assembly = assemble(recipe, training, validation, parent, job.bank, job.records)
+
+    with ExitStack() as stack:
+        if is_main:
+            stack.enter_context(destination.claimed())
+        state = destination.state(
+            _identity(assembly, budget, patches, parent and parent.fingerprint)
+        )
+        accelerator.wait_for_everyone()
+        crops = Crops(training, assembly.recipe, assembly.config.mpp, assembly.marks)
+        trainer = Trainer(
+            assembly, crops, scored_on, budget, accelerator, destination.checkpoint, state
+        )
+        state.setup_seconds = state.setup_seconds or time.monotonic() - started
+        if not is_main:
+            _train(trainer, None, lambda *_: None)
+            return None
+        with writing(destination.logs):
+            log = stack.enter_context(SummaryWriter(destination.logs, purge_step=state.step + 1))
+        _train(trainer, log, report)
+
+        report("Scoring the model", None, None)
+        with destination.finishing() as draft:
+            _write_bundle(assembly, draft)
+            model = load_model(draft, device=str(accelerator.device))
+            scored = score_patches(model, scored_on)
+            summary = summarise(scored, model.config.source_organs)
+            outcome = Outcome(
+                job.out.resolve().name,
+                assembly.recipe,
+                state,
+                training,
+                validation,
+                scored,
+                summary,
+            )
+            write_documents(outcome, model, draft)
+        return outcome
+
+
+def _train(trainer: Trainer, log: SummaryWriter | None, report: Report) -> None:
+    state = trainer.state
+    with _deferred_interrupt() as interrupted:
+        for figures in trainer.run(interrupted.is_set):
+            if log:
+                for name, value in figures.items():
+                    log.add_scalar(name, value, state.step)
+            left = state.seconds * (1 - state.progress) / state.progress
+            report(_status(state, figures["loss"]), state.progress, left)
+    if state.progress < 1:
+        raise KeyboardInterrupt
+
+
+def _status(state: RunState, loss: float) -> str:
+    miou = f", mIoU {state.validations[-1][1]:.1f}" if state.validations else ""
+    return f"Step {state.step}, loss {loss:.2f}{miou}"
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """Ctrl-C lets the step end and be saved. A second one stops at once."""
+    interrupted = threading.Event()
+
+    def defer(*_: object) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, defer))
+        yield interrupted
+
+
+def _identity(assembly: Assembly, budget: Budget, patches: list[Patch], parent: object) -> str:
+    described = [
+        (p.name, p.organ, p.case, p.mpp, p.source, p.tissue, p.labelled_pixels, p.tumor_pixels)
+        for p in patches
+    ]
+    parts = assembly.digest(), budget.steps, budget.minutes, parent, described
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _write_bundle(assembly: Assembly, folder: Path) -> None:
+    write_weights(assembly.objective.network, folder / WEIGHTS, half=assembly.recipe.half_weights)
+    assembly.bank.write(folder / EVIDENCE)
+    assembly.config.write(folder / CONFIG)
+    (folder / RECIPE).write_text(as_toml(assembly.recipe), encoding="utf-8")

@@ -1,0 +1,113 @@
+"""Grounding, which is not in the paper: it makes statements differ between regions, and be true."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from src_models.artifacts import ARTIFACTS, artifact_named
+from src_models.bank import Bank
+from src_models.config import BACKGROUND, TUMOR
+from src_models.network.decoder import Prediction
+from src_models.network.segmenter import Output, Segmenter
+from src_models.scoring import STANDS_OUT
+from training.data.crops import CLEAN, Batch
+from training.evidence.marks import Marks
+from training.losses.ranking import EPSILON, match_tumor_queries
+from training.losses.segmentation import Targets
+from training.recipe import Losses
+
+TEMPERATURE = 0.03
+MARGIN_TEMPERATURE = 0.1
+PRIOR_SHARE = 0.75
+_LEAST_CALL = 0.05
+
+
+class Grounding(nn.Module):
+    answers: Tensor
+    prior_logits: Tensor
+    known: Tensor
+
+    def __init__(self, bank: Bank, marks: Marks, weights: Losses) -> None:
+        super().__init__()
+        self.weights = weights
+        # A row for each artifact and one for none; the last column stands for "nothing stands out".
+        named = [artifact_named(statement.text) for statement in bank.negative] + [None]
+        answers = [[name == kind for name in named] for kind in (*ARTIFACTS, None)]
+        truth = np.reshape(list(marks.truth.values()), (-1, len(marks.known)))
+        priors = torch.tensor((truth.sum(0) + 2) / (len(truth) + 4), dtype=torch.float32)
+        self.register_buffer("answers", torch.tensor(answers), persistent=False)
+        self.register_buffer("prior_logits", priors.logit(), persistent=False)
+        self.register_buffer("known", torch.from_numpy(marks.known), persistent=False)
+
+    def forward(
+        self, network: Segmenter, output: Output, targets: Targets, batch: Batch
+    ) -> dict[str, Tensor]:
+        final, weights = output.predictions[-1], self.weights
+        images = torch.arange(len(batch.images), device=batch.images.device)
+        query, weight = match_tumor_queries(final, targets, weights.least_overlap)
+        scores = _centred(output.vectors[images, query], network.positive)
+        # With the priors given, a statement does not come first merely for being common.
+        logits = scores / TEMPERATURE + PRIOR_SHARE * self.prior_logits
+        true = batch.marks & self.known
+        statements = statement_loss(logits, true, ~batch.marks & self.known, weight)
+
+        drawing, confidence, precision = drawing_queries(final, targets)
+        vectors = output.vectors[images[:, None], drawing]
+        artifacts = artifact_loss(
+            _centred(vectors, network.negative),
+            self.answers[batch.artifacts.clamp(min=0, max=CLEAN)],
+            confidence * (batch.artifacts >= 0)[:, None],
+        )
+        positive, negative = network.bank_scores(vectors[:, TUMOR])
+        calls = call_loss(positive, negative, precision, confidence[:, TUMOR], weights.margin)
+        return {
+            "statements": weights.statements * statements,
+            "artifacts": weights.artifacts * artifacts,
+            "false_calls": weights.false_calls * calls,
+        }
+
+
+@torch.no_grad()
+def drawing_queries(prediction: Prediction, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
+    """The query that draws most of each class (batch, 2), and its confidence in that class.
+
+    Also the share of the tumor query's mask that really is tumor.
+    """
+    classes = prediction.classes.float().softmax(-1)[..., [BACKGROUND, TUMOR]]
+    masks = prediction.masks.float().sigmoid() * targets.valid
+    queries = (classes * masks.sum((2, 3))[..., None]).argmax(1)
+    drawn = masks[range(len(masks)), queries[:, TUMOR]]
+    precision = (drawn * targets.masks[:, TUMOR]).sum((1, 2)) / drawn.sum((1, 2)).clamp(min=EPSILON)
+    confidence = classes.gather(1, queries[:, None])[:, 0].clamp(min=_LEAST_CALL)
+    return queries, confidence * targets.present.any(1, keepdim=True), precision.clamp(0, 1)
+
+
+def statement_loss(logits: Tensor, true: Tensor, false: Tensor, weight: Tensor) -> Tensor:
+    """Each true statement of an image should rank above each false one."""
+    pairs = true[:, :, None] & false[:, None]
+    losses = (F.softplus(logits[:, None] - logits[:, :, None]) * pairs).sum((1, 2))
+    return (weight * losses / pairs.sum((1, 2)).clamp(min=1)).mean()
+
+
+def artifact_loss(scores: Tensor, answers: Tensor, weight: Tensor) -> Tensor:
+    """A statement for the added artifact should come first and stand out; without one, none should.
+
+    `scores` is (batch, queries, negative statements), and `answers` (batch, statements + 1).
+    """
+    chances = F.pad((scores - STANDS_OUT) / TEMPERATURE, (0, 1)).log_softmax(-1)
+    is_asked = answers.any(-1, keepdim=True)  # The bank may have no words for this artifact.
+    right = chances.masked_fill(~(answers | ~is_asked)[:, None], -torch.inf).logsumexp(-1)
+    return -(weight * right).sum() / weight.sum().clamp(min=1)
+
+
+def call_loss(
+    positive: Tensor, negative: Tensor, precision: Tensor, weight: Tensor, margin: float
+) -> Tensor:
+    """h+ should clear the margin only where tumor was called rightly. h- is left alone."""
+    logits = (positive - negative.detach() - margin) / MARGIN_TEMPERATURE
+    return F.binary_cross_entropy_with_logits(logits, precision, weight)
+
+
+def _centred(vectors: Tensor, bank: Tensor) -> Tensor:
+    return vectors @ (bank - bank.mean(0)).T

@@ -1,0 +1,107 @@
+"""The Mask2Former loss, Eq. 24, with ignored pixels."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from src_models.config import BACKGROUND, NO_OBJECT, TUMOR
+from src_models.network.decoder import Prediction
+from training.recipe import Losses
+
+_OVERSAMPLING, _UNCERTAIN_SHARE = 3, 0.75
+
+
+class Targets(NamedTuple):
+    """On the grid of the mask logits."""
+
+    masks: Tensor  # (batch, 2, y, x): each class's share of a cell's labelled pixels
+    valid: Tensor  # (batch, 1, y, x): the share of a cell that is labelled
+    present: Tensor  # (batch, 2), bool
+
+    @classmethod
+    def from_labels(cls, labels: Tensor, shape: tuple[int, ...]) -> "Targets":
+        classes = torch.stack([labels == BACKGROUND, labels == TUMOR], dim=1)
+        shares = F.avg_pool2d(classes.float(), labels.shape[-1] // shape[-1])
+        valid = shares.sum(1, keepdim=True)
+        return cls(shares / valid.clamp(min=1e-6), valid, classes.flatten(2).any(-1))
+
+
+def segmentation_loss(
+    prediction: Prediction, targets: Targets, weights: Losses
+) -> dict[str, Tensor]:
+    """The class, mask and Dice terms of one decoder output, weighted."""
+    classes, masks = prediction.classes.float(), prediction.masks.float()
+    image, label = targets.present.nonzero(as_tuple=True)
+    query = assign_queries(Prediction(classes, masks), targets, weights)[image, label]
+
+    wanted = torch.full(classes.shape[:2], NO_OBJECT, device=classes.device)
+    wanted[image, query] = label
+    # A crop with no labelled pixel says nothing about its queries.
+    counts = torch.where(wanted == NO_OBJECT, weights.no_object, 1.0)
+    counts = counts * targets.present.any(1, keepdim=True)
+    entropy = F.cross_entropy(classes.mT, wanted, reduction="none")
+
+    maps = torch.stack(
+        [masks[image, query], targets.masks[image, label], targets.valid[image, 0]], 1
+    )
+    sampled = _at_points(maps, weights.points) if weights.points and len(maps) else maps.flatten(2)
+    logits, truth, valid = sampled.split(1, dim=1)
+    matched = max(1, len(image))
+    return {
+        "class": weights.classes * (entropy * counts).sum() / counts.sum().clamp(min=1e-6),
+        "mask": weights.mask * _cross_entropies(logits, truth, valid).sum() / matched,
+        "dice": weights.dice * _dice_losses(logits, truth, valid).sum() / matched,
+    }
+
+
+@torch.no_grad()
+def assign_queries(prediction: Prediction, targets: Targets, weights: Losses) -> Tensor:
+    """The Hungarian match: (batch, 2) queries. With two targets every pair can be tried."""
+    maps = prediction.masks.flatten(2), targets.masks.flatten(2), targets.valid.flatten(2)
+    costs = (
+        -weights.classes * prediction.classes.softmax(-1)[..., :NO_OBJECT]
+        + weights.mask * _cross_entropies(*maps)
+        + weights.dice * _dice_losses(*maps)
+    ) * targets.present[:, None]
+    pairs = costs[:, :, None, BACKGROUND] + costs[:, None, :, TUMOR]
+    pairs.diagonal(dim1=1, dim2=2).fill_(torch.inf)
+    best, queries = pairs.flatten(1).argmin(1), pairs.shape[1]
+    return torch.stack([best // queries, best % queries], dim=1)
+
+
+def pixel_loss(logits: Tensor, targets: Targets) -> Tensor:
+    """Plain cross-entropy of tumor logits (batch, y, x). It speeds up short runs."""
+    valid = targets.valid[:, 0]
+    total = F.binary_cross_entropy_with_logits(
+        logits.float(), targets.masks[:, TUMOR], valid, reduction="sum"
+    )
+    return total / valid.sum().clamp(min=1e-6)
+
+
+def _cross_entropies(logits: Tensor, truth: Tensor, valid: Tensor) -> Tensor:
+    """(batch, queries, points) against (batch, targets, points) -> (batch, queries, targets)."""
+    total = F.softplus(logits) @ valid.mT - logits @ (truth * valid).mT
+    return total / valid.sum(-1, keepdim=True).clamp(min=1e-6)
+
+
+def _dice_losses(logits: Tensor, truth: Tensor, valid: Tensor) -> Tensor:
+    predicted = logits.sigmoid() * valid
+    sizes = predicted.sum(-1)[:, :, None] + (truth * valid).sum(-1)[:, None]
+    return 1 - (2 * predicted @ truth.mT + 1) / (sizes + 1)
+
+
+def _at_points(maps: Tensor, count: int) -> Tensor:
+    """Sample (masks, channels, y, x), mostly where the logits in channel 0 are least certain."""
+
+    def sample(values: Tensor, points: Tensor) -> Tensor:
+        grid = 2 * points[:, None] - 1
+        return F.grid_sample(values, grid, padding_mode="border", align_corners=False)[:, :, 0]
+
+    uncertain = int(count * _UNCERTAIN_SHARE)
+    candidates = torch.rand(len(maps), count * _OVERSAMPLING, 2, device=maps.device)
+    certainty = sample(maps[:, :1].detach(), candidates)[:, 0].abs()
+    chosen = certainty.topk(uncertain, largest=False).indices[..., None]
+    anywhere = torch.rand(len(maps), count - uncertain, 2, device=maps.device)
+    return sample(maps, torch.cat([candidates.take_along_dim(chosen, dim=1), anywhere], dim=1))

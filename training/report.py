@@ -1,0 +1,110 @@
+"""The model card and the one-page report that a run leaves."""
+
+import base64
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from src_models.bundle import CARD
+from src_models.predictor import Model
+from training.checkpoint import RunState
+from training.data.patches import IGNORED, Patch
+from training.destination import REPORT
+from training.evaluation import Scored, Summary, predict_mask
+from training.recipe import Recipe
+from training.tables import HEADER, score_rows
+
+GALLERY_SIZE = 4
+THUMBNAIL_SIDE = 256
+_PLOT_WIDTH, _PLOT_HEIGHT = 400, 150
+_LABELLED, _PREDICTED = (255, 220, 0), (0, 200, 255)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    recipe: Recipe
+    state: RunState
+    training: list[Patch]
+    validation: list[Patch]
+    scored: list[Scored]
+    summary: Summary
+
+    @property
+    def scored_on(self) -> str:
+        if self.validation:
+            return f"{len(self.validation)} validation patches, from cases kept out of training"
+        return f"{len(self.scored)} training patches; none was kept out, so the scores flatter it"
+
+
+def write_documents(outcome: Outcome, model: Model, folder: Path) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["text"] = _markdown_text
+    ranked = sorted(outcome.scored, key=_wrong_share)
+    # An empty mask on an empty patch is right, but shows nothing.
+    best = [one for one in ranked if one.patch.tumor_pixels] or ranked
+    galleries = {"Best": best[:GALLERY_SIZE], "Worst": ranked[::-1][:GALLERY_SIZE]}
+    curves = {"Training loss": outcome.state.losses, "mIoU on a sample": outcome.state.validations}
+    context = {
+        "run": outcome,
+        "config": model.config,
+        "bank": model.bank,
+        "authors": sorted({one.author for one in model.bank.positive + model.bank.negative}),
+        "sources": sorted(Counter((p.organ, p.source) for p in outcome.training).items()),
+        "header": HEADER,
+        "rows": score_rows(outcome.summary),
+        "plots": {title: _plot(points) for title, points in curves.items() if points},
+        "galleries": {
+            title: [_overlay(one, model) for one in chosen] for title, chosen in galleries.items()
+        },
+    }
+    for template, name in (("card.md", CARD), ("report.html", REPORT)):
+        (folder / name).write_text(templates.get_template(template).render(context), "utf-8")
+
+
+def _markdown_text(text: object) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(str(text).split()))
+
+
+def _wrong_share(one: Scored) -> float:
+    return float(1 - np.trace(one.counts) / one.counts.sum())
+
+
+def _plot(points: list[tuple[int, float]]) -> dict[str, Any]:
+    steps, values = np.array(points).T
+    low, high = min(0, values.min()), values.max()
+    x = _PLOT_WIDTH * steps / steps.max()
+    y = _PLOT_HEIGHT * (high - values) / max(high - low, 1e-9)
+    return {"points": np.c_[x, y].round(1).tolist(), "low": low, "high": high, "end": steps.max()}
+
+
+def _overlay(one: Scored, model: Model) -> dict[str, Any]:
+    image, labels = one.patch.read()
+    predicted = predict_mask(model, image, one.patch.mpp)
+    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    labels, predicted = (
+        np.asarray(Image.fromarray(mask).resize(image.size, Image.Resampling.NEAREST))
+        for mask in (labels, predicted)
+    )
+    pixels = np.array(image)
+    pixels[predicted] = 0.6 * pixels[predicted] + 0.4 * np.array(_PREDICTED)
+    pixels[labels == IGNORED] //= 2
+    pixels[(labels == 1) & ~ndimage.binary_erosion(labels == 1, iterations=2)] = _LABELLED
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=85)
+    encoded = base64.b64encode(buffer.getvalue()).decode()
+    return {"name": one.patch.name, "wrong": 100 * _wrong_share(one), "jpeg": encoded}

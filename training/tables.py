@@ -1,0 +1,49 @@
+"""Scores as rows of text, for the terminal, the model card and the report."""
+
+from typing import Any
+
+HEADER = ("", "Patches", "Cases", "mIoU", "95% interval", "Tumor IoU", "Dice", "Paper's Dice")
+
+
+def score_rows(summary: dict[str, Any]) -> list[tuple[str, ...]]:
+    groups = [
+        (organ if figures["seen"] else f"{organ} (unseen)", figures)
+        for organ, figures in summary["organs"].items()
+    ]
+    groups += [(name.title(), summary[name]) for name in ("seen", "unseen", "overall")]
+    return [_row(name, figures) for name, figures in groups if figures]
+
+
+def _row(name: str, figures: dict[str, Any]) -> tuple[str, ...]:
+    miou, *others = (
+        "-" if figures[key] is None else f"{figures[key]:.1f}"
+        for key in ("miou", "tumor_iou", "dice", "paper_dice")
+    )
+    bounds = figures["intervals"]["miou"]
+    interval = f"{bounds[0]:.1f} to {bounds[1]:.1f}" if bounds else "-"
+    return name, str(figures["patches"]), str(figures["cases"]), miou, interval, *others
+
+
+def evidence_lines(figures: dict[str, Any]) -> list[str]:
+    def shown(value: float | None, form: str = "{:.1f}%") -> str:
+        return "not measurable" if value is None else form.format(value)
+
+    truth = "not measured; it needs --records"
+    if marked := figures["truth"]:
+        truth = (
+            f"mean AUROC {shown(marked['auroc'], '{:.3f}')}; {marked['statements']} statements "
+            f"qualified. Their truth is only as good as the marks: {'; '.join(marked['authors'])}"
+        )
+    kinds = ", ".join(f"{k} {shown(v)}" for k, v in figures["artifacts_named_by_kind"].items())
+    return [
+        f"Regions with the commonest top statement: {shown(figures['commonest_top_statement'])} "
+        f"of {figures['regions']}",
+        f"Statements against held-out marks: {truth}",
+        f"Added artifacts that were named: {shown(figures['artifacts_named'])} "
+        f"of {figures['artifact_patches']} ({kinds})",
+        f"Clean patches with a warning: {shown(figures['false_alarms'])} "
+        f"of {figures['clean_patches']}",
+        f"AUROC for {figures['true_regions']} true against {figures['false_regions']} false "
+        f"regions: margin {shown(figures['margin_auroc'], '{:.3f}')}, "
+        f"probability {shown(figures['probability_auroc'], '{:.3f}')}",
+    ]

@@ -1,0 +1,186 @@
+"""The training loop, on one process or several."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
+from itertools import count, islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from torch import Tensor
+
+from src_models.errors import EvsegError
+from src_models.predictor import Predictor, choose_device
+from training.assembly import Assembly
+from training.budget import Budget, learning_rate
+from training.checkpoint import RunState, restore, save_checkpoint
+from training.data.crops import Batch, Crops
+from training.data.patches import Patch
+from training.evaluation import score_patches
+from training.metrics import scores
+from training.recipe import Schedule
+
+QUICK_VALIDATION_WINDOWS = 100
+CURVE_POINTS = 400
+_BATCHES_AHEAD = 4
+_INFERENCE_COST = 0.5  # of a pixel, against training on it
+
+
+def make_accelerator(schedule: Schedule, device_name: str | None) -> Accelerator:
+    device = choose_device(device_name)
+    if device.type == "cuda" and device_name and ":" in device_name:
+        torch.cuda.set_device(device)
+    precision: str = schedule.precision
+    if precision == "auto" and device.type == "cuda":
+        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    # The ablations leave some parameters out of the loss.
+    handlers = [DistributedDataParallelKwargs(find_unused_parameters=True)]
+    return Accelerator(
+        cpu=device.type == "cpu",
+        mixed_precision="no" if precision in ("auto", "fp32") else precision,
+        kwargs_handlers=handlers,
+    )
+
+
+class Trainer:
+    def __init__(
+        self,
+        assembly: Assembly,
+        crops: Crops,
+        scored_on: list[Patch],
+        budget: Budget,
+        accelerator: Accelerator,
+        checkpoint: Path,
+        state: RunState,
+    ) -> None:
+        self.crops, self.budget, self.accelerator = crops, budget, accelerator
+        self.checkpoint, self.state = checkpoint, state
+        self.schedule = assembly.recipe.schedule
+        objective = assembly.objective.to(accelerator.device)
+        self.predictor = Predictor(objective.network, assembly.config)
+        self.parameters = objective.trained()
+        self.adamw = torch.optim.AdamW(
+            self.parameters.values(), weight_decay=self.schedule.weight_decay
+        )
+        if state.step:
+            restore(checkpoint, self.parameters, self.adamw)
+        if state.scaler and accelerator.scaler:
+            accelerator.scaler.load_state_dict(state.scaler)
+        self.objective, self.optimizer = accelerator.prepare(objective, self.adamw)
+        # Processes share a step's mini-batches, so their number does not change the method.
+        self.rounds = math.ceil(self.schedule.accumulation / accelerator.num_processes)
+
+        window_mm2 = (assembly.config.stride * assembly.config.mpp / 1000) ** 2
+        windows = sum(max(1, patch.area_mm2 / window_mm2) for patch in scored_on)
+        self.quick_validation = scored_on[:: math.ceil(windows / QUICK_VALIDATION_WINDOWS)]
+        step_pixels = self.rounds * self.schedule.batch_size * assembly.recipe.crop**2
+        self.closing_steps = _INFERENCE_COST * windows * assembly.config.window**2 / step_pixels
+
+    def run(self, should_stop: Callable[[], bool]) -> Iterator[dict[str, float]]:
+        """Train until the budget is spent or `should_stop`, and yield each step's figures."""
+        state = self.state
+        origin = saved = time.monotonic()
+        origin -= state.seconds
+        with closing(self._batches()) as batches:
+            while state.progress < 1:
+                figures = self._step(batches)
+                state.step += 1
+                if self._validation_is_due():
+                    figures["validation_miou"] = self._validate()
+                state.seconds = time.monotonic() - origin
+                reserve = state.setup_seconds + self.closing_steps * state.seconds / state.step
+                progress = self.budget.progress(state.step, state.seconds, reserve)
+                progress, stop = self._agree(progress, should_stop())
+                self._record(figures["loss"], progress)
+                overdue = time.monotonic() - saved >= self.schedule.checkpoint_seconds
+                if stop or overdue or state.progress >= 1:
+                    self._save()
+                    saved = time.monotonic()
+                yield figures
+                if stop:
+                    return
+
+    def _step(self, batches: Iterator[tuple[int, Batch]]) -> dict[str, float]:
+        state, accelerator = self.state, self.accelerator
+        stride = 1 / self.budget.steps if self.budget.steps else 1e-3
+        rate = learning_rate(self.schedule, min(1, state.progress + stride / 2))
+        for group in self.adamw.param_groups:
+            group["lr"] = rate
+        totals: dict[str, Tensor] = {}
+        for round_ in range(self.rounds):
+            number, batch = next(batches)
+            seeds = np.random.SeedSequence([self.crops.recipe.seed, number])
+            torch.manual_seed(int(seeds.generate_state(1)[0]))
+            is_last = round_ == self.rounds - 1
+            with nullcontext() if is_last else accelerator.no_sync(self.objective):
+                terms = self.objective(Batch(*(part.to(accelerator.device) for part in batch)))
+                terms["loss"] = sum(terms.values())
+                accelerator.backward(terms["loss"] / self.rounds)
+            totals = {
+                n: totals.get(n, 0) + term.detach() / self.rounds for n, term in terms.items()
+            }
+        means = accelerator.reduce(torch.stack(list(totals.values())), "mean").tolist()
+        figures = dict(zip(totals, means, strict=True))
+        norm = accelerator.clip_grad_norm_(
+            self.parameters.values(), self.schedule.clip_norm or torch.finfo().max
+        )
+        # With fp16, the scaler expects overflowing gradients and skips those steps.
+        if not math.isfinite(figures["loss"] + (0 if accelerator.scaler else float(norm))):
+            kept = "The last good checkpoint is kept. " if self.checkpoint.exists() else ""
+            raise EvsegError(
+                f"{self.checkpoint.parent}: the loss is not finite at step {state.step + 1}. "
+                f"{kept}Lower learning_rate in the recipe, or set precision to fp32."
+            )
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return figures | {"learning_rate": rate}
+
+    def _batches(self) -> Generator[tuple[int, Batch], None, None]:
+        """Read ahead on threads: worker processes would fork, or run the user's script again."""
+        processes = self.accelerator.num_processes
+        first = self.state.step * self.rounds * processes + self.accelerator.process_index
+        numbers = count(first, processes)
+        with ThreadPoolExecutor(1 if self.accelerator.device.type == "cpu" else 4) as pool:
+            ahead = deque(
+                (n, pool.submit(self.crops.batch, n)) for n in islice(numbers, _BATCHES_AHEAD)
+            )
+            for upcoming in numbers:
+                number, future = ahead.popleft()
+                ahead.append((upcoming, pool.submit(self.crops.batch, upcoming)))
+                yield number, future.result()
+
+    def _agree(self, progress: float, stop: bool) -> tuple[float, bool]:
+        """Clocks and signals differ between processes, which must stay in step."""
+        if self.accelerator.num_processes == 1:
+            return progress, stop
+        own = torch.tensor([[progress, stop]], dtype=torch.float64, device=self.accelerator.device)
+        progress, stopping = self.accelerator.gather(own).amax(0).tolist()
+        return progress, bool(stopping)
+
+    def _record(self, loss: float, progress: float) -> None:
+        state = self.state
+        if not state.losses or int(progress * CURVE_POINTS) > int(state.progress * CURVE_POINTS):
+            state.losses.append((state.step, loss))
+        state.progress = max(state.progress, progress)
+
+    def _validation_is_due(self) -> bool:
+        passed = int(self.state.progress * (self.schedule.validations + 1))
+        return self.accelerator.is_main_process and passed > len(self.state.validations)
+
+    def _validate(self) -> float:
+        scored = score_patches(self.predictor, self.quick_validation)
+        miou = float(scores(np.sum([one.counts for one in scored], axis=0))["miou"])
+        self.state.validations.append((self.state.step, miou))
+        return miou
+
+    def _save(self) -> None:
+        finite = all(parameter.isfinite().all() for parameter in self.parameters.values())
+        if self.accelerator.is_main_process and finite:
+            if self.accelerator.scaler:
+                self.state.scaler = self.accelerator.scaler.state_dict()
+            save_checkpoint(self.checkpoint, self.state, self.parameters, self.adamw)
