@@ -1,0 +1,3 @@
+from napari_evseg.cli import app
+
+app(prog_name="evseg")

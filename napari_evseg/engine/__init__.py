@@ -1,0 +1,1 @@
+"""Sliding windows, from a slide to a result."""

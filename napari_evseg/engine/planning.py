@@ -1,0 +1,81 @@
+"""Which windows to run, and in what order."""
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from napari_evseg.results.store import BLOCK
+from napari_evseg.slides.tissue import CELL_MICRONS
+from src_models.windows import Box, Pixels, WindowGrid
+
+Chosen = NDArray[np.bool_]
+
+
+def tissue_by_window(cells: Pixels, grid: WindowGrid, mpp: float) -> Pixels:
+    """Each window's mean density, rounded up: 0 only if it touches no tissue."""
+    sums = np.pad(cells.cumsum(0, dtype=np.int64).cumsum(1), ((1, 0), (1, 0)))
+    edges = []
+    for count, limit in zip(grid.windows.shape, cells.shape, strict=True):
+        starts = np.arange(count) * grid.stride * mpp / CELL_MICRONS
+        stops = np.ceil(starts + grid.window * mpp / CELL_MICRONS)
+        edges.append(
+            (np.minimum(starts, limit - 1).astype(int), np.minimum(stops, limit).astype(int))
+        )
+    (top, bottom), (left, right) = edges
+    strips = sums[bottom] - sums[top]
+    totals = strips[:, right] - strips[:, left]
+    return np.asarray(np.ceil(totals / np.outer(bottom - top, right - left)), np.uint8)
+
+
+def windows_in(
+    region: shapely.Geometry | None, grid: WindowGrid, downsample: tuple[float, float]
+) -> Chosen:
+    """The windows that touch a region given as x and y in level-0 pixels."""
+    if region is None:
+        return np.ones(grid.windows.shape, bool)
+    top, left = np.indices(grid.windows.shape) * grid.stride
+    bottom = np.minimum(top + grid.window, grid.height)
+    right = np.minimum(left + grid.window, grid.width)
+    y, x = downsample
+    region = shapely.make_valid(region)
+    shapely.prepare(region)
+    return np.asarray(
+        shapely.intersects(region, shapely.box(left * x, top * y, right * x, bottom * y))
+    )
+
+
+class BlockQueue:
+    """Blocks in view come first. Work spreads from the densest tissue, the likeliest tumor."""
+
+    def __init__(self, grid: WindowGrid, to_run: Chosen, tissue: Pixels) -> None:
+        self._grid = grid
+        self._blocks = np.unique(np.argwhere(to_run) // BLOCK, axis=0)
+        density = tissue * to_run
+        self._density = np.array([density[self._box(b).slices].sum() for b in self._blocks], float)
+        self._waiting = np.ones(len(self._blocks), bool)
+        self._view: Box | None = None
+        self._centre: NDArray[np.intp] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting.any())
+
+    def pop(self, view: Box | None) -> Box:
+        """The next block's windows. `view` is in pixels at the model's resolution."""
+        candidates = self._waiting
+        if view is not None:
+            seen = self._grid.touching(view).coarsened(BLOCK)
+            inside = (self._blocks >= (seen.top, seen.left)) & (
+                self._blocks < (seen.bottom, seen.right)
+            )
+            if (visible := self._waiting & inside.all(1)).any():
+                candidates = visible
+        if self._centre is None or view != self._view:
+            self._view = view
+            self._centre = self._blocks[np.where(candidates, self._density, -1).argmax()]
+        distances = ((self._blocks - self._centre) ** 2).sum(1)
+        nearest = np.where(candidates, distances, np.inf).argmin()
+        self._waiting[nearest] = False
+        return self._box(self._blocks[nearest])
+
+    def _box(self, block: NDArray[np.intp]) -> Box:
+        return Box.cell(*block.tolist()).scaled(BLOCK) & self._grid.windows

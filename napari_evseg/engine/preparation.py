@@ -1,0 +1,101 @@
+"""Making the result that a run writes to, or checking that it may go on with one."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from napari_evseg.engine.events import Progress
+from napari_evseg.engine.planning import tissue_by_window
+from napari_evseg.results.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
+from napari_evseg.results.store import create_result, is_result, locked, read_provenance
+from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.tissue import detect_tissue
+from src_models.errors import EvsegError, writing
+
+if TYPE_CHECKING:
+    from src_models.predictor import Model
+
+MAX_SIDE_MM = 300
+
+
+def check_output(out: Path) -> None:
+    """Fail before any slow work if the result cannot go there."""
+    with writing(out):
+        if out.exists() and not is_result(out) and (out.is_file() or any(out.iterdir())):
+            raise EvsegError(
+                f"{out}: exists and is not a result, so it is never replaced. Choose another --out."
+            )
+        out.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out if out.exists() else out.parent).close()
+
+
+def prepare_result(
+    image: Resampled, model: Model, out: Path, *, overwrite: bool
+) -> Iterator[Progress]:
+    if max(image.height, image.width) * model.mpp > MAX_SIDE_MM * 1000:
+        raise EvsegError(
+            f"{image.slide.path}: at {image.slide.mpp:g} microns per pixel it would be over "
+            f"{MAX_SIDE_MM} mm long. Give the right resolution with --mpp."
+        )
+    check_output(out)
+    provenance = provenance_for(image, model)
+    if is_result(out) and not overwrite:
+        if difference := read_provenance(out).difference(provenance):
+            raise EvsegError(
+                f"{out}: was made with {difference}. "
+                "Choose another --out, or add --overwrite to replace it."
+            )
+        return
+
+    detection = detect_tissue(image.slide)
+    try:
+        while True:
+            yield Progress("Finding tissue", next(detection))
+    except StopIteration as finished:
+        tissue = tissue_by_window(finished.value, provenance.grid, model.mpp)
+    if is_result(out):
+        with locked(out):
+            pass  # A result is never pulled away from under a running engine.
+    embeddings = {"positive": model.scorer.positive, "negative": model.scorer.negative}
+    with writing(out):
+        create_result(out, provenance, model.config.threshold, tissue, model.bank, embeddings)
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def provenance_for(image: Resampled, model: Model) -> Provenance:
+    slide, config = image.slide, model.config
+    mpp_y, mpp_x = slide.known_pixel_size()
+    return Provenance(
+        slide=SlideIdentity(
+            path=str(slide.path).encode(errors="replace").decode(),
+            fingerprint=slide.fingerprint,
+            height=slide.height,
+            width=slide.width,
+            mpp_y=mpp_y,
+            mpp_x=mpp_x,
+        ),
+        model=ModelIdentity(
+            name=model.bundle.name,
+            source=model.bundle.source,
+            text_encoder=config.encoder.text,
+            fingerprint=model.bundle.fingerprint,
+            text_width=model.network.positive.shape[1],
+            bank_temperature=config.architecture.bank_temperature,
+            grounded=config.grounded,
+        ),
+        settings=Settings(
+            mpp=model.mpp, window=model.window, stride=model.stride, blending=config.blending
+        ),
+        height=image.height,
+        width=image.width,
+        created=timestamp(),
+        software=f"napari-evseg {version('napari-evseg')}",
+    )

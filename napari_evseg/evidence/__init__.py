@@ -1,0 +1,1 @@
+"""Regions and their evidence, from a stored result. Nothing here needs a model."""

@@ -1,0 +1,1 @@
+"""The napari plugin. No other package imports Qt or napari."""

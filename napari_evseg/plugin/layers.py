@@ -1,0 +1,116 @@
+"""Slides and results as napari layers."""
+
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Labels
+from napari.utils.colormaps import Colormap, DirectLabelColormap
+
+from napari_evseg.results import ngff
+from napari_evseg.results.result import Result
+from napari_evseg.slides.slide import Slide
+from napari_evseg.tiles import owner_of
+
+LayerData = tuple[Any, dict[str, Any], str]
+ROLE = "evseg"
+"""The metadata key of the layers that we add on top of a slide."""
+MICRONS = ("um", "um")
+
+
+def slide_layer(slide: Slide) -> LayerData:
+    options: dict[str, Any] = {"name": slide.path.stem, "rgb": True, "contrast_limits": (0, 255)}
+    if slide.pixel_size:
+        options |= {"scale": slide.pixel_size, "units": MICRONS}
+    levels = slide.display_levels
+    is_pyramid = len(levels) > 1
+    options |= {"multiscale": is_pyramid, "cache": False, "interpolation2d": "linear"}
+    return list(levels) if is_pyramid else levels[0], options, "image"
+
+
+def result_layers(result: Result, slide: Image | None = None) -> list[LayerData]:
+    """Laid over a slide's layer, or else in microns from the slide's origin."""
+    identity = result.store.provenance.slide
+    downsample = result.store.provenance.downsample
+    if slide is None:
+        size = np.array([identity.mpp_y, identity.mpp_x])
+        place = {"scale": size * downsample, "translate": (result.mpp - size) / 2, "units": MICRONS}
+    else:
+        place = placed_on(slide, downsample)
+    veil = Colormap(
+        [(0.1, 0.1, 0.15, 0.55), (0, 0, 0, 0), (1, 0.55, 0, 0.75)],
+        name="evseg coverage",
+        controls=[0, 0.25, 0.75, 1],
+        interpolation="zero",
+    )
+    tumor = DirectLabelColormap(
+        color_dict={None: (0, 0, 0, 0), 1: np.r_[ngff.TUMOR_RGB, 255] / 255}
+    )
+    looks: dict[str, dict[str, Any]] = {
+        "coverage": {"name": "not segmented", "colormap": veil, "contrast_limits": (0, 2)},
+        "probability": {
+            "name": "probability",
+            "colormap": "inferno",
+            "contrast_limits": (0, 255),
+            "opacity": 0.6,
+            "visible": False,
+        },
+        "mask": {"name": "tumor", "colormap": tumor, "opacity": 0.45},
+    }
+    shared = place | {"multiscale": True, "cache": False}
+    return [
+        (
+            getattr(result, role),
+            shared | look | {"metadata": {ROLE: role}},
+            "labels" if role == "mask" else "image",
+        )
+        for role, look in looks.items()
+    ]
+
+
+def placed_on(layer: Any, downsample: Any, origin: Any = (0, 0)) -> dict[str, Any]:
+    """For an array that starts at `layer`'s pixel `origin`, and is `downsample` times coarser."""
+    downsample = np.broadcast_to(downsample, 2)
+    # Layers scale about the centres of their pixels.
+    offset = layer.scale * (np.add(origin, (downsample - 1) / 2))
+    return {
+        "scale": layer.scale * downsample,
+        "translate": layer.translate + layer.rotate @ offset,
+        "rotate": layer.rotate,
+        "affine": layer.affine.affine_matrix,
+        "units": layer.units,
+    }
+
+
+def source_of(layer: Any) -> object:
+    """The slide or result that a layer shows, if its data is ours."""
+    if not isinstance(layer, Image | Labels):
+        return None
+    return owner_of(layer.data[0] if layer.multiscale else layer.data)
+
+
+def layers_of(viewer: Any, result: Result) -> list[Any]:
+    return [
+        layer
+        for layer in viewer.layers
+        if isinstance(source := source_of(layer), Result) and source.path == result.path
+    ]
+
+
+def redraw(viewer: Any, result: Result) -> None:
+    for layer in layers_of(viewer, result):
+        # refresh() would leave the coarsest level stale.
+        layer.data = list(layer.data)
+
+
+def is_slide(layer: Any) -> bool:
+    return isinstance(layer, Image) and layer.rgb and layer.ndim == 2 and ROLE not in layer.metadata
+
+
+def show_overlay(viewer: Any, role: str, data: LayerData | None) -> None:
+    """Replace or remove one of our passing layers. The user's choice of layer stays."""
+    selected = list(viewer.layers.selection)
+    for layer in [layer for layer in viewer.layers if layer.metadata.get(ROLE) == role]:
+        viewer.layers.remove(layer)
+    if data is not None:
+        getattr(viewer, f"add_{data[2]}")(data[0], metadata={ROLE: role}, **data[1])
+    viewer.layers.selection = [layer for layer in selected if layer in viewer.layers]

@@ -1,0 +1,87 @@
+"""The result that the Segment panel shows: its layers, its area and its threshold."""
+
+from functools import partial
+from typing import Any
+
+from qtpy.QtCore import QTimer
+
+from napari_evseg.plugin.layers import ROLE, layers_of, redraw, result_layers, source_of
+from napari_evseg.plugin.segment_form import SegmentForm
+from napari_evseg.plugin.tasks import Tasks
+from napari_evseg.results.result import Result
+from napari_evseg.slides.slide import Slide
+
+_SETTLE_MILLISECONDS = 200
+
+
+class ResultView:
+    def __init__(self, viewer: Any, form: SegmentForm, tasks: Tasks) -> None:
+        self._viewer, self._form, self._tasks = viewer, form, tasks
+        self.result: Result | None = None
+        self.chosen_threshold: float | None = None
+        """None until the user moves the slider, so that the model's own applies."""
+        self._settling = QTimer(tasks, singleShot=True, interval=_SETTLE_MILLISECONDS)
+        self._settling.timeout.connect(self._apply_threshold)
+        form.threshold.changed.connect(self._threshold_moved)
+        form.probability.changed.connect(self._show_probability)
+
+    def show(self, result: Result, slide_layer: Any) -> None:
+        self.remove()
+        self.result = result
+        for data, look, kind in result_layers(result, slide_layer):
+            getattr(self._viewer, f"add_{kind}")(data, **look)
+        self._show_probability()
+        self._describe()
+
+    def remove(self) -> None:
+        for layer in layers_of(self._viewer, self.result) if self.result else ():
+            self._viewer.layers.remove(layer)
+        self.result = None
+        self._describe()
+
+    def find(self, slide: Slide | None, slide_layer: Any) -> None:
+        """Take up the topmost result among the layers that belongs to the slide."""
+        results = [s for s in map(source_of, self._viewer.layers) if isinstance(s, Result)]
+        if slide:
+            results = [
+                r for r in results if r.store.provenance.slide.fingerprint == slide.fingerprint
+            ]
+        elif slide_layer is not None:
+            results = [result for result in results if result is self.result]
+        found = results[-1] if results else None
+        if found is not self.result:
+            self.result = found
+            self._describe()
+
+    def redraw(self) -> None:
+        if self.result:
+            redraw(self._viewer, self.result)
+            self._describe()
+
+    def _describe(self) -> None:
+        self._form.area.say(self.result.summary() if self.result else "")
+        if self.result:
+            self._viewer.canvas.overlays.scale_bar.visible = True
+            if not self._settling.isActive():
+                with self._form.threshold.changed.blocked():
+                    self._form.threshold.value = self.result.threshold
+
+    def _show_probability(self) -> None:
+        for layer in layers_of(self._viewer, self.result) if self.result else ():
+            if layer.metadata.get(ROLE) == "probability":
+                layer.visible = self._form.probability.value
+
+    def _threshold_moved(self) -> None:
+        self.chosen_threshold = round(self._form.threshold.value, 2)
+        self._settling.start()
+
+    def _apply_threshold(self) -> None:
+        if self._tasks.is_running("threshold"):
+            self._settling.start()
+        elif self.result and self.chosen_threshold and not self._tasks.is_running("segment"):
+            work = partial(self.result.set_threshold, self.chosen_threshold)
+            self._tasks.run("threshold", work, lambda _: self.redraw(), self._refused)
+
+    def _refused(self, error: str) -> None:
+        self._form.status.alert(error)
+        self._describe()

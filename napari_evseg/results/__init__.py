@@ -1,0 +1,1 @@
+"""The OME-Zarr result: its layout, its writer and its readers."""

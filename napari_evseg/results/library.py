@@ -1,0 +1,62 @@
+"""Where results go, and finding them again."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from napari_evseg.results.store import is_result, read_provenance
+from napari_evseg.slides.opening import open_slide
+from napari_evseg.slides.slide import Slide
+from src_models.bundle import Bundle
+from src_models.errors import EvsegError
+
+SUFFIX = ".ome.zarr"
+_STEM_LENGTH = 60
+
+
+def path_by_name(folder: Path, slide: Slide) -> Path:
+    """Named after the slide. A second slide of that name gets a suffix."""
+    plain = folder / f"{_stem(slide)}{SUFFIX}"
+    suffixed = folder / f"{_stem(slide)}-{slide.fingerprint[:8]}{SUFFIX}"
+    is_taken = is_result(plain) and read_provenance(plain).slide.fingerprint != slide.fingerprint
+    return suffixed if is_taken or suffixed.exists() else plain
+
+
+def path_by_settings(folder: Path, slide: Slide, bundle: Bundle) -> Path:
+    """One result for each slide, resolution and model, so that none is ever in the way."""
+    config = bundle.config
+    settings = config.mpp, config.window, config.stride, config.blending
+    parts = slide.fingerprint, slide.pixel_size, bundle.fingerprint, settings
+    return folder / f"{_stem(slide)}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:8]}{SUFFIX}"
+
+
+def results_of(folder: Path, slide: Slide) -> list[Path]:
+    """The slide's results in a folder, the last one worked on first."""
+    found = []
+    for path in folder.glob("*.zarr"):
+        try:
+            if read_provenance(path).slide.fingerprint == slide.fingerprint:
+                found.append(path)
+        except EvsegError:
+            continue  # Not ours, or not one that could be offered.
+    return sorted(found, key=lambda path: (path / "evseg").stat().st_mtime, reverse=True)
+
+
+def slide_of(result: Path, elsewhere: Sequence[Path] = ()) -> Slide | None:
+    """The result's slide, if it is where it was, beside the result, or `elsewhere`."""
+    identity = read_provenance(result).slide
+    name = identity.path.replace("\\", "/").rsplit("/", 1)[-1]
+    for candidate in (Path(identity.path), result.parent / name, *elsewhere):
+        try:
+            slide = open_slide(candidate)
+        except EvsegError:
+            continue
+        if slide.fingerprint == identity.fingerprint:
+            slide.pixel_size = identity.pixel_size
+            return slide
+        slide.close()
+    return None
+
+
+def _stem(slide: Slide) -> str:
+    return slide.path.stem.removesuffix(".ome")[:_STEM_LENGTH]

@@ -1,0 +1,147 @@
+"""A result, as programs and the viewer read it."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+
+from napari_evseg.evidence.finding import find_regions
+from napari_evseg.evidence.regions import Regions
+from napari_evseg.results import ngff
+from napari_evseg.results.derive import refresh
+from napari_evseg.results.store import Busy, State, Store, locked
+from napari_evseg.tiles import TileCache, TiledArray
+from src_models.errors import EvsegError
+from src_models.windows import Box, Pixels
+
+CACHE_BYTES = 192 * 2**20
+
+
+class Result:
+    """A segmented slide. Get one from `segment` or `open_result`.
+
+    The pyramids are lists of dask arrays (y, x) of uint8, finest first. Level 0 has `mpp` microns
+    per pixel and the slide's origin, and each level halves the one before.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.store = Store(path)
+        self.mpp = self.store.provenance.settings.mpp
+        self._cache = TileCache(CACHE_BYTES)
+
+    @property
+    def mask(self) -> list[da.Array]:
+        """1 on tumor. A 0 means no tumor only where `coverage` is 1."""
+        return self._pyramid(ngff.TUMOR)
+
+    @property
+    def probability(self) -> list[da.Array]:
+        """Tumor probability, from 0 to 255."""
+        return self._pyramid(ngff.PROBABILITY)
+
+    @property
+    def coverage(self) -> list[da.Array]:
+        """0 not looked at, 1 segmented, 2 unreadable."""
+        return self._pyramid(ngff.COVERAGE)
+
+    @property
+    def threshold(self) -> float:
+        return self.store.derivation.threshold
+
+    @property
+    def tumor_area_mm2(self) -> float:
+        return self.store.derivation.tumor_pixels * (self.mpp / 1000) ** 2
+
+    @property
+    def finished(self) -> bool:
+        """Whether the whole slide has been looked at."""
+        return not (self.store.read(self.store.states) == State.PENDING).any()
+
+    @property
+    def unreadable_windows(self) -> int:
+        return int((self.store.read(self.store.states) == State.UNREADABLE).sum())
+
+    def regions(self) -> Regions:
+        """The connected parts of the mask with their evidence, largest first. It needs no model."""
+        return find_regions(self.store)
+
+    def set_threshold(self, threshold: float) -> None:
+        """Draw the mask again from the stored probability. It needs no model."""
+        check_threshold(self.path, threshold)
+        with locked(self.path) as store:
+            refresh(store, threshold)
+
+    def check_segmented_at(self, x: float, y: float) -> None:
+        """So that a point which was never segmented does not read as free of tumor."""
+        slide, (down_y, down_x) = self.store.provenance.slide, self.store.provenance.downsample
+        if not (0 <= x < slide.width and 0 <= y < slide.height):
+            raise EvsegError(
+                f"{self.path}: {x:g},{y:g} lies outside the slide. "
+                f"Give X,Y within {slide.width} x {slide.height} pixels."
+            )
+        row = min(int(y / down_y), self.store.grid.height - 1)
+        column = min(int(x / down_x), self.store.grid.width - 1)
+        if self.coverage[0][row, column].compute() != ngff.SEGMENTED:
+            raise EvsegError(
+                f"{self.path}: {x:g},{y:g} has not been segmented, or could not be read. "
+                "Segment the slide again to go on."
+            )
+
+    def summary(self) -> str:
+        states, tissue = self.store.read(self.store.states), self.store.read(self.store.tissue) > 0
+        if not tissue.any():
+            return "No tissue was found."
+        if not (states == State.RUN).any():
+            text = "Nothing has been segmented."
+        elif (pending := (states[tissue] == State.PENDING).mean()) > 0:
+            share = int(100 * (1 - pending))
+            text = (
+                f"Tumor: {self.tumor_area_mm2:.3f} mm² in the {share}% of the tissue that is done."
+            )
+        else:
+            text = f"Tumor: {self.tumor_area_mm2:.3f} mm²."
+        if unreadable := self.unreadable_windows:
+            text += f" {unreadable} of {tissue.sum()} windows could not be read."
+        return text
+
+    def __repr__(self) -> str:
+        return f"<Result {self.path}>"
+
+    def _pyramid(self, name: str) -> list[da.Array]:
+        return [
+            TiledArray(shape, ngff.CHUNK, partial(self._chunk, name, level), self).as_dask()
+            for level, shape in enumerate(self.store.shapes)
+        ]
+
+    def _chunk(self, name: str, level: int, row: int, column: int) -> Pixels:
+        box = Box.cell(row, column).scaled(ngff.CHUNK) & Box(0, 0, *self.store.shapes[level])
+        file = self.store.chunk_file(name, level, row, column)
+        try:
+            facts = file.stat()
+        except FileNotFoundError:
+            if not file.parents[1].is_dir():
+                raise EvsegError(f"{self.path}: was moved or deleted. Open it again.") from None
+            return np.broadcast_to(np.uint8(0), box.shape)
+        # A running engine replaces chunks, so the cache knows them by their file's identity.
+        key = file, facts.st_ino, facts.st_mtime_ns, facts.st_size
+        return self._cache.get(key, lambda: self.store.read(self.store.pyramids[name][level], box))
+
+
+def open_result(path: str | os.PathLike[str]) -> Result:
+    """Open a result, finished or not. A mask that a crash left half-written is rebuilt."""
+    result = Result(Path(path).expanduser().absolute())
+    if not result.store.derivation.whole:
+        try:
+            with locked(result.path) as store:
+                refresh(store)
+        except Busy:
+            pass  # Its writer is alive, and will finish it.
+    return result
+
+
+def check_threshold(path: Path, threshold: float | None) -> None:
+    if threshold is not None and not 0 < threshold < 1:
+        raise EvsegError(f"{path}: {threshold} is not a threshold. Give one between 0 and 1.")

@@ -1,0 +1,185 @@
+"""A result's files: creating, opening and locking them."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+
+from napari_evseg.results import ngff
+from napari_evseg.results.provenance import Derivation, Provenance
+from src_models.bank import Bank
+from src_models.errors import EvsegError, cause_of, writing
+from src_models.outputs import Outputs, output_type
+from src_models.scoring import Scorer
+from src_models.windows import Box, Pixels
+
+BLOCK = 4
+"""Windows along a side of a block: the unit of work, and one chunk of `evseg/windows`."""
+KEY = "evseg"
+_REMEDY = "Restore it from a copy, or segment the slide again into a new result."
+
+
+class State(IntEnum):
+    """Of a window."""
+
+    PENDING = 0
+    GLASS = 1
+    RUN = 2
+    UNREADABLE = 3
+
+
+class Busy(EvsegError):
+    """Another program is writing the result."""
+
+
+def is_result(path: Path) -> bool:
+    return (path / KEY / ".zgroup").is_file()
+
+
+def read_provenance(path: Path) -> Provenance:
+    if not path.exists():
+        raise EvsegError(f"{path}: does not exist. Check the path.")
+    if not is_result(path):
+        raise EvsegError(
+            f"{path}: is not a result of napari-evseg. Give the .ome.zarr folder that it wrote."
+        )
+    with _reading(path):
+        content = json.loads((path / ".zattrs").read_bytes())[KEY]
+    return Provenance.parse(content, path, _REMEDY)
+
+
+class Store:
+    def __init__(self, path: Path, *, writable: bool = False) -> None:
+        self.path = path
+        self.provenance = read_provenance(path)
+        self.grid = self.provenance.grid
+        self.output_type = output_type(self.grid.window, self.provenance.model.text_width)
+        self.shapes = ngff.level_shapes(self.grid.height, self.grid.width)
+        self._files = zarr.storage.LocalStore(path, read_only=not writable)
+        self.pyramids = {
+            name: [self._array(f"{name}/{level}") for level in range(len(self.shapes))]
+            for name in (ngff.PROBABILITY, ngff.TUMOR, ngff.COVERAGE)
+        }
+        self.windows, self.states, self.tissue = (
+            self._array(f"{KEY}/{name}") for name in ("windows", "states", "tissue")
+        )
+
+    def read(self, array: zarr.Array[Any], box: Box | None = None) -> Pixels:
+        with _reading(self.path):
+            return np.asarray(array[box.slices if box else ...])
+
+    def read_windows(self, windows: Box) -> tuple[Pixels, Outputs]:
+        """What step one stored: each window's `State`, and its outputs."""
+        records = self.read(self.windows, windows)
+        return records[..., 0].copy(), records[..., 1:].copy().view(self.output_type)[..., 0]
+
+    def outputs(self, windows: Box) -> Iterator[tuple[tuple[int, int], Outputs]]:
+        """Each of `windows` that has been run, with its row and column."""
+        states, outputs = self.read_windows(windows)
+        for y, x in np.argwhere(states == State.RUN).tolist():
+            yield (windows.top + y, windows.left + x), outputs[y, x]
+
+    def scorer(self) -> Scorer:
+        with _reading(self.path):
+            bank = Bank.parse(self._group(f"{KEY}/bank").attrs.asdict(), self.path, _REMEDY)
+            positive, negative = (
+                np.asarray(self._array(f"{KEY}/bank/{name}")[...])
+                for name in ("positive", "negative")
+            )
+        return Scorer(bank, positive, negative, self.provenance.model.bank_temperature)
+
+    def chunk_file(self, name: str, level: int, row: int, column: int) -> Path:
+        """A chunk that holds only zeros has no file."""
+        return self.path / name / str(level) / str(row) / str(column)
+
+    def write_windows(self, windows: Box, states: Pixels, outputs: Outputs) -> None:
+        self.windows[windows.slices] = np.dstack([states, outputs[..., None].view(np.uint8)])
+
+    @property
+    def derivation(self) -> Derivation:
+        with _reading(self.path):
+            return Derivation.model_validate(self._group(ngff.TUMOR).attrs[KEY])
+
+    @derivation.setter
+    def derivation(self, derivation: Derivation) -> None:
+        self._group(ngff.TUMOR).update_attributes({KEY: derivation.model_dump()})
+
+    def record_run(self, details: dict[str, Any]) -> None:
+        group = self._group(KEY)
+        runs: Any = group.attrs["runs"]
+        group.update_attributes({"runs": [*runs, details]})
+
+    def _array(self, name: str) -> zarr.Array[Any]:
+        with _reading(self.path):
+            return zarr.open_array(self._files, path=name, mode=self._mode, zarr_format=2)
+
+    def _group(self, name: str) -> zarr.Group:
+        return zarr.open_group(
+            self._files, path=name, mode=self._mode, zarr_format=2, use_consolidated=False
+        )
+
+    @property
+    def _mode(self) -> Any:
+        return "r" if self._files.read_only else "r+"
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[Store]:
+    """The result, for one writer at a time."""
+    read_provenance(path)
+    with writing(path):
+        try:
+            lock = FileLock(path / KEY / ".lock").acquire(timeout=1)
+        except Timeout:
+            raise Busy(f"{path}: another program is writing it. Wait until that ends.") from None
+        with lock:
+            yield Store(path, writable=True)
+
+
+def create_result(
+    path: Path,
+    provenance: Provenance,
+    threshold: float,
+    tissue: Pixels,
+    bank: Bank,
+    embeddings: Mapping[str, NDArray[np.float32]],
+) -> None:
+    """Make an empty result. It appears whole, and only then does an older one at `path` go."""
+    draft, older = (path.with_name(f".{uuid.uuid4().hex[:8]}.tmp") for _ in range(2))
+    grid = provenance.grid
+    try:
+        root = zarr.create_group(draft, zarr_format=2, attributes={KEY: provenance.model_dump()})
+        ngff.create_pyramids(root, grid.height, grid.width, provenance.settings.mpp)
+        root[ngff.TUMOR].update_attributes({KEY: Derivation(threshold=threshold).model_dump()})
+        own = root.create_group(KEY, attributes={"runs": []})
+        record_bytes = 1 + output_type(grid.window, provenance.model.text_width).itemsize
+        shape = grid.windows.shape
+        ngff.create_array(own, "windows", (*shape, record_bytes), (BLOCK, BLOCK, record_bytes))
+        ngff.create_array(own, "states", shape, shape)
+        ngff.create_array(own, "tissue", shape, shape)[:] = tissue
+        texts = own.create_group("bank", attributes=bank.model_dump(mode="json"))
+        for name, vectors in embeddings.items():
+            ngff.create_array(texts, name, vectors.shape, vectors.shape, "<f4")[:] = vectors
+        if path.exists():
+            path.rename(older)
+        draft.rename(path)
+        shutil.rmtree(older, ignore_errors=True)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise EvsegError(f"{path}: is damaged ({cause_of(error)[:100]}). {_REMEDY}") from error

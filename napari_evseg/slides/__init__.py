@@ -1,0 +1,1 @@
+"""Slides as lazy pyramids, whatever their format."""

@@ -1,0 +1,52 @@
+"""Vendor formats, through OpenSlide."""
+
+from pathlib import Path
+
+import numpy as np
+import openslide
+from PIL import ImageColor
+
+from napari_evseg.slides.reader import PixelSize
+from src_models.pixels import to_rgb
+from src_models.windows import Box, Pixels
+
+
+class OpenSlideReader:
+    name = "openslide"
+
+    def __init__(self, path: Path, stated_sizes: list[PixelSize]) -> None:
+        self._path = path
+        self._handle = openslide.OpenSlide(path)
+        self._downsamples = self._handle.level_downsamples
+        self.shapes = [(height, width) for width, height in self._handle.level_dimensions]
+        properties = self._handle.properties
+        red, green, blue, *_ = ImageColor.getrgb(
+            "#" + properties.get("openslide.background-color", "ffffff")
+        )
+        self._background = red, green, blue
+
+        self.stated_sizes = list(stated_sizes)
+        if x := properties.get("openslide.mpp-x"):
+            self.stated_sizes.append((float(properties.get("openslide.mpp-y", x)), float(x)))
+        self.bounds = Box(0, 0, *self.shapes[0])
+        if "openslide.bounds-x" in properties:
+            top, left, height, width = (
+                int(properties[f"openslide.bounds-{key}"]) for key in ("y", "x", "height", "width")
+            )
+            self.bounds &= Box(top, left, top + height, left + width)
+
+    def read(self, level: int, box: Box) -> Pixels:
+        downsample = self._downsamples[level]
+        origin_level0 = round(box.left * downsample), round(box.top * downsample)
+        size = box.shape[1], box.shape[0]
+        try:
+            image = self._handle.read_region(origin_level0, level, size)
+        except openslide.OpenSlideError:
+            # One bad tile breaks a handle for good, maybe through another thread's read.
+            self._handle = openslide.OpenSlide(self._path)
+            with openslide.OpenSlide(self._path) as unshared:
+                image = unshared.read_region(origin_level0, level, size)
+        return np.asarray(to_rgb(image, self._background))
+
+    def close(self) -> None:
+        self._handle.close()

@@ -1,0 +1,85 @@
+"""Tiled images as dask arrays, with a bounded cache of our own: dask's is not thread-safe."""
+
+import threading
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from src_models.windows import Box, Pixels
+
+
+class TileCache:
+    """Drops the least recently used tiles."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes, self._bytes = max_bytes, 0
+        self._tiles: OrderedDict[Hashable, Pixels] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, make: Callable[[], Pixels]) -> Pixels:
+        with self._lock:
+            if key in self._tiles:
+                self._tiles.move_to_end(key)
+                return self._tiles[key]
+        tile = make()
+        with self._lock:
+            if key not in self._tiles:
+                self._tiles[key] = tile
+                self._bytes += tile.nbytes
+            while self._bytes > self._max_bytes:
+                self._bytes -= self._tiles.popitem(last=False)[1].nbytes
+        return tile
+
+
+class TiledArray:
+    """The array protocol that dask reads through."""
+
+    dtype = np.dtype(np.uint8)
+
+    def __init__(
+        self, shape: tuple[int, ...], side: int, tile: Callable[[int, int], Pixels], owner: object
+    ) -> None:
+        self.shape, self.ndim, self.side = shape, len(shape), side
+        self._tile, self.owner = tile, owner
+
+    def read(self, box: Box) -> Pixels:
+        pixels = np.empty(box.shape + self.shape[2:], self.dtype)
+        for cell in box.coarsened(self.side).cells():
+            extent = Box.cell(*cell).scaled(self.side)
+            shared = extent & box
+            pixels[shared.within(box)] = self._tile(*cell)[shared.within(extent)]
+        return pixels
+
+    def __getitem__(self, key: tuple[Any, ...]) -> Pixels:
+        # dask may fold steps and single indices into the key.
+        spans = [range(size)[part] for size, part in zip(self.shape[:2], key, strict=False)]
+        y, x = (np.atleast_1d(span).astype(int) for span in spans)
+        box = Box(0, 0, 0, 0)
+        if y.size and x.size:
+            box = Box(int(y.min()), int(x.min()), int(y.max()) + 1, int(x.max()) + 1)
+        inside = (slice(None, None, s.step) if isinstance(s, range) else 0 for s in spans)
+        pixels = (
+            self.read(box) if y.size and x.size else np.empty((y.size, x.size, *self.shape[2:]))
+        )
+        return np.asarray(pixels[(*inside, *key[2:])], self.dtype)
+
+    def as_dask(self) -> da.Array:
+        array: da.Array = da.from_array(
+            self,
+            chunks=(self.side, self.side, *self.shape[2:]),
+            name=f"evseg-{uuid.uuid4().hex}",
+            fancy=False,
+            meta=np.empty((0,) * self.ndim, self.dtype),
+        )
+        return array
+
+
+def owner_of(array: object) -> object:
+    """What a dask array from `as_dask` reads from. None for any other array."""
+    if isinstance(array, da.Array) and array.name.startswith("evseg-"):
+        return array.dask[f"original-{array.name}"].owner
+    return None

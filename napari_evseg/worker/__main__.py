@@ -1,0 +1,3 @@
+from napari_evseg.worker.server import serve
+
+serve()

@@ -1,0 +1,110 @@
+"""Starting the worker process, and asking things of it."""
+
+import json
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from queue import SimpleQueue
+from typing import Any
+
+import platformdirs
+
+from src_models.errors import EvsegError, writing
+
+Message = dict[str, Any]
+_WINDOWS_FLAGS = ("BELOW_NORMAL_PRIORITY_CLASS", "CREATE_NO_WINDOW")
+
+
+class _Connection:
+    def __init__(self) -> None:
+        self.log = platformdirs.user_log_path("napari-evseg", appauthor=False) / "worker.log"
+        with writing(self.log):
+            self.log.parent.mkdir(parents=True, exist_ok=True)
+            with self.log.open("wb") as log:
+                # -P keeps the user's own modules, such as a training.py, off the path.
+                self.process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "napari_evseg.worker"],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    creationflags=sum(getattr(subprocess, flag, 0) for flag in _WINDOWS_FLAGS),
+                )
+        self.inboxes: dict[int, SimpleQueue[Message]] = {}
+        self.has_ended = False
+        self._sending = threading.Lock()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def send(self, message: Message) -> None:
+        assert self.process.stdin
+        # The listener reports a process that has ended.
+        with self._sending, suppress(OSError, ValueError):
+            self.process.stdin.write(json.dumps(message).encode() + b"\n")
+            self.process.stdin.flush()
+
+    def ending(self) -> Message:
+        error = (
+            "The model's process ended unexpectedly, perhaps for lack of memory. "
+            f"Finished work is kept, so try again. Its log is {self.log}."
+        )
+        return {"end": True, "error": error}
+
+    def _listen(self) -> None:
+        assert self.process.stdout
+        with suppress(OSError, ValueError), self.process:
+            for line in self.process.stdout:
+                if line.startswith(b'{"id"'):  # A site hook may print before the worker starts.
+                    message = json.loads(line)
+                    self.inboxes[message["id"]].put(message)
+        self.has_ended = True
+        for inbox in list(self.inboxes.values()):
+            inbox.put(self.ending())
+
+
+class Request:
+    def __init__(self, connection: _Connection, number: int) -> None:
+        self._connection, self._number = connection, number
+        self._inbox = connection.inboxes[number] = SimpleQueue()
+        if connection.has_ended:
+            self._inbox.put(connection.ending())
+
+    def steer(self, **controls: Any) -> None:
+        self._connection.send({"id": self._number, "controls": controls})
+
+    def __iter__(self) -> Iterator[Message]:
+        """Waits for each event, so it belongs on a background thread."""
+        while not (message := self._inbox.get()).get("end"):
+            yield message["event"]
+        del self._connection.inboxes[self._number]
+        if message["error"]:
+            raise EvsegError(message["error"])
+
+
+class Worker:
+    """The process starts with the first request, and again if it has ended."""
+
+    def __init__(self) -> None:
+        self._connection: _Connection | None = None
+        self._numbers = count()
+        self._starting = threading.Lock()
+
+    @property
+    def pid(self) -> int | None:
+        return self._connection.process.pid if self._connection else None
+
+    def request(self, name: str, controls: Message | None = None, **arguments: Any) -> Request:
+        with self._starting:
+            if self._connection is None or self._connection.has_ended:
+                self._connection = _Connection()
+            connection, number = self._connection, next(self._numbers)
+        request = Request(connection, number)
+        connection.send(
+            {"id": number, "name": name, "arguments": arguments, "controls": controls or {}}
+        )
+        return request
+
+
+WORKER = Worker()
+"""One for the program, so that all panels share one copy of the model."""
