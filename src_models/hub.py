@@ -49,4 +49,4 @@ def _is_hub_id(source: str) -> bool:
         validate_repo_id(source)
     except HFValidationError:
         return False
-    return "/" in source and not Path(source).parent.is_dir()
+    return "/" in source

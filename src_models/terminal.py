@@ -1,5 +1,6 @@
 """Progress bars and failures, as every command shows them: on stderr, and as plain text."""
 
+import io
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -79,10 +80,18 @@ class Bar:
 
 
 def new_app(description: str) -> typer.Typer:
-    return typer.Typer(
+    app = typer.Typer(
         help=description,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+    app.callback()(_print_any_text)
+    return app
+
+
+def _print_any_text() -> None:
+    # A statement or a file name may hold characters that the console's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

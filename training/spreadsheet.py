@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +27,7 @@ def read_rows(
         for lines in _readings(path):
             # Titles and comments may stand above the header.
             for _, line in lines:
-                names = [cell.strip().lower() for cell in line]
+                names = [keyword(cell) for cell in line]
                 header = [(synonyms or {}).get(name, name) for name in names]
                 if columns[0] in header:
                     return _rows_under(path, header, lines, columns)
@@ -38,6 +39,11 @@ def read_rows(
         f"{path}: has no column named {columns[0]}. "
         f"Save it in UTF-8, with the header {','.join(columns)}."
     )
+
+
+def keyword(text: object) -> str:
+    """A word from a fixed list, however it was typed."""
+    return unicodedata.normalize("NFKC", str(text)).strip().rstrip(".").casefold()
 
 
 def _readings(path: Path) -> Iterator[Lines]:
@@ -61,7 +67,7 @@ def _rows_under(path: Path, header: list[str], lines: Lines, columns: Sequence[s
         raise EvsegError(f"{path}: has two columns named {doubled[0]}. Keep one.")
     rows = []
     for number, line in lines:
-        cells = [cell.strip() for cell in line]
+        cells = [" ".join(cell.split()) for cell in line]
         if any(cells[len(header) :]):
             raise EvsegError(
                 f"{path}: line {number} has more cells than the header. "

@@ -43,7 +43,7 @@ class Bars(QWidget):
         self.bars = [Bar(colour) for _ in range(count)]
         stack(self, heading, *self.bars, margin=0).setSpacing(2)
 
-    def set(self, statements: Sequence[dict[str, Any]], full: float = FULL_SCORE) -> None:
+    def set(self, statements: Sequence[dict[str, Any]], full: float) -> None:
         self.setVisible(bool(statements))
         for place, bar in enumerate(self.bars):
             bar.setVisible(place < len(statements))
@@ -80,6 +80,7 @@ class Details(QScrollArea):
         self.heading.say(heading)
         self.warning.alert(warning_text(warning) if warning else "")
         self.warning.setVisible(bool(warning))
-        self.positive.set(positive)
-        self.negative.set(negative)
+        full = max([FULL_SCORE] + [one["score"] for one in (*positive, *negative)])
+        self.positive.set(positive, full)
+        self.negative.set(negative, full)
         self.attention.set(attention, attention[0]["score"] if attention else 1)

@@ -53,6 +53,8 @@ class SegmentPanel(QWidget):
         form.cancel.changed.connect(self.cancel)
         form.offer.changed.connect(self._show_offered)
         form.evidence.changed.connect(self._show_evidence)
+        self._retry = QTimer(self, singleShot=True, interval=50)
+        self._retry.timeout.connect(self.start)
         # A reader adds several layers at once, so we look when it is done.
         self._sync = QTimer(self, singleShot=True, interval=0)
         self._sync.timeout.connect(self._sync_layers)
@@ -71,8 +73,8 @@ class SegmentPanel(QWidget):
         layer, form = self._layer, self.form
         if self.run:
             return
-        if self.tasks.is_running("adopt") or self.tasks.is_running("open"):
-            QTimer.singleShot(50, self, self.start)
+        if any(map(self.tasks.is_running, ("open", "adopt", "threshold"))):
+            self._retry.start()
             return
         try:
             if layer is None:
@@ -129,6 +131,7 @@ class SegmentPanel(QWidget):
     def _finish(self, error: str | None) -> None:
         was_cancelled = self.run is not None and self.run.is_cancelled
         self.run = None
+        self.shown.add_waiting_layers()
         self._show_running()
         if error:
             self.form.status.alert(error)

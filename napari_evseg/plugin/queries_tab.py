@@ -1,5 +1,6 @@
 """The decoder queries of the window that was clicked."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,11 @@ class QueriesTab(QWidget):
         self.table.picked.connect(self._select)
 
     def set_result(self, shown: Shown | None) -> None:
-        self._shown, self.queries = shown, []
+        self._shown = shown
+        self.reset()
+
+    def reset(self) -> None:
+        shown, self.queries = self._shown, []
         self._tasks.drop("queries")
         self.table.fill([])
         self.details.set(
@@ -54,11 +59,11 @@ class QueriesTab(QWidget):
         self._tasks.run(
             "queries",
             lambda: list(WORKER.request("queries", result=result, slides=slides, x=x, y=y)),
-            self._list,
+            partial(self._list, y, x),
             self.details.heading.alert,
         )
 
-    def _list(self, answers: list[Message]) -> None:
+    def _list(self, y: float, x: float, answers: list[Message]) -> None:
         assert self._shown
         self.queries, self._extent = answers[0]["queries"], Box(**answers[0]["extent"])
         shares = np.array([np.mean(query["mask"]) / 255 for query in self.queries])
@@ -70,13 +75,19 @@ class QueriesTab(QWidget):
             [
                 Column("Query", number),
                 Column("Class", name),
-                Column("Confidence", confidence, "{:.2f}".format),
+                Column("Conf.", confidence, "{:.2f}".format),
                 Column("Mask", shares, "{:.0%}".format),
             ]
         )
         show_overlay(self._viewer, "window", self._shown.frame(self._extent, "window", "cyan"))
-        self.table.choose(0)
-        self._select(0)
+        row, column = (
+            int(y - self._extent.top) // MASK_STRIDE,
+            int(x - self._extent.left) // MASK_STRIDE,
+        )
+        at_click = np.array([query["mask"][row][column] for query in self.queries])
+        drawing = int((at_click * confidence * (name != "no object")).argmax())
+        self.table.choose(drawing)
+        self._select(drawing)
 
     def _select(self, place: int) -> None:
         assert self._shown

@@ -5,7 +5,7 @@ from typing import Any
 
 from qtpy.QtCore import QTimer
 
-from napari_evseg.plugin.layers import ROLE, layers_of, redraw, result_layers, source_of
+from napari_evseg.plugin.layers import ROLE, LayerData, layers_of, redraw, result_layers, source_of
 from napari_evseg.plugin.segment_form import SegmentForm
 from napari_evseg.plugin.tasks import Tasks
 from napari_evseg.results.result import Result
@@ -22,21 +22,35 @@ class ResultView:
         """None until the user moves the slider, so that the model's own applies."""
         self._settling = QTimer(tasks, singleShot=True, interval=_SETTLE_MILLISECONDS)
         self._settling.timeout.connect(self._apply_threshold)
+        self._waiting: list[LayerData] = []
+        self._adding = QTimer(tasks, singleShot=True, interval=_SETTLE_MILLISECONDS)
+        self._adding.timeout.connect(self._add_next_layer)
         form.threshold.changed.connect(self._threshold_moved)
         form.probability.changed.connect(self._show_probability)
 
     def show(self, result: Result, slide_layer: Any) -> None:
         self.remove()
         self.result = result
-        for data, look, kind in result_layers(result, slide_layer):
-            getattr(self._viewer, f"add_{kind}")(data, **look)
-        self._show_probability()
+        self._waiting = result_layers(result, slide_layer)
+        self._add_next_layer()
         self._describe()
+
+    def add_waiting_layers(self) -> None:
+        while self._waiting:
+            self._add_next_layer()
+
+    def _add_next_layer(self) -> None:
+        """One at a time: napari takes long enough over each for three to feel like a freeze."""
+        if self._waiting:
+            data, look, kind = self._waiting.pop(0)
+            getattr(self._viewer, f"add_{kind}")(data, **look)
+            self._show_probability()
+            self._adding.start()
 
     def remove(self) -> None:
         for layer in layers_of(self._viewer, self.result) if self.result else ():
             self._viewer.layers.remove(layer)
-        self.result = None
+        self.result, self._waiting = None, []
         self._describe()
 
     def find(self, slide: Slide | None, slide_layer: Any) -> None:
@@ -50,7 +64,7 @@ class ResultView:
             results = [result for result in results if result is self.result]
         found = results[-1] if results else None
         if found is not self.result:
-            self.result = found
+            self.result, self._waiting = found, []
             self._describe()
 
     def redraw(self) -> None:
@@ -65,6 +79,7 @@ class ResultView:
             if not self._settling.isActive():
                 with self._form.threshold.changed.blocked():
                     self._form.threshold.value = self.result.threshold
+                self.chosen_threshold = self.chosen_threshold and self.result.threshold
 
     def _show_probability(self) -> None:
         for layer in layers_of(self._viewer, self.result) if self.result else ():

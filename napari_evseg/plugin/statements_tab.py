@@ -36,11 +36,11 @@ class StatementsTab(QWidget):
         self.search.textChanged.connect(self._filter)
         self.list.currentRowChanged.connect(self._map_statement)
         self.own.returnPressed.connect(self._map_own)
-        self.clear.clicked.connect(self._hide)
+        self.clear.clicked.connect(self.reset)
 
     def set_result(self, shown: Shown | None) -> None:
         self._shown = shown
-        self._hide()
+        self.reset()
         self.list.clear()
         if shown:
             bank = shown.regions.scorer.bank
@@ -77,7 +77,7 @@ class StatementsTab(QWidget):
             direction, is_positive = direction_of(shown.regions.scorer, embedding)
             return heat_map(shown.result.store, direction, is_positive=is_positive)
 
-        self._hide()
+        self.reset()
         self.origin.alert(OUTSIDE)
         self.legend.say("Loading the text encoder…")
         show = partial(self._show, "heat map (outside the bank)")
@@ -90,15 +90,15 @@ class StatementsTab(QWidget):
             self.legend.say("Nothing has been segmented that this statement could describe.")
             show_overlay(self._viewer, "heat", None)
             return
-        # From 0, so that a statement that matches nowhere is dark everywhere.
+        # From 0, so that a statement that matches nowhere looks cold everywhere.
         high = max(_LEAST_RANGE, float(np.percentile(scores, 99)))
-        self.legend.say(f"Dark is a score of 0 or less, and yellow {high:.2f} or more.")
-        look = {"name": name, "colormap": "inferno", "contrast_limits": (0, high), "opacity": 0.9}
+        self.legend.say(f"Purple is a score of 0 or less, and yellow {high:.2f} or more.")
+        look = {"name": name, "colormap": "viridis", "contrast_limits": (0, high), "opacity": 0.9}
         look |= placed_on(self._shown.layer, heat.downsample)
         show_overlay(self._viewer, "heat", (heat.scores, look, "image"))
         self.clear.setEnabled(True)
 
-    def _hide(self) -> None:
+    def reset(self) -> None:
         self._tasks.drop("heat")
         self.list.setCurrentRow(-1)
         self.origin.say("")

@@ -1,6 +1,5 @@
 """JPEG and PNG. They cannot be read in parts, so the first read decodes them whole."""
 
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +7,10 @@ from PIL import Image, ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
-from napari_evseg.slides.reader import PixelSize
+from napari_evseg.slides.reader import Once, PixelSize, check_flat_size
 from src_models.pixels import to_rgb
 from src_models.windows import Box, Pixels
 
-MAX_FLAT_PIXELS = 1_000_000_000
 # Opened by class, since Image.open applies a pixel limit that ordinary slides exceed.
 FORMATS: dict[bytes, type[ImageFile.ImageFile]] = {
     b"\xff\xd8": JpegImageFile,
@@ -25,14 +23,9 @@ class FlatReader:
 
     def __init__(self, path: Path, format_: type[ImageFile.ImageFile]) -> None:
         self._path, self._format = path, format_
-        self._image: Image.Image | None = None
-        self._decoding = threading.Lock()
+        self._image = Once(self._decode)
         with format_(path) as image:
-            if image.width * image.height > MAX_FLAT_PIXELS:
-                raise ValueError(
-                    f"it has {image.width} x {image.height} pixels, and a JPEG or PNG may have "
-                    f"{MAX_FLAT_PIXELS:,}; a larger one must be a tiled TIFF"
-                )
+            check_flat_size(image.height, image.width)
             self.shapes = [(image.height, image.width)]
             x, y = image.info.get("dpi", (0, 0))
             self.stated_sizes: list[PixelSize] = [(25400 / y, 25400 / x)] if x and y else []
@@ -44,13 +37,12 @@ class FlatReader:
         self.bounds = Box(0, 0, *self.shapes[0])
 
     def read(self, level: int, box: Box) -> Pixels:
-        with self._decoding:
-            if self._image is None:
-                with self._format(self._path) as image:
-                    image.load()
-                    self._image = image
-            decoded = self._image
-        return np.asarray(to_rgb(decoded.crop((box.left, box.top, box.right, box.bottom))))
+        return np.asarray(to_rgb(self._image().crop((box.left, box.top, box.right, box.bottom))))
 
     def close(self) -> None:
-        self._image = None
+        self._image = Once(self._decode)
+
+    def _decode(self) -> Image.Image:
+        with self._format(self._path) as image:
+            image.load()
+            return image

@@ -1,10 +1,16 @@
 """What each slide library has to supply."""
 
-from typing import Protocol
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Generic, Protocol, TypeVar
 
 from src_models.errors import EvsegError
 from src_models.windows import Box, Pixels
 
+MAX_FLAT_PIXELS = 1_000_000_000
+
+T = TypeVar("T")
 Shape = tuple[int, int]
 PixelSize = tuple[float, float]
 """Microns per level-0 pixel, along y and x."""
@@ -27,3 +33,29 @@ class Reader(Protocol):
         """RGB, in the level's own coordinates."""
 
     def close(self) -> None: ...
+
+
+class Once(Generic[T]):
+    """Decodes on first use. A failure is kept too, or each tile would try the image again."""
+
+    def __init__(self, decode: Callable[[], T]) -> None:
+        self._decode = decode
+        self._outcome: Future[T] = Future()
+        self._decoding = threading.Lock()
+
+    def __call__(self) -> T:
+        with self._decoding:
+            if not self._outcome.done():
+                try:
+                    self._outcome.set_result(self._decode())
+                except Exception as error:
+                    self._outcome.set_exception(error)
+        return self._outcome.result()
+
+
+def check_flat_size(height: int, width: int) -> None:
+    """An image without tiles has to fit in memory."""
+    if height * width > MAX_FLAT_PIXELS:
+        raise ValueError(
+            f"it has {width} x {height} pixels, and over {MAX_FLAT_PIXELS:,} need a tiled file"
+        )

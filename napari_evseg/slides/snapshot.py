@@ -7,8 +7,8 @@ import numpy as np
 import platformdirs
 import tifffile
 
-from napari_evseg.slides.flat_reader import MAX_FLAT_PIXELS
 from napari_evseg.slides.opening import open_slide
+from napari_evseg.slides.reader import MAX_FLAT_PIXELS
 from napari_evseg.slides.slide import TILE, Slide
 from src_models.errors import EvsegError, writing
 from src_models.stored import replacing

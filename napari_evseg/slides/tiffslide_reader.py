@@ -9,11 +9,21 @@ import zarr
 from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC
 
-from napari_evseg.slides.reader import PixelSize
+from napari_evseg.slides.reader import Once, PixelSize, check_flat_size
 from src_models.pixels import to_rgb
 from src_models.windows import Box, Pixels
 
 _JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+
+
+class _Strips:
+    """A level without tiles is decoded once and whole: each tile would cost its strips again."""
+
+    def __init__(self, level: Any) -> None:
+        self.shape, self._values = level.shape, Once(level.asarray)
+
+    def __getitem__(self, key: tuple[slice, ...]) -> Any:
+        return self._values()[key]
 
 
 class TiffSlideReader:
@@ -56,6 +66,9 @@ class TiffSlideReader:
             raise ValueError(f"its colour model, {page.photometric.name}, is not supported")
 
     def _open_levels(self) -> list[Any]:
+        if not self._series.keyframe.is_tiled:
+            check_flat_size(*self._series.keyframe.shaped[2:4])
+            return [_Strips(level) for level in self._series.levels]
         if self._series.axes == "SYX":  # tiffslide refuses planar samples.
             return [zarr.open(level.aszarr(level=0), mode="r") for level in self._series.levels]
         return [self._slide.zarr_group[str(level)] for level in range(self._slide.level_count)]

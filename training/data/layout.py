@@ -37,7 +37,7 @@ def find_pairs(root: Path, faults: list[str]) -> list[Pair]:
 
 def name_key(name: str) -> str:
     """Names are equal whatever their letter case, and however macOS stored their accents."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _organ_folders(root: Path) -> list[Path]:

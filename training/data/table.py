@@ -4,10 +4,11 @@ from collections import defaultdict
 from pathlib import Path, PureWindowsPath
 
 from training.data.layout import name_key
-from training.spreadsheet import Row, read_rows
+from training.spreadsheet import Row, keyword, read_rows
 
 NAME = "patches.csv"
 COLUMNS = ("image", "organ", "case", "mpp", "source", "tissue")
+_NO_CASE = {"na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-"}
 
 
 class Table:
@@ -15,6 +16,8 @@ class Table:
         self.path = path
         self._rows: dict[tuple[str, ...], list[Row]] = defaultdict(list)
         for row in read_rows(path, COLUMNS):
+            if keyword(row.cells["case"]) in _NO_CASE:
+                row.cells["case"] = ""
             self._rows[_key(PureWindowsPath(row.cells["image"]).parts)].append(row)
 
     def rows_for(self, image: Path) -> list[Row]:

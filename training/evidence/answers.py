@@ -9,9 +9,9 @@ from typing import Any
 
 from src_models.errors import EvsegError, cause_of
 from training.evidence.schema import NEGATIVE_FIELDS, POSITIVE_FIELDS
-from training.spreadsheet import read_rows
+from training.spreadsheet import keyword, read_rows
 
-MAX_BYTES = 64 * 2**20
+MAX_BYTES, MAX_BROKEN = 64 * 2**20, 1000
 _SPREADSHEETS = {".csv", ".tsv", ".xlsx"}
 _TEXTS = {".json", ".jsonl", ".ndjson", ".md", ".txt"}
 _OUR_OWN = {"schema.json", "instruction.md"}
@@ -64,7 +64,7 @@ def _read_file(path: Path) -> list[Answer]:
 def _from_text(path: Path, text: str) -> Iterator[Answer]:
     """Every JSON object, whatever stands between them: commas, fences or chat."""
     decoder, position, line = json.JSONDecoder(strict=False), 0, 1
-    counted = 0
+    counted = broken = 0
     while found := _OBJECT_START.search(text, position):
         line += text.count("\n", counted, found.start())
         counted = found.start()
@@ -72,7 +72,9 @@ def _from_text(path: Path, text: str) -> Iterator[Answer]:
         try:
             content, position = decoder.raw_decode(text, found.start())
         except json.JSONDecodeError as error:
-            position = found.start() + 1
+            position, broken = found.start() + 1, broken + 1
+            if broken > MAX_BROKEN:
+                raise ValueError(f"over {MAX_BROKEN} of its records are not JSON") from error
             yield Answer(where, {}, f"it is not valid JSON ({error.msg}, line {error.lineno})")
         else:
             yield from _unwrapped(where, content)
@@ -92,9 +94,9 @@ def _unwrapped(where: str, content: Any) -> Iterator[Answer]:
 def _from_spreadsheet(path: Path) -> Iterator[Answer]:
     for row in read_rows(path, _COLUMNS, {"text": "statement", "statements": "statement"}):
         where, cells = f"{path.name}, line {row.line}", row.cells
-        field = cells["field"].lower().replace(" ", "_")
+        field = keyword(cells["field"]).replace(" ", "_")
         if field not in POSITIVE_FIELDS | NEGATIVE_FIELDS:
-            field = _FIELD_OF_KIND.get(cells["kind"].lower(), "")
+            field = _FIELD_OF_KIND.get(keyword(cells["kind"]), "")
         if field:
             yield Answer(where, {k: v for k, v in cells.items() if v} | {field: cells["statement"]})
         else:

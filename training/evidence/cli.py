@@ -1,5 +1,6 @@
 """The `bank` commands."""
 
+import json
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -75,7 +76,7 @@ def show(
         is_file = Path(bank).is_file() or bank.lower().endswith(".json")
         shown = read_bank(Path(bank)) if is_file else open_bundle(bank).bank
     if as_json:
-        print(shown.model_dump_json(indent=1))
+        print(json.dumps(shown.model_dump(), indent=1))
         return
     print(_counts(shown))
     for title, statements in (("Positive", shown.positive), ("Negative", shown.negative)):

@@ -12,6 +12,7 @@ from src_models.bank import MAX_TEXT, Statement
 from src_models.errors import cause_of
 from training.evidence.answers import Answer
 from training.evidence.schema import NEGATIVE_FIELDS, POSITIVE_FIELDS, is_altered_copy
+from training.spreadsheet import keyword
 
 Kind = Literal["positive", "negative"]
 
@@ -55,7 +56,7 @@ class _Header(BaseModel):
     author: str = ""
     status: Annotated[
         Literal["usable", "uncertain", "exclude", "excluded"],
-        BeforeValidator(lambda value: str(value).strip().lower()),
+        BeforeValidator(keyword),
     ] = "usable"
     usable_for_training: bool = True
     quality: float = Field(default=3, allow_inf_nan=False)

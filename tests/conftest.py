@@ -1,0 +1,83 @@
+import os
+from pathlib import Path
+
+import pytest
+import synthetic
+from typer.testing import CliRunner
+
+import napari_evseg as evseg
+from napari_evseg.cli import app
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """Tests leave the user's results and settings alone, and share the model cache."""
+    from huggingface_hub import constants
+
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", constants.HF_HOME)
+        for kind in ("DATA", "CONFIG", "CACHE", "STATE"):
+            patch.setenv(f"XDG_{kind}_HOME", str(home / kind.lower()))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("EVSEG_TEST_DATA"):
+        pytest.skip("EVSEG_TEST_DATA does not name the real slides and patches")
+    return Path(os.environ["EVSEG_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def encoders(tmp_path_factory):
+    return synthetic.write_encoders(tmp_path_factory.mktemp("encoders"))
+
+
+@pytest.fixture(scope="session")
+def patches(tmp_path_factory):
+    return synthetic.write_patches(tmp_path_factory.mktemp("patches"))
+
+
+@pytest.fixture(scope="session")
+def recipe(tmp_path_factory, encoders):
+    return synthetic.write_recipe(tmp_path_factory.mktemp("recipe") / "tiny.toml", encoders)
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory, patches, recipe):
+    """The real network, tiny, trained to call dark purple tumor. Windows are 64 px at 2 microns."""
+    out = tmp_path_factory.mktemp("model") / "tiny"
+    return evseg.train(patches, out, recipe=recipe, mpp=synthetic.MPP, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def kinds():
+    """Two sections with a tumor each, one of them in the far corner."""
+    stroma = [(60, 80, 520, 600), (700, 1000, 1001, 1403)]
+    return synthetic.layout(1001, 1403, stroma, [(160, 200, 400, 440), (840, 1200, 1001, 1403)])
+
+
+@pytest.fixture(scope="session")
+def slide_path(tmp_path_factory, kinds):
+    return synthetic.write_slide(
+        tmp_path_factory.mktemp("slide") / "case.tif", synthetic.paint(kinds)
+    )
+
+
+@pytest.fixture(scope="session")
+def result(tmp_path_factory, slide_path, model):
+    """Shared: copy it before changing it."""
+    return evseg.segment(
+        slide_path, tmp_path_factory.mktemp("result") / "case.ome.zarr", model=model
+    )
+
+
+@pytest.fixture
+def cli():
+    def run(*arguments, status=0):
+        outcome = CliRunner().invoke(app, [str(one) for one in arguments], catch_exceptions=False)
+        assert outcome.exit_code == status, outcome.output
+        return outcome
+
+    return run

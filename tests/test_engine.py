@@ -1,0 +1,230 @@
+import errno
+import shutil
+import subprocess
+import sys
+import time
+import tracemalloc
+from collections import Counter
+
+import numpy as np
+import pytest
+import shapely
+import synthetic
+import zarr
+from validators import assert_valid_ome_zarr
+
+import napari_evseg as evseg
+from napari_evseg.engine import run as engine
+from napari_evseg.engine.run import run_engine
+from napari_evseg.results.store import State, Store
+from napari_evseg.slides import slide as slides
+from src_models.windows import Box
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.ome.zarr"
+
+
+@pytest.fixture
+def windows_run(monkeypatch):
+    """How often each window reached the model, by its bounds."""
+    seen, read = Counter(), engine.Resampled.read
+
+    def counted(image, box):
+        if image.downsample[0] == synthetic.MPP:
+            seen[box] += 1
+        return read(image, box)
+
+    monkeypatch.setattr(engine.Resampled, "read", counted)
+    return seen
+
+
+def assert_same(first, second):
+    """Batches of other sizes round differently."""
+    for name in ("probability", "mask", "coverage"):
+        for ours, theirs in zip(getattr(first, name), getattr(second, name), strict=True):
+            differences = np.abs(ours.compute().astype(int) - theirs.compute())
+            assert differences.max() <= (0 if name == "coverage" else 1)
+            assert differences.mean() < 1e-3
+    assert first.tumor_area_mm2 == pytest.approx(second.tumor_area_mm2, rel=1e-3)
+
+
+def stop_at_first_tumor(slide_path, out, model, **options):
+    events = run_engine(evseg.open_slide(slide_path), out, model, **options)
+    next(event for event in events if event.mask_changed and event.fraction)
+    events.close()
+    return evseg.open_result(out)
+
+
+def test_the_mask_lies_on_the_tumor_up_to_the_far_corner(result, kinds):
+    mask, truth = result.mask[0].compute(), kinds[:1000:2, :1402:2] == synthetic.TUMOR
+    assert synthetic.iou(mask, truth) > 0.93
+    assert synthetic.iou(mask[350:, 500:], truth[350:, 500:]) > 0.93
+    assert result.tumor_area_mm2 == pytest.approx(mask.sum() * 4e-6)
+    assert result.finished
+    assert (result.coverage[0].compute() == 1).all()
+    assert_valid_ome_zarr(result.path)
+
+
+def test_a_slide_gives_what_the_same_pixels_give_as_a_patch(tmp_path, out, model):
+    pixels = synthetic.paint(np.maximum(1, synthetic.random_layout(np.random.default_rng(1), 270)))
+    path = synthetic.write_slide(tmp_path / "a.tif", pixels, synthetic.MPP)
+    on_slide = evseg.segment(path, out, model=model).probability[0].compute()
+    np.testing.assert_allclose(on_slide, model.segment_image(pixels).probability, atol=1)
+
+
+def test_each_window_runs_once_across_a_stop_and_the_result_is_the_same(
+    slide_path, out, model, result, windows_run
+):
+    stopped = stop_at_first_tumor(slide_path, out, model)
+    assert not stopped.finished
+    assert "% of the tissue" in stopped.summary()
+    assert_valid_ome_zarr(out)
+    assert_same(evseg.segment(slide_path, out, model=model), result)
+    evseg.segment(slide_path, out, model=model)
+    assert set(windows_run.values()) == {1}
+    assert len(windows_run) == (result.store.tissue[:] > 0).sum()
+
+
+def test_glass_is_skipped_before_it_is_decoded(tmp_path, out, model):
+    kinds = synthetic.layout(1100, 1100, [(0, 0, 300, 300)])
+    path = synthetic.write_slide(tmp_path / "a.tif", synthetic.paint(kinds))
+    for tile in (3, 12, 24):  # Reading any of these would mark it unreadable.
+        synthetic.spoil_tile(path, tile)
+    done = evseg.segment(path, out, model=model)
+    assert done.finished
+    assert done.unreadable_windows == 0
+
+
+def test_memory_does_not_grow_with_the_slide(tmp_path, model, monkeypatch):
+    monkeypatch.setattr(slides, "CACHE_BYTES", 4 * 2**20)
+    monkeypatch.setattr("napari_evseg.results.ngff.CHUNK", 256)
+    peaks = []
+    for length in (2048, 16384):
+        kinds = synthetic.layout(600, length, [(200, 0, 260, length)])
+        path = synthetic.write_slide(tmp_path / f"{length}.tif", synthetic.paint(kinds), 0.5)
+        tracemalloc.start()
+        evseg.segment(path, tmp_path / f"{length}.zarr", model=model)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < 6 * 2**20  # The longer slide's pixels are 29 MB.
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_region_equals_that_area_of_the_whole(slide_path, out, model, result, seed):
+    corners = np.random.default_rng(seed).uniform((0, 0), (800, 700), (3, 2))
+    region = shapely.Polygon(corners)
+    part = evseg.segment(slide_path, out, model=model, region=region)
+    looked_at = part.coverage[0].compute() == 1
+    y, x = np.indices(looked_at.shape) * 2 + 1
+    assert looked_at[shapely.contains_xy(region, x, y)].all()
+    assert not looked_at[-1, -1]
+    expected = result.probability[0].compute() * looked_at
+    np.testing.assert_allclose(part.probability[0].compute(), expected, atol=1)
+    assert_same(evseg.segment(slide_path, out, model=model), result)
+
+
+def test_many_workers_and_any_order_give_the_same_result(slide_path, out, model, result):
+    rng = np.random.default_rng(0)
+
+    def wandering_view():
+        return Box.cell(*rng.integers(10, size=2).tolist()).scaled(130)
+
+    list(run_engine(evseg.open_slide(slide_path), out, model, workers=3, view=wandering_view))
+    assert_same(evseg.open_result(out), result)
+
+
+def test_the_part_in_view_goes_first(slide_path, out, model, windows_run):
+    stop_at_first_tumor(slide_path, out, model, view=lambda: Box(950, 1350, 1000, 1400))
+    first = next(iter(windows_run))
+    assert (first.top, first.left) == (384, 576)
+
+
+def test_a_killed_run_goes_on_to_the_same_result(slide_path, out, model, result):
+    arguments = ["segment", slide_path, "--out", out, "--model", model.bundle.folder]
+    with subprocess.Popen([sys.executable, "-m", "napari_evseg", *arguments]) as process:
+        while process.poll() is None and not (out / "0" / "0" / "0").exists():
+            time.sleep(0.002)
+        process.kill()
+    assert_same(evseg.segment(slide_path, out, model=model), result)
+
+
+def test_a_full_disk_stops_the_run_and_it_goes_on_later(
+    slide_path, out, model, result, monkeypatch
+):
+    writes, write = iter(range(12)), zarr.Array.__setitem__
+
+    def filling(array, key, values):
+        if next(writes, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(array, key, values)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(zarr.Array, "__setitem__", filling)
+        with pytest.raises(evseg.EvsegError, match=r"out\.ome\.zarr.*No space left"):
+            evseg.segment(slide_path, out, model=model)
+    assert_same(evseg.segment(slide_path, out, model=model), result)
+
+
+def test_another_slide_model_or_setting_is_never_mixed_in(tmp_path, slide_path, out, model, result):
+    shutil.copytree(result.path, out)
+    blank = synthetic.write_slide(tmp_path / "b.tif", synthetic.paint(synthetic.layout(99, 99)))
+    attempts = {"another slide ": (blank, model, None), "resolution": (slide_path, model, 0.9)}
+    for cause, change in (
+        ("stride 48", {"stride": 40}),
+        (
+            "another model",
+            {"architecture": model.config.architecture.model_copy(update={"lora_alpha": 5})},
+        ),
+    ):
+        other = shutil.copytree(model.bundle.folder, tmp_path / cause)
+        model.config.model_copy(update=change).write(other / "config.json")
+        attempts[cause] = slide_path, other, None
+    for cause, (slide, chosen, mpp) in attempts.items():
+        with pytest.raises(evseg.EvsegError, match=f"{cause}.*--overwrite"):
+            evseg.segment(slide, out, model=chosen, mpp=mpp)
+    assert_same(evseg.open_result(out), result)
+
+    replaced = evseg.segment(blank, out, model=model, overwrite=True)
+    assert replaced.finished
+    assert replaced.summary() == "No tissue was found."
+
+
+def test_a_folder_that_is_not_a_result_is_never_replaced(slide_path, out, model):
+    out.mkdir()
+    (out / "thesis.txt").write_text("years of work")
+    with pytest.raises(evseg.EvsegError, match="not a result"):
+        evseg.segment(slide_path, out, model=model, overwrite=True)
+    assert (out / "thesis.txt").exists()
+
+
+def test_two_runs_cannot_share_a_result(slide_path, out, model):
+    events = run_engine(evseg.open_slide(slide_path), out, model)
+    next(event for event in events if event.mask_changed)
+    for overwrite in (False, True):
+        with pytest.raises(evseg.EvsegError, match="another program"):
+            evseg.segment(slide_path, out, model=model, overwrite=overwrite)
+    events.close()
+
+
+def test_a_bad_tile_is_marked_and_never_reads_as_no_tumor(tmp_path, slide_path, out, model):
+    path = shutil.copy(slide_path, tmp_path / "bad.tif")
+    synthetic.spoil_tile(path, 7)
+    done = evseg.segment(path, out, model=model)
+    coverage = done.coverage[0].compute()
+    assert (coverage[128:256, 128:256] == 2).all()
+    assert (coverage[350:, 500:] == 1).all()
+    assert done.mask[0][450:, 650:].compute().all()
+    assert done.coverage[-1].max().compute() == 2
+    assert "could not be read" in done.summary()
+
+
+def test_a_failing_model_leaves_the_tissue_not_looked_at(slide_path, out, model):
+    broken = evseg.load_model(model.bundle.folder)
+    broken.network.head.decoder.classify.bias.fill_(float("nan"))
+    with pytest.raises(evseg.EvsegError, match="not numbers"):
+        evseg.segment(slide_path, out, model=broken)
+    assert not (Store(out).states[:] == State.RUN).any()
+    assert not evseg.open_result(out).coverage[0][80:200, 100:220].compute().any()
+    assert evseg.open_result(out).summary() == "Nothing has been segmented."

@@ -1,0 +1,95 @@
+import functools
+import hashlib
+import http.server
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from validators import assert_valid_ome_zarr
+
+import napari_evseg as evseg
+from napari_evseg import sample
+from src_models.bundle import STARTER_FOLDER
+
+ROOT = Path(__file__).parents[1]
+
+
+def python(*arguments, **options):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_manifests_are_equal():
+    assert (ROOT / "napari.yaml").read_text() == (ROOT / "napari_evseg/napari.yaml").read_text()
+
+
+def test_every_public_name_is_there_and_documented():
+    assert all(getattr(evseg, name).__doc__ for name in evseg.__all__)
+
+
+def test_the_starter_is_small():
+    assert sum(path.stat().st_size for path in STARTER_FOLDER.iterdir()) < 16e6
+
+
+def test_import_discovery_help_and_evidence_need_neither_torch_nor_training(result):
+    script = f"""
+import sys, napari_evseg, npe2
+from napari_evseg.cli import app
+npe2.PluginManifest.from_distribution("napari-evseg").validate_imports()
+app(["--help"], standalone_mode=False)
+app(["evidence", {str(result.path)!r}], standalone_mode=False)
+print(sorted({{"torch", "training"}} & set(sys.modules)))
+"""
+    assert python("-c", script).splitlines()[-1] == "[]"
+
+
+def test_a_users_own_training_module_is_named_and_never_run(tmp_path):
+    (tmp_path / "training.py").write_text("raise SystemExit('it ran')")
+    script = "import napari_evseg as e\ntry: e.train('a', 'b')\nexcept e.EvsegError as x: print(x)"
+    assert "training.py: shadows" in python("-c", script, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_segments_real_slides(tmp_path, real_data, source):
+    checkout = tmp_path / "checkout"
+    shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "__pycache__", "docs"))
+    local = "--no-deps", "--no-index", "--no-build-isolation"
+    if source == "wheel":
+        python("-m", "pip", "wheel", *local, "--wheel-dir", tmp_path, checkout)
+        package = next(tmp_path.glob("*.whl"))
+    else:
+        author = "-c", "user.name=test", "-c", "user.email=test@example.org"
+        for command in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Test"]):
+            subprocess.run(["git", *command], cwd=checkout, check=True)
+        package = f"git+{checkout.as_uri()}"
+    python("-m", "pip", "install", *local, "--target", tmp_path / "site", package)
+
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
+    assert str(tmp_path) in python("-c", "import src_models; print(src_models.__file__)", **outside)
+    slide = real_data / "slides" / "CMU-1-Small-Region.svs"
+    python(tmp_path / "site/bin/evseg", "segment", slide, "--out", "skin.ome.zarr", **outside)
+    assert_valid_ome_zarr(tmp_path / "skin.ome.zarr")
+    assert evseg.open_result(tmp_path / "skin.ome.zarr").finished
+    for data in ("recipes/paper.toml", "templates/report.html", "evidence/instruction.md"):
+        assert (tmp_path / "site/training" / data).exists()
+
+
+def test_the_sample_is_downloaded_once_and_checked(tmp_path, monkeypatch):
+    (tmp_path / "slide.jpg").write_bytes(b"pixels")
+    monkeypatch.setenv(sample.FOLDER_VARIABLE, str(tmp_path / "cache"))
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    digest = hashlib.sha256(b"pixels").hexdigest()
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/slide.jpg"
+        for bad in ((url + ".gone", digest), (url, "0" * 64)):
+            with pytest.raises(evseg.EvsegError, match="could not be downloaded"):
+                sample.fetch_sample(*bad)
+        sample.fetch_sample(url, digest)
+        server.shutdown()
+    assert sample.fetch_sample(url, digest).read_bytes() == b"pixels"

@@ -1,0 +1,311 @@
+"""A real viewer, a real worker process and real clicks."""
+
+import json
+import shutil
+
+import numpy as np
+import psutil
+import pytest
+import synthetic
+from napari.layers import Labels
+from qtpy.QtCore import QPoint, Qt
+
+import napari_evseg as evseg
+from napari_evseg.plugin.reader import get_reader
+from napari_evseg.plugin.table import Column, Table
+from napari_evseg.worker.client import WORKER
+
+PATIENCE = 120_000
+
+
+@pytest.fixture
+def viewer(qtbot):
+    import napari
+
+    viewer = napari.Viewer()
+    yield viewer
+    viewer.close()
+
+
+@pytest.fixture
+def panel(viewer, model, tmp_path):
+    _, panel = viewer.window.add_plugin_dock_widget("napari-evseg", "Segment tumor")
+    panel.form.model.value = str(model.bundle.folder)
+    panel.form.folder.value = tmp_path / "results"
+    return panel
+
+
+@pytest.fixture
+def click(qtbot):
+    return lambda button: qtbot.mouseClick(getattr(button, "native", button), Qt.LeftButton)
+
+
+@pytest.fixture
+def segment(qtbot, panel, click):
+    def run():
+        click(panel.form.segment)
+        qtbot.waitUntil(lambda: panel.run is not None)
+        qtbot.waitUntil(lambda: panel.run is None, timeout=PATIENCE)
+        return panel.form.status.text()
+
+    return run
+
+
+@pytest.fixture
+def opened(qtbot, panel, slide_path):
+    panel.open(slide_path)
+    qtbot.waitUntil(lambda: panel.slide is not None, timeout=PATIENCE)
+
+
+@pytest.fixture
+def evidence(qtbot, viewer, result):
+    viewer.open(result.path, plugin="napari-evseg")
+    _, panel = viewer.window.add_plugin_dock_widget("napari-evseg", "Evidence")
+    qtbot.waitUntil(lambda: panel.shown is not None, timeout=PATIENCE)
+    return panel
+
+
+def value_at(viewer, name, y, x):
+    """What a layer holds under a pixel of the slide."""
+    layer = viewer.layers[name]
+    row, column = np.rint(layer.world_to_data(viewer.layers[0].data_to_world((y, x)))).astype(int)
+    return int(layer.data[0][row, column].compute())
+
+
+def on_canvas(viewer, y, x):
+    camera = viewer.scene.camera
+    offset = np.subtract(viewer.layers[0].data_to_world((y, x)), camera.center[-2:]) * camera.zoom
+    return np.rint(offset + np.array(viewer.canvas.size) / 2).astype(int)
+
+
+def colour_at(qtbot, viewer, y, x):
+    qtbot.wait(150)
+    return viewer.screenshot(flash=False)[(*on_canvas(viewer, y, x), slice(3))].astype(int)
+
+
+def click_slide(qtbot, viewer, y, x):
+    qtbot.wait(100)
+    row, column = on_canvas(viewer, y, x)
+    qtbot.mouseClick(viewer.window._qt_viewer.canvas.native, Qt.LeftButton, pos=QPoint(column, row))
+
+
+def assert_mask_in_place(viewer):
+    assert isinstance(viewer.layers["tumor"], Labels)
+    assert viewer.layers["tumor"].multiscale
+    places = {
+        (280, 320): 1,
+        (100, 120): 0,
+        (995, 1395): 1,
+        (852, 1212): 1,
+        (828, 1300): 0,
+        (900, 1188): 0,
+    }
+    assert {place: value_at(viewer, "tumor", *place) for place in places} == places
+
+
+def test_one_click_puts_the_mask_on_the_tumor(qtbot, viewer, panel, opened, segment):
+    assert segment() == "Done."
+    assert_mask_in_place(viewer)
+    red, green, _ = colour_at(qtbot, viewer, 950, 1350)
+    assert green > red + 40
+    assert viewer.canvas.overlays.scale_bar.visible
+    assert {str(unit) for layer in viewer.layers for unit in layer.units} == {"micrometer"}
+    assert panel.form.area.text() == f"Tumor: {panel.shown.result.tumor_area_mm2:.3f} mm²."
+
+    panel.form.probability.value = True
+    assert viewer.layers["probability"].visible
+    before = panel.form.area.text()
+    panel.form.threshold.value = 0.99
+    qtbot.waitUntil(lambda: panel.form.area.text() != before, timeout=PATIENCE)
+    assert panel.shown.result.threshold == 0.99
+
+
+@pytest.mark.parametrize("how", ["napari", "napari-evseg", "levels", "array"])
+def test_segment_works_however_the_slide_was_opened(
+    qtbot, viewer, panel, segment, slide_path, kinds, how
+):
+    if how == "levels":
+        viewer.add_image(evseg.open_slide(slide_path).levels, rgb=True)
+    elif how == "array":
+        viewer.add_image(synthetic.paint(kinds), scale=(1e-3, 1e-3), units="mm", translate=(5, 7))
+    else:
+        viewer.open(slide_path, plugin=how)
+    assert segment() == "Done."
+    assert_mask_in_place(viewer)
+
+
+def test_an_unknown_resolution_is_asked_for(qtbot, viewer, panel, click, segment, tmp_path, kinds):
+    path = synthetic.write_slide(tmp_path / "<b>a.tif", synthetic.paint(kinds), mpp=None)
+    viewer.open(path, plugin="napari-evseg")
+    drawn = viewer.add_points([(280, 320)])
+    click(panel.form.segment)
+    assert panel.run is None
+    assert "<b>a: its resolution is unknown" in panel.form.status.text()
+    assert panel.form.status.textFormat() == Qt.PlainText
+    panel.form.resolution.value = "1,25"
+    assert segment() == "Done."
+    assert_mask_in_place(viewer)
+    np.testing.assert_allclose(drawn.data_to_world(drawn.data[0]), (350, 400))
+
+
+def test_a_drawn_shape_limits_the_run_and_the_rest_is_veiled(
+    qtbot, viewer, panel, opened, segment, click
+):
+    panel.form.scope.value = "Drawn shapes"
+    click(panel.form.segment)
+    assert "No shape is drawn" in panel.form.status.text()
+    bare = colour_at(qtbot, viewer, 900, 300)
+    viewer.add_shapes([[(150, 150), (450, 450)]], shape_type="rectangle", units="um")
+    segment()
+    assert [value_at(viewer, "not segmented", *at) for at in ((280, 320), (950, 1350))] == [1, 0]
+    assert (colour_at(qtbot, viewer, 900, 300) < bare - 60).all()
+
+    panel.form.scope.value = "Current view"
+    viewer.scene.camera.center, viewer.scene.camera.zoom = (900, 1300), 3
+    segment()
+    assert [value_at(viewer, "not segmented", *at) for at in ((950, 1350), (900, 300))] == [1, 0]
+    assert value_at(viewer, "tumor", 950, 1350) == 1
+
+
+@pytest.mark.parametrize("stop", ["cancel", "kill"])
+def test_a_stopped_run_is_kept_offered_and_finished(
+    qtbot, viewer, panel, click, segment, tmp_path, stop
+):
+    kinds = synthetic.layout(520, 520, tumor=[(0, 0, 520, 520)])
+    path = synthetic.write_slide(tmp_path / "big.tif", synthetic.paint(kinds), mpp=4.5)
+    viewer.open(path, plugin="napari-evseg")
+    click(panel.form.segment)
+    qtbot.waitUntil(lambda: "Tumor" in panel.form.area.text(), timeout=PATIENCE)
+    if stop == "cancel":
+        click(panel.form.cancel)
+    else:
+        psutil.Process(WORKER.pid).kill()
+    qtbot.waitUntil(lambda: panel.run is None, timeout=PATIENCE)
+    assert ("Stopped" if stop == "cancel" else "ended unexpectedly") in panel.form.status.text()
+    kept = panel.shown.result
+    assert not kept.finished
+
+    viewer.layers.clear()
+    viewer.open(shutil.copy(path, tmp_path / "renamed.tif"), plugin="napari-evseg")
+    qtbot.waitUntil(lambda: panel.form.offer.visible, timeout=PATIENCE)
+    click(panel.form.offer)
+    qtbot.waitUntil(lambda: "tumor" in viewer.layers, timeout=PATIENCE)
+    assert segment() == "Done."
+    assert kept.finished
+    assert len(list((tmp_path / "results").iterdir())) == 1
+
+
+def test_failures_show_in_the_panel(qtbot, panel, opened, segment, tmp_path):
+    panel.form.model.value = str(tmp_path)
+    assert "config.json: cannot be read" in segment()
+    assert panel.form.segment.enabled
+    (tmp_path / "empty.svs").touch()
+    panel.open(tmp_path / "empty.svs")
+    qtbot.waitUntil(lambda: "empty.svs: is empty" in panel.form.status.text())
+
+
+def test_a_result_opens_over_its_slide_and_other_folders_are_declined(viewer, result, tmp_path):
+    assert get_reader(str(tmp_path)) is None
+    viewer.open(result.path, plugin="napari-evseg")
+    assert_mask_in_place(viewer)
+
+
+def test_the_sample_brings_its_resolution(qtbot, viewer, panel, real_data, monkeypatch):
+    monkeypatch.setenv("EVSEG_SAMPLE_DIR", str(real_data / "slides"))
+    viewer.open_sample("napari-evseg", "breast")
+    qtbot.waitUntil(lambda: panel.form.resolution.value == "0.69")
+
+
+def test_a_clicked_region_and_query_show_the_command_lines_numbers(
+    qtbot, viewer, evidence, result, cli
+):
+    (region,) = json.loads(cli("evidence", result.path, "--json", "--at", "1350,950").stdout)[
+        "regions"
+    ]
+    click_slide(qtbot, viewer, 950, 1350)
+    details = evidence.regions.details
+    assert evidence.regions.table.chosen == region["id"] - 1
+    assert f"{region['area_mm2']:.4f} mm²" in details.heading.text()
+    assert f"margin {region['margin']:.2f}" in details.heading.text()
+    for bars, listed in (
+        (details.positive, region["positive"]),
+        (details.negative, region["negative"]),
+    ):
+        assert [bar.text() for bar in bars.bars] == [
+            f"{one['score']:+.3f}  {one['text']}" for one in listed[: len(bars.bars)]
+        ]
+    assert "not to be trusted" in evidence.caveat.text()
+
+    evidence.tabs.setCurrentWidget(evidence.queries)
+    click_slide(qtbot, viewer, 280, 320)
+    qtbot.waitUntil(lambda: bool(evidence.queries.queries), timeout=PATIENCE)
+    query = evidence.queries.queries[0]
+    stored = dict(result.store.outputs(result.store.grid.windows))[2, 3]
+    assert (query["query"], query["class"]) == (stored["query"][0], "tumor")
+    np.testing.assert_allclose(query["vector"], stored["vectors"][0], atol=1e-3)
+    assert sum(query["attention"]) == pytest.approx(1, abs=1e-4)
+    # This window lies wholly in the first region, so its query scores much as the region does.
+    (around,) = json.loads(cli("evidence", result.path, "--json", "--at", "320,280").stdout)[
+        "regions"
+    ]
+    score, text = evidence.queries.details.positive.bars[0].text().split("  ", 1)
+    assert float(score) == pytest.approx(
+        next(s["score"] for s in around["positive"] if s["text"] == text), abs=0.03
+    )
+    np.testing.assert_allclose(
+        viewer.layers["query mask"].data_to_world((-0.5, -0.5)), (191.5, 287.5)
+    )
+
+
+def test_rows_and_review_move_the_camera(viewer, evidence, click):
+    evidence.regions.table.selectRow(1)
+    np.testing.assert_allclose(viewer.scene.camera.center[-2:], (920, 1300), atol=10)
+    order = []
+    for _ in evidence.shown.regions:
+        click(evidence.regions.review)
+        order.append(evidence.regions.table.chosen)
+    assert order == evidence.shown.regions.by_doubt().tolist()
+
+
+def test_the_bank_is_searched_and_statements_are_mapped(qtbot, viewer, evidence):
+    tab = evidence.statements
+    tab.search.setText("air BUBBLE")
+    rows = [row for row in range(tab.list.count()) if not tab.list.isRowHidden(row)]
+    assert rows
+    assert all("bubble" in tab.list.item(row).text() for row in rows)
+    tab.list.setCurrentRow(rows[0])
+    qtbot.waitUntil(lambda: "heat map" in viewer.layers, timeout=PATIENCE)
+    assert "model-written" in tab.origin.text()
+    from_bank = viewer.layers["heat map"].data
+
+    tab.own.setText(tab.list.item(rows[0]).text()[3:])
+    qtbot.keyClick(tab.own, Qt.Key_Return)
+    qtbot.waitUntil(lambda: "heat map (outside the bank)" in viewer.layers, timeout=PATIENCE)
+    assert "outside the trained bank" in tab.origin.text()
+    np.testing.assert_allclose(
+        viewer.layers["heat map (outside the bank)"].data, from_bank, atol=1e-3
+    )
+
+
+def test_a_long_table_sorts_and_formats_only_what_shows(qtbot):
+    values, formatted = np.random.default_rng(0).permutation(50_000), []
+    table = Table()
+    qtbot.addWidget(table)
+    table.show()
+    table.fill([Column("Value", values, lambda value: formatted.append(value) or str(value))])
+    table.choose(123)
+    table.sortByColumn(0, Qt.DescendingOrder)
+    qtbot.wait(50)
+    assert table.chosen == 123
+    assert table.model().index(0, 0).data() == "49999"
+    assert len(formatted) < 1000
+
+
+def test_closed_panels_leave_the_viewer_working(qtbot, viewer, panel, evidence, slide_path):
+    viewer.window.remove_dock_widget("all")
+    with qtbot.waitSignal(evidence.destroyed):
+        panel.deleteLater()
+        evidence.deleteLater()
+    viewer.open(slide_path, plugin="napari-evseg")
+    click_slide(qtbot, viewer, 280, 320)
+    assert "selected region" not in viewer.layers

@@ -1,0 +1,72 @@
+import pytest
+
+from src_models.errors import EvsegError
+from training.budget import Budget, learning_rate
+from training.recipe import Recipe, load_recipe, recipe_names
+
+
+def test_the_paper_recipe_is_section_4_2_and_nothing_more():
+    paper = load_recipe("paper")
+    schedule, extras = paper.schedule, paper.augmentation
+    assert (paper.encoder, paper.window, paper.stride) == ("conch", 448, 368)
+    assert (paper.architecture.lora_rank, paper.architecture.lora_alpha) == (16, 16)
+    assert (schedule.batch_size, schedule.accumulation) == (2, 4)
+    assert (4 * schedule.steps, 4 * schedule.warmup_steps) == (240_000, 1500)
+    assert (schedule.learning_rate, schedule.weight_decay) == (1e-4, 1e-2)
+    assert not any([extras.stain, extras.rotation, extras.blur, extras.scale - 1, extras.mosaic])
+    assert not any([paper.loss.pixel, paper.loss.grounding])
+    assert paper.model_dump() == Recipe().model_dump()
+
+
+def test_five_recipes_give_the_rows_of_table_5():
+    rows = [load_recipe(f"ablation-{number}") for number in range(1, 6)]
+    ticks = [
+        (
+            r.architecture.booster,
+            r.architecture.recalibration,
+            r.loss.positive_evidence,
+            r.loss.negative_evidence,
+        )
+        for r in rows
+    ]
+    assert ticks == [(0, 0, 0, 0), (1, 0, 0, 0), (1, 1, 0, 1), (1, 1, 1, 0), (1, 1, 1, 1)]
+    assert rows[4].model_dump() == load_recipe("paper").model_dump()
+
+
+@pytest.mark.parametrize("name", recipe_names())
+def test_a_printed_recipe_is_the_same_recipe(cli, tmp_path, name):
+    (tmp_path / "copy.toml").write_text(
+        "\ufeff" + cli("recipe", name).stdout, "utf-8", newline="\r\n"
+    )
+    copy = load_recipe(tmp_path / "copy.toml")
+    assert copy.model_dump() == load_recipe(name).model_dump()
+    # A copy of finetune must go on leaving the network to the parent.
+    assert ("encoder" in copy.model_fields_set) == (name != "finetune")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('base = "starter"\n[schedule]\nlearning_rat = 1', "schedule.learning_rat: unknown key"),
+        ("windows = 3", "windows: unknown key"),
+        ("window = 224", "stride must lie"),
+        ("[loss]\nmask = nan", "loss.mask"),
+        ('base = "mine"', "is not a recipe"),
+        ("format_version = 2", "Upgrade"),
+        ("steps: 3", "line 1"),
+        ("", "holds no settings"),
+    ],
+)
+def test_a_faulty_recipe_names_its_cause(tmp_path, text, cause):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(EvsegError, match=f"mine.toml.*{cause}"):
+        load_recipe(tmp_path / "mine.toml")
+
+
+def test_the_whole_schedule_fits_any_budget():
+    schedule, warm = load_recipe("paper").schedule, 375 / 60_000
+    rates = [learning_rate(schedule, at) for at in (warm / 2, warm, (1 + warm) / 2, 1)]
+    assert rates == pytest.approx([5e-5, 1e-4, 5e-5, 0])
+    assert Budget(200, None).progress(50, 9999) == 0.25
+    assert Budget(None, 2).progress(7, 50, reserve_seconds=20) == 0.5
+    assert Budget(200, 1).progress(50, 45) == 0.75
