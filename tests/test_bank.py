@@ -7,6 +7,7 @@ import numpy as np
 import openpyxl
 import pytest
 import synthetic
+import torch
 from PIL import Image
 
 import napari_evseg as evseg
@@ -190,11 +191,17 @@ def test_a_third_of_the_marks_is_kept_out_of_grounding(marked):
 
 
 def test_grounding_makes_statements_true_of_patches_it_never_saw_marked(
-    cli, tmp_path, marked, encoders
+    cli, tmp_path, marked, model
 ):
-    recipe = synthetic.write_recipe(tmp_path / "r.toml", encoders, grounding="true")
+    recipe = tmp_path / "r.toml"
+    recipe.write_text('base = "ground"\n[data]\nreplay = 600\n[schedule]\nlearning_rate = 5e-3')
     options = {"records": marked / "marks.json", "mpp": 2, "device": "cpu"}
-    evseg.train(marked, tmp_path / "m", recipe=recipe, steps=250, **options)
+    with pytest.raises(evseg.EvsegError, match="--from"):
+        evseg.train(marked, tmp_path / "m", recipe=recipe, **options)
+    parent = model.bundle.folder
+    child = evseg.train(marked, tmp_path / "m", recipe=recipe, parent=parent, steps=250, **options)
+    heads = child.network.head, model.network.head
+    assert torch.allclose(*(head.pixel_decoder.fuse.weight for head in heads), atol=1e-3)
     figures = evseg.evaluate(marked, model=tmp_path / "m", evidence=True, **options)["evidence"]
     assert figures["grounded"]
     assert figures["truth"]["statements"] == 2

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -237,12 +236,20 @@ def test_grounding_ranks_true_statements_above_false_ones():
     assert loss.item() == pytest.approx(0.5 * (softplus(-2) + softplus(-1)) / 2)
 
 
+def test_grounding_penalises_a_statement_that_is_high_on_every_tumor():
+    scores = torch.tensor([[0.075, 0.075], [0.075, -0.075]])
+    assert grounding.favourite_loss(scores, torch.ones(2)).item() == pytest.approx(2**2 / 2)
+
+
 def test_grounding_wants_the_added_artifact_first_and_none_on_clean_crops():
     scores, weight = torch.tensor([[[0.16, 0.07]]]), torch.ones(1, 1)
-    chances = np.exp([2, -1, 0]) / np.exp([2, -1, 0]).sum()
-    for answers, expected in (([1, 0, 0], chances[0]), ([0, 0, 1], chances[2]), ([0, 0, 0], 1)):
+    first_and_above = softplus(-3) + softplus(-2)
+    for answers, expected in (
+        ([1, 0], first_and_above),
+        ([0, 0], math.log(1 + math.e**2 + 1 / math.e)),
+    ):
         loss = grounding.artifact_loss(scores, torch.tensor([answers]).bool(), weight)
-        assert loss.item() == pytest.approx(-np.log(expected), abs=1e-5)
+        assert loss.item() == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_false_call_lowers_h_plus_and_leaves_h_minus():

@@ -54,7 +54,7 @@ def segment(qtbot, panel, click):
 @pytest.fixture
 def opened(qtbot, panel, slide_path):
     panel.open(slide_path)
-    qtbot.waitUntil(lambda: panel.slide is not None, timeout=PATIENCE)
+    qtbot.waitUntil(lambda: panel.choice.slide is not None, timeout=PATIENCE)
 
 
 @pytest.fixture

@@ -59,6 +59,10 @@ def assemble(
     organs = sorted({patch.organ for patch in patches})
     if parent:
         recipe = _inherit(recipe, parent)
+    elif recipe.data.replay:
+        raise EvsegError(
+            "--recipe: with data.replay it refines a trained model. Name one with --from."
+        )
     if bank_file:
         bank = read_bank(bank_file)
     else:
@@ -84,7 +88,7 @@ def assemble(
         blending=recipe.blending,
         source_organs=tuple(sorted({*organs, *(parent.config.source_organs if parent else ())})),
         parent=parent.name if parent else None,
-        grounded=recipe.loss.grounding and (bool(marks.truth) or _keeps_grounding(parent, bank)),
+        grounded=bool(marks.truth),
     )
 
     inherited = read_weights(parent) if parent else {}
@@ -97,6 +101,9 @@ def assemble(
         load_network(parent)  # Refuses weights that do not fit the parent's configuration.
         for name, parameter in trained_tensors(network).items():
             parameter.data.copy_(inherited[name])
+    if recipe.data.replay:
+        network.encoder.requires_grad_(False)
+        network.head.pixel_decoder.requires_grad_(False)
     grounding = Grounding(bank, marks, recipe.loss) if recipe.loss.grounding else None
     objective = Objective(network, recipe.loss, organ_templates, grounding)
     return Assembly(objective, config, bank, marks, recipe)
@@ -118,10 +125,6 @@ def _marks(
             f"{patches[0].name}, and mark several cases: a third of them is kept for testing."
         )
     return marks
-
-
-def _keeps_grounding(parent: Bundle | None, bank: Bank) -> bool:
-    return parent is not None and parent.config.grounded and parent.bank.positive == bank.positive
 
 
 def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:

@@ -15,12 +15,13 @@ from src_models.bundle import CONFIG, EVIDENCE, WEIGHTS, open_bundle
 from src_models.errors import writing
 from src_models.predictor import load_model
 from src_models.terminal import Report
-from src_models.weights import write_weights
+from src_models.weights import load_network, write_weights
 from training.assembly import Assembly, assemble
 from training.budget import Budget
 from training.checkpoint import RunState
 from training.data.crops import Crops
 from training.data.patches import Patch, TumorValues, load_patches
+from training.data.replay import Replay
 from training.data.split import split_by_case
 from training.destination import RECIPE, Destination
 from training.evaluation import score_patches, summarise
@@ -77,7 +78,13 @@ def run_job(job: Job, report: Report = lambda *_: None) -> Outcome | None:
             _identity(assembly, budget, patches, parent and parent.fingerprint)
         )
         accelerator.wait_for_everyone()
+        crops: Crops | Replay
         crops = Crops(training, assembly.recipe, assembly.config.mpp, assembly.marks)
+        if parent and recipe.data.replay:
+            crops = Replay(crops, load_network(parent).to(accelerator.device))
+            began = time.monotonic()
+            for share in crops.fill():
+                report("Encoding crops", share, (time.monotonic() - began) * (1 / share - 1))
         trainer = Trainer(
             assembly, crops, scored_on, budget, accelerator, destination.checkpoint, state
         )

@@ -75,6 +75,7 @@ class Augmentation(Record):
 class Sampling(Record):
     validation: float = Field(default=0, ge=0, le=0.5)
     crop: int | None = Field(default=None, ge=32, multiple_of=4)
+    replay: int = Field(default=0, ge=0, le=100_000)
     organ_balance: Share = 1
     tissue_balance: Share = 0
 
@@ -101,6 +102,8 @@ class Recipe(Document):
             raise ValueError("stride must lie between a quarter of the window and the window")
         if self.schedule.warmup_steps > self.schedule.steps:
             raise ValueError("schedule.warmup_steps must not exceed schedule.steps")
+        if self.data.replay and (self.loss.style or self.crop % 8):
+            raise ValueError("data.replay needs loss.style = 0, and a crop that 8 divides")
         return self
 
     @property

@@ -21,6 +21,7 @@ from training.budget import Budget, learning_rate
 from training.checkpoint import RunState, restore, save_checkpoint
 from training.data.crops import Batch, Crops
 from training.data.patches import Patch
+from training.data.replay import Replay
 from training.evaluation import score_patches
 from training.metrics import scores
 from training.recipe import Schedule
@@ -51,7 +52,7 @@ class Trainer:
     def __init__(
         self,
         assembly: Assembly,
-        crops: Crops,
+        crops: Crops | Replay,
         scored_on: list[Patch],
         budget: Budget,
         accelerator: Accelerator,
@@ -118,7 +119,7 @@ class Trainer:
             torch.manual_seed(int(seeds.generate_state(1)[0]))
             is_last = round_ == self.rounds - 1
             with nullcontext() if is_last else accelerator.no_sync(self.objective):
-                terms = self.objective(Batch(*(part.to(accelerator.device) for part in batch)))
+                terms = self.objective(batch.to(accelerator.device))
                 terms["loss"] = sum(terms.values())
                 accelerator.backward(terms["loss"] / self.rounds)
             totals = {

@@ -37,7 +37,8 @@ class EvidencePanel(QWidget):
         self.tabs.addTab(self.queries, "Queries")
         self.tabs.addTab(self.statements, "Statements")
         # Each tab's overlays would hide the next one's.
-        self.tabs.currentChanged.connect(lambda _: (self.queries.reset(), self.statements.reset()))
+        for tab in (self.queries, self.statements):
+            self.tabs.currentChanged.connect(tab.reset)
         stack(self, self.status, self.tabs, self.caveat).setStretchFactor(self.tabs, 1)
         self.setMinimumWidth(370)
         self.shown: Shown | None = None

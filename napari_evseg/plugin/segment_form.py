@@ -1,5 +1,6 @@
 """The Segment panel's controls, with no behaviour of their own."""
 
+from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import (
@@ -83,6 +84,10 @@ class SegmentForm:
             self._rows[1],
         ).addStretch()
         self.offer.hide()
+
+    @property
+    def results_folder(self) -> Path:
+        return Path(self.folder.value).expanduser().absolute()
 
 
 def _row(*widgets: Any, label: str = "") -> Any:

@@ -13,6 +13,8 @@ from src_models.network.decoder import MaskedDecoder, Prediction
 from src_models.network.evidence import EvidenceRecalibration, SemanticQueryBooster, bank_score
 from src_models.network.pixel_decoder import PixelDecoder
 
+Restyle = Callable[[list[Tensor]], list[Tensor]]
+
 
 class TextEmbeddings(NamedTuple):
     """Unit vectors, in the order of the bank."""
@@ -20,6 +22,14 @@ class TextEmbeddings(NamedTuple):
     templates: Tensor  # Eq. 6
     positive: Tensor
     negative: Tensor
+
+
+class Seen(NamedTuple):
+    """What the queries get to know of an image."""
+
+    last: Tensor  # the encoder's last level, never restyled
+    mask_features: Tensor
+    maps: list[Tensor]
 
 
 class Output(NamedTuple):
@@ -62,24 +72,26 @@ class Segmenter(nn.Module):
         for name, embeddings in text._asdict().items():
             self.register_buffer(name, embeddings.float(), persistent=False)
 
-    def forward(
-        self, images: Tensor, restyle: Callable[[list[Tensor]], list[Tensor]] | None = None
-    ) -> Output:
+    def forward(self, images: Tensor, restyle: Restyle | None = None) -> Output:
         """Segment uint8 (batch, y, x, 3). `restyle` is training's feature perturbation, Eq. 22."""
-        head = self.head
+        return self.decode(self.see(images, restyle))
+
+    def see(self, images: Tensor, restyle: Restyle | None = None) -> Seen:
         features = self.encoder(images)
-        queries = head.queries.expand(len(images), -1, -1)
+        restyled = restyle(features) if restyle else features
+        return Seen(features[-1], *self.head.pixel_decoder(restyled, images.shape[1:3]))
+
+    def decode(self, seen: Seen) -> Output:
+        head = self.head
+        queries = head.queries.expand(len(seen.last), -1, -1)
         attention = None
         if head.booster is not None:
-            queries = head.booster(queries, features[-1], self.templates)  # Eqs. 7-10
+            queries = head.booster(queries, seen.last, self.templates)  # Eqs. 7-10
         if head.recalibration is not None:
             queries, attention = head.recalibration(queries, self.positive)  # Eq. 11
-        if restyle is not None:
-            features = restyle(features)
-        mask_features, maps = head.pixel_decoder(features, images.shape[1:3])
-        predictions, decoded = head.decoder(queries, mask_features, maps)  # Eq. 12
+        predictions, decoded = head.decoder(queries, seen.mask_features, seen.maps)  # Eq. 12
         vectors = F.normalize(head.to_text(decoded).float(), dim=-1)  # Eq. 15
-        return Output(predictions, vectors, attention, mask_features)
+        return Output(predictions, vectors, attention, seen.mask_features)
 
     def bank_scores(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """h+ and h- of Eq. 16."""

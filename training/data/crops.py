@@ -30,6 +30,12 @@ class Batch(NamedTuple):
     organs: Tensor  # (batch,), indices into the sorted organs
     marks: Tensor  # bool (batch, positive statements); all False if the patch has none
     artifacts: Tensor  # (batch,), indices into ARTIFACTS, or CLEAN or UNCLEAR
+    seen: tuple[Tensor, ...] = ()  # replayed features, which stand in for the images
+
+    def to(self, device: torch.device) -> "Batch":
+        images, labels, organs, marks, artifacts = (part.to(device) for part in self[:5])
+        seen = tuple(part.to(device) for part in self.seen)
+        return Batch(images, labels, organs, marks, artifacts, seen)
 
 
 class Crops:
@@ -41,12 +47,14 @@ class Crops:
         self.organs = sorted({patch.organ for patch in patches})
         self._cumulative = np.cumsum(patch_chances(patches, recipe.data, marks.truth))
 
-    def batch(self, number: int) -> Batch:
+    def batch(self, number: int, size: int | None = None) -> Batch:
         crops = [
             self._sample(np.random.default_rng([self.recipe.seed, number, place]))
-            for place in range(self.recipe.schedule.batch_size)
+            for place in range(size or self.recipe.schedule.batch_size)
         ]
-        return Batch(*(torch.from_numpy(np.stack(part)) for part in zip(*crops, strict=True)))
+        parts = (torch.from_numpy(np.stack(part)) for part in zip(*crops, strict=True))
+        images, labels, organs, marks, artifacts = parts
+        return Batch(images, labels, organs, marks, artifacts)
 
     def _sample(self, rng: Generator) -> tuple[Pixels, Pixels, int, NDArray[np.bool_], int]:
         chances = self.recipe.augmentation

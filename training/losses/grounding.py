@@ -20,6 +20,7 @@ from training.recipe import Losses
 TEMPERATURE = 0.03
 MARGIN_TEMPERATURE = 0.1
 PRIOR_SHARE = 0.75
+_USUAL_SCORE = 0.015
 _LEAST_CALL = 0.05
 
 
@@ -31,9 +32,9 @@ class Grounding(nn.Module):
     def __init__(self, bank: Bank, marks: Marks, weights: Losses) -> None:
         super().__init__()
         self.weights = weights
-        # A row for each artifact and one for none; the last column stands for "nothing stands out".
-        named = [artifact_named(statement.text) for statement in bank.negative] + [None]
-        answers = [[name == kind for name in named] for kind in (*ARTIFACTS, None)]
+        # A row for each artifact, and an empty one for clean crops.
+        named = [artifact_named(statement.text) for statement in bank.negative]
+        answers = [[name == kind for name in named] for kind in ARTIFACTS] + [[False] * len(named)]
         truth = np.reshape(list(marks.truth.values()), (-1, len(marks.known)))
         priors = torch.tensor((truth.sum(0) + 2) / (len(truth) + 4), dtype=torch.float32)
         self.register_buffer("answers", torch.tensor(answers), persistent=False)
@@ -44,13 +45,14 @@ class Grounding(nn.Module):
         self, network: Segmenter, output: Output, targets: Targets, batch: Batch
     ) -> dict[str, Tensor]:
         final, weights = output.predictions[-1], self.weights
-        images = torch.arange(len(batch.images), device=batch.images.device)
+        images = torch.arange(len(batch.labels), device=batch.labels.device)
         query, weight = match_tumor_queries(final, targets, weights.least_overlap)
         scores = _centred(output.vectors[images, query], network.positive)
         # With the priors given, a statement does not come first merely for being common.
         logits = scores / TEMPERATURE + PRIOR_SHARE * self.prior_logits
         true = batch.marks & self.known
         statements = statement_loss(logits, true, ~batch.marks & self.known, weight)
+        statements = statements + favourite_loss(scores, weight)
 
         drawing, confidence, precision = drawing_queries(final, targets)
         vectors = output.vectors[images[:, None], drawing]
@@ -90,15 +92,24 @@ def statement_loss(logits: Tensor, true: Tensor, false: Tensor, weight: Tensor) 
     return (weight * losses / pairs.sum((1, 2)).clamp(min=1)).mean()
 
 
-def artifact_loss(scores: Tensor, answers: Tensor, weight: Tensor) -> Tensor:
-    """A statement for the added artifact should come first and stand out; without one, none should.
+def favourite_loss(scores: Tensor, weight: Tensor) -> Tensor:
+    """No statement should score high on all tumor alike, which is the easy way to raise h+."""
+    usual = weight @ scores / weight.sum().clamp(min=EPSILON)
+    # A few tumors may well share a statement, so a small batch says little.
+    return (F.relu(usual - _USUAL_SCORE) / TEMPERATURE).square().mean() * weight.mean()
 
-    `scores` is (batch, queries, negative statements), and `answers` (batch, statements + 1).
+
+def artifact_loss(scores: Tensor, answers: Tensor, weight: Tensor) -> Tensor:
+    """A statement for the added artifact should come first and stand out. Without one, none should.
+
+    `scores` is (batch, queries, negative statements), and `answers` (batch, negative statements).
     """
-    chances = F.pad((scores - STANDS_OUT) / TEMPERATURE, (0, 1)).log_softmax(-1)
-    is_asked = answers.any(-1, keepdim=True)  # The bank may have no words for this artifact.
-    right = chances.masked_fill(~(answers | ~is_asked)[:, None], -torch.inf).logsumexp(-1)
-    return -(weight * right).sum() / weight.sum().clamp(min=1)
+    logits = (scores - STANDS_OUT) / TEMPERATURE
+    has_answer = answers.any(-1, keepdim=True)
+    right = logits.masked_fill(~(answers | ~has_answer)[:, None], -torch.inf).logsumexp(-1)
+    anything = logits.logsumexp(-1)
+    standing_out = F.softplus(torch.where(has_answer, -right, anything))
+    return (weight * (anything - right + standing_out)).sum() / weight.sum().clamp(min=1)
 
 
 def call_loss(

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from src_models.network.segmenter import Output, Segmenter, tumor_logit
+from src_models.network.segmenter import Output, Seen, Segmenter, tumor_logit
 from src_models.weights import trained_tensors
 from training.data.crops import Batch
 from training.losses.grounding import Grounding
@@ -37,7 +37,7 @@ class Objective(nn.Module):
 
     def trained(self) -> dict[str, Tensor]:
         own = {n: p for n, p in self.named_parameters() if not n.startswith("network.")}
-        return trained_tensors(self.network) | own
+        return {n: p for n, p in (trained_tensors(self.network) | own).items() if p.requires_grad}
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The weighted terms, whose sum is the loss."""
@@ -49,9 +49,13 @@ class Objective(nn.Module):
                 style_terms.update({name: self.weights.style * terms[name] for name in terms})
             return features
 
-        output = self.network(batch.images, restyle)
+        if batch.seen:
+            last, mask_features, *maps = batch.seen
+            output = self.network.decode(Seen(last, mask_features, maps))
+        else:
+            output = self.network(batch.images, restyle)
         # Sums over thousands of pixels overflow in half precision.
-        with torch.autocast(batch.images.device.type, enabled=False):
+        with torch.autocast(batch.labels.device.type, enabled=False):
             return self._terms(output, batch) | style_terms
 
     def _terms(self, output: Output, batch: Batch) -> dict[str, Tensor]:
