@@ -22,6 +22,7 @@ DEBIAN_FOR_QT = """
     libxcb-image0 libxcb-keysyms1 libxcb-randr0 libxcb-render-util0 libxcb-xinerama0 libxcb-shape0
     libdbus-1-3 libfontconfig1 fonts-dejavu-core
 """
+DEBIAN_FOR_TESTS = ["xvfb", "xauth", "chromium"]
 
 
 def install_debian_packages(packages: list[str]) -> None:
@@ -54,7 +55,7 @@ def main(action: str = "", *arguments: str) -> None:
     if action not in ("view", "test", "lint"):
         sys.exit(__doc__)
     needs_screen = action == "test" and sys.platform == "linux"
-    install_debian_packages(DEBIAN_FOR_QT.split() + (["xvfb", "xauth"] if needs_screen else []))
+    install_debian_packages(DEBIAN_FOR_QT.split() + (DEBIAN_FOR_TESTS if needs_screen else []))
     install_project("qt" if action == "view" else "qt,test")
     if action == "view":
         subprocess.check_call([TOOLS / "evseg", "view", *arguments])

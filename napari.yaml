@@ -9,8 +9,20 @@ contributions:
     - id: napari-evseg.evidence
       title: Evidence
       python_name: napari_evseg.plugin.evidence_panel:EvidencePanel
+    - id: napari-evseg.correct
+      title: Correct
+      python_name: napari_evseg.plugin.correct_panel:CorrectPanel
+    - id: napari-evseg.train
+      title: Train
+      python_name: napari_evseg.plugin.train_panel:TrainPanel
+    - id: napari-evseg.write
+      title: Export a result
+      python_name: napari_evseg.plugin.writer:write_layers
+    - id: napari-evseg.write_05
+      title: Export a result as OME-Zarr 0.5
+      python_name: napari_evseg.plugin.writer:write_layers_05
     - id: napari-evseg.read
-      title: Open a slide or a result
+      title: Open a slide, a result or annotations
       python_name: napari_evseg.plugin.reader:get_reader
     - id: napari-evseg.sample
       title: Open the sample slide
@@ -20,12 +32,38 @@ contributions:
       display_name: Segment tumor
     - command: napari-evseg.evidence
       display_name: Evidence
+    - command: napari-evseg.correct
+      display_name: Correct
+    - command: napari-evseg.train
+      display_name: Train
+  writers:
+    - command: napari-evseg.write
+      display_name: OME-Zarr
+      filename_extensions: [".ome.zarr", ".zarr"]
+      layer_types: &layers ["labels+", "image*", "points*", "shapes*", "vectors*"]
+    - command: napari-evseg.write_05
+      display_name: OME-Zarr 0.5
+      filename_extensions: [".ome.zarr"]
+      layer_types: *layers
+    - command: napari-evseg.write
+      display_name: GeoJSON for QuPath
+      filename_extensions: [".geojson"]
+      layer_types: *layers
+    - command: napari-evseg.write
+      display_name: Table of regions
+      filename_extensions: [".csv"]
+      layer_types: *layers
+    - command: napari-evseg.write
+      display_name: Web page
+      filename_extensions: [".html"]
+      layer_types: *layers
   readers:
     - command: napari-evseg.read
       accepts_directories: true
       filename_patterns:
         ["*.svs", "*.ndpi", "*.mrxs", "*.scn", "*.bif", "*.vms", "*.vmu", "*.svslide", "*.czi",
-         "*.dcm", "*.tif", "*.tiff", "*.btf", "*.jpg", "*.jpeg", "*.png", "*.zarr"]
+         "*.dcm", "*.tif", "*.tiff", "*.btf", "*.jpg", "*.jpeg", "*.png", "*.zarr",
+         "*.geojson", "*.json", "*.xml", "*.geojson.gz", "*.json.gz"]
   sample_data:
     - command: napari-evseg.sample
       key: breast

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from napari_evseg.api import evaluate, load_model, segment, train
+    from napari_evseg.api import evaluate, export, load_model, segment, train
     from napari_evseg.evidence.regions import Region
     from napari_evseg.results.result import Result, open_result
     from napari_evseg.slides.opening import open_slide
@@ -17,6 +17,7 @@ __all__ = [
     "Result",
     "Slide",
     "evaluate",
+    "export",
     "load_model",
     "open_result",
     "open_slide",

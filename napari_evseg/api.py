@@ -1,18 +1,19 @@
-"""The functions that need a model. They import torch only when they are called."""
+"""The public functions. Each imports what it needs only when it is called."""
 
 from __future__ import annotations
 
 import os
 import sys
 from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import src_models
+from napari_evseg.progress import Steps, outcome
 from src_models.errors import EvsegError
 from src_models.terminal import Bar
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from src_models.predictor import Model
 
 PathLike = str | os.PathLike[str]
+T = TypeVar("T")
 
 
 def load_model(model: PathLike = "starter", *, device: str | None = None) -> Model:
@@ -46,18 +48,23 @@ def segment(
     model: Model | PathLike = "starter",
     mpp: float | None = None,
     threshold: float | None = None,
-    region: shapely.Geometry | None = None,
+    region: shapely.Geometry | PathLike | None = None,
+    detect_tissue: bool = True,
+    corrections: Result | PathLike | None = None,
     overwrite: bool = False,
     progress: bool = False,
 ) -> Result:
     """Segment a slide into the result `out`, or go on with the one that is there.
 
     `mpp` overrides the slide's microns per pixel. `region` limits the run to the windows that
-    touch a shapely geometry, given as x and y in level-0 pixels. `progress` shows a bar on stderr.
+    touch an annotation file's shapes, or a shapely geometry of x and y in level-0 pixels.
+    `corrections` is another result of the slide, whose corrections are taken over.
+    `progress` shows a bar on stderr.
     """
     from napari_evseg.engine.preparation import check_output
     from napari_evseg.engine.run import run_engine
     from napari_evseg.results.result import open_result
+    from napari_evseg.shapes.annotations import read_region
     from napari_evseg.slides.opening import open_slide
     from napari_evseg.slides.slide import Slide
 
@@ -68,16 +75,49 @@ def segment(
             slide = stack.enter_context(open_slide(source, mpp=mpp))
         slide.known_pixel_size()
         check_output(path)
+        if isinstance(region, str | os.PathLike):
+            region = read_region(region, slide.origin_level0)
+        corrected = _result(corrections).path if corrections else None
         if isinstance(model, str | os.PathLike):
             model = load_model(model)
-        bar = stack.enter_context(Bar()) if progress else None
         events = run_engine(
-            slide, path, model, region=region, threshold=threshold, overwrite=overwrite
+            slide,
+            path,
+            model,
+            region=region,
+            threshold=threshold,
+            overwrite=overwrite,
+            detect_tissue=detect_tissue,
+            corrections=corrected,
         )
-        for event in stack.enter_context(closing(events)):
-            if bar:
-                bar.show(f"{slide.path.name}: {event.stage}", event.fraction, event.seconds_left)
+        follow(events, slide.path.name, shown=progress)
     return open_result(path)
+
+
+def export(
+    result: Result | PathLike,
+    out: PathLike,
+    *,
+    threshold: float | None = None,
+    min_area: float = 0,
+    with_image: bool = False,
+    ngff: str = "0.4",
+    slide: Slide | PathLike | None = None,
+    progress: bool = False,
+) -> Path:
+    """Write a result as `.ome.zarr`, `.geojson`, `.csv` or `.html`, and return that path.
+
+    `threshold` is by default the result's own, and `min_area` is in mm2. `with_image` and `ngff`
+    apply to OME-Zarr. `slide` says where the slide is, if it has moved.
+    """
+    from napari_evseg.exports.export import Options, export_result
+    from napari_evseg.slides.slide import Slide
+
+    path = Path(out).expanduser().absolute()
+    slides = [slide.path if isinstance(slide, Slide) else slide] if slide else []
+    options = Options(threshold, min_area, with_image, str(ngff), slides)
+    follow(export_result(_result(result), path, options), path.name, shown=progress)
+    return path
 
 
 def train(
@@ -142,6 +182,20 @@ def evaluate(
         device=device,
     )
     return summary
+
+
+def follow(work: Steps[T], name: str, *, shown: bool = True) -> T:
+    """Run slow work to its end, with a bar on stderr."""
+    if not shown:
+        return outcome(work)
+    with Bar() as bar:
+        return outcome(work, lambda e: bar.show(f"{name}: {e.stage}", e.fraction, e.seconds_left))
+
+
+def _result(result: Result | PathLike) -> Result:
+    from napari_evseg.results.result import Result, open_result
+
+    return result if isinstance(result, Result) else open_result(result)
 
 
 def import_training(module: str) -> ModuleType:

@@ -13,6 +13,10 @@ def results_folder() -> Path:
     return Path(chosen or platformdirs.user_data_path("napari-evseg", appauthor=False) / "results")
 
 
+def models_folder() -> Path:
+    return results_folder() / "models"
+
+
 def remember_results_folder(folder: Path) -> None:
     with writing(_file()):
         _file().parent.mkdir(parents=True, exist_ok=True)

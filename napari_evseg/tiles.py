@@ -20,17 +20,21 @@ class TileCache:
         self._tiles: OrderedDict[Hashable, Pixels] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable, make: Callable[[], Pixels]) -> Pixels:
+    def peek(self, key: Hashable) -> Pixels | None:
         with self._lock:
             if key in self._tiles:
                 self._tiles.move_to_end(key)
-                return self._tiles[key]
+            return self._tiles.get(key)
+
+    def get(self, key: Hashable, make: Callable[[], Pixels]) -> Pixels:
+        if (tile := self.peek(key)) is not None:
+            return tile
         tile = make()
         with self._lock:
             if key not in self._tiles:
                 self._tiles[key] = tile
                 self._bytes += tile.nbytes
-            while self._bytes > self._max_bytes:
+            while self._bytes > self._max_bytes and len(self._tiles) > 1:
                 self._bytes -= self._tiles.popitem(last=False)[1].nbytes
         return tile
 

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from src_models.config import TUMOR
 from src_models.outputs import Outputs, as_fractions
 from src_models.scoring import Scorer
-from src_models.windows import Box, Floats, WindowGrid, upsample
+from src_models.windows import Box, Floats, WindowGrid, interpolation
 
 LEAST_AREA_MM2 = 0.002
 """Smaller regions are specks: they are listed, but not counted in the figures."""
@@ -26,21 +27,46 @@ def pool_evidence(
 
     A query weighs as much as it drew of the part: its tumor probability times its mask there.
     """
-    sums = np.zeros((parts.max(), 2 + len(scorer.statements)), np.float32)
+    places, weights = [], []
+    vectors: list[Floats] = []
     for cell, output in outputs:
         extent = grid.extent(Box.cell(*cell))
         shared = extent & box
         inside = parts[shared.within(box)]
-        is_tumor = inside > 0
-        if not is_tumor.any():
+        if not inside.any():
             continue
-        present, places = np.unique(inside[is_tumor], return_inverse=True)
-        masks = upsample(as_fractions(output["masks"]), grid.window)
-        drawn = [np.bincount(places, mask[shared.within(extent)][is_tumor]) for mask in masks]
-        vectors = output["vectors"]
-        values = np.c_[np.ones(len(vectors)), scorer.margins(vectors), scorer.scores(vectors)]
-        sums[present - 1] += (np.transpose(drawn) * output["classes"][:, TUMOR]) @ values
-    return sums
+        part, y, start, stop = _runs(inside)
+        top, left = shared.top - extent.top, shared.left - extent.left
+        # Upsampling is linear, so a run's sum needs no mask at the window's size.
+        matrix = interpolation(output["masks"].shape[-1], grid.window)
+        before = np.vstack([0 * matrix[:1], matrix.cumsum(0)])
+        rows = matrix[y + top] @ as_fractions(output["masks"])
+        drawn = np.einsum("qrx,rx->rq", rows, before[stop + left] - before[start + left])
+        present, which = np.unique(part, return_inverse=True)
+        totals = np.zeros((len(present), drawn.shape[1]), np.float32)
+        np.add.at(totals, which, drawn)
+        queries = len(vectors) + np.arange(drawn.shape[1])
+        places.append(np.broadcast_arrays(present[:, None] - 1, queries))
+        weights.append((totals * output["classes"][:, TUMOR]).ravel())
+        vectors.extend(output["vectors"])
+    if not vectors:
+        return np.zeros((parts.max(), 2 + len(scorer.statements)), np.float32)
+    stacked = np.array(vectors, np.float32)
+    values = np.c_[np.ones(len(stacked)), scorer.margins(stacked), scorer.scores(stacked)]
+    indices = np.hstack([np.reshape(place, (2, -1)) for place in places])
+    drew = sparse.csr_array((np.concatenate(weights), tuple(indices)), (parts.max(), len(stacked)))
+    return np.asarray(drew @ values, np.float32)
+
+
+def _runs(parts: NDArray[np.integer]) -> tuple[NDArray[np.integer], ...]:
+    """Each horizontal run's part, row, start and stop."""
+    framed = np.zeros((len(parts), parts.shape[1] + 2), parts.dtype)
+    framed[:, 1:-1] = parts
+    flat = framed.ravel()
+    edges = np.flatnonzero(flat[1:] != flat[:-1]) + 1
+    starts = np.flatnonzero(flat[edges])
+    y, x = np.divmod(edges[starts], framed.shape[1])
+    return flat[edges[starts]], y, x - 1, x - 1 + edges[starts + 1] - edges[starts]
 
 
 def means(sums: Floats) -> tuple[Floats, Floats]:

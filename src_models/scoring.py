@@ -64,15 +64,18 @@ class Scorer:
 
     def explain(self, scores: Floats, top: int | None = None) -> dict[str, Any]:
         """One row of scores as statements, best first, with the artifact to warn of."""
-        listed = [
-            {"text": statement.text, "score": round(float(score), 4)}
-            for statement, score in zip(self.statements, scores, strict=True)
-        ]
+
+        def listed(places: NDArray[np.intp]) -> list[dict[str, Any]]:
+            return [
+                {"text": self.statements[place].text, "score": round(float(scores[place]), 4)}
+                for place in places[:top].tolist()
+            ]
+
         count = len(self.positive)
         order = np.argsort(-scores, kind="stable")
         artifact = self.artifacts[self.top_statements(scores)[1]]
         return {
-            "positive": [listed[place] for place in order[order < count][:top]],
-            "negative": [listed[place] for place in order[order >= count][:top]],
+            "positive": listed(order[order < count]),
+            "negative": listed(order[order >= count]),
             "warning": artifact if self.warns(scores) else None,
         }

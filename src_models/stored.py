@@ -1,6 +1,8 @@
 """Versioned JSON documents, and files that appear whole or not at all."""
 
 import json
+import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -57,3 +59,22 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """As `replacing`, for a folder that the caller makes. An older one goes only afterwards."""
+    draft, older = (path.with_name(f".{uuid.uuid4().hex[:8]}.tmp") for _ in range(2))
+    try:
+        yield draft
+        if path.exists():
+            path.rename(older)
+        try:
+            draft.rename(path)
+        except BaseException:
+            if older.exists():
+                older.rename(path)
+            raise
+        shutil.rmtree(older, ignore_errors=True)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

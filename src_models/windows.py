@@ -1,5 +1,6 @@
 """The window grid and its blending, shared by slides and patches. Importing this needs no torch."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -45,6 +46,21 @@ class Box:
         """The cells that we touch, on a grid `factor` times coarser."""
         bottom, right = -(-self.bottom // factor), -(-self.right // factor)
         return Box(self.top // factor, self.left // factor, bottom, right)
+
+    def divided(self, y: float, x: float) -> "Box":
+        """As `coarsened`, by any factors."""
+        bottom, right = math.ceil(self.bottom / y), math.ceil(self.right / x)
+        return Box(math.floor(self.top / y), math.floor(self.left / x), bottom, right)
+
+    def grown(self, margin: int) -> "Box":
+        return Box(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
+
+    def cut(self, rows: int, columns: int) -> list["Box"]:
+        """Our parts in the tiles of a grid that starts at the origin."""
+        return [
+            Box(y * rows, x * columns, (y + 1) * rows, (x + 1) * columns) & self
+            for y, x in self.divided(rows, columns).cells()
+        ]
 
     def __and__(self, other: "Box") -> "Box":
         top, left = max(self.top, other.top), max(self.left, other.left)
@@ -107,7 +123,7 @@ def pad_to_window(pixels: Pixels, window: int) -> Pixels:
 
 def upsample(coarse: Floats, window: int) -> Floats:
     """Bilinear, over the last two axes."""
-    matrix = _interpolation(coarse.shape[-1], window)
+    matrix = interpolation(coarse.shape[-1], window)
     return np.clip(matrix @ coarse @ matrix.T, 0, 1)
 
 
@@ -132,7 +148,8 @@ def is_tumor(stored_probability: Pixels, threshold: float) -> NDArray[np.bool_]:
 
 
 @cache
-def _interpolation(source: int, target: int) -> Floats:
+def interpolation(source: int, target: int) -> Floats:
+    """The (target, source) matrix of `upsample`."""
     places = np.clip((np.arange(target) + 0.5) * source / target - 0.5, 0, source - 1)
     return np.maximum(0, 1 - np.abs(places[:, None] - np.arange(source))).astype(np.float32)
 

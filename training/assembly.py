@@ -21,6 +21,7 @@ from training.data.patches import Patch
 from training.evidence.marks import Marks, read_marks
 from training.losses.grounding import Grounding
 from training.losses.objective import Objective
+from training.losses.retention import Retention
 from training.recipe import Recipe
 
 ENCODERS = {
@@ -79,6 +80,7 @@ def assemble(
         checkpoint = Checkpoint.find(ENCODERS.get(recipe.encoder, recipe.encoder))
         encoder = load_vision_encoder(checkpoint, recipe.window)
         spec = _describe(checkpoint, recipe)
+    keeps_evidence = recipe.loss.parent_evidence > 0
     config = ModelConfig(
         architecture=recipe.architecture,
         encoder=spec,
@@ -88,7 +90,7 @@ def assemble(
         blending=recipe.blending,
         source_organs=tuple(sorted({*organs, *(parent.config.source_organs if parent else ())})),
         parent=parent.name if parent else None,
-        grounded=bool(marks.truth),
+        grounded=bool(marks.truth or (parent and parent.config.grounded and keeps_evidence)),
     )
 
     inherited = read_weights(parent) if parent else {}
@@ -97,15 +99,17 @@ def assemble(
     if recipe.architecture.lora_rank:
         encoder.add_adapters(recipe.architecture.lora_rank, recipe.architecture.lora_alpha)
     network = Segmenter(encoder, text, recipe.architecture)
+    retention = None
     if parent:
-        load_network(parent)  # Refuses weights that do not fit the parent's configuration.
+        older = load_network(parent)  # Refuses weights that do not fit the parent's configuration.
+        retention = Retention(older) if keeps_evidence else None
         for name, parameter in trained_tensors(network).items():
             parameter.data.copy_(inherited[name])
     if recipe.data.replay:
         network.encoder.requires_grad_(False)
         network.head.pixel_decoder.requires_grad_(False)
     grounding = Grounding(bank, marks, recipe.loss) if recipe.loss.grounding else None
-    objective = Objective(network, recipe.loss, organ_templates, grounding)
+    objective = Objective(network, recipe.loss, organ_templates, grounding, retention)
     return Assembly(objective, config, bank, marks, recipe)
 
 

@@ -61,6 +61,8 @@ def train(
     if outcome:
         say(f"{out}: finished; see its report.html. Scores on {outcome.scored_on}:")
         _print_scores(outcome.summary)
+        if outcome.comparison:
+            say(outcome.comparison.verdict)
 
 
 @app.command()

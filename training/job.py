@@ -4,21 +4,22 @@ import hashlib
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 
-from src_models.bundle import CONFIG, EVIDENCE, WEIGHTS, open_bundle
+from src_models.bundle import CONFIG, EVIDENCE, WEIGHTS, Bundle, open_bundle
 from src_models.errors import writing
-from src_models.predictor import load_model
+from src_models.predictor import Model, load_model
 from src_models.terminal import Report
-from src_models.weights import load_network, write_weights
+from src_models.weights import load_network, read_weights, trained_tensors, write_weights
 from training.assembly import Assembly, assemble
 from training.budget import Budget
 from training.checkpoint import RunState
+from training.comparison import compare
 from training.data.crops import Crops
 from training.data.patches import Patch, TumorValues, load_patches
 from training.data.replay import Replay
@@ -50,8 +51,17 @@ class Job:
     records: Path | None = None
 
 
-def run_job(job: Job, report: Report = lambda *_: None) -> Outcome | None:
-    """Train, or go on training. Of several processes, only the first gets the outcome."""
+def run_job(
+    job: Job,
+    report: Report = lambda *_: None,
+    watch: Callable[[RunState], None] = lambda _: None,
+    stop: threading.Event | None = None,
+) -> Outcome | None:
+    """Train, or go on training. Of several processes, only the first gets the outcome.
+
+    `watch` is called after each step. Setting `stop` does what Ctrl-C does.
+    """
+    stop = stop or threading.Event()
     started = time.monotonic()
     recipe = load_recipe(job.recipe or ("finetune" if job.parent else "starter"))
     chosen = {"encoder": job.encoder, "seed": job.seed}
@@ -85,20 +95,25 @@ def run_job(job: Job, report: Report = lambda *_: None) -> Outcome | None:
             began = time.monotonic()
             for share in crops.fill():
                 report("Encoding crops", share, (time.monotonic() - began) * (1 / share - 1))
+        older, before = None, []
+        if parent and validation and is_main:
+            report("Scoring the parent model", None, None)
+            older = Model(parent, str(accelerator.device))
+            before = score_patches(older, validation)
         trainer = Trainer(
             assembly, crops, scored_on, budget, accelerator, destination.checkpoint, state
         )
         state.setup_seconds = state.setup_seconds or time.monotonic() - started
         if not is_main:
-            _train(trainer, None, lambda *_: None)
+            _train(trainer, None, lambda *_: None, watch, stop)
             return None
         with writing(destination.logs):
             log = stack.enter_context(SummaryWriter(destination.logs, purge_step=state.step + 1))
-        _train(trainer, log, report)
+        _train(trainer, log, report, watch, stop)
 
         report("Scoring the model", None, None)
         with destination.finishing() as draft:
-            _write_bundle(assembly, draft)
+            _write_bundle(assembly, parent, draft)
             model = load_model(draft, device=str(accelerator.device))
             scored = score_patches(model, scored_on)
             summary = summarise(scored, model.config.source_organs)
@@ -110,15 +125,23 @@ def run_job(job: Job, report: Report = lambda *_: None) -> Outcome | None:
                 validation,
                 scored,
                 summary,
+                compare(before, scored, older, model) if older else None,
             )
             write_documents(outcome, model, draft)
         return outcome
 
 
-def _train(trainer: Trainer, log: SummaryWriter | None, report: Report) -> None:
+def _train(
+    trainer: Trainer,
+    log: SummaryWriter | None,
+    report: Report,
+    watch: Callable[[RunState], None],
+    stop: threading.Event,
+) -> None:
     state = trainer.state
-    with _deferred_interrupt() as interrupted:
-        for figures in trainer.run(interrupted.is_set):
+    with _deferred_interrupt(stop):
+        for figures in trainer.run(stop.is_set):
+            watch(state)
             if log:
                 for name, value in figures.items():
                     log.add_scalar(name, value, state.step)
@@ -134,9 +157,8 @@ def _status(state: RunState, loss: float) -> str:
 
 
 @contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
+def _deferred_interrupt(interrupted: threading.Event) -> Iterator[None]:
     """Ctrl-C lets the step end and be saved. A second one stops at once."""
-    interrupted = threading.Event()
 
     def defer(*_: object) -> None:
         interrupted.set()
@@ -145,7 +167,7 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, defer))
-        yield interrupted
+        yield
 
 
 def _identity(assembly: Assembly, budget: Budget, patches: list[Patch], parent: object) -> str:
@@ -157,7 +179,12 @@ def _identity(assembly: Assembly, budget: Budget, patches: list[Patch], parent: 
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def _write_bundle(assembly: Assembly, folder: Path) -> None:
+def _write_bundle(assembly: Assembly, parent: Bundle | None, folder: Path) -> None:
+    if parent and (share := assembly.recipe.schedule.keep_parent):
+        # Part of the way back keeps most of what was learnt, and most of what the parent knew.
+        inherited = read_weights(parent)
+        for name, parameter in trained_tensors(assembly.objective.network).items():
+            parameter.data.lerp_(inherited[name].to(parameter), share)
     write_weights(assembly.objective.network, folder / WEIGHTS, half=assembly.recipe.half_weights)
     assembly.bank.write(folder / EVIDENCE)
     assembly.config.write(folder / CONFIG)

@@ -31,6 +31,7 @@ class Schedule(Record):
     weight_decay: NonNegativeFloat = 1e-2
     clip_norm: NonNegativeFloat = 0
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    keep_parent: float = Field(default=0, ge=0, lt=1)
     validations: NonNegativeInt = 4
     checkpoint_seconds: NonNegativeFloat = 30
 
@@ -54,6 +55,7 @@ class Losses(Record):
     statements: NonNegativeFloat = 5
     artifacts: NonNegativeFloat = 0.7
     false_calls: NonNegativeFloat = 1
+    parent_evidence: NonNegativeFloat = 0
 
 
 class Augmentation(Record):
@@ -104,6 +106,8 @@ class Recipe(Document):
             raise ValueError("schedule.warmup_steps must not exceed schedule.steps")
         if self.data.replay and (self.loss.style or self.crop % 8):
             raise ValueError("data.replay needs loss.style = 0, and a crop that 8 divides")
+        if self.data.replay and self.loss.parent_evidence:
+            raise ValueError("data.replay keeps no images, so it needs loss.parent_evidence = 0")
         return self
 
     @property

@@ -1,7 +1,5 @@
 """The model card and the one-page report that a run leaves."""
 
-import base64
-import io
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -10,22 +8,20 @@ from typing import Any
 
 import jinja2
 import numpy as np
-from PIL import Image
-from scipy import ndimage
 
 from src_models.bundle import CARD
 from src_models.predictor import Model
 from training.checkpoint import RunState
-from training.data.patches import IGNORED, Patch
+from training.comparison import Comparison
+from training.data.patches import Patch
 from training.destination import REPORT
-from training.evaluation import Scored, Summary, predict_mask
+from training.evaluation import Scored, Summary
+from training.overlays import overlay
 from training.recipe import Recipe
 from training.tables import HEADER, score_rows
 
 GALLERY_SIZE = 4
-THUMBNAIL_SIDE = 256
 _PLOT_WIDTH, _PLOT_HEIGHT = 400, 150
-_LABELLED, _PREDICTED = (255, 220, 0), (0, 200, 255)
 
 
 @dataclass(frozen=True)
@@ -37,11 +33,13 @@ class Outcome:
     validation: list[Patch]
     scored: list[Scored]
     summary: Summary
+    comparison: Comparison | None
 
     @property
     def scored_on(self) -> str:
         if self.validation:
-            return f"{len(self.validation)} validation patches, from cases kept out of training"
+            units = "areas of the same slides" if self.validation[0].area else "cases"
+            return f"{len(self.validation)} validation patches, from {units} kept out of training"
         return f"{len(self.scored)} training patches; none was kept out, so the scores flatter it"
 
 
@@ -93,18 +91,5 @@ def _plot(points: list[tuple[int, float]]) -> dict[str, Any]:
 
 
 def _overlay(one: Scored, model: Model) -> dict[str, Any]:
-    image, labels = one.patch.read()
-    predicted = predict_mask(model, image, one.patch.mpp)
-    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    labels, predicted = (
-        np.asarray(Image.fromarray(mask).resize(image.size, Image.Resampling.NEAREST))
-        for mask in (labels, predicted)
-    )
-    pixels = np.array(image)
-    pixels[predicted] = 0.6 * pixels[predicted] + 0.4 * np.array(_PREDICTED)
-    pixels[labels == IGNORED] //= 2
-    pixels[(labels == 1) & ~ndimage.binary_erosion(labels == 1, iterations=2)] = _LABELLED
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=85)
-    encoded = base64.b64encode(buffer.getvalue()).decode()
-    return {"name": one.patch.name, "wrong": 100 * _wrong_share(one), "jpeg": encoded}
+    jpeg = overlay(one.patch, model)
+    return {"name": one.patch.name, "wrong": 100 * _wrong_share(one), "jpeg": jpeg}

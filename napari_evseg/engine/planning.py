@@ -5,7 +5,7 @@ import shapely
 from numpy.typing import NDArray
 
 from napari_evseg.results.store import BLOCK
-from napari_evseg.slides.tissue import CELL_MICRONS
+from napari_evseg.slides.survey import CELL_MICRONS
 from src_models.windows import Box, Pixels, WindowGrid
 
 Chosen = NDArray[np.bool_]

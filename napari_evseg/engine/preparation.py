@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_evseg.engine.events import Progress
+import numpy as np
+
 from napari_evseg.engine.planning import tissue_by_window
+from napari_evseg.progress import Steps, staged
 from napari_evseg.results.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
+from napari_evseg.results.result import Result
 from napari_evseg.results.store import create_result, is_result, locked, read_provenance
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.tissue import detect_tissue
@@ -35,42 +37,49 @@ def check_output(out: Path) -> None:
 
 
 def prepare_result(
-    image: Resampled, model: Model, out: Path, *, overwrite: bool
-) -> Iterator[Progress]:
+    image: Resampled, model: Model, out: Path, *, overwrite: bool, detect: bool
+) -> Steps[None]:
     if max(image.height, image.width) * model.mpp > MAX_SIDE_MM * 1000:
         raise EvsegError(
             f"{image.slide.path}: at {image.slide.mpp:g} microns per pixel it would be over "
             f"{MAX_SIDE_MM} mm long. Give the right resolution with --mpp."
         )
     check_output(out)
-    provenance = provenance_for(image, model)
-    if is_result(out) and not overwrite:
-        if difference := read_provenance(out).difference(provenance):
-            raise EvsegError(
-                f"{out}: was made with {difference}. "
-                "Choose another --out, or add --overwrite to replace it."
-            )
+    provenance = provenance_for(image, model, detect)
+    goes_on = is_result(out) and not overwrite
+    if goes_on and (difference := read_provenance(out).difference(provenance)):
+        raise EvsegError(
+            f"{out}: was made with {difference}. "
+            "Choose another --out, or add --overwrite to replace it."
+        )
+    if not goes_on or not Result(out).finished or Result(out).unreadable_windows:
+        yield from staged("Building a pyramid", image.slide.tiles.prepare())
+    if goes_on:
         return
 
-    detection = detect_tissue(image.slide)
-    try:
-        while True:
-            yield Progress("Finding tissue", next(detection))
-    except StopIteration as finished:
-        tissue = tissue_by_window(finished.value, provenance.grid, model.mpp)
+    found = yield from staged("Finding tissue", detect_tissue(image.slide))
+    tissue = tissue_by_window(found.density, provenance.grid, model.mpp)
+    if not detect:
+        scanned = provenance.grid.touching(image.from_level0(image.slide.reader.bounds)).slices
+        tissue[scanned] = np.maximum(tissue[scanned], 1)
+    corrected = None
     if is_result(out):
-        with locked(out):
-            pass  # A result is never pulled away from under a running engine.
+        with locked(out) as older:  # A result is never pulled away from under a running engine.
+            if older.provenance.slide.fingerprint == image.slide.fingerprint:
+                corrected = out
     embeddings = {"positive": model.scorer.positive, "negative": model.scorer.negative}
+    threshold = model.config.threshold
     with writing(out):
-        create_result(out, provenance, model.config.threshold, tissue, model.bank, embeddings)
+        create_result(
+            out, provenance, threshold, tissue, found.kinds, model.bank, embeddings, corrected
+        )
 
 
 def timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def provenance_for(image: Resampled, model: Model) -> Provenance:
+def provenance_for(image: Resampled, model: Model, detect: bool) -> Provenance:
     slide, config = image.slide, model.config
     mpp_y, mpp_x = slide.known_pixel_size()
     return Provenance(
@@ -81,6 +90,7 @@ def provenance_for(image: Resampled, model: Model) -> Provenance:
             width=slide.width,
             mpp_y=mpp_y,
             mpp_x=mpp_x,
+            origin=slide.origin_level0,
         ),
         model=ModelIdentity(
             name=model.bundle.name,
@@ -92,7 +102,11 @@ def provenance_for(image: Resampled, model: Model) -> Provenance:
             grounded=config.grounded,
         ),
         settings=Settings(
-            mpp=model.mpp, window=model.window, stride=model.stride, blending=config.blending
+            mpp=model.mpp,
+            window=model.window,
+            stride=model.stride,
+            blending=config.blending,
+            detect_tissue=detect,
         ),
         height=image.height,
         width=image.width,

@@ -12,14 +12,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import shapely
 
+from napari_evseg.corrections.carrying import carry_over, check_same_slide
 from napari_evseg.engine.blocks import run_block
-from napari_evseg.engine.events import Progress
 from napari_evseg.engine.painting import paint
 from napari_evseg.engine.planning import BlockQueue, Chosen, windows_in
 from napari_evseg.engine.preparation import prepare_result, timestamp
+from napari_evseg.progress import Progress
 from napari_evseg.results.derive import refresh
 from napari_evseg.results.result import check_threshold
-from napari_evseg.results.store import BLOCK, State, Store, locked
+from napari_evseg.results.store import BLOCK, Store, locked
+from napari_evseg.results.window_records import State
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
@@ -44,19 +46,26 @@ def run_engine(
     region: shapely.Geometry | None = None,
     threshold: float | None = None,
     overwrite: bool = False,
+    detect_tissue: bool = True,
+    corrections: Path | None = None,
     view: View = lambda: None,
     workers: int = 1,
 ) -> Generator[Progress, None, None]:
     check_threshold(slide.path, threshold)
     if region is not None and not region.intersects(shapely.box(0, 0, slide.width, slide.height)):
         raise EvsegError(f"{slide.path}: the chosen area lies outside the slide. Choose another.")
+    if corrections:
+        check_same_slide(corrections, slide.fingerprint)
     image = Resampled(slide, model.mpp)
-    yield from prepare_result(image, model, out, overwrite=overwrite)
+    yield from prepare_result(image, model, out, overwrite=overwrite, detect=detect_tissue)
+    if corrections:
+        carry_over(corrections, out)
     with locked(out) as store:
         refresh(store, threshold)
         run = _Run(image, model, store, windows_in(region, store.grid, image.downsample))
         yield Progress("Segmenting", run.fraction, mask_changed=True)
         yield from run.events(view, workers)
+        refresh(store)  # Edits may have come in since the last block.
 
 
 class _Run:

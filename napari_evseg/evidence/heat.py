@@ -6,7 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 from napari_evseg.results import ngff
-from napari_evseg.results.store import BLOCK, State, Store
+from napari_evseg.results.store import BLOCK, Store
+from napari_evseg.results.window_records import has_outputs
 from src_models.config import NO_OBJECT, TUMOR
 from src_models.scoring import Scorer
 from src_models.windows import Box, Floats
@@ -26,12 +27,12 @@ class HeatMap:
 def heat_map(store: Store, direction: Floats, *, is_positive: bool) -> HeatMap:
     """A positive statement shows on the mask, and a negative one on all tissue."""
     grid = store.grid
-    ran = store.read(store.states) == State.RUN
+    ran = has_outputs(store.read(store.states))
     totals, weights = np.zeros((2, *ran.shape), np.float32)
     side = BLOCK * _BLOCKS_A_READ
     for cell in np.unique(np.argwhere(ran) // side, axis=0).tolist():
         windows = Box.cell(*cell).scaled(side) & grid.windows
-        _, outputs = store.read_windows(windows)
+        outputs = store.read_windows(windows)["outputs"]
         classes = outputs["classes"].astype(np.float32)
         drawn = classes[..., TUMOR] if is_positive else classes[..., :NO_OBJECT].sum(-1)
         drawn = drawn * outputs["masks"].mean((-2, -1), dtype=np.float32)

@@ -7,9 +7,14 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_evseg.results import ngff
+from napari_evseg.results.mask import Cell, Mask
 from src_models.pooling import LEAST_AREA_MM2
 from src_models.scoring import Scorer
 from src_models.windows import Floats
+
+Parts = NDArray[np.int32]
+"""A chunk's connected parts, numbered from 1."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,10 @@ class Regions(Sequence[Region]):
     probabilities: NDArray[np.float64]
     margins: Floats
     scores: Floats
-    index_at: Callable[[float, float], int | None]
+    mask: Mask
+    indices_in: dict[Cell, NDArray[np.intp]]
+    """For each chunk that holds tumor, the region of each of its parts."""
+    parts_in: Callable[[Cell], Parts]
 
     def __len__(self) -> int:
         return len(self.areas_mm2)
@@ -52,15 +60,34 @@ class Regions(Sequence[Region]):
     def __getitem__(self, index: int | slice) -> Region | list[Region]:
         places = range(len(self))[index]
         return (
-            [self._region(at) for at in places]
-            if isinstance(places, range)
-            else self._region(places)
+            [self.region(at) for at in places] if isinstance(places, range) else self.region(places)
         )
 
     def at(self, x: float, y: float) -> Region | None:
         """The region at a point in level-0 pixels, if there is one."""
         index = self.index_at(x, y)
         return None if index is None else self[index]
+
+    def index_at(self, x: float, y: float) -> int | None:
+        store = self.mask.store
+        row, column = (int(value) for value in np.array([y, x]) // store.provenance.downsample)
+        cell = row // ngff.CHUNK, column // ngff.CHUNK
+        if cell not in self.indices_in or row >= store.grid.height or column >= store.grid.width:
+            return None
+        part = self.parts_in(cell)[row % ngff.CHUNK, column % ngff.CHUNK]
+        return int(self.indices_in[cell][part - 1]) if part else None
+
+    def point_in(self, index: int) -> tuple[float, float]:
+        """x and y in level-0 pixels, inside a region."""
+        cell, indices = next(found for found in self.indices_in.items() if index in found[1])
+        parts, box = self.parts_in(cell), self.mask.extent(cell)
+        place = np.unravel_index((parts == (indices == index).argmax() + 1).argmax(), parts.shape)
+        y, x = (np.add(place, (box.top, box.left)) + 0.5) * self.mask.store.provenance.downsample
+        return float(x), float(y)
+
+    def count_from(self, least_mm2: float) -> int:
+        """How many have at least that area. They come first."""
+        return int((self.areas_mm2 >= least_mm2).sum())
 
     def by_doubt(self) -> NDArray[np.intp]:
         """Indices, most doubtful first. docs/evidence.md says why this score was chosen."""
@@ -69,7 +96,8 @@ class Regions(Sequence[Region]):
     def __repr__(self) -> str:
         return f"<{len(self)} regions>"
 
-    def _region(self, index: int) -> Region:
+    def region(self, index: int, top: int | None = None) -> Region:
+        """With only the `top` statements of each kind."""
         has_evidence = not np.isnan(self.margins[index])
         nothing: dict[str, Any] = {"positive": [], "negative": [], "warning": None}
         return Region(
@@ -78,5 +106,5 @@ class Regions(Sequence[Region]):
             bbox=tuple(self.boxes_level0[index].tolist()),
             probability=round(float(self.probabilities[index]), 4),
             margin=round(float(self.margins[index]), 4) if has_evidence else None,
-            **(self.scorer.explain(self.scores[index]) if has_evidence else nothing),
+            **(self.scorer.explain(self.scores[index], top) if has_evidence else nothing),
         )

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from magicgui.widgets import Container
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel, QSizePolicy, QVBoxLayout, QWidget
 
+PROGRESS_STEPS = 1000
 _ALERT = "color: #f06a4a;"
 
 
@@ -39,6 +41,31 @@ def stack(parent: QWidget, *children: Any, margin: int = 4) -> QVBoxLayout:
     for child in children:
         layout.addWidget(getattr(child, "native", child))
     return layout
+
+
+def row(*widgets: Any, label: str = "", labels: bool = False) -> Any:
+    container = Container(widgets=widgets, layout="horizontal", labels=labels, label=label)
+    container.margins = (0, 0, 0, 0)
+    return container
+
+
+def column(*widgets: Any) -> Any:
+    container = Container(widgets=widgets)
+    container.margins = (0, 0, 0, 0)
+    return container
+
+
+def show_progress(bar: Any, fraction: float | None) -> None:
+    bar.max = 0 if fraction is None else PROGRESS_STEPS
+    bar.value = round((fraction or 0) * PROGRESS_STEPS)
+
+
+def show_panel(viewer: Any, name: str) -> Any:
+    """Bring one of our panels to the front. They are tabs, since a laptop has room for one."""
+    dock, panel = viewer.window.add_plugin_dock_widget("napari-evseg", name, tabify=True)
+    dock.show()
+    dock.raise_()
+    return panel
 
 
 def unwrapped(viewer: Any) -> Any:

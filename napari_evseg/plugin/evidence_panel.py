@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QTabWidget, QWidget
+from qtpy.QtWidgets import QPushButton, QTabWidget, QWidget
 
 from napari_evseg.evidence.wording import SIMILARITIES, caveat
+from napari_evseg.plugin.bank_tab import BankTab
 from napari_evseg.plugin.controls import Note, stack, unwrapped
+from napari_evseg.plugin.editing import Editing
 from napari_evseg.plugin.evidence_context import Shown
 from napari_evseg.plugin.geometry import to_pixels
-from napari_evseg.plugin.layers import ROLE, source_of
+from napari_evseg.plugin.layers import source_of
 from napari_evseg.plugin.queries_tab import QueriesTab
 from napari_evseg.plugin.regions_tab import RegionsTab
 from napari_evseg.plugin.statements_tab import StatementsTab
@@ -29,17 +31,26 @@ class EvidencePanel(QWidget):
         self.viewer = viewer = unwrapped(napari_viewer)
         self.status, self.caveat = Note(), Note(SIMILARITIES)
         self.tasks = Tasks(self, self.status.alert)
-        self.regions = RegionsTab(viewer)
+        self.editing = Editing.of(viewer)
+        self.regions = RegionsTab(viewer, self.editing)
+        self.bank = BankTab(viewer)
+        self.copy = QPushButton("Correct a copy")
         self.queries = QueriesTab(viewer, self.tasks)
         self.statements = StatementsTab(viewer, self.tasks)
         self.tabs = QTabWidget()
         self.tabs.addTab(self.regions, "Regions")
         self.tabs.addTab(self.queries, "Queries")
         self.tabs.addTab(self.statements, "Statements")
+        self.tabs.addTab(self.bank, "Edit bank")
         # Each tab's overlays would hide the next one's.
         for tab in (self.queries, self.statements):
             self.tabs.currentChanged.connect(tab.reset)
-        stack(self, self.status, self.tabs, self.caveat).setStretchFactor(self.tabs, 1)
+        stack(self, self.status, self.copy, self.tabs, self.caveat).setStretchFactor(self.tabs, 1)
+        self.copy.hide()
+        self.copy.clicked.connect(self.editing.work_on_copy)
+        self.editing.offered.connect(self.copy.setVisible)
+        self.editing.failed.connect(self._alert)
+        self.editing.serve(self)
         self.setMinimumWidth(370)
         self.shown: Shown | None = None
         self._version: object = "not looked yet"
@@ -65,13 +76,16 @@ class EvidencePanel(QWidget):
         except EvsegError as error:
             self.status.alert(str(error))
 
+    def _alert(self, text: str) -> None:
+        self.status.alert(text)
+
     def _on_press(self, viewer: Any, event: Any) -> Iterator[None]:
         start, world = np.array(event.pos), event.position
         is_left = event.button == 1
         yield
         while event.type == "mouse_move":
             yield
-        is_drawing = getattr(viewer.layers.selection.active, "mode", "pan_zoom") != "pan_zoom"
+        is_drawing = not getattr(viewer.layers.selection.active, "mouse_pan", True)
         if (
             is_left
             and not is_drawing
@@ -80,10 +94,7 @@ class EvidencePanel(QWidget):
             self.click(world)
 
     def _follow_mask(self) -> None:
-        masks = [layer for layer in self.viewer.layers if layer.metadata.get(ROLE) == "mask"]
-        active = self.viewer.layers.selection.active
-        kept = self.shown.layer if self.shown else None
-        layer = next((one for one in (active, kept, *masks[::-1]) if one in masks), None)
+        layer = self.editing.layer
         result = source_of(layer)
         try:
             derivation = result.store.derivation if isinstance(result, Result) else None
@@ -106,7 +117,9 @@ class EvidencePanel(QWidget):
         # While a run fills the mask in, only the regions go out of date.
         is_same = shown is not None and self.shown is not None and shown.layer is self.shown.layer
         self.shown = shown
-        for tab in (self.regions,) if is_same else (self.regions, self.queries, self.statements):
+        for tab in (
+            (self.regions,) if is_same else (self.regions, self.queries, self.statements, self.bank)
+        ):
             tab.set_result(shown)
         self.tabs.setEnabled(shown is not None)
         if shown is None:

@@ -6,7 +6,9 @@ import numpy as np
 import shapely
 from napari.layers import Image, Shapes
 
-from napari_evseg.plugin.layers import MICRONS, ROLE, is_slide
+from napari_evseg.plugin.layers import MICRONS, ROLE, is_slide, source_of
+from napari_evseg.results.result import Result
+from napari_evseg.shapes.raster import area_of
 from napari_evseg.slides.reader import PixelSize
 from src_models.errors import EvsegError
 from src_models.windows import Box
@@ -19,12 +21,26 @@ def to_pixels(layer: Any, world: Any) -> np.ndarray:
     return np.array([layer.world_to_data(point)[-2:] for point in world]) + 0.5
 
 
+def to_level0(mask: Any, world: Any) -> np.ndarray:
+    """World points as x and y in level-0 pixels, by way of a result's layer."""
+    result = source_of(mask)
+    assert isinstance(result, Result)
+    return (to_pixels(mask, world) * result.store.provenance.downsample)[:, ::-1]
+
+
 def visible_box(viewer: Any, layer: Image) -> Box:
+    corners = to_pixels(layer, _canvas_corners(viewer))
+    return Box(*np.floor([corners.min(0), corners.max(0)]).astype(int).ravel().tolist())
+
+
+def visible_area(viewer: Any, mask: Any) -> shapely.Polygon:
+    return shapely.Polygon(to_level0(mask, _canvas_corners(viewer)))
+
+
+def _canvas_corners(viewer: Any) -> np.ndarray:
     camera = viewer.scene.camera
     reach = np.array(viewer.canvas.size) / camera.zoom / 2
-    signs = np.array([(-1, -1), (-1, 1), (1, -1), (1, 1)])
-    corners = to_pixels(layer, np.array(camera.center[-2:]) + signs * reach)
-    return Box(*np.floor([corners.min(0), corners.max(0)]).astype(int).ravel().tolist())
+    return np.array(camera.center[-2:]) + np.array([(-1, -1), (-1, 1), (1, 1), (1, -1)]) * reach
 
 
 def show_box(viewer: Any, layer: Any, box: Box, share: float) -> None:
@@ -45,7 +61,8 @@ def drawn_region(viewer: Any, slide: Image) -> shapely.Geometry:
                 if kind not in ("line", "path") and len(vertices) > 2:
                     outline = _ellipse(vertices) if kind == "ellipse" else vertices
                     points = to_pixels(slide, [layer.data_to_world(point) for point in outline])
-                    polygons.append(shapely.make_valid(shapely.Polygon(points[:, ::-1])))
+                    # Even-odd, as napari draws the holes of a polygon.
+                    polygons.append(area_of(shapely.make_valid(shapely.Polygon(points[:, ::-1]))))
     if not polygons:
         raise EvsegError("No shape is drawn. Add a shapes layer and outline the area to segment.")
     return shapely.union_all(polygons)

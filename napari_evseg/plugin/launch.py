@@ -4,15 +4,15 @@ import os
 import sys
 from pathlib import Path
 
-from napari_evseg.results.store import read_provenance
+from napari_evseg.results.store import is_result, read_provenance
 from napari_evseg.slides.opening import open_slide
 from src_models.errors import EvsegError, cause_of
 
 
-def launch(path: Path | None) -> None:
+def launch(path: str | None) -> None:
     # Bad input is refused on the command line, before a window opens.
-    if path and path.is_dir():
-        read_provenance(path)
+    if path and is_result(Path(path)):
+        read_provenance(Path(path))
     elif path:
         open_slide(path).close()
     if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"} & {

@@ -1,5 +1,6 @@
 """Slides and results as napari layers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def result_layers(result: Result, slide: Image | None = None) -> list[LayerData]
         "mask": {"name": "tumor", "colormap": tumor, "opacity": 0.45},
     }
     shared = place | {"multiscale": True, "cache": False}
-    return [
+    layers: list[LayerData] = [
         (
             getattr(result, role),
             shared | look | {"metadata": {ROLE: role}},
@@ -65,6 +66,21 @@ def result_layers(result: Result, slide: Image | None = None) -> list[LayerData]
         )
         for role, look in looks.items()
     ]
+    return layers + [corrections_layer(result, place)] * bool(result.store.log.read().revision)
+
+
+def corrections_layer(result: Result, place: dict[str, Any]) -> LayerData:
+    colours = (0, 0.4, 0.15, 0.4), (0.1, 0.45, 1, 0.3), (0.25, 0.25, 0.25, 0.65)
+    look = labelled_look("corrections", colours) | {"metadata": {ROLE: "corrections"}}
+    return result.corrections, look | place, "image"
+
+
+def labelled_look(name: str, colours: Sequence[Sequence[float]]) -> dict[str, Any]:
+    """For tumor, not tumor and ignored."""
+    steps = [0, 1 / 6, 1 / 2, 5 / 6, 1]
+    colormap = Colormap([(0, 0, 0, 0), *colours], name=name, controls=steps, interpolation="zero")
+    look = {"name": name, "colormap": colormap, "contrast_limits": (0, 3)}
+    return look | {"multiscale": True, "cache": False}
 
 
 def placed_on(layer: Any, downsample: Any, origin: Any = (0, 0)) -> dict[str, Any]:
@@ -96,10 +112,11 @@ def layers_of(viewer: Any, result: Result) -> list[Any]:
     ]
 
 
-def redraw(viewer: Any, result: Result) -> None:
+def redraw(viewer: Any, result: Result, roles: Sequence[str] | None = None) -> None:
     for layer in layers_of(viewer, result):
-        # refresh() would leave the coarsest level stale.
-        layer.data = list(layer.data)
+        if roles is None or layer.metadata.get(ROLE) in roles:
+            # refresh() would leave the coarsest level stale.
+            layer.data = list(layer.data)
 
 
 def is_slide(layer: Any) -> bool:

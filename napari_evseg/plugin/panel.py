@@ -1,5 +1,7 @@
 """The Segment panel."""
 
+import os
+import threading
 from dataclasses import astuple
 from functools import partial
 from pathlib import Path
@@ -10,21 +12,25 @@ from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QFileDialog, QWidget
 
 from napari_evseg.plugin import geometry
-from napari_evseg.plugin.controls import unwrapped
+from napari_evseg.plugin.controls import PROGRESS_STEPS, show_panel, show_progress, unwrapped
+from napari_evseg.plugin.editing import Editing
 from napari_evseg.plugin.layers import LayerData, is_slide, source_of
 from napari_evseg.plugin.reader import read_path
 from napari_evseg.plugin.result_view import ResultView
-from napari_evseg.plugin.segment_form import CURRENT_VIEW, DRAWN_SHAPES, PROGRESS_STEPS, SegmentForm
+from napari_evseg.plugin.segment_form import CURRENT_VIEW, DRAWN_SHAPES, SegmentForm
 from napari_evseg.plugin.segment_run import SegmentRun
 from napari_evseg.plugin.slide_choice import SlideChoice
 from napari_evseg.plugin.sources import any_slide
 from napari_evseg.plugin.tasks import Tasks
+from napari_evseg.plugin.tissue_view import TissueView
+from napari_evseg.plugin.writer import ask_and_export
 from napari_evseg.preferences import remember_results_folder
+from napari_evseg.progress import Progress, outcome
 from napari_evseg.results.result import Result
+from napari_evseg.slides.location import locate
 from napari_evseg.slides.slide import Slide
 from napari_evseg.worker.client import Message
 from src_models.errors import EvsegError
-from src_models.terminal import time_left
 
 
 class SegmentPanel(QWidget):
@@ -35,13 +41,19 @@ class SegmentPanel(QWidget):
         self.tasks = Tasks(self, form.status.alert)
         self.shown = ResultView(viewer, form, self.tasks)
         self.choice = SlideChoice(viewer, form, self.tasks, self.shown)
+        self.tissue = TissueView(viewer, form, self.tasks, self.choice)
         self.run: SegmentRun | None = None
+        self._opening = threading.Event()
 
         form.open.changed.connect(self._choose_slide)
+        form.open_folder.changed.connect(self._choose_folder)
         form.browse.changed.connect(self._choose_model)
         form.segment.changed.connect(self.start)
         form.cancel.changed.connect(self.cancel)
-        form.evidence.changed.connect(self._show_evidence)
+        form.export.changed.connect(self._export)
+        for button in (form.evidence, form.correct, form.train):
+            button.changed.connect(lambda *_, name=button.text: show_panel(viewer, name))
+        Editing.of(viewer).changed.connect(self._edited)
         self._retry = QTimer(self, singleShot=True, interval=50)
         self._retry.timeout.connect(self.start)
         # A reader adds several layers at once, so we look when it is done.
@@ -51,10 +63,28 @@ class SegmentPanel(QWidget):
             event.connect(self._layers_changed)
         self._sync_layers()
 
-    def open(self, path: Path | None) -> None:
+    def open(self, path: str | os.PathLike[str] | None) -> None:
         """Open a slide, a result, or with None the sample."""
-        self.form.status.say(f"Opening {path.name if path else 'the sample'}…")
-        self.tasks.run("open", partial(read_path, path), self._add_layers)
+        self.form.status.say(f"Opening {locate(path).name if path else 'the sample'}…")
+        cancelled = self._opening = threading.Event()
+
+        def report(event: Progress) -> None:
+            if cancelled.is_set():
+                raise EvsegError("Opening was cancelled.")
+            self.tasks.post(partial(self._report_opening, event))
+
+        work = partial(outcome, read_path(path), report)
+        self.tasks.run("open", work, self._add_layers, self._not_opened)
+
+    def _report_opening(self, event: Progress) -> None:
+        if self.tasks.is_running("open"):
+            self.form.cancel.enabled = True
+            self.form.status.say(event.text)
+            show_progress(self.form.progress, event.fraction)
+
+    def _not_opened(self, error: str) -> None:
+        self._show_running()
+        self.form.status.alert(error)
 
     def start(self) -> None:
         self._sync_layers()
@@ -80,6 +110,7 @@ class SegmentPanel(QWidget):
             shown=str(self.shown.result.path) if self.shown.result else None,
             region=shapely.to_wkb(region, hex=True),
             threshold=self.shown.chosen_threshold,
+            detect_tissue=form.detect.value,
         )
         run.steer(view=astuple(geometry.visible_box(self.viewer, layer)))
         self.destroyed.connect(partial(_cancel, run))
@@ -94,6 +125,7 @@ class SegmentPanel(QWidget):
         )
 
     def cancel(self) -> None:
+        self._opening.set()
         if self.run:
             self.run.steer(cancel=True)
             self.form.cancel.enabled = False
@@ -104,10 +136,8 @@ class SegmentPanel(QWidget):
             return
         self.run.steer(view=astuple(geometry.visible_box(self.viewer, self.choice.layer)))
         device = f" on {event['device'].upper()}" if event["stage"] == "Segmenting" else ""
-        left = time_left(event["seconds_left"])
-        self.form.status.say(f"{event['stage']}{device}{f': {left}' if left else '…'}")
-        self.form.progress.max = 0 if event["fraction"] is None else PROGRESS_STEPS
-        self.form.progress.value = round((event["fraction"] or 0) * PROGRESS_STEPS)
+        self.form.status.say(Progress(event["stage"] + device, None, event["seconds_left"]).text)
+        show_progress(self.form.progress, event["fraction"])
         if event["mask_changed"]:
             if self.shown.result and self.shown.result.path == Path(event["result"]):
                 self.shown.redraw()
@@ -131,7 +161,7 @@ class SegmentPanel(QWidget):
 
     def _show_running(self) -> None:
         form, is_idle = self.form, self.run is None
-        for control in (form.open, form.settings, form.segment, form.display):
+        for control in (form.open, form.open_folder, form.settings, form.segment, form.display):
             control.enabled = is_idle
         form.cancel.enabled = not is_idle
         form.progress.max = PROGRESS_STEPS if is_idle else 0
@@ -150,10 +180,12 @@ class SegmentPanel(QWidget):
     def _sync_layers(self) -> None:
         if self.run is None:
             self.choice.follow_layers()
+            self.tissue.follow_slide()
         elif self.run.layer not in self.viewer.layers:
             self.cancel()
 
     def _add_layers(self, layers: list[LayerData]) -> None:
+        self._show_running()
         added = [getattr(self.viewer, f"add_{kind}")(data, **look) for data, look, kind in layers]
         self._sync_layers()
         if isinstance(slide := source_of(added[0]), Slide):
@@ -163,16 +195,33 @@ class SegmentPanel(QWidget):
 
     def _choose_slide(self) -> None:
         if path := QFileDialog.getOpenFileName(self, "Open slide")[0]:
-            self.open(Path(path))
+            self.open(path)
+
+    def _choose_folder(self) -> None:
+        if path := QFileDialog.getExistingDirectory(self, "Open OME-Zarr, DICOM or a result"):
+            self.open(path)
 
     def _choose_model(self) -> None:
         if path := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
             self.form.model.value = path
 
-    def _show_evidence(self) -> None:
-        dock, _ = self.viewer.window.add_plugin_dock_widget("napari-evseg", "Evidence", tabify=True)
-        dock.show()
-        dock.raise_()
+    def _export(self) -> None:
+        status = self.form.status
+        if not self.shown.result:
+            status.alert("There is nothing to export. Segment a slide, or open a result.")
+            return
+        try:
+            written = ask_and_export(self, self.shown.result, self.form.min_area.value)
+        except EvsegError as error:
+            status.alert(str(error))
+            return
+        if written:
+            path, exported = written
+            tell = status.alert if exported.warnings else status.say
+            tell(" ".join([f"Exported {path}: {exported.summary}", *exported.warnings]))
+
+    def _edited(self) -> None:
+        self.shown.describe()
 
 
 def _slide_choices(viewer: Any) -> list[tuple[str, Any]]:

@@ -55,7 +55,7 @@ class QueriesTab(QWidget):
             return
         self.details.set("Running the model on this window…")
         result = str(self._shown.result.path)
-        slides = [str(path) for path in slide_paths(self._viewer)]
+        slides = slide_paths(self._viewer)
         self._tasks.run(
             "queries",
             lambda: list(WORKER.request("queries", result=result, slides=slides, x=x, y=y)),

@@ -1,15 +1,20 @@
 """napari's reader and sample contributions."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
 from napari_evseg import sample
+from napari_evseg.plugin.annotation_layers import annotation_layers, place_for_annotations
 from napari_evseg.plugin.layers import LayerData, result_layers, slide_layer
-from napari_evseg.plugin.tasks import without_freezing
+from napari_evseg.plugin.waiting import with_progress
+from napari_evseg.progress import Steps, staged
 from napari_evseg.results.library import slide_of
 from napari_evseg.results.result import open_result
 from napari_evseg.results.store import is_result
-from napari_evseg.slides.opening import open_slide
+from napari_evseg.shapes.annotations import SUFFIXES
+from napari_evseg.slides.location import locate
+from napari_evseg.slides.opening import is_slide_folder, open_slide
 from napari_evseg.slides.slide import Slide
 
 Paths = str | list[str]
@@ -17,33 +22,41 @@ Paths = str | list[str]
 
 def get_reader(path: Paths) -> Callable[[Paths], list[LayerData]] | None:
     # napari offers us every folder.
-    if any(one.is_dir() and not is_result(one) for one in _listed(path)):
+    folders = filter(Path.is_dir, map(Path, _listed(path)))
+    if not all(is_result(folder) or is_slide_folder(folder) for folder in folders):
         return None
-    return lambda paths: without_freezing(
-        lambda: [layer for one in _listed(paths) for layer in read_path(one)]
-    )
+    return lambda paths: [layer for one in _listed(paths) for layer in _read(one)]
 
 
 def read_sample() -> list[LayerData]:
-    return without_freezing(lambda: read_path(None))
+    return with_progress(sample.NAME, read_path(None))
 
 
-def read_path(path: Path | None) -> list[LayerData]:
-    """A slide, a result over its slide, or the sample. It may take seconds."""
+def read_path(path: str | os.PathLike[str] | None) -> Steps[list[LayerData]]:
+    """A slide, a result over its slide, or the sample."""
     if path is None:
-        return [_ready(open_slide(sample.fetch_sample(), mpp=sample.MPP))]
-    if not path.is_dir():
-        return [_ready(open_slide(path))]
+        return [(yield from _ready(open_slide(sample.fetch_sample(), mpp=sample.MPP)))]
+    if not is_result(Path(path)):
+        return [(yield from _ready(open_slide(path)))]
     result = open_result(path)
     slide = slide_of(result.path)
-    return ([_ready(slide)] if slide else []) + result_layers(result)
+    return ([(yield from _ready(slide))] if slide else []) + result_layers(result)
 
 
-def _ready(slide: Slide) -> LayerData:
+def _read(path: str) -> list[LayerData]:
+    if path.lower().endswith(SUFFIXES):
+        return with_progress(
+            Path(path).name, annotation_layers(Path(path), *place_for_annotations())
+        )
+    return with_progress(locate(path).name, read_path(path))
+
+
+def _ready(slide: Slide) -> Steps[LayerData]:
     """napari reads the coarsest level on the GUI thread, so it is cached here."""
+    yield from staged("Building a pyramid", slide.tiles.prepare())
     slide.display_levels[-1].compute(scheduler="synchronous")
     return slide_layer(slide)
 
 
-def _listed(paths: Paths) -> list[Path]:
-    return [Path(path) for path in (paths if isinstance(paths, list) else [paths])]
+def _listed(paths: Paths) -> list[str]:
+    return [os.fspath(path) for path in (paths if isinstance(paths, list) else [paths])]

@@ -8,6 +8,7 @@ from qtpy.QtCore import QTimer
 from napari_evseg.plugin.layers import ROLE, LayerData, layers_of, redraw, result_layers, source_of
 from napari_evseg.plugin.segment_form import SegmentForm
 from napari_evseg.plugin.tasks import Tasks
+from napari_evseg.plugin.writer import MIN_AREA
 from napari_evseg.results.result import Result
 from napari_evseg.slides.slide import Slide
 
@@ -26,6 +27,7 @@ class ResultView:
         self._adding = QTimer(tasks, singleShot=True, interval=_SETTLE_MILLISECONDS)
         self._adding.timeout.connect(self._add_next_layer)
         form.threshold.changed.connect(self._threshold_moved)
+        form.min_area.changed.connect(self._note_min_area)
         form.probability.changed.connect(self._show_probability)
 
     def show(self, result: Result, slide_layer: Any) -> None:
@@ -33,7 +35,7 @@ class ResultView:
         self.result = result
         self._waiting = result_layers(result, slide_layer)
         self._add_next_layer()
-        self._describe()
+        self.describe()
 
     def add_waiting_layers(self) -> None:
         while self._waiting:
@@ -45,13 +47,14 @@ class ResultView:
             data, look, kind = self._waiting.pop(0)
             getattr(self._viewer, f"add_{kind}")(data, **look)
             self._show_probability()
+            self._note_min_area()
             self._adding.start()
 
     def remove(self) -> None:
         for layer in layers_of(self._viewer, self.result) if self.result else ():
             self._viewer.layers.remove(layer)
         self.result, self._waiting = None, []
-        self._describe()
+        self.describe()
 
     def find(self, slide: Slide | None, slide_layer: Any) -> None:
         """Take up the topmost result among the layers that belongs to the slide."""
@@ -65,16 +68,17 @@ class ResultView:
         found = results[-1] if results else None
         if found is not self.result:
             self.result, self._waiting = found, []
-            self._describe()
+            self.describe()
 
     def redraw(self) -> None:
         if self.result:
             redraw(self._viewer, self.result)
-            self._describe()
+            self.describe()
 
-    def _describe(self) -> None:
+    def describe(self) -> None:
         self._form.area.say(self.result.summary() if self.result else "")
         if self.result:
+            self._note_min_area()
             self._viewer.canvas.overlays.scale_bar.visible = True
             if not self._settling.isActive():
                 with self._form.threshold.changed.blocked():
@@ -85,6 +89,11 @@ class ResultView:
         for layer in layers_of(self._viewer, self.result) if self.result else ():
             if layer.metadata.get(ROLE) == "probability":
                 layer.visible = self._form.probability.value
+
+    def _note_min_area(self) -> None:
+        """File > Save sees only the layers."""
+        for layer in layers_of(self._viewer, self.result) if self.result else ():
+            layer.metadata[MIN_AREA] = self._form.min_area.value
 
     def _threshold_moved(self) -> None:
         self.chosen_threshold = round(self._form.threshold.value, 2)
@@ -99,4 +108,4 @@ class ResultView:
 
     def _refused(self, error: str) -> None:
         self._form.status.alert(error)
-        self._describe()
+        self.describe()

@@ -6,26 +6,26 @@ from typing import Any
 from magicgui.widgets import (
     CheckBox,
     ComboBox,
-    Container,
     FileEdit,
     FloatSlider,
+    FloatSpinBox,
     LineEdit,
     ProgressBar,
     PushButton,
 )
 from qtpy.QtWidgets import QComboBox, QWidget
 
-from napari_evseg.plugin.controls import Note, stack
+from napari_evseg.plugin.controls import PROGRESS_STEPS, Note, column, row, stack
 from napari_evseg.preferences import results_folder
 from src_models.bundle import STARTER
 
 WHOLE_SLIDE, CURRENT_VIEW, DRAWN_SHAPES = "Whole slide", "Current view", "Drawn shapes"
-PROGRESS_STEPS = 1000
 
 
 class SegmentForm:
     def __init__(self, parent: QWidget, slide_choices: Any) -> None:
         self.open = PushButton(text="Open slide…", tooltip="A whole-slide image, JPEG, PNG or TIFF")
+        self.open_folder = PushButton(text="Open folder…", tooltip="OME-Zarr, DICOM or a result")
         self.slide = ComboBox(label="Slide", choices=slide_choices, tooltip="The layer to segment")
         self.resolution = LineEdit(
             label="µm per pixel", tooltip="Of the slide: about 0.25 at 40x, and 0.5 at 20x"
@@ -59,13 +59,30 @@ class SegmentForm:
             tooltip="The probability above which a pixel is tumor",
         )
         self.probability = CheckBox(text="Show probability")
-        self.evidence = PushButton(text="Show evidence", tooltip="Why a region was called tumor")
+        self.detect = CheckBox(text="Skip glass and ink", value=True, tooltip="Tissue detection")
+        self.tissue = CheckBox(text="Show tissue", tooltip="What tissue detection finds")
+        self.evidence = PushButton(text="Evidence", tooltip="Why a region was called tumor")
+        self.correct = PushButton(text="Correct", tooltip="Change the mask by hand")
+        self.train = PushButton(text="Train", tooltip="Retrain the model on your corrections")
+        self.min_area = FloatSpinBox(min=0, max=1000, step=0.001, tooltip="The smallest to export")
+        self.min_area.native.setDecimals(4)
+        self.min_area.native.setPrefix("regions from ")
+        self.min_area.native.setSuffix(" mm²")
+        self.export = PushButton(text="Export…", tooltip="As OME-Zarr, GeoJSON, CSV or HTML")
         self.status, self.area = Note("Open a slide to begin."), Note()
 
-        model_row = _row(self.model, self.browse, label="Model")
-        self.settings = _column(self.slide, self.resolution, model_row, self.scope, self.folder)
-        self.display = _column(self.threshold)
-        self._rows = _row(self.segment, self.cancel), _row(self.probability, self.evidence)
+        self._opening = row(self.open, self.open_folder)
+        model_row = row(self.model, self.browse, label="Model")
+        self.settings = column(
+            self.slide, self.resolution, model_row, self.scope, self.folder, self.detect
+        )
+        self.display = column(self.threshold)
+        self._rows = (
+            row(self.segment, self.cancel),
+            row(self.probability, self.tissue),
+            row(self.evidence, self.correct, self.train),
+            row(self.export, self.min_area),
+        )
         self.slide.native.setSizeAdjustPolicy(
             QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
         )
@@ -73,7 +90,7 @@ class SegmentForm:
         self.browse.max_width = self.folder.choose_btn.max_width = 32
         stack(
             parent,
-            self.open,
+            self._opening,
             self.settings,
             self._rows[0],
             self.progress,
@@ -81,22 +98,10 @@ class SegmentForm:
             self.offer,
             self.display,
             self.area,
-            self._rows[1],
+            *self._rows[1:],
         ).addStretch()
         self.offer.hide()
 
     @property
     def results_folder(self) -> Path:
         return Path(self.folder.value).expanduser().absolute()
-
-
-def _row(*widgets: Any, label: str = "") -> Any:
-    row = Container(widgets=widgets, layout="horizontal", labels=False, label=label)
-    row.margins = (0, 0, 0, 0)
-    return row
-
-
-def _column(*widgets: Any) -> Any:
-    column = Container(widgets=widgets)
-    column.margins = (0, 0, 0, 0)
-    return column

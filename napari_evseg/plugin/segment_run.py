@@ -1,5 +1,6 @@
 """One click of Segment: a request to the worker, which the GUI thread can steer at any time."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +28,7 @@ class SegmentRun:
     def follow(self, slide: Slide, report: Callable[[Message], None]) -> None:
         """Blocks until the run ends."""
         self._request = WORKER.request(
-            "segment", self._controls, slide=str(slide.path), **self._arguments
+            "segment", self._controls, slide=os.fspath(slide.path), **self._arguments
         )
         self._request.steer(**self._controls)  # They may have changed while the worker started.
         for event in self._request:

@@ -1,6 +1,6 @@
 """The slide behind an image layer, however the layer came to be."""
 
-from pathlib import Path
+import os
 from typing import Any
 
 from napari_evseg.plugin.layers import source_of
@@ -33,10 +33,10 @@ def any_slide(layer: Any) -> Slide:
     )
 
 
-def slide_paths(viewer: Any) -> list[Path]:
+def slide_paths(viewer: Any) -> list[str]:
     """Where the open slides are now, which may not be where a result remembers them."""
     found = [
         source.path if isinstance(source := source_of(layer), Slide) else layer.source.path
         for layer in viewer.layers
     ]
-    return [Path(path) for path in found if path]
+    return [os.fspath(path) for path in found if path]

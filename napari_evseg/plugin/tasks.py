@@ -3,12 +3,11 @@
 import logging
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from qtpy.QtCore import QCoreApplication, QEventLoop, QObject, Qt, Signal
+from qtpy.QtCore import QObject, Qt, Signal
 
 from src_models.errors import EvsegError, cause_of
 
@@ -64,18 +63,6 @@ class Tasks(QObject):
             callback()
         except EvsegError as error:
             self._on_error(str(error))
-
-
-def without_freezing(work: Callable[[], T]) -> T:
-    """For napari's readers, which must return their data: the window repaints meanwhile."""
-    application = QCoreApplication.instance()
-    if application is None or threading.current_thread() is not threading.main_thread():
-        return work()
-    with ThreadPoolExecutor(1) as pool:
-        future = pool.submit(work)
-        while wait([future], timeout=0.03).not_done:
-            application.processEvents(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)
-    return future.result()
 
 
 def _message(error: Exception) -> str:

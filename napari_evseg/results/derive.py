@@ -1,80 +1,106 @@
 """The one writer of the tumor labels and of every coarse level."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 
 import numpy as np
+import shapely
 
 from napari_evseg.results import ngff
+from napari_evseg.results.halving import REDUCTIONS, halve
+from napari_evseg.results.mask import tumor_in
+from napari_evseg.results.provenance import Derivation
 from napari_evseg.results.store import Store
-from src_models.windows import Box, Pixels, is_tumor
+from napari_evseg.shapes.raster import extent_of
+from src_models.windows import Box, Pixels
 
 
 class Deriver:
     """Gathers what changed on level 0, and brings all that follows from it up to date."""
 
-    def __init__(self, store: Store, threshold: float) -> None:
-        self.store, self.threshold = store, threshold
-        self.changed: dict[str, list[Box]] = {ngff.PROBABILITY: [], ngff.COVERAGE: []}
+    def __init__(self, store: Store, before: Derivation, threshold: float) -> None:
+        self._store, self._before, self._threshold = store, before, threshold
+        self._changed: dict[str, list[Box]] = {ngff.PROBABILITY: [], ngff.COVERAGE: []}
+        self._unreadable = before.unreadable_pixels
 
     def write(self, name: str, box: Box, values: Pixels) -> None:
-        self.store.pyramids[name][0][box.slices] = values
-        self.changed[name].append(box)
+        if name == ngff.COVERAGE:
+            replaced = self._stored_unreadable(box) if self._unreadable else 0
+            self._unreadable += _unreadable(values) - replaced
+        self._store.pyramids[name][0][box.slices] = values
+        self._changed[name].append(box)
 
-    def derive(self, *, everything: bool) -> int:
-        """The change in the count of tumor pixels, or with `everything` the count itself."""
-        store = self.store
-        boxes = self.changed[ngff.PROBABILITY]
-        if everything:
-            boxes = _chunks_with_windows(store, store.read(store.tissue) > 0)
-        count = np.int64(0)
-        for box in by_chunk(boxes):
-            labels = store.pyramids[ngff.TUMOR][0]
-            mask = is_tumor(store.read(store.pyramids[ngff.PROBABILITY][0], box), self.threshold)
-            count += np.count_nonzero(mask)
-            if not everything:
-                count -= np.count_nonzero(store.read(labels, box))
+    def derive(self) -> Derivation:
+        store, before, corrections = self._store, self._before, self._store.log.read()
+        is_afresh = (
+            not before.whole
+            or self._threshold != before.threshold
+            or corrections.revision < before.corrections_revision
+        )
+        edited = corrections.affected_since(0 if is_afresh else before.corrections_revision)
+        parts = shapely.get_parts([change.area for change in edited])
+        boxes = [extent_of(part, store.provenance.downsample) & store.grid.image for part in parts]
+        if is_afresh:
+            chunks = by_chunk([store.grid.image])
+            segmented = [box for box in chunks if self._is_stored(ngff.PROBABILITY, box)]
+            # After a crash, a coarse level may show tumor that level 0 has lost.
+            drawn = [box for box in chunks if not before.whole or self._is_stored(ngff.TUMOR, box)]
+            boxes += segmented + drawn
+            if not before.whole:
+                self._changed = {ngff.PROBABILITY: segmented, ngff.COVERAGE: chunks}
+                self._unreadable = sum(map(self._stored_unreadable, chunks))
+        boxes = by_chunk(boxes + self._changed[ngff.PROBABILITY])
+
+        count, labels = 0 if is_afresh else before.tumor_pixels, store.pyramids[ngff.TUMOR][0]
+        for box in boxes:
+            mask = tumor_in(store, box, self._threshold, corrections)
+            count += int(np.count_nonzero(mask))
+            if not is_afresh:
+                count -= int(np.count_nonzero(store.read(labels, box)))
             labels[box.slices] = mask.view(np.uint8)
-        self._coarsen(ngff.TUMOR, boxes, _majority)
-        self._coarsen(ngff.PROBABILITY, self.changed[ngff.PROBABILITY], _mean)
-        self._coarsen(ngff.COVERAGE, self.changed[ngff.COVERAGE], _least_certain)
-        return int(count)
+        for name, changed in (self._changed | {ngff.TUMOR: boxes}).items():
+            self._coarsen(name, changed)
+        return Derivation(
+            threshold=self._threshold,
+            corrections_revision=corrections.revision,
+            tumor_pixels=count,
+            unreadable_pixels=self._unreadable,
+        )
 
-    def _coarsen(
-        self, name: str, boxes: list[Box], reduce: Callable[[list[Pixels]], Pixels]
-    ) -> None:
-        levels = self.store.pyramids[name]
-        for finer, coarser in pairwise(levels):
+    def _is_stored(self, name: str, box: Box) -> bool:
+        cell = box.top // ngff.CHUNK, box.left // ngff.CHUNK
+        return self._store.chunk_file(name, 0, *cell).exists()
+
+    def _stored_unreadable(self, box: Box) -> int:
+        return _unreadable(self._store.read(self._store.pyramids[ngff.COVERAGE][0], box))
+
+    def _coarsen(self, name: str, boxes: list[Box]) -> None:
+        for finer, coarser in pairwise(self._store.pyramids[name]) if boxes else ():
             boxes = by_chunk(box.coarsened(2) for box in boxes)
             for box in boxes:
-                values = self.store.read(finer, box.scaled(2) & Box(0, 0, *finer.shape))
-                values = np.pad(values, [(0, size % 2) for size in values.shape], mode="edge")
-                coarser[box.slices] = reduce([values[y::2, x::2] for y in (0, 1) for x in (0, 1)])
+                values = self._store.read(finer, box.scaled(2) & Box(0, 0, *finer.shape))
+                coarser[box.slices] = halve(values, REDUCTIONS[name])
 
 
 @contextmanager
 def deriving(store: Store, threshold: float | None = None) -> Iterator[Deriver]:
     """Write level 0 through the deriver. Stale or half-written layers are rebuilt on the way."""
     before = store.derivation
-    deriver = Deriver(store, threshold or before.threshold)
-    if not before.whole:
-        deriver.changed[ngff.PROBABILITY] += _chunks_with_windows(
-            store, store.read(store.tissue) > 0
-        )
-        deriver.changed[ngff.COVERAGE].append(store.grid.image)
-    everything = not before.whole or deriver.threshold != before.threshold
-    store.derivation = before.model_copy(update={"whole": False, "threshold": deriver.threshold})
+    threshold = threshold or before.threshold
+    store.derivation = before.model_copy(update={"whole": False, "threshold": threshold})
+    deriver = Deriver(store, before, threshold)
     yield deriver
-    count = deriver.derive(everything=everything) + (0 if everything else before.tumor_pixels)
-    store.derivation = before.model_copy(
-        update={"whole": True, "threshold": deriver.threshold, "tumor_pixels": count}
-    )
+    store.derivation = deriver.derive()
+
+
+def is_stale(store: Store) -> bool:
+    derivation = store.derivation
+    return not derivation.whole or derivation.corrections_revision != store.log.read().revision
 
 
 def refresh(store: Store, threshold: float | None = None) -> None:
-    derivation = store.derivation
-    if not derivation.whole or threshold not in (None, derivation.threshold):
+    if is_stale(store) or threshold not in (None, store.derivation.threshold):
         with deriving(store, threshold):
             pass
 
@@ -83,28 +109,11 @@ def by_chunk(boxes: Iterable[Box]) -> list[Box]:
     """One box for each chunk that `boxes` touch, so that no chunk is written twice."""
     merged: dict[tuple[int, int], Box] = {}
     for box in boxes:
-        for cell in box.coarsened(ngff.CHUNK).cells():
-            part = box & Box.cell(*cell).scaled(ngff.CHUNK)
+        for part in box.cut(ngff.CHUNK, ngff.CHUNK) if all(box.shape) else ():
+            cell = part.top // ngff.CHUNK, part.left // ngff.CHUNK
             merged[cell] = merged.get(cell, part) | part
     return list(merged.values())
 
 
-def _chunks_with_windows(store: Store, windows: np.ndarray) -> list[Box]:
-    return by_chunk(store.grid.extent(Box.cell(*cell)) for cell in np.argwhere(windows).tolist())
-
-
-def _mean(corners: list[Pixels]) -> Pixels:
-    a, b, c, d = corners
-    return ((a.astype(np.uint16) + b + c + d + 2) // 4).astype(np.uint8)
-
-
-def _majority(corners: list[Pixels]) -> Pixels:
-    """The first corner breaks ties, so that regions neither grow nor shrink."""
-    a, b, c, d = corners
-    return (2 * a + b + c + d >= 3).view(np.uint8)
-
-
-def _least_certain(corners: list[Pixels]) -> Pixels:
-    a, b, c, d = corners
-    unreadable = (a | b | c | d) & ngff.UNREADABLE
-    return np.asarray(unreadable | (a & b & c & d), np.uint8)
+def _unreadable(coverage: Pixels) -> int:
+    return int(np.count_nonzero(coverage == ngff.UNREADABLE))

@@ -1,11 +1,13 @@
 """Where results go, and finding them again."""
 
 import hashlib
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from napari_evseg.results.store import is_result, read_provenance
-from napari_evseg.slides.opening import open_slide
+from napari_evseg.slides.opening import is_slide_folder, open_slide
 from napari_evseg.slides.slide import Slide
 from src_models.bundle import Bundle
 from src_models.errors import EvsegError
@@ -19,13 +21,14 @@ def path_by_name(folder: Path, slide: Slide) -> Path:
     plain = folder / f"{_stem(slide)}{SUFFIX}"
     suffixed = folder / f"{_stem(slide)}-{slide.fingerprint[:8]}{SUFFIX}"
     is_taken = is_result(plain) and read_provenance(plain).slide.fingerprint != slide.fingerprint
+    is_taken |= plain.exists() and not is_result(plain) and is_slide_folder(plain)
     return suffixed if is_taken or suffixed.exists() else plain
 
 
-def path_by_settings(folder: Path, slide: Slide, bundle: Bundle) -> Path:
+def path_by_settings(folder: Path, slide: Slide, bundle: Bundle, detect_tissue: bool) -> Path:
     """One result for each slide, resolution and model, so that none is ever in the way."""
     config = bundle.config
-    settings = config.mpp, config.window, config.stride, config.blending
+    settings = config.mpp, config.window, config.stride, config.blending, detect_tissue
     parts = slide.fingerprint, slide.pixel_size, bundle.fingerprint, settings
     return folder / f"{_stem(slide)}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:8]}{SUFFIX}"
 
@@ -42,11 +45,10 @@ def results_of(folder: Path, slide: Slide) -> list[Path]:
     return sorted(found, key=lambda path: (path / "evseg").stat().st_mtime, reverse=True)
 
 
-def slide_of(result: Path, elsewhere: Sequence[Path] = ()) -> Slide | None:
-    """The result's slide, if it is where it was, beside the result, or `elsewhere`."""
+def slide_of(result: Path, elsewhere: Sequence[str | os.PathLike[str]] = ()) -> Slide | None:
+    """The result's slide, if it is `elsewhere`, where it was, or beside the result."""
     identity = read_provenance(result).slide
-    name = identity.path.replace("\\", "/").rsplit("/", 1)[-1]
-    for candidate in (Path(identity.path), result.parent / name, *elsewhere):
+    for candidate in (*elsewhere, identity.path, result.parent / identity.name):
         try:
             slide = open_slide(candidate)
         except EvsegError:
@@ -59,4 +61,8 @@ def slide_of(result: Path, elsewhere: Sequence[Path] = ()) -> Slide | None:
 
 
 def _stem(slide: Slide) -> str:
-    return slide.path.stem.removesuffix(".ome")[:_STEM_LENGTH]
+    is_plain_folder = (
+        isinstance(slide.path, Path) and slide.path.is_dir() and slide.reader.name != "zarr"
+    )
+    stem = slide.path.name if is_plain_folder else slide.path.stem
+    return re.sub(r"(?i)\.ome$", "", stem)[:_STEM_LENGTH]

@@ -1,12 +1,14 @@
-"""The OME-Zarr 0.4 layout of a result."""
+"""The OME-Zarr layout of results and exports."""
 
 from typing import Any
 
 import zarr
 from numcodecs import Blosc
+from zarr.codecs import BloscCodec
 
 CHUNK = 2048
 COARSEST_SIDE = 1024
+VERSIONS = ("0.4", "0.5")
 PROBABILITY, TUMOR, COVERAGE = "", "labels/tumor", "labels/coverage"
 NOT_LOOKED_AT, SEGMENTED, UNREADABLE = 0, 1, 2
 
@@ -14,6 +16,10 @@ TUMOR_RGB = (0, 230, 118)
 _COLOURS = {
     TUMOR: {1: (*TUMOR_RGB, 255)},
     COVERAGE: {SEGMENTED: (255, 255, 255, 0), UNREADABLE: (255, 140, 0, 255)},
+}
+_CHANNELS = {
+    "probability": {"probability": "FFFFFF"},
+    "slide": {"red": "FF0000", "green": "00FF00", "blue": "0000FF"},
 }
 
 
@@ -25,52 +31,84 @@ def level_shapes(height: int, width: int) -> list[tuple[int, int]]:
 
 
 def create_array(
-    group: zarr.Group, name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: str = "u1"
+    group: zarr.Group,
+    name: str,
+    shape: tuple[int, ...],
+    chunks: tuple[int, ...],
+    dtype: str = "u1",
+    fill_value: int = 0,
 ) -> zarr.Array[Any]:
+    options: dict[str, Any] = {
+        "compressors": Blosc("zstd", clevel=1, shuffle=Blosc.NOSHUFFLE),
+        "chunk_key_encoding": {"name": "v2", "separator": "/"},
+    }
+    if group.metadata.zarr_format == 3:
+        codec = BloscCodec(cname="zstd", clevel=1, shuffle="noshuffle")
+        options = {"compressors": codec, "dimension_names": list("cyx"[-len(shape) :])}
     return group.create_array(
-        name,
-        shape=shape,
-        chunks=chunks,
-        dtype=dtype,
-        fill_value=0,
-        compressors=Blosc("zstd", clevel=1, shuffle=Blosc.NOSHUFFLE),
-        chunk_key_encoding={"name": "v2", "separator": "/"},
+        name, shape=shape, chunks=chunks, dtype=dtype, fill_value=fill_value, **options
     )
 
 
-def create_pyramids(root: zarr.Group, height: int, width: int, mpp: float) -> None:
-    shapes = level_shapes(height, width)
-    root.create_group("labels", attributes={"labels": ["tumor", "coverage"]})
-    for path in (PROBABILITY, TUMOR, COVERAGE):
-        group = root.create_group(path) if path else root
-        for level, shape in enumerate(shapes):
-            create_array(group, str(level), shape, (min(CHUNK, shape[0]), min(CHUNK, shape[1])))
-        name = path.removeprefix("labels/") or "probability"
-        rendering = _label_metadata(_COLOURS[path]) if path else _channel_metadata()
-        group.update_attributes({"multiscales": [_multiscale(name, len(shapes), mpp)], **rendering})
-
-
-def _multiscale(name: str, levels: int, mpp: float) -> dict[str, Any]:
-    return {
-        "version": "0.4",
-        "name": name,
-        "axes": [{"name": axis, "type": "space", "unit": "micrometer"} for axis in "yx"],
-        "datasets": [
-            {
-                "path": str(level),
-                "coordinateTransformations": [{"type": "scale", "scale": [mpp * 2**level] * 2}],
-            }
-            for level in range(levels)
-        ],
-    }
-
-
-def _label_metadata(colours: dict[int, tuple[int, int, int, int]]) -> dict[str, Any]:
-    listed = [{"label-value": value, "rgba": list(rgba)} for value, rgba in colours.items()]
-    return {"image-label": {"version": "0.4", "colors": listed, "source": {"image": "../../"}}}
-
-
-def _channel_metadata() -> dict[str, Any]:
+def create_image(
+    group: zarr.Group, name: str, shape: tuple[int, int], size: tuple[float, float], chunk: int
+) -> list[zarr.Array[Any]]:
+    """`name` is `probability` or `slide`, and `size` is microns per pixel along y and x."""
     window = {"min": 0, "max": 255, "start": 0, "end": 255}
-    channel = {"label": "probability", "color": "FFFFFF", "active": True, "window": window}
-    return {"omero": {"version": "0.4", "channels": [channel]}}
+    channels = [
+        {"label": label, "color": colour, "active": True, "window": window}
+        for label, colour in _CHANNELS[name].items()
+    ]
+    rendering = {"channels": channels, "rdefs": {"model": "color"}}
+    return _create_pyramid(group, name, shape, size, chunk, {"omero": rendering})
+
+
+def create_labels(
+    image: zarr.Group, shape: tuple[int, int], size: tuple[float, float], chunk: int
+) -> dict[str, list[zarr.Array[Any]]]:
+    names = {path: path.removeprefix("labels/") for path in (TUMOR, COVERAGE)}
+    _describe(image.create_group("labels"), {"labels": list(names.values())})
+    pyramids = {}
+    for path, name in names.items():
+        colours = [{"label-value": v, "rgba": list(rgba)} for v, rgba in _COLOURS[path].items()]
+        rendering = {"image-label": {"colors": colours, "source": {"image": "../../"}}}
+        group = image.create_group(path)
+        pyramids[path] = _create_pyramid(group, name, shape, size, chunk, rendering)
+    return pyramids
+
+
+def _create_pyramid(
+    group: zarr.Group,
+    name: str,
+    shape: tuple[int, int],
+    size: tuple[float, float],
+    chunk: int,
+    rendering: dict[str, dict[str, Any]],
+) -> list[zarr.Array[Any]]:
+    is_rgb, shapes = name == "slide", level_shapes(*shape)
+    colour = (3,) * is_rgb
+    axes = [{"name": "c", "type": "channel"}] * is_rgb
+    axes += [{"name": axis, "type": "space", "unit": "micrometer"} for axis in "yx"]
+    scales = [[1.0] * is_rgb + [side * 2**level for side in size] for level in range(len(shapes))]
+    datasets = [
+        {"path": str(level), "coordinateTransformations": [{"type": "scale", "scale": scale}]}
+        for level, scale in enumerate(scales)
+    ]
+    version = {"version": "0.4"} if group.metadata.zarr_format == 2 else {}
+    multiscale = version | {"name": name, "axes": axes, "datasets": datasets}
+    _describe(group, {"multiscales": [multiscale]} | {k: version | v for k, v in rendering.items()})
+    return [
+        create_array(
+            group,
+            str(level),
+            (*colour, height, width),
+            (*colour, min(chunk, height), min(chunk, width)),
+            fill_value=255 * is_rgb,
+        )
+        for level, (height, width) in enumerate(shapes)
+    ]
+
+
+def _describe(group: zarr.Group, metadata: dict[str, Any]) -> None:
+    is_newer = group.metadata.zarr_format == 3
+    group.update_attributes({"ome": {"version": "0.5", **metadata}} if is_newer else metadata)

@@ -1,5 +1,7 @@
 """What a result was made from, and what its derived layers show."""
 
+from pathlib import PureWindowsPath
+
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from src_models.config import Blending
@@ -14,6 +16,12 @@ class SlideIdentity(Record):
     width: PositiveInt
     mpp_y: PositiveFloat
     mpp_x: PositiveFloat
+    origin: tuple[int, int] = (0, 0)
+    """x and y of the scanned area's corner."""
+
+    @property
+    def name(self) -> str:
+        return PureWindowsPath(self.path).name
 
     @property
     def pixel_size(self) -> tuple[float, float]:
@@ -36,6 +44,7 @@ class Settings(Record):
     stride: PositiveInt
     blending: Blending
     precision: str = "fp32"
+    detect_tissue: bool = True
 
 
 class Provenance(Document):
@@ -77,5 +86,6 @@ class Derivation(Record):
     threshold: float = Field(gt=0, lt=1)
     corrections_revision: int = 0
     tumor_pixels: int = 0
+    unreadable_pixels: int = 0
     whole: bool = True
     """False while they are being written, so that a crash is noticed."""

@@ -1,6 +1,7 @@
 """A result, as programs and the viewer read it."""
 
 import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -9,9 +10,14 @@ import numpy as np
 
 from napari_evseg.evidence.finding import find_regions
 from napari_evseg.evidence.regions import Regions
+from napari_evseg.progress import outcome
 from napari_evseg.results import ngff
-from napari_evseg.results.derive import refresh
-from napari_evseg.results.store import Busy, State, Store, locked
+from napari_evseg.results.derive import is_stale, refresh
+from napari_evseg.results.drawn import drawn_pyramid
+from napari_evseg.results.mask import Mask
+from napari_evseg.results.store import Busy, Store, locked
+from napari_evseg.results.tissue_map import tissue_area_mm2
+from napari_evseg.results.window_records import State, has_outputs
 from napari_evseg.tiles import TileCache, TiledArray
 from src_models.errors import EvsegError
 from src_models.windows import Box, Pixels
@@ -48,12 +54,26 @@ class Result:
         return self._pyramid(ngff.COVERAGE)
 
     @property
+    def corrections(self) -> list[da.Array]:
+        """What a person said: 0 nothing, 1 tumor, 2 not tumor, 3 to ignore."""
+        return drawn_pyramid(self.store, self.store.log.read, self)
+
+    @property
     def threshold(self) -> float:
         return self.store.derivation.threshold
 
     @property
     def tumor_area_mm2(self) -> float:
         return self.store.derivation.tumor_pixels * (self.mpp / 1000) ** 2
+
+    @property
+    def tissue_area_mm2(self) -> float:
+        """Of what has been segmented, less the areas marked to ignore."""
+        return tissue_area_mm2(self.store)
+
+    @property
+    def unreadable_area_mm2(self) -> float:
+        return self.store.derivation.unreadable_pixels * (self.mpp / 1000) ** 2
 
     @property
     def finished(self) -> bool:
@@ -66,13 +86,20 @@ class Result:
 
     def regions(self) -> Regions:
         """The connected parts of the mask with their evidence, largest first. It needs no model."""
-        return find_regions(self.store)
+        return outcome(find_regions(Mask(self.store)))
 
     def set_threshold(self, threshold: float) -> None:
         """Draw the mask again from the stored probability. It needs no model."""
         check_threshold(self.path, threshold)
         with locked(self.path) as store:
             refresh(store, threshold)
+
+    def refresh(self) -> None:
+        """Draw what a crash or an edit left undrawn. A program that is writing does so itself."""
+        with suppress(Busy):
+            if is_stale(self.store):
+                with locked(self.path, patience=0.1) as store:
+                    refresh(store)
 
     def check_segmented_at(self, x: float, y: float) -> None:
         """So that a point which was never segmented does not read as free of tumor."""
@@ -84,27 +111,29 @@ class Result:
             )
         row = min(int(y / down_y), self.store.grid.height - 1)
         column = min(int(x / down_x), self.store.grid.width - 1)
-        if self.coverage[0][row, column].compute() != ngff.SEGMENTED:
+        is_drawn = self.store.log.read().draw(Box.cell(row, column), (down_y, down_x)).any()
+        if not is_drawn and self.coverage[0][row, column].compute() != ngff.SEGMENTED:
             raise EvsegError(
                 f"{self.path}: {x:g},{y:g} has not been segmented, or could not be read. "
                 "Segment the slide again to go on."
             )
 
-    def summary(self) -> str:
+    def summary(self, tumor_area_mm2: float | None = None) -> str:
+        """An export gives its own area."""
+        area = self.tumor_area_mm2 if tumor_area_mm2 is None else tumor_area_mm2
         states, tissue = self.store.read(self.store.states), self.store.read(self.store.tissue) > 0
-        if not tissue.any():
+        if not tissue.any() and not area:
             return "No tissue was found."
-        if not (states == State.RUN).any():
+        if not area and not has_outputs(states).any():
             text = "Nothing has been segmented."
-        elif (pending := (states[tissue] == State.PENDING).mean()) > 0:
-            share = int(100 * (1 - pending))
-            text = (
-                f"Tumor: {self.tumor_area_mm2:.3f} mm² in the {share}% of the tissue that is done."
-            )
+        elif pending := (states[tissue] == State.PENDING).sum():
+            share = int(100 * (1 - pending / tissue.sum()))
+            text = f"Tumor: {area:.3f} mm² in the {share}% of the tissue that is done."
         else:
-            text = f"Tumor: {self.tumor_area_mm2:.3f} mm²."
+            text = f"Tumor: {area:.3f} mm²."
         if unreadable := self.unreadable_windows:
-            text += f" {unreadable} of {tissue.sum()} windows could not be read."
+            lost = self.unreadable_area_mm2
+            text += f" {lost:.3f} mm² in {unreadable} windows could not be read."
         return text
 
     def __repr__(self) -> str:
@@ -133,15 +162,10 @@ class Result:
 def open_result(path: str | os.PathLike[str]) -> Result:
     """Open a result, finished or not. A mask that a crash left half-written is rebuilt."""
     result = Result(Path(path).expanduser().absolute())
-    if not result.store.derivation.whole:
-        try:
-            with locked(result.path) as store:
-                refresh(store)
-        except Busy:
-            pass  # Its writer is alive, and will finish it.
+    result.refresh()
     return result
 
 
-def check_threshold(path: Path, threshold: float | None) -> None:
+def check_threshold(path: object, threshold: float | None) -> None:
     if threshold is not None and not 0 < threshold < 1:
         raise EvsegError(f"{path}: {threshold} is not a threshold. Give one between 0 and 1.")

@@ -2,10 +2,9 @@
 
 import json
 import shutil
-import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from enum import IntEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +13,22 @@ import zarr
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
+from napari_evseg.corrections import log
+from napari_evseg.corrections.log import log_of
 from napari_evseg.results import ngff
 from napari_evseg.results.provenance import Derivation, Provenance
+from napari_evseg.results.window_records import Records, has_outputs, record_type
 from src_models.bank import Bank
 from src_models.errors import EvsegError, cause_of, writing
-from src_models.outputs import Outputs, output_type
+from src_models.outputs import Outputs
 from src_models.scoring import Scorer
+from src_models.stored import replacing_folder
 from src_models.windows import Box, Pixels
 
 BLOCK = 4
 """Windows along a side of a block: the unit of work, and one chunk of `evseg/windows`."""
 KEY = "evseg"
 _REMEDY = "Restore it from a copy, or segment the slide again into a new result."
-
-
-class State(IntEnum):
-    """Of a window."""
-
-    PENDING = 0
-    GLASS = 1
-    RUN = 2
-    UNREADABLE = 3
 
 
 class Busy(EvsegError):
@@ -57,36 +51,48 @@ def read_provenance(path: Path) -> Provenance:
     return Provenance.parse(content, path, _REMEDY)
 
 
+class _Pyramids(dict[str, list[zarr.Array[Any]]]):
+    """Opened on first use: an edit needs few of them, and has to be quick."""
+
+    def __init__(self, open_array: Callable[[str], zarr.Array[Any]], levels: int) -> None:
+        self._open_array, self._levels = open_array, levels
+
+    def __missing__(self, name: str) -> list[zarr.Array[Any]]:
+        self[name] = [self._open_array(f"{name}/{level}") for level in range(self._levels)]
+        return self[name]
+
+
 class Store:
     def __init__(self, path: Path, *, writable: bool = False) -> None:
         self.path = path
         self.provenance = read_provenance(path)
         self.grid = self.provenance.grid
-        self.output_type = output_type(self.grid.window, self.provenance.model.text_width)
+        self.record_type = record_type(self.grid.window, self.provenance.model.text_width)
         self.shapes = ngff.level_shapes(self.grid.height, self.grid.width)
+        self.log = log_of(path)
         self._files = zarr.storage.LocalStore(path, read_only=not writable)
-        self.pyramids = {
-            name: [self._array(f"{name}/{level}") for level in range(len(self.shapes))]
-            for name in (ngff.PROBABILITY, ngff.TUMOR, ngff.COVERAGE)
-        }
+        self.pyramids = _Pyramids(self._array, len(self.shapes))
         self.windows, self.states, self.tissue = (
             self._array(f"{KEY}/{name}") for name in ("windows", "states", "tissue")
         )
+
+    @cached_property
+    def cells(self) -> Pixels:
+        """The tissue map."""
+        return self.read(self._array(f"{KEY}/cells"))
 
     def read(self, array: zarr.Array[Any], box: Box | None = None) -> Pixels:
         with _reading(self.path):
             return np.asarray(array[box.slices if box else ...])
 
-    def read_windows(self, windows: Box) -> tuple[Pixels, Outputs]:
-        """What step one stored: each window's `State`, and its outputs."""
-        records = self.read(self.windows, windows)
-        return records[..., 0].copy(), records[..., 1:].copy().view(self.output_type)[..., 0]
+    def read_windows(self, windows: Box) -> Records:
+        return np.ascontiguousarray(self.read(self.windows, windows)).view(self.record_type)[..., 0]
 
     def outputs(self, windows: Box) -> Iterator[tuple[tuple[int, int], Outputs]]:
         """Each of `windows` that has been run, with its row and column."""
-        states, outputs = self.read_windows(windows)
-        for y, x in np.argwhere(states == State.RUN).tolist():
-            yield (windows.top + y, windows.left + x), outputs[y, x]
+        records = self.read_windows(windows)
+        for y, x in np.argwhere(has_outputs(records["state"])).tolist():
+            yield (windows.top + y, windows.left + x), records["outputs"][y, x]
 
     def scorer(self) -> Scorer:
         with _reading(self.path):
@@ -101,8 +107,8 @@ class Store:
         """A chunk that holds only zeros has no file."""
         return self.path / name / str(level) / str(row) / str(column)
 
-    def write_windows(self, windows: Box, states: Pixels, outputs: Outputs) -> None:
-        self.windows[windows.slices] = np.dstack([states, outputs[..., None].view(np.uint8)])
+    def write_windows(self, windows: Box, records: Records) -> None:
+        self.windows[windows.slices] = records[..., None].view(np.uint8)
 
     @property
     def derivation(self) -> Derivation:
@@ -133,12 +139,12 @@ class Store:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[Store]:
-    """The result, for one writer at a time."""
+def locked(path: Path, patience: float = 1) -> Iterator[Store]:
+    """The result, for one writer at a time. `patience` is in seconds."""
     read_provenance(path)
     with writing(path):
         try:
-            lock = FileLock(path / KEY / ".lock").acquire(timeout=1)
+            lock = FileLock(path / KEY / ".lock").acquire(timeout=patience)
         except Timeout:
             raise Busy(f"{path}: another program is writing it. Wait until that ends.") from None
         with lock:
@@ -150,31 +156,32 @@ def create_result(
     provenance: Provenance,
     threshold: float,
     tissue: Pixels,
+    cells: Pixels,
     bank: Bank,
     embeddings: Mapping[str, NDArray[np.float32]],
+    corrected: Path | None,
 ) -> None:
-    """Make an empty result. It appears whole, and only then does an older one at `path` go."""
-    draft, older = (path.with_name(f".{uuid.uuid4().hex[:8]}.tmp") for _ in range(2))
+    """Make an empty result, with the corrections of the result `corrected`."""
     grid = provenance.grid
-    try:
+    with replacing_folder(path) as draft:
         root = zarr.create_group(draft, zarr_format=2, attributes={KEY: provenance.model_dump()})
-        ngff.create_pyramids(root, grid.height, grid.width, provenance.settings.mpp)
+        layout = grid.image.shape, (provenance.settings.mpp,) * 2, ngff.CHUNK
+        ngff.create_image(root, "probability", *layout)
+        ngff.create_labels(root, *layout)
         root[ngff.TUMOR].update_attributes({KEY: Derivation(threshold=threshold).model_dump()})
         own = root.create_group(KEY, attributes={"runs": []})
-        record_bytes = 1 + output_type(grid.window, provenance.model.text_width).itemsize
+        record_bytes = record_type(grid.window, provenance.model.text_width).itemsize
         shape = grid.windows.shape
         ngff.create_array(own, "windows", (*shape, record_bytes), (BLOCK, BLOCK, record_bytes))
         ngff.create_array(own, "states", shape, shape)
         ngff.create_array(own, "tissue", shape, shape)[:] = tissue
+        ngff.create_array(own, "cells", cells.shape, cells.shape)[:] = cells
+        (draft / log.NAME).touch()
         texts = own.create_group("bank", attributes=bank.model_dump(mode="json"))
         for name, vectors in embeddings.items():
             ngff.create_array(texts, name, vectors.shape, vectors.shape, "<f4")[:] = vectors
-        if path.exists():
-            path.rename(older)
-        draft.rename(path)
-        shutil.rmtree(older, ignore_errors=True)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        if corrected:
+            shutil.copyfile(corrected / log.NAME, draft / log.NAME)
 
 
 @contextmanager

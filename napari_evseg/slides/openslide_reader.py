@@ -1,12 +1,13 @@
 """Vendor formats, through OpenSlide."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import openslide
 from PIL import ImageColor
 
-from napari_evseg.slides.reader import PixelSize
+from napari_evseg.slides.reader import PixelSize, check_size
 from src_models.pixels import to_rgb
 from src_models.windows import Box, Pixels
 
@@ -20,6 +21,12 @@ class OpenSlideReader:
         self._downsamples = self._handle.level_downsamples
         self.shapes = [(height, width) for width, height in self._handle.level_dimensions]
         properties = self._handle.properties
+        self.tile_shapes = [
+            (_tile_side(properties, level, "height"), _tile_side(properties, level, "width"))
+            for level in range(len(self.shapes))
+        ]
+        check_size(self.shapes, self.tile_shapes)
+        self.quickhash: str = properties.get("openslide.quickhash-1", "")
         red, green, blue, *_ = ImageColor.getrgb(
             "#" + properties.get("openslide.background-color", "ffffff")
         )
@@ -50,3 +57,11 @@ class OpenSlideReader:
 
     def close(self) -> None:
         self._handle.close()
+
+
+def vendor_of(path: Path) -> str | None:
+    return openslide.OpenSlide.detect_format(path)
+
+
+def _tile_side(properties: Mapping[str, str], level: int, side: str) -> int:
+    return int(properties.get(f"openslide.level[{level}].tile-{side}", 256))

@@ -1,8 +1,7 @@
 """A slide at a chosen resolution, with its origin at the slide's origin."""
 
-import math
-
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from napari_evseg.slides.slide import Slide
@@ -31,20 +30,28 @@ class Resampled:
 
     def from_level0(self, box: Box) -> Box:
         """Our pixels that touch a box of level-0 pixels."""
-        y, x = self.downsample
-        bottom, right = math.ceil(box.bottom / y), math.ceil(box.right / x)
-        inside = Box(0, 0, self.height, self.width)
-        return Box(math.floor(box.top / y), math.floor(box.left / x), bottom, right) & inside
+        return box.divided(*self.downsample) & Box(0, 0, self.height, self.width)
 
-    def read(self, box: Box) -> Pixels:
-        """A pure function of `box`, so a window never depends on what was read with it."""
+    def read(self, box: Box) -> tuple[Pixels, NDArray[np.bool_]]:
+        """The pixels, and which of them are unreadable. Those are white, like glass.
+
+        A pure function of `box`, so a window never depends on what was read with it.
+        """
         shape = self.slide.shapes[self.level]
         start = np.multiply((box.top, box.left), self._zoom)
         stop = np.minimum(np.multiply((box.bottom, box.right), self._zoom), shape)
         reach = np.maximum(self._zoom, 1)
         first = np.maximum(0, np.floor(start - reach)).astype(int)
         last = np.minimum(shape, np.ceil(stop + reach)).astype(int)
-        source = self.slide.levels[self.level][first[0] : last[0], first[1] : last[1]]
-        image = Image.fromarray(source.compute(scheduler="synchronous"))
+        source = Box(*first.tolist(), *last.tolist())
+        level = self.slide.display_levels[self.level]
+        pixels = level[source.slices].compute(scheduler="synchronous")
+        unreadable = np.zeros(box.shape, bool)
+        for hole in self.slide.tiles.holes(self.level, source):
+            pixels[hole.within(source)] = 255
+            lost = hole.divided(*self._zoom) & box
+            unreadable[lost.within(box)] = True
         (top, left), (bottom, right) = start - first, stop - first
-        return np.asarray(image.resize(box.shape[::-1], RESAMPLING, (left, top, right, bottom)))
+        image = Image.fromarray(pixels)
+        image = image.resize(box.shape[::-1], RESAMPLING, (left, top, right, bottom))
+        return np.asarray(image), unreadable

@@ -1,24 +1,19 @@
 """An open slide."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, Self
 
 import dask.array as da
-import numpy as np
-from PIL import Image
 
-from napari_evseg.slides.reader import PixelSize, Reader, Shape, UnreadableArea
-from napari_evseg.tiles import TileCache, TiledArray
+from napari_evseg.slides.levels import TILE, Levels
+from napari_evseg.slides.location import Location
+from napari_evseg.slides.reader import PixelSize, Reader, UnreadableArea
+from napari_evseg.tiles import TiledArray
 from src_models.config import MAX_MPP, MIN_MPP
-from src_models.errors import EvsegError, cause_of
+from src_models.errors import EvsegError
 from src_models.windows import Box, Pixels
-
-TILE = 512
-COARSEST_SIDE = 2048
-CACHE_BYTES, HALVED_CACHE_BYTES = 128 * 2**20, 256 * 2**20
-_UNREADABLE_GREY = 128
 
 
 class Slide:
@@ -29,17 +24,13 @@ class Slide:
     or None if unknown.
     """
 
-    def __init__(self, path: Path, reader: Reader, fingerprint: str, mpp: float | None) -> None:
+    def __init__(self, path: Location, reader: Reader, fingerprint: str, mpp: float | None) -> None:
         self.path, self.reader, self.fingerprint = path, reader, fingerprint
         self.height, self.width = reader.shapes[0]
         plausible = (s for s in reader.stated_sizes if all(MIN_MPP <= v <= MAX_MPP for v in s))
         self.pixel_size: PixelSize | None = (mpp, mpp) if mpp else next(plausible, None)
-        self.shapes: list[Shape] = list(reader.shapes)
-        while max(self.shapes[-1]) > COARSEST_SIDE:
-            self.shapes.append((-(-self.shapes[-1][0] // 2), -(-self.shapes[-1][1] // 2)))
-        self._cache = TileCache(CACHE_BYTES)
-        # Apart, since a halved tile costs many reads, and those would push it out.
-        self._halved = TileCache(HALVED_CACHE_BYTES)
+        self.tiles = Levels(reader, fingerprint)
+        self.shapes = self.tiles.shapes
 
     @property
     def mpp(self) -> float | None:
@@ -47,12 +38,17 @@ class Slide:
 
     @cached_property
     def levels(self) -> list[da.Array]:
-        return [self._level(level, strict=True).as_dask() for level in range(len(self.shapes))]
+        return self._pyramid(self._sound_tile)
 
     @cached_property
     def display_levels(self) -> list[da.Array]:
         """As `levels`, but a tile that cannot be decoded is grey instead of an error."""
-        return [self._level(level, strict=False).as_dask() for level in range(len(self.shapes))]
+        return self._pyramid(self.tiles.tile)
+
+    @property
+    def origin_level0(self) -> tuple[int, int]:
+        """x and y of the scanned area's corner, from which QuPath counts."""
+        return self.reader.bounds.left, self.reader.bounds.top
 
     def downsamples(self, level: int) -> tuple[float, float]:
         return self.height / self.shapes[level][0], self.width / self.shapes[level][1]
@@ -83,7 +79,7 @@ class Slide:
         }
 
     def close(self) -> None:
-        self.reader.close()
+        self.tiles.close()
 
     def __enter__(self) -> Self:
         return self
@@ -94,26 +90,17 @@ class Slide:
     def __repr__(self) -> str:
         return f"<Slide {self.path.name}, {self.width} x {self.height} px, mpp {self.mpp}>"
 
-    def _level(self, level: int, *, strict: bool) -> TiledArray:
-        return TiledArray((*self.shapes[level], 3), TILE, partial(self._tile, level, strict), self)
+    def _pyramid(self, tile: Callable[[int, int, int], Pixels]) -> list[da.Array]:
+        return [
+            TiledArray((*shape, 3), TILE, partial(tile, level), self).as_dask()
+            for level, shape in enumerate(self.shapes)
+        ]
 
-    def _tile(self, level: int, strict: bool, row: int, column: int) -> Pixels:
-        box = Box.cell(row, column).scaled(TILE) & Box(0, 0, *self.shapes[level])
-        if level >= len(self.reader.shapes):
-            return self._halved.get((level, box, strict), lambda: self._halve(level, box, strict))
-        try:
-            return self._cache.get((level, box), lambda: self.reader.read(level, box))
-        except MemoryError:
-            raise
-        except Exception as error:  # Each codec has error types of its own.
-            if not strict:
-                return np.full((*box.shape, 3), _UNREADABLE_GREY, np.uint8)
+    def _sound_tile(self, level: int, row: int, column: int) -> Pixels:
+        pixels = self.tiles.tile(level, row, column)
+        for hole in self.tiles.holes(level, Box.cell(row, column).scaled(TILE)):
             raise UnreadableArea(
-                f"{self.path}: level {level} cannot be decoded at x {box.left}, y {box.top} "
-                f"({cause_of(error)}). Copy or scan the slide again."
-            ) from error
-
-    def _halve(self, level: int, box: Box, strict: bool) -> Pixels:
-        finer = self._level(level - 1, strict=strict)
-        pixels = finer.read(box.scaled(2) & Box(0, 0, *self.shapes[level - 1]))
-        return np.asarray(Image.fromarray(pixels).reduce(2))
+                f"{self.path}: level {level} cannot be decoded at x {hole.left}, y {hole.top} "
+                f"({self.tiles.last_failure}). Copy or scan the slide again."
+            )
+        return pixels

@@ -7,16 +7,17 @@ import numpy as np
 import platformdirs
 import tifffile
 
+from napari_evseg.slides.levels import TILE
 from napari_evseg.slides.opening import open_slide
-from napari_evseg.slides.reader import MAX_FLAT_PIXELS
-from napari_evseg.slides.slide import TILE, Slide
+from napari_evseg.slides.reader import MAX_PIXELS_AT_ONCE
+from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError, writing
 from src_models.stored import replacing
 
 
 def snapshot(array: Any, name: str) -> Slide:
     """`array` is (y, x, 3 or 4). The same pixels give the same slide, and so the same result."""
-    if array.shape[0] * array.shape[1] > MAX_FLAT_PIXELS:
+    if array.shape[0] * array.shape[1] > MAX_PIXELS_AT_ONCE:
         raise EvsegError(f"{name}: is too large to copy. Open its file with Open slide.")
     pixels = np.ascontiguousarray(array)
     if pixels.dtype.kind == "f" and pixels.min() >= 0 and pixels.max() <= 1:

@@ -1,95 +1,103 @@
-"""OME-TIFF, and the TIFFs that OpenSlide refuses, through tiffslide."""
+"""OME-TIFF, TIFFs at a URL, and the TIFFs that OpenSlide refuses, through tiffslide."""
 
+import threading
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tiffslide
 import zarr
-from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC
 
-from napari_evseg.slides.reader import Once, PixelSize, check_flat_size
-from src_models.pixels import to_rgb
+from napari_evseg.slides.location import Location
+from napari_evseg.slides.reader import as_rgb, check_size
+from napari_evseg.slides.tiff import TiffFacts
+from napari_evseg.tiles import TileCache
 from src_models.windows import Box, Pixels
 
 _JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
-
-
-class _Strips:
-    """A level without tiles is decoded once and whole: each tile would cost its strips again."""
-
-    def __init__(self, level: Any) -> None:
-        self.shape, self._values = level.shape, Once(level.asarray)
-
-    def __getitem__(self, key: tuple[slice, ...]) -> Any:
-        return self._values()[key]
+_PLAIN = (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED)
+_STRIP_CACHE_BYTES = 400 * 2**20
 
 
 class TiffSlideReader:
     name = "tiffslide"
 
-    def __init__(self, path: Path, stated_sizes: list[PixelSize]) -> None:
+    def __init__(self, path: Location, facts: TiffFacts) -> None:
         # An open file, since tiffslide takes a name for a URL or a pattern.
-        self._file = path.open("rb")
+        self._file: Any = path.open("rb")
         try:
             self._slide = tiffslide.TiffSlide(self._file)
             self._series: Any = self._slide.ts_tifffile.series[0]
             self._check_layout()
-            self._levels = self._open_levels()
+            pages = [level.keyframe for level in self._series.levels]
+            self.shapes = [(page.imagelength, page.imagewidth) for page in pages]
+            opened = [self._open(level, isinstance(path, Path)) for level in self._series.levels]
+            self._levels, self.tile_shapes = [one[0] for one in opened], [one[1] for one in opened]
+            check_size(self.shapes, self.tile_shapes)
         except BaseException:
             self._file.close()
             raise
         self._slide.ts_tifffile.filehandle.set_lock(True)
-        first = self._series.axes.index("Y")
-        self.shapes = [level.shape[first : first + 2] for level in self._levels]
         self.bounds = Box(0, 0, *self.shapes[0])
-        self.stated_sizes = stated_sizes
+        self.stated_sizes, self._bits = facts.stated_sizes, facts.bits
+        self._strips, self._decoding = TileCache(_STRIP_CACHE_BYTES), threading.Lock()
+        self._failures: dict[tuple[int, Box], Exception] = {}
 
     def _check_layout(self) -> None:
         series, page = self._series, self._series.keyframe
-        if series.axes not in ("YX", "YXS", "SYX", "CYX") or series.dtype.name not in (
-            "uint8",
-            "uint16",
-        ):
+        is_picture = series.axes in ("YX", "YXS", "SYX", "CYX", "YXC")
+        if not is_picture or series.dtype.name not in ("uint8", "uint16"):
             raise ValueError(f"it holds {series.dtype} values on axes {series.axes}, not a picture")
         channels = series.size // (page.imagelength * page.imagewidth)
-        if channels > (3 if series.axes == "CYX" else 4):
+        if channels > (3 if "C" in series.axes else 4):
             raise ValueError(f"it has {channels} channels, so it is not H&E")
-        plain = (
-            PHOTOMETRIC.RGB,
-            PHOTOMETRIC.MINISBLACK,
-            PHOTOMETRIC.PALETTE,
-            PHOTOMETRIC.SEPARATED,
-        )
-        if page.photometric not in plain and page.compression not in _JPEG:
+        if page.photometric not in _PLAIN and page.compression not in _JPEG:
             raise ValueError(f"its colour model, {page.photometric.name}, is not supported")
 
-    def _open_levels(self) -> list[Any]:
-        if not self._series.keyframe.is_tiled:
-            check_flat_size(*self._series.keyframe.shaped[2:4])
-            return [_Strips(level) for level in self._series.levels]
-        if self._series.axes == "SYX":  # tiffslide refuses planar samples.
-            return [zarr.open(level.aszarr(level=0), mode="r") for level in self._series.levels]
-        return [self._slide.zarr_group[str(level)] for level in range(self._slide.level_count)]
+    def _open(self, level: Any, is_local: bool) -> tuple[Any, tuple[int, int]]:
+        page = level.keyframe
+        if is_local and level.dataoffset is not None:
+            dtype = level.dtype.newbyteorder(level.parent.byteorder)
+            return np.memmap(self._file, dtype, "r", level.dataoffset, level.shape), (1, 1)
+        # tiffslide's own arrays refuse planar samples, and make unscanned tiles black.
+        blank = 0 if page.photometric == PHOTOMETRIC.SEPARATED else np.iinfo(level.dtype).max
+        array = zarr.open_array(level.aszarr(level=0, fillvalue=blank), mode="r")
+        first = self._series.axes.index("Y")
+        return array, (array.chunks[first], array.chunks[first + 1])
 
     def read(self, level: int, box: Box) -> Pixels:
+        is_striped = self.tile_shapes[level][1] >= self.shapes[level][1]
+        values = self._from_strips(level, box) if is_striped else self._decode(level, box)
+        page = self._series.keyframe
+        if page.photometric == PHOTOMETRIC.PALETTE:
+            return as_rgb(page.colormap.T[values[..., 0]], 16 if page.colormap.max() > 255 else 8)
+        if page.compression == COMPRESSION.APERIO_JP2000_YCBC:
+            return as_rgb(values, self._bits, "YCbCr")
+        is_cmyk = page.photometric == PHOTOMETRIC.SEPARATED
+        return as_rgb(values, self._bits, "CMYK" if is_cmyk else None)
+
+    def _from_strips(self, level: int, box: Box) -> Any:
+        """Whole rows are kept, and failures too: each tile would cost its strips again."""
+        rows = box.coarsened(self.tile_shapes[level][0]).scaled(self.tile_shapes[level][0])
+        height, width = self.shapes[level]
+        key = level, Box(rows.top, 0, min(rows.bottom, height), width)
+        with self._decoding:
+            if key not in self._failures:
+                try:
+                    return self._strips.get(key, lambda: self._decode(*key))[box.within(key[1])]
+                except Exception as error:
+                    self._failures[key] = error
+        raise self._failures[key].with_traceback(None)
+
+    def _decode(self, level: int, box: Box) -> Any:
         # read_region truncates level-0 coordinates, and can shift by a pixel.
         array = self._levels[level]
         if self._series.axes[0] == "Y":
-            values = np.atleast_3d(array[box.slices])
-        else:
-            values = np.moveaxis(array[(slice(None), *box.slices)], 0, -1)
-        page = self._series.keyframe
-        if page.photometric == PHOTOMETRIC.PALETTE:
-            values = page.colormap.T[values[..., 0]]
-        if values.dtype == np.uint16:
-            bits = page.bitspersample if page.bitspersample > 8 else 16
-            values = (values >> (bits - 8)).astype(np.uint8)
-        mode = ("L", "LA", "RGB", "RGBA")[values.shape[2] - 1]
-        mode = "CMYK" if page.photometric == PHOTOMETRIC.SEPARATED else mode
-        return np.asarray(to_rgb(Image.frombytes(mode, box.shape[::-1], values.tobytes())))
+            return np.atleast_3d(array[box.slices])
+        return np.moveaxis(array[(slice(None), *box.slices)], 0, -1)
 
     def close(self) -> None:
+        self._levels = []
         self._slide.close()
         self._file.close()

@@ -1,83 +1,87 @@
 """Telling tissue from glass. In doubt it is tissue, since what is skipped reads as no tumor."""
 
-from collections.abc import Generator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 from scipy import ndimage
 
-from napari_evseg.slides.reader import UnreadableArea
-from napari_evseg.slides.resampling import Resampled
+from napari_evseg.progress import Shares
 from napari_evseg.slides.slide import Slide
+from napari_evseg.slides.survey import Cells, survey
 from src_models.errors import EvsegError
-from src_models.windows import Box, Pixels
+from src_models.windows import Floats, Pixels
 
-OVERVIEW_MPP = 8.0
-CELL = 4
-CELL_MICRONS = OVERVIEW_MPP * CELL
-_CELLS_A_READ = 64
+GLASS, TISSUE, INK = 0, 1, 2
 
 _SMOOTH, _ROUGH = 6, 14  # The range of green within a cell
 _ABSORBING, _STAINED, _FAINTLY_STAINED = 0.15, 0.035, 0.012  # Optical density above the glass
+_GRAINY = 4
 _SPECK_CELLS = 4
+_PALE_REACH, _INKED_REACH, _FRINGE = 6, 32, 3  # In cells
 _BLACK = 16
+
+Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Cells:
-    colour: Pixels  # (y, x, 3)
-    texture: Pixels  # (y, x)
-    unreadable: NDArray[np.bool_]
+class TissueMap:
+    kinds: Pixels
+    """Each cell is GLASS, TISSUE or INK. Ink with tissue beneath it is tissue."""
+    density: Pixels
+    """0 where there is nothing to segment, and more where the tissue is denser."""
 
 
-def detect_tissue(slide: Slide) -> Generator[float, None, Pixels]:
-    """Yield the share that is read. Return cells of 32 microns: 0 on glass, more where denser."""
-    cells = yield from _survey(slide)
+def detect_tissue(slide: Slide) -> Shares[TissueMap]:
+    cells = yield from survey(slide)
     _refuse_other_stains(slide, cells)
     glass = _glass_colour(cells)
     red, green, blue = (
         np.log((glass[c] + 1) / (np.arange(256, dtype=np.float32) + 1))[cells.colour[..., c]]
         for c in range(3)
     )
-    # Both dyes absorb green most. Shadows and dust absorb all colours alike.
+    # Both dyes absorb green most. Shadows, dust and the coverslip's edge absorb all colours alike.
     stain = green - (red + blue) / 2
-    tissue = (
+    is_something = (
         (green > _ABSORBING)
         | (stain > _STAINED)
         | (cells.texture > _ROUGH)
         | ((cells.texture > _SMOOTH) & (stain > _FAINTLY_STAINED))
     ) & (cells.colour.max(-1) > _BLACK)
-    parts, _ = ndimage.label(tissue, np.ones((3, 3)))
-    tissue &= (np.bincount(parts.ravel()) >= min(_SPECK_CELLS, tissue.size))[parts]
+    is_grainy = cells.grain >= _GRAINY
+    inked = _inked(red, green, blue, stain)
+    # Thin ink can have the colour of a dye, but has none of the tissue's detail.
+    fringe = _near(inked, _FRINGE) & ~is_grainy & (green > _FAINTLY_STAINED)
+    is_dyed = (stain > _FAINTLY_STAINED) & (stain > 0.1 * green)
+    stained = _without_specks(is_something & is_dyed & ~inked & ~fringe)
+    shows_through = ndimage.uniform_filter(is_grainy.astype(np.float32), 5) > 0.5
+    over_tissue = _near(shows_through, 1) & _near(stained, _INKED_REACH)
+    ink = (inked | fringe) & ~over_tissue
+    # Fat and mucus hardly take the stain, but never lie far from something that does.
+    tissue = _without_specks(is_something & ~ink & (over_tissue | _near(stained, _PALE_REACH)))
+
+    kinds = np.select([tissue, ink], [np.uint8(TISSUE), np.uint8(INK)], np.uint8(GLASS))
     # What cannot be seen here is tried at full resolution.
-    density = np.clip(100 * red, 1, 255).astype(np.uint8)
-    return np.where(tissue | cells.unreadable, density, np.uint8(0))
+    density = np.clip(100 * red * ~ink, 1, 255).astype(np.uint8)
+    return TissueMap(kinds, density * (tissue | cells.unreadable))
 
 
-def _survey(slide: Slide) -> Generator[float, None, Cells]:
-    overview = Resampled(slide, OVERVIEW_MPP)
-    image = Box(0, 0, overview.height, overview.width)
-    shape = image.coarsened(CELL).shape
-    white = np.full((*shape, 3), 255, np.uint8)
-    cells = Cells(white, np.zeros(shape, np.uint8), np.zeros(shape, bool))
-    side = CELL * _CELLS_A_READ
-    reads = overview.from_level0(slide.reader.bounds).coarsened(side).cells()
-    for done, cell in enumerate(reads, 1):
-        box = Box.cell(*cell).scaled(side) & image
-        target = box.coarsened(CELL).slices
-        try:
-            pixels = overview.read(box)
-        except UnreadableArea:
-            cells.unreadable[target] = True
-        else:
-            cells.colour[target] = np.asarray(Image.fromarray(pixels).reduce(CELL))
-            green = np.pad(pixels[..., 1], [(0, -size % CELL) for size in box.shape], mode="edge")
-            members = [green[y::CELL, x::CELL] for y in range(CELL) for x in range(CELL)]
-            cells.texture[target] = np.ptp(members, axis=0)
-        yield done / len(reads)
-    return cells
+def _inked(red: Floats, green: Floats, blue: Floats, stain: Floats) -> Flags:
+    """Colours, as optical densities, that no mixture of the two dyes has."""
+    is_green_or_blue = (red > 1.3 * green + 0.05) & (red > 0.2)
+    is_deep_blue = (green > 1) & (red > 0.9 * green) & (blue < 0.33 * green)
+    is_red = (green > 1.3) & (blue > 0.75 * green) & (red < 0.3 * green)
+    is_black = (green > 0.9) & (stain < 0.1 * green)
+    return _without_specks(is_green_or_blue | is_deep_blue | is_red | is_black)
+
+
+def _near(flags: Flags, reach: int) -> Flags:
+    return ndimage.maximum_filter(flags, 2 * reach + 1)
+
+
+def _without_specks(flags: Flags) -> Flags:
+    parts, _ = ndimage.label(flags, np.ones((3, 3)))
+    return flags & (np.bincount(parts.ravel()) >= min(_SPECK_CELLS, flags.size))[parts]
 
 
 def _glass_colour(cells: Cells) -> NDArray[np.float32]:

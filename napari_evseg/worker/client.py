@@ -19,8 +19,8 @@ _WINDOWS_FLAGS = ("BELOW_NORMAL_PRIORITY_CLASS", "CREATE_NO_WINDOW")
 
 
 class _Connection:
-    def __init__(self) -> None:
-        self.log = platformdirs.user_log_path("napari-evseg", appauthor=False) / "worker.log"
+    def __init__(self, name: str) -> None:
+        self.log = platformdirs.user_log_path("napari-evseg", appauthor=False) / f"{name}.log"
         with writing(self.log):
             self.log.parent.mkdir(parents=True, exist_ok=True)
             with self.log.open("wb") as log:
@@ -43,6 +43,11 @@ class _Connection:
         with self._sending, suppress(OSError, ValueError):
             self.process.stdin.write(json.dumps(message).encode() + b"\n")
             self.process.stdin.flush()
+
+    def close(self) -> None:
+        assert self.process.stdin
+        with self._sending, suppress(OSError):
+            self.process.stdin.close()
 
     def ending(self) -> Message:
         error = (
@@ -85,7 +90,8 @@ class Request:
 class Worker:
     """The process starts with the first request, and again if it has ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self._name = name
         self._connection: _Connection | None = None
         self._numbers = count()
         self._starting = threading.Lock()
@@ -97,7 +103,7 @@ class Worker:
     def request(self, name: str, controls: Message | None = None, **arguments: Any) -> Request:
         with self._starting:
             if self._connection is None or self._connection.has_ended:
-                self._connection = _Connection()
+                self._connection = _Connection(self._name)
             connection, number = self._connection, next(self._numbers)
         request = Request(connection, number)
         connection.send(
@@ -105,6 +111,11 @@ class Worker:
         )
         return request
 
+    def close(self) -> None:
+        """The process cancels its requests, and ends."""
+        if self._connection:
+            self._connection.close()
 
-WORKER = Worker()
+
+WORKER = Worker("worker")
 """One for the program, so that all panels share one copy of the model."""

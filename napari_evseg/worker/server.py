@@ -49,14 +49,20 @@ def serve() -> None:
         del running[number]
         reply(number, end=True, error=error)
 
+    threads: list[threading.Thread] = []
     for line in requests:
         message = json.loads(line)
         number = message["id"]
         if "name" in message:
             running[number] = message["controls"]
             task = number, message["name"], message["arguments"]
-            threading.Thread(target=answer, args=task).start()
+            threads = [*filter(threading.Thread.is_alive, threads)]
+            threads.append(threading.Thread(target=answer, args=task))
+            threads[-1].start()
         else:
             running.get(number, {}).update(message["controls"])
     for controls in list(running.values()):
         controls["cancel"] = True
+    # Libraries refuse new work once the main thread has ended, and a checkpoint is new work.
+    for thread in threads:
+        thread.join()

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import shapely
 
-from napari_evseg.engine.events import Progress
 from napari_evseg.engine.preparation import check_output, provenance_for
 from napari_evseg.engine.run import run_engine
+from napari_evseg.progress import Progress
 from napari_evseg.results.library import path_by_settings, results_of, slide_of
 from napari_evseg.results.provenance import Provenance
 from napari_evseg.results.store import is_result, read_provenance
+from napari_evseg.retraining.plan import Plan
+from napari_evseg.retraining.running import run_plan
 from napari_evseg.slides.opening import open_slide
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.slide import Slide
@@ -47,26 +49,32 @@ class Services:
         shown: str | None,
         region: str | None,
         threshold: float | None,
+        detect_tissue: bool,
     ) -> Events:
-        """Goes on with the `shown` result, or one in `folder`, if it has these settings."""
+        """Goes on with the `shown` result, or one in `folder`, if it has these settings.
+
+        Another result takes over the corrections of the one that was last in use.
+        """
         with open_slide(slide) as opened:
             opened.pixel_size = pixel_size[0], pixel_size[1]
             yield asdict(Progress("Loading the model"))
             bundle = open_bundle(model)
-            out = path_by_settings(Path(folder), opened, bundle)
+            out = path_by_settings(Path(folder), opened, bundle, detect_tissue)
             check_output(out)
             loaded = self._load(bundle)
-            wanted = provenance_for(Resampled(opened, loaded.mpp), loaded)
-            for path in ([Path(shown)] if shown else []) + results_of(Path(folder), opened):
-                if is_result(path) and not read_provenance(path).difference(wanted):
-                    out = path
-                    break
+            wanted = provenance_for(Resampled(opened, loaded.mpp), loaded, detect_tissue)
+            known = [Path(shown)] if shown and is_result(Path(shown)) else []
+            known = [p for p in known if read_provenance(p).slide.fingerprint == opened.fingerprint]
+            known += results_of(Path(folder), opened)
+            out = next((p for p in known if not read_provenance(p).difference(wanted)), out)
             events = run_engine(
                 opened,
                 out,
                 loaded,
                 region=shapely.from_wkb(region),
                 threshold=threshold,
+                detect_tissue=detect_tissue,
+                corrections=known[0] if known and known[0] != out else None,
                 view=lambda: Box(*controls["view"]) if controls.get("view") else None,
             )
             try:
@@ -86,7 +94,7 @@ class Services:
         image = Resampled(self._slide_of(Path(result), provenance, slides), provenance.settings.mpp)
         grid = provenance.grid
         extent = grid.extent(Box.cell(*grid.nearest(y, x)))
-        window = pad_to_window(image.read(extent), grid.window)
+        window = pad_to_window(image.read(extent)[0], grid.window)
         model = self._load(bundle)
         from src_models.queries import describe_queries
 
@@ -99,6 +107,9 @@ class Services:
             embedding = embed_texts(encoder, [text])[0].tolist()
         yield {"embedding": embedding}
 
+    def train(self, _: Controls, plan: dict[str, Any]) -> Events:
+        return run_plan(Plan.model_validate(plan))
+
     def _slide_of(self, result: Path, provenance: Provenance, elsewhere: list[str]) -> Slide:
         """The last one stays open, since a flat image takes seconds to decode."""
         slide, wanted = self._slide, provenance.slide
@@ -106,7 +117,7 @@ class Services:
             wanted.fingerprint,
             wanted.pixel_size,
         ):
-            slide = self._slide = slide_of(result, [Path(path) for path in elsewhere])
+            slide = self._slide = slide_of(result, elsewhere)
         if slide is None:
             raise EvsegError(f"{wanted.path}: is not there any more. Open the slide.")
         return slide

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from training.data.table import Table, find_table
 
 IGNORED = 255
 MAX_PATCH_PIXELS = 8192**2
+ENOUGH_CASES = 5
 _UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 TumorValues = str | Iterable[int | str] | None
@@ -36,6 +37,8 @@ class Patch:
     tumor_values: frozenset[str]
     labelled_pixels: int
     tumor_pixels: int
+    area: str = ""
+    """A part of the case. Empty unless the cases are too few to keep one out."""
 
     @property
     def name(self) -> str:
@@ -43,8 +46,8 @@ class Patch:
 
     @property
     def unit(self) -> str:
-        """What must not be split or counted twice: the case, or else the patch itself."""
-        return self.case or self.name
+        """What must not be split or counted twice: the area, the case, or else the patch."""
+        return f"{self.case}/{self.area}" if self.area else self.case or self.name
 
     @property
     def area_mm2(self) -> float:
@@ -98,7 +101,8 @@ def load_patches(
             )
             own_mpp = mpp or _stated_mpp(table, pair, cells.get("mpp", ""), faults)
             groups = cells.get("source", ""), cells.get("tissue", "")
-            patches.append(Patch(pair, organ, case, own_mpp, *groups, values, labelled, tumor))
+            patch = Patch(pair, organ, case, own_mpp, *groups, values, labelled, tumor)
+            patches.append(replace(patch, area=cells.get("area", "")))
 
     listed = ", ".join(sorted(frozenset().union(*classes), key=lambda v: (len(v), v))[:12])
     if not values and holds_several_classes(classes):
@@ -119,6 +123,8 @@ def load_patches(
     if faults:
         heading = [f"{root}: has {len(faults)} faults."] if len(faults) > 1 else []
         raise EvsegError("\n  ".join(heading + faults))
+    if len({patch.case for patch in patches}) >= ENOUGH_CASES:
+        patches = [replace(patch, area="") for patch in patches]
     return [patch for patch in patches if patch.labelled_pixels]
 
 

@@ -12,12 +12,15 @@ def split_by_case(patches: list[Patch], share: float) -> tuple[list[Patch], list
     The split depends on the cases' names alone, so runs with other seeds can be compared.
     Every organ and source, and tumor, always stay in training.
     """
-    strata: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    with_tumor = {patch.unit for patch in patches if patch.tumor_pixels}
+    strata: dict[tuple[str, str, bool], Counter[str]] = defaultdict(Counter)
     for patch in patches:
-        strata[patch.organ, patch.source][patch.unit] += 1
+        # Many areas hold one class alone, and validation needs both.
+        is_tumor_area = bool(patch.area) and patch.unit in with_tumor
+        strata[patch.organ, patch.source, is_tumor_area][patch.unit] += 1
     # Each of these sets must keep a case in training.
     needed = [set(sizes) for sizes in strata.values()]
-    needed.append({patch.unit for patch in patches if patch.tumor_pixels})
+    needed.append(with_tumor)
 
     held: set[str] = set()
     for _, sizes in sorted(strata.items()):

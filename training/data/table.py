@@ -1,4 +1,4 @@
-"""`patches.csv`: each patch's organ, case, resolution, source and tissue."""
+"""`patches.csv`: each patch's organ, case, resolution, source, tissue and area."""
 
 from collections import defaultdict
 from pathlib import Path, PureWindowsPath
@@ -7,7 +7,7 @@ from training.data.layout import name_key
 from training.spreadsheet import Row, keyword, read_rows
 
 NAME = "patches.csv"
-COLUMNS = ("image", "organ", "case", "mpp", "source", "tissue")
+COLUMNS = ("image", "organ", "case", "mpp", "source", "tissue", "area")
 _NO_CASE = {"na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-"}
 
 

@@ -52,7 +52,8 @@ class Grounding(nn.Module):
         logits = scores / TEMPERATURE + PRIOR_SHARE * self.prior_logits
         true = batch.marks & self.known
         statements = statement_loss(logits, true, ~batch.marks & self.known, weight)
-        statements = statements + favourite_loss(scores, weight)
+        # Without marks the patches may be of one slide, whose tumor is all alike.
+        statements = statements + favourite_loss(scores, weight) * self.known.any()
 
         drawing, confidence, precision = drawing_queries(final, targets)
         vectors = output.vectors[images[:, None], drawing]

@@ -8,6 +8,7 @@ from src_models.weights import trained_tensors
 from training.data.crops import Batch
 from training.losses.grounding import Grounding
 from training.losses.ranking import match_tumor_queries, ranking_loss
+from training.losses.retention import Retention
 from training.losses.segmentation import Targets, pixel_loss, segmentation_loss
 from training.losses.style import StyleBranch
 from training.recipe import Losses
@@ -20,11 +21,13 @@ class Objective(nn.Module):
         weights: Losses,
         organ_templates: Tensor,
         grounding: Grounding | None,
+        retention: Retention | None = None,
     ) -> None:
         super().__init__()
         self.network = network
         self.weights = weights
         self.grounding = grounding
+        self.retention = retention
         self.style = (
             StyleBranch(organ_templates, network.encoder.width, weights.style_probability)
             if weights.style
@@ -73,4 +76,7 @@ class Objective(nn.Module):
             terms["pixel"] = weights.pixel * both
         if self.grounding is not None:
             terms |= self.grounding(self.network, output, targets, batch)
+        if self.retention is not None:
+            drift = self.retention(batch.images, output, targets)
+            terms["parent_evidence"] = weights.parent_evidence * drift
         return terms

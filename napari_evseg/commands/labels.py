@@ -1,0 +1,84 @@
+"""The commands that take what a person labelled."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from napari_evseg import api
+from napari_evseg.commands.arguments import expand
+from src_models.terminal import PARTLY_READ, plain_failures, say
+
+
+class Unannotated(StrEnum):
+    BACKGROUND = "background"
+    IGNORE = "ignore"
+
+
+def correct(
+    result: Annotated[Path, Argument(help="A result.")],
+    edited: Annotated[Path, Argument(help="Its GeoJSON export, as edited in QuPath.")],
+    apply: Annotated[bool, Option("--apply", help="Save them as corrections.")] = False,
+    min_area: Annotated[
+        float, Option(min=0, metavar="MM2", help="The export's, if the file no longer states it.")
+    ] = 0,
+) -> None:
+    """Show the edits that were made to an export, and apply them."""
+    from napari_evseg.corrections.editing import save
+    from napari_evseg.corrections.importing import compare
+    from napari_evseg.results.result import open_result
+
+    with plain_failures():
+        opened = open_result(result)
+        differences = api.follow(compare(opened, edited, min_area), edited.name)
+        print(f"{edited}: {differences.summary()}".replace("²", "2"))
+        if differences.changes and apply:
+            save(opened.store, "import", differences.changes)
+            opened.refresh()
+            print(f"{result}: {opened.summary()}".replace("²", "2"))
+        elif differences.changes:
+            say("Nothing was changed. Add --apply to save these as corrections.")
+
+
+def patches(
+    sources: Annotated[
+        list[str], Argument(help="Corrected results, or slides and their annotation files.")
+    ],
+    out: Annotated[Path, Option(help="The new patch folder.")],
+    tumor_class: Annotated[
+        list[str] | None, Option(help="An annotation class that is tumor. May be repeated.")
+    ] = None,
+    ignore_class: Annotated[
+        list[str] | None, Option(help="One to leave unlabelled. All others are not tumor.")
+    ] = None,
+    unannotated: Annotated[
+        Unannotated | None, Option(help="What the tissue outside all annotations is.")
+    ] = None,
+    organ: Annotated[str, Option(help="The slides' organ.")] = "unknown",
+    mpp: Annotated[
+        float | None, Option(help="Annotated slides' microns per pixel. Overrides the files.")
+    ] = None,
+    patch_mpp: Annotated[float, Option(help="The patches' microns per pixel.")] = 1.4,
+    size: Annotated[int, Option(min=32, max=4096, help="The patches' side in pixels.")] = 256,
+    slide: Annotated[
+        list[str] | None, Option(help="Where a result's slide is, if it has moved.")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier one.")] = False,
+) -> None:
+    """Cut what a person labelled into a patch folder, for training."""
+    from napari_evseg.patches.folder import Layout, write_patches
+    from napari_evseg.patches.sources import Choices
+
+    paths = expand(sources)
+    is_background = None if unannotated is None else unannotated == Unannotated.BACKGROUND
+    choices = Choices(tumor_class or (), ignore_class or (), is_background, mpp, slide or ())
+    layout, folder = Layout(patch_mpp, size, organ), out.expanduser().absolute()
+    with plain_failures():
+        work = write_patches(paths, folder, choices, layout, overwrite=overwrite)
+        tally = api.follow(work, folder.name)
+    print(f"{out}: {tally.summary()}".replace("²", "2"))
+    if tally.damaged:
+        say(f"warning: parts of {tally.damaged} patches could not be read, and are ignored.")
+        raise typer.Exit(PARTLY_READ)

@@ -1,0 +1,114 @@
+"""The edits that a person makes. Each is saved as geometry before anything is drawn."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from napari_evseg.corrections.log import BACKGROUND, IGNORE, Change, Entry, Label
+from napari_evseg.results import ngff
+from napari_evseg.results.mask import Cell, Mask
+from napari_evseg.results.store import Store
+from napari_evseg.shapes.outlines import outline
+from napari_evseg.shapes.raster import area_of, extent_of, rasterise
+from src_models.errors import EvsegError
+from src_models.windows import Box
+
+Verdict = Label | Literal["reviewed"]
+_TILE = 512
+
+
+def mark_area(store: Store, area: shapely.Geometry, verdict: Verdict, tool: str) -> None:
+    """`area` is x and y in level-0 pixels."""
+    slide = store.provenance.slide
+    area = area_of(area_of(area) & shapely.box(0, 0, slide.width, slide.height))
+    if area.is_empty:
+        raise EvsegError("That shape encloses no part of the slide.")
+    if verdict != "reviewed":
+        save(store, tool, [Change.of(verdict, area)])
+    elif changes := list(confirmed(Mask(store), area)):
+        save(store, tool, changes)
+    else:
+        raise EvsegError("Nothing there has been segmented, so there is no mask to confirm.")
+
+
+def mark_region(store: Store, x: float, y: float, verdict: Verdict) -> None:
+    """The whole region at a point in level-0 pixels."""
+    scale, mask = store.provenance.downsample, Mask(store)
+    pixel = Box.cell(int(y // scale[0]), int(x // scale[1])) & store.grid.image
+    if not all(pixel.shape) or not mask.read(pixel).all():
+        raise EvsegError("There is no tumor region at that point.")
+    label: Label = "tumor" if verdict == "reviewed" else verdict
+    save(store, "region", [Change.of(label, part) for part in _flood(mask, pixel)])
+
+
+def step(store: Store, action: Literal["undo", "redo"]) -> bool:
+    """Whether there was an edit to undo or redo."""
+    with store.log.held() as corrections:
+        is_possible = bool(corrections.active if action == "undo" else corrections.undone)
+        if is_possible:
+            store.log.append([Entry(action=action)])
+    return is_possible
+
+
+def save(store: Store, tool: str, changes: Iterable[Change]) -> None:
+    with store.log.held():
+        store.log.append([Entry(action="edit", tool=tool, changes=tuple(changes))])
+
+
+def confirmed(mask: Mask, area: shapely.Geometry) -> Iterator[Change]:
+    """The mask of an area as labels, so that no later threshold or model changes it."""
+    store, scale = mask.store, mask.store.provenance.downsample
+    for box in (extent_of(area, scale) & store.grid.image).cut(ngff.CHUNK, ngff.CHUNK):
+        if (inside := rasterise(area, box, scale)).any():
+            tumor = mask.read(box)
+            yield from traced("background", inside & ~tumor & is_judged(mask, box), box, store)
+            yield from traced("tumor", inside & tumor, box, store)
+
+
+def is_judged(mask: Mask, box: Box) -> NDArray[np.bool_]:
+    """Where a 0 of the mask means no tumor."""
+    store = mask.store
+    labels = mask.corrections.draw(box, store.provenance.downsample)
+    is_segmented = store.read(store.pyramids[ngff.COVERAGE][0], box) == ngff.SEGMENTED
+    return (is_segmented & (labels != IGNORE)) | (labels == BACKGROUND)
+
+
+def traced(label: Label, flags: NDArray[np.bool_], box: Box, store: Store) -> list[Change]:
+    if not flags.any():
+        return []
+    return [Change.of(label, outline(flags, box, store.provenance.downsample))]
+
+
+def _flood(mask: Mask, seed: Box) -> Iterator[shapely.Geometry]:
+    """A region's outline in each tile. It costs what the region covers, whatever the slide."""
+    image = mask.store.grid.image
+
+    def extent(cell: Cell) -> Box:
+        return Box.cell(*cell).scaled(_TILE) & image
+
+    @lru_cache(maxsize=64)
+    def parts_in(cell: Cell) -> Any:
+        return ndimage.label(mask.read(extent(cell)))[0]
+
+    first = seed.top // _TILE, seed.left // _TILE
+    reached = {first: {parts_in(first)[seed.within(extent(first))].item()}}
+    waiting = {first}
+    sides = {(-1, 0): (0, -1), (1, 0): (-1, 0), (0, -1): (0, -1), (0, 1): (-1, 0)}
+    while waiting:
+        cell = waiting.pop()
+        for (down, across), (ours, theirs) in sides.items():
+            beside, axis = (cell[0] + down, cell[1] + across), abs(across)
+            touching = np.isin(parts_in(cell).take(ours, axis), list(reached[cell]))
+            if touching.any() and all(extent(beside).shape):
+                found = set(parts_in(beside).take(theirs, axis)[touching].tolist()) - {0}
+                if not found <= reached.get(beside, set()):
+                    reached[beside] = reached.get(beside, set()) | found
+                    waiting.add(beside)
+    for cell, numbers in sorted(reached.items()):
+        flags = np.isin(parts_in(cell), list(numbers))
+        yield outline(flags, extent(cell), mask.store.provenance.downsample)

@@ -1,0 +1,146 @@
+"""Edits that were made to a GeoJSON export, in QuPath."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from napari_evseg.corrections.editing import is_judged, traced
+from napari_evseg.corrections.log import (
+    BACKGROUND,
+    IGNORE,
+    TUMOR,
+    Change,
+    Corrections,
+    Entry,
+    Label,
+)
+from napari_evseg.exports.contents import STAMP_KEY, Contents, Stamp, gather
+from napari_evseg.progress import Shares, Steps, staged
+from napari_evseg.results import ngff
+from napari_evseg.results.mask import Mask
+from napari_evseg.results.result import Result
+from napari_evseg.shapes.annotations import Annotation, class_key, read_annotations
+from napari_evseg.shapes.raster import extent_of
+from src_models.errors import EvsegError
+
+_TUMOR, _REVIEWED, _IGNORED = ("tumor", "tumour"), ("reviewed",), ("ignore",)
+_KINDS = {
+    "added": "tumor added",
+    "removed": "tumor removed",
+    "reviewed": "reviewed",
+    "ignored": "to ignore",
+}
+
+
+@dataclass(frozen=True)
+class Differences:
+    changes: tuple[Change, ...]
+    areas_mm2: dict[str, float]
+    notes: tuple[str, ...]
+
+    def summary(self) -> str:
+        found = [f"{area:.4f} mm² {_KINDS[kind]}" for kind, area in self.areas_mm2.items() if area]
+        return " ".join([f"{', '.join(found) or 'The file holds no new edit'}.", *self.notes])
+
+
+def compare(result: Result, path: Path, min_area_mm2: float = 0) -> Steps[Differences]:
+    """Nothing is written. `min_area_mm2` serves a file that no longer names its export."""
+    annotations = read_annotations(path, result.store.provenance.slide.origin)
+    stamp = _stamp_of(annotations, path)
+    now = Stamp.of(Mask(result.store), min_area_mm2)
+    notes = []
+    if stamp is None:
+        stamp = now
+        notes.append("The file does not name its export, so it is compared with today's mask.")
+    _check_origin(result, stamp, now, path)
+    may_remove = stamp.segmented_windows == now.segmented_windows
+    if not may_remove:
+        notes.append(
+            "More was segmented after that export, so removals count only in Reviewed areas."
+        )
+    known = _TUMOR + _REVIEWED + _IGNORED
+    others = {one.label or "unclassified" for one in annotations if _class(one) not in known}
+    if others:
+        if not any(_class(one) in known for one in annotations):
+            raise EvsegError(
+                f"{path}: has no shape of the class Tumor, Reviewed or Ignore. Class them first."
+            )
+        notes.append(f"Shapes of other classes are left out: {', '.join(sorted(others)[:8])}.")
+    revision = stamp.corrections_revision
+    exported = yield from gather(result, stamp.threshold, stamp.min_area_mm2, revision)
+    changes, areas = yield from staged("Comparing", _differences(exported, annotations, may_remove))
+    return Differences(tuple(changes), areas, tuple(notes))
+
+
+def _differences(
+    exported: Contents, annotations: list[Annotation], may_remove: bool
+) -> Shares[tuple[list[Change], dict[str, float]]]:
+    store, current = exported.store, Mask(exported.store)
+    scale = store.provenance.downsample
+    drawn = [_as_layer(annotations, classes) for classes in (_TUMOR, _REVIEWED, _IGNORED)]
+    extents = (extent_of(one.area, scale) & store.grid.image for one in annotations)
+    cells = {
+        cell for box in extents if all(box.shape) for cell in box.coarsened(ngff.CHUNK).cells()
+    }
+    cells |= exported.regions.indices_in.keys()
+    changes: list[Change] = []
+    pixels = Counter(dict.fromkeys(_KINDS, 0))
+    for done, cell in enumerate(sorted(cells), 1):
+        box = current.extent(cell)
+        theirs, reviewed, ignored = (layer.draw(box, scale) > 0 for layer in drawn)
+        ours, labels = exported.chunk(*cell), current.corrections.draw(box, scale)
+        # An edit that was made here after the export stays, unless the file changes that place.
+        untouched = (labels == exported.regions.mask.corrections.draw(box, scale)) & ~ignored
+        added = theirs & ~ours & ~ignored
+        removed = ours & ~theirs & ~ignored & (may_remove | reviewed)
+        tumor = added | (reviewed & untouched & theirs)
+        background = removed | (reviewed & untouched & ~theirs & is_judged(current, box))
+        # What is labelled so already is no difference, so a second import adds nothing.
+        wanted: dict[Label, np.ndarray] = {
+            "background": background & (labels != BACKGROUND),
+            "tumor": tumor & (labels != TUMOR),
+            "ignore": ignored & (labels != IGNORE),
+        }
+        for label, flags in wanted.items():
+            changes += traced(label, flags, box, store)
+        is_new = wanted["tumor"] | wanted["background"]
+        counted = added & is_new, removed & is_new, reviewed & is_new, wanted["ignore"]
+        pixels.update(dict(zip(_KINDS, map(np.count_nonzero, counted), strict=True)))
+        yield done / len(cells)
+    exported.regions.mask.check_unchanged()
+    return changes, {kind: n * (exported.result.mpp / 1000) ** 2 for kind, n in pixels.items()}
+
+
+def _class(annotation: Annotation) -> str:
+    """Without a subclass, as in `Tumor: Positive`."""
+    return class_key(annotation.label.partition(":")[0])
+
+
+def _as_layer(annotations: list[Annotation], classes: tuple[str, ...]) -> Corrections:
+    changes = (Change.of("tumor", one.area) for one in annotations if _class(one) in classes)
+    return Corrections([Entry(action="edit", changes=tuple(changes))])
+
+
+def _stamp_of(annotations: list[Annotation], path: Path) -> Stamp | None:
+    texts = {str(one.metadata[STAMP_KEY]) for one in annotations if STAMP_KEY in one.metadata}
+    if len(texts) > 1:
+        raise EvsegError(f"{path}: mixes {len(texts)} exports. Keep the shapes of one of them.")
+    remedy = f"Delete the metadata {STAMP_KEY} from its shapes."
+    try:
+        return Stamp.parse(json.loads(texts.pop()), path, remedy) if texts else None
+    except ValueError as error:
+        raise EvsegError(f"{path}: its note of the export is damaged. {remedy}") from error
+
+
+def _check_origin(result: Result, stamp: Stamp, now: Stamp, path: Path) -> None:
+    if stamp.slide != now.slide:
+        raise EvsegError(f"{path}: was exported from another slide. Import it into its own result.")
+    then = Stamp.of(Mask(result.store, revision=stamp.corrections_revision), 0)
+    if (stamp.model, stamp.last_edit) != (then.model, then.last_edit):
+        raise EvsegError(
+            f"{path}: was exported from another result of this slide. Import it there; "
+            "segmenting again then takes its corrections over."
+        )

@@ -1,0 +1,137 @@
+"""What an export holds: a result's regions, at a threshold and from a smallest area on."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
+
+from napari_evseg.evidence.finding import find_regions
+from napari_evseg.evidence.regions import Regions
+from napari_evseg.progress import Steps, staged
+from napari_evseg.results import ngff
+from napari_evseg.results.mask import Cell, Mask
+from napari_evseg.results.result import Result, check_threshold
+from napari_evseg.results.store import Store
+from napari_evseg.results.window_records import State
+from src_models.errors import EvsegError
+from src_models.stored import Document
+from src_models.windows import Box
+
+TOP_STATEMENTS = 3
+STAMP_KEY = "evseg_export"
+_DIGITS = 16
+
+
+class Stamp(Document):
+    """All that it takes to draw an export's mask again, when the export comes back edited."""
+
+    slide: str
+    model: str
+    threshold: float = Field(gt=0, lt=1)
+    min_area_mm2: NonNegativeFloat
+    corrections_revision: NonNegativeInt
+    last_edit: str
+    segmented_windows: NonNegativeInt
+
+    @classmethod
+    def of(cls, mask: Mask, min_area_mm2: float) -> "Stamp":
+        store, entries = mask.store, mask.corrections.entries
+        return cls(
+            slide=store.provenance.slide.fingerprint[:_DIGITS],
+            model=store.provenance.model.fingerprint[:_DIGITS],
+            threshold=mask.threshold,
+            min_area_mm2=min_area_mm2,
+            corrections_revision=len(entries),
+            last_edit=entries[-1].id[:_DIGITS] if entries else "",
+            segmented_windows=int((store.read(store.states) == State.RUN).sum()),
+        )
+
+
+@dataclass(frozen=True)
+class Contents:
+    result: Result
+    regions: Regions
+    stamp: Stamp
+
+    @property
+    def store(self) -> Store:
+        return self.result.store
+
+    @cached_property
+    def count(self) -> int:
+        """The regions come largest first, so these are the first ones."""
+        return self.regions.count_from(self.stamp.min_area_mm2)
+
+    @cached_property
+    def tumor_area_mm2(self) -> float:
+        return float(self.regions.areas_mm2[: self.count].sum())
+
+    @cached_property
+    def status(self) -> str:
+        faults = {
+            "unfinished": not self.result.finished,
+            "partly unreadable": self.result.unreadable_windows > 0,
+        }
+        return " and ".join(name for name, holds in faults.items() if holds) or "complete"
+
+    @property
+    def warning(self) -> str:
+        if self.status == "complete":
+            return ""
+        return f"The result is {self.status}: tumor may lie where the export shows none."
+
+    def summary(self) -> str:
+        return f"{self.count:,} regions. {self.result.summary(self.tumor_area_mm2)}"
+
+    def indices(self, cell: Cell) -> NDArray[np.intp]:
+        """The region of each part of a chunk, or -1 if it is too small."""
+        indices = self.regions.indices_in[cell]
+        return np.where(indices < self.count, indices, -1)
+
+    def chunk(self, row: int, column: int, only: int | None = None) -> NDArray[np.bool_]:
+        """Of the mask, or of `only` one region."""
+        cell, mask = (row, column), self.regions.mask
+        indices = self.indices(cell) if cell in self.regions.indices_in else np.zeros(0, int)
+        shown = indices >= 0 if only is None else indices == only
+        if not shown.any():
+            return np.zeros(mask.extent(cell).shape, bool)
+        if shown.all():
+            return mask.read(mask.extent(cell))
+        return np.r_[False, shown][self.regions.parts_in(cell)]
+
+    def sampled(self, box: Box, level: int, only: int | None = None) -> NDArray[np.bool_]:
+        """A box of a coarser level, from every so many pixels of level 0."""
+        step, sampled = 2**level, np.zeros(box.shape, bool)
+        side = ngff.CHUNK // step
+        for part in box.cut(side, side):
+            cell = part.top // side, part.left // side
+            coarse = self.chunk(*cell, only)[::step, ::step]
+            sampled[part.within(box)] = coarse[part.within(Box.cell(*cell).scaled(side))]
+        return sampled
+
+    def facts(self) -> dict[str, Any]:
+        """With no path: an export is meant to be passed on."""
+        provenance = self.store.provenance.model_dump(mode="json")
+        provenance["slide"]["name"] = self.store.provenance.slide.name
+        del provenance["slide"]["path"], provenance["model"]["source"]
+        del provenance["model"]["text_encoder"]
+        figures = {"regions": self.count, "tumor_area_mm2": self.tumor_area_mm2}
+        state = {"status": self.status, "complete": not self.warning}
+        return self.stamp.model_dump() | state | figures | {"provenance": provenance}
+
+
+def gather(
+    result: Result, threshold: float | None, min_area_mm2: float, revision: int | None = None
+) -> Steps[Contents]:
+    check_threshold(result.path, threshold)
+    if not 0 <= min_area_mm2 < math.inf:
+        raise EvsegError(f"{result.path}: {min_area_mm2} is not an area. Give 0 or more mm2.")
+    result.refresh()
+    mask = Mask(result.store, threshold, revision)
+    stamp = Stamp.of(mask, min_area_mm2)
+    regions = yield from staged("Finding regions", find_regions(mask))
+    return Contents(result, regions, stamp)

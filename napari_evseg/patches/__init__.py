@@ -1,0 +1,1 @@
+"""From labelled slides to a patch folder."""

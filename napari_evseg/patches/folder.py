@@ -1,0 +1,124 @@
+"""Writing a patch folder."""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+
+from napari_evseg.patches.cutting import cut_patches
+from napari_evseg.patches.sources import Choices, Labelled, check_choices, find_sources, read_source
+from napari_evseg.progress import Shares, Steps, staged
+from src_models.config import MAX_MPP, MIN_MPP
+from src_models.errors import EvsegError, writing
+from src_models.stored import replacing_folder
+
+_TABLE, _MARKER = "patches.csv", ".evseg-patches"
+_COLUMNS = ("image", "organ", "case", "mpp", "tissue", "area", "x", "y")
+_AREA_SIDE = 2
+"""In patches. With few cases, training keeps whole areas out for validation."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    mpp: float
+    side: int
+    organ: str = "unknown"
+
+
+@dataclass
+class Tally:
+    patches: int = 0
+    cases: int = 0
+    tumor_mm2: float = 0
+    background_mm2: float = 0
+    damaged: int = 0
+
+    def summary(self) -> str:
+        return (
+            f"{self.patches:,} patches of {self.cases} slides, with {self.tumor_mm2:.3f} mm² "
+            f"labelled as tumor and {self.background_mm2:.3f} mm² as not tumor."
+        )
+
+
+def write_patches(
+    arguments: Sequence[str], out: Path, choices: Choices, layout: Layout, *, overwrite: bool
+) -> Steps[Tally]:
+    if not MIN_MPP <= layout.mpp <= MAX_MPP:
+        raise EvsegError(f"{out}: give --patch-mpp between {MIN_MPP} and {MAX_MPP} microns.")
+    with writing(out):
+        is_taken = out.is_file() or (out.is_dir() and any(out.iterdir()))
+        if is_taken and not (overwrite and (out / _MARKER).exists()):
+            remedy = ", or add --overwrite" * (out / _MARKER).exists()
+            raise EvsegError(f"{out}: is not empty. Choose another --out{remedy}.")
+    sources = find_sources(arguments)
+    check_choices(sources, choices)
+    tally, organ = Tally(), _plain(layout.organ)
+    rows: dict[str, list[object]] = {}
+    cases: dict[str, str] = {}
+    with writing(out), replacing_folder(out) as draft:
+        for kind in ("image", "mask", "ignore"):
+            (draft / organ / kind).mkdir(parents=True)
+        for source in sources:
+            labelled = yield from read_source(source, choices)
+            with labelled.slide as slide:
+                if slide.fingerprint in cases:
+                    raise EvsegError(
+                        f"{source.path}: its slide, {slide.path.name}, is given twice. "
+                        "Keep the source with the latest labels."
+                    )
+                case = cases[slide.fingerprint] = (
+                    f"{_plain(slide.path.stem)}-{slide.fingerprint[:6]}"
+                )
+                work = _write(labelled, case, draft / organ, layout, tally, rows)
+                yield from staged(f"Cutting {slide.path.name}", work)
+        if not rows:
+            raise EvsegError(
+                f"{arguments[0]}: no tissue is labelled. Correct or review some first."
+            )
+        with (draft / _TABLE).open("w", encoding="utf-8-sig", newline="") as file:
+            csv.writer(file).writerows([_COLUMNS, *rows.values()])
+        (draft / _MARKER).touch()
+    tally.cases = len({row[_COLUMNS.index("case")] for row in rows.values()})
+    return tally
+
+
+def _write(
+    source: Labelled,
+    case: str,
+    folder: Path,
+    layout: Layout,
+    tally: Tally,
+    rows: dict[str, list[object]],
+) -> Shares[None]:
+    pixel_mm2 = (layout.mpp / 1000) ** 2
+    size_y, size_x = source.slide.known_pixel_size()
+    for share, cut in cut_patches(source, layout.mpp, layout.side):
+        if cut and not cut.ignored.all():
+            (row, column), microns = cut.cell, layout.side * layout.mpp
+            name = f"{case}_{row}_{column}.png"
+            for kind, values in (
+                ("image", cut.pixels),
+                ("mask", cut.tumor),
+                ("ignore", cut.ignored),
+            ):
+                stored = values if kind == "image" else values.view("u1") * 255
+                Image.fromarray(stored).save(folder / kind / name, compress_level=2)
+            rows[name] = [
+                *(f"{folder.name}/image/{name}", folder.name, case, layout.mpp),
+                "tumor" if cut.tumor.any() else "background",
+                f"{row // _AREA_SIDE}_{column // _AREA_SIDE}",
+                *(round(column * microns / size_x), round(row * microns / size_y)),
+            ]
+            tally.patches += 1
+            tally.tumor_mm2 += int(cut.tumor.sum()) * pixel_mm2
+            tally.background_mm2 += int((~cut.tumor & ~cut.ignored).sum()) * pixel_mm2
+        tally.damaged += bool(cut and cut.has_holes)
+        yield share
+
+
+def _plain(name: str) -> str:
+    """Fit for a file name and for a CSV cell."""
+    return re.sub(r"[^\w -]+", "_", name).strip(" -_")[:48] or "unnamed"

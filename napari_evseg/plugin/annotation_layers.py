@@ -1,0 +1,65 @@
+"""An annotation file as shapes layers, one for each class."""
+
+from collections import defaultdict
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import napari
+import numpy as np
+import shapely
+
+from napari_evseg.plugin.layers import LayerData, is_slide, placed_on, source_of
+from napari_evseg.progress import Progress, Steps
+from napari_evseg.shapes.annotations import read_annotations
+from napari_evseg.slides.slide import Slide
+from src_models.errors import EvsegError
+
+MAX_SHAPES, MAX_VERTICES, MAX_CLASSES = 20_000, 1_000_000, 16
+_COLOURS = ("#ffd000", "#00b0ff", "#ff5030", "#a060ff", "#00d0b0", "#ff70d0")
+
+
+def place_for_annotations() -> tuple[tuple[int, int], dict[str, Any]]:
+    """The origin and the transform of the selected slide, or else of the topmost."""
+    viewer = napari.current_viewer()
+    layers = [*viewer.layers, *viewer.layers.selection] if viewer else []
+    if not (slides := list(filter(is_slide, layers))):
+        return (0, 0), {}
+    source = source_of(slides[-1])
+    return source.origin_level0 if isinstance(source, Slide) else (0, 0), placed_on(slides[-1], 1)
+
+
+def annotation_layers(
+    path: Path, origin: tuple[int, int], place: dict[str, Any]
+) -> Steps[list[LayerData]]:
+    yield Progress("Reading annotations")
+    annotations = read_annotations(path, origin)
+    if not annotations:
+        raise EvsegError(f"{path}: holds no closed shape. Outline an area, and export it again.")
+    areas = [one.area for one in annotations]
+    shapes, vertices = shapely.get_num_geometries(areas), shapely.get_num_coordinates(areas)
+    if shapes.sum() > MAX_SHAPES or vertices.sum() > MAX_VERTICES:
+        raise EvsegError(
+            f"{path}: has over {MAX_SHAPES:,} shapes or {MAX_VERTICES:,} vertices, too many for a "
+            "shapes layer. Give it to `evseg segment --region`, or export fewer."
+        )
+    has_few_classes = len({one.label for one in annotations}) <= MAX_CLASSES
+    classes: dict[str, list[shapely.Polygon]] = defaultdict(list)
+    for one in annotations:
+        classes[one.label * has_few_classes] += shapely.get_parts(one.area).tolist()
+    look = place | {"shape_type": "polygon", "edge_width": 0, "opacity": 0.4}
+    return [
+        (
+            [_as_path(polygon) for polygon in polygons],
+            look | {"name": f"{path.stem} {name}".strip(), "face_color": colour},
+            "shapes",
+        )
+        for (name, polygons), colour in zip(classes.items(), cycle(_COLOURS))
+    ]
+
+
+def _as_path(polygon: shapely.Polygon) -> np.ndarray:
+    """napari finds a hole by the edge to it that is walked both ways."""
+    shell, *holes = map(shapely.get_coordinates, shapely.get_rings(polygon))
+    walks = [part for hole in holes for part in (hole, shell[:1])]
+    return np.vstack([shell, *walks])[:-1, ::-1] - 0.5

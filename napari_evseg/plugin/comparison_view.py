@@ -1,0 +1,40 @@
+"""The old and the new model side by side."""
+
+import base64
+
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QPixmap
+from qtpy.QtWidgets import QGridLayout, QLabel, QWidget
+
+from napari_evseg.plugin.controls import Note
+
+_SIDE = 150
+_LEGEND = (
+    "Where they differ most. Blue is the model's tumor, yellow outlines yours, dark is unlabelled."
+)
+
+
+class ComparisonView(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._grid = QGridLayout(self)
+        self._grid.setContentsMargins(0, 0, 0, 0)
+        self._grid.setSpacing(3)
+        self.pictures: list[QLabel] = []
+        self._grid.addWidget(Note(_LEGEND), 0, 0, 1, 2)
+        for place, title in enumerate(("Old model", "New model")):
+            self._grid.addWidget(QLabel(title), 1, place)
+        self.hide()
+
+    def set(self, pairs: list[dict[str, str]]) -> None:
+        while self.pictures:
+            self.pictures.pop().deleteLater()
+        for line, pair in enumerate(pairs, 2):
+            for place, key in enumerate(("old", "new")):
+                picture, label = QPixmap(), QLabel()
+                picture.loadFromData(base64.b64decode(pair[key]))
+                fit = Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation
+                label.setPixmap(picture.scaled(_SIDE, _SIDE, *fit))
+                self._grid.addWidget(label, line, place)
+                self.pictures.append(label)
+        self.setVisible(bool(pairs))

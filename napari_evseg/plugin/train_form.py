@@ -1,0 +1,127 @@
+"""The Train panel's controls."""
+
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+from magicgui.widgets import ComboBox, FileEdit, FloatSpinBox, LineEdit, ProgressBar, PushButton
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFrame, QHBoxLayout, QListWidget, QListWidgetItem, QScrollArea, QWidget
+
+from napari_evseg.plugin.comparison_view import ComparisonView
+from napari_evseg.plugin.controls import PROGRESS_STEPS, Note, column, row, stack
+from napari_evseg.plugin.curves import Curve
+from napari_evseg.preferences import models_folder
+from napari_evseg.retraining.plan import Plan
+from src_models.bundle import STARTER
+from src_models.errors import EvsegError
+
+RESULTS, PATCHES = "Corrected results", "A patch folder"
+
+
+class TrainForm:
+    def __init__(self, parent: QWidget) -> None:
+        self.kind = ComboBox(label="Learn from", choices=[RESULTS, PATCHES])
+        self.results = QListWidget()
+        self.results.setFixedHeight(64)
+        self.add = PushButton(text="Add a result…")
+        self.patches = FileEdit(label="Folder", mode="d", tooltip="With image/ and mask/")
+        self.mpp = LineEdit(label="µm per pixel", tooltip="Of the patches")
+        self.mpp.native.setPlaceholderText("from patches.csv")
+        self.values = LineEdit(label="Tumor values", tooltip="If the masks have several classes")
+        self.parent = LineEdit(
+            label="Start from", value=STARTER, tooltip="starter, a folder or an id"
+        )
+        self.bank = FileEdit(label="Bank", filter="*.json", tooltip="Evidence statements")
+        self.bank.line_edit.native.setPlaceholderText("the model's own")
+        self.minutes = FloatSpinBox(label="Minutes", value=5, min=0.1, max=10_000, step=1)
+        self.minutes.native.setDecimals(1)
+        self.train = PushButton(text="Train")
+        self.stop = PushButton(text="Stop", enabled=False, tooltip="It can be resumed")
+        self.resume = PushButton(text="Resume", enabled=False, tooltip="The run that was stopped")
+        self.use = PushButton(text="Segment with the new model", tooltip="Corrections are kept")
+        self.progress = ProgressBar(max=PROGRESS_STEPS, value=0)
+        self.amounts, self.warning, self.status, self.verdict = Note(), Note(), Note(), Note()
+        self.loss, self.miou = Curve("Loss", "#f0a030"), Curve("mIoU", "#30c080")
+        self.comparison, self.curves = ComparisonView(), QWidget()
+        for chooser in (self.patches, self.bank):
+            chooser.choose_btn.text, chooser.choose_btn.max_width = "…", 32
+            chooser.line_edit.min_width = 80
+
+        curves = QHBoxLayout(self.curves)
+        curves.setContentsMargins(0, 0, 0, 0)
+        curves.addWidget(self.loss)
+        curves.addWidget(self.miou)
+        self._rows = (
+            column(self.kind),
+            column(self.patches, self.mpp, self.values),
+            column(self.parent, self.bank, self.minutes),
+            row(self.train, self.stop, self.resume),
+        )
+        kind, folder, run, buttons = self._rows
+        self.settings, page, self.scroll = QWidget(), QWidget(), QScrollArea()
+        labels = kind, self.results, self.add, folder, self.amounts, self.warning
+        stack(self.settings, *labels, run, margin=0)
+        stack(
+            page, self.settings, buttons, self.progress, self.status, self.curves, self.verdict,
+            self.use, self.comparison,
+        ).addStretch()  # fmt: skip
+        self.scroll.setWidget(page)
+        self.scroll.setWidgetResizable(True)
+        self.scroll.setFrameShape(QFrame.Shape.NoFrame)
+        stack(parent, self.scroll, margin=0)
+        self.use.hide()
+        self.curves.hide()
+        self.kind.changed.connect(self._show_kind)
+        self._show_kind()
+
+    def listed(self) -> dict[Path, bool]:
+        """Each result, and whether it is ticked."""
+        items = map(self.results.item, range(self.results.count()))
+        return {
+            Path(item.data(Qt.ItemDataRole.UserRole)): item.checkState() == Qt.CheckState.Checked
+            for item in items
+        }
+
+    def list(self, results: dict[Path, bool]) -> None:
+        self.results.clear()
+        for path, is_ticked in results.items():
+            item = QListWidgetItem(path.name)
+            item.setData(Qt.ItemDataRole.UserRole, str(path))
+            item.setCheckState(Qt.CheckState.Checked if is_ticked else Qt.CheckState.Unchecked)
+            self.results.addItem(item)
+
+    def plan(self, slides: tuple[str, ...] = ()) -> Plan:
+        stem = f"model-{datetime.now():%Y%m%d-%H%M}"
+        names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+        plan = Plan(
+            out=models_folder() / next(n for n in names if not any(models_folder().glob(f"{n}.*"))),
+            slides=slides,
+            parent=self.parent.value.strip().strip('"') or STARTER,
+            bank=_path(self.bank),
+            minutes=self.minutes.value,
+        )
+        if self.kind.value == RESULTS:
+            results = tuple(path for path, is_ticked in self.listed().items() if is_ticked)
+            if not results:
+                raise EvsegError("Correct a result first, or tick one.")
+            return plan.model_copy(update={"results": results})
+        if not (folder := _path(self.patches)):
+            raise EvsegError("Choose a patch folder.")
+        try:
+            mpp = float(self.mpp.value.replace(",", ".")) if self.mpp.value.strip() else None
+        except ValueError:
+            raise EvsegError(f"{self.mpp.value} is not a number of microns per pixel.") from None
+        values = self.values.value.strip() or None
+        return plan.model_copy(update={"patches": folder, "mpp": mpp, "tumor_values": values})
+
+    def _show_kind(self) -> None:
+        has_results = self.kind.value == RESULTS
+        self.results.setVisible(has_results)
+        self.add.native.setVisible(has_results)
+        self._rows[1].native.setVisible(not has_results)
+
+
+def _path(chooser: FileEdit) -> Path | None:
+    text = chooser.line_edit.value.strip().strip('"')
+    return Path(text).expanduser().absolute() if text else None

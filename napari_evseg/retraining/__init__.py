@@ -1,0 +1,1 @@
+"""From corrections to a new model, as the Train panel asks for it."""

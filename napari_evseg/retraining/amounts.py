@@ -1,0 +1,82 @@
+"""How much is labelled, and whether that is enough."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from napari_evseg.api import import_training
+from napari_evseg.corrections.log import BACKGROUND, TUMOR, log_of
+from napari_evseg.results.derive import by_chunk
+from napari_evseg.results.store import Store, read_provenance
+from napari_evseg.results.tissue_map import kinds_in
+from napari_evseg.shapes.raster import extent_of
+from napari_evseg.slides.tissue import GLASS
+from src_models.errors import EvsegError
+
+ENOUGH_MM2 = 0.25
+"""Of each class: about five of the starter's training crops."""
+_LEVEL = 1
+
+
+@dataclass(frozen=True)
+class Amounts:
+    tumor_mm2: float
+    background_mm2: float
+
+    def summary(self) -> str:
+        return (
+            f"Labelled: {self.tumor_mm2:.2f} mm² of tumor and "
+            f"{self.background_mm2:.2f} mm² of other tissue."
+        )
+
+    def warning(self) -> str:
+        if not self.tumor_mm2:
+            return "No tumor is labelled, and training needs both classes. Accept or draw some."
+        if not self.background_mm2:
+            return (
+                "Only one class is labelled, so the model may call everything tumor. "
+                "Reject regions, or mark areas as reviewed."
+            )
+        if min(self.tumor_mm2, self.background_mm2) < ENOUGH_MM2:
+            return f"That is too little to learn much. Label {ENOUGH_MM2} mm² or more of each."
+        return ""
+
+
+def of_results(paths: Iterable[Path]) -> Amounts:
+    areas = np.zeros(2)
+    for store in map(Store, paths):
+        corrections, (y, x) = store.log.read(), store.provenance.downsample
+        scale, image = (y * 2**_LEVEL, x * 2**_LEVEL), store.grid.image.coarsened(2**_LEVEL)
+        parts = (part for one in corrections.changes for part in shapely.get_parts(one.area))
+        pixel_mm2 = (store.provenance.settings.mpp * 2**_LEVEL / 1000) ** 2
+        for box in by_chunk(extent_of(part, scale) & image for part in parts):
+            labels, is_tissue = corrections.draw(box, scale), kinds_in(store, box, _LEVEL) != GLASS
+            areas += pixel_mm2 * np.sum(
+                [labels == TUMOR, (labels == BACKGROUND) & is_tissue], (1, 2)
+            )
+    return Amounts(*areas.tolist())
+
+
+def of_patches(folder: Path, mpp: float | None, tumor_values: str | None) -> Amounts:
+    load = import_training("data.patches").load_patches
+    patches = load(folder, mpp=mpp, tumor_values=tumor_values, need_tumor=False)
+    tumor = sum(patch.area_mm2 * patch.tumor_pixels / patch.labelled_pixels for patch in patches)
+    return Amounts(tumor, round(sum(patch.area_mm2 for patch in patches) - tumor, 9))
+
+
+def corrected_results(shown: Iterable[Path], folder: Path) -> list[Path]:
+    """One for each slide: the one that is shown, or else the one that was corrected last."""
+    found: dict[str, tuple[bool, float, Path]] = {}
+    open_ones = set(shown)
+    for path in {*open_ones, *folder.glob("*.zarr")}:
+        try:
+            slide, log = read_provenance(path).slide.fingerprint, log_of(path)
+            if path in open_ones or log.read().active:
+                rank = path in open_ones, log.path.stat().st_mtime, path
+                found[slide] = max(rank, found.get(slide, rank))
+        except (EvsegError, OSError):
+            continue  # Not ours, or not one that could be offered.
+    return [path for *_, path in sorted(found.values(), reverse=True)]

@@ -1,0 +1,1 @@
+"""Between pixels, polygons and annotation files."""

@@ -1,0 +1,136 @@
+"""A slide's tiles: decoded, halved where the file has no level, and mended where it is damaged."""
+
+from functools import partial
+
+import numpy as np
+from PIL import Image
+
+from napari_evseg.progress import Shares
+from napari_evseg.slides.flat_reader import FlatReader
+from napari_evseg.slides.pyramid_cache import PyramidCache
+from napari_evseg.slides.reader import Reader, Shape
+from napari_evseg.tiles import TileCache, TiledArray
+from src_models.errors import cause_of
+from src_models.windows import Box, Pixels
+
+TILE = 512
+COARSEST_SIDE = 2048
+HUGE_PIXELS = 128_000_000
+CACHE_BYTES, HALVED_CACHE_BYTES = 128 * 2**20, 256 * 2**20
+UNREADABLE_GREY = 128
+_LEAST_PIECE = 32
+
+
+class Levels:
+    def __init__(self, reader: Reader, fingerprint: str) -> None:
+        self._reader = reader
+        self.shapes: list[Shape] = list(reader.shapes)
+        while max(self.shapes[-1]) > COARSEST_SIDE:
+            self.shapes.append((-(-self.shapes[-1][0] // 2), -(-self.shapes[-1][1] // 2)))
+        self.last_failure = ""
+        self._holes: dict[tuple[int, Box], list[Box]] = {}
+        self._empty_caches()
+
+        last = len(reader.shapes) - 1
+        height, width = reader.shapes[last]
+        has_tiles = reader.tile_shapes[last][1] < width
+        first = last + has_tiles if height * width > HUGE_PIXELS else len(self.shapes)
+        self._on_disk = range(first, len(self.shapes))
+        self._disk = PyramidCache(fingerprint)
+        self._is_ready = not self._on_disk or self._disk.open()
+
+    def read(self, level: int, box: Box) -> Pixels:
+        """What cannot be decoded is grey, and `holes` then lists it."""
+        return TiledArray((*self.shapes[level], 3), TILE, partial(self.tile, level), self).read(box)
+
+    def holes(self, level: int, box: Box) -> list[Box]:
+        """The unreadable parts of a box that has been read."""
+        if not self._holes:
+            return []
+        tiles = (self._extent(level, *cell) for cell in box.coarsened(TILE).cells())
+        found = (hole & box for tile in tiles for hole in self._holes.get((level, tile), ()))
+        return [hole for hole in found if all(hole.shape)]
+
+    @property
+    def has_holes(self) -> bool:
+        return bool(self._holes)
+
+    def tile(self, level: int, row: int, column: int) -> Pixels:
+        box = self._extent(level, row, column)
+        cache = self._decoded if level < len(self._reader.shapes) else self._halved
+        return cache.get((level, box), lambda: self._make(level, box))
+
+    def prepare(self) -> Shares[None]:
+        """Try failed tiles anew, and give a huge flat image its pyramid. Yields the share done."""
+        if self._holes:
+            self._holes = {}
+            self._empty_caches()
+        if self._is_ready or self._disk.open():
+            self._is_ready = True
+            return
+        grids = {level: Box(0, 0, *self.shapes[level]).coarsened(TILE) for level in self._on_disk}
+        places = [(level, cell) for level, grid in grids.items() for cell in grid.cells()]
+        try:
+            self._disk.begin()
+            for done, (level, cell) in enumerate(places, 1):
+                box, pixels = self._extent(level, *cell), self.tile(level, *cell)
+                if not self.holes(level, box):
+                    self._disk.put(level, box, pixels)
+                yield done / len(places)
+            self._disk.finish()
+            self._is_ready = True
+        finally:
+            if not self._is_ready:
+                self._disk.close()
+        if isinstance(self._reader, FlatReader):
+            self._reader.close()  # Frees the decoded picture.
+
+    def close(self) -> None:
+        self._disk.close()
+        self._reader.close()
+
+    def _empty_caches(self) -> None:
+        # Apart, since a halved tile costs many reads, and those would push it out.
+        self._decoded, self._halved = TileCache(CACHE_BYTES), TileCache(HALVED_CACHE_BYTES)
+
+    def _extent(self, level: int, row: int, column: int) -> Box:
+        return Box.cell(row, column).scaled(TILE) & Box(0, 0, *self.shapes[level])
+
+    def _make(self, level: int, box: Box) -> Pixels:
+        if level in self._on_disk and (kept := self._disk.get(level, box)) is not None:
+            return kept
+        if level < len(self._reader.shapes):
+            pixels = self._attempt(level, box)
+            return self._mend(level, box) if pixels is None else pixels
+        finer = box.scaled(2) & Box(0, 0, *self.shapes[level - 1])
+        pixels = self.read(level - 1, finer)
+        if holes := self.holes(level - 1, finer):
+            self._holes[level, box] = [hole.coarsened(2) for hole in holes]
+        return np.asarray(Image.fromarray(pixels).reduce(2))
+
+    def _mend(self, level: int, box: Box) -> Pixels:
+        """Read the file's own tiles one by one, so that a bad one costs no other."""
+        pixels, holes = np.full((*box.shape, 3), UNREADABLE_GREY, np.uint8), []
+        sides = (size * -(-_LEAST_PIECE // size) for size in self._reader.tile_shapes[level])
+        for piece in box.cut(*sides):
+            part = self._attempt(level, piece)
+            # On a level that is no whole multiple, OpenSlide blends in the next tile's edge.
+            if part is None and level and min(piece.shape) > 2:
+                inner = self._attempt(level, piece.grown(-1))
+                part = None if inner is None else np.pad(inner, [(1, 1), (1, 1), (0, 0)], "edge")
+            if part is None:
+                holes.append(piece)
+            else:
+                pixels[piece.within(box)] = part
+        if holes:
+            self._holes[level, box] = holes
+        return pixels
+
+    def _attempt(self, level: int, box: Box) -> Pixels | None:
+        try:
+            return self._reader.read(level, box)
+        except MemoryError:
+            raise
+        except Exception as error:  # Each codec has error types of its own.
+            self.last_failure = cause_of(error)
+            return None

@@ -1,0 +1,58 @@
+"""A slide's colour and texture, in cells of 32 microns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+
+from napari_evseg.progress import Shares
+from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.slide import Slide
+from src_models.windows import Box, Pixels
+
+OVERVIEW_MPP = 8.0
+CELL = 4
+CELL_MICRONS = OVERVIEW_MPP * CELL
+_CELLS_A_READ = 64
+_GRAIN_RANK = 6  # Of a cell's 16 pixels: low enough to miss a single edge
+
+
+@dataclass(frozen=True)
+class Cells:
+    colour: Pixels  # (y, x, 3)
+    texture: Pixels
+    """The range of green."""
+    grain: Pixels
+    """Fine detail in whichever colour gets through, in percent of the brightness."""
+    unreadable: NDArray[np.bool_]
+
+
+def survey(slide: Slide) -> Shares[Cells]:
+    """What was not scanned is white."""
+    overview = Resampled(slide, OVERVIEW_MPP)
+    image = Box(0, 0, overview.height, overview.width)
+    shape = image.coarsened(CELL).shape
+    texture, grain = np.zeros((2, *shape), np.uint8)
+    cells = Cells(np.full((*shape, 3), 255, np.uint8), texture, grain, np.zeros(shape, bool))
+    side = CELL * _CELLS_A_READ
+    reads = overview.from_level0(slide.reader.bounds).coarsened(side).cells()
+    for done, cell in enumerate(reads, 1):
+        box = Box.cell(*cell).scaled(side) & image
+        target = box.coarsened(CELL).slices
+        pixels, unreadable = overview.read(box)
+        cells.colour[target] = np.asarray(Image.fromarray(pixels).reduce(CELL))
+        cells.texture[target] = np.ptp(_members(pixels[..., 1]), axis=0)
+        cells.unreadable[target] = _members(unreadable).any(0)
+        brightest = np.maximum.reduce([pixels[..., c] for c in range(3)]).astype(np.float32)
+        detail = 100 * np.abs(ndimage.laplace(brightest)) / (brightest + 50)
+        cells.grain[target] = np.sort(_members(detail), axis=0)[_GRAIN_RANK].clip(0, 255)
+        yield done / len(reads)
+    return cells
+
+
+def _members(values: np.ndarray) -> np.ndarray:
+    """(16, y, x): the pixels of each cell."""
+    values = np.pad(values, [(0, -size % CELL) for size in values.shape], mode="edge")
+    return np.stack([values[y::CELL, x::CELL] for y in range(CELL) for x in range(CELL)])

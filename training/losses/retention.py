@@ -1,0 +1,27 @@
+"""Keeping a parent model's evidence, with none of its patches or marks. Not in the paper."""
+
+import torch
+from torch import Tensor, nn
+
+from src_models.network.segmenter import Output, Segmenter
+from training.losses.grounding import TEMPERATURE, drawing_queries
+from training.losses.segmentation import Targets
+
+
+class Retention(nn.Module):
+    """The queries that draw the mask should score the parent's statements as the parent's do."""
+
+    def __init__(self, parent: Segmenter) -> None:
+        super().__init__()
+        self.parent = parent.requires_grad_(False)
+
+    def forward(self, images: Tensor, output: Output, targets: Targets) -> Tensor:
+        queries, confidence, _ = drawing_queries(output.predictions[-1], targets)
+        # Half of the crops tell much the same, for half the time.
+        count = -(-len(images) // 2)
+        with torch.no_grad():
+            wanted = self.parent(images[:count]).vectors
+        drift = (output.vectors[:count] - wanted)[torch.arange(count)[:, None], queries[:count]]
+        banks = self.parent.positive, self.parent.negative
+        errors = sum((drift @ (b - b.mean(0)).T / TEMPERATURE).square().mean(-1) for b in banks)
+        return (confidence[:count] * errors).sum() / confidence[:count].sum().clamp(min=1)
