@@ -1,12 +1,19 @@
 import os
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import synthetic
 from typer.testing import CliRunner
 
 import napari_evseg as evseg
 from napari_evseg.cli import app
+from napari_evseg.results import ngff
+from napari_evseg.results.derive import deriving
+from napari_evseg.results.store import locked
+
+pytest_plugins = ["screen"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -71,6 +78,27 @@ def result(tmp_path_factory, slide_path, model):
     return evseg.segment(
         slide_path, tmp_path_factory.mktemp("result") / "case.ome.zarr", model=model
     )
+
+
+@pytest.fixture
+def copy(tmp_path, result):
+    return evseg.open_result(shutil.copytree(result.path, tmp_path / "copy.ome.zarr"))
+
+
+@pytest.fixture
+def drawn(tmp_path, model):
+    """Makes a result that holds any mask, on a blank slide."""
+
+    def make(mask, slide=None):
+        if slide is None:
+            blank = synthetic.paint(synthetic.layout(*np.multiply(mask.shape, 2)))
+            slide = synthetic.write_slide(tmp_path / "blank.tif", blank)
+        made = evseg.segment(slide, tmp_path / "drawn.ome.zarr", model=model)
+        with locked(made.path) as store, deriving(store) as deriver:
+            deriver.write(ngff.PROBABILITY, store.grid.image, mask.astype(np.uint8) * 200)
+        return made
+
+    return make
 
 
 @pytest.fixture

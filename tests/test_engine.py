@@ -16,8 +16,9 @@ from validators import assert_valid_ome_zarr
 import napari_evseg as evseg
 from napari_evseg.engine import run as engine
 from napari_evseg.engine.run import run_engine
-from napari_evseg.results.store import State, Store
-from napari_evseg.slides import slide as slides
+from napari_evseg.results.store import Store
+from napari_evseg.results.window_records import State
+from napari_evseg.slides import levels
 from src_models.windows import Box
 
 
@@ -98,7 +99,7 @@ def test_glass_is_skipped_before_it_is_decoded(tmp_path, out, model):
 
 
 def test_memory_does_not_grow_with_the_slide(tmp_path, model, monkeypatch):
-    monkeypatch.setattr(slides, "CACHE_BYTES", 4 * 2**20)
+    monkeypatch.setattr(levels, "CACHE_BYTES", 4 * 2**20)
     monkeypatch.setattr("napari_evseg.results.ngff.CHUNK", 256)
     peaks = []
     for length in (2048, 16384):
@@ -214,6 +215,7 @@ def test_a_bad_tile_is_marked_and_never_reads_as_no_tumor(tmp_path, slide_path, 
     done = evseg.segment(path, out, model=model)
     coverage = done.coverage[0].compute()
     assert (coverage[128:256, 128:256] == 2).all()
+    assert (coverage == 2).sum() < 138**2  # The tile, to the next cell of the model's output.
     assert (coverage[350:, 500:] == 1).all()
     assert done.mask[0][450:, 650:].compute().all()
     assert done.coverage[-1].max().compute() == 2

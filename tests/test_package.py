@@ -77,6 +77,7 @@ def test_an_installed_copy_segments_real_slides(tmp_path, real_data, source):
     assert evseg.open_result(tmp_path / "skin.ome.zarr").finished
     for data in ("recipes/paper.toml", "templates/report.html", "evidence/instruction.md"):
         assert (tmp_path / "site/training" / data).exists()
+    python(tmp_path / "site/bin/evseg", "export", "skin.ome.zarr", "--out", "a.html", **outside)
 
 
 def test_the_sample_is_downloaded_once_and_checked(tmp_path, monkeypatch):

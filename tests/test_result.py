@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -11,11 +10,6 @@ from napari_evseg.results import ngff
 from napari_evseg.results.derive import deriving
 from napari_evseg.results.store import locked
 from src_models.windows import Box
-
-
-@pytest.fixture
-def copy(tmp_path, result):
-    return evseg.open_result(shutil.copytree(result.path, tmp_path / "copy.ome.zarr"))
 
 
 def test_any_zarr_reader_finds_microns_and_the_mask(result):

@@ -3,17 +3,28 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scanners
 import synthetic
 import tifffile
 from PIL import Image
 
 import napari_evseg as evseg
 from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.tiffslide_reader import TiffSlideReader
 from src_models.windows import Box
 
 PICTURE = synthetic.paint(synthetic.layout(600, 700, [(50, 60, 600, 700)], [(300, 400, 600, 700)]))
 OPAQUE = np.dstack([PICTURE, np.full(PICTURE.shape[:2], 255, np.uint8)])
 PLANES = np.moveaxis(PICTURE, -1, 0)
+
+
+def indexed():
+    colours, places = np.unique(PICTURE.reshape(-1, 3), axis=0, return_inverse=True)
+    image = Image.fromarray(places.reshape(PICTURE.shape[:2]).astype(np.uint8))
+    image.putpalette(colours.tobytes())
+    return image
+
+
 SAVERS = {
     "pyramid.tif": lambda path: synthetic.write_slide(path, PICTURE),
     "strips.TIF": lambda path: tifffile.imwrite(path, PICTURE, compression="lzw"),
@@ -26,6 +37,20 @@ SAVERS = {
     "alpha.tif": lambda path: tifffile.imwrite(path, OPAQUE),
     "cmyk.tif": lambda path: Image.fromarray(PICTURE).convert("CMYK").save(path),
     "Ünï [1] 病理::x.tif": lambda path: Image.fromarray(PICTURE).save(path),
+    "big.btf": lambda path: tifffile.imwrite(path, PICTURE, bigtiff=True, compression="zstd"),
+    "motorola.tif": lambda path: tifffile.imwrite(path, PICTURE.astype(">u2") * 257, byteorder=">"),
+    "packbits.tif": lambda path: tifffile.imwrite(path, PICTURE, compression="packbits"),
+    "predicted.tif": lambda path: tifffile.imwrite(
+        path, PICTURE, compression="lzw", predictor=True, tile=(128, 128)
+    ),
+    "jpeg2000.tif": lambda path: tifffile.imwrite(
+        path, PICTURE, compression="jpeg2000", compressionargs={"reversible": True}, tile=(256, 256)
+    ),
+    "palette.tif": lambda path: indexed().save(path),
+    "palette.png": lambda path: indexed().save(path),
+    "v4.ome.zarr": lambda path: scanners.write_ome_zarr(path, PICTURE, "0.4"),
+    "v5.ome.zarr": lambda path: scanners.write_ome_zarr(path, PICTURE, "0.5"),
+    "dicom": lambda path: scanners.write_dicom(path, PICTURE),
     "flat.png": lambda path: Image.fromarray(PICTURE).save(path),
     "misnamed.svs": lambda path: Image.fromarray(OPAQUE).save(path, "PNG"),
 }
@@ -39,9 +64,9 @@ def test_one_picture_reads_the_same_however_it_was_saved(tmp_path, name):
 
 
 def test_a_tiff_in_strips_is_decoded_once(tmp_path, monkeypatch):
-    calls, decode = [], tifffile.TiffPageSeries.asarray
-    monkeypatch.setattr(tifffile.TiffPageSeries, "asarray", lambda s: calls.append(s) or decode(s))
-    SAVERS["strips.TIF"](tmp_path / "a.tif")
+    tifffile.imwrite(tmp_path / "a.tif", PICTURE, compression="lzw", rowsperstrip=600)
+    calls, decode = [], TiffSlideReader._decode
+    monkeypatch.setattr(TiffSlideReader, "_decode", lambda *a: calls.append(a) or decode(*a))
     evseg.open_slide(tmp_path / "a.tif").levels[0].compute()
     assert len(calls) == 1
 
@@ -123,11 +148,13 @@ def test_a_bad_tile_spoils_no_other_even_across_threads(tmp_path):
     synthetic.spoil_tile(path, 4)
     slide = evseg.open_slide(path)
     with pytest.raises(evseg.EvsegError, match="cannot be decoded"):
-        slide.levels[0][:10, :10].compute()
+        slide.levels[0][300:310, 300:310].compute()
     with ThreadPoolExecutor(4) as pool:
         shown = list(pool.map(np.asarray, [slide.display_levels[0]] * 4))
     for pixels in shown:
-        np.testing.assert_array_equal(pixels[512:], PICTURE[512:])
+        differs = (pixels != PICTURE).any(-1)
+        assert differs[256:512, 256:512].all()
+        assert differs.sum() == 256**2
 
 
 def test_a_slide_keeps_its_identity_when_renamed(tmp_path, slide_path):
@@ -145,7 +172,7 @@ def test_resampling_keeps_the_far_corner_in_place(tmp_path, seed):
     pixels[-90:-30, -100:-40] = 0
     path = synthetic.write_slide(tmp_path / "a.tif", pixels, size, (1, 2, 4))
     image = Resampled(evseg.open_slide(path), 1.4)
-    square = 255 - image.read(Box(0, 0, image.height, image.width))[..., 0].astype(float)
+    square = 255 - image.read(Box(0, 0, image.height, image.width))[0][..., 0].astype(float)
     centre = (np.indices(square.shape) + 0.5).reshape(2, -1) @ square.ravel() / square.sum()
     np.testing.assert_allclose(centre, np.array([height - 60, width - 70]) * size / 1.4, atol=1)
 

@@ -1,0 +1,201 @@
+import base64
+import csv
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import scanners
+import shapely
+import synthetic
+import yaozarrs
+import zarr
+from ome_zarr_models import v04, v05
+from PIL import Image
+from scipy import ndimage
+
+import napari_evseg as evseg
+from napari_evseg.exports import ome_zarr
+from napari_evseg.exports.export import Options, export_result
+from napari_evseg.results import ngff
+
+NAMES = ["a.ome.zarr", "a.geojson", "a.csv", "a.html"]
+NASTY = '=<img src=x onerror="document.title=42">&, é'
+
+
+def polygons_of(path):
+    features = json.loads(path.read_text())["features"]
+    return [shapely.geometry.shape(feature["geometry"]) for feature in features]
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture
+def nasty(tmp_path, slide_path, model):
+    """A slide's name and all statements hold markup and a formula."""
+    slide = shutil.copy(slide_path, tmp_path / f"{NASTY}.tif")
+    result = evseg.segment(slide, tmp_path / "nasty.zarr", model=model)
+    bank = zarr.open_group(result.path / "evseg/bank", mode="r+")
+    kinds = "positive", "negative"
+    bank.update_attributes({k: [one | {"text": NASTY} for one in bank.attrs[k]] for k in kinds})
+    return result
+
+
+@pytest.mark.parametrize("with_image", [False, True])
+@pytest.mark.parametrize("version", ngff.VERSIONS)
+def test_ome_zarr_is_valid_and_holds_the_mask(
+    tmp_path, result, kinds, monkeypatch, version, with_image
+):
+    monkeypatch.setattr(ome_zarr, "CHUNK", 256)
+    out = evseg.export(result, tmp_path / "a.ome.zarr", ngff=version, with_image=with_image)
+    root, models = zarr.open_group(out, mode="r"), v04 if version == "0.4" else v05
+    yaozarrs.validate_zarr_store(str(out))
+    assert models.Image.from_zarr(root).labels
+    assert models.ImageLabel.from_zarr(root["labels/tumor"])
+    mask, probability = result.mask[0].compute(), root["probability"] if with_image else root
+    assert models.Image.from_zarr(probability)
+    for level in "01":
+        np.testing.assert_array_equal(probability[level][:], result.probability[int(level)])
+    if with_image:
+        picture = synthetic.paint(kinds)
+        np.testing.assert_array_equal(np.moveaxis(root["0"][:], 0, -1), picture)
+        halved = Image.fromarray(picture).reduce(2)
+        np.testing.assert_allclose(np.moveaxis(root["1"][:], 0, -1), halved, atol=1)
+        mask = np.pad(mask.repeat(2, 0).repeat(2, 1), (0, 1), "edge")
+    np.testing.assert_array_equal(root["labels/tumor/0"][:], mask)
+    facts = root.attrs["evseg_export"]
+    assert (facts["complete"], facts["provenance"]["slide"]["name"]) == (True, "case.tif")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_geojson_drawn_back_is_the_mask(tmp_path, drawn, monkeypatch, seed):
+    """Noise has holes and diagonal touches, on and off the borders of the chunks."""
+    monkeypatch.setattr(ngff, "CHUNK", 32)
+    rng = np.random.default_rng(seed)
+    origin, step, slide = (0, 0), 2, None
+    if seed % 2:
+        origin, step = (300, 140), 2 / 0.7
+        glass = synthetic.paint(synthetic.layout(128, 128))
+        path = scanners.write_scn(tmp_path / "a.scn", glass, origin, (286, 430))
+        slide = evseg.open_slide(path, mpp=0.7)
+    mask = ndimage.gaussian_filter(rng.normal(size=(100, 150)), seed // 2 * 0.6) > -0.05
+    result = drawn(mask, slide)
+    polygons = polygons_of(evseg.export(result, tmp_path / "a.geojson"))
+    assert len(polygons) == ndimage.label(mask)[1]
+    assert shapely.is_valid(polygons).all()
+    y, x = (np.indices(mask.shape) + 0.5) * step
+    united = shapely.MultiPolygon(polygons)
+    np.testing.assert_array_equal(shapely.contains_xy(united, x - origin[0], y - origin[1]), mask)
+    assert united.area == pytest.approx(mask.sum() * step**2, rel=0.001)
+
+
+def test_geojson_has_what_qupath_takes(tmp_path, result):
+    text = evseg.export(result, tmp_path / "a.geojson").read_text()
+    properties = {
+        one["properties"]["measurements"]["Region"]: one["properties"]
+        for one in json.loads(text)["features"]
+    }[1]
+    region = result.regions()[0]
+    assert "null" not in text
+    assert properties["classification"] == {"name": "Tumor", "color": [200, 0, 0]}
+    assert {type(value) for value in properties["measurements"].values()} == {int, float}
+    assert {type(value) for value in properties["metadata"].values()} == {str}
+    assert properties["measurements"]["Area mm2"] == pytest.approx(region.area_mm2)
+    assert properties["metadata"]["Positive 1"] == region.positive[0]["text"]
+
+
+def test_threshold_and_smallest_area_apply_to_every_format(tmp_path, copy, result, cli):
+    for name in NAMES:
+        cli("export", result.path, "--out", tmp_path / name, "--threshold", 0.8, "--min-area", 0.04)
+    assert result.threshold == 0.5
+    copy.set_threshold(0.8)
+    region = copy.regions()[0]
+    (row,), (polygon,) = rows_of(tmp_path / "a.csv"), polygons_of(tmp_path / "a.geojson")
+    assert tuple(int(row[key]) for key in ("x0", "y0", "x1", "y1")) == region.bbox
+    assert (float(row["margin"]), row["negative_1"]) == (region.margin, region.negative[0]["text"])
+    pixels = zarr.open_array(tmp_path / "a.ome.zarr/labels/tumor/0", mode="r")[:].sum()
+    areas = float(row["area_mm2"]), polygon.area / 1e6, pixels * 4e-6
+    assert areas == pytest.approx([region.area_mm2] * 3)
+    assert f"{region.area_mm2:.3f} mm²" in (tmp_path / "a.html").read_text("utf-8")
+
+
+def test_an_unfinished_result_says_so_even_with_no_region(tmp_path, slide_path, model, cli):
+    corner = shapely.box(90, 70, 100, 80)
+    result = evseg.segment(slide_path, tmp_path / "part.zarr", model=model, region=corner)
+    for name in NAMES:
+        told = cli("export", result.path, "--out", tmp_path / name, "--min-area", 5).stderr
+        file = tmp_path / name / ".zattrs" if name.endswith("zarr") else tmp_path / name
+        assert "unfinished" in told
+        assert "unfinished" in file.read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_cancelled_export_leaves_the_earlier_one_and_nothing_else(tmp_path, result, name):
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    evseg.export(result, tmp_path / name)
+    before = files()
+    assert not any(str(result.path.parents[1]).encode() in data for data in before.values())
+    work = export_result(result, tmp_path / name, Options(threshold=0.9))
+    next(event for event in work if event.stage.startswith("Writing"))
+    work.close()
+    assert files() == before
+    evseg.export(result, tmp_path / name, threshold=0.9)
+    assert files() != before
+
+
+def test_only_an_export_is_ever_replaced(tmp_path, copy, cli):
+    slide = scanners.write_ome_zarr(tmp_path / "slide.zarr", np.zeros((8, 8, 3), "u1"), "0.4")
+    causes = {copy.path: "is a result", copy.path / "a.csv": "lies in one", slide: "not an export"}
+    for out, cause in (causes | {tmp_path / "a.png": "names no format"}).items():
+        assert cause in cli("export", copy.path, "--out", out, status=1).stderr
+    cli("export", copy.path, "--out", tmp_path / "a.zarr", "--ngff", "0.3", status=2)
+
+
+def test_a_moved_slide_is_asked_for_and_its_macro_image_stays_out(tmp_path, model, cli):
+    pixels = synthetic.paint(synthetic.layout(200, 200, tumor=[(0, 0, 200, 200)]))
+    slide = scanners.write_scn(tmp_path / "a.scn", pixels, (100, 100), (400, 400))
+    result = evseg.segment(slide, tmp_path / "r.zarr", model=model)
+    moved = slide.rename(tmp_path / "b.scn")
+    arguments = "export", result.path, "--with-image", "--out"
+    assert "--slide" in cli(*arguments, tmp_path / "a.zarr", status=1).stderr
+    assert "was not found" in cli(*arguments, tmp_path / "a.html").stderr
+    for name in ("a.zarr", "a.html"):
+        cli(*arguments, tmp_path / name, "--slide", moved)
+    pictures = [np.moveaxis(zarr.open_array(tmp_path / "a.zarr/0", mode="r")[:], 0, -1)]
+    for text in re.findall(r'base64,([^"]+)', (tmp_path / "a.html").read_text("utf-8")):
+        pictures.append(np.asarray(Image.open(io.BytesIO(base64.b64decode(text)))))
+    assert len(pictures) > 2
+    assert min(np.abs(one - np.array(scanners.MACRO_RGB)).sum(-1).min() for one in pictures) > 60
+
+
+def test_names_and_statements_stay_text_in_a_spreadsheet(tmp_path, nasty):
+    row = rows_of(evseg.export(nasty, tmp_path / "a.csv"))[0]
+    assert (row["slide"], row["positive_1"]) == (f"'{NASTY}.tif", f"'{NASTY}")
+
+
+def test_the_page_stands_alone_in_a_browser_and_runs_no_text(tmp_path, nasty):
+    if not (browser := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    page = evseg.export(nasty, tmp_path / "a.html")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync"
+    flags += " --disable-background-networking --disable-component-update --window-size=1200,900"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
+    options = {"capture_output": True, "encoding": "utf-8", "check": True, "timeout": 120}
+    shown = subprocess.run([*command, "--dump-dom", f"--screenshot={tmp_path}/a.png"], **options)
+    assert '<h1>=&lt;img src=x onerror="document.title=42"&gt;&amp;, é.tif</h1>' in shown.stdout
+    assert {one[:5] for one in re.findall(r'<img[^>]* src="([^"]*)', shown.stdout)} == {"data:"}
+    red, green, _ = np.asarray(Image.open(tmp_path / "a.png").convert("RGB"), int).T
+    assert (green > red + 50).mean() > 0.01
+    share = 100 * nasty.tumor_area_mm2 / nasty.tissue_area_mm2
+    assert f"{share:.1f}%" in shown.stdout
+    assert nasty.tissue_area_mm2 == pytest.approx(0.46 * 0.52 + 0.301 * 0.403, rel=0.15)

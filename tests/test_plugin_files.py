@@ -1,0 +1,108 @@
+"""What napari reads and writes through the plugin."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+import scanners
+import shapely
+import synthetic
+import zarr
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QApplication, QFileDialog, QPushButton
+from screen import PATIENCE, colour_at, value_at
+from test_corrections import feature
+
+import napari_evseg as evseg
+from napari_evseg.plugin.geometry import drawn_region
+from napari_evseg.plugin.waiting import Cancelled, with_progress
+from napari_evseg.progress import Progress
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_napari_ome_zarr_shows_the_mask_on_the_image(qtbot, viewer, tmp_path, result, version):
+    out = evseg.export(result, tmp_path / "a.ome.zarr", with_image=True, ngff=version)
+    layers = viewer.open(out, plugin="napari-ome-zarr")
+    (mask,) = (layer for layer in layers if "tumor" in layer.name)
+    assert value_at(viewer, mask.name, 995, 1395) == 1
+    np.testing.assert_allclose(colour_at(qtbot, viewer, 100, 120), synthetic.COLOURS[1], atol=25)
+    mask.visible = True
+    red, green, _ = colour_at(qtbot, viewer, 950, 1350)
+    assert green > red + 40
+
+
+def test_annotations_lie_on_their_slide_and_serve_as_the_scope(viewer, tmp_path):
+    pixels = synthetic.paint(synthetic.layout(300, 300, [(0, 0, 300, 300)]))
+    path = scanners.write_scn(tmp_path / "a.scn", pixels, (400, 200), (800, 900))
+    (slide,) = viewer.open(path, plugin="napari-evseg")
+    area = (
+        shapely.box(10, 20, 210, 220) - shapely.box(50, 50, 80, 80) - shapely.box(150, 99, 180, 130)
+    )
+    other = shapely.box(250, 250, 260, 260)
+    (tmp_path / "a.geojson").write_text(json.dumps([feature(area, "Tumor"), feature(other, "Fat")]))
+    layers = viewer.open(tmp_path / "a.geojson", plugin="napari-evseg")
+    assert [layer.name for layer in layers] == ["a Tumor", "a Fat"]
+    assert (
+        drawn_region(viewer, slide) ^ shapely.affinity.translate(area | other, 400, 200)
+    ).area < 1
+
+
+def test_slide_folders_open(viewer, tmp_path):
+    pixels = synthetic.paint(synthetic.layout(200, 300))
+    scanners.write_dicom(tmp_path / "dicom", pixels)
+    scanners.write_ome_zarr(tmp_path / "a.ome.zarr", pixels, "0.5")
+    for folder in tmp_path.iterdir():
+        (layer,) = viewer.open(folder, plugin="napari-evseg")
+        assert tuple(layer.level_shapes[0][:2]) == (200, 300)
+
+
+def test_tissue_shows_as_a_layer(qtbot, viewer, panel, opened):
+    panel.form.tissue.value = True
+    qtbot.waitUntil(lambda: "tissue" in viewer.layers, timeout=PATIENCE)
+    layer = viewer.layers["tissue"]
+    assert [layer.get_value(at, world=True) for at in ((950, 1350), (900, 300))] == [1, 0]
+    panel.form.tissue.value = False
+    assert "tissue" not in viewer.layers
+
+
+def test_the_button_and_file_save_use_the_panels_smallest_area(
+    qtbot, viewer, panel, click, result, tmp_path, monkeypatch
+):
+    viewer.open(result.path, plugin="napari-evseg")
+    qtbot.waitUntil(lambda: panel.shown.result is not None)
+    panel.form.min_area.value = 0.04
+    answer = str(tmp_path / "table"), "Table of regions (*.csv)"
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: answer)
+    click(panel.form.export)
+    with (tmp_path / "table.csv").open(encoding="utf-8-sig") as file:
+        assert [row["id"] for row in csv.DictReader(file)] == ["1"]
+    assert "1 regions" in panel.form.status.text()
+
+    viewer.layers.selection = [viewer.layers["tumor"]]
+    viewer.layers.save(str(tmp_path / "a.geojson"), selected=True)
+    assert len(json.loads((tmp_path / "a.geojson").read_text())["features"]) == 1
+    viewer.layers.save(str(tmp_path / "all.ome.zarr"), plugin="napari-evseg")
+    assert zarr.open_array(tmp_path / "all.ome.zarr/0", mode="r").shape == (3, 1001, 1403)
+
+
+def test_the_progress_dialog_cancels(viewer):
+    closed = []
+
+    def endless():
+        try:
+            while True:
+                yield Progress("Writing", 0.5)
+        finally:
+            closed.append(True)
+
+    def press():
+        if dialog := QApplication.activeModalWidget():
+            dialog.findChild(QPushButton).click()
+
+    timer = QTimer(interval=50, timeout=press)
+    timer.start()
+    with pytest.raises(Cancelled):
+        with_progress("a.csv", endless())
+    timer.stop()
+    assert closed

@@ -1,0 +1,125 @@
+"""Real slides and patches, with the starter model."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import shapely
+from validators import assert_valid_ome_zarr
+
+import napari_evseg as evseg
+import training
+from napari_evseg import sample
+from napari_evseg.results.tissue_map import kinds_in
+from napari_evseg.results.window_records import State
+from napari_evseg.shapes.annotations import read_annotations
+from napari_evseg.slides.tiff import inspect_tiff
+from napari_evseg.slides.tiffslide_reader import TiffSlideReader
+from napari_evseg.slides.tissue import INK
+from src_models.windows import Box
+from training.data.patches import load_patches
+from training.evidence.marks import read_marks
+
+
+@pytest.fixture(scope="module")
+def starter(real_data):
+    return evseg.load_model()
+
+
+@pytest.fixture
+def slides(real_data):
+    return real_data / "slides"
+
+
+def test_the_starter_gives_the_output_that_it_gave_when_it_was_trained(starter):
+    """A change in transformers, or in our head, must not change a stored model."""
+    window = np.random.default_rng(0).integers(256, size=(1, 56, 56, 3), dtype=np.uint8)
+    (output,) = starter.infer(window.repeat(4, 1).repeat(4, 2))
+    np.testing.assert_allclose(output["vectors"][-1, :4], [0, 0, 0, 0], atol=2e-3)
+
+
+def test_the_samples_mass_is_tumor_and_its_fat_is_not(tmp_path, slides, starter):
+    mass, fat = shapely.box(1900, 7200, 2400, 7700), shapely.box(5500, 6500, 6000, 7000)
+    out = tmp_path / "sample.ome.zarr"
+    result = evseg.segment(slides / sample.NAME, out, model=starter, mpp=0.69, region=mass | fat)
+    assert_valid_ome_zarr(out)
+    shares = []
+    for box in (mass, fat):
+        left, top, right, bottom = np.rint(np.array(box.bounds) * 0.69 / starter.mpp).astype(int)
+        shares.append(result.mask[0][top:bottom, left:right].mean().compute())
+    assert shares[0] > 0.3
+    assert shares[1] < 0.05
+    tissue = result.store.tissue[:] > 0
+    assert 0.3 < tissue.mean() < 0.5  # The rest is tinted glass.
+
+
+@pytest.mark.parametrize(
+    ("name", "mpp"),
+    [
+        ("CMU-1-Small-Region.svs", 0.499),
+        ("dicom-cmu1-jpeg", 0.499),
+        ("CMU-1-Small-Region.ome.zarr", 0.499),
+        ("CMU-1-Small-Region.jpeg.tiff", None),
+        ("panimg-valid_tiff.tif", None),
+        ("TCGA-CR-7395-01A-01-TS1.svs", None),
+        ("bfconvert-jpeg.ome.tiff", None),
+        (sample.NAME, None),
+    ],
+)
+def test_slides_open_with_their_resolution_or_none(slides, name, mpp):
+    with evseg.open_slide(slides / name) as slide:
+        assert slide.mpp == pytest.approx(mpp, rel=1e-3)
+        assert slide.levels[0][-8:, -8:].compute().shape == (8, 8, 3)
+
+
+def test_svs_dicom_and_ome_zarr_give_the_same_mask(tmp_path, slides, starter):
+    names = "CMU-1-Small-Region.svs", "dicom-cmu1-jpeg", "CMU-1-Small-Region.ome.zarr"
+    area = shapely.box(900, 700, 1500, 1300)
+    first, *others = (
+        evseg.segment(slides / name, tmp_path / f"{n}.zarr", model=starter, region=area)
+        for n, name in enumerate(names)
+    )
+    for other in others:
+        assert (other.mask[0] != first.mask[0]).mean().compute() < 0.005
+        assert (other.coverage[0] == first.coverage[0]).all().compute()
+
+
+def test_jpeg_2000_has_the_same_colours_through_both_libraries(slides):
+    path = slides / "TCGA-CR-7395-01A-01-TS1.svs"
+    box = Box(512, 512, 1024, 1024)
+    theirs = TiffSlideReader(path, inspect_tiff(path)).read(0, box)
+    assert np.abs(evseg.open_slide(path).tiles.read(0, box).astype(int) - theirs).mean() < 2
+
+
+@pytest.mark.parametrize("name", ["tcga-green-pen.png", "tcga-red-pen.png"])
+def test_real_ink_is_found_and_is_never_tumor(tmp_path, slides, starter, name):
+    result = evseg.segment(slides / name, tmp_path / "a.zarr", model=starter, mpp=2)
+    is_ink = kinds_in(result.store, result.store.grid.image) == INK
+    assert is_ink.any()
+    assert not result.mask[0].compute()[is_ink].any()
+
+
+def test_every_real_annotation_file_gives_valid_areas(real_data):
+    for file in (real_data / "annotations").iterdir():
+        areas = [one.area for one in read_annotations(file, (0, 0))]
+        assert areas
+        assert shapely.is_valid(areas).all()
+
+
+@pytest.mark.parametrize("name", ["test3-DAPI-2-(387).ndpi", "panimg-no_dzi.tif"])
+def test_what_is_not_h_and_e_is_refused(tmp_path, slides, starter, name):
+    with pytest.raises(evseg.EvsegError, match="not H&E"):
+        evseg.segment(slides / name, tmp_path / "a.zarr", model=starter)
+    assert not list(tmp_path.iterdir())
+
+
+def test_few_windows_are_run_on_a_slide_that_is_nearly_all_glass(tmp_path, slides, starter):
+    result = evseg.segment(slides / "luna-1065626.svs", tmp_path / "a.zarr", model=starter)
+    assert 0 < (result.store.states[:] == State.RUN).mean() < 0.15
+
+
+def test_every_mark_names_a_training_patch(real_data, starter):
+    marks = Path(training.__file__).with_name("starter_records") / "marks.jsonl"
+    read = read_marks(marks, starter.bank, load_patches(real_data / "patches" / "train"))
+    assert len(read.truth) == len(marks.read_text().splitlines())
+    assert read.known.all()

@@ -1,0 +1,136 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import scanners
+import shapely
+import synthetic
+import torch
+from test_corrections import IN_TUMOR, feature
+
+import napari_evseg as evseg
+from napari_evseg.corrections.editing import mark_area, mark_region
+from napari_evseg.evidence.drafting import Draft
+from napari_evseg.retraining.amounts import of_patches, of_results
+from src_models.bank import read_bank
+from src_models.weights import read_weights
+from training.comparison import judge
+from training.data.patches import IGNORED, load_patches
+from training.data.split import split_by_case
+from training.evaluation import Scored
+
+SMALL = "--patch-mpp", 2, "--size", 96
+
+
+def mosaic(folder):
+    """The patches put back in their places: the pixels, and the labels."""
+    pixels, labels = np.zeros((768, 768, 3), np.uint8), np.full((768, 768), IGNORED)
+    for patch in load_patches(folder, need_tumor=False):
+        top, left = (96 * int(part) for part in patch.files.image.stem.split("_")[-2:])
+        image, own = patch.read()
+        place = np.s_[top : top + image.height, left : left + image.width]
+        pixels[place], labels[place] = image, own
+    return pixels, labels
+
+
+def test_only_what_a_person_labelled_becomes_a_label(tmp_path, copy, cli):
+    out = tmp_path / "data"
+    assert "no tissue is labelled" in cli("patches", copy.path, "--out", out, status=1).stderr
+    mark_region(copy.store, 1350, 950, "background")
+    mark_area(copy.store, shapely.box(100, 100, 400, 400), "reviewed", "view")
+    mark_area(copy.store, IN_TUMOR, "ignore", "brush")
+    cli("patches", copy.path, "--out", out, *SMALL)
+    pixels, labels = mosaic(out)
+    expected = np.array([IGNORED, 1, 0, IGNORED])[copy.corrections[0].compute()]
+    np.testing.assert_array_equal(labels[:500, :701], expected)
+    np.testing.assert_allclose(pixels[labels == 1].mean(0), synthetic.COLOURS[2], atol=6)
+    assert {(p.mpp, p.case[:5]) for p in load_patches(out)} == {(2, "case-")}
+    measured, cut = of_results([copy.path]), of_patches(out, None, None)
+    assert vars(measured) == pytest.approx(vars(cut), rel=0.05)
+    assert "too little" in measured.warning()
+    assert "--overwrite" in cli("patches", copy.path, "--out", out, status=1).stderr
+    cli("patches", copy.path, "--out", tmp_path, "--overwrite", status=1)
+
+
+@pytest.mark.parametrize(("unannotated", "rest"), [("ignore", IGNORED), ("background", 0)])
+def test_the_user_says_what_classes_and_unannotated_tissue_are(tmp_path, cli, unannotated, rest):
+    pixels = synthetic.paint(synthetic.layout(600, 600, [(0, 0, 600, 600)]))
+    slide = scanners.write_scn(tmp_path / "a.scn", pixels, (400, 200), (1000, 1200))
+    shapes = {"Necrosis": (140, 140, 160, 160), "Tumor: G3": (100, 100, 200, 200)}
+    shapes |= {"Ignore*": (300, 100, 340, 140), "Fold": (300, 300, 340, 340)}
+    features = [feature(shapely.box(*bounds), name) for name, bounds in shapes.items()]
+    (tmp_path / "A.geojson").write_text(json.dumps(features))
+    arguments = "patches", slide, "--out", tmp_path / "data", *SMALL
+    assert "Fold, Ignore*, Necrosis" in cli(*arguments, status=1).stderr
+    arguments += "--unannotated", unannotated, "--ignore-class", "fold", "--tumor-class"
+    assert "no annotation has the class Tumr" in cli(*arguments, "Tumr", status=1).stderr
+    cli(*arguments, "tumor")
+    labels = mosaic(tmp_path / "data")[1][100:, 200:]
+    places = {(60, 60): 1, (75, 75): 0, (60, 160): IGNORED, (160, 160): IGNORED, (250, 250): rest}
+    assert {place: labels[place] for place in places} == places
+
+
+def test_with_one_slide_areas_of_both_classes_are_kept_out(tmp_path, copy, cli):
+    mark_area(copy.store, shapely.box(0, 0, 1403, 1001), "reviewed", "view")
+    cli("patches", copy.path, "--out", tmp_path / "data", "--patch-mpp", 2, "--size", 32)
+    training, validation = split_by_case(load_patches(tmp_path / "data"), 0.15)
+    assert not {p.area for p in training} & {p.area for p in validation}
+    assert {p.tumor_pixels > 0 for p in validation} == {True, False}
+    assert 0.1 < len(validation) / len(training) < 0.4
+
+
+def test_one_class_alone_is_warned_of(copy):
+    mark_region(copy.store, 1350, 950, "background")
+    assert "No tumor is labelled" in of_results([copy.path]).warning()
+    mark_area(copy.store, shapely.box(0, 0, 1403, 1001), "tumor", "polygon")
+    assert "Only one class" in of_results([copy.path]).warning()
+
+
+def test_a_model_that_is_no_better_is_called_so(patches):
+    patch = load_patches(patches, mpp=2)[0]
+    poor, good = ([Scored(patch, np.array([[n, 100 - n], [0, 100]]))] for n in (50, 90))
+    assert [judge(*pair)[0] for pair in ((poor, good), (good, good), (good, poor))] == [1, 0, 0]
+    assert "no better" in judge(good, poor)[1]
+    assert "mIoU 58.3 before and 90.5 now" in judge(poor, good)[1]
+
+
+def test_finetuning_keeps_a_share_of_the_parent_and_its_evidence(tmp_path, model, patches):
+    parent = shutil.copytree(model.bundle.folder, tmp_path / "parent")
+    model.config.model_copy(update={"grounded": True}).write(parent / "config.json")
+
+    def tuned(keep, evidence):
+        recipe = tmp_path / "recipe.toml"
+        settings = f"[schedule]\nkeep_parent = {keep}\nlearning_rate = 3e-3\nbatch_size = 4\n"
+        recipe.write_text(f'base = "finetune"\n{settings}[loss]\nparent_evidence = {evidence}')
+        out = tmp_path / f"{keep}-{evidence}"
+        return evseg.train(patches, out, recipe=recipe, parent=parent, steps=15, mpp=2)
+
+    free, mixed, held = tuned(0, 0), tuned(0.75, 0), tuned(0, 20)
+    old, new, between = (read_weights(one.bundle)["head.queries"] for one in (model, free, mixed))
+    torch.testing.assert_close(between, new.lerp(old, 0.75), atol=3e-3, rtol=0)
+    assert (new - old).abs().max() > 0.01
+    window = synthetic.paint(synthetic.layout(64, 64, tumor=[(0, 0, 64, 64)]))[None]
+    before, *after = (
+        m.scorer.scores(m.infer(window)["vectors"][0, 0]) for m in (model, free, held)
+    )
+    assert np.abs(after[1] - before).mean() < np.abs(after[0] - before).mean() / 2
+    assert (free.config.grounded, held.config.grounded) == (False, True)
+    assert "kept out of training: mIoU" in (held.bundle.folder / "README.md").read_text("utf-8")
+
+
+def test_a_bank_is_edited_within_its_rules(tmp_path, model):
+    draft = Draft(model.bank)
+    assert draft.add("positive", "  Nests  <b>invade</b>. ") == 96
+    draft.reword(0, "Glands fuse.")
+    draft.remove(97)
+    for refused, cause in (("glands FUSE", "already"), (" ", "Type a statement")):
+        with pytest.raises(evseg.EvsegError, match=cause):
+            draft.add("negative", refused)
+    with pytest.raises(evseg.EvsegError, match="belongs to a model"):
+        draft.save(model.bundle.folder / "evidence.json")
+    draft.save(tmp_path / "bank.json")
+    bank = read_bank(tmp_path / "bank.json")
+    assert [bank.positive[at].text for at in (0, 96)] == ["Glands fuse.", "Nests <b>invade</b>."]
+    assert (bank.positive[0].patch, bank.negative) == (None, model.bank.negative[1:])
+    assert "not grounded" in bank.positive[0].author
