@@ -12,43 +12,51 @@ from PIL import Image
 import napari_evseg as evseg
 from napari_evseg import sample
 
-MPP, TILE, DOWNSAMPLES = 0.5, 256, (1, 4, 16)
-PERIOD = 12288
-COPIES = 3
-"""Along each side. A copy holds about 13 mm2 of tissue."""
+TILE, DOWNSAMPLES = 256, (1, 4, 16, 64)
+SECTION_MICRONS, SECTION_TOP = 6144, 500
 
 
-def write_big_slide(path: Path, side: int) -> None:
-    pixels = evseg.open_slide(sample.fetch_sample()).levels[0].compute()
-    extent = PERIOD * MPP / sample.MPP
-    section = Image.fromarray(pixels).resize((PERIOD, PERIOD), box=(0, 500, extent, 500 + extent))
+def write_big_slide(path: Path, side: int, copies: int, mpp: float = 0.25) -> Path:
+    """The copies fill the slide row by row. Each is 6 mm wide and holds about 13 mm2 of tissue."""
+    picture = Image.fromarray(evseg.open_slide(sample.fetch_sample()).levels[0].compute())
+    across = max(1, int(side * mpp / SECTION_MICRONS))
+    places = [divmod(number, across) for number in range(copies)]
     with tifffile.TiffWriter(path, bigtiff=True) as tiff:
         for factor in DOWNSAMPLES:
             size = side // factor
             tiff.write(
-                _tiles(np.asarray(section.reduce(factor)), size),
+                _tiles(picture, size, mpp * factor, places),
                 shape=(size, size, 3),
                 dtype="uint8",
                 tile=(TILE, TILE),
                 compression="jpeg",
                 photometric="ycbcr",
                 subfiletype=int(factor > 1),
-                resolution=(1e4 / MPP / factor,) * 2,
+                resolution=(1e4 / mpp / factor,) * 2,
                 resolutionunit="CENTIMETER",
                 metadata=None,
             )
+    return path
 
 
-def _tiles(section: np.ndarray, size: int) -> Iterator[bytes]:
-    period = len(section) // TILE
-    glass = np.full((TILE, TILE, 3), np.median(section[: len(section) // 8], (0, 1)), np.uint8)
+def _tiles(
+    picture: Image.Image, size: int, mpp: float, places: list[tuple[int, int]]
+) -> Iterator[bytes]:
+    period, zoom = round(SECTION_MICRONS / mpp), mpp / sample.MPP
+    glass = np.median(np.asarray(picture.crop((0, SECTION_TOP, picture.width, 1600))), (0, 1))
 
     @cache
-    def encoded(place: tuple[int, int] | None) -> bytes:
-        tile = section[place[0] * TILE :, place[1] * TILE :][:TILE, :TILE] if place else glass
-        return bytes(imagecodecs.jpeg_encode(np.ascontiguousarray(tile), 80))
+    def encoded(corners: tuple[tuple[int, int], ...]) -> bytes:
+        """A tile that has the sections' corners at these places."""
+        tile = Image.new("RGB", (TILE, TILE), tuple(glass.astype(int).tolist()))
+        for y, x in corners:
+            left, top = max(0, -x), max(0, -y)
+            right, bottom = min(period, TILE - x), min(period, TILE - y)
+            box = left * zoom, SECTION_TOP + top * zoom, right * zoom, SECTION_TOP + bottom * zoom
+            part = picture.resize((right - left, bottom - top), box=box)
+            tile.paste(part, (x + left, y + top))
+        return bytes(imagecodecs.jpeg_encode(np.asarray(tile), 80))
 
     for row, column in np.ndindex(-(-size // TILE), -(-size // TILE)):
-        is_tissue = all(0 <= at - period // 3 < COPIES * period for at in (row, column))
-        place = tuple((at - period // 3) % period for at in (row, column))
-        yield encoded(place if is_tissue else None)
+        corners = ((y * period - row * TILE, x * period - column * TILE) for y, x in places)
+        yield encoded(tuple(at for at in corners if all(-period < one < TILE for one in at)))

@@ -1,4 +1,4 @@
-"""The time that a model's encoder and head take for one window.
+"""The time that a model takes for one window on the CPU, at each precision.
 
 python benchmarks/network.py [MODEL]
 """
@@ -6,31 +6,39 @@ python benchmarks/network.py [MODEL]
 import statistics
 import sys
 import time
+from collections.abc import Callable
 
+import numpy as np
 import torch
 
 import napari_evseg as evseg
 
-ROUNDS = 15
+ROUNDS, WINDOWS = 7, 8
+
+
+def milliseconds(run: Callable[[], object]) -> float:
+    times = []
+    for _ in range(ROUNDS):
+        started = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - started)
+    return 1000 * statistics.median(times) / WINDOWS
 
 
 @torch.no_grad()
-def main(name: str = "starter") -> None:
-    model = evseg.load_model(name, device="cpu")
-    windows = torch.randint(256, (model.batch_size, model.window, model.window, 3)).byte()
-    encoded: list[float] = []
-    model.network.encoder.register_forward_hook(lambda *_: encoded.append(time.perf_counter()))
-    encoder, head = [], []
-    for _ in range(ROUNDS):
-        started = time.perf_counter()
-        model.infer(windows.numpy())
-        encoder.append(encoded[-1] - started)
-        head.append(time.perf_counter() - encoded[-1])
-    encoder_ms, head_ms = (
-        1000 * statistics.median(part) / len(windows) for part in (encoder, head)
-    )
-    print(f"encoder {encoder_ms:.0f} ms, head {head_ms:.0f} ms ({head_ms / encoder_ms:.0%})")
+def report(name: str, precision: str) -> None:
+    model = evseg.load_model(name, device="cpu", precision=precision)
+    windows = np.random.default_rng(0).integers(256, size=(WINDOWS, *[model.window] * 2, 3))
+    images = torch.tensor(windows, dtype=torch.uint8)
+    print(f"{precision}: predict {milliseconds(lambda: model.predict(images.numpy())):.0f} ms")
+    if precision == "fp32":
+        encoder = milliseconds(lambda: [model.encoder(one) for one in images.split(1)])
+        head = (
+            milliseconds(lambda: [model.replica.forward(one) for one in images.split(1)]) - encoder
+        )
+        print(f"  on one lane: encoder {encoder:.0f} ms, head {head:.0f} ms ({head / encoder:.0%})")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    for precision in ("fp32", "bf16", "int8"):
+        report(sys.argv[1] if sys.argv[1:] else "starter", precision)

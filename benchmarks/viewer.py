@@ -45,7 +45,7 @@ def after(seconds: float) -> Callable[[], bool]:
 
 
 def measure(folder: Path) -> dict[str, float]:
-    write_big_slide(folder / "big.tif", SIDE)
+    write_big_slide(folder / "big.tif", SIDE, copies=9, mpp=0.5)
     viewer = napari.Viewer()
     viewer.window.resize(1366, 768)
     _, panel = viewer.window.add_plugin_dock_widget("napari-evseg", "Segment tumor")

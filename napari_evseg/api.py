@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from importlib import import_module
 from importlib.util import find_spec
@@ -20,25 +21,34 @@ from src_models.terminal import Bar
 if TYPE_CHECKING:
     import shapely
 
+    from napari_evseg.engine.cluster import Cluster
     from napari_evseg.results.result import Result
     from napari_evseg.slides.slide import Slide
-    from src_models.predictor import Model
+    from src_models.model import Model
 
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")
 
 
-def load_model(model: PathLike = "starter", *, device: str | None = None) -> Model:
+def load_model(
+    model: PathLike = "starter",
+    *,
+    device: str | None = None,
+    precision: str = "auto",
+    compile: bool = False,
+) -> Model:
     """Load `starter`, a bundle folder or a Hugging Face repository.
 
-    `device` is a torch device name. By default it is CUDA, then MPS, then the CPU.
+    `device` is a torch device name, several with commas, or `cuda:all`. By default it is CUDA,
+    then MPS, then the CPU. `precision` is `auto`, `fp32`, `bf16`, `fp16` or `int8`.
+    `compile` uses `torch.compile`.
     """
     from src_models.bundle import open_bundle
 
     bundle = open_bundle(os.fspath(model))
-    from src_models.predictor import Model
+    from src_models.model import Model
 
-    return Model(bundle, device)
+    return Model(bundle, device, precision, compile)
 
 
 def segment(
@@ -52,6 +62,7 @@ def segment(
     detect_tissue: bool = True,
     corrections: Result | PathLike | None = None,
     overwrite: bool = False,
+    scheduler: str | Cluster | None = None,
     progress: bool = False,
 ) -> Result:
     """Segment a slide into the result `out`, or go on with the one that is there.
@@ -59,6 +70,7 @@ def segment(
     `mpp` overrides the slide's microns per pixel. `region` limits the run to the windows that
     touch an annotation file's shapes, or a shapely geometry of x and y in level-0 pixels.
     `corrections` is another result of the slide, whose corrections are taken over.
+    `scheduler` is the address of a dask cluster, whose workers then run the model.
     `progress` shows a bar on stderr.
     """
     from napari_evseg.engine.preparation import check_output
@@ -80,6 +92,10 @@ def segment(
         corrected = _result(corrections).path if corrections else None
         if isinstance(model, str | os.PathLike):
             model = load_model(model)
+        if isinstance(scheduler, str):
+            from napari_evseg.engine.cluster import Cluster
+
+            scheduler = stack.enter_context(Cluster(scheduler, precision=model.asked_precision))
         events = run_engine(
             slide,
             path,
@@ -89,6 +105,7 @@ def segment(
             overwrite=overwrite,
             detect_tissue=detect_tissue,
             corrections=corrected,
+            cluster=scheduler,
         )
         follow(events, slide.path.name, shown=progress)
     return open_result(path)
@@ -103,19 +120,27 @@ def export(
     with_image: bool = False,
     ngff: str = "0.4",
     slide: Slide | PathLike | None = None,
+    formats: Sequence[str] | None = None,
     progress: bool = False,
 ) -> Path:
     """Write a result as `.ome.zarr`, `.geojson`, `.csv` or `.html`, and return that path.
 
     `threshold` is by default the result's own, and `min_area` is in mm2. `with_image` and `ngff`
     apply to OME-Zarr. `slide` says where the slide is, if it has moved.
+
+    For a folder of results, `out` is a folder, which gets each result in `formats` (of `geojson`,
+    `csv`, `html` and `ome-zarr`) and a table of the slides. The table's path is returned.
     """
+    from napari_evseg.cohorts.exporting import export_cohort, is_cohort
     from napari_evseg.exports.export import Options, export_result
     from napari_evseg.slides.slide import Slide
 
     path = Path(out).expanduser().absolute()
     slides = [slide.path if isinstance(slide, Slide) else slide] if slide else []
     options = Options(threshold, min_area, with_image, str(ngff), slides)
+    if isinstance(result, str | os.PathLike) and is_cohort(folder := Path(result).expanduser()):
+        work = export_cohort(folder, path, formats, options, warnings.warn)
+        return follow(work, folder.name, shown=progress).table
     follow(export_result(_result(result), path, options), path.name, shown=progress)
     return path
 
@@ -170,6 +195,7 @@ def evaluate(
     evidence: bool = False,
     records: PathLike | None = None,
     device: str | None = None,
+    precision: str = "auto",
 ) -> dict[str, Any]:
     """Score a model on a patch folder. Returns what `evseg evaluate --json` prints."""
     summary: dict[str, Any] = import_training("assessment").evaluate(
@@ -180,6 +206,7 @@ def evaluate(
         evidence=evidence,
         records=Path(records) if records else None,
         device=device,
+        precision=precision,
     )
     return summary
 

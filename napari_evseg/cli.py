@@ -3,13 +3,15 @@
 import typer
 
 from napari_evseg import api
+from napari_evseg.commands.download import download
 from napari_evseg.commands.labels import correct, patches
 from napari_evseg.commands.results import evidence, export
-from napari_evseg.commands.slides import info, segment, view
+from napari_evseg.commands.segment import segment
+from napari_evseg.commands.slides import info, view
 from src_models.terminal import new_app, plain_failures
 
 app = new_app("Segment tumor in whole-slide H&E images. For research, not for diagnosis.")
-for own in (view, info, segment, evidence, export, correct, patches):
+for own in (view, info, segment, evidence, export, correct, patches, download):
     app.command()(own)
 
 

@@ -1,9 +1,9 @@
 """What slow work tells the command line and the panels. Closing its generator cancels it."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from src_models.terminal import time_left
@@ -32,14 +32,26 @@ Shares = Generator[float, None, T]
 
 def staged(stage: str, shares: Shares[T]) -> Steps[T]:
     started = time.monotonic()
-    with closing(shares):
+
+    def progress(share: float) -> Progress:
+        spent = time.monotonic() - started
+        return Progress(stage, share, spent * (1 / share - 1) if share and spent > 1 else None)
+
+    return (yield from _converted(shares, progress))
+
+
+def named(name: str, work: Steps[T]) -> Steps[T]:
+    return _converted(work, lambda event: replace(event, stage=f"{name}: {event.stage}"))
+
+
+def _converted(work: Generator[Any, None, T], convert: Callable[[Any], Progress]) -> Steps[T]:
+    with closing(work):
         while True:
             try:
-                share = next(shares)
+                event = next(work)
             except StopIteration as finished:
                 return finished.value
-            spent = time.monotonic() - started
-            yield Progress(stage, share, spent * (1 / share - 1) if share and spent > 1 else None)
+            yield convert(event)
 
 
 def outcome(work: Generator[Any, None, T], report: Any = lambda _: None) -> T:

@@ -1,15 +1,19 @@
 """Tiled images as dask arrays, with a bounded cache of our own: dask's is not thread-safe."""
 
+from __future__ import annotations
+
 import threading
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import dask.array as da
 import numpy as np
 
 from src_models.windows import Box, Pixels
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 
 class TileCache:
@@ -72,6 +76,8 @@ class TiledArray:
         return np.asarray(pixels[(*inside, *key[2:])], self.dtype)
 
     def as_dask(self) -> da.Array:
+        import dask.array as da  # It takes half a second, which `evseg info` need not spend.
+
         array: da.Array = da.from_array(
             self,
             chunks=(self.side, self.side, *self.shape[2:]),
@@ -84,6 +90,8 @@ class TiledArray:
 
 def owner_of(array: object) -> object:
     """What a dask array from `as_dask` reads from. None for any other array."""
+    import dask.array as da
+
     if isinstance(array, da.Array) and array.name.startswith("evseg-"):
         return array.dask[f"original-{array.name}"].owner
     return None

@@ -9,6 +9,7 @@ from src_models.config import ModelConfig
 from src_models.errors import EvsegError, cause_of
 
 CONFIG, WEIGHTS, EVIDENCE, CARD = "config.json", "model.safetensors", "evidence.json", "README.md"
+CALIBRATION = "calibration.safetensors"
 STARTER = "starter"
 STARTER_FOLDER = Path(__file__).with_name(STARTER)
 REMEDY = "Copy or download the model again, or choose another."
@@ -55,4 +56,8 @@ def _locate(model: str | Path) -> Path:
     from src_models.hub import fetch
 
     needed = [CONFIG, WEIGHTS, EVIDENCE]
-    return fetch(str(model), [needed], lambda folder: all((folder / n).exists() for n in needed))
+    return fetch(
+        str(model),
+        [[*needed, CALIBRATION]],
+        lambda folder: all((folder / n).exists() for n in needed),
+    )

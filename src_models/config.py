@@ -10,6 +10,8 @@ BACKGROUND, TUMOR, NO_OBJECT = 0, 1, 2
 MASK_STRIDE = 4
 MIN_MPP, MAX_MPP = 0.05, 20.0
 
+PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
+
 Blending = Literal["mean", "ramp"]
 
 

@@ -1,7 +1,8 @@
 """Batched inference on CUDA, MPS or the CPU."""
 
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from src_models.bundle import STARTER, Bundle, open_bundle
 from src_models.config import BACKGROUND, MASK_STRIDE, TUMOR, ModelConfig
-from src_models.errors import EvsegError, cause_of
+from src_models.errors import EvsegError
+from src_models.inference.head import Final
 from src_models.network.segmenter import Segmenter, tumor_logit
 from src_models.outputs import (
     QUERY_MASK_STRIDE,
@@ -20,12 +21,12 @@ from src_models.outputs import (
     coarse_probability,
     output_type,
 )
-from src_models.scoring import Scorer
-from src_models.weights import load_network
 from src_models.windows import Box, Floats, Pixels, WindowGrid, blend, pad_to_window, upsample
 
 _BATCH_PIXELS = {"cpu": 4 * 224**2}
 _ACCELERATOR_BATCH_PIXELS = 8 * 448**2
+_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_ROUNDS_AT_ONCE = 4
 
 
 class Segmented(NamedTuple):
@@ -34,17 +35,27 @@ class Segmented(NamedTuple):
     probability: Pixels
 
 
+class Replica(NamedTuple):
+    forward: Callable[[Tensor], Final]
+    device: torch.device
+
+
 class Predictor:
     """Runs a network on square windows at the model's resolution."""
 
-    def __init__(self, network: Segmenter, config: ModelConfig) -> None:
-        self.network = network
-        self.config = config
+    def __init__(self, network: Segmenter, config: ModelConfig, precision: str = "fp32") -> None:
+        self.network, self.config, self.precision = network, config, precision
         self.window, self.stride, self.mpp = config.window, config.stride, config.mpp
         self.device = network.positive.device
         self.output_type = output_type(self.window, network.positive.shape[1])
         pixels = _BATCH_PIXELS.get(self.device.type, _ACCELERATOR_BATCH_PIXELS)
-        self.batch_size = max(1, pixels // self.window**2)
+        self.batch_size, self.lanes = max(1, pixels // self.window**2), 1
+
+        def forward(images: Tensor) -> Final:
+            output = network(images)
+            return Final(output.predictions[-1], output.vectors)
+
+        self.replica = Replica(forward, self.device)
 
     def predict(self, windows: Pixels) -> Floats:
         """uint8 (n, window, window, 3) -> tumor probability (n, window, window)."""
@@ -58,12 +69,13 @@ class Predictor:
                 f"windows must be uint8 (n, {self.window}, {self.window}, 3), "
                 f"not {windows.dtype} {windows.shape}"
             )
-        outputs = np.zeros(len(windows), self.output_type)
-        for start in range(0, len(windows), self.batch_size):
-            batch = slice(start, start + self.batch_size)
-            for name, values in self._run(torch.from_numpy(windows[batch].copy())).items():
-                outputs[name][batch] = values.cpu().numpy()
-        return outputs
+        if not len(windows):
+            return np.zeros(0, self.output_type)
+        # The caller's thread fills pinned memory, while the device is busy with earlier batches.
+        is_pinned = self.device.type == "cuda"
+        staged = torch.empty(windows.shape, dtype=torch.uint8, pin_memory=is_pinned)
+        staged.numpy()[:] = windows
+        return np.concatenate(self._run_all(staged.split(self.batch_size)))
 
     def segment_image(self, image: Pixels) -> Segmented:
         """A whole image at the model's resolution, with the windows and blending of a slide."""
@@ -72,74 +84,75 @@ class Predictor:
         windows = (
             pad_to_window(image[grid.extent(Box.cell(*cell)).slices], self.window) for cell in cells
         )
-        batches = iter(lambda: list(islice(windows, self.batch_size)), [])
-        outputs = np.concatenate([self.infer(np.stack(batch)) for batch in batches])
+        if len(cells) == 1:  # On this thread it gets every core, and not one lane's share.
+            outputs = self._run_halving(self.replica, torch.from_numpy(np.stack(list(windows))))
+        else:
+            at_once = _ROUNDS_AT_ONCE * self.lanes * self.batch_size
+            groups = iter(lambda: list(islice(windows, at_once)), [])
+            outputs = np.concatenate([self.infer(np.stack(group)) for group in groups])
         placed = zip(cells, coarse_probability(outputs), strict=True)
         return Segmented(grid, outputs, blend(grid, grid.image, placed, self.config.blending))
 
+    def at_precision(self) -> AbstractContextManager[object]:
+        half = _HALF_TYPES.get(self.precision)
+        return torch.autocast(self.device.type, half) if half else nullcontext()
+
+    def _run_all(self, batches: Iterable[Tensor]) -> list[Outputs]:
+        return [self._run_halving(self.replica, batch) for batch in batches]
+
+    def _run_halving(self, replica: Replica, windows: Tensor) -> Outputs:
+        if len(windows) <= self.batch_size:
+            try:
+                return self._run(replica, windows)
+            except RuntimeError as error:
+                # MPS has no error type for it.
+                if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(
+                    error
+                ):
+                    raise
+                if len(windows) == 1:
+                    raise EvsegError(
+                        f"{replica.device}: has too little memory for one window. "
+                        "Close other programs that use it, or use --device cpu."
+                    ) from error
+            # Only here has the error let go of the failed batch's tensors.
+            self.batch_size = min(self.batch_size, len(windows) // 2)
+        parts = windows.split(self.batch_size)
+        return np.concatenate([self._run_halving(replica, part) for part in parts])
+
     @torch.no_grad()
-    def _run(self, windows: Tensor) -> dict[str, Tensor]:
-        try:
-            output = self.network(windows.to(self.device))
-        except torch.OutOfMemoryError as error:
+    def _run(self, replica: Replica, windows: Tensor) -> Outputs:
+        is_cuda = replica.device.type == "cuda"
+        with self.at_precision():
+            final = replica.forward(windows.to(replica.device, non_blocking=is_cuda))
+        kept = {name: v.to("cpu", non_blocking=is_cuda) for name, v in _kept(final).items()}
+        if is_cuda:  # Waits for this batch alone, and not for one that was queued behind it.
+            torch.cuda.current_stream(replica.device).record_event().synchronize()
+        if not kept.pop("is_finite"):
             raise EvsegError(
-                f"{self.device}: ran out of memory. Close other programs that use it, "
-                "or use --device cpu."
-            ) from error
-        final = output.predictions[-1]
-        probability = tumor_logit(final).sigmoid()
-        if not (probability.isfinite().all() and output.vectors.isfinite().all()):
-            raise EvsegError(
-                f"{self.device}: the model gave values that are not numbers. "
-                "Try --device cpu, or another model."
+                f"{replica.device}: the model gave values that are not numbers. "
+                "Try --precision fp32, --device cpu, or another model."
             )
-        classes = final.classes.float().softmax(-1)
-        masks = F.avg_pool2d(final.masks.float().sigmoid(), QUERY_MASK_STRIDE // MASK_STRIDE)
-        top = _top_queries(classes, masks)
-        rows = torch.arange(len(top), device=top.device)[:, None]
-        return {
-            "probability": (probability * 255).round(),
-            "query": top,
-            "classes": classes[rows, top],
-            "masks": (masks[rows, top] * 255).round(),
-            "vectors": output.vectors[rows, top],
-        }
+        outputs = np.zeros(len(windows), self.output_type)
+        for name, values in kept.items():
+            outputs[name] = values.numpy()
+        return outputs
 
 
-class Model(Predictor):
-    """A trained model: `window` and `stride` in pixels, `mpp`, `bank` and `predict`."""
-
-    def __init__(self, bundle: Bundle, device: str | None = None) -> None:
-        chosen = choose_device(device)
-        super().__init__(load_network(bundle).to(chosen), bundle.config)
-        self.bundle = bundle
-        self.bank = bundle.bank
-        positive, negative = (
-            self.network.positive.cpu().numpy(),
-            self.network.negative.cpu().numpy(),
-        )
-        self.scorer = Scorer(self.bank, positive, negative, self.network.sizes.bank_temperature)
-
-
-def load_model(model: str | Path = STARTER, *, device: str | None = None) -> Model:
-    return Model(open_bundle(model), device)
-
-
-def choose_device(name: str | None = None) -> torch.device:
-    """The named device, or else CUDA, then MPS, then the CPU."""
-    if name in (None, "auto"):
-        if torch.cuda.is_available():
-            return torch.device("cuda")
-        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
-    try:
-        probe = torch.zeros(1, device=name)
-        probe.item()
-    except (AssertionError, ImportError, RuntimeError) as error:
-        raise EvsegError(
-            f"{name}: this device cannot be used ({cause_of(error)[:120]}). Use --device cpu, "
-            "or install a build of torch that supports it."
-        ) from error
-    return probe.device
+def _kept(final: Final) -> dict[str, Tensor]:
+    probability = tumor_logit(final.prediction).sigmoid()
+    classes = final.prediction.classes.float().softmax(-1)
+    masks = F.avg_pool2d(final.prediction.masks.float().sigmoid(), QUERY_MASK_STRIDE // MASK_STRIDE)
+    top = _top_queries(classes, masks)
+    rows = torch.arange(len(top), device=top.device)[:, None]
+    return {
+        "is_finite": probability.isfinite().all() & final.vectors.isfinite().all(),
+        "probability": (probability * 255).round().byte(),
+        "query": top,
+        "classes": classes[rows, top],
+        "masks": (masks[rows, top] * 255).round().byte(),
+        "vectors": final.vectors[rows, top],
+    }
 
 
 def _top_queries(classes: Tensor, masks: Tensor) -> Tensor:

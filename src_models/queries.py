@@ -13,9 +13,10 @@ CLASS_NAMES = ("background", "tumor", "no object")
 @torch.no_grad()
 def describe_queries(model: Predictor, window: Pixels) -> list[dict[str, Any]]:
     """As plain data, those that draw the most first."""
-    output = model.network(torch.tensor(window[None], device=model.device))
-    classes = output.predictions[-1].classes[0].softmax(-1)
-    masks = output.predictions[-1].masks[0].sigmoid()
+    with model.at_precision():
+        output = model.network(torch.tensor(window[None], device=model.device))
+    classes = output.predictions[-1].classes[0].float().softmax(-1)
+    masks = output.predictions[-1].masks[0].float().sigmoid()
     drawn = classes[:, :-1].sum(-1) * masks.mean((1, 2))
     return [
         {

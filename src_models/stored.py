@@ -62,12 +62,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing_folder(path: Path) -> Iterator[Path]:
+def replacing_folder(path: Path, *, only_empty: bool = False) -> Iterator[Path]:
     """As `replacing`, for a folder that the caller makes. An older one goes only afterwards."""
     draft, older = (path.with_name(f".{uuid.uuid4().hex[:8]}.tmp") for _ in range(2))
     try:
         yield draft
-        if path.exists():
+        if path.exists() and only_empty:
+            path.rmdir()
+        elif path.exists():
             path.rename(older)
         try:
             draft.rename(path)

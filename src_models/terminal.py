@@ -59,7 +59,7 @@ class Bar:
             redirect_stdout=False,
         )
         self._task = self._live.add_task("", total=None, left="")
-        self._logged = -float("inf")
+        self._started, self._logged = time.monotonic(), -float("inf")
 
     def __enter__(self) -> "Bar":
         self._live.start()
@@ -73,10 +73,11 @@ class Bar:
         left = time_left(seconds_left)
         total = None if fraction is None else 1
         self._live.update(self._task, description=text, total=total, completed=fraction, left=left)
+        is_slow = time.monotonic() - self._started > _LOG_SECONDS
         is_due = time.monotonic() - self._logged > _LOG_SECONDS
-        if self._live.disable and fraction is not None and left and is_due:
+        if self._live.disable and fraction is not None and is_due and (left or is_slow):
             self._logged = time.monotonic()
-            say(f"{text}: {fraction:.0%}, {left}")
+            say(f"{text}: {fraction:.0%}, {left}".removesuffix(", "))
 
 
 def new_app(description: str) -> typer.Typer:

@@ -31,7 +31,7 @@ def write_weights(network: Segmenter, path: Path, *, half: bool) -> None:
         for name, value in (trained_tensors(network) | text).items()
     }
     with replacing(path) as draft:
-        draft.write_bytes(save(tensors, {"sha256": _checksum(tensors)}))
+        draft.write_bytes(save(tensors, {"sha256": checksum(tensors)}))
 
 
 def read_weights(bundle: Bundle) -> dict[str, Tensor]:
@@ -42,7 +42,7 @@ def read_weights(bundle: Bundle) -> dict[str, Tensor]:
             stated = (file.metadata() or {}).get("sha256")
     except (OSError, SafetensorError) as error:
         raise EvsegError(f"{path}: is damaged ({cause_of(error)}). {REMEDY}") from error
-    if stated != _checksum(tensors):
+    if stated != checksum(tensors):
         raise EvsegError(f"{path}: is damaged (its checksum does not match). {REMEDY}")
     for name in TextEmbeddings._fields:
         if len(getattr(bundle.bank, name)) != len(tensors[f"text.{name}"]):
@@ -83,7 +83,7 @@ def load_network(bundle: Bundle) -> Segmenter:
     return network.requires_grad_(False).eval()
 
 
-def _checksum(tensors: Mapping[str, Tensor]) -> str:
+def checksum(tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
     for name in sorted(tensors):
         digest.update(name.encode())

@@ -53,7 +53,7 @@ def test_several_slides_go_on_past_a_bad_one_and_namesakes_do_not_collide(cli, t
             status=3,
         )
     assert "broken.tif" in outcome.stderr
-    areas = sorted(evseg.open_result(path).tumor_area_mm2 for path in (tmp_path / "out").iterdir())
+    areas = sorted(evseg.open_result(path).tumor_area_mm2 for path in tmp_path.glob("out/*.zarr"))
     assert areas == pytest.approx([0.02, 0.04], rel=0.1)
     cli("segment", *patterns, "--out", tmp_path / "one.zarr", status=2)
 

@@ -12,6 +12,7 @@ from src_models.encoders.checkpoint import Checkpoint, under
 from src_models.encoders.text import embed_texts
 from src_models.encoders.vision import CLIP, IMAGENET, load_vision_encoder
 from src_models.errors import EvsegError
+from src_models.inference.encoder import FusedEncoder
 
 IMAGES = torch.randint(256, (2, 64, 64, 3), generator=torch.Generator().manual_seed(0)).byte()
 SMALL = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2}
@@ -125,6 +126,7 @@ def test_stock_encoders_take_adapters_that_merge_exactly(tmp_path, kind):
     merged.merge_adapters(live.adapters, 3)
     assert not torch.allclose(live(IMAGES)[-1], plain[-1], atol=1e-2)
     torch.testing.assert_close(merged(IMAGES)[-1], live(IMAGES)[-1], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(FusedEncoder(merged, 64)(IMAGES), live(IMAGES), atol=1e-4, rtol=1e-4)
     if kind == "clip":
         assert embed_texts(str(tmp_path), ["a", "b c"]).shape == (2, 512)
 

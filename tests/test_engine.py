@@ -1,5 +1,6 @@
 import errno
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -132,23 +133,35 @@ def test_many_workers_and_any_order_give_the_same_result(slide_path, out, model,
     def wandering_view():
         return Box.cell(*rng.integers(10, size=2).tolist()).scaled(130)
 
-    list(run_engine(evseg.open_slide(slide_path), out, model, workers=3, view=wandering_view))
+    list(run_engine(evseg.open_slide(slide_path), out, model, readers=3, view=wandering_view))
     assert_same(evseg.open_result(out), result)
 
 
 def test_the_part_in_view_goes_first(slide_path, out, model, windows_run):
-    stop_at_first_tumor(slide_path, out, model, view=lambda: Box(950, 1350, 1000, 1400))
+    stop_at_first_tumor(slide_path, out, model, view=lambda: Box(950, 1350, 1000, 1400), readers=1)
     first = next(iter(windows_run))
     assert (first.top, first.left) == (384, 576)
 
 
-def test_a_killed_run_goes_on_to_the_same_result(slide_path, out, model, result):
+@pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="Windows cannot pause a process")
+def test_a_run_killed_at_random_moments_goes_on_to_the_same_result(
+    tmp_path, slide_path, out, model, result
+):
+    """A copy of a paused run's files is what a kill at that moment would leave."""
     arguments = ["segment", slide_path, "--out", out, "--model", model.bundle.folder]
+    rng, left = np.random.default_rng(0), []
     with subprocess.Popen([sys.executable, "-m", "napari_evseg", *arguments]) as process:
-        while process.poll() is None and not (out / "0" / "0" / "0").exists():
+        while process.poll() is None and not out.exists():
             time.sleep(0.002)
-        process.kill()
-    assert_same(evseg.segment(slide_path, out, model=model), result)
+        while process.poll() is None and len(left) < 6:
+            time.sleep(rng.uniform(0, 0.3))
+            process.send_signal(signal.SIGSTOP)
+            time.sleep(0.1)
+            left.append(shutil.copytree(out, tmp_path / f"{len(left)}.zarr"))
+            process.send_signal(signal.SIGCONT if len(left) < 6 else signal.SIGKILL)
+    assert not evseg.open_result(left[0]).finished
+    for path in (*left, out):
+        assert_same(evseg.segment(slide_path, path, model=model), result)
 
 
 def test_a_full_disk_stops_the_run_and_it_goes_on_later(

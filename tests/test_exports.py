@@ -112,11 +112,12 @@ def test_geojson_has_what_qupath_takes(tmp_path, result):
 
 
 def test_threshold_and_smallest_area_apply_to_every_format(tmp_path, copy, result, cli):
-    for name in NAMES:
-        cli("export", result.path, "--out", tmp_path / name, "--threshold", 0.8, "--min-area", 0.04)
-    assert result.threshold == 0.5
-    copy.set_threshold(0.8)
+    copy.set_threshold(0.6)
     region = copy.regions()[0]
+    options = "--threshold", 0.6, "--min-area", 0.99 * region.area_mm2
+    for name in NAMES:
+        cli("export", result.path, "--out", tmp_path / name, *options)
+    assert result.threshold == 0.5
     (row,), (polygon,) = rows_of(tmp_path / "a.csv"), polygons_of(tmp_path / "a.geojson")
     assert tuple(int(row[key]) for key in ("x0", "y0", "x1", "y1")) == region.bbox
     assert (float(row["margin"]), row["negative_1"]) == (region.margin, region.negative[0]["text"])

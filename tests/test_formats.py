@@ -88,7 +88,7 @@ def test_the_empty_canvas_around_a_scan_is_glass(tmp_path, model):
     slide = evseg.open_slide(path)
     assert (slide.origin_level0, slide.levels[0][0, 0].compute().min()) == ((900, 500), 255)
     result = evseg.segment(slide, tmp_path / "a.zarr", model=model)
-    np.testing.assert_allclose(result.regions()[0].bbox, (1300, 800, 1600, 1100), atol=8)
+    np.testing.assert_allclose(result.regions()[0].bbox, (1300, 800, 1600, 1100), atol=16)
 
 
 def test_a_cut_off_dicom_series_is_refused_by_name(tmp_path):
@@ -110,7 +110,7 @@ def test_a_lost_zarr_chunk_is_unreadable_and_not_glass(tmp_path, model):
 def test_a_huge_flat_image_gets_a_pyramid_once_with_progress(tmp_path, monkeypatch, model, name):
     monkeypatch.setattr(levels, "HUGE_PIXELS", 10**6)
     pixels = synthetic.paint(synthetic.layout(700, 4200, tumor=[(0, 4000, 200, 4200)]), len(name))
-    Image.fromarray(pixels).save(tmp_path / name)
+    Image.fromarray(pixels).save(tmp_path / name, compression="tiff_lzw")
     events = list(run_engine(evseg.open_slide(tmp_path / name, mpp=1), tmp_path / "a.zarr", model))
     shares = [event.fraction for event in events if event.stage == "Building a pyramid"]
     assert (shares[-1], sorted(shares)) == (1, shares)

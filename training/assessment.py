@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from src_models.errors import EvsegError
-from src_models.predictor import load_model
+from src_models.model import load_model
 from src_models.terminal import Report
 from training.data.patches import Patch, TumorValues, load_patches, resampled
 from training.data.split import split_by_case
@@ -27,6 +27,7 @@ def evaluate(
     evidence: bool = False,
     records: Path | None = None,
     device: str | None = None,
+    precision: str = "auto",
     report: Report = lambda *_: None,
 ) -> Summary:
     report("Checking the patches", None, None)
@@ -34,7 +35,7 @@ def evaluate(
     patches = everything if validation is None else split_by_case(everything, validation)[1]
     if not patches:
         raise EvsegError(f"{data}: has too few cases to keep any for validation. Add some.")
-    predictor = load_model(model, device=device)
+    predictor = load_model(model, device=device, precision=precision)
     measures = EvidenceMeasures(predictor) if evidence or records else None
 
     if measures and records:

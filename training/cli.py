@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from typer import Argument, Option
 
+from src_models.options import Precision
 from src_models.terminal import Bar, new_app, plain_failures, say
 from training.evidence.cli import app as bank_app
 from training.options import Data, Device, Mpp, Records, TumorValues
@@ -72,6 +73,7 @@ def evaluate(
     mpp: Mpp = None,
     tumor_values: TumorValues = None,
     device: Device = None,
+    precision: Precision = "auto",
     validation: Annotated[
         float | None,
         Option(min=0, max=0.5, help="Score only the cases that training keeps out at this share."),
@@ -94,6 +96,7 @@ def evaluate(
             evidence=evidence,
             records=records,
             device=device,
+            precision=precision,
             report=bar.show,
         )
     if as_json:

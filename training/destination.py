@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from src_models.bundle import CARD, CONFIG, EVIDENCE, WEIGHTS
+from src_models.bundle import CALIBRATION, CARD, CONFIG, EVIDENCE, WEIGHTS
 from src_models.errors import EvsegError, writing
 from training import checkpoint
 from training.checkpoint import RunState, read_state
@@ -15,7 +15,7 @@ from training.checkpoint import RunState, read_state
 REPORT, RECIPE, LOGS = "report.html", "recipe.toml", "logs"
 _LOCK, _DRAFT = ".lock", ".draft"
 # The configuration comes last: it marks a finished model.
-_FINISHED = (WEIGHTS, EVIDENCE, CARD, REPORT, RECIPE, CONFIG)
+_FINISHED = (WEIGHTS, CALIBRATION, EVIDENCE, CARD, REPORT, RECIPE, CONFIG)
 
 
 class Destination:

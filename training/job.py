@@ -13,11 +13,12 @@ from torch.utils.tensorboard import SummaryWriter
 
 from src_models.bundle import CONFIG, EVIDENCE, WEIGHTS, Bundle, open_bundle
 from src_models.errors import writing
-from src_models.predictor import Model, load_model
+from src_models.model import Model
 from src_models.terminal import Report
 from src_models.weights import load_network, read_weights, trained_tensors, write_weights
 from training.assembly import Assembly, assemble
 from training.budget import Budget
+from training.calibrating import calibrate
 from training.checkpoint import RunState
 from training.comparison import compare
 from training.data.crops import Crops
@@ -114,8 +115,8 @@ def run_job(
         report("Scoring the model", None, None)
         with destination.finishing() as draft:
             _write_bundle(assembly, parent, draft)
-            model = load_model(draft, device=str(accelerator.device))
-            scored = score_patches(model, scored_on)
+            calibrated = calibrate(draft, training, scored_on, str(accelerator.device))
+            model, scored = calibrated.model, calibrated.scored
             summary = summarise(scored, model.config.source_organs)
             outcome = Outcome(
                 job.out.resolve().name,
@@ -126,6 +127,7 @@ def run_job(
                 scored,
                 summary,
                 compare(before, scored, older, model) if older else None,
+                calibrated.trial,
             )
             write_documents(outcome, model, draft)
         return outcome

@@ -10,7 +10,8 @@ import jinja2
 import numpy as np
 
 from src_models.bundle import CARD
-from src_models.predictor import Model
+from src_models.inference.calibration import Trial
+from src_models.model import Model
 from training.checkpoint import RunState
 from training.comparison import Comparison
 from training.data.patches import Patch
@@ -34,6 +35,7 @@ class Outcome:
     scored: list[Scored]
     summary: Summary
     comparison: Comparison | None
+    trial: Trial | None
 
     @property
     def scored_on(self) -> str:

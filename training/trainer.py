@@ -14,10 +14,12 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from torch import Tensor
 
+from src_models.devices import choose_device, cuda_half_precision, has_fast_bfloat16
 from src_models.errors import EvsegError
-from src_models.predictor import Predictor, choose_device
+from src_models.predictor import Predictor
 from training.assembly import Assembly
 from training.budget import Budget, learning_rate
+from training.calibrating import MOST_WINDOWS
 from training.checkpoint import RunState, restore, save_checkpoint
 from training.data.crops import Batch, Crops
 from training.data.patches import Patch
@@ -29,7 +31,7 @@ from training.recipe import Schedule
 QUICK_VALIDATION_WINDOWS = 100
 CURVE_POINTS = 400
 _BATCHES_AHEAD = 4
-_INFERENCE_COST = 0.5  # of a pixel, against training on it
+_INFERENCE_COST = 0.8  # of a pixel in fp32 and in 8 bits, against training on it
 
 
 def make_accelerator(schedule: Schedule, device_name: str | None) -> Accelerator:
@@ -38,7 +40,9 @@ def make_accelerator(schedule: Schedule, device_name: str | None) -> Accelerator
         torch.cuda.set_device(device)
     precision: str = schedule.precision
     if precision == "auto" and device.type == "cuda":
-        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        precision = cuda_half_precision()
+    elif precision == "auto" and device.type == "cpu" and has_fast_bfloat16():
+        precision = "bf16"
     # The ablations leave some parameters out of the loss.
     handlers = [DistributedDataParallelKwargs(find_unused_parameters=True)]
     return Accelerator(
@@ -63,6 +67,9 @@ class Trainer:
         self.checkpoint, self.state = checkpoint, state
         self.schedule = assembly.recipe.schedule
         objective = assembly.objective.to(accelerator.device)
+        if accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16":
+            # The fused kernel's backward pass is several times slower there.
+            objective.network.encoder.vit.set_attn_implementation("eager")
         self.predictor = Predictor(objective.network, assembly.config)
         self.parameters = objective.trained()
         self.adamw = torch.optim.AdamW(
@@ -80,6 +87,7 @@ class Trainer:
         windows = sum(max(1, patch.area_mm2 / window_mm2) for patch in scored_on)
         self.quick_validation = scored_on[:: math.ceil(windows / QUICK_VALIDATION_WINDOWS)]
         step_pixels = self.rounds * self.schedule.batch_size * assembly.recipe.crop**2
+        windows += min(MOST_WINDOWS, len(crops.patches))
         self.closing_steps = _INFERENCE_COST * windows * assembly.config.window**2 / step_pixels
 
     def run(self, should_stop: Callable[[], bool]) -> Iterator[dict[str, float]]:

@@ -3,13 +3,16 @@
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from napari_evseg import api
-from src_models.terminal import PARTLY_READ, plain_failures, say
+from src_models.terminal import FAILED, PARTLY_READ, plain_failures, say
+
+if TYPE_CHECKING:
+    from napari_evseg.exports.export import Options
 
 
 class Ngff(StrEnum):
@@ -51,8 +54,18 @@ def evidence(
 
 
 def export(
-    result: Annotated[Path, Argument(help="A result.")],
-    out: Annotated[Path, Option(help="Ends in .ome.zarr, .geojson, .csv or .html.")],
+    result: Annotated[Path, Argument(help="A result, or a folder of results.")],
+    out: Annotated[
+        Path | None,
+        Option(
+            help="Ends in .ome.zarr, .geojson, .csv or .html. For a folder of results: a folder "
+            "(by default, exports inside it), or a .csv for the table alone."
+        ),
+    ] = None,
+    formats: Annotated[
+        str | None,
+        Option("--format", help="For a folder: geojson (the default), csv, html, ome-zarr."),
+    ] = None,
     threshold: Annotated[
         float | None, Option(min=0, max=1, help="By default, the result's own.")
     ] = None,
@@ -65,19 +78,40 @@ def export(
     ngff: Annotated[Ngff, Option(help="OME-Zarr: its version.")] = Ngff.V4,
     slide: Annotated[str | None, Option(help="Where the slide is, if it has moved.")] = None,
 ) -> None:
-    """Write a result as OME-Zarr, GeoJSON, CSV or HTML."""
+    """Write a result as OME-Zarr, GeoJSON, CSV or HTML. A folder also gets a table of slides."""
+    from napari_evseg.cohorts.exporting import is_cohort
     from napari_evseg.exports.export import Options, export_result
     from napari_evseg.results.result import open_result
 
     options = Options(threshold, min_area, with_image, ngff.value, [slide] if slide else [])
     with plain_failures():
-        work = export_result(open_result(result), out.expanduser().absolute(), options)
+        if is_cohort(result):
+            names = formats.lower().replace(",", " ").split() if formats else None
+            _export_cohort(result, out or result / "exports", names, options)
+            return
+        opened = open_result(result)
+        if out is None or formats:
+            raise typer.BadParameter(
+                "for one result, its suffix sets the format", param_hint="--out"
+            )
+        work = export_result(opened, out.expanduser().absolute(), options)
         exported = api.follow(work, out.name)
     print(f"{out}: {exported.summary}".replace("²", "2"))
     for warning in exported.warnings:
         say(f"warning: {warning}")
     if exported.has_grey_tiles:
         raise typer.Exit(PARTLY_READ)
+
+
+def _export_cohort(folder: Path, out: Path, formats: list[str] | None, options: "Options") -> None:
+    from napari_evseg.cohorts.exporting import export_cohort
+
+    target = out.expanduser().absolute()
+    work = export_cohort(folder, target, formats, options, lambda text: say(f"error: {text}"))
+    done = api.follow(work, folder.name)
+    print(f"{done.table}: Slides exported: {done.exported}. Failed: {done.failed}.")
+    if done.failed:
+        raise typer.Exit(PARTLY_READ if done.exported else FAILED)
 
 
 def _parse_point(text: str) -> tuple[float, float]:

@@ -1,40 +1,85 @@
-"""Step one: run a block's windows, and store their outputs as one chunk."""
+"""Step one: run a block's windows. It touches no result, so it may run on any machine."""
 
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from napari_evseg.results.store import Store
-from napari_evseg.results.window_records import State, pack_unreadable
+from napari_evseg.engine.planning import Chosen
+from napari_evseg.results.window_records import Records, State, pack_unreadable
 from napari_evseg.slides.resampling import Resampled
-from src_models.windows import Box, Pixels, pad_to_window
+from src_models.windows import Box, WindowGrid, pad_to_window
 
 if TYPE_CHECKING:
     from src_models.predictor import Predictor
 
+_READERS_A_GPU_LANE, _LEAST_READERS = 4, 2
+
+
+@dataclass(frozen=True)
+class Block:
+    windows: Box
+    records: Records
+    """What the result holds of them so far."""
+    missing: Chosen
+
+
+@dataclass(frozen=True)
+class Ran:
+    records: Records
+    details: dict[str, str | int]
+
+
+class Runner(Protocol):
+    """Where blocks are run."""
+
+    @property
+    def capacity(self) -> int:
+        """How many blocks keep it busy. It is 0 while it has no worker."""
+
+    def submit(self, block: Block) -> Future[Ran]: ...
+
+    def stop(self) -> None:
+        """Every block is then finished, cut short or cancelled."""
+
+
+class Threads:
+    """Readers that run ahead of the model's lanes."""
+
+    def __init__(self, image: Resampled, model: Predictor, readers: int | None = None) -> None:
+        wanted = (
+            model.lanes // 2 if model.device.type == "cpu" else model.lanes * _READERS_A_GPU_LANE
+        )
+        self.capacity = readers or max(_LEAST_READERS, wanted)
+        self._image, self._model = image, model
+        self._pool, self._stopped = ThreadPoolExecutor(self.capacity), threading.Event()
+
+    def submit(self, block: Block) -> Future[Ran]:
+        return self._pool.submit(run_block, self._image, self._model, block, self._stopped.is_set)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._pool.shutdown()
+
 
 def run_block(
-    image: Resampled,
-    model: Predictor,
-    store: Store,
-    block: Box,
-    wanted: NDArray[np.bool_],
-    stop: threading.Event,
-) -> Pixels:
-    """Run the `wanted` windows of `block` that have not been run. Returns the block's states."""
-    records = store.read_windows(block)
-    missing = np.argwhere(wanted & (records["state"] != State.RUN)).tolist()
-    for start in range(0, len(missing), model.batch_size):
-        if stop.is_set():
+    image: Resampled, model: Predictor, block: Block, should_stop: Callable[[], bool] = bool
+) -> Ran:
+    grid = WindowGrid(image.height, image.width, model.window, model.stride)
+    records, missing = block.records.copy(), np.argwhere(block.missing).tolist()
+    at_once = model.batch_size * model.lanes
+    for start in range(0, len(missing), at_once):
+        if should_stop():
             break
         batch = {}
-        for row, column in missing[start : start + model.batch_size]:
-            extent = store.grid.extent(Box.cell(block.top + row, block.left + column))
-            pixels, unreadable = image.read(extent)
+        for row, column in missing[start : start + at_once]:
+            cell = Box.cell(block.windows.top + row, block.windows.left + column)
+            pixels, unreadable = image.read(grid.extent(cell))
             records["state"][row, column] = State.UNREADABLE if unreadable.any() else State.RUN
             records["unreadable"][row, column] = pack_unreadable(unreadable, model.window)
             if not unreadable.all():
@@ -42,6 +87,5 @@ def run_block(
         if batch:
             places = tuple(zip(*batch, strict=True))
             records["outputs"][places] = model.infer(np.stack(list(batch.values())))
-    if missing:
-        store.write_windows(block, records)
-    return records["state"]
+    details = {"device": model.device.type, "precision": model.precision}
+    return Ran(records, {**details, "batch_size": model.batch_size})

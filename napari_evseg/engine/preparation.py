@@ -14,13 +14,13 @@ from napari_evseg.engine.planning import tissue_by_window
 from napari_evseg.progress import Steps, staged
 from napari_evseg.results.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
 from napari_evseg.results.result import Result
-from napari_evseg.results.store import create_result, is_result, locked, read_provenance
+from napari_evseg.results.store import Busy, create_result, is_result, locked, read_provenance
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.tissue import detect_tissue
 from src_models.errors import EvsegError, writing
 
 if TYPE_CHECKING:
-    from src_models.predictor import Model
+    from src_models.model import Model
 
 MAX_SIDE_MM = 300
 
@@ -64,6 +64,8 @@ def prepare_result(
         tissue[scanned] = np.maximum(tissue[scanned], 1)
     corrected = None
     if is_result(out):
+        if not overwrite:
+            raise Busy(f"{out}: another program has just begun it. Run again when that ends.")
         with locked(out) as older:  # A result is never pulled away from under a running engine.
             if older.provenance.slide.fingerprint == image.slide.fingerprint:
                 corrected = out
@@ -71,8 +73,9 @@ def prepare_result(
     threshold = model.config.threshold
     with writing(out):
         create_result(
-            out, provenance, threshold, tissue, found.kinds, model.bank, embeddings, corrected
-        )
+            out, provenance, threshold, tissue, found.kinds, model.bank, embeddings, corrected,
+            overwrite=overwrite,
+        )  # fmt: skip
 
 
 def timestamp() -> str:

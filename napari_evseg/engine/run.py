@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,7 @@ import numpy as np
 import shapely
 
 from napari_evseg.corrections.carrying import carry_over, check_same_slide
-from napari_evseg.engine.blocks import run_block
+from napari_evseg.engine.blocks import Block, Ran, Runner, Threads
 from napari_evseg.engine.painting import paint
 from napari_evseg.engine.planning import BlockQueue, Chosen, windows_in
 from napari_evseg.engine.preparation import prepare_result, timestamp
@@ -21,18 +20,20 @@ from napari_evseg.progress import Progress
 from napari_evseg.results.derive import refresh
 from napari_evseg.results.result import check_threshold
 from napari_evseg.results.store import BLOCK, Store, locked
-from napari_evseg.results.window_records import State
+from napari_evseg.results.window_records import Records, State
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
-from src_models.windows import Box, Pixels
+from src_models.windows import Box
 
 if TYPE_CHECKING:
-    from src_models.predictor import Model
+    from napari_evseg.engine.cluster import Cluster
+    from src_models.model import Model
 
 _HEARTBEAT_SECONDS = 0.2
-_PAINTING_SHARE = 0.1
-_LONGEST_PAUSE_SECONDS = 8
+# Of the time. Painting less often is cheaper, and only a viewer waits for it.
+_WATCHED_PAINTING_SHARE, _PAINTING_SHARE = 0.1, 0.02
+_LONGEST_PAINTING_SECONDS = 0.8
 
 View = Callable[[], Box | None]
 """Gives the part of the slide that is on screen, in level-0 pixels."""
@@ -48,8 +49,9 @@ def run_engine(
     overwrite: bool = False,
     detect_tissue: bool = True,
     corrections: Path | None = None,
-    view: View = lambda: None,
-    workers: int = 1,
+    view: View | None = None,
+    readers: int | None = None,
+    cluster: Cluster | None = None,
 ) -> Generator[Progress, None, None]:
     check_threshold(slide.path, threshold)
     if region is not None and not region.intersects(shapely.box(0, 0, slide.width, slide.height)):
@@ -62,15 +64,21 @@ def run_engine(
         carry_over(corrections, out)
     with locked(out) as store:
         refresh(store, threshold)
-        run = _Run(image, model, store, windows_in(region, store.grid, image.downsample))
+        share = _WATCHED_PAINTING_SHARE if view else _PAINTING_SHARE
+        run = _Run(image, store, windows_in(region, store.grid, image.downsample), share)
         yield Progress("Segmenting", run.fraction, mask_changed=True)
-        yield from run.events(view, workers)
+        runner = cluster.runner(image, model.bundle) if cluster else Threads(image, model, readers)
+        yield from run.events(view or (lambda: None), runner)
         refresh(store)  # Edits may have come in since the last block.
 
 
 class _Run:
-    def __init__(self, image: Resampled, model: Model, store: Store, wanted: Chosen) -> None:
-        self.image, self.model, self.store = image, model, store
+    def __init__(
+        self, image: Resampled, store: Store, wanted: Chosen, painting_share: float
+    ) -> None:
+        self.image, self.store, self.painting_share = image, store, painting_share
+        self.started = timestamp()
+        self.recorded: list[dict[str, str | int]] = []
         self.states = store.read(store.states)
         self.tissue = store.read(store.tissue)
         self.wanted_tissue = wanted & (self.tissue > 0)
@@ -79,67 +87,74 @@ class _Run:
         self.to_clear = wanted & (self.tissue == 0) & (self.states == State.PENDING)
         self.total, self.done = int(self.to_run.sum()), 0
         self.unpainted: list[Box] = []
-        self.running: dict[Future[Pixels], Box] = {}
+        self.running: dict[Future[Ran], Box] = {}
 
     @property
     def fraction(self) -> float:
         return 1 - (self.total - self.done) / max(1, int(self.wanted_tissue.sum()))
 
-    def events(self, view: View, workers: int) -> Iterator[Progress]:
+    def events(self, view: View, runner: Runner) -> Iterator[Progress]:
         queue = BlockQueue(self.store.grid, self.to_run, self.tissue)
-        if queue:
-            details = {"device": str(self.model.device), "batch_size": self.model.batch_size}
-            self.store.record_run({"started": timestamp(), **details})
-        stop = threading.Event()
         started = next_paint = time.monotonic()
-        with ThreadPoolExecutor(workers) as pool:
 
-            def keep_busy() -> None:
-                while queue and len(self.running) < workers:
-                    block = queue.pop((seen := view()) and self.image.from_level0(seen))
-                    task = (
-                        self.image,
-                        self.model,
-                        self.store,
-                        block,
-                        self.to_run[block.slices],
-                        stop,
-                    )
-                    self.running[pool.submit(run_block, *task)] = block
+        def keep_busy() -> str:
+            capacity = runner.capacity if queue or self.running else 1
+            while queue and len(self.running) < capacity:
+                self._start(queue.pop((seen := view()) and self.image.from_level0(seen)), runner)
+            return "Segmenting" if capacity else "Waiting for a worker"
 
-            try:
-                keep_busy()
-                while self.running:
+        try:
+            keep_busy()
+            while self.running or queue:
+                if self.running:
                     self._collect(wait(self.running, _HEARTBEAT_SECONDS, FIRST_COMPLETED).done)
-                    keep_busy()
-                    now = time.monotonic()
-                    left = (now - started) * (self.total / self.done - 1) if self.done else None
-                    is_due = bool(self.unpainted) and now >= next_paint
-                    if is_due:
-                        self._paint()
-                        pause = (time.monotonic() - now) / _PAINTING_SHARE
-                        next_paint = now + min(pause, _LONGEST_PAUSE_SECONDS)
-                    yield Progress("Segmenting", self.fraction, left, is_due)
-                    # The open glass waits until the first tissue shows.
-                    if is_due and self.to_clear.any():
-                        self._clear_glass(self.store.grid.windows)
-                        self._paint()
-                        yield Progress("Segmenting", self.fraction, left, True)
-                self._clear_glass(self.store.grid.windows)
-            finally:
-                stop.set()
-                self._collect({task for task in self.running if task.exception() is None})
-                self._paint()
+                elif not runner.capacity:
+                    time.sleep(_HEARTBEAT_SECONDS)
+                stage, now = keep_busy(), time.monotonic()
+                left = (now - started) * (self.total / self.done - 1) if self.done else None
+                is_due = bool(self.unpainted) and now >= next_paint
+                if is_due:
+                    self._paint()
+                    pause = (time.monotonic() - now) / self.painting_share
+                    next_paint = now + min(pause, _LONGEST_PAINTING_SECONDS / self.painting_share)
+                yield Progress(stage, self.fraction, left, is_due)
+                # The open glass waits until the first tissue shows.
+                if is_due and self.to_clear.any():
+                    self._clear_glass(self.store.grid.windows)
+                    self._paint()
+                    yield Progress(stage, self.fraction, left, True)
+            self._clear_glass(self.store.grid.windows)
+        finally:
+            runner.stop()
+            self._collect({t for t in self.running if not (t.cancelled() or t.exception())})
+            self._paint()
         yield Progress("Segmenting", 1, 0, True)
 
-    def _collect(self, finished: set[Future[Pixels]]) -> None:
+    def _start(self, windows: Box, runner: Runner) -> None:
+        records = self.store.read_windows(windows)
+        # A crash may have come between storing a block and showing it.
+        missing = self.to_run[windows.slices] & (records["state"] != State.RUN)
+        if missing.any():
+            self.running[runner.submit(Block(windows, records, missing))] = windows
+        else:
+            self._settle(windows, records)
+
+    def _collect(self, finished: set[Future[Ran]]) -> None:
         for task in finished:
-            block = self.running.pop(task)
-            stored = task.result()
-            np.copyto(self.states[block.slices], stored, where=stored != State.PENDING)
-            self.done += int(self.to_run[block.slices].sum())
-            self.unpainted.append(block)
-            self._clear_glass(self.store.grid.touching(self.store.grid.extent(block)))
+            windows = self.running.pop(task)
+            ran = task.result()
+            if ran.details not in self.recorded:
+                self.recorded.append(ran.details)
+                self.store.record_run({"started": self.started, **ran.details})
+            self.store.write_windows(windows, ran.records)
+            self._settle(windows, ran.records)
+
+    def _settle(self, windows: Box, records: Records) -> None:
+        stored = records["state"]
+        np.copyto(self.states[windows.slices], stored, where=stored != State.PENDING)
+        self.done += int(self.to_run[windows.slices].sum())
+        self.unpainted.append(windows)
+        self._clear_glass(self.store.grid.touching(self.store.grid.extent(windows)))
 
     def _clear_glass(self, windows: Box) -> None:
         glass = self.to_clear[windows.slices]

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_evseg.exports.contents import gather
+from napari_evseg.exports.contents import Contents, gather
 from napari_evseg.exports.geojson import write_geojson
 from napari_evseg.exports.ome_zarr import is_export, write_ome_zarr
 from napari_evseg.exports.page import write_page
@@ -40,7 +40,9 @@ class Exported:
     has_grey_tiles: bool
 
 
-def export_result(result: Result, out: Path, options: Options) -> Steps[Exported]:
+def export_result(
+    result: Result, out: Path, options: Options, gathered: Contents | None = None
+) -> Steps[Exported]:
     suffix = out.suffix.lower()
     _check(result, out, options)
     with writing(out), ExitStack() as stack:
@@ -57,7 +59,7 @@ def export_result(result: Result, out: Path, options: Options) -> Steps[Exported
                     f"{result.store.provenance.slide.path}: the slide is not there any more. "
                     "Open it, or say where it is with --slide."
                 )
-        contents = yield from gather(result, options.threshold, options.min_area_mm2)
+        contents = gathered or (yield from gather(result, options.threshold, options.min_area_mm2))
         draft = stack.enter_context((replacing_folder if suffix == ".zarr" else replacing)(out))
         if suffix == ".zarr":
             work = write_ome_zarr(contents, draft, slide, options.ngff)

@@ -3,10 +3,12 @@
 import hashlib
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from napari_evseg.results.store import is_result, read_provenance
+from napari_evseg.slides.location import Location
 from napari_evseg.slides.opening import is_slide_folder, open_slide
 from napari_evseg.slides.slide import Slide
 from src_models.bundle import Bundle
@@ -16,13 +18,20 @@ SUFFIX = ".ome.zarr"
 _STEM_LENGTH = 60
 
 
-def path_by_name(folder: Path, slide: Slide) -> Path:
-    """Named after the slide. A second slide of that name gets a suffix."""
-    plain = folder / f"{_stem(slide)}{SUFFIX}"
-    suffixed = folder / f"{_stem(slide)}-{slide.fingerprint[:8]}{SUFFIX}"
-    is_taken = is_result(plain) and read_provenance(plain).slide.fingerprint != slide.fingerprint
-    is_taken |= plain.exists() and not is_result(plain) and is_slide_folder(plain)
+def path_by_name(folder: Path, slide: Slide, has_namesake: bool = False) -> Path:
+    """Named after the slide. Namesakes get a suffix, so that jobs side by side cannot collide."""
+    plain = folder / f"{_stem(slide.path)}{SUFFIX}"
+    suffixed = folder / f"{_stem(slide.path)}-{slide.fingerprint[:8]}{SUFFIX}"
+    if is_result(plain):
+        is_taken = read_provenance(plain).slide.fingerprint != slide.fingerprint
+    else:
+        is_taken = has_namesake or (plain.is_dir() and is_slide_folder(plain))
     return suffixed if is_taken or suffixed.exists() else plain
+
+
+def stem_key(place: Location) -> str:
+    """Equal for all slides whose results might get one name, on any file system."""
+    return unicodedata.normalize("NFC", _stem(place)).casefold()
 
 
 def path_by_settings(folder: Path, slide: Slide, bundle: Bundle, detect_tissue: bool) -> Path:
@@ -30,7 +39,10 @@ def path_by_settings(folder: Path, slide: Slide, bundle: Bundle, detect_tissue: 
     config = bundle.config
     settings = config.mpp, config.window, config.stride, config.blending, detect_tissue
     parts = slide.fingerprint, slide.pixel_size, bundle.fingerprint, settings
-    return folder / f"{_stem(slide)}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:8]}{SUFFIX}"
+    return (
+        folder
+        / f"{_stem(slide.path)}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:8]}{SUFFIX}"
+    )
 
 
 def results_of(folder: Path, slide: Slide) -> list[Path]:
@@ -60,9 +72,8 @@ def slide_of(result: Path, elsewhere: Sequence[str | os.PathLike[str]] = ()) -> 
     return None
 
 
-def _stem(slide: Slide) -> str:
-    is_plain_folder = (
-        isinstance(slide.path, Path) and slide.path.is_dir() and slide.reader.name != "zarr"
-    )
-    stem = slide.path.name if is_plain_folder else slide.path.stem
-    return re.sub(r"(?i)\.ome$", "", stem)[:_STEM_LENGTH]
+def _stem(place: Location) -> str:
+    is_plain_folder = isinstance(place, Path) and place.is_dir() and place.suffix.lower() != ".zarr"
+    stem = place.name if is_plain_folder else place.stem
+    # A leading dot would hide the result.
+    return re.sub(r"(?i)^\.+|\.ome$", "", stem)[:_STEM_LENGTH]

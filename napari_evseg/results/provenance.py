@@ -43,7 +43,6 @@ class Settings(Record):
     window: PositiveInt
     stride: PositiveInt
     blending: Blending
-    precision: str = "fp32"
     detect_tissue: bool = True
 
 

@@ -160,10 +160,12 @@ def create_result(
     bank: Bank,
     embeddings: Mapping[str, NDArray[np.float32]],
     corrected: Path | None,
+    *,
+    overwrite: bool,
 ) -> None:
     """Make an empty result, with the corrections of the result `corrected`."""
     grid = provenance.grid
-    with replacing_folder(path) as draft:
+    with replacing_folder(path, only_empty=not overwrite) as draft:
         root = zarr.create_group(draft, zarr_format=2, attributes={KEY: provenance.model_dump()})
         layout = grid.image.shape, (provenance.settings.mpp,) * 2, ngff.CHUNK
         ngff.create_image(root, "probability", *layout)

@@ -1,11 +1,11 @@
 """An open slide."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, Self
-
-import dask.array as da
+from typing import TYPE_CHECKING, Any, Self
 
 from napari_evseg.slides.levels import TILE, Levels
 from napari_evseg.slides.location import Location
@@ -14,6 +14,9 @@ from napari_evseg.tiles import TiledArray
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError
 from src_models.windows import Box, Pixels
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 
 class Slide:

@@ -26,7 +26,7 @@ from src_models.errors import EvsegError
 from src_models.windows import Box, pad_to_window
 
 if TYPE_CHECKING:
-    from src_models.predictor import Model
+    from src_models.model import Model
 
 Controls = dict[str, Any]
 """What the client may change while a request runs: `cancel`, and `view`."""
@@ -124,7 +124,7 @@ class Services:
 
     def _load(self, bundle: Bundle) -> Model:
         with self._loading:
-            from src_models.predictor import Model
+            from src_models.model import Model
 
             if self._model is None or self._model.bundle != bundle:
                 self._model = Model(bundle)

@@ -33,6 +33,8 @@ class VisionEncoder(nn.Module):
         self.vit = vit.requires_grad_(False).eval()
         self.width: int = vit.config.hidden_size
         self.patch: int = vit.config.patch_size
+        always_resizes = vit.config.model_type.startswith("dinov2")
+        self.options = {} if always_resizes else {"interpolate_pos_encoding": True}
         depth = vit.config.num_hidden_layers
         # Blocks 3, 5, 7 and 11 of 12, and the same fractions of any other depth.
         self.taps = [max(0, depth * twelfths // 12 - 1) for twelfths in (4, 6, 8, 12)]
@@ -49,12 +51,10 @@ class VisionEncoder(nn.Module):
         """uint8 (batch, y, x, 3) -> four maps (batch, width, y / patch, x / patch)."""
         pixels = (images.permute(0, 3, 1, 2) - self.mean) / self.std
         rows, columns = (side // self.patch for side in pixels.shape[2:])
-        always_resizes = self.vit.config.model_type.startswith("dinov2")
-        options = {} if always_resizes else {"interpolate_pos_encoding": True}
-        states = self.vit(pixel_values=pixels, output_hidden_states=True, **options).hidden_states
+        output = self.vit(pixel_values=pixels, output_hidden_states=True, **self.options)
         # Class and register tokens come first.
         return [
-            states[tap + 1][:, -rows * columns :].mT.unflatten(2, (rows, columns))
+            output.hidden_states[tap + 1][:, -rows * columns :].mT.unflatten(2, (rows, columns))
             for tap in self.taps
         ]
 

@@ -54,23 +54,32 @@ class MaskedDecoder(nn.Module):
         self, queries: Tensor, mask_features: Tensor, maps: list[Tensor]
     ) -> tuple[list[Prediction], Tensor]:
         """A prediction before the first layer and after each, and the final queries q^d."""
-        values = [as_tokens(level) + self.level_embeddings[i] for i, level in enumerate(maps)]
-        keys = [value + sine_positions(level) for value, level in zip(values, maps, strict=True)]
+        keys, values = self.memories(maps)
         predictions = [self._predict(queries, mask_features)]
         for index, layer in enumerate(self.layers):
             level = index % LEVELS
-            hidden = self._outside(predictions[-1].masks, maps[level])
+            masks = predictions[-1].masks.detach()
+            hidden = outside(
+                F.interpolate(masks, maps[level].shape[2:], mode="bilinear"), self.heads
+            )
             queries = layer(queries, self.query_positions, keys[level], values[level], hidden)
             predictions.append(self._predict(queries, mask_features))
         return predictions, self.norm(queries)
+
+    def memories(self, maps: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """Each level's keys and values."""
+        values = [as_tokens(level) + self.level_embeddings[i] for i, level in enumerate(maps)]
+        keys = [value + sine_positions(level) for value, level in zip(values, maps, strict=True)]
+        return keys, values
 
     def _predict(self, queries: Tensor, mask_features: Tensor) -> Prediction:
         queries = self.norm(queries)
         masks = torch.einsum("bqc,bcyx->bqyx", self.embed_mask(queries), mask_features)
         return Prediction(self.classify(queries), masks)
 
-    def _outside(self, masks: Tensor, level: Tensor) -> Tensor:
-        """The cells that each query may not attend to. A query with no mask sees them all."""
-        outside = F.interpolate(masks.detach(), level.shape[2:], mode="bilinear").flatten(2) < 0
-        outside = outside & ~outside.all(-1, keepdim=True)
-        return outside.repeat_interleave(self.heads, dim=0)
+
+def outside(masks: Tensor, heads: int) -> Tensor:
+    """The cells that each query may not attend to. A query with no mask sees them all."""
+    hidden = masks.flatten(2) < 0
+    hidden = hidden & ~hidden.all(-1, keepdim=True)
+    return hidden.repeat_interleave(heads, dim=0)

@@ -23,8 +23,11 @@ class SemanticQueryBooster(nn.Module):
     def forward(self, queries: Tensor, feature: Tensor, templates: Tensor) -> Tensor:
         visual = self.to_text(as_tokens(feature))  # Eq. 7: (batch, tokens, text width)
         affinity = visual @ templates.T  # Eq. 8: (batch, tokens, templates)
-        similar = self.similarity(affinity)  # Eq. 9
         gathered = self.aggregate(templates[affinity.topk(self.top_k).indices].mean(-2))
+        return self.attend(queries, affinity, gathered)
+
+    def attend(self, queries: Tensor, affinity: Tensor, gathered: Tensor) -> Tensor:
+        similar = self.similarity(affinity)  # Eq. 9
         queries = self.attend_similarity(queries, queries, similar, similar)  # Eq. 10
         boosted: Tensor = self.attend_aggregate(queries, queries, gathered, gathered)
         return boosted

@@ -53,7 +53,7 @@ class DeformableAttention(nn.Module):
         gathered = torch.zeros_like(values)
         for level, value in enumerate(values.split([y * x for y, x in shapes], dim=-1)):
             rows, columns = shapes[level]
-            places = centres[:, None] + offsets[:, :, level] / centres.new_tensor([columns, rows])
+            places = centres[:, None] + offsets[:, :, level] / _sides(rows, columns, tokens.device)
             samples = F.grid_sample(
                 value.unflatten(-1, (rows, columns)), 2 * places - 1, align_corners=False
             )
@@ -79,6 +79,11 @@ class PixelDecoder(nn.Module):
 
     def forward(self, features: list[Tensor], size: Shape) -> tuple[Tensor, list[Tensor]]:
         """Mask features at stride 4 of an image of `size`, and maps at strides 32, 16 and 8."""
+        pixels, maps = self.fused(features, size)
+        return self.mask_projection(pixels), maps
+
+    def fused(self, features: list[Tensor], size: Shape) -> tuple[Tensor, list[Tensor]]:
+        """As `forward`, before the mask projection."""
         # A 1x1 projection commutes with resampling, and is cheapest on the token grid.
         finest, *maps = (
             norm(_resize(project(feature), (-(-size[0] // stride), -(-size[1] // stride))))
@@ -99,11 +104,16 @@ class PixelDecoder(nn.Module):
         levels = tokens.mT.split([y * x for y, x in shapes], dim=-1)
         maps = [level.unflatten(-1, shape) for level, shape in zip(levels, shapes, strict=True)]
         fused = self.fuse(finest + _resize(maps[-1], finest.shape[2:]))
-        return self.mask_projection(self.fuse_norm(fused).relu()), maps
+        return self.fuse_norm(fused).relu(), maps
 
 
 def _resize(feature: Tensor, shape: Shape) -> Tensor:
     return F.interpolate(feature, shape, mode="bilinear")
+
+
+def _sides(rows: int, columns: int, device: torch.device) -> Tensor:
+    """Made on the device: a copy from the host would wait for all its queued work."""
+    return torch.arange(2, device=device) * (rows - columns) + columns
 
 
 def _cell_centres(shape: Shape, device: torch.device) -> Tensor:

@@ -18,7 +18,7 @@ _AT_ONCE = 8
 
 class Replay:
     def __init__(self, crops: Crops, frozen: Segmenter) -> None:
-        self.recipe = crops.recipe
+        self.recipe, self.patches = crops.recipe, crops.patches
         self._crops, self._frozen = crops, frozen
         self._size = self.recipe.data.replay
         self._pool: list[torch.Tensor] = []

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from pathlib import Path, PureWindowsPath
 
+from src_models.spreadsheet import Row, keyword, read_rows
 from training.data.layout import name_key
-from training.spreadsheet import Row, keyword, read_rows
 
 NAME = "patches.csv"
 COLUMNS = ("image", "organ", "case", "mpp", "source", "tissue", "area")

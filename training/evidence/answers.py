@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from src_models.errors import EvsegError, cause_of
+from src_models.spreadsheet import keyword, read_rows
 from training.evidence.schema import NEGATIVE_FIELDS, POSITIVE_FIELDS
-from training.spreadsheet import keyword, read_rows
 
 MAX_BYTES, MAX_BROKEN = 64 * 2**20, 1000
 _SPREADSHEETS = {".csv", ".tsv", ".xlsx"}

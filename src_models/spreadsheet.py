@@ -20,9 +20,15 @@ class Row:
 
 
 def read_rows(
-    path: Path, columns: Sequence[str], synonyms: Mapping[str, str] | None = None
+    path: Path,
+    columns: Sequence[str],
+    synonyms: Mapping[str, str] | None = None,
+    verbatim: str | None = None,
 ) -> list[Row]:
-    """The first of `columns` must be there, and rows that leave it empty are skipped."""
+    """The first of `columns` must be there, and rows that leave it empty are skipped.
+
+    Runs of white space become one space, but for those inside the column `verbatim`.
+    """
     try:
         for lines in _readings(path):
             # Titles and comments may stand above the header.
@@ -30,7 +36,7 @@ def read_rows(
                 names = [keyword(cell) for cell in line]
                 header = [(synonyms or {}).get(name, name) for name in names]
                 if columns[0] in header:
-                    return _rows_under(path, header, lines, columns)
+                    return _rows_under(path, header, lines, columns, verbatim)
     except (OSError, ValueError, KeyError, csv.Error, BadZipFile) as error:
         raise EvsegError(
             f"{path}: cannot be read ({cause_of(error)}). Save it as CSV in UTF-8."
@@ -62,7 +68,9 @@ def _readings(path: Path) -> Iterator[Lines]:
         )
 
 
-def _rows_under(path: Path, header: list[str], lines: Lines, columns: Sequence[str]) -> list[Row]:
+def _rows_under(
+    path: Path, header: list[str], lines: Lines, columns: Sequence[str], verbatim: str | None
+) -> list[Row]:
     if doubled := [name for name in columns if header.count(name) > 1]:
         raise EvsegError(f"{path}: has two columns named {doubled[0]}. Keep one.")
     rows = []
@@ -74,6 +82,7 @@ def _rows_under(path: Path, header: list[str], lines: Lines, columns: Sequence[s
                 "Put quotes around cells that hold the separator."
             )
         named = dict(zip(header, cells, strict=False))
+        named |= {n: c.strip() for n, c in zip(header, line, strict=False) if n == verbatim}
         if named.get(columns[0]):
             rows.append(Row(number, {name: named.get(name, "") for name in columns}))
     return rows

@@ -1,0 +1,86 @@
+"""The paper's architecture at 448 px, with random weights: our pipeline against the paper's way.
+
+python benchmarks/gpu.py [--device cuda] [--compile]
+"""
+
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+import transformers
+import typer
+from big_slide import write_big_slide
+
+import napari_evseg as evseg
+from napari_evseg.results.window_records import State
+from src_models.bundle import CONFIG, EVIDENCE, STARTER, WEIGHTS, open_bundle
+from src_models.config import Architecture, EncoderSpec, ModelConfig
+from src_models.encoders.checkpoint import Checkpoint
+from src_models.encoders.vision import load_vision_encoder
+from src_models.network.segmenter import Segmenter, TextEmbeddings
+from src_models.weights import load_network, write_weights
+
+WINDOW, STRIDE, MPP, TEXT_WIDTH = 448, 368, 0.5, 512
+ALONE_SECONDS = 5
+
+
+def write_paper_model(folder: Path) -> Path:
+    vit = transformers.ViTModel(transformers.ViTConfig(image_size=WINDOW), add_pooling_layer=False)
+    vit.save_pretrained(folder / "encoder")
+    checkpoint, sizes = Checkpoint.find(str(folder / "encoder")), Architecture()
+    encoder, bank = load_vision_encoder(checkpoint, WINDOW), open_bundle(STARTER).bank
+    encoder.add_adapters(sizes.lora_rank, sizes.lora_alpha)
+    counts = (len(getattr(bank, kind)) for kind in TextEmbeddings._fields)
+    text = TextEmbeddings(*(F.normalize(torch.randn(count, TEXT_WIDTH)) for count in counts))
+    write_weights(Segmenter(encoder, text, sizes), folder / WEIGHTS, half=False)
+    bank.write(folder / EVIDENCE)
+    spec = EncoderSpec(vision=checkpoint.source, sha256=checkpoint.sha256(), text="none")
+    windows = {"window": WINDOW, "stride": STRIDE, "mpp": MPP}
+    ModelConfig(architecture=sizes, encoder=spec, source_organs=(), **windows).write(
+        folder / CONFIG
+    )
+    return folder
+
+
+@torch.no_grad()
+def papers_way(folder: Path, device: torch.device) -> float:
+    """Windows a second in fp32, one at a time, with no reading or writing."""
+    network = load_network(open_bundle(folder)).to(device)
+    window, ticks = torch.randint(256, (1, WINDOW, WINDOW, 3)).byte(), []
+    while len(ticks) < 2 or ticks[-1] - ticks[0] < ALONE_SECONDS:
+        network(window.to(device)).predictions[-1].masks.cpu()
+        ticks.append(time.perf_counter())
+    return (len(ticks) - 1) / (ticks[-1] - ticks[0])
+
+
+def main(
+    device: str = "cuda", compile: bool = False, side: int = 100_000, copies: int = 16
+) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = write_paper_model(Path(scratch))
+        slide = write_big_slide(folder / "slide.tif", side, copies)
+        model = evseg.load_model(folder, device=device, compile=compile)
+        baseline = papers_way(folder, model.device)
+        model.predict(torch.zeros(model.batch_size, WINDOW, WINDOW, 3).byte().numpy())
+        sampler = None
+        if model.device.type == "cuda" and shutil.which("nvidia-smi"):
+            query = "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--loop-ms=200"
+            command = ["nvidia-smi", f"--id={model.device.index}", *query]
+            sampler = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        started = time.perf_counter()
+        result = evseg.segment(slide, folder / "result.zarr", model=model, progress=True)
+        rate = (result.store.states[:] == State.RUN).sum() / (time.perf_counter() - started)
+        print(f"{model.device}, {model.precision}: {rate:.1f} windows a second")
+        print(f"The paper's way: {baseline:.1f} a second, so ours is {rate / baseline:.1f} times")
+        if sampler:
+            sampler.terminate()
+            print(f"GPU busy: {statistics.mean(map(int, sampler.communicate()[0].split())):.0f}%")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,95 @@
+"""GeoJSON export and edits, on the mask of a slide of 100,000 px a side.
+
+xvfb-run -s "-screen 0 1440x900x24" python benchmarks/results.py
+"""
+
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import napari
+import numpy as np
+import shapely
+from big_slide import write_big_slide
+from measuring import measure
+from qtpy.QtCore import QEventLoop, QTimer
+
+import napari_evseg as evseg
+from napari_evseg.corrections.editing import mark_area
+from napari_evseg.plugin.controls import show_panel
+from napari_evseg.results import ngff
+from napari_evseg.results.derive import deriving
+from napari_evseg.results.store import locked
+
+SIDE, REGIONS, EDITS = 100_000, (1_000, 10_000, 100_000), 15
+CELL = 48  # In the mask's pixels. A region fills most of one.
+
+
+def scatter_regions(path: Path, count: int) -> None:
+    """Lobed rings, at random cells of a grid."""
+    y, x = np.indices((CELL, CELL)) - CELL / 2
+    radius = np.hypot(y, x)
+    ring = (radius > 5) & (radius < 17 + 5 * np.sin(5 * np.arctan2(y, x)))
+    with locked(path) as store, deriving(store) as deriver:
+        cells = np.zeros(store.grid.image.coarsened(CELL).shape, np.uint8)
+        cells.flat[np.random.default_rng(0).choice(cells.size, count, replace=False)] = 200
+        for box in store.grid.image.cut(ngff.CHUNK, ngff.CHUNK):
+            around = box.coarsened(CELL)
+            drawn = np.kron(cells[around.slices], ring)
+            deriver.write(ngff.PROBABILITY, box, drawn[box.within(around.scaled(CELL))])
+
+
+def time_edits(path: Path) -> dict[str, list[float]]:
+    """From the request until the canvas has been drawn again."""
+    viewer = napari.Viewer()
+    viewer.window.resize(1366, 768)
+    viewer.open(path, plugin="napari-evseg")
+    editing, loop = show_panel(viewer, "Correct").editing, QEventLoop()
+    editing.said.connect(loop.quit)
+    editing.failed.connect(sys.exit)
+    regions, camera = evseg.open_result(path).regions(), viewer.scene.camera
+    seconds: dict[str, list[float]] = {"brush": [], "reject": [], "undo": []}
+    for index in range(EDITS):
+        x, y = regions.point_in(index)
+        camera.center, camera.zoom = (
+            viewer.layers[0].data_to_world((y, x)),
+            (0.1, 0.5, 2)[index % 3],
+        )
+        stroke = shapely.LineString([(x, y + 300), (x + 1500, y + 900)]).buffer(100)
+        brush = partial(mark_area, area=stroke, verdict="tumor", tool="brush")
+        for name, edit in (
+            ("reject", partial(editing.judge, "background", (x, y))),
+            ("brush", partial(editing.submit, brush, "")),
+            ("undo", editing.undo),
+        ):
+            QTimer.singleShot(500, loop.quit)
+            loop.exec()
+            started = time.perf_counter()
+            edit()
+            loop.exec()
+            viewer.window._qt_viewer.canvas.native.repaint()
+            seconds[name].append(time.perf_counter() - started)
+    viewer.close()
+    return seconds
+
+
+def main(folder: Path) -> None:
+    slide = write_big_slide(folder / "slide.tif", SIDE, copies=0)
+    blank = evseg.segment(slide, folder / "blank.zarr").path
+    for count in REGIONS:
+        path = shutil.copytree(blank, folder / f"{count}.zarr")
+        scatter_regions(path, count)
+        arguments = "export", path, "--out", folder / "a.geojson"
+        seconds, peak_gb, said = measure([sys.executable, "-m", "napari_evseg", *arguments])
+        print(f"GeoJSON in {seconds:.1f} s and {peak_gb:.2f} GB of{said.partition(':')[2]}", end="")
+    for name, times in time_edits(folder / f"{REGIONS[1]}.zarr").items():
+        print(f"{name}: median {statistics.median(times):.3f} s, longest {max(times):.3f} s")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

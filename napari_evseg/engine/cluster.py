@@ -1,0 +1,162 @@
+"""Blocks on dask.distributed. Workers read the slide and run the model; only we write."""
+
+from __future__ import annotations
+
+import os
+import threading
+import uuid
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Self
+
+import distributed
+
+from napari_evseg.engine.blocks import Block, Ran, run_block
+from napari_evseg.slides.location import locate
+from napari_evseg.slides.opening import open_slide
+from napari_evseg.slides.resampling import Resampled
+from src_models.bundle import Bundle, open_bundle
+from src_models.errors import EvsegError, cause_of
+
+if TYPE_CHECKING:
+    from src_models.model import Model
+
+CONNECT_SECONDS = 15
+_BLOCKS_A_THREAD = 2
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _ModelOrder:
+    source: str
+    fingerprint: str
+    device: str | None
+    precision: str
+    compile: bool
+
+
+@dataclass(frozen=True)
+class _SlideOrder:
+    path: str
+    fingerprint: str
+    pixel_size: tuple[float, float]
+    run: str
+    """Each run opens the slide anew, and so tries its bad tiles again."""
+
+
+class Cluster:
+    """`device`, `precision` and `compile` are those of each worker's model."""
+
+    def __init__(
+        self,
+        address: str,
+        device: str | None = None,
+        precision: str = "auto",
+        compile: bool = False,
+    ) -> None:
+        self.address, self._options = address, (device, precision, compile)
+        try:
+            self.client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise EvsegError(
+                f"{address}: no dask scheduler answers there ({cause_of(error)[:100]}). "
+                "Give the address that `dask scheduler` prints."
+            ) from error
+
+    def runner(self, image: Resampled, bundle: Bundle) -> _ClusterRunner:
+        slide = image.slide
+        return _ClusterRunner(
+            self,
+            _ModelOrder(bundle.source, bundle.fingerprint, *self._options),
+            _SlideOrder(
+                os.fspath(slide.path), slide.fingerprint, slide.known_pixel_size(), uuid.uuid4().hex
+            ),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.client.close()
+
+
+class _ClusterRunner:
+    def __init__(self, cluster: Cluster, model: _ModelOrder, slide: _SlideOrder) -> None:
+        self._cluster, self._orders = cluster, (model, slide)
+        self._tasks: dict[distributed.Future, Future[Ran]] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def capacity(self) -> int:
+        """Workers may come and go."""
+        client = self._cluster.client
+        if client.status == "running":
+            with suppress(OSError, CancelledError):
+                return _BLOCKS_A_THREAD * sum(client.nthreads().values())
+        raise self._lost("the scheduler has gone")
+
+    def submit(self, block: Block) -> Future[Ran]:
+        answer: Future[Ran] = Future()
+        if self._cluster.client.status != "running":
+            raise self._lost("the scheduler has gone")
+        task = self._cluster.client.submit(_segment_block, *self._orders, block, pure=False)
+        with self._lock:
+            self._tasks[task] = answer
+        task.add_done_callback(partial(self._pass_on, answer))
+        return answer
+
+    def stop(self) -> None:
+        with self._lock:
+            tasks, self._tasks = self._tasks, {}
+            for task, answer in tasks.items():
+                answer.cancel()
+                task.release()
+
+    def _pass_on(self, answer: Future[Ran], task: distributed.Future) -> None:
+        try:
+            settle = partial(answer.set_result, task.result())
+        except EvsegError as error:
+            settle = partial(answer.set_exception, EvsegError(f"{error} (On a worker.)"))
+        except BaseException as error:  # A worker can fail in any way, and we must hear of it.
+            settle = partial(answer.set_exception, self._lost(cause_of(error)[:200]))
+        with self._lock:
+            if self._tasks.pop(task, None):
+                settle()
+
+    def _lost(self, cause: str) -> EvsegError:
+        return EvsegError(
+            f"{self._cluster.address}: failed on {locate(self._orders[1].path)} ({cause}). "
+            "See the cluster's logs, then run again; finished work is kept."
+        )
+
+
+def _segment_block(model: _ModelOrder, slide: _SlideOrder, block: Block) -> Ran:
+    with _loading:
+        loaded = _model(model)
+        image = _image(slide, loaded.mpp)
+    return run_block(image, loaded, block)
+
+
+@lru_cache(maxsize=1)
+def _model(order: _ModelOrder) -> Model:
+    import torch
+
+    from src_models.model import Model
+
+    bundle = open_bundle(order.source)
+    if bundle.fingerprint != order.fingerprint:
+        raise EvsegError(f"{order.source}: is another model. Give every machine the same one.")
+    # dask holds each worker to one thread of torch, however many cores it has.
+    torch.set_num_threads(distributed.get_worker().state.nthreads)
+    return Model(bundle, order.device, order.precision, order.compile)
+
+
+@lru_cache(maxsize=2)
+def _image(order: _SlideOrder, mpp: float) -> Resampled:
+    slide = open_slide(order.path)
+    if slide.fingerprint != order.fingerprint:
+        raise EvsegError(f"{slide.path}: is another slide. Give every machine the same paths.")
+    slide.pixel_size = order.pixel_size
+    return Resampled(slide, mpp)

@@ -1,0 +1,1 @@
+"""The network, rearranged for speed. Training never uses this form."""

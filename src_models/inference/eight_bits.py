@@ -1,0 +1,81 @@
+"""8-bit matrix products for x86 CPUs. Their scales are fixed, so no window affects another."""
+
+import platform
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from src_models.inference.encoder import FusedEncoder
+
+Ranges = Mapping[str, Tensor]
+"""For each linear layer, (3, inputs): the least, the greatest and the mean of each input."""
+
+# Without VNNI instructions, sums of two products of full bytes would saturate.
+_WEIGHT_STEPS = 63
+# How much of the inputs' spread in size moves into the weights (SmoothQuant's alpha).
+_SMOOTHING = 0.75
+
+
+def has_eight_bits() -> bool:
+    return (
+        platform.machine().lower() in ("x86_64", "amd64") and torch.backends.mkldnn.is_available()
+    )
+
+
+class Int8Linear(nn.Module):
+    def __init__(self, linear: nn.Linear, low: Tensor, high: Tensor, mean: Tensor) -> None:
+        super().__init__()
+        spread = (high - low).clamp(min=1e-4)
+        step = spread**_SMOOTHING / linear.weight.abs().amax(0).clamp(min=1e-6) ** (1 - _SMOOTHING)
+        step *= (spread / step).max() / 255
+        # The mean falls on a whole code, since GELU gives many values that are close to it.
+        mean_code = ((mean - (low + high) / 2) / step).round() + 128
+        self.gain, self.offset = 1 / step, mean_code - mean / step + 0.5
+
+        weight = linear.weight * step
+        self.scales = weight.abs().amax(1).clamp(min=1e-12) / _WEIGHT_STEPS
+        codes = (weight / self.scales[:, None]).round()
+        # The mean input gives the exact output, whatever the rounding of the weights.
+        self.bias = linear(mean) - self.scales * (codes @ mean_code)
+        self.packed = torch.ops.onednn.qlinear_prepack(codes.to(torch.int8), None)
+        self.zero_points = torch.zeros(len(codes), dtype=torch.long)
+
+    def forward(self, values: Tensor) -> Tensor:
+        codes = torch.addcmul(self.offset, values, self.gain).clamp_(0, 255).to(torch.uint8)
+        return torch.ops.onednn.qlinear_pointwise(
+            codes, 1.0, 0, self.packed, self.scales, self.zero_points, self.bias,
+            1.0, 0, torch.float32, "none", [], "",
+        )  # fmt: skip
+
+
+@torch.no_grad()
+def measure_ranges(encoder: FusedEncoder, windows: Iterable[Tensor]) -> dict[str, Tensor]:
+    seen: dict[str, list[Tensor]] = {name: [] for name in _linears(encoder)}
+
+    def note(name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
+        values = inputs[0].flatten(0, 1)
+        seen[name].append(torch.stack([values.amin(0), values.amax(0), values.mean(0)]))
+
+    hooks = [m.register_forward_pre_hook(partial(note, n)) for n, m in _linears(encoder).items()]
+    for window in windows:
+        encoder(window[None])
+    for hook in hooks:
+        hook.remove()
+    ranges = {}
+    for name, found in seen.items():
+        low, high, mean = torch.stack(found, 1).cpu()
+        ranges[name] = torch.stack([low.amin(0), high.amax(0), mean.mean(0)])
+    return ranges
+
+
+@torch.no_grad()
+def quantise(encoder: FusedEncoder, ranges: Ranges) -> None:
+    for name, linear in _linears(encoder).items():
+        block, _, role = name.rpartition(".")
+        setattr(encoder.get_submodule(block), role, Int8Linear(linear, *ranges[name]))
+
+
+def _linears(encoder: FusedEncoder) -> dict[str, nn.Linear]:
+    return {name: m for name, m in encoder.named_modules() if isinstance(m, nn.Linear)}

@@ -1,0 +1,80 @@
+"""A merged ViT for windows of one size, with all that is constant folded into its weights."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers.activations import get_activation
+
+from src_models.encoders.structure import blocks_of, linears_of
+from src_models.encoders.vision import VisionEncoder
+
+
+class FusedBlock(nn.Module):
+    def __init__(self, block: nn.Module, heads: int, activation: str) -> None:
+        super().__init__()
+        own = linears_of(block)
+        self.heads, self.activation = heads, get_activation(activation)
+        self.norm1, self.norm2 = (m for m in block.modules() if isinstance(m, nn.LayerNorm))
+        scales = [p for name, p in block.named_parameters() if name.endswith("lambda1")]
+        first, second = scales or (None, None)
+        self.qkv: nn.Module = _joined([own["query"], own["key"], own["value"]])
+        self.output: nn.Module = _joined([own["output"]], first)
+        self.expand: nn.Module = own["expand"]
+        self.contract: nn.Module = _joined([own["contract"]], second)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        parts = self.qkv(self.norm1(tokens)).unflatten(2, (3, self.heads, -1))
+        attended = F.scaled_dot_product_attention(*parts.permute(2, 0, 3, 1, 4))
+        tokens = tokens + self.output(attended.transpose(1, 2).flatten(2))
+        return tokens + self.contract(self.activation(self.expand(self.norm2(tokens))))
+
+
+class FusedEncoder(nn.Module):
+    mean: Tensor
+    projection: Tensor
+    constant: Tensor
+
+    @torch.no_grad()
+    def __init__(self, encoder: VisionEncoder, window: int) -> None:
+        super().__init__()
+        vit, config = encoder.vit, encoder.vit.config
+        self.taps, self.side, self.patch = encoder.taps, window // encoder.patch, encoder.patch
+        tower = getattr(vit, "vision_model", vit)
+        convolution = next(m for m in tower.embeddings.modules() if isinstance(m, nn.Conv2d))
+        weight = (convolution.weight / encoder.std).permute(0, 2, 3, 1).flatten(1)
+        self.register_buffer("projection", weight.T.contiguous())
+        self.register_buffer("mean", encoder.mean.flatten())
+        # The class token, registers, positions and bias are what an image of zeros gives.
+        zeros = weight.new_zeros(1, 3, window, window)
+        self.register_buffer("constant", tower.embeddings(zeros, **encoder.options))
+        self.first_norm = getattr(tower, "pre_layrnorm", nn.Identity())
+        self.blocks = nn.ModuleList(
+            FusedBlock(block, config.num_attention_heads, config.hidden_act)
+            for block in blocks_of(vit)
+        )
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """As `VisionEncoder.forward`."""
+        side, patch = self.side, self.patch
+        pixels = images[:, : side * patch, : side * patch] - self.mean
+        patches = pixels.reshape(-1, side, patch, side, patch * 3).transpose(2, 3)
+        tokens = self.constant.repeat(len(images), 1, 1)
+        tokens[:, -(side**2) :] += patches.reshape(len(images), side**2, -1) @ self.projection
+        tokens, maps = self.first_norm(tokens), {}
+        for index, block in enumerate(self.blocks):
+            tokens = block(tokens)
+            if index in self.taps:
+                maps[index] = tokens[:, -(side**2) :].mT.unflatten(2, (side, side))
+        return [maps[tap] for tap in self.taps]
+
+
+def _joined(linears: list[nn.Linear], scale: Tensor | None = None) -> nn.Linear:
+    weight = torch.cat([one.weight for one in linears])
+    bias = torch.cat(
+        [weight.new_zeros(one.out_features) if one.bias is None else one.bias for one in linears]
+    )
+    if scale is not None:
+        weight, bias = weight * scale[:, None], bias * scale
+    joined = nn.Linear(weight.shape[1], len(weight), device="meta")
+    joined.load_state_dict({"weight": weight, "bias": bias}, assign=True)
+    return joined.requires_grad_(False)
