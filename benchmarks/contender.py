@@ -72,8 +72,6 @@ def plain_network(model: Model) -> Network:
 
 
 def ours(task: Task, model: Model, network: Network) -> Callable[[], float | None]:
-    import dask.array  # noqa: F401
-
     from napari_evseg.engine.run import run_engine
     from napari_evseg.slides.opening import open_slide
 

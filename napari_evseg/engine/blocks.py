@@ -80,8 +80,11 @@ def run_block(
         for row, column in missing[start : start + at_once]:
             cell = Box.cell(block.windows.top + row, block.windows.left + column)
             pixels, unreadable = image.read(grid.extent(cell))
-            records["state"][row, column] = State.UNREADABLE if unreadable.any() else State.RUN
-            records["unreadable"][row, column] = pack_unreadable(unreadable, model.window)
+            is_damaged = unreadable.any()
+            records["state"][row, column] = State.UNREADABLE if is_damaged else State.RUN
+            records["unreadable"][row, column] = (
+                pack_unreadable(unreadable, model.window) if is_damaged else 0
+            )
             if not unreadable.all():
                 batch[row, column] = pad_to_window(pixels, model.window)
         if batch:

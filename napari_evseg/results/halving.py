@@ -12,6 +12,8 @@ Reduction = Callable[[Pixels, Pixels, Pixels, Pixels], Pixels]
 
 def halve(values: Pixels, reduce: Reduction) -> Pixels:
     """Over the last two axes."""
+    if values.size and values.min() == values.max():  # Most of a slide is glass.
+        return values[..., ::2, ::2]
     odd = [(0, 0)] * (values.ndim - 2) + [(0, size % 2) for size in values.shape[-2:]]
     values = np.pad(values, odd, mode="edge") if np.any(odd) else values
     return reduce(*(values[..., y::2, x::2] for y in (0, 1) for x in (0, 1)))

@@ -44,8 +44,8 @@ class Resampled:
         first = np.maximum(0, np.floor(start - reach)).astype(int)
         last = np.minimum(shape, np.ceil(stop + reach)).astype(int)
         source = Box(*first.tolist(), *last.tolist())
-        level = self.slide.display_levels[self.level]
-        pixels = level[source.slices].compute(scheduler="synchronous")
+        # Not through the level's dask array, whose graph would cost more than the decoding.
+        pixels = self.slide.tiles.read(self.level, source)
         unreadable = np.zeros(box.shape, bool)
         for hole in self.slide.tiles.holes(self.level, source):
             pixels[hole.within(source)] = 255

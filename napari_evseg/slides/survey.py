@@ -1,5 +1,6 @@
 """A slide's colour and texture, in cells of 32 microns."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ from src_models.windows import Box, Pixels
 OVERVIEW_MPP = 8.0
 CELL = 4
 CELL_MICRONS = OVERVIEW_MPP * CELL
-_CELLS_A_READ = 64
+_CELLS_A_READ, _READERS = 64, 2
 _GRAIN_RANK = 6  # Of a cell's 16 pixels: low enough to miss a single edge
 
 
@@ -38,7 +39,8 @@ def survey(slide: Slide) -> Shares[Cells]:
     cells = Cells(np.full((*shape, 3), 255, np.uint8), texture, grain, np.zeros(shape, bool))
     side = CELL * _CELLS_A_READ
     reads = overview.from_level0(slide.reader.bounds).coarsened(side).cells()
-    for done, cell in enumerate(reads, 1):
+
+    def look_at(cell: tuple[int, int]) -> None:
         box = Box.cell(*cell).scaled(side) & image
         target = box.coarsened(CELL).slices
         pixels, unreadable = overview.read(box)
@@ -48,7 +50,13 @@ def survey(slide: Slide) -> Shares[Cells]:
         brightest = np.maximum.reduce([pixels[..., c] for c in range(3)]).astype(np.float32)
         detail = 100 * np.abs(ndimage.laplace(brightest)) / (brightest + 50)
         cells.grain[target] = np.sort(_members(detail), axis=0)[_GRAIN_RANK].clip(0, 255)
-        yield done / len(reads)
+
+    pool = ThreadPoolExecutor(_READERS)
+    try:
+        for done, _ in enumerate(pool.map(look_at, reads), 1):
+            yield done / len(reads)
+    finally:
+        pool.shutdown(cancel_futures=True)
     return cells
 
 
