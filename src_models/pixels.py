@@ -12,7 +12,9 @@ def to_rgb(image: Image.Image, background: tuple[int, int, int] = WHITE) -> Imag
         image = image.convert("I").point(lambda value: value / 257).convert("L")
     if not image.has_transparency_data:
         return image if image.mode == "RGB" else image.convert("RGB")
-    image = image.convert("RGBA")
+    image = image if image.mode == "RGBA" else image.convert("RGBA")
+    if image.getchannel("A").getextrema() == (255, 255):
+        return image.convert("RGB")
     canvas = Image.new("RGB", image.size, background)
     canvas.paste(image, mask=image)
     return canvas

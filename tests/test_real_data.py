@@ -31,10 +31,11 @@ def slides(real_data):
     return real_data / "slides"
 
 
-def test_the_starter_gives_the_output_that_it_gave_when_it_was_trained(starter):
+def test_the_starter_gives_the_output_that_it_gave_when_it_was_trained():
     """A change in transformers, or in our head, must not change a stored model."""
     window = np.random.default_rng(0).integers(256, size=(1, 56, 56, 3), dtype=np.uint8)
-    (output,) = starter.infer(window.repeat(4, 1).repeat(4, 2))
+    exact = evseg.load_model(device="cpu", precision="fp32")
+    (output,) = exact.infer(window.repeat(4, 1).repeat(4, 2))
     np.testing.assert_allclose(output["vectors"][-1, :4], [0, 0, 0, 0], atol=2e-3)
 
 

@@ -85,7 +85,7 @@ class Cluster:
 class _ClusterRunner:
     def __init__(self, cluster: Cluster, model: _ModelOrder, slide: _SlideOrder) -> None:
         self._cluster, self._orders = cluster, (model, slide)
-        self._tasks: dict[distributed.Future, Future[Ran]] = {}
+        self._tasks: dict[distributed.Future[Ran], Future[Ran]] = {}
         self._lock = threading.Lock()
 
     @property
@@ -114,7 +114,7 @@ class _ClusterRunner:
                 answer.cancel()
                 task.release()
 
-    def _pass_on(self, answer: Future[Ran], task: distributed.Future) -> None:
+    def _pass_on(self, answer: Future[Ran], task: distributed.Future[Ran]) -> None:
         try:
             settle = partial(answer.set_result, task.result())
         except EvsegError as error:

@@ -28,7 +28,7 @@ class Deriver:
         if name == ngff.COVERAGE:
             replaced = self._stored_unreadable(box) if self._unreadable else 0
             self._unreadable += _unreadable(values) - replaced
-        self._store.pyramids[name][0][box.slices] = values
+        self._store.write(self._store.pyramids[name][0], box, values)
         self._changed[name].append(box)
 
     def derive(self) -> Derivation:
@@ -58,7 +58,7 @@ class Deriver:
             count += int(np.count_nonzero(mask))
             if not is_afresh:
                 count -= int(np.count_nonzero(store.read(labels, box)))
-            labels[box.slices] = mask.view(np.uint8)
+            store.write(labels, box, mask.view(np.uint8))
         for name, changed in (self._changed | {ngff.TUMOR: boxes}).items():
             self._coarsen(name, changed)
         return Derivation(
@@ -80,7 +80,7 @@ class Deriver:
             boxes = by_chunk(box.coarsened(2) for box in boxes)
             for box in boxes:
                 values = self._store.read(finer, box.scaled(2) & Box(0, 0, *finer.shape))
-                coarser[box.slices] = halve(values, REDUCTIONS[name])
+                self._store.write(coarser, box, halve(values, REDUCTIONS[name]))
 
 
 @contextmanager

@@ -85,6 +85,10 @@ class Store:
         with _reading(self.path):
             return np.asarray(array[box.slices if box else ...])
 
+    def write(self, array: zarr.Array[Any], box: Box, values: Pixels) -> None:
+        # zarr's own test for an empty chunk takes longer than compressing the chunk.
+        array.with_config({"write_empty_chunks": bool(values.any())})[box.slices] = values
+
     def read_windows(self, windows: Box) -> Records:
         return np.ascontiguousarray(self.read(self.windows, windows)).view(self.record_type)[..., 0]
 

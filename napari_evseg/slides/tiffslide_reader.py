@@ -2,7 +2,7 @@
 
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tiffslide
@@ -25,7 +25,7 @@ class TiffSlideReader:
 
     def __init__(self, path: Location, facts: TiffFacts) -> None:
         # An open file, since tiffslide takes a name for a URL or a pattern.
-        self._file: Any = path.open("rb")
+        self._file = cast(Any, path.open("rb"))
         try:
             self._slide = tiffslide.TiffSlide(self._file)
             self._series: Any = self._slide.ts_tifffile.series[0]

@@ -44,7 +44,7 @@ class LeanNetwork(nn.Module):
     def forward(self, images: Tensor) -> Final:
         head, decoder = self.head, self.head.decoder
         features = self.encoder(images)
-        pixels, maps = head.pixel_decoder.fused(features, images.shape[1:3])
+        pixels, maps = head.pixel_decoder.fused(features, (images.shape[1], images.shape[2]))
         queries = self._recalibrate(self._boost(features[-1]))
         keys, values = decoder.memories(maps)
         # Resampling commutes with the product, so attention masks are drawn on their own grids.
@@ -72,11 +72,12 @@ class LeanNetwork(nn.Module):
             return queries
         attention, asked = recalibration.attention, F.linear(queries, *self.to_query)
         # All windows ask the same memory, so their queries form one sequence.
-        parts = (
+        query, key, value = (
             part.reshape(1, -1, attention.num_heads, attention.head_dim).transpose(1, 2)
             for part in (asked, *self.memory)
         )
-        context = F.scaled_dot_product_attention(*parts).transpose(1, 2).reshape(queries.shape)
+        context = F.scaled_dot_product_attention(query, key, value)
+        context = context.transpose(1, 2).reshape(queries.shape)
         return recalibration.norm(queries + recalibration.strength * attention.out_proj(context))
 
     def _masks(self, queries: Tensor, pixels: Tensor) -> Tensor:
