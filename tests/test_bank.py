@@ -194,7 +194,11 @@ def test_grounding_makes_statements_true_of_patches_it_never_saw_marked(
     cli, tmp_path, marked, model
 ):
     recipe = tmp_path / "r.toml"
-    recipe.write_text('base = "ground"\n[data]\nreplay = 600\n[schedule]\nlearning_rate = 5e-3')
+    recipe.write_text(
+        'base = "ground"\n[data]\nreplay = 600\n[schedule]\nlearning_rate = 3e-3\n'
+        # Through a random encoder, the stripes would not survive much augmentation.
+        "[augmentation]\nstain = 0\nscale = 1\nmosaic = 0\nartifact = 0.1"
+    )
     options = {"records": marked / "marks.json", "mpp": 2, "device": "cpu"}
     with pytest.raises(evseg.EvsegError, match="--from"):
         evseg.train(marked, tmp_path / "m", recipe=recipe, **options)

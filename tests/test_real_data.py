@@ -69,7 +69,7 @@ def test_the_samples_mass_is_tumor_and_its_fat_is_not(tmp_path, slides, starter)
 )
 def test_slides_open_with_their_resolution_or_none(slides, name, mpp):
     with evseg.open_slide(slides / name) as slide:
-        assert slide.mpp == pytest.approx(mpp, rel=1e-3)
+        assert slide.mpp == (mpp and pytest.approx(mpp, rel=1e-3))
         assert slide.levels[0][-8:, -8:].compute().shape == (8, 8, 3)
 
 
