@@ -25,7 +25,7 @@ SUFFIXES = (
 )
 _SYNONYMS = dict.fromkeys(("path", "file", "filename", "file name", "slide_path", "image"), "slide")
 _SYNONYMS |= dict.fromkeys(("resolution", "microns per pixel", "um per pixel"), "mpp")
-_MICRONS = re.compile(r"(\d*[.,]?\d+) ?(?:[uμ]m(?:/px|/pixel)?|mpp)?")
+_MICRONS = re.compile(r"(\d*[.,]?\d+(?:e[+-]?\d+)?) ?(?:[uμ]m(?:/px|/pixel)?|mpp)?")
 _NOT_STATED = ("", "na", "n/a", "nan", "none", "unknown", "-")
 
 
