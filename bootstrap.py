@@ -56,7 +56,7 @@ def main(action: str = "", *arguments: str) -> None:
         sys.exit(__doc__)
     needs_screen = action == "test" and sys.platform == "linux"
     install_debian_packages(DEBIAN_FOR_QT.split() + (DEBIAN_FOR_TESTS if needs_screen else []))
-    install_project("qt" if action == "view" else "qt,test")
+    install_project("qt,onnx" if action == "view" else "qt,onnx,test")
     if action == "view":
         subprocess.check_call([TOOLS / "evseg", "view", *arguments])
     elif action == "test":

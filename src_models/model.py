@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -12,8 +13,8 @@ from src_models.config import PRECISIONS
 from src_models.devices import choose_devices, cuda_half_precision
 from src_models.errors import EvsegError
 from src_models.inference.calibration import Calibration, read_calibration
-from src_models.inference.eight_bits import has_eight_bits, quantise
-from src_models.inference.encoder import FusedEncoder
+from src_models.inference.eight_bits import Ranges, has_eight_bits, quantise
+from src_models.inference.encoder import Blocks, FusedEncoder
 from src_models.inference.head import LeanNetwork
 from src_models.inference.lanes import Lanes
 from src_models.outputs import Outputs
@@ -46,7 +47,7 @@ class Model(Predictor):
         self.scorer = Scorer(self.bank, *embeddings, network.sizes.bank_temperature)
         self.encoder = FusedEncoder(network.encoder, bundle.config.window)
         if precision == "int8" and calibration:
-            quantise(self.encoder, calibration.ranges)
+            _use_eight_bits(self.encoder, calibration.ranges)
         network.encoder = self.encoder  # type: ignore[assignment]
 
         copies = [copy.deepcopy(network).to(other) for other in self.devices[1:]]
@@ -78,6 +79,17 @@ def load_model(
     model: str | Path = STARTER, *, device: str | None = None, precision: str = "auto"
 ) -> Model:
     return Model(open_bundle(model), device, precision)
+
+
+def _use_eight_bits(encoder: FusedEncoder, ranges: Ranges) -> None:
+    if find_spec("onnx") and find_spec("onnxruntime") and isinstance(encoder.blocks, Blocks):
+        from src_models.inference.onnx_blocks import ACTIVATIONS, OnnxBlocks
+
+        if encoder.blocks.activation in ACTIVATIONS:
+            spare_threads = max(0, torch.get_num_threads() - _MOST_CPU_LANES)
+            encoder.blocks = OnnxBlocks(encoder.blocks, ranges, spare_threads)
+            return
+    quantise(encoder, ranges)
 
 
 def _choose_precision(

@@ -16,7 +16,8 @@ from src_models.config import Architecture
 from src_models.devices import choose_devices
 from src_models.inference import head as lean
 from src_models.inference.calibration import read_calibration, write_calibration
-from src_models.inference.eight_bits import Int8Linear, has_eight_bits
+from src_models.inference.eight_bits import Int8Linear, has_eight_bits, measure_ranges, quantise
+from src_models.inference.encoder import FusedEncoder
 from src_models.inference.lanes import Lanes
 from src_models.network.segmenter import Segmenter, TextEmbeddings, tumor_logit
 from src_models.predictor import Predictor
@@ -91,6 +92,21 @@ def test_8_bit_products_cope_with_a_few_huge_channels():
     quick = Int8Linear(linear, flat.amin(0), flat.amax(0), flat.mean(0))
     assert (quick(values) - linear(values)).std() < 0.05 * linear(flat).std(0).mean()
     assert torch.equal(quick(values[:1, :7]), quick(values)[:1, :7])
+
+
+@x86
+@pytest.mark.parametrize("activation", ["gelu", "quick_gelu"])
+@torch.no_grad()
+def test_onnx_runtime_gives_what_torch_gives_in_8_bits(model, windows, activation):
+    onnx_blocks = pytest.importorskip("src_models.inference.onnx_blocks")
+    plain = load_network(model.bundle).encoder
+    plain.vit.config.hidden_act = activation
+    images, ours, theirs = torch.tensor(windows), FusedEncoder(plain, 64), FusedEncoder(plain, 64)
+    ranges = measure_ranges(ours, images)
+    theirs.blocks = onnx_blocks.OnnxBlocks(theirs.blocks, ranges, spare_threads=1)
+    quantise(ours, ranges)
+    for wanted, got in zip(ours(images), theirs(images), strict=True):
+        assert (wanted - got).std() < 1e-3 * wanted.std()
 
 
 @x86

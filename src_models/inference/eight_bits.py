@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Iterable, Mapping
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -24,22 +25,36 @@ def has_eight_bits() -> bool:
     )
 
 
+class Quantised(NamedTuple):
+    """A linear layer is `scales * (codes @ round(gain * inputs + offset)) + bias`."""
+
+    gain: Tensor
+    offset: Tensor
+    codes: Tensor
+    scales: Tensor
+    bias: Tensor
+
+
+def quantised(linear: nn.Linear, low: Tensor, high: Tensor, mean: Tensor) -> Quantised:
+    spread = (high - low).clamp(min=1e-4)
+    step = spread**_SMOOTHING / linear.weight.abs().amax(0).clamp(min=1e-6) ** (1 - _SMOOTHING)
+    step *= (spread / step).max() / 255
+    # The mean falls on a whole code, since GELU gives many values that are close to it.
+    mean_code = ((mean - (low + high) / 2) / step).round() + 128
+    weight = linear.weight * step
+    scales = weight.abs().amax(1).clamp(min=1e-12) / _WEIGHT_STEPS
+    codes = (weight / scales[:, None]).round()
+    # The mean input gives the exact output, whatever the rounding of the weights.
+    bias = linear(mean) - scales * (codes @ mean_code)
+    return Quantised(1 / step, mean_code - mean / step, codes.to(torch.int8), scales, bias)
+
+
 class Int8Linear(nn.Module):
     def __init__(self, linear: nn.Linear, low: Tensor, high: Tensor, mean: Tensor) -> None:
         super().__init__()
-        spread = (high - low).clamp(min=1e-4)
-        step = spread**_SMOOTHING / linear.weight.abs().amax(0).clamp(min=1e-6) ** (1 - _SMOOTHING)
-        step *= (spread / step).max() / 255
-        # The mean falls on a whole code, since GELU gives many values that are close to it.
-        mean_code = ((mean - (low + high) / 2) / step).round() + 128
-        self.gain, self.offset = 1 / step, mean_code - mean / step + 0.5
-
-        weight = linear.weight * step
-        self.scales = weight.abs().amax(1).clamp(min=1e-12) / _WEIGHT_STEPS
-        codes = (weight / self.scales[:, None]).round()
-        # The mean input gives the exact output, whatever the rounding of the weights.
-        self.bias = linear(mean) - self.scales * (codes @ mean_code)
-        self.packed = torch.ops.onednn.qlinear_prepack(codes.to(torch.int8), None)
+        self.gain, offset, codes, self.scales, self.bias = quantised(linear, low, high, mean)
+        self.offset = offset + 0.5  # The cast to bytes rounds down.
+        self.packed = torch.ops.onednn.qlinear_prepack(codes, None)
         self.zero_points = torch.zeros(len(codes), dtype=torch.long)
 
     def forward(self, values: Tensor) -> Tensor:

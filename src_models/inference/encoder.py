@@ -29,6 +29,25 @@ class FusedBlock(nn.Module):
         return tokens + self.contract(self.activation(self.expand(self.norm2(tokens))))
 
 
+class Blocks(nn.ModuleList):
+    def __init__(self, encoder: VisionEncoder) -> None:
+        config = encoder.vit.config
+        super().__init__(
+            FusedBlock(block, config.num_attention_heads, config.hidden_act)
+            for block in blocks_of(encoder.vit)
+        )
+        self.taps, self.activation = encoder.taps, config.hidden_act
+
+    def forward(self, tokens: Tensor) -> list[Tensor]:
+        """The tokens after each tapped block."""
+        tapped = {}
+        for index, block in enumerate(self):
+            tokens = block(tokens)
+            if index in self.taps:
+                tapped[index] = tokens
+        return [tapped[tap] for tap in self.taps]
+
+
 class FusedEncoder(nn.Module):
     mean: Tensor
     projection: Tensor
@@ -37,9 +56,8 @@ class FusedEncoder(nn.Module):
     @torch.no_grad()
     def __init__(self, encoder: VisionEncoder, window: int) -> None:
         super().__init__()
-        vit, config = encoder.vit, encoder.vit.config
-        self.taps, self.side, self.patch = encoder.taps, window // encoder.patch, encoder.patch
-        tower = getattr(vit, "vision_model", vit)
+        self.side, self.patch = window // encoder.patch, encoder.patch
+        tower = getattr(encoder.vit, "vision_model", encoder.vit)
         convolution = next(m for m in tower.embeddings.modules() if isinstance(m, nn.Conv2d))
         weight = (convolution.weight / encoder.std).permute(0, 2, 3, 1).flatten(1)
         self.register_buffer("projection", weight.T.contiguous())
@@ -48,10 +66,7 @@ class FusedEncoder(nn.Module):
         zeros = weight.new_zeros(1, 3, window, window)
         self.register_buffer("constant", tower.embeddings(zeros, **encoder.options))
         self.first_norm = getattr(tower, "pre_layrnorm", nn.Identity())
-        self.blocks = nn.ModuleList(
-            FusedBlock(block, config.num_attention_heads, config.hidden_act)
-            for block in blocks_of(vit)
-        )
+        self.blocks: nn.Module = Blocks(encoder)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """As `VisionEncoder.forward`."""
@@ -60,12 +75,8 @@ class FusedEncoder(nn.Module):
         patches = pixels.reshape(-1, side, patch, side, patch * 3).transpose(2, 3)
         tokens = self.constant.repeat(len(images), 1, 1)
         tokens[:, -(side**2) :] += patches.reshape(len(images), side**2, -1) @ self.projection
-        tokens, maps = self.first_norm(tokens), {}
-        for index, block in enumerate(self.blocks):
-            tokens = block(tokens)
-            if index in self.taps:
-                maps[index] = tokens[:, -(side**2) :].mT.unflatten(2, (side, side))
-        return [maps[tap] for tap in self.taps]
+        tapped = self.blocks(self.first_norm(tokens))
+        return [tokens[:, -(side**2) :].mT.unflatten(2, (side, side)) for tokens in tapped]
 
 
 def _joined(linears: list[nn.Linear], scale: Tensor | None = None) -> nn.Linear:

@@ -43,21 +43,22 @@ class DeformableAttention(nn.Module):
     ) -> Tensor:
         batch, count, width = tokens.shape
         query = tokens + positions
+        # Heads join the batch, and tokens come last, along which the kernels are vectorised.
         offsets = self.offsets(query).view(batch, count, self.heads, LEVELS, POINTS, 2)
-        weights = self.weights(query).view(batch, count, self.heads, -1).softmax(-1)
-        # Heads join the batch: (batch * heads, count, LEVELS, POINTS, ...).
-        offsets = offsets.transpose(1, 2).flatten(0, 1).float()
-        weights = weights.transpose(1, 2).reshape(-1, 1, count, LEVELS, POINTS)
-        values = self.value(tokens).mT.reshape(batch * self.heads, -1, count).float()
+        offsets = offsets.permute(3, 0, 2, 4, 1, 5).flatten(1, 2).contiguous().float()
+        weights = self.weights(query).mT.reshape(-1, LEVELS * POINTS, count).softmax(1)
+        weights = weights.view(-1, 1, LEVELS, POINTS, count)
+        values = self.value(tokens).mT.contiguous().view(batch * self.heads, -1, count).float()
 
         gathered = torch.zeros_like(values)
         for level, value in enumerate(values.split([y * x for y, x in shapes], dim=-1)):
-            rows, columns = shapes[level]
-            places = centres[:, None] + offsets[:, :, level] / _sides(rows, columns, tokens.device)
-            samples = F.grid_sample(
-                value.unflatten(-1, (rows, columns)), 2 * places - 1, align_corners=False
-            )
-            gathered = gathered + (samples * weights[:, :, :, level]).sum(-1)
+            cell = (2 / _sides(*shapes[level], tokens.device)).repeat(count, 1)
+            places = torch.addcmul(2 * centres - 1, offsets[level], cell)
+            samples = F.grid_sample(value.unflatten(-1, shapes[level]), places, align_corners=False)
+            for sample, weight in zip(
+                samples.unbind(2), weights[:, :, level].unbind(2), strict=True
+            ):
+                gathered = gathered.addcmul(sample, weight)
         output: Tensor = self.norm(tokens + self.output(gathered.reshape(batch, width, count).mT))
         return output
 
