@@ -241,6 +241,11 @@ def test_grounding_penalises_a_statement_that_is_high_on_every_tumor():
     assert grounding.favourite_loss(scores, torch.ones(2)).item() == pytest.approx(2**2 / 2)
 
 
+def test_crowding_is_the_share_of_pairs_with_one_top_statement():
+    scores, weight = torch.eye(3)[[0, 0, 1, 2, 0]], torch.tensor([1.0, 1, 1, 1, 0])
+    assert grounding.crowding_loss(scores, weight).item() == pytest.approx(1 / 6)
+
+
 def test_grounding_wants_the_added_artifact_first_and_none_on_clean_crops():
     scores, weight = torch.tensor([[[0.16, 0.07]]]), torch.ones(1, 1)
     first_and_above = softplus(-3) + softplus(-2)

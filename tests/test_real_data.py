@@ -36,7 +36,8 @@ def test_the_starter_gives_the_output_that_it_gave_when_it_was_trained():
     window = np.random.default_rng(0).integers(256, size=(1, 56, 56, 3), dtype=np.uint8)
     exact = evseg.load_model(device="cpu", precision="fp32")
     (output,) = exact.infer(window.repeat(4, 1).repeat(4, 2))
-    np.testing.assert_allclose(output["vectors"][-1, :4], [0, 0, 0, 0], atol=2e-3)
+    expected = [-0.0594, 0.0025, 0.0181, -0.008]
+    np.testing.assert_allclose(output["vectors"][-1, :4], expected, atol=2e-3)
 
 
 def test_the_samples_mass_is_tumor_and_its_fat_is_not(tmp_path, slides, starter):

@@ -21,6 +21,7 @@ TEMPERATURE = 0.03
 MARGIN_TEMPERATURE = 0.1
 PRIOR_SHARE = 0.75
 _USUAL_SCORE = 0.015
+_CROWDING, _FIRST_PLACE_TEMPERATURE = 0.4, 0.01
 _LEAST_CALL = 0.05
 
 
@@ -53,7 +54,8 @@ class Grounding(nn.Module):
         true = batch.marks & self.known
         statements = statement_loss(logits, true, ~batch.marks & self.known, weight)
         # Without marks the patches may be of one slide, whose tumor is all alike.
-        statements = statements + favourite_loss(scores, weight) * self.known.any()
+        sameness = favourite_loss(scores, weight) + _CROWDING * crowding_loss(scores, weight)
+        statements = statements + sameness * self.known.any()
 
         drawing, confidence, precision = drawing_queries(final, targets)
         vectors = output.vectors[images[:, None], drawing]
@@ -98,6 +100,13 @@ def favourite_loss(scores: Tensor, weight: Tensor) -> Tensor:
     usual = weight @ scores / weight.sum().clamp(min=EPSILON)
     # A few tumors may well share a statement, so a small batch says little.
     return (F.relu(usual - _USUAL_SCORE) / TEMPERATURE).square().mean() * weight.mean()
+
+
+def crowding_loss(scores: Tensor, weight: Tensor) -> Tensor:
+    """The chance that two tumors have the same top statement."""
+    firsts = weight[:, None] * (scores / _FIRST_PLACE_TEMPERATURE).softmax(-1)
+    agreeing = firsts.sum(0).square().sum() - firsts.square().sum()
+    return agreeing / (weight.sum().square() - weight.square().sum()).clamp(min=1)
 
 
 def artifact_loss(scores: Tensor, answers: Tensor, weight: Tensor) -> Tensor:
