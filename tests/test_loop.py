@@ -67,6 +67,7 @@ def test_the_whole_loop(qtbot, viewer, panel, opened, segment, click, press, set
         drag(qtbot, viewer, (y, 200), (y, 300), (y, 400))
         settle()
     assert masks() == [0, 1, 1]
+    assert not len(viewer.layers["stroke"].data)
     press(Qt.Key_Z, Qt.ControlModifier)
     assert masks() == [0, 1, 0]
     red, green, _ = colour_at(qtbot, viewer, 480, 300)

@@ -90,6 +90,7 @@ class Drawing:
             radius = self._in_mask(self.brush_pixels / 2, to_level0)
             line = shapely.LineString(points).simplify(radius / 20)
             self._done(line.buffer(radius), "brush")
+            self._show([])
         else:
             self._extend_polygon(drawn if is_drag else drawn[:1], is_drag)
 
