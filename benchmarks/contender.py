@@ -111,12 +111,12 @@ def monai(task: Task, model: Model, network: Network) -> Callable[[], None]:
         inferer = PatchInferer(splitter, batch_size=task.batch, buffer_size=task.workers, **merging)
         merged = inferer(task.slide, predict)
         if task.engine == "monai":
-            canvas = merged[0, 0]
+            canvas = merged[0, 0].nan_to_num_().mul_(255).numpy()
             stored = zarr.create_array(
                 task.out, shape=canvas.shape, chunks=(CHUNK,) * 2, dtype="u1"
             )
             for top in range(0, len(canvas), CHUNK):
-                stored[top : top + CHUNK] = canvas[top : top + CHUNK].nan_to_num_().mul_(255).byte()
+                stored[top : top + CHUNK] = canvas[top : top + CHUNK].astype(np.uint8)
 
     return run
 
