@@ -35,7 +35,8 @@ class Curve(QWidget):
             steps, values = np.array(self.points).T
             inner = frame.adjusted(4, 4, -4, -4)
             x = inner.left() + inner.width() * steps / steps.max()
-            y = inner.bottom() - inner.height() * (values - values.min()) / max(np.ptp(values), 1)
+            middle, span = (values.min() + values.max()) / 2, max(np.ptp(values), 1)
+            y = inner.center().y() - inner.height() * (values - middle) / span
             line = [QPointF(*point) for point in zip(x, y, strict=True)]
             painter.setPen(QPen(self._colour, 1.5))
             painter.drawPolyline(QPolygonF(line))
