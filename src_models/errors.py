@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pydantic import ValidationError
+# Not from pydantic: loading only part of it before PySide6 makes the rest fail to import.
+from pydantic_core import ValidationError
 
 
 class EvsegError(Exception):

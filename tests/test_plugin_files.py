@@ -2,6 +2,9 @@
 
 import csv
 import json
+import subprocess
+import sys
+import textwrap
 
 import numpy as np
 import pytest
@@ -106,3 +109,29 @@ def test_the_progress_dialog_cancels(viewer):
         with_progress("a.csv", endless())
     timer.stop()
     assert closed
+
+
+def test_a_program_may_load_qt_between_our_names():
+    program = "from napari_evseg import EvsegError; import qtpy.QtCore; from napari_evseg import *"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_view_command_opens_a_window_on_the_slide(slide_path):
+    program = """
+        import napari
+        from napari_evseg.cli import app
+
+        def run():
+            viewer = napari.current_viewer()
+            from qtpy.QtWidgets import QApplication
+            while not viewer.layers:
+                QApplication.processEvents()
+            print(viewer.layers[0].name, *viewer.window.dock_widgets)
+            viewer.close()
+
+        napari.run = run
+        app()
+    """
+    command = [sys.executable, "-c", textwrap.dedent(program), "view", slide_path]
+    shown = subprocess.check_output(command, text=True, timeout=PATIENCE / 1000)
+    assert shown.startswith(f"{slide_path.stem} Segment tumor")
