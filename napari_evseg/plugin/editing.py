@@ -37,6 +37,8 @@ _DONE = {"tumor": "Accepted", "reviewed": "Accepted", "background": "Rejected", 
 
 
 class Editing(QObject):
+    saved = Signal()
+    """The labels show the edit. The mask follows, and then `changed`."""
     changed = Signal()
     said = Signal(str)
     failed = Signal(str)
@@ -168,6 +170,7 @@ class Editing(QObject):
                 is_done = edit(result.store) is not False
             except ReadOnly as refusal:
                 return refusal
+            self._tasks.post(partial(self._draw_labels, result))
             result.refresh()
             return text if is_done else "There is no such edit."
 
@@ -178,7 +181,7 @@ class Editing(QObject):
         if self._queue:
             self._start()
         if isinstance(answer, str):
-            self._draw(request[0])
+            self._draw_mask(request[0])
             self.said.emit(answer)
             return
         self.failed.emit(str(answer))
@@ -186,11 +189,15 @@ class Editing(QObject):
             self._refused.append(request)
             self.offered.emit(True)
 
-    def _draw(self, result: Result) -> None:
-        self._drawn = _version(result)
-        redraw(self._viewer, result, ("mask", "corrections"))
+    def _draw_labels(self, result: Result) -> None:
+        redraw(self._viewer, result, ("corrections",))
         if result.store.log.read().revision:
             self.show_corrections(result)
+        self.saved.emit()
+
+    def _draw_mask(self, result: Result) -> None:
+        self._drawn = _version(result)
+        redraw(self._viewer, result, ("mask",))
         self.changed.emit()
 
     def _look(self) -> None:
@@ -203,7 +210,8 @@ class Editing(QObject):
 
     def _follow(self, result: Result, version: tuple[object, int, int]) -> None:
         if version != self._drawn and version[1] and not self._queue:
-            self._draw(result)
+            self._draw_labels(result)
+            self._draw_mask(result)
 
     def _offer_keys(self, *_: object) -> None:
         """Layers that a user edits have their own use for these keys."""

@@ -47,8 +47,12 @@ def read_provenance(path: Path) -> Provenance:
             f"{path}: is not a result of napari-evseg. Give the .ome.zarr folder that it wrote."
         )
     with _reading(path):
-        content = json.loads((path / ".zattrs").read_bytes())[KEY]
+        content = _own_attributes(path)
     return Provenance.parse(content, path, _REMEDY)
+
+
+def _own_attributes(group: Path) -> Any:
+    return json.loads((group / ".zattrs").read_bytes())[KEY]
 
 
 class _Pyramids(dict[str, list[zarr.Array[Any]]]):
@@ -117,7 +121,7 @@ class Store:
     @property
     def derivation(self) -> Derivation:
         with _reading(self.path):
-            return Derivation.model_validate(self._group(ngff.TUMOR).attrs[KEY])
+            return Derivation.model_validate(_own_attributes(self.path / ngff.TUMOR))
 
     @derivation.setter
     def derivation(self, derivation: Derivation) -> None:
