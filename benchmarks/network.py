@@ -3,26 +3,22 @@
 python benchmarks/network.py [MODEL]
 """
 
-import statistics
 import sys
-import time
 from collections.abc import Callable
+from timeit import timeit
 
 import numpy as np
 import torch
 
 import napari_evseg as evseg
 
-ROUNDS, WINDOWS = 7, 8
+ROUNDS, WINDOWS = 11, 8
 
 
-def milliseconds(run: Callable[[], object]) -> float:
-    times = []
-    for _ in range(ROUNDS):
-        started = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - started)
-    return 1000 * statistics.median(times) / WINDOWS
+def milliseconds(*runs: Callable[[], object]) -> np.ndarray:
+    """They take turns, so that a slow spell of the machine falls on all alike."""
+    times = [[timeit(run, number=1) for run in runs] for _ in range(ROUNDS)]
+    return 1000 * np.median(times, axis=0) / WINDOWS
 
 
 @torch.no_grad()
@@ -30,12 +26,14 @@ def report(name: str, precision: str) -> None:
     model = evseg.load_model(name, device="cpu", precision=precision)
     windows = np.random.default_rng(0).integers(256, size=(WINDOWS, *[model.window] * 2, 3))
     images = torch.tensor(windows, dtype=torch.uint8)
-    print(f"{precision}: predict {milliseconds(lambda: model.predict(images.numpy())):.0f} ms")
+    (predict,) = milliseconds(lambda: model.predict(images.numpy()))
+    print(f"{precision}: predict {predict:.0f} ms")
     if precision == "fp32":
-        encoder = milliseconds(lambda: [model.encoder(one) for one in images.split(1)])
-        head = (
-            milliseconds(lambda: [model.replica.forward(one) for one in images.split(1)]) - encoder
+        encoder, whole = milliseconds(
+            lambda: [model.encoder(one) for one in images.split(1)],
+            lambda: [model.replica.forward(one) for one in images.split(1)],
         )
+        head = whole - encoder
         print(f"  on one lane: encoder {encoder:.0f} ms, head {head:.0f} ms ({head / encoder:.0%})")
 
 

@@ -8,10 +8,10 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-import napari
 import numpy as np
 import shapely
 from big_slide import write_big_slide
@@ -21,6 +21,7 @@ from qtpy.QtCore import QEventLoop, QTimer
 import napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area
 from napari_evseg.plugin.controls import show_panel
+from napari_evseg.plugin.launch import open_window
 from napari_evseg.results import ngff
 from napari_evseg.results.derive import deriving
 from napari_evseg.results.store import locked
@@ -44,15 +45,23 @@ def scatter_regions(path: Path, count: int) -> None:
 
 
 def time_edits(path: Path) -> dict[str, list[float]]:
-    """From the request until the canvas has been drawn again."""
-    viewer = napari.Viewer()
+    """From the request until the canvas shows the new labels, and until it shows the new mask."""
+    viewer = open_window().viewer
     viewer.window.resize(1366, 768)
     viewer.open(path, plugin="napari-evseg")
     editing, loop = show_panel(viewer, "Correct").editing, QEventLoop()
+    painted: dict[str, float] = {}
+
+    def paint(layer: str) -> None:
+        viewer.window._qt_viewer.canvas.native.repaint()
+        painted[layer] = time.perf_counter()
+
+    editing.saved.connect(partial(paint, "labels"))
+    editing.changed.connect(partial(paint, "mask"))
     editing.said.connect(loop.quit)
     editing.failed.connect(sys.exit)
     regions, camera = evseg.open_result(path).regions(), viewer.scene.camera
-    seconds: dict[str, list[float]] = {"brush": [], "reject": [], "undo": []}
+    seconds: dict[str, list[float]] = defaultdict(list)
     for index in range(EDITS):
         x, y = regions.point_in(index)
         camera.center, camera.zoom = (
@@ -71,8 +80,8 @@ def time_edits(path: Path) -> dict[str, list[float]]:
             started = time.perf_counter()
             edit()
             loop.exec()
-            viewer.window._qt_viewer.canvas.native.repaint()
-            seconds[name].append(time.perf_counter() - started)
+            for layer, moment in painted.items():
+                seconds[f"{name}, {layer}"].append(moment - started)
     viewer.close()
     return seconds
 

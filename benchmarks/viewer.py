@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import napari
 import numpy as np
 from big_slide import write_big_slide
 from qtpy.QtCore import QEventLoop, QTimer
 
+from napari_evseg.plugin.launch import open_window
 from napari_evseg.plugin.table import Column, Table
 from napari_evseg.preferences import remember_results_folder, results_folder
 
@@ -46,9 +46,9 @@ def after(seconds: float) -> Callable[[], bool]:
 
 def measure(folder: Path) -> dict[str, float]:
     write_big_slide(folder / "big.tif", SIDE, copies=9, mpp=0.5)
-    viewer = napari.Viewer()
+    panel = open_window()
+    viewer = panel.viewer
     viewer.window.resize(1366, 768)
-    _, panel = viewer.window.add_plugin_dock_widget("napari-evseg", "Segment tumor")
     form, camera = panel.form, viewer.scene.camera
     form.folder.value = folder
     longest_stall(lambda: None, after(2))

@@ -1,8 +1,10 @@
 """`evseg view`."""
 
+import gc
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from napari_evseg.results.store import is_result, read_provenance
 from napari_evseg.slides.opening import open_slide
@@ -27,7 +29,19 @@ def launch(path: str | None) -> None:
         ) from error
     import napari
 
-    viewer = napari.Viewer(title="napari-evseg")
-    _, panel = viewer.window.add_plugin_dock_widget("napari-evseg", "Segment tumor")
+    panel = open_window()
     panel.open(path)
     napari.run()
+
+
+def open_window() -> Any:
+    """The Segment panel, in a new viewer."""
+    import napari
+
+    from napari_evseg.plugin.layers import prepare_for_layers
+
+    viewer = napari.Viewer(title="napari-evseg")
+    _, panel = viewer.window.add_plugin_dock_widget("napari-evseg", "Segment tumor")
+    prepare_for_layers()
+    gc.freeze()  # Or each full collection walks napari's modules, and the window stalls.
+    return panel

@@ -1,8 +1,10 @@
 """Slides and results as napari layers."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
+import dask.array as da
 import numpy as np
 from napari.layers import Image, Labels
 from napari.utils.colormaps import Colormap, DirectLabelColormap
@@ -16,6 +18,12 @@ LayerData = tuple[Any, dict[str, Any], str]
 ROLE = "evseg"
 """The metadata key of the layers that we add on top of a slide."""
 MICRONS = ("um", "um")
+
+
+@cache
+def prepare_for_layers() -> None:
+    """A first layer costs napari a second of imports. This pays it on the caller's thread."""
+    Labels(da.zeros((2, 2), dtype=np.uint8), cache=False)
 
 
 def slide_layer(slide: Slide) -> LayerData:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from napari_evseg import sample
 from napari_evseg.plugin.annotation_layers import annotation_layers, place_for_annotations
-from napari_evseg.plugin.layers import LayerData, result_layers, slide_layer
+from napari_evseg.plugin.layers import LayerData, prepare_for_layers, result_layers, slide_layer
 from napari_evseg.plugin.waiting import with_progress
 from napari_evseg.progress import Steps, staged
 from napari_evseg.results.library import slide_of
@@ -34,6 +34,7 @@ def read_sample() -> list[LayerData]:
 
 def read_path(path: str | os.PathLike[str] | None) -> Steps[list[LayerData]]:
     """A slide, a result over its slide, or the sample."""
+    prepare_for_layers()
     if path is None:
         return [(yield from _ready(open_slide(sample.fetch_sample(), mpp=sample.MPP)))]
     if not is_result(Path(path)):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from napari_evseg.plugin.layers import prepare_for_layers
 from napari_evseg.slides.slide import Slide
 from napari_evseg.worker.client import WORKER, Message, Request
 
@@ -31,5 +32,6 @@ class SegmentRun:
             "segment", self._controls, slide=os.fspath(slide.path), **self._arguments
         )
         self._request.steer(**self._controls)  # They may have changed while the worker started.
+        prepare_for_layers()
         for event in self._request:
             report(event)
