@@ -1,5 +1,7 @@
 """Progress bars and failures, as every command shows them: on stderr, and as plain text."""
 
+import atexit
+import gc
 import io
 import sys
 import time
@@ -88,11 +90,12 @@ def new_app(description: str) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.callback()(_print_any_text)
+    app.callback()(_prepare_process)
     return app
 
 
-def _print_any_text() -> None:
+def _prepare_process() -> None:
+    atexit.register(gc.freeze)  # Collecting torch's modules would delay the exit by seconds.
     # A statement or a file name may hold characters that the console's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

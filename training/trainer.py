@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.state import AcceleratorState
 from torch import Tensor
 
 from src_models.devices import choose_device, cuda_half_precision, has_fast_bfloat16
@@ -43,6 +44,8 @@ def make_accelerator(schedule: Schedule, device_name: str | None) -> Accelerator
         precision = cuda_half_precision()
     elif precision == "auto" and device.type == "cpu" and has_fast_bfloat16():
         precision = "bf16"
+    # Or the first run's device and precision would bind every later one in this process.
+    AcceleratorState._reset_state(reset_partial_state=True)
     # The ablations leave some parameters out of the loss.
     handlers = [DistributedDataParallelKwargs(find_unused_parameters=True)]
     return Accelerator(
