@@ -34,7 +34,9 @@ def install_debian_packages(packages: list[str]) -> None:
         print("Installing system libraries:", *missing, flush=True)
         apt = ["apt-get"] if os.geteuid() == 0 else ["sudo", "apt-get"]
         subprocess.check_call([*apt, "update", "-qq"])
-        subprocess.check_call([*apt, "install", "-qq", "--yes", *missing])
+        subprocess.check_call(
+            [*apt, "install", "-qq", "--yes", "--no-install-recommends", *missing]
+        )
 
 
 def install_project(extras: str) -> None:

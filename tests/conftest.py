@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import synthetic
+import torch
 from typer.testing import CliRunner
 
 import napari_evseg as evseg
@@ -14,6 +15,27 @@ from napari_evseg.results.derive import deriving
 from napari_evseg.results.store import locked
 
 pytest_plugins = ["screen"]
+
+
+def pytest_configure():
+    # Test files run side by side, and weights repeat exactly only with as many threads.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        # Two windows on one screen would take each other's keys.
+        group = "screen" if "qtbot" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.fixture
+def four_threads():
+    torch.set_num_threads(4)
+    yield
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,7 +70,9 @@ def patches(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def recipe(tmp_path_factory, encoders):
-    return synthetic.write_recipe(tmp_path_factory.mktemp("recipe") / "tiny.toml", encoders)
+    # Mosaics teach the slides' straight borders. Without them, how well it does depends on the CPU.
+    path = tmp_path_factory.mktemp("recipe") / "tiny.toml"
+    return synthetic.write_recipe(path, encoders, mosaic=0.5)
 
 
 @pytest.fixture(scope="session")

@@ -36,6 +36,7 @@ batch_size = 4
 accumulation = {accumulation}
 learning_rate = {learning_rate}
 clip_norm = 1
+precision = "fp32"
 validations = 1
 checkpoint_seconds = {checkpoint_seconds}
 [loss]
@@ -46,6 +47,7 @@ grounding = {grounding}
 [augmentation]
 photometric = 0
 quarter_turns = 1
+mosaic = {mosaic}
 [data]
 validation = 0.2
 """
@@ -53,7 +55,7 @@ validation = 0.2
 
 def write_recipe(path, encoders, **changes):
     values = {"accumulation": 1, "learning_rate": 4e-3, "checkpoint_seconds": 30, "points": 0}
-    values |= {"style": 0, "grounding": "false", **encoders, **changes}
+    values |= {"style": 0, "mosaic": 0, "grounding": "false", **encoders, **changes}
     path.write_text(RECIPE.format(**values))
     return path
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from unittest import mock
 
 import distributed
 import psutil
@@ -13,6 +14,13 @@ from napari_evseg.engine import cluster as clusters
 from napari_evseg.engine.run import run_engine
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_environment():
+    """A local cluster sets variables that would slow every later subprocess."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(scope="module")

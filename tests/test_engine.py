@@ -69,6 +69,12 @@ def test_the_mask_lies_on_the_tumor_up_to_the_far_corner(result, kinds):
     assert_valid_ome_zarr(result.path)
 
 
+def test_four_cores_give_the_result_of_one(four_threads, slide_path, out, model, result):
+    spread = evseg.load_model(model.bundle.folder, device="cpu")
+    assert spread.lanes == 4
+    assert_same(evseg.segment(slide_path, out, model=spread), result)
+
+
 def test_a_slide_gives_what_the_same_pixels_give_as_a_patch(tmp_path, out, model):
     pixels = synthetic.paint(np.maximum(1, synthetic.random_layout(np.random.default_rng(1), 270)))
     path = synthetic.write_slide(tmp_path / "a.tif", pixels, synthetic.MPP)

@@ -157,7 +157,7 @@ def test_a_compiled_model_gives_the_same(model, windows, expected, device, monke
     assert np.abs(loaded.predict(windows) - expected).mean() < 1e-3
 
 
-def test_every_replica_works_and_the_users_threads_stay_as_they_were():
+def test_every_replica_works_and_the_users_threads_stay_as_they_were(four_threads):
     before = torch.get_num_threads()
     lanes, together = Lanes(["first", "second"]), threading.Barrier(2)
     answers = lanes.map(lambda name, _: (together.wait(9), name, torch.get_num_threads())[1:], "ab")

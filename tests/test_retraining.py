@@ -102,6 +102,7 @@ def test_finetuning_keeps_a_share_of_the_parent_and_its_evidence(tmp_path, model
     def tuned(keep, evidence):
         recipe = tmp_path / "recipe.toml"
         settings = f"[schedule]\nkeep_parent = {keep}\nlearning_rate = 3e-3\nbatch_size = 4\n"
+        settings += 'precision = "fp32"\n'
         recipe.write_text(f'base = "finetune"\n{settings}[loss]\nparent_evidence = {evidence}')
         out = tmp_path / f"{keep}-{evidence}"
         return evseg.train(patches, out, recipe=recipe, parent=parent, steps=15, mpp=2)
@@ -110,9 +111,10 @@ def test_finetuning_keeps_a_share_of_the_parent_and_its_evidence(tmp_path, model
     old, new, between = (read_weights(one.bundle)["head.queries"] for one in (model, free, mixed))
     torch.testing.assert_close(between, new.lerp(old, 0.75), atol=3e-3, rtol=0)
     assert (new - old).abs().max() > 0.01
-    window = synthetic.paint(synthetic.layout(64, 64, tumor=[(0, 0, 64, 64)]))[None]
+    rng = np.random.default_rng(0)
+    windows = np.stack([synthetic.paint(synthetic.random_layout(rng, 64)) for _ in range(16)])
     before, *after = (
-        m.scorer.scores(m.infer(window)["vectors"][0, 0]) for m in (model, free, held)
+        m.scorer.scores(m.infer(windows)["vectors"][:, 0]) for m in (model, free, held)
     )
     assert np.abs(after[1] - before).mean() < np.abs(after[0] - before).mean() / 2
     assert (free.config.grounded, held.config.grounded) == (False, True)

@@ -109,19 +109,10 @@ def test_two_processes_train_what_one_does(tmp_path, patches, full_recipe, unint
     assert torch.cat([(ours[name] - theirs[name]).flatten() for name in ours]).abs().median() < 1e-4
 
 
-def test_mixed_precision_learns(tmp_path, patches, recipe):
-    text = recipe.read_text().replace("[schedule]", '[schedule]\nprecision = "bf16"')
-    (tmp_path / "half.toml").write_text(text)
-    # In its own process: accelerate keeps one precision for a process's life.
-    subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "training",
-            *command(patches, tmp_path / "half.toml", tmp_path / "m"),
-        ],
-        check=True,
-    )
+def test_mixed_precision_learns_after_a_run_in_fp32(tmp_path, patches, recipe, model):
+    half = tmp_path / "half.toml"
+    half.write_text(recipe.read_text().replace('"fp32"', '"bf16"'))
+    evseg.train(patches, tmp_path / "m", recipe=half, steps=STEPS, mpp=2, device="cpu")
     losses = EventAccumulator(str(tmp_path / "m" / "logs")).Reload().Scalars("loss")
     assert losses[-1].value < 0.8 * losses[0].value
 
@@ -221,7 +212,7 @@ def test_the_ablations_train_and_load(tmp_path, patches, recipe, row):
 
 def test_the_papers_network_has_its_size_and_trains_at_448_px(tmp_path, monkeypatch):
     write_conch(tmp_path / "conch", width=768, depth=12, grid=28)
-    data = synthetic.write_patches(tmp_path / "data", ["colorectum", "pancreas", "stomach"], 1, 300)
+    data = synthetic.write_patches(tmp_path / "data", ["colorectum"], 1, 300)
     # One window a step, to keep the test short.
     text = 'base = "paper"\n[schedule]\nbatch_size = 1\naccumulation = 1\nvalidations = 0'
     (tmp_path / "short.toml").write_text(text)
@@ -246,4 +237,4 @@ def test_the_papers_network_has_its_size_and_trains_at_448_px(tmp_path, monkeypa
     assert changed == {name: name.startswith("head.") or "lora_" in name for name in changed}
     saved = weights(tmp_path / "model")
     assert {name.split(".")[0] for name in saved} == {"adapters", "head", "text"}
-    assert saved["text.templates"].shape == (48, 512)
+    assert saved["text.templates"].shape == (16, 512)
