@@ -27,8 +27,8 @@ def pytest_configure():
 def pytest_collection_modifyitems(items):
     for item in items:
         # Two windows on one screen would take each other's keys.
-        group = "screen" if "qtbot" in item.fixturenames else item.path.stem
-        item.add_marker(pytest.mark.xdist_group(group))
+        if "qtbot" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("screen"))
 
 
 @pytest.fixture
