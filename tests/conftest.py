@@ -18,7 +18,7 @@ pytest_plugins = ["screen"]
 
 
 def pytest_configure():
-    # Test files run side by side, and weights repeat exactly only with as many threads.
+    # Tests run side by side, and weights repeat exactly only with as many threads.
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
 

@@ -212,7 +212,7 @@ def test_the_ablations_train_and_load(tmp_path, patches, recipe, row):
 
 def test_the_papers_network_has_its_size_and_trains_at_448_px(tmp_path, monkeypatch):
     write_conch(tmp_path / "conch", width=768, depth=12, grid=28)
-    data = synthetic.write_patches(tmp_path / "data", ["colorectum"], 1, 300)
+    data = synthetic.write_patches(tmp_path / "data", ["colorectum", "pancreas", "stomach"], 1, 300)
     # One window a step, to keep the test short.
     text = 'base = "paper"\n[schedule]\nbatch_size = 1\naccumulation = 1\nvalidations = 0'
     (tmp_path / "short.toml").write_text(text)
@@ -237,4 +237,4 @@ def test_the_papers_network_has_its_size_and_trains_at_448_px(tmp_path, monkeypa
     assert changed == {name: name.startswith("head.") or "lora_" in name for name in changed}
     saved = weights(tmp_path / "model")
     assert {name.split(".")[0] for name in saved} == {"adapters", "head", "text"}
-    assert saved["text.templates"].shape == (16, 512)
+    assert saved["text.templates"].shape == (48, 512)
