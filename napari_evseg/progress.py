@@ -21,6 +21,8 @@ class Progress:
     seconds_left: float | None = None
     mask_changed: bool = False
     """The result exists, and shows something new."""
+    note: str = ""
+    """A sentence that the user must get to read, such as where old corrections were kept."""
 
     @property
     def text(self) -> str:
