@@ -8,12 +8,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from PIL.TiffImagePlugin import TiffImageFile
 
 from src_models.errors import EvsegError
 from src_models.pixels import to_rgb
 
 MAX_CLASSES = 256
 _FULL = {"1", "255", "65535"}
+_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
+_INVERTING_PALETTE = bytes(255 - index for index in range(256) for _ in "rgb")
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,25 @@ class Mask:
         ]
         return np.isin(self.codes, chosen)
 
+    def labels(
+        self, tumor_values: frozenset[str], ignore_values: frozenset[str]
+    ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Where it is tumor, and where it is unlabelled. No pixel is both."""
+        ignored = self.marked(ignore_values) if ignore_values else np.zeros(self.codes.shape, bool)
+        return self.marked(tumor_values) & ~ignored, ignored
+
     @property
     def classes(self) -> frozenset[str]:
-        return frozenset(self.values.values()) - {"0"}
+        return self.classes_without(frozenset())
+
+    def classes_without(self, named: frozenset[str]) -> frozenset[str]:
+        """Its values other than 0, less those that the user has named."""
+        kept = (value for code, value in self.values.items() if not self.aliases[code] & named)
+        return frozenset(kept) - {"0"}
 
 
 def read_mask(path: Path) -> Mask:
+    """The values as they are stored, also where ImageJ shows them through an inverting LUT."""
     with Image.open(path) as image:
         if image.format == "JPEG":
             return _numbered(_without_jpeg_noise(np.asarray(image.convert("RGB")).max(-1)))
@@ -46,6 +62,8 @@ def read_mask(path: Path) -> Mask:
             return _paletted(image)
         if len(image.getbands()) == 1:
             codes = np.asarray(image.convert("L") if image.mode == "1" else image)
+            if _was_inverted(image):
+                codes = 255 - codes
             if codes.dtype.kind == "f" and (codes != codes.round()).any():
                 raise ValueError("it holds fractions, not classes")
             return _numbered(codes.astype(np.int32) if codes.dtype.kind == "f" else codes)
@@ -56,6 +74,12 @@ def read_mask(path: Path) -> Mask:
 
 
 def parse_tumor_values(values: str | Iterable[int | str] | None) -> frozenset[str]:
+    return parse_values(values, "--tumor-values")
+
+
+def parse_values(
+    values: str | Iterable[int | str] | None, flag: str = "--ignore-values"
+) -> frozenset[str]:
     """From `1,2`, `#ff0000` or a list."""
     words = re.findall(r"[^,;\s]+", values) if isinstance(values, str) else map(str, values or ())
     parsed = set()
@@ -66,10 +90,33 @@ def parse_tumor_values(values: str | Iterable[int | str] | None) -> frozenset[st
             parsed.add(str(int(word)))
         else:
             raise EvsegError(
-                f"--tumor-values: {word!r} is not a mask value. Give numbers or colours, "
+                f"{flag}: {word!r} is not a mask value. Give numbers or colours, "
                 'as in 1,2 or "#ff0000".'
             )
     return frozenset(parsed)
+
+
+def check_values(tumor_values: frozenset[str], ignore_values: frozenset[str]) -> None:
+    if shared := tumor_values & ignore_values:
+        raise EvsegError(
+            f"--ignore-values: {_listed(shared)} is in --tumor-values too. Give it to one of them."
+        )
+
+
+def unlabelled_hint(
+    classes: frozenset[str], tumor_values: frozenset[str], ignore_values: frozenset[str]
+) -> str:
+    """A warning that names the values which become background unasked, or else nothing.
+
+    `classes` are those of all masks, from `classes_without(tumor_values | ignore_values)`.
+    """
+    others = classes - tumor_values - ignore_values
+    if not tumor_values or not others:
+        return ""
+    return (
+        f"The masks also hold {_listed(others)}, which counts as not tumor. "
+        "If a value marks unlabelled pixels, give it to --ignore-values."
+    )
 
 
 def holds_several_classes(classes_by_mask: set[frozenset[str]]) -> bool:
@@ -78,6 +125,19 @@ def holds_several_classes(classes_by_mask: set[frozenset[str]]) -> bool:
     colours = {value for value in values if value.startswith("#")}
     numbers = {"1" if value in _FULL else value for value in values - colours}
     return any(len(group) > 1 for group in (*classes_by_mask, colours, numbers))
+
+
+def _listed(values: frozenset[str]) -> str:
+    return ", ".join(sorted(values, key=lambda value: (len(value), value)))
+
+
+def _was_inverted(image: Image.Image) -> bool:
+    """Pillow inverts a TIFF of up to 8 bits in which white is zero."""
+    return (
+        isinstance(image, TiffImageFile)
+        and image.mode in ("1", "L")
+        and image.tag_v2.get(_PHOTOMETRIC, _WHITE_IS_ZERO) == _WHITE_IS_ZERO
+    )
 
 
 def _distinct(codes: NDArray[np.integer]) -> list[int]:
@@ -98,6 +158,8 @@ def _paletted(image: Image.Image) -> Mask:
     """Colours decide, as programs reorder palettes. Users may name a class by its index too."""
     codes = np.asarray(image)
     palette = bytes(image.getpalette() or []).ljust(768, b"\0")
+    if palette == _INVERTING_PALETTE:
+        return _numbered(codes)
     hidden = image.info.get("transparency")
     values = {
         code: "0" if code == hidden else _colour_name(int.from_bytes(palette[3 * code :][:3]))
