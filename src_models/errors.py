@@ -1,5 +1,6 @@
 """The errors that users are meant to read."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,6 +39,18 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise EvsegError(
-            f"{path}: cannot be written ({cause_of(error)}). Free some space or choose another "
-            "folder, then run again; finished work is kept."
+            f"{path}: cannot be written ({cause_of(error)}). {_remedy_for(error)}, "
+            "then run again; finished work is kept."
         ) from error
+
+
+def _remedy_for(error: OSError) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return "Free some space or choose another folder"
+    if error.errno == errno.EROFS:
+        return "Choose a folder that you may write to"
+    if isinstance(error, PermissionError):
+        return "Choose a folder that you may write to, or close the program that has the file open"
+    if error.errno == errno.ENAMETOOLONG:
+        return "Choose a shorter name"
+    return "Check the path and its drive, or choose another folder"

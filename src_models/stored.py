@@ -1,16 +1,23 @@
 """Versioned JSON documents, and files that appear whole or not at all."""
 
+import hashlib
 import json
+import os
 import shutil
+import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeVar
 
+from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict
 
 from src_models.errors import EvsegError, cause_of
+
+T = TypeVar("T")
+RETRY_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
 
 
 class Record(BaseModel):
@@ -25,14 +32,23 @@ class Document(Record):
     format_version: int = 1
 
     @classmethod
+    def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        """Turn the content of `version` into that of the next one. Each step is asked in turn."""
+        return content
+
+    @classmethod
     def parse(cls, content: object, source: Path, remedy: str) -> Self:
         version = content.get("format_version") if isinstance(content, dict) else None
-        if isinstance(version, int) and version > cls.model_fields["format_version"].default:
+        newest = cls.model_fields["format_version"].default
+        if isinstance(version, int) and version > newest:
             raise EvsegError(
                 f"{source}: has format version {version}, which is newer than this program. "
                 "Upgrade napari-evseg."
             )
         try:
+            if isinstance(content, dict) and isinstance(version, int):
+                for older in range(max(1, version), newest):
+                    content = cls.migrated(content, older)
             return cls.model_validate(content)
         except ValueError as error:
             raise EvsegError(f"{source}: is not valid ({cause_of(error)}). {remedy}") from error
@@ -50,33 +66,93 @@ class Document(Record):
             draft.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
 
+def patiently(action: Callable[[], T]) -> T:
+    """Try again for a moment: Windows refuses a file that a reader or a virus scanner has open."""
+    for seconds in RETRY_SECONDS:
+        with suppress(PermissionError):
+            return action()
+        time.sleep(seconds)
+    return action()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a path to write to, which takes the place of `path` once it is complete."""
-    draft = path.with_name(path.name + ".part")
-    try:
+    with _draft_of(path) as draft:
         yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        patiently(lambda: draft.replace(path))
 
 
 @contextmanager
 def replacing_folder(path: Path, *, only_empty: bool = False) -> Iterator[Path]:
     """As `replacing`, for a folder that the caller makes. An older one goes only afterwards."""
-    draft, older = (path.with_name(f".{uuid.uuid4().hex[:8]}.tmp") for _ in range(2))
-    try:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _draft_of(path) as draft:
         yield draft
-        if path.exists() and only_empty:
-            path.rmdir()
-        elif path.exists():
-            path.rename(older)
-        try:
-            draft.rename(path)
-        except BaseException:
-            if older.exists():
-                older.rename(path)
-            raise
-        shutil.rmtree(older, ignore_errors=True)
+        older = draft.with_suffix(".old")
+        for last_try in (False, False, True):
+            try:
+                _swap(draft, path, older, only_empty)
+                break
+            except OSError as error:
+                # Another writer may have put its folder there, or taken one away, just now.
+                if only_empty or last_try or isinstance(error, PermissionError):
+                    raise
+        _remove(older)
+
+
+def clear_dead_drafts(path: Path) -> None:
+    """Clear away the drafts of `path` whose writers were killed."""
+    for marker in path.parent.glob(f"{_draft_prefix(path)}*.lock"):
+        with suppress(Timeout, OSError, NotImplementedError):
+            with FileLock(marker, timeout=0):
+                older = marker.with_suffix(".old")
+                if older.exists() and not path.exists():  # Killed between the two renames.
+                    older.rename(path)
+                _remove(older)
+                _remove(marker.with_suffix(".tmp"))
+            marker.unlink(missing_ok=True)
+
+
+def _swap(draft: Path, path: Path, older: Path, only_empty: bool) -> None:
+    if path.exists() and only_empty:
+        path.rmdir()
+    elif path.exists():
+        _remove(older)
+        patiently(lambda: path.rename(older))
+    try:
+        patiently(lambda: draft.rename(path))
+    except BaseException:
+        if older.exists() and not path.exists():
+            older.rename(path)
+        raise
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    """A name that no other writer has. A lock beside it tells a live draft from a dead one."""
+    path.parent.stat()  # The lock would make a missing folder.
+    clear_dead_drafts(path)
+    draft = path.with_name(f"{_draft_prefix(path)}{uuid.uuid4().hex[:8]}.tmp")
+    marker = draft.with_suffix(".lock")
+    lock = FileLock(marker)
+    try:
+        with suppress(NotImplementedError):  # Some file systems have no locks.
+            lock.acquire()
+        yield draft
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        _remove(draft)
+        lock.release()
+        if not draft.with_suffix(".old").exists():
+            _remove(marker)
+
+
+def _draft_prefix(path: Path) -> str:
+    """Short whatever the name, since file systems limit a name's length."""
+    return f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:6]}-"
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
