@@ -1,22 +1,43 @@
 """Rows of a CSV or Excel file, by column name, and users' text as a cell."""
 
 import csv
-import io
+import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from zipfile import BadZipFile
 
 from src_models.errors import EvsegError, cause_of
 
-Lines = Iterator[tuple[int, list[str]]]
+RESOLUTION = "mpp"
+"""The column of microns per pixel, which people head in many ways."""
+
+_MICRONS = r"([uμ]m|microns?|micromet(er|re)s?)"
+_UNIT = rf"(mpp|{_MICRONS}( (per )?(px|pix|pixel))?)"
+_SIZE = r"(mpp|resolution|(pixel|px) ?(size|spacing|width))"
+_RESOLUTION = re.compile(rf"{_SIZE}( (in )?{_UNIT})?|{_MICRONS} ?(per ?)?(px|pixel)")
+_LIKE_A_RESOLUTION = re.compile(rf"\b({_SIZE}|{_MICRONS} (per )?(px|pixel))\b")
+_INVISIBLE = str.maketrans("", "", "\0\u200b\ufeff")
+_FILE_NAME = re.compile(r'\w\.[a-zA-Z]\w{1,7}[\s"]*$')
 
 
 @dataclass(frozen=True)
 class Row:
     line: int
     cells: dict[str, str]
+    others: dict[str, str] = field(default_factory=dict)
+    """The cells of the columns that were not asked for, by their headings."""
+
+
+@dataclass(frozen=True)
+class _Record:
+    line: int
+    cells: list[str]
+    stray_quote: bool = False
+    """A quote opens here, and runs on into the lines below without closing properly."""
+    later_lines: Sequence[list[str]] = ()
+    """The further lines of a record with a line break in a cell, split as if they were rows."""
 
 
 def read_rows(
@@ -24,27 +45,43 @@ def read_rows(
     columns: Sequence[str],
     synonyms: Mapping[str, str] | None = None,
     verbatim: str | None = None,
+    *,
+    keep_unnamed: bool = False,
 ) -> list[Row]:
-    """The first of `columns` must be there, and rows that leave it empty are skipped.
+    """The first of `columns` must be there. Rows that leave it empty need `keep_unnamed`.
 
     Runs of white space become one space, but for those inside the column `verbatim`.
     """
+    is_workbook, tables = path.suffix.lower() == ".xlsx", {}
     try:
-        for lines in _readings(path):
+        for name, records in _sheets(path) if is_workbook else _splittings(path):
             # Titles and comments may stand above the header.
-            for _, line in lines:
-                names = [keyword(cell) for cell in line]
-                header = [(synonyms or {}).get(name, name) for name in names]
-                if columns[0] in header:
-                    return _rows_under(path, header, lines, columns, verbatim)
+            for record in records:
+                places = _find_columns(record.cells, columns, synonyms or {})
+                if columns[0] in places:
+                    _check_header(path, record, places, columns)
+                    at = {column: found[0] for column, found in places.items()}
+                    tables[name] = list(_rows(path, record.cells, at, records, columns, verbatim))
+            if tables and not is_workbook:
+                break
     except (OSError, ValueError, KeyError, csv.Error, BadZipFile) as error:
         raise EvsegError(
             f"{path}: cannot be read ({cause_of(error)}). Save it as CSV in UTF-8."
         ) from error
-    raise EvsegError(
-        f"{path}: has no column named {columns[0]}. "
-        f"Save it in UTF-8, with the header {','.join(columns)}."
-    )
+    if not tables:
+        raise EvsegError(
+            f"{path}: has no column named {columns[0]}. "
+            f"Save it in UTF-8, with the header {','.join(columns)}."
+        )
+    filled = {name: rows for name, rows in tables.items() if rows}
+    if len(filled) > 1:
+        raise EvsegError(
+            f"{path}: the sheets {' and '.join(map(repr, filled))} each have a column named "
+            f"{columns[0]}. Put the rows on one sheet, or save the right one as CSV."
+        )
+    return [
+        row for rows in filled.values() for row in rows if keep_unnamed or row.cells[columns[0]]
+    ]
 
 
 def keyword(text: object) -> str:
@@ -52,40 +89,128 @@ def keyword(text: object) -> str:
     return unicodedata.normalize("NFKC", str(text)).strip().rstrip(".").casefold()
 
 
-def _readings(path: Path) -> Iterator[Lines]:
-    """Each sheet of a workbook, or a text split by each usual separator."""
-    if path.suffix.lower() == ".xlsx":
-        from openpyxl import load_workbook
+def _sheets(path: Path) -> Iterator[tuple[str, Iterator[_Record]]]:
+    from openpyxl import load_workbook
 
-        for sheet in load_workbook(path, data_only=True):
-            rows = (["" if cell is None else str(cell) for cell in row] for row in sheet.values)
-            yield enumerate(rows, 1)
-        return
-    text = path.read_text(encoding="utf-8-sig")
+    for sheet in load_workbook(path, data_only=True):
+        rows = (["" if cell is None else str(cell) for cell in row] for row in sheet.values)
+        yield sheet.title, (_Record(*row) for row in enumerate(rows, 1))
+
+
+def _splittings(path: Path) -> Iterator[tuple[str, Iterator[_Record]]]:
+    """The text, split by each usual separator."""
+    # The empty lines at the end make every unclosed quote span lines, also on the last one.
+    lines = [f"{line}\n" for line in (*path.read_text(encoding="utf-8-sig").split("\n"), "")]
     for delimiter in ",;\t|":
-        yield enumerate(
-            csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1
-        )
+        yield delimiter, _records(lines, delimiter)
 
 
-def _rows_under(
-    path: Path, header: list[str], lines: Lines, columns: Sequence[str], verbatim: str | None
-) -> list[Row]:
-    if doubled := [name for name in columns if header.count(name) > 1]:
-        raise EvsegError(f"{path}: has two columns named {doubled[0]}. Keep one.")
-    rows = []
-    for number, line in lines:
-        cells = [" ".join(cell.split()) for cell in line]
-        if any(cells[len(header) :]):
+def _records(lines: list[str], delimiter: str) -> Iterator[_Record]:
+    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
+    try:
+        for cells in reader:
+            own, is_stray = lines[start : reader.line_num], False
+            if len(own) > 1:
+                try:
+                    list(csv.reader(own, reader.dialect, strict=True))
+                except csv.Error:
+                    is_stray = True
+            yield _Record(start + 1, cells, is_stray, [line.split(delimiter) for line in own[1:]])
+            start = reader.line_num
+    except csv.Error:  # The cell has outgrown the library's limit.
+        yield _Record(start + 1, [], stray_quote=True)
+
+
+def _find_columns(
+    headings: list[str], columns: Sequence[str], synonyms: Mapping[str, str]
+) -> dict[str, list[int]]:
+    """Where each column is. Looser spellings count only if no heading has one of its names."""
+    exact = [synonyms.get(name, name) for name in map(keyword, headings)]
+    plain_synonyms = {_words(name): column for name, column in synonyms.items()}
+    loose = [
+        RESOLUTION if _RESOLUTION.fullmatch(words) else plain_synonyms.get(words, words)
+        for words in map(_words, headings)
+    ]
+    places = {}
+    for column in columns:
+        for names, wanted in ((loose, _words(column)), (exact, column)):
+            if found := [place for place, name in enumerate(names) if name in (wanted, column)]:
+                places[column] = found
+    return places
+
+
+def _words(heading: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", keyword(heading)))
+
+
+def _check_header(
+    path: Path, header: _Record, places: Mapping[str, list[int]], columns: Sequence[str]
+) -> None:
+    if header.stray_quote:
+        raise _unclosed_quote(path, header)
+    for column, found in places.items():
+        if len(found) > 1:
+            first, second = (header.cells[place].strip() for place in found[:2])
             raise EvsegError(
-                f"{path}: line {number} has more cells than the header. "
+                f"{path}: has two columns named {column} ({first!r} and {second!r} on line "
+                f"{header.line}). Keep one, or rename the other."
+            )
+    if RESOLUTION in columns and RESOLUTION not in places:
+        for heading in header.cells:
+            if _LIKE_A_RESOLUTION.search(_words(heading)):
+                raise EvsegError(
+                    f"{path}: the column {heading.strip()!r} on line {header.line} may be a "
+                    "resolution. If it holds microns per pixel, name it mpp. If not, add a column "
+                    "named mpp, which may stay empty."
+                )
+
+
+def _rows(
+    path: Path,
+    headings: list[str],
+    places: Mapping[str, int],
+    records: Iterator[_Record],
+    columns: Sequence[str],
+    verbatim: str | None,
+) -> Iterator[Row]:
+    others = {
+        place: " ".join(heading.split())
+        for place, heading in enumerate(headings)
+        if heading.strip() and place not in places.values()
+    }
+    for record in records:
+        if record.stray_quote or _swallows_rows(record, places[columns[0]], len(headings)):
+            raise _unclosed_quote(path, record)
+        typed = [cell.translate(_INVISIBLE) for cell in record.cells]
+        typed += [""] * (len(headings) - len(typed))
+        cells = [" ".join(cell.split()) for cell in typed]
+        if any(cells[len(headings) :]):
+            raise EvsegError(
+                f"{path}: line {record.line} has more cells than the header. "
                 "Put quotes around cells that hold the separator."
             )
-        named = dict(zip(header, cells, strict=False))
-        named |= {n: c.strip() for n, c in zip(header, line, strict=False) if n == verbatim}
-        if named.get(columns[0]):
-            rows.append(Row(number, {name: named.get(name, "") for name in columns}))
-    return rows
+        if any(cells) and typed != headings:  # Joined files repeat their header.
+            named = dict.fromkeys(columns, "") | {
+                name: typed[place].strip() if name == verbatim else cells[place]
+                for name, place in places.items()
+            }
+            yield Row(record.line, named, {name: cells[place] for place, name in others.items()})
+
+
+def _swallows_rows(record: _Record, key: int, width: int) -> bool:
+    """Two stray quotes make one valid cell of the rows between them, each of which names a file."""
+    is_in_key = "\n" in "".join(record.cells[key : key + 1])
+    return any(
+        _FILE_NAME.search("".join(cells[key : key + 1])) and (is_in_key or len(cells) == width)
+        for cells in record.later_lines
+    )
+
+
+def _unclosed_quote(path: Path, record: _Record) -> EvsegError:
+    return EvsegError(
+        f'{path}: line {record.line} opens a quote (") that it does not close, so the lines '
+        "below would be lost. Close the quote, or remove it."
+    )
 
 
 def as_cell(text: str) -> str:

@@ -6,7 +6,9 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from itertools import count
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -16,6 +18,14 @@ from src_models.errors import EvsegError, writing
 
 Message = dict[str, Any]
 _WINDOWS_FLAGS = ("BELOW_NORMAL_PRIORITY_CLASS", "CREATE_NO_WINDOW")
+_LOG_BYTES = 2**20
+
+
+def _shorten(log: Path) -> None:
+    """A log outlasts a restart, since it tells why the last process ended. Only its start goes."""
+    with suppress(OSError):
+        if log.stat().st_size > 2 * _LOG_BYTES:
+            log.write_bytes(log.read_bytes()[-_LOG_BYTES:])
 
 
 class _Connection:
@@ -23,7 +33,10 @@ class _Connection:
         self.log = platformdirs.user_log_path("napari-evseg", appauthor=False) / f"{name}.log"
         with writing(self.log):
             self.log.parent.mkdir(parents=True, exist_ok=True)
-            with self.log.open("wb") as log:
+            _shorten(self.log)
+            with self.log.open("ab") as log:
+                log.write(f"Started {datetime.now():%Y-%m-%d %H:%M:%S}\n".encode())
+                log.flush()
                 # -P keeps the user's own modules, such as a training.py, off the path.
                 self.process = subprocess.Popen(
                     [sys.executable, "-P", "-m", "napari_evseg.worker"],
