@@ -22,6 +22,7 @@ nav:
       - Segment your own slides: segmenting.md
       - Read the evidence: evidence.md
       - Correct and retrain: correcting.md
+      - Use annotation files: annotations.md
       - Export: exports.md
       - Train on patches: training.md
       - Run cohorts and clusters: cohorts.md

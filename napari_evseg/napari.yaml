@@ -64,7 +64,7 @@ contributions:
       filename_patterns:
         ["*.svs", "*.ndpi", "*.mrxs", "*.scn", "*.bif", "*.vms", "*.vmu", "*.svslide", "*.czi",
          "*.dcm", "*.tif", "*.tiff", "*.btf", "*.jpg", "*.jpeg", "*.png", "*.zarr",
-         "*.geojson", "*.json", "*.xml", "*.geojson.gz", "*.json.gz"]
+         "*.geojson", "*.json", "*.xml", "*.geojson.gz", "*.json.gz", "*.ndpa", "*.annotations"]
   sample_data:
     - command: napari-evseg.sample
       key: breast

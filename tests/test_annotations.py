@@ -119,3 +119,16 @@ def test_any_pixels_give_a_valid_outline_that_gives_them_back(seed):
     traced = outline(flags, box, scale)
     assert traced.is_valid
     np.testing.assert_array_equal(rasterise(traced, box, scale), flags)
+
+
+def test_correct_accounts_for_the_file_and_refuses_one_with_no_shape(tmp_path, copy, cli):
+    path = evseg.export(copy, tmp_path / "a.geojson")
+    content = json.loads(path.read_text())
+    cell = {"objectType": "cell", "classification": {"name": "Ignore"}}
+    path.write_text(json.dumps([*content["features"], FEATURE | {"properties": cell}]))
+    told = cli("correct", copy.path, path).stdout
+    assert all(part in told for part in ("no new edit", "Read Tumor (", "1 detection (Ignore)"))
+    for content in ([], [POINT]):
+        path.write_text(json.dumps(content))
+        assert "no closed shape" in cli("correct", copy.path, path, "--apply", status=1).stderr
+    assert copy.store.log.read().revision == 0

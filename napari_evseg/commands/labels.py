@@ -48,7 +48,8 @@ def patches(
     ],
     out: Annotated[Path, Option(help="The new patch folder.")],
     tumor_class: Annotated[
-        list[str] | None, Option(help="An annotation class that is tumor. May be repeated.")
+        list[str] | None,
+        Option(help='A class that is tumor, or a layer, as in "layer 2". May be repeated.'),
     ] = None,
     ignore_class: Annotated[
         list[str] | None, Option(help="One to leave unlabelled. All others are not tumor.")
@@ -78,6 +79,10 @@ def patches(
     with plain_failures():
         work = write_patches(paths, folder, choices, layout, overwrite=overwrite)
         tally = api.follow(work, folder.name)
+    for line in tally.read:
+        print(line.replace("²", "2"))
+    for line in tally.warnings:
+        say(f"warning: {line}".replace("²", "2"))
     print(f"{out}: {tally.summary()}".replace("²", "2"))
     if tally.damaged:
         say(f"warning: parts of {tally.damaged} patches could not be read, and are ignored.")

@@ -22,11 +22,13 @@ from napari_evseg.progress import Shares, Steps, staged
 from napari_evseg.results import ngff
 from napari_evseg.results.mask import Mask
 from napari_evseg.results.result import Result
-from napari_evseg.shapes.annotations import Annotation, class_key, read_annotations
+from napari_evseg.shapes.account import Annotation, AnnotationFile, listed
+from napari_evseg.shapes.annotations import read_annotation_file
+from napari_evseg.shapes.frame import Frame
 from napari_evseg.shapes.raster import extent_of
 from src_models.errors import EvsegError
 
-_TUMOR, _REVIEWED, _IGNORED = ("tumor", "tumour"), ("reviewed",), ("ignore",)
+_KNOWN = _TUMOR, _REVIEWED, _IGNORED = "tumor", "reviewed", "ignore"
 _KINDS = {
     "added": "tumor added",
     "removed": "tumor removed",
@@ -48,10 +50,11 @@ class Differences:
 
 def compare(result: Result, path: Path, min_area_mm2: float = 0) -> Steps[Differences]:
     """Nothing is written. `min_area_mm2` serves a file that no longer names its export."""
-    annotations = read_annotations(path, result.store.provenance.slide.origin)
+    file = _read(result, path)
+    annotations = file.annotations
     stamp = _stamp_of(annotations, path)
     now = Stamp.of(Mask(result.store), min_area_mm2)
-    notes = []
+    notes = [file.summary()]
     if stamp is None:
         stamp = now
         notes.append("The file does not name its export, so it is compared with today's mask.")
@@ -61,18 +64,28 @@ def compare(result: Result, path: Path, min_area_mm2: float = 0) -> Steps[Differ
         notes.append(
             "More was segmented after that export, so removals count only in Reviewed areas."
         )
-    known = _TUMOR + _REVIEWED + _IGNORED
-    others = {one.label or "unclassified" for one in annotations if _class(one) not in known}
-    if others:
-        if not any(_class(one) in known for one in annotations):
+    if others := [str(one.names) for one in annotations if not _class(one)]:
+        if len(others) == len(annotations):
             raise EvsegError(
-                f"{path}: has no shape of the class Tumor, Reviewed or Ignore. Class them first."
+                f"{path}: has no shape of the class Tumor, Reviewed or Ignore. Class them first. "
+                + file.summary()
             )
-        notes.append(f"Shapes of other classes are left out: {', '.join(sorted(others)[:8])}.")
+        notes.append(f"Shapes of other classes are left out: {listed(others)}.")
+    if may_remove and (others or file.left_out):
+        notes.append("Tumor that is outlined only by a shape that is left out counts as removed.")
     revision = stamp.corrections_revision
     exported = yield from gather(result, stamp.threshold, stamp.min_area_mm2, revision)
     changes, areas = yield from staged("Comparing", _differences(exported, annotations, may_remove))
     return Differences(tuple(changes), areas, tuple(notes))
+
+
+def _read(result: Result, path: Path) -> AnnotationFile:
+    slide = result.store.provenance.slide
+    beside = result.path.parent / slide.name
+    place = beside if beside.exists() and not Path(slide.path).exists() else slide.path
+    frame = Frame(slide.origin, (slide.width, slide.height), slide.pixel_size, place)
+    remedy = "To remove all tumor, outline the tissue and give that the class Reviewed."
+    return read_annotation_file(path, frame, as_labels=True, remedy=remedy)
 
 
 def _differences(
@@ -80,7 +93,7 @@ def _differences(
 ) -> Shares[tuple[list[Change], dict[str, float]]]:
     store, current = exported.store, Mask(exported.store)
     scale = store.provenance.downsample
-    drawn = [_as_layer(annotations, classes) for classes in (_TUMOR, _REVIEWED, _IGNORED)]
+    drawn = [_as_layer(annotations, kind) for kind in _KNOWN]
     extents = (extent_of(one.area, scale) & store.grid.image for one in annotations)
     cells = {
         cell for box in extents if all(box.shape) for cell in box.coarsened(ngff.CHUNK).cells()
@@ -115,12 +128,13 @@ def _differences(
 
 
 def _class(annotation: Annotation) -> str:
-    """Without a subclass, as in `Tumor: Positive`."""
-    return class_key(annotation.label.partition(":")[0])
+    """One of the known classes, or else nothing."""
+    keys = annotation.names.keys
+    return next((kind for kind in (_IGNORED, _REVIEWED, _TUMOR) if kind in keys), "")
 
 
-def _as_layer(annotations: list[Annotation], classes: tuple[str, ...]) -> Corrections:
-    changes = (Change.of("tumor", one.area) for one in annotations if _class(one) in classes)
+def _as_layer(annotations: list[Annotation], kind: str) -> Corrections:
+    changes = (Change.of("tumor", one.area) for one in annotations if _class(one) == kind)
     return Corrections([Entry(action="edit", changes=tuple(changes))])
 
 

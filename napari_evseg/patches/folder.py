@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from PIL import Image
@@ -35,6 +35,9 @@ class Tally:
     tumor_mm2: float = 0
     background_mm2: float = 0
     damaged: int = 0
+    read: list[str] = field(default_factory=list)
+    """What each annotation file held."""
+    warnings: list[str] = field(default_factory=list)
 
     def summary(self) -> str:
         return (
@@ -63,6 +66,8 @@ def write_patches(
             (draft / organ / kind).mkdir(parents=True)
         for source in sources:
             labelled = yield from read_source(source, choices)
+            tally.read += labelled.read
+            tally.warnings += labelled.warnings
             with labelled.slide as slide:
                 if slide.fingerprint in cases:
                     raise EvsegError(

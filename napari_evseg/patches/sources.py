@@ -2,21 +2,24 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_evseg.corrections.log import Change, Corrections, Entry, Label
+from napari_evseg.corrections.log import Corrections
+from napari_evseg.example.mark import TITLE, is_example
+from napari_evseg.patches.classes import Classes, labels_of
 from napari_evseg.progress import Steps, staged
 from napari_evseg.results.library import slide_of
-from napari_evseg.results.store import Store, is_result
-from napari_evseg.shapes.annotations import SUFFIXES, Annotation, class_key, read_annotations
+from napari_evseg.results.result import open_result
+from napari_evseg.results.store import is_result
+from napari_evseg.shapes.account import AnnotationFile, Names, class_key, listed
+from napari_evseg.shapes.annotations import SUFFIXES, read_annotation_file, refuse_other_formats
 from napari_evseg.slides.opening import open_slide
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import detect_tissue
 from src_models.errors import EvsegError
 from src_models.windows import Pixels
-
-UNCLASSIFIED = "unclassified"
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,15 @@ class Labelled:
     kinds: Pixels
     """The tissue map."""
     rest_is_background: bool
+    read: Sequence[str] = ()
+    """What its annotation files held, a line for each."""
+    warnings: Sequence[str] = ()
 
 
 def find_sources(arguments: Sequence[str]) -> list[Source]:
     """An annotation file belongs to the slide of its name, or else to the slide before it."""
+    for argument in arguments:
+        refuse_other_formats(argument)
     files = [Path(one) for one in arguments if one.lower().endswith(SUFFIXES)]
     paired: dict[str, list[Path]] = {one: [] for one in arguments if Path(one) not in files}
     slides, last = [one for one in paired if not is_result(Path(one))], None
@@ -67,72 +75,74 @@ def find_sources(arguments: Sequence[str]) -> list[Source]:
             if len(paired[slide]) != 1:
                 raise EvsegError(
                     f"{slide}: has {len(paired[slide]) or 'no'} annotation files of its name. "
-                    "Give its GeoJSON or XML file right after it."
+                    "Give its annotation file right after it."
                 )
     return [Source(path, tuple(dict.fromkeys(found))) for path, found in paired.items()]
 
 
 def check_choices(sources: list[Source], choices: Choices) -> None:
     """Before any slow work. A class that is misspelt must not turn tumor into background."""
-    files = [file for source in sources for file in source.annotations]
-    if not files:
+    names: set[Names] = set()
+    for source in filter(lambda source: source.annotations, sources):
+        with open_slide(source.path, mpp=choices.mpp) as slide:
+            files = _read_files(source, slide)
+        names |= {one.names for file in files for one in file.annotations}
+    if not names:
         return
-    names = {one.label or UNCLASSIFIED for file in files for one in read_annotations(file, (0, 0))}
-    listed = f"The classes are: {', '.join(sorted(names)[:20]) or 'none'}."
+    first = next(file for source in sources for file in source.annotations)
+    classes = f"The classes are: {listed(map(str, names))}."
     if not choices.tumor_classes or choices.rest_is_background is None:
         raise EvsegError(
-            f"{files[0]}: say which classes are tumor with --tumor-class, and what other tissue "
-            f"is with --unannotated background or --unannotated ignore. {listed}"
+            f"{first}: say which classes are tumor with --tumor-class, and what other tissue "
+            f"is with --unannotated background or --unannotated ignore. {classes}"
         )
-    keys = {key for name in names for key in _keys(name)}
+    keys = {key for one in names for key in one.keys}
     for name in (*choices.tumor_classes, *choices.ignored_classes):
         if class_key(name) not in keys:
-            raise EvsegError(f"{files[0]}: no annotation has the class {name}. {listed}")
+            raise EvsegError(f"{first}: no annotation has the class {name}. {classes}")
 
 
 def read_source(source: Source, choices: Choices) -> Steps[Labelled]:
     """The caller closes the slide."""
     if not source.annotations:
-        store = Store(Path(source.path))
+        store = open_result(source.path).store
         if not (slide := slide_of(store.path, choices.slides)):
             raise EvsegError(
                 f"{store.provenance.slide.path}: the slide of {store.path.name} is not there any "
                 "more. Open it, or say where it is with --slide."
             )
-        return Labelled(slide, store.log.read(), store.cells, rest_is_background=False)
-    slide = open_slide(source.path, mpp=choices.mpp)
+        with ExitStack() as on_failure:
+            _refuse_example(source, on_failure.enter_context(slide))
+            labelled = Labelled(slide, store.log.read(), store.cells, rest_is_background=False)
+            on_failure.pop_all()
+        return labelled
+    with ExitStack() as on_failure:
+        slide = on_failure.enter_context(open_slide(source.path, mpp=choices.mpp))
+        classes = Classes(choices.tumor_classes, choices.ignored_classes)
+        rest_is_background = bool(choices.rest_is_background)
+        files = _read_files(source, slide)
+        labels, read, warnings = labels_of(files, classes, rest_is_background)
+        yield from staged("Building a pyramid", slide.tiles.prepare())
+        tissue = yield from staged("Finding tissue", detect_tissue(slide))
+        on_failure.pop_all()
+    return Labelled(slide, labels, tissue.kinds, rest_is_background, read, warnings)
+
+
+def _read_files(source: Source, slide: Slide) -> list[AnnotationFile]:
+    _refuse_example(source, slide)
     slide.known_pixel_size()
-    found = [one for f in source.annotations for one in read_annotations(f, slide.origin_level0)]
-    if found and all(x > slide.width or y > slide.height for x, y, *_ in _bounds(found)):
+    remedy = "If the slide has no tumor, outline its tissue and give that another class."
+    return [
+        read_annotation_file(file, slide, as_labels=True, remedy=remedy)
+        for file in source.annotations
+    ]
+
+
+def _refuse_example(source: Source, slide: Slide) -> None:
+    if is_example(slide.path):
         raise EvsegError(
-            f"{source.annotations[0]}: its shapes lie outside {slide.path.name}. "
-            "Give the annotations of that slide."
+            f"{source.path}: is the {TITLE}, and nothing is trained on it. Use a real slide."
         )
-    # A shape that is drawn inside another lies on top.
-    found.sort(key=lambda one: -one.area.area)
-    changes = tuple(Change.of(_label(one, choices), one.area) for one in found)
-    yield from staged("Building a pyramid", slide.tiles.prepare())
-    tissue = yield from staged("Finding tissue", detect_tissue(slide))
-    labels = Corrections([Entry(action="edit", changes=changes)])
-    return Labelled(slide, labels, tissue.kinds, bool(choices.rest_is_background))
-
-
-def _bounds(annotations: list[Annotation]) -> list[tuple[float, ...]]:
-    return [one.area.bounds for one in annotations]
-
-
-def _label(annotation: Annotation, choices: Choices) -> Label:
-    keys = _keys(annotation.label or UNCLASSIFIED)
-    if keys & set(map(class_key, choices.ignored_classes)):
-        return "ignore"
-    if keys & set(map(class_key, choices.tumor_classes)):
-        return "tumor"
-    return "ignore" if keys & {"ignore", UNCLASSIFIED} else "background"
-
-
-def _keys(name: str) -> set[str]:
-    """`Tumor: Positive` is Tumor too."""
-    return {class_key(name), class_key(name.partition(":")[0])}
 
 
 def _is_named_after(file: Path, slide: str) -> bool:

@@ -8,10 +8,12 @@ from typing import Any
 import napari
 import numpy as np
 import shapely
+from napari.utils import notifications
 
 from napari_evseg.plugin.layers import LayerData, is_slide, placed_on, source_of
 from napari_evseg.progress import Progress, Steps
-from napari_evseg.shapes.annotations import read_annotations
+from napari_evseg.shapes.annotations import read_annotation_file
+from napari_evseg.shapes.frame import Frame
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
 
@@ -19,23 +21,20 @@ MAX_SHAPES, MAX_VERTICES, MAX_CLASSES = 20_000, 1_000_000, 16
 _COLOURS = ("#ffd000", "#00b0ff", "#ff5030", "#a060ff", "#00d0b0", "#ff70d0")
 
 
-def place_for_annotations() -> tuple[tuple[int, int], dict[str, Any]]:
-    """The origin and the transform of the selected slide, or else of the topmost."""
+def place_for_annotations() -> tuple[Frame, dict[str, Any]]:
+    """The frame and the transform of the selected slide, or else of the topmost."""
     viewer = napari.current_viewer()
     layers = [*viewer.layers, *viewer.layers.selection] if viewer else []
     if not (slides := list(filter(is_slide, layers))):
-        return (0, 0), {}
+        return Frame(), {}
     source = source_of(slides[-1])
-    return source.origin_level0 if isinstance(source, Slide) else (0, 0), placed_on(slides[-1], 1)
+    return Frame.of(source) if isinstance(source, Slide) else Frame(), placed_on(slides[-1], 1)
 
 
-def annotation_layers(
-    path: Path, origin: tuple[int, int], place: dict[str, Any]
-) -> Steps[list[LayerData]]:
+def annotation_layers(path: Path, frame: Frame, place: dict[str, Any]) -> Steps[list[LayerData]]:
     yield Progress("Reading annotations")
-    annotations = read_annotations(path, origin)
-    if not annotations:
-        raise EvsegError(f"{path}: holds no closed shape. Outline an area, and export it again.")
+    file = read_annotation_file(path, frame)
+    annotations = file.annotations
     areas = [one.area for one in annotations]
     shapes, vertices = shapely.get_num_geometries(areas), shapely.get_num_coordinates(areas)
     if shapes.sum() > MAX_SHAPES or vertices.sum() > MAX_VERTICES:
@@ -43,11 +42,18 @@ def annotation_layers(
             f"{path}: has over {MAX_SHAPES:,} shapes or {MAX_VERTICES:,} vertices, too many for a "
             "shapes layer. Give it to `evseg segment --region`, or export fewer."
         )
-    has_few_classes = len({one.label for one in annotations}) <= MAX_CLASSES
+    names = [one.names.group if one.label or one.names.aliases else "" for one in annotations]
+    has_few_classes = len(set(names)) <= MAX_CLASSES
     classes: dict[str, list[shapely.Polygon]] = defaultdict(list)
-    for one in annotations:
-        classes[one.label * has_few_classes] += shapely.get_parts(one.area).tolist()
+    for name, area in zip(names, areas, strict=True):
+        classes[name * has_few_classes] += shapely.get_parts(area).tolist()
+    account = f"{path.name}: {file.summary()}"
+    if not has_few_classes:
+        account += f" There are over {MAX_CLASSES} classes, so all are shown in one layer."
+    tell = notifications.show_warning if file.warnings else notifications.show_info
+    tell(account.replace("<", "‹"))  # Or napari would take a class's name for HTML.
     look = place | {"shape_type": "polygon", "edge_width": 0, "opacity": 0.4}
+    look["metadata"] = {"annotations": account}
     return [
         (
             [_as_path(polygon) for polygon in polygons],

@@ -1,140 +1,141 @@
-"""Annotation files: QuPath's GeoJSON, and the XML of ASAP and ImageScope."""
+"""Reading the annotation files of QuPath, ASAP, ImageScope, HALO and NDP.view."""
+
+from __future__ import annotations
 
 import gzip
 import json
 import os
-import unicodedata
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 from zlib import error as ZlibError
 
-import numpy as np
 import shapely
-from shapely.affinity import scale, translate
-from shapely.geometry import shape
 
-from napari_evseg.shapes.raster import area_of
+from napari_evseg.shapes.account import Annotation, AnnotationFile, Omitted, united
+from napari_evseg.shapes.formats.asap import read_asap
+from napari_evseg.shapes.formats.layers import read_layers
+from napari_evseg.shapes.formats.ndpa import read_ndpa
+from napari_evseg.shapes.formats.qupath import read_qupath
+from napari_evseg.shapes.frame import Frame
+from napari_evseg.shapes.mending import Tangled
+from napari_evseg.shapes.reading import Reading
 from src_models.errors import EvsegError, cause_of
 
-MAX_BYTES, MAX_VERTICES, MAX_COORDINATE = 256 * 2**20, 10_000_000, 1e7
-SUFFIXES = (".geojson", ".json", ".xml", ".geojson.gz", ".json.gz")
-_ELLIPSE, _LINES = "2", ("3", "4")  # ImageScope's region types; the lines are arrows and rulers
+if TYPE_CHECKING:
+    from napari_evseg.slides.slide import Slide
+
+    Place = Frame | Slide | tuple[int, int]
+
+MAX_BYTES, MAX_VERTICES, MAX_XML_DEPTH = 256 * 2**20, 10_000_000, 12
+_XML_SUFFIXES = (".xml", ".ndpa", ".annotations")
+SUFFIXES = (".geojson", ".json", ".geojson.gz", ".json.gz", *_XML_SUFFIXES)
+_XML_READERS = {"ASAP_Annotations": read_asap, "Annotations": read_layers, "annotations": read_ndpa}
+_OTHER_FORMATS = {
+    ".qpdata": "In QuPath, choose File > Export objects as GeoJSON.",
+    ".qpproj": "In QuPath, open each image and choose File > Export objects as GeoJSON.",
+    ".roi": "Import it into QuPath, and export it from there as GeoJSON.",
+    ".mld": "Convert Visiopharm's file to GeoJSON first.",
+}
+_MACHINE_MADE = {Omitted.DETECTION, Omitted.ANALYSIS, Omitted.CORE}
 _MALFORMED = (
-    *(OSError, EOFError, ZlibError, ElementTree.ParseError, shapely.errors.ShapelyError),
-    *(ValueError, TypeError, LookupError, AttributeError, RecursionError),
+    *(EOFError, ZlibError, gzip.BadGzipFile, ElementTree.ParseError, shapely.errors.ShapelyError),
+    *(ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError),
 )
 
 
-@dataclass(frozen=True)
-class Annotation:
-    area: shapely.Geometry
-    """Valid, as x and y in level-0 pixels."""
-    label: str
-    """Its class. Empty if it has none."""
-    metadata: Mapping[str, Any] = field(default_factory=dict)
+def read_annotation_file(
+    path: str | os.PathLike[str],
+    place: Place,
+    *,
+    as_labels: bool = False,
+    remedy: str = "Outline an area, and export it again.",
+) -> AnnotationFile:
+    """A file's areas on a slide, with an account of the rest. A file with no area is refused.
 
-
-def read_annotations(path: str | os.PathLike[str], origin: tuple[int, int]) -> list[Annotation]:
-    """The shapes that have an area. QuPath counts from `origin`, the scanned area's corner."""
-    path = Path(path).expanduser()
+    Detections and analysis layers are a program's work, so they are never read `as_labels`.
+    Otherwise they are read where the file holds nothing else.
+    """
+    path, frame = Path(path).expanduser(), Frame.of(place)
     try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        marks = (b"[", b"<Vertex", b"<Coordinate")
-        if len(data) > MAX_BYTES or sum(map(data.count, marks)) > MAX_VERTICES:
-            raise EvsegError(
-                f"{path}: has more than {MAX_BYTES >> 20} MB or {MAX_VERTICES:,} vertices. "
-                "Export the annotations alone, without detected cells."
-            )
-        if path.suffix.lower() == ".xml":
-            found = list(_from_xml(ElementTree.fromstring(data)))
-        else:
-            found = list(_from_geojson(json.loads(data), origin))
+        enter = _parsed(path)
+        enter(reading := Reading(path, frame))
+        file = reading.finished()
+        reasons = {reason for reason, _ in file.left_out}
+        if not file.annotations and not as_labels and reasons & _MACHINE_MADE:
+            enter(reading := Reading(path, frame, with_machine_made=True))
+            reading.notes.append("The file holds no drawn outline, so a program's shapes are used.")
+            file = reading.finished()
+    except Tangled as error:
+        raise EvsegError(f"{path}: {error}. Draw it again, or export less.") from error
     except _MALFORMED as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else cause_of(error)[:120]
         raise EvsegError(
-            f"{path}: cannot be read as annotations ({cause}). "
-            "Export them again as QuPath GeoJSON, ASAP XML or ImageScope XML."
+            f"{path}: cannot be read as annotations ({_cause(error)}). "
+            "Export them again from QuPath as GeoJSON, or from ASAP, ImageScope, HALO or NDP.view."
         ) from error
-    return [one for one in found if not one.area.is_empty]
+    except OSError as error:
+        raise EvsegError(
+            f"{path}: cannot be read ({cause_of(error)}). Check the path and its permissions."
+        ) from error
+    if file.annotations:
+        return file
+    if any(reason is Omitted.OUTSIDE for reason, _ in file.left_out):
+        raise EvsegError(
+            f"{path}: its shapes lie outside {Path(str(frame.slide)).name}. "
+            "Give the annotations of that slide."
+        )
+    raise EvsegError(
+        " ".join([f"{path}: holds no closed shape that a person drew.", *file.warnings, remedy])
+    )
 
 
-def read_region(path: str | os.PathLike[str], origin: tuple[int, int]) -> shapely.Geometry:
-    """All of a file's areas together."""
-    if not (annotations := read_annotations(path, origin)):
-        raise EvsegError(f"{path}: holds no closed shape. Outline the area, and export it again.")
-    return shapely.union_all([one.area for one in annotations])
+def read_annotations(path: str | os.PathLike[str], place: Place) -> list[Annotation]:
+    """The areas alone, for a caller that reports nothing."""
+    return read_annotation_file(path, place).annotations
 
 
-def class_key(name: str) -> str:
-    """Classes are equal whatever their letter case. QuPath ends some in a star."""
-    return unicodedata.normalize("NFKC", name).strip().rstrip("*").casefold()
+def read_region(
+    path: str | os.PathLike[str], place: Place, say: Callable[[str], None] | None = None
+) -> shapely.Geometry:
+    """All of a file's areas together. `say` hears the account; else what is left out warns."""
+    file = read_annotation_file(path, place)
+    if say:
+        say(f"{path}: {file.summary()}".replace("²", "2"))
+    elif file.warnings:
+        warnings.warn(" ".join([f"{path}:", *file.warnings]), stacklevel=3)
+    return united([one.area for one in file.annotations])
 
 
-def _checked(geometry: shapely.Geometry) -> shapely.Geometry:
-    if not (np.abs(shapely.get_coordinates(geometry)) < MAX_COORDINATE).all():
-        raise ValueError("a coordinate lies outside any slide")
-    return area_of(shapely.force_2d(geometry))
+def refuse_other_formats(path: str | os.PathLike[str]) -> None:
+    if remedy := _OTHER_FORMATS.get(Path(path).suffix.lower()):
+        raise EvsegError(f"{path}: is a kind of annotation file that cannot be read. {remedy}")
 
 
-def _from_geojson(content: Any, origin: tuple[int, int]) -> Iterator[Annotation]:
-    if isinstance(content, list) or content["type"] == "FeatureCollection":
-        for member in content if isinstance(content, list) else content["features"]:
-            yield from _from_geojson(member, origin)
-    elif geometry := content["geometry"] if content["type"] == "Feature" else content:
-        properties = content.get("properties") or {}
-        named = properties.get("classification") or ""
-        if isinstance(named, dict):
-            named = named.get("name") or ": ".join(named.get("names", ()))
-        with np.errstate(invalid="ignore"):
-            area = translate(_checked(shape(geometry)), *origin)
-        yield Annotation(area, str(named).strip(), dict(properties.get("metadata") or {}))
-
-
-def _from_xml(root: ElementTree.Element) -> Iterator[Annotation]:
-    if root.tag == "ASAP_Annotations":
-        for one in root.iter("Annotation"):
-            if one.get("Type") not in ("Dot", "PointSet", "Measurement"):
-                points = sorted(one.iter("Coordinate"), key=lambda p: int(p.get("Order", 0)))
-                group = one.get("PartOfGroup", "").strip()
-                yield Annotation(_outline(points), "" if group == "None" else group)
-    elif root.tag == "Annotations":
-        for layer in root.iter("Annotation"):
-            yield from _from_imagescope(layer)
-    else:
+def _parsed(path: Path) -> Callable[[Reading], None]:
+    refuse_other_formats(path)
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    is_xml = path.suffix.lower() in _XML_SUFFIXES
+    items = data.count(b"<") - data.count(b"</") if is_xml else data.count(b"[")
+    if len(data) > MAX_BYTES or items > MAX_VERTICES:
+        raise EvsegError(
+            f"{path}: has more than {MAX_BYTES >> 20} MB or {MAX_VERTICES:,} vertices. "
+            "Export the annotations alone, without detected cells."
+        )
+    if not is_xml:
+        return partial(read_qupath, json.loads(data))
+    root = ElementTree.fromstring(data)
+    if root.tag not in _XML_READERS:
         raise ValueError(f"it starts with <{root.tag}>")
+    if root.find("/".join("*" * MAX_XML_DEPTH)) is not None:
+        raise RecursionError
+    return partial(_XML_READERS[root.tag], root)
 
 
-def _from_imagescope(layer: ElementTree.Element) -> Iterator[Annotation]:
-    """Regions of the negative pen are holes in the others of their layer."""
-    attributes = (one.get("Name", "") for one in layer.findall("Attributes/Attribute"))
-    names = [layer.get("Name", ""), *(name for name in attributes if name != "Description")]
-    drawn, holes = [], []
-    for region in layer.iter("Region"):
-        if region.get("Type") not in _LINES:
-            area = _outline(list(region.iter("Vertex")), region.get("Type"))
-            if region.get("NegativeROA") == "1":
-                holes.append(area)
-            else:
-                label = next(filter(None, map(str.strip, [*names, region.get("Text", "")])), "")
-                drawn.append((area, label))
-    nearby = shapely.STRtree(holes)
-    for area, label in drawn:
-        # An island that is drawn inside a hole stays.
-        cutting = [holes[n] for n in nearby.query(area) if not holes[n].contains(area)]
-        yield Annotation(area_of(area - shapely.union_all(cutting)), label)
-
-
-def _outline(vertices: list[ElementTree.Element], kind: str | None = None) -> shapely.Geometry:
-    # Both programs write the decimal comma of the computer that they ran on.
-    points = [[float(one.attrib[axis].replace(",", ".")) for axis in "XY"] for one in vertices]
-    if kind and len(points) == 2 and kind != "0":
-        (left, top), (right, bottom) = np.min(points, axis=0), np.max(points, axis=0)
-        frame = _checked(shapely.box(left, top, right, bottom))
-        if kind != _ELLIPSE or frame.is_empty:
-            return frame
-        return scale(frame.centroid.buffer(0.5, quad_segs=32), right - left, bottom - top)
-    return _checked(shapely.Polygon(points if len(points) > 2 else None))
+def _cause(error: BaseException) -> str:
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    return f"it lacks {error}" if isinstance(error, KeyError) else cause_of(error)[:120]

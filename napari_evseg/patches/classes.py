@@ -1,0 +1,82 @@
+"""Turning the classes of annotation files into labels, and saying what became of each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import shapely
+
+from napari_evseg.corrections.log import Change, Corrections, Entry, Label
+from napari_evseg.shapes.account import (
+    UNCLASSIFIED,
+    Annotation,
+    AnnotationFile,
+    Names,
+    class_key,
+    counted,
+    listed,
+)
+
+# Of shapes that are equally large, the later kind lies on top.
+_ROLES: dict[Label, str] = {
+    "background": "as not tumor",
+    "tumor": "as tumor",
+    "ignore": "as unlabelled",
+}
+
+
+@dataclass(frozen=True)
+class Classes:
+    tumor: Sequence[str]
+    ignored: Sequence[str]
+
+    def label(self, names: Names) -> Label:
+        keys = names.keys
+        if keys & set(map(class_key, self.ignored)):
+            return "ignore"
+        if keys & set(map(class_key, self.tumor)):
+            return "tumor"
+        return "ignore" if keys & {"ignore", UNCLASSIFIED} else "background"
+
+
+def labels_of(
+    files: list[AnnotationFile], classes: Classes, rest_is_background: bool
+) -> tuple[Corrections, list[str], list[str]]:
+    """One slide's labels, a line on what each of its files held, and warnings."""
+    shapes = [one for file in files for one in file.annotations]
+    label = {names: classes.label(names) for names in {one.names for one in shapes}}
+    # A shape that is drawn inside another lies on top.
+    shapes.sort(key=lambda one: (-round(one.area.area), list(_ROLES).index(label[one.names])))
+    changes = [Change.of(label[one.names], one.area) for one in shapes]
+    read = [f"{f.path}: {f.what_was_read(lambda one: _ROLES[label[one.names]])}" for f in files]
+    warnings = [f"{file.path}: {warning}" for file in files for warning in file.warnings]
+    if covering := _lying_on_tumor(shapes, label):
+        warnings.append(
+            f"{files[0].path}: tumor is cut out under {counted(len(covering), 'smaller shape{s}')} "
+            f"({listed(str(one.names) for one in covering)}). Add a class to --tumor-class if it "
+            "is tumor too."
+        )
+    for file in files:
+        lines = [line for line, names in file.open_lines if classes.label(names) == "tumor"]
+        doubtful = shapely.GeometryCollection(lines).convex_hull
+        if rest_is_background and doubtful.area:
+            changes.insert(0, Change.of("ignore", doubtful))
+            warnings.append(
+                f"{file.path}: {counted(len(lines), 'open tumor outline{s}')} may enclose up to "
+                f"{file.area_text([doubtful])}, so what is not annotated there is left unlabelled."
+            )
+    return Corrections([Entry(action="edit", changes=tuple(changes))]), read, warnings
+
+
+def _lying_on_tumor(shapes: list[Annotation], label: dict[Names, Label]) -> list[Annotation]:
+    """`shapes` come from the bottom up. Those that are to be ignored were asked for."""
+    tumors = [n for n, one in enumerate(shapes) if label[one.names] == "tumor"]
+    others = [
+        n
+        for n, one in enumerate(shapes)
+        if label[one.names] == "background" or (label[one.names] == "ignore" and not one.label)
+    ]
+    if not tumors or not others:
+        return []
+    inside = shapely.STRtree(shapely.point_on_surface([shapes[n].area for n in others]))
+    pairs = inside.query([shapes[n].area for n in tumors], predicate="contains").T.tolist()
+    return [shapes[n] for n in {others[top] for low, top in pairs if others[top] > tumors[low]}]

@@ -1,0 +1,1 @@
+"""One reader for each program's annotation files. Each accounts for every shape it meets."""

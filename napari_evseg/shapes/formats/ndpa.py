@@ -1,0 +1,112 @@
+"""NDP.view's `.ndpa`, which counts nanometres from the centre of the glass."""
+
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from napari_evseg.shapes.account import Names, Omitted
+from napari_evseg.shapes.formats.vertices import number, unnumbered
+from napari_evseg.shapes.frame import Frame
+from napari_evseg.shapes.mending import Points, as_points, ellipse_in, polygon_of
+from napari_evseg.shapes.reading import Reading
+from napari_evseg.shapes.strokes import Stroke
+from src_models.errors import EvsegError
+
+_NOT_AREAS = {"pin": Omitted.POINT, "pointer": Omitted.MEASURE, "linearmeasure": Omitted.MEASURE}
+_OFFSET_TAGS = 65422, 65423
+
+
+def read_ndpa(root: Element, reading: Reading) -> None:
+    outlines = []
+    for view in root.iter("ndpviewstate"):
+        if (unit := view.findtext("coordformat", "nanometers").strip()) != "nanometers":
+            raise ValueError(f"its coordinates are in {unit}, not nanometers")
+        for shape in view.findall("annotation"):
+            names, kind = _names(view, shape), shape.get("type", "freehand")
+            if kind == "circle":
+                x, y, radius = _numbers(shape, "x", "y", "radius")
+                nanometres = ellipse_in(x - radius, y - radius, x + radius, y + radius)
+            elif kind == "freehand":
+                nanometres = np.array([_numbers(point, "x", "y") for point in shape.iter("point")])
+            else:
+                reading.leave_out(_NOT_AREAS.get(kind, Omitted.UNKNOWN), names)
+                continue
+            is_open = shape.findtext("closed", "1").strip() == "0"
+            outlines.append((nanometres.reshape(-1, 2), names, is_open))
+    if not outlines:
+        return
+    corner, pixel = _placement(np.vstack([points for points, *_ in outlines]), reading)
+    strokes = []
+    for nanometres, names, is_open in outlines:
+        points = as_points((nanometres - corner) / pixel)
+        if is_open:
+            strokes.append(Stroke(points, names))
+        else:
+            reading.add(reading.mended(polygon_of(points)), names)
+    for area, names in reading.enclosed_by(strokes):
+        reading.add(area, names)
+
+
+def _numbers(element: Element, *tags: str) -> list[float]:
+    return [number(element.findtext(tag, "")) for tag in tags]
+
+
+def _names(view: Element, shape: Element) -> Names:
+    """NDP.view has no classes, so people use titles or colours."""
+    title, colour = view.findtext("title", "").strip(), shape.get("color", "").strip()
+    return Names(title, (*unnumbered(title), *[colour] * bool(colour)))
+
+
+def _placement(drawn: Points, reading: Reading) -> tuple[Points, Points]:
+    """Where the scan's corner lies, and the size of a pixel: both as x and y in nanometres."""
+    frame = reading.frame
+    if frame.size is None or frame.slide is None:
+        raise EvsegError(
+            f"{reading.path}: only its slide says where NDP.view's shapes lie. "
+            "Open the slide first."
+        )
+    if stated := _stated_by_scanner(frame):
+        centre, pixel = stated
+        return centre - pixel * frame.size / 2, pixel
+    if frame.pixel_size:
+        # A converted slide has lost its offset. Its shapes are placed only if one way fits.
+        pixel = np.array(frame.pixel_size[::-1]) * 1000
+        extent = pixel * frame.size
+        fitting = [
+            (name, corner)
+            for name, corner in (("centre", -extent / 2), ("corner", extent * 0))
+            if ((drawn >= corner - pixel) & (drawn <= corner + extent + pixel)).all()
+        ]
+        if len(fitting) == 1:
+            reading.notes.append(
+                "The slide does not say where it lay on the glass, so the shapes are counted "
+                f"from its {fitting[0][0]}. Check their place in the viewer."
+            )
+            return fitting[0][1], pixel
+    raise EvsegError(
+        f"{reading.path}: its shapes cannot be placed, because the slide is not there or does not "
+        "say where it lay on the glass. Use the Hamamatsu file that they were drawn on."
+    )
+
+
+def _stated_by_scanner(frame: Frame) -> tuple[Points, Points] | None:
+    """The scan's centre, and the scanner's own pixel size, which `--mpp` does not change."""
+    import openslide
+    import tifffile
+
+    path = Path(frame.slide or "")
+    try:
+        if path.suffix.lower() in (".vms", ".vmu"):
+            with openslide.OpenSlide(path) as slide:
+                stated = slide.properties
+                centre = [stated[f"hamamatsu.{axis}OffsetFromSlideCentre"] for axis in "XY"]
+                microns = [stated[f"openslide.mpp-{axis}"] for axis in "xy"]
+                return np.array(centre, float), np.array(microns, float) * 1000
+        with tifffile.TiffFile(path) as tiff:
+            page = tiff.pages.first
+            centre = [page.tags[tag].value for tag in _OFFSET_TAGS]
+            per_centimetre = page.get_resolution(tifffile.RESUNIT.CENTIMETER)
+            return np.array(centre, float), 1e7 / np.array(per_centimetre)
+    except (OSError, KeyError, ValueError, openslide.OpenSlideError):
+        return None

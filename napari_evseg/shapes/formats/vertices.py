@@ -1,0 +1,22 @@
+"""What the XML formats share."""
+
+import re
+from collections.abc import Iterable
+from xml.etree.ElementTree import Element
+
+from napari_evseg.shapes.mending import Points, as_points
+
+
+def number(text: str) -> float:
+    """These programs write the decimal comma of the computer that they ran on."""
+    return float(text.replace(",", "."))
+
+
+def points_of(vertices: Iterable[Element]) -> Points:
+    return as_points([(number(one.attrib["X"]), number(one.attrib["Y"])) for one in vertices])
+
+
+def unnumbered(text: str) -> tuple[str, ...]:
+    """People number the shapes that they title: `Tumor 2` is Tumor too."""
+    stem = text.rstrip("0123456789").rstrip(" _-#.")
+    return (stem,) if stem != text and re.search(r"\w", stem) else ()

@@ -1,0 +1,30 @@
+"""What has to be known of a slide to lay annotations on it."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from napari_evseg.slides.slide import Slide
+
+
+@dataclass(frozen=True)
+class Frame:
+    origin: tuple[int, int] = (0, 0)
+    """x and y of the scanned area's corner, from which QuPath and HALO count."""
+    size: tuple[int, int] | None = None
+    """Width and height of level 0."""
+    pixel_size: tuple[float, float] | None = None
+    """Microns per level-0 pixel, along y and x."""
+    slide: str | os.PathLike[str] | None = None
+
+    @classmethod
+    def of(cls, place: Frame | Slide | tuple[int, int]) -> Frame:
+        """From an open slide, or from an origin alone."""
+        if isinstance(place, Frame):
+            return place
+        if isinstance(place, tuple):
+            return cls(place)
+        return cls(place.origin_level0, (place.width, place.height), place.pixel_size, place.path)

@@ -1,0 +1,86 @@
+"""The ledger in which a format's reader enters each shape, as read or as left out."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import shapely
+
+from napari_evseg.shapes.account import (
+    Annotation,
+    AnnotationFile,
+    Names,
+    Omitted,
+    counted,
+    listed,
+)
+from napari_evseg.shapes.frame import Frame
+from napari_evseg.shapes.mending import Mender, check_overlaps, polygon_of
+from napari_evseg.shapes.strokes import Stroke, joined
+
+
+class Reading:
+    def __init__(self, path: Path, frame: Frame, *, with_machine_made: bool = False) -> None:
+        self.path, self.frame = path, frame
+        self.with_machine_made = with_machine_made
+        """Whether detections and analysis layers are read too."""
+        self.notes: list[str] = []
+        self.mended = Mender().mended
+        self._annotations: list[Annotation] = []
+        self._left_out: Counter[tuple[Omitted, str]] = Counter()
+        self._open_lines: list[tuple[shapely.LineString, Names]] = []
+        self._joined_strokes = 0
+        self._forced_shut: list[str] = []
+
+    def add(
+        self, area: shapely.Geometry, names: Names, metadata: Mapping[str, Any] | None = None
+    ) -> None:
+        """`area` is valid, and in level-0 pixels."""
+        if area.is_empty:
+            self.leave_out(Omitted.EMPTY, names)
+        elif self._is_outside(area):
+            self.leave_out(Omitted.OUTSIDE, names)
+        else:
+            self._annotations.append(Annotation(area, names, metadata or {}))
+
+    def leave_out(self, reason: Omitted, names: Names, count: int = 1) -> None:
+        if count:
+            self._left_out[reason, str(names)] += count
+
+    def enclosed_by(self, strokes: list[Stroke]) -> Iterator[tuple[shapely.Geometry, Names]]:
+        """The areas that strokes enclose. What stays open is entered as that."""
+        for stroke in strokes:
+            if len(stroke.points) < 2:
+                self.leave_out(Omitted.EMPTY, stroke.names)
+        for outline, count, is_closed in joined([s for s in strokes if len(s.points) > 1]):
+            if not is_closed and len(outline.points) > 2:
+                self._open_lines.append((shapely.LineString(outline.points), outline.names))
+            if not is_closed and (outline.is_line or len(outline.points) < 3):
+                self.leave_out(Omitted.LINE, outline.names, count)
+                continue
+            self._joined_strokes += count if count > 1 else 0
+            if not is_closed:
+                x, y = outline.points[0]
+                self._forced_shut.append(f"{outline.names} at x {x:.0f} y {y:.0f}")
+            yield self.mended(polygon_of(outline.points)), outline.names
+
+    def finished(self) -> AnnotationFile:
+        check_overlaps([one.area for one in self._annotations])
+        notes = list(self.notes)
+        if self._joined_strokes:
+            notes.append(f"Joined {self._joined_strokes:,} pen strokes whose ends meet.")
+        if self._forced_shut:
+            notes.append(
+                f"Closed {counted(len(self._forced_shut), 'open outline{s}')} with a straight "
+                f"line ({listed(self._forced_shut)})."
+            )
+        return AnnotationFile(
+            self.path, self.frame, self._annotations, self._left_out, self._open_lines, notes
+        )
+
+    def _is_outside(self, area: shapely.Geometry) -> bool:
+        if self.frame.size is None:
+            return False
+        (left, top, right, bottom), (width, height) = area.bounds, self.frame.size
+        return bool(right <= 0 or bottom <= 0 or left >= width or top >= height)
