@@ -38,9 +38,17 @@ class TileCache:
             if key not in self._tiles:
                 self._tiles[key] = tile
                 self._bytes += tile.nbytes
-            while self._bytes > self._max_bytes and len(self._tiles) > 1:
-                self._bytes -= self._tiles.popitem(last=False)[1].nbytes
+            self._trim()
         return tile
+
+    def limit(self, max_bytes: int) -> None:
+        with self._lock:
+            self._max_bytes = max_bytes
+            self._trim()
+
+    def _trim(self) -> None:
+        while self._bytes > self._max_bytes and len(self._tiles) > 1:
+            self._bytes -= self._tiles.popitem(last=False)[1].nbytes
 
 
 class TiledArray:

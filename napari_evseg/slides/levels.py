@@ -6,7 +6,6 @@ import numpy as np
 from PIL import Image
 
 from napari_evseg.progress import Shares
-from napari_evseg.slides.flat_reader import FlatReader
 from napari_evseg.slides.pyramid_cache import PyramidCache
 from napari_evseg.slides.reader import Reader, Shape
 from napari_evseg.tiles import TileCache, TiledArray
@@ -22,8 +21,9 @@ _LEAST_PIECE = 32
 
 
 class Levels:
-    def __init__(self, reader: Reader, fingerprint: str) -> None:
+    def __init__(self, reader: Reader, cache_key: str) -> None:
         self._reader = reader
+        self._budgets = CACHE_BYTES, HALVED_CACHE_BYTES
         self.shapes: list[Shape] = list(reader.shapes)
         while max(self.shapes[-1]) > COARSEST_SIDE:
             self.shapes.append((-(-self.shapes[-1][0] // 2), -(-self.shapes[-1][1] // 2)))
@@ -36,7 +36,7 @@ class Levels:
         has_tiles = reader.tile_shapes[last][1] < width
         first = last + has_tiles if height * width > HUGE_PIXELS else len(self.shapes)
         self._on_disk = range(first, len(self.shapes))
-        self._disk = PyramidCache(fingerprint)
+        self._disk = PyramidCache(cache_key)
         self._is_ready = not self._on_disk or self._disk.open()
 
     def read(self, level: int, box: Box) -> Pixels:
@@ -50,6 +50,10 @@ class Levels:
         tiles = (self._extent(level, *cell) for cell in box.coarsened(TILE).cells())
         found = (hole & box for tile in tiles for hole in self._holes.get((level, tile), ()))
         return [hole for hole in found if all(hole.shape)]
+
+    def is_blank(self, level: int, box: Box) -> bool:
+        """Whether the file stores nothing there, so that it is white."""
+        return not self._reader.holds(box.divided(*np.divide(self.shapes[level], self.shapes[0])))
 
     @property
     def has_holes(self) -> bool:
@@ -73,17 +77,23 @@ class Levels:
         try:
             self._disk.begin()
             for done, (level, cell) in enumerate(places, 1):
-                box, pixels = self._extent(level, *cell), self.tile(level, *cell)
-                if not self.holes(level, box):
-                    self._disk.put(level, box, pixels)
+                if not self.is_blank(level, box := self._extent(level, *cell)):
+                    pixels = self.tile(level, *cell)
+                    if not self.holes(level, box):
+                        self._disk.put(level, box, pixels)
                 yield done / len(places)
             self._disk.finish()
             self._is_ready = True
         finally:
             if not self._is_ready:
                 self._disk.close()
-        if isinstance(self._reader, FlatReader):
-            self._reader.close()  # Frees the decoded picture.
+        self._reader.release()
+
+    def limit_cache(self, max_bytes: int) -> None:
+        """A run passes over each tile once, so it needs less than a viewer does."""
+        self._budgets = min(CACHE_BYTES, max_bytes), min(HALVED_CACHE_BYTES, max_bytes)
+        self._decoded.limit(self._budgets[0])
+        self._halved.limit(self._budgets[1])
 
     def close(self) -> None:
         self._disk.close()
@@ -91,7 +101,7 @@ class Levels:
 
     def _empty_caches(self) -> None:
         # Apart, since a halved tile costs many reads, and those would push it out.
-        self._decoded, self._halved = TileCache(CACHE_BYTES), TileCache(HALVED_CACHE_BYTES)
+        self._decoded, self._halved = map(TileCache, self._budgets)
 
     def _extent(self, level: int, row: int, column: int) -> Box:
         return Box.cell(row, column).scaled(TILE) & Box(0, 0, *self.shapes[level])
@@ -102,6 +112,8 @@ class Levels:
         if level < len(self._reader.shapes):
             pixels = self._attempt(level, box)
             return self._mend(level, box) if pixels is None else pixels
+        if self.is_blank(level, box):
+            return np.full((*box.shape, 3), 255, np.uint8)
         finer = box.scaled(2) & Box(0, 0, *self.shapes[level - 1])
         pixels = self.read(level - 1, finer)
         if holes := self.holes(level - 1, finer):

@@ -8,6 +8,10 @@ from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
 _BLOCK_BYTES, _BLOCKS = 2**17, 128
+_VERSION_KEYS = "ETag", "Last-Modified", "LastModified", "generation", "mtime"
+
+Stamp = tuple[int | str, ...]
+"""A file's size, and then what else changes when it is written."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,18 @@ class Remote:
         }
         return system.open(key, mode, block_size=_BLOCK_BYTES, **cache)
 
+    def stamp(self) -> "Stamp":
+        import fsspec
+
+        system, key = fsspec.url_to_fs(self.url)
+        system.invalidate_cache(key)
+        facts = system.info(key)
+        return facts.get("size") or 0, *(str(facts.get(name)) for name in _VERSION_KEYS)
+
+    def __truediv__(self, name: str) -> "Remote":
+        parts = urlsplit(self.url)
+        return Remote(parts._replace(path=f"{parts.path.rstrip('/')}/{name}").geturl())
+
     def __fspath__(self) -> str:
         return self.url
 
@@ -49,3 +65,14 @@ Location = Path | Remote
 def locate(path: str | os.PathLike[str]) -> Location:
     text = os.fspath(path)
     return Remote(text) if re.match(r"[a-zA-Z][\w+.-]+://", text) else Path(text).expanduser()
+
+
+def stamp_of(place: Location) -> Stamp | None:
+    """None if the file is out of reach, which reading it will report."""
+    try:
+        if isinstance(place, Remote):
+            return place.stamp()
+        status = place.stat()
+    except Exception:  # Each file system has error types of its own.
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,30 +1,43 @@
 """Choosing the library that reads a file. Its content decides, not its name."""
 
-import hashlib
 import logging
 import os
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from napari_evseg.slides import dicom
 from napari_evseg.slides.flat_reader import FORMATS, FlatReader
+from napari_evseg.slides.identity import Identity
 from napari_evseg.slides.location import Location, Remote, locate
 from napari_evseg.slides.reader import Reader, TooLarge
+from napari_evseg.slides.scenes import NoSuchScene, Scene, check_single
 from napari_evseg.slides.slide import Slide
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError, cause_of
 
+if TYPE_CHECKING:
+    from napari_evseg.slides.tiff import TiffFacts
+
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_SAMPLES, _SAMPLE_BYTES = 64, 16384
-_ONLY_LOCAL = "only TIFF, SVS, JPEG, PNG and OME-Zarr open at a URL; download it first"
+_ZIP_MAGIC = b"PK\x03\x04"
+_ONLY_LOCAL = "only TIFF, SVS, JPEG, PNG and unzipped OME-Zarr open at a URL; download it first"
+_NO_RANGES = "range requests", "seek streaming"  # As fsspec words it
+_ANNOTATIONS = ".ndpa", ".annotations", ".xml", ".geojson"
+_CONVERT = "Convert it to OME-Zarr with bioformats2raw, or to OME-TIFF with QuPath."
 
 # We report a damaged file ourselves, in one line.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-def open_slide(path: str | os.PathLike[str], *, mpp: float | None = None) -> Slide:
+def open_slide(
+    path: str | os.PathLike[str], *, mpp: float | None = None, series: int | str | None = None
+) -> Slide:
     """Open a whole-slide image, a DICOM or OME-Zarr folder, a JPEG, PNG or TIFF, or a URL.
 
-    `mpp` is its microns per pixel at level 0, and overrides what the file says.
+    `mpp` is its microns per pixel at level 0, and overrides what the file says. `series` picks
+    one of several scans in a file, by its number from 1 or its name; the default is the first.
     """
     place = locate(path)
     if mpp is not None and not MIN_MPP <= mpp <= MAX_MPP:
@@ -35,13 +48,43 @@ def open_slide(path: str | os.PathLike[str], *, mpp: float | None = None) -> Sli
     try:
         if isinstance(place, Path) and not place.exists():
             raise EvsegError(f"{place}: does not exist. Check the path.")
-        reader, digest = _open(place)
+        whole = place.absolute() if isinstance(place, Path) else place
+        reader = _open(place, series)
+        try:
+            identity = Identity(whole, reader, partial(_open, whole, series))
+        except BaseException:
+            reader.close()
+            raise
     except EvsegError:
         raise
     except Exception as error:  # Each format and file system has error types of its own.
         raise EvsegError(f"{place}: {_explain(place, error)}") from error
-    fingerprint = hashlib.sha256(digest + repr(reader.shapes[0]).encode()).hexdigest()
-    return Slide(place.absolute() if isinstance(place, Path) else place, reader, fingerprint, mpp)
+    return Slide(whole, reader, identity, mpp)
+
+
+def list_scenes(path: str | os.PathLike[str]) -> list[Scene]:
+    """Empty for a file with one scan, and for one that does not open: `open_slide` says why."""
+    from napari_evseg.slides.tiff import has_scenes
+
+    place = locate(path)
+    with suppress(Exception):
+        head = b"" if _is_zarr(place) else _head(place)
+        if head in (b"", _ZIP_MAGIC) or (head in _TIFF_MAGIC and has_scenes(place)):
+            with closing(_open(place, None)) as reader:
+                return list(reader.choice.scenes)
+    return []
+
+
+def find_slide(path: str | os.PathLike[str], fingerprint: str) -> Slide | None:
+    """The scan in a file that a result was made from, in that result's frame."""
+    numbers: list[int | None] = [scene.number for scene in list_scenes(path)]
+    for series in numbers or [None]:
+        with suppress(EvsegError):
+            slide = open_slide(path, series=series)
+            if slide.matches(fingerprint):
+                return slide.in_frame_of(fingerprint)
+            slide.close()
+    return None
 
 
 def is_slide_folder(folder: Path) -> bool:
@@ -50,15 +93,24 @@ def is_slide_folder(folder: Path) -> bool:
 
 def _explain(place: Location, error: Exception) -> str:
     cause = cause_of(error)
+    if isinstance(error, NoSuchScene):
+        return str(error)
     if isinstance(error, TooLarge):
         return f"is too large ({cause}). Export it, or a part of it, as a tiled pyramidal TIFF."
     if isinstance(place, Remote):
+        if any(words in str(error) for words in _NO_RANGES):
+            return (
+                "cannot be opened (its server does not send parts of a file). "
+                "Download it first, or use a server that answers range requests."
+            )
         is_absent = isinstance(error, FileNotFoundError)
         cause = "it is not there, or not reachable" if is_absent else cause
         cause = cause.replace(place.url, str(place))
         return f"cannot be opened ({cause}). Check the address, the connection and your access."
     if isinstance(error, OSError) and error.errno:
         return f"cannot be read ({cause}). Check its permissions and its drive."
+    if place.suffix.lower() == ".czi":
+        return f"cannot be opened ({cause}). OpenSlide reads no CZI with JPEG XR. {_CONVERT}"
     return (
         f"cannot be opened as a slide ({cause}). "
         "Copy it again, or export it as SVS or as a pyramidal RGB TIFF."
@@ -71,70 +123,113 @@ def _is_zarr(place: Location) -> bool:
     return ".zarr/" in f"{place}/".lower()
 
 
-def _open(place: Location) -> tuple[Reader, bytes]:
-    """The reader, and a digest of the content that survives a rename."""
-    if _is_zarr(place):
-        from napari_evseg.slides.zarr_reader import ZarrReader
+def _head(place: Location) -> bytes:
+    if isinstance(place, Path) and not place.is_file():
+        raise ValueError("it is not a file")
+    with place.open("rb") as file:
+        return file.read(4)
 
-        image = ZarrReader(place)
-        return image, image.digest()
-    if isinstance(place, Path):
-        if place.is_dir() or dicom.is_dicom(place):
-            place = dicom.main_file(place)
-        elif not place.is_file():
-            raise ValueError("it is not a file")
-    head, digest = _sample(place)
+
+def _open(place: Location, series: int | str | None) -> Reader:
+    name = place.name.lower()
+    if name.endswith(".vsi"):  # It is a TIFF, but of the overview only.
+        raise EvsegError(
+            f"{place}: is an Olympus VSI file, whose scan lies in the folder _{place.stem}_ in a "
+            f"format that cannot be read here. Keep that folder beside it. {_CONVERT}"
+        )
+    if _is_zarr(place):
+        return _open_zarr(place, series)
+    if isinstance(place, Path) and (place.is_dir() or dicom.is_dicom(place)):
+        return _open_dicom(place, series)
+    head = _head(place)
     if not head:
         raise EvsegError(f"{place}: is empty. Copy or download it again.")
-    if head[:2] in FORMATS and place.name[-5:].lower() != ".mrxs":  # That is only a preview.
-        return FlatReader(place, FORMATS[head[:2]]), digest
-    if head.startswith(_TIFF_MAGIC) and not (isinstance(place, Path) and dicom.is_dicom(place)):
-        return _open_tiff(place), digest
+    if head in _TIFF_MAGIC:
+        return _open_tiff(place, series)
+    if head == _ZIP_MAGIC and isinstance(place, Path):
+        return _open_zarr(place, series)
+    check_single(series)  # The formats below hold one scan.
+    if head[:2] in FORMATS and not name.endswith(".mrxs"):  # That is only a preview.
+        return FlatReader(place, FORMATS[head[:2]])
+    if name.endswith(_ANNOTATIONS):
+        raise EvsegError(f"{place}: is an annotation file, not a slide. Give its slide.")
     if isinstance(place, Remote):
         raise ValueError(_ONLY_LOCAL)
+    return _open_vendors(place)
+
+
+def _open_zarr(place: Location, series: int | str | None) -> Reader:
+    from napari_evseg.slides.zarr_reader import ZarrReader
+
+    return ZarrReader(place, series)
+
+
+def _open_dicom(place: Path, series: int | str | None) -> Reader:
+    from napari_evseg.slides.openslide_reader import OpenSlideReader
+
+    check_single(series)
+    members = dicom.members_of(place)
+    main = dicom.largest(members)
+    reader = OpenSlideReader(main)
+    reader.drop_padding({one.shape: one.spacing for one in members})
+    reader.files = [main, *(one.path for one in members if one.path != main)]
+    reader.digest = dicom.digest_of(members)
+    reader.is_exact = reader.digest is None
+    return reader
+
+
+def _open_vendors(place: Path) -> Reader:
     from napari_evseg.slides.openslide_reader import OpenSlideReader, vendor_of
 
+    is_mirax = place.suffix.lower() == ".mrxs"
     if vendor_of(place) is None:
-        is_mirax = place.suffix.lower() == ".mrxs"
         raise ValueError(
             f"it needs its folder {place.stem} beside it, and the suffix .mrxs in small letters"
             if is_mirax
             else "it is not a slide format, JPEG, PNG or TIFF"
         )
-    reader = OpenSlideReader(place, [])
-    return reader, digest + reader.quickhash.encode()  # Its pixels may lie in other files.
+    reader = OpenSlideReader(place)
+    if is_mirax:
+        reader.files = [place, *sorted(place.with_suffix("").glob("*.dat"))]
+    return reader
 
 
-def _open_tiff(place: Location) -> Reader:
+def _open_tiff(place: Location, series: int | str | None) -> Reader:
     from napari_evseg.slides.tiff import inspect_tiff
 
-    facts = inspect_tiff(place)
+    facts = inspect_tiff(place, series, _is_vendors(place))
+    if isinstance(place, Remote) and facts.needs_openslide:
+        raise ValueError(_ONLY_LOCAL)
+    reader = _try_openslide(place, facts) if isinstance(place, Path) else None
+    if reader is None:
+        from napari_evseg.slides.tiffslide_reader import TiffSlideReader
+
+        reader = TiffSlideReader(place, facts)
+    reader.choice, reader.digest, reader.is_exact = facts.choice, facts.digest, facts.is_exact
+    return reader
+
+
+def _is_vendors(place: Location) -> bool | None:
+    """Whether only OpenSlide knows how its pages fit together. It cannot be asked of a URL."""
     if isinstance(place, Remote):
-        if facts.needs_openslide:
-            raise ValueError(_ONLY_LOCAL)
-    elif not facts.is_ome:  # OpenSlide sees only level 0 of an OME-TIFF.
-        from openslide import OpenSlideError
+        return None
+    from napari_evseg.slides.openslide_reader import vendor_of
 
-        from napari_evseg.slides.openslide_reader import OpenSlideReader, vendor_of
-
-        vendor = vendor_of(place)
-        if vendor and (vendor != "generic-tiff" or facts.is_plain_rgb):
-            try:
-                return OpenSlideReader(place, facts.stated_sizes)
-            except OpenSlideError:
-                if vendor not in ("generic-tiff", "aperio"):  # tiffslide misplaces others' tiles.
-                    raise
-    from napari_evseg.slides.tiffslide_reader import TiffSlideReader
-
-    return TiffSlideReader(place, facts)
+    return vendor_of(place) not in (None, "generic-tiff", "aperio")
 
 
-def _sample(place: Location) -> tuple[bytes, bytes]:
-    """The first bytes, and a digest of bytes from all over the file."""
-    with place.open("rb") as file:
-        head, size = file.read(4), file.seek(0, os.SEEK_END)
-        digest = hashlib.sha256(str(size).encode())
-        for start in [*range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)), size - _SAMPLE_BYTES]:
-            file.seek(max(0, start))
-            digest.update(file.read(_SAMPLE_BYTES))
-    return head, digest.digest()
+def _try_openslide(place: Path, facts: "TiffFacts") -> Reader | None:
+    from openslide import OpenSlideError
+
+    from napari_evseg.slides.openslide_reader import OpenSlideReader
+
+    if facts.needs_openslide:
+        return OpenSlideReader(place, facts.stated_sizes)
+    if facts.suits_openslide:
+        with suppress(OpenSlideError):
+            reader = OpenSlideReader(place, facts.stated_sizes)
+            # It takes any tiled page for a level, a label too.
+            if reader.shapes == facts.shapes:
+                return reader
+            reader.close()
+    return None

@@ -7,16 +7,17 @@ import numpy as np
 import openslide
 from PIL import ImageColor
 
-from napari_evseg.slides.reader import PixelSize, check_size
+from napari_evseg.slides.reader import PixelSize, Reader, Shape, check_size, without_padding
 from src_models.pixels import to_rgb
 from src_models.windows import Box, Pixels
 
 
-class OpenSlideReader:
+class OpenSlideReader(Reader):
     name = "openslide"
 
-    def __init__(self, path: Path, stated_sizes: list[PixelSize]) -> None:
-        self._path = path
+    def __init__(self, path: Path, tiff_sizes: list[PixelSize] | None = None) -> None:
+        """`tiff_sizes` is what a TIFF's tags say of its resolution, and None for other files."""
+        self._path, self.files = path, [path]
         self._handle = openslide.OpenSlide(path)
         self._downsamples = self._handle.level_downsamples
         self.shapes = [(height, width) for width, height in self._handle.level_dimensions]
@@ -26,21 +27,39 @@ class OpenSlideReader:
             for level in range(len(self.shapes))
         ]
         check_size(self.shapes, self.tile_shapes)
-        self.quickhash: str = properties.get("openslide.quickhash-1", "")
+        self._was_padded = False
+        self._quickhash = properties.get("openslide.quickhash-1", "") if tiff_sizes is None else ""
         red, green, blue, *_ = ImageColor.getrgb(
             "#" + properties.get("openslide.background-color", "ffffff")
         )
         self._background = red, green, blue
 
-        self.stated_sizes = list(stated_sizes)
+        self.stated_sizes = list(tiff_sizes or [])
         if x := properties.get("openslide.mpp-x"):
             self.stated_sizes.append((float(properties.get("openslide.mpp-y", x)), float(x)))
         self.bounds = Box(0, 0, *self.shapes[0])
-        if "openslide.bounds-x" in properties:
+        # The OpenSlide in QuPath gives a generic TIFF no bounds, so QuPath counts from its corner.
+        if "openslide.bounds-x" in properties and properties["openslide.vendor"] != "generic-tiff":
             top, left, height, width = (
                 int(properties[f"openslide.bounds-{key}"]) for key in ("y", "x", "height", "width")
             )
             self.bounds &= Box(top, left, top + height, left + width)
+
+    def drop_padding(self, spacings: Mapping[Shape, float]) -> None:
+        """`spacings` are the pixel sizes that the levels state. OpenSlide goes by their shapes."""
+        if finest := spacings.get(self.shapes[0]):
+            stored = self.shapes
+            self.shapes = [
+                without_padding(shape, tile, stored[0], spacings.get(shape, 0) / finest)
+                for shape, tile in zip(stored, self.tile_shapes, strict=True)
+            ]
+            self._was_padded = self.shapes != stored
+
+    def first_digest(self) -> bytes:
+        return super().first_digest() + self._quickhash.encode()
+
+    def first_misreading(self) -> str:
+        return "its padded levels were read at the wrong scale" if self._was_padded else ""
 
     def read(self, level: int, box: Box) -> Pixels:
         downsample = self._downsamples[level]

@@ -20,9 +20,9 @@ _CODEC = Zstd(level=1, checksum=True)
 class PyramidCache:
     """One file a slide. A tile that is absent or damaged is simply read from the slide again."""
 
-    def __init__(self, fingerprint: str) -> None:
+    def __init__(self, key: str) -> None:
         folder = platformdirs.user_cache_path("napari-evseg", appauthor=False) / "pyramids"
-        self.path = folder / f"{fingerprint[:32]}-1.sqlite"
+        self.path = folder / f"{key[:32]}-1.sqlite"
         self._draft = folder / f"{uuid.uuid4().hex}.part"
         self._database: sqlite3.Connection | None = None
         self._lock = threading.RLock()

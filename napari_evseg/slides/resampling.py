@@ -32,6 +32,10 @@ class Resampled:
         """Our pixels that touch a box of level-0 pixels."""
         return box.divided(*self.downsample) & Box(0, 0, self.height, self.width)
 
+    def is_blank(self, box: Box) -> bool:
+        """Whether the file stores nothing there, so that it is white."""
+        return not self.slide.reader.holds(box.grown(2).divided(*np.reciprocal(self.downsample)))
+
     def read(self, box: Box) -> tuple[Pixels, NDArray[np.bool_]]:
         """The pixels, and which of them are unreadable. Those are white, like glass.
 

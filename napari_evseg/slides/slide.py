@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
+from napari_evseg.example import mark
+from napari_evseg.slides.identity import Identity
 from napari_evseg.slides.levels import TILE, Levels
 from napari_evseg.slides.location import Location
+from napari_evseg.slides.orientation import STEPS, Turned
 from napari_evseg.slides.reader import PixelSize, Reader, UnreadableArea
 from napari_evseg.tiles import TiledArray
 from src_models.config import MAX_MPP, MIN_MPP
@@ -24,16 +28,81 @@ class Slide:
 
     `levels` are dask arrays (y, x, 3) of uint8, finest first. Where the file's own levels end
     above 2,048 pixels a side, halved ones follow. `mpp` is the microns per pixel at level 0,
-    or None if unknown.
+    or None if unknown. In a file of several scans, `scenes` lists them, and `series` is the number
+    of this one. `notes` say what was assumed or left out in reading it.
     """
 
-    def __init__(self, path: Location, reader: Reader, fingerprint: str, mpp: float | None) -> None:
-        self.path, self.reader, self.fingerprint = path, reader, fingerprint
+    def __init__(
+        self,
+        path: Location,
+        stored: Reader,
+        identity: Identity,
+        mpp: float | None,
+        orientation: int | None = None,
+    ) -> None:
+        self.path, self._stored, self._identity = path, stored, identity
+        self.orientation = orientation or stored.orientation
+        self.reader = reader = stored if self.orientation == 1 else Turned(stored, self.orientation)
         self.height, self.width = reader.shapes[0]
         plausible = (s for s in reader.stated_sizes if all(MIN_MPP <= v <= MAX_MPP for v in s))
         self.pixel_size: PixelSize | None = (mpp, mpp) if mpp else next(plausible, None)
-        self.tiles = Levels(reader, fingerprint)
+        self.scenes, self.series = list(stored.choice.scenes), stored.choice.number
+        self.scene_name = self.scenes[self.series - 1].name if self.series else ""
+        self.tiles = Levels(reader, identity.cache_key(self.orientation))
         self.shapes = self.tiles.shapes
+        self._views = [self]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the picture and its frame. No name, tag, label or place in the file counts."""
+        return self._identity.fingerprint(self.orientation)
+
+    @property
+    def first_fingerprint(self) -> str | None:
+        """As release 0.1 knew it. None for a scan which that release never opened."""
+        return self._identity.first_fingerprint
+
+    def matches(self, fingerprint: str) -> bool:
+        """Whether a result with that fingerprint is of this slide, by any release, in any frame."""
+        return self._identity.orientation_of(fingerprint) is not None
+
+    def in_frame_of(self, fingerprint: str) -> Slide:
+        """This slide, turned as it was for a result that it matches. Closing either closes both."""
+        orientation = self._identity.orientation_of(fingerprint) or self.orientation
+        view = next((one for one in self._views if one.orientation == orientation), None)
+        if view is None:
+            view = Slide(self.path, self._stored, self._identity, None, orientation)
+            view._views = self._views
+            self._views.append(view)
+        is_swapped = STEPS[orientation][0] != STEPS[self.orientation][0]
+        size = self.pixel_size
+        view.pixel_size = (size[1], size[0]) if size and is_swapped else size
+        return view
+
+    @property
+    def misread_at_first(self) -> str:
+        """What release 0.1 got wrong about this picture, if anything."""
+        return self._stored.first_misreading()
+
+    def check_unchanged(self) -> None:
+        """Raises `SlideChanged` if the file was overwritten since it was opened. It is cheap."""
+        self._identity.check_unchanged()
+
+    @cached_property
+    def notes(self) -> list[str]:
+        notes = [*self._stored.choice.notes, *self._stored.notes()]
+        if self.orientation != self._stored.orientation:
+            notes.append("It is turned as it was for its result, and not as its file says.")
+        elif self.orientation != 1:
+            notes.append(
+                "It was turned upright, as its orientation tag says. Outlines from or for a "
+                "program that ignores that tag will not fit."
+            )
+        return notes
+
+    @cached_property
+    def is_example(self) -> bool:
+        return mark.is_example(self.path)
 
     @property
     def mpp(self) -> float | None:
@@ -79,10 +148,16 @@ class Slide:
                 for height, width in self.reader.shapes
             ],
             "reader": self.reader.name,
+            "series": self.series,
+            "scenes": [asdict(scene) for scene in self.scenes],
+            "notes": self.notes,
+            "example": self.is_example,
         }
 
     def close(self) -> None:
-        self.tiles.close()
+        self._identity.is_closed = True
+        for view in self._views:
+            view.tiles.close()
 
     def __enter__(self) -> Self:
         return self

@@ -38,7 +38,8 @@ def survey(slide: Slide) -> Shares[Cells]:
     texture, grain = np.zeros((2, *shape), np.uint8)
     cells = Cells(np.full((*shape, 3), 255, np.uint8), texture, grain, np.zeros(shape, bool))
     side = CELL * _CELLS_A_READ
-    reads = overview.from_level0(slide.reader.bounds).coarsened(side).cells()
+    scanned = overview.from_level0(slide.reader.bounds).coarsened(side).cells()
+    reads = [cell for cell in scanned if not overview.is_blank(Box.cell(*cell).scaled(side))]
 
     def look_at(cell: tuple[int, int]) -> None:
         box = Box.cell(*cell).scaled(side) & image

@@ -1,43 +1,97 @@
-"""What tifffile knows of a TIFF before any library decodes it: its soundness and resolution."""
+"""What tifffile knows of a TIFF before any library decodes it."""
 
-import re
 import struct
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import tifffile
+from tifffile import COMPRESSION
 
+from napari_evseg.slides import digests
 from napari_evseg.slides.location import Location
-from napari_evseg.slides.reader import PixelSize, TooLarge, check_levels
+from napari_evseg.slides.orientation import valid_orientation
+from napari_evseg.slides.reader import PixelSize, Shape, TooLarge, check_levels
+from napari_evseg.slides.scenes import Choice, choose
+from napari_evseg.slides.tiff_pictures import TiffPicture, of_page, pictures_in
 
 MAX_PAGES = 2000
-_MICRONS = {"nm": 1e-3, "µm": 1, "μm": 1, "um": 1, "micron": 1, "\\u00B5m": 1, "mm": 1e3, "cm": 1e4}
-_MICRONS_BY_TAG = {2: 25400.0, 3: 1e4, 4: 1e3, 5: 1.0}
+_EXACT = (
+    *(COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.LZMA),
+    *(COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, COMPRESSION.ZSTD),
+)
 
 
 @dataclass(frozen=True)
 class TiffFacts:
-    is_ome: bool
-    is_plain_rgb: bool
-    """Interleaved 8-bit colour, with any coarser levels as pages: all that OpenSlide reads well."""
+    choice: Choice
+    shapes: list[Shape]
+    stated_sizes: list[PixelSize]
+    orientation: int
+    digest: bytes | None
+    is_exact: bool
+    suits_openslide: bool
+    """One upright scan of interleaved 8-bit colour, first in its file, with no empty tile."""
     needs_openslide: bool
     """Its tiles overlap or are placed by metadata, which tiffslide gets wrong."""
-    bits: int
-    stated_sizes: list[PixelSize]
+    is_ome: bool
 
 
-def inspect_tiff(path: Location) -> TiffFacts:
+def inspect_tiff(
+    path: Location, series: int | str | None = None, is_vendors: bool | None = None
+) -> TiffFacts:
     with path.open("rb") as file, tifffile.TiffFile(file, name=path.name) as tiff:
         _check_whole(tiff)
-        page = tiff.pages.first
-        ome = _ome_pixels(tiff)
-        sizes = _ome_size(ome) + _aperio_size(page.description) + _tag_size(tiff)
-        is_plain_rgb = page.axes == "YXS" and page.bitspersample == 8 and not page.subifds
-        needs_openslide = tiff.is_bif or tiff.is_philips or tiff.is_scn or tiff.is_ndpi
-        bits = max(8, int(ome.get("SignificantBits", page.bitspersample)))
-        return TiffFacts(tiff.is_ome, is_plain_rgb, needs_openslide, bits, sizes)
+        is_vendors = _looks_like_vendors(tiff) if is_vendors is None else is_vendors
+        needs_openslide = is_vendors and not tiff.is_ome
+        if needs_openslide:
+            pages = (page.aspage() for page in tiff.pages)
+            pictures = [of_page(max(pages, key=lambda page: page.size))]
+            pictures[0].name, pictures[0].stated_sizes = "", of_page(tiff.pages.first).stated_sizes
+        else:
+            pictures = pictures_in(tiff)
+        choice = choose([one.outline(tiff.is_svs) for one in pictures], series)
+        picture = pictures[choice.index]
+        page = picture.page
+        orientation = valid_orientation(page.tags.valueof("Orientation"))
+        is_plain = page.axes == "YXS" and (page.samplesperpixel, page.bitspersample) == (3, 8)
+        is_only = not (choice.index or choice.scenes or page.subifds or picture.fault)
+        is_only &= not tiff.is_ome  # OpenSlide sees only level 0 of an OME-TIFF.
+        is_dense = all(0 not in level.pages[0].databytecounts for level in picture.levels)
+        return TiffFacts(
+            choice,
+            [level.shape for level in picture.levels],
+            picture.stated_sizes,
+            orientation,
+            _digest(file, picture),
+            page.compression in _EXACT,
+            is_plain and is_only and is_dense and orientation == picture.planes == 1,
+            needs_openslide,
+            tiff.is_ome,
+        )
+
+
+def has_scenes(path: Location) -> bool:
+    with path.open("rb") as file, tifffile.TiffFile(file, name=path.name) as tiff:
+        if len(list(islice(tiff.pages, MAX_PAGES + 1))) > MAX_PAGES:
+            return False
+        return bool(choose([one.outline(tiff.is_svs) for one in pictures_in(tiff)], None).scenes)
+
+
+def _looks_like_vendors(tiff: Any) -> bool:
+    is_trestle = tiff.pages.first.software.startswith("MedScan")
+    return bool(tiff.is_bif or tiff.is_philips or tiff.is_scn or tiff.is_ndpi or is_trestle)
+
+
+def _digest(file: IO[bytes], picture: TiffPicture) -> bytes | None:
+    """Uncompressed tiles all have one size, so a sample of them would prove nothing."""
+    if picture.page.compression == COMPRESSION.NONE:
+        return None
+    pages = picture.levels[0].pages
+    offsets = np.concatenate([page.dataoffsets for page in pages])
+    sizes = np.concatenate([page.databytecounts for page in pages])
+    return digests.of_pieces(file, offsets, sizes) + bytes(picture.order)
 
 
 def _check_whole(tiff: Any) -> None:
@@ -56,32 +110,3 @@ def _check_whole(tiff: Any) -> None:
     pointer = tiff.filehandle.read(tiff.tiff.offsetsize)
     if struct.unpack(tiff.tiff.offsetformat, pointer)[0] >= size:
         raise ValueError("it is cut off: a level lies past the end of the file")
-
-
-def _ome_pixels(tiff: Any) -> dict[str, Any]:
-    if not tiff.is_ome:
-        return {}
-    images = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]
-    return (images[0] if isinstance(images, list) else images)["Pixels"]
-
-
-def _ome_size(pixels: dict[str, Any]) -> list[PixelSize]:
-    y, x = (
-        float(str(pixels.get(f"PhysicalSize{axis}", 0)).replace(",", "."))
-        * _MICRONS.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
-        for axis in "YX"
-    )
-    return [(y or x, x)]
-
-
-def _aperio_size(description: str) -> list[PixelSize]:
-    found = re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", description)
-    return [(mpp := float(found[1].replace(",", ".")), mpp)] if found else []
-
-
-def _tag_size(tiff: Any) -> list[PixelSize]:
-    page = tiff.pages.first
-    imagej_unit = (tiff.imagej_metadata or {}).get("unit", "")
-    microns = _MICRONS.get(imagej_unit) or _MICRONS_BY_TAG.get(page.resolutionunit, 0)
-    x, y = page.resolution
-    return [(microns / y, microns / x)] if x and y and "XResolution" in page.tags else []

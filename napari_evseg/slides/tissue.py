@@ -1,12 +1,14 @@
 """Telling tissue from glass. In doubt it is tissue, since what is skipped reads as no tumor."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from napari_evseg.progress import Shares
+from napari_evseg.slides.reader import PixelSize
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.survey import Cells, survey
 from src_models.errors import EvsegError
@@ -32,9 +34,24 @@ class TissueMap:
     """0 where there is nothing to segment, and more where the tissue is denser."""
 
 
+_found: WeakKeyDictionary[Slide, tuple[PixelSize, TissueMap]] = WeakKeyDictionary()
+
+
 def detect_tissue(slide: Slide) -> Shares[TissueMap]:
+    """An open slide is looked at once, unless parts of it could not be read."""
+    size = slide.known_pixel_size()
+    if slide in _found and _found[slide][0] == size:
+        return _found[slide][1]
     cells = yield from survey(slide)
+    slide.check_unchanged()
     _refuse_other_stains(slide, cells)
+    found = _classify(cells)
+    if not cells.unreadable.any():
+        _found[slide] = size, found
+    return found
+
+
+def _classify(cells: Cells) -> TissueMap:
     glass = _glass_colour(cells)
     red, green, blue = (
         np.log((glass[c] + 1) / (np.arange(256, dtype=np.float32) + 1))[cells.colour[..., c]]

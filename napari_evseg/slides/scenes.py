@@ -1,0 +1,153 @@
+"""Telling the scans in a file from its label, overview and thumbnail."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from src_models.config import MAX_MPP, MIN_MPP
+
+_ASIDE = re.compile(
+    r"(?:^|[\s_/\[(-])(label|macro|overview|thumbnail|preview|barcode)"
+    r"(?:[\s_-]?(?:image|img))?(?:[\s_#-]*\d{1,2})?[\])]?$",
+    re.IGNORECASE,
+)
+_NEVER_A_SCAN = re.compile(r"(label|macro|barcode)([\s_-]?image)?", re.IGNORECASE)
+# An objective of 5x or more gives finer pixels, and a label camera coarser ones.
+_COARSEST_SCAN_MPP = 2.2
+_LARGEST_PHOTO_PIXELS = 25_000_000
+_NAMES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One of several scans in a file. They count from 1."""
+
+    number: int
+    name: str
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.number}: {self.name + ', ' if self.name else ''}{_size(self)}"
+
+
+@dataclass(frozen=True)
+class Picture:
+    """What a file's header says of any picture in it."""
+
+    name: str
+    height: int
+    width: int
+    mpp: float = 0
+    is_marked_aside: bool = False
+    """The format itself says that it is no scan."""
+
+    @property
+    def known_mpp(self) -> float:
+        return self.mpp if MIN_MPP <= self.mpp <= MAX_MPP else 0
+
+
+@dataclass(frozen=True)
+class Choice:
+    index: int = 0
+    """Among all the file's pictures."""
+    scenes: tuple[Scene, ...] = ()
+    """Empty if the file has one scan."""
+    number: int | None = None
+    notes: tuple[str, ...] = ()
+
+
+class NoSuchScene(ValueError):
+    """Its text is a whole message, but for the file's name."""
+
+
+def is_aside(name: str) -> bool:
+    return bool(_ASIDE.search(name.strip()))
+
+
+def is_reduced_copy(small: tuple[int, int], large: tuple[int, int]) -> bool:
+    """Whether one scale, but for rounding, makes the one shape of the other."""
+    (height, width), (full_height, full_width) = small, large
+    is_smaller = height <= full_height and width <= full_width and small != large
+    gap = abs(height * full_width - width * full_height)
+    return is_smaller and gap <= 2 * (full_height + full_width)
+
+
+def choose(pictures: Sequence[Picture], series: int | str | None) -> Choice:
+    scans, doubted = _sort_out(pictures)
+    scenes = tuple(
+        Scene(number, " ".join(one.name.split()), one.height, one.width)
+        for number, one in enumerate((pictures[index] for index in scans), 1)
+    )
+    number = 1 if series is None else _number_of(series, scenes)
+    notes = []
+    if doubted:
+        sizes = "; ".join(_size(pictures[index]) for index in doubted[:_NAMES_SHOWN])
+        notes.append(f"Left out, as a label or an overview by its size and resolution: {sizes}.")
+    if len(scenes) == 1:
+        return Choice(scans[0], notes=tuple(notes))
+    hint = " Choose another with --series." if series is None else ""
+    notes.append(f"The file holds {len(scenes)} scenes, and this is only scene {number}.{hint}")
+    return Choice(scans[number - 1], scenes, number, tuple(notes))
+
+
+def check_single(series: int | str | None) -> None:
+    """For the formats that hold one scan."""
+    choose([Picture("", 1, 1)], series)
+
+
+def _sort_out(pictures: Sequence[Picture]) -> tuple[list[int], list[int]]:
+    """The scans, and the other pictures that no name or mark gave away."""
+    if len(pictures) == 1 and not _NEVER_A_SCAN.fullmatch(pictures[0].name.strip()):
+        return [0], []
+    unnamed = {n: one for n, one in enumerate(pictures) if not is_aside(one.name)}
+    # Some writers mark every page as reduced.
+    left = {n: one for n, one in unnamed.items() if not one.is_marked_aside} or unnamed
+    if not left:
+        raise ValueError("it holds only a label or an overview, and no scan")
+    main = max(left.values(), key=lambda one: (_may_be_scan(one), one.height * one.width))
+    scans = [n for n, one in left.items() if one is main or _is_scene(one, main)]
+    return scans, [n for n, one in left.items() if n not in scans and not _is_thumbnail(one, main)]
+
+
+def _may_be_scan(picture: Picture) -> bool:
+    is_large = picture.height * picture.width > _LARGEST_PHOTO_PIXELS
+    return is_large or 0 < picture.known_mpp <= _COARSEST_SCAN_MPP
+
+
+def _is_scene(one: Picture, main: Picture) -> bool:
+    """In doubt it is one, since a needless row is seen and a lost scan is not."""
+    if one.known_mpp and main.known_mpp and abs(one.known_mpp / main.known_mpp - 1) < 0.1:
+        return True
+    if _is_thumbnail(one, main):
+        return False
+    if one.known_mpp or main.known_mpp:
+        return _may_be_scan(one)
+    return _may_be_scan(one) or 4 * one.height * one.width > main.height * main.width
+
+
+def _is_thumbnail(one: Picture, main: Picture) -> bool:
+    if one.known_mpp and main.known_mpp:
+        if abs(one.known_mpp * one.width / (main.known_mpp * main.width) - 1) > 0.05:
+            return False
+    elif 1.9 * one.width > main.width:
+        return False
+    return is_reduced_copy((one.height, one.width), (main.height, main.width))
+
+
+def _number_of(series: int | str, scenes: Sequence[Scene]) -> int:
+    wanted = " ".join(str(series).split()).casefold()
+    found = [one for one in scenes if str(one.number) == wanted.lstrip("0")] or [
+        one for one in scenes if one.name and one.name.casefold() == wanted
+    ]
+    if len(found) == 1:
+        return found[0].number
+    if len(scenes) == 1:
+        raise NoSuchScene(f"holds one scan, and no scene {series}. Leave out --series.")
+    listed = "; ".join(map(str, scenes[:_NAMES_SHOWN])) + "; ..." * (len(scenes) > _NAMES_SHOWN)
+    fault = f"{len(found)} scenes named" if found else "no scene"
+    raise NoSuchScene(f"has {fault} {series}. Give --series one of these numbers: {listed}.")
+
+
+def _size(picture: Scene | Picture) -> str:
+    return f"{picture.width} x {picture.height} pixels"
