@@ -1,12 +1,24 @@
 """The sample slide: a frozen breast carcinoma section by Andersson et al., Nat Commun 2021."""
 
+from __future__ import annotations
+
+import logging
 import os
+import threading
+import time
+from concurrent.futures import Future, wait
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import platformdirs
 
+from napari_evseg.example.mark import TITLE
 from src_models.downloads import byte_counter
 from src_models.errors import EvsegError, cause_of
+from src_models.terminal import LISTENER, say
+
+if TYPE_CHECKING:
+    from napari_evseg.slides.slide import Slide
 
 NAME = "BT10737_D2_HE.jpg"
 URL = (
@@ -16,16 +28,22 @@ URL = (
 SHA256 = "3cb165614ce2a13426381e450220dccac980cc9bda6a90fb041c28ca0e2c753d"
 MPP = 0.69
 FOLDER_VARIABLE = "EVSEG_SAMPLE_DIR"
+HOW_TO_GET = (
+    f"The sample could not be downloaded, so this is a {TITLE}. To get the real sample, run "
+    f"`evseg download sample` where GitHub can be reached, and set {FOLDER_VARIABLE} to its folder."
+)
+SILENT_SECONDS, PATIENT_SECONDS = 4.0, 15.0
+"""How long a first look waits for the next bytes of the sample, and for all of them."""
 
 
-def fetch_sample(url: str = URL, sha256: str = SHA256) -> Path:
+def fetch_sample(url: str | None = None, sha256: str | None = None) -> Path:
     """The sample's file, downloaded (4 MB) unless it is there already."""
     import pooch
 
-    cache = platformdirs.user_cache_path("napari-evseg", appauthor=False)
-    folder = Path(os.environ.get(FOLDER_VARIABLE) or cache)
+    pooch.get_logger().setLevel(logging.WARNING)
+    url, sha256, folder = url or URL, sha256 or SHA256, _folder()
     try:
-        if (folder / NAME).exists() and pooch.file_hash(str(folder / NAME)) == sha256:
+        if _is_there(sha256):
             return folder / NAME
         with byte_counter("the sample") as counter:
             return Path(
@@ -36,3 +54,63 @@ def fetch_sample(url: str = URL, sha256: str = SHA256) -> Path:
             f"{NAME}: the sample could not be downloaded ({cause_of(error)[:100]}). "
             f"Check the connection, or save {url} in {folder}."
         ) from error
+
+
+def open_sample() -> Slide:
+    """The sample, or within seconds the drawn example if the sample cannot be downloaded."""
+    from napari_evseg.slides.opening import open_slide
+
+    if _is_there(SHA256) or _arrives_soon():
+        return open_slide(_folder() / NAME, mpp=MPP)
+    from napari_evseg.example.writing import cached_example
+
+    say(HOW_TO_GET)
+    return open_slide(cached_example())
+
+
+def _folder() -> Path:
+    cache = platformdirs.user_cache_path("napari-evseg", appauthor=False)
+    return Path(os.environ.get(FOLDER_VARIABLE) or cache).expanduser()
+
+
+def _is_there(sha256: str) -> bool:
+    import pooch
+
+    file = _folder() / NAME
+    return os.access(file, os.R_OK) and pooch.file_hash(str(file)) == sha256
+
+
+def _arrives_soon() -> bool:
+    """A firewall that drops packets stalls the name lookup, and then each address in turn.
+
+    No timeout of the download covers all that, so it runs on a thread that is left behind. A
+    download that is only slow goes on there, and serves the next start.
+    """
+    listener, started = LISTENER.get(), time.monotonic()
+    last_heard, is_awaited = started, True
+    download: Future[bool] = Future()
+
+    def hear(text: str, fraction: float | None, seconds_left: float | None) -> None:
+        nonlocal last_heard
+        last_heard = time.monotonic()
+        if listener and is_awaited:
+            listener(text, fraction, seconds_left)
+
+    def fetch() -> None:
+        LISTENER.set(hear)
+        try:
+            fetch_sample()
+            download.set_result(True)
+        except EvsegError:
+            download.set_result(False)
+
+    threading.Thread(target=fetch, daemon=True).start()
+    while not download.done():
+        left = min(last_heard + SILENT_SECONDS, started + PATIENT_SECONDS) - time.monotonic()
+        if left <= 0:
+            break
+        wait([download], left)
+    is_awaited = False
+    if listener:
+        listener("Opening the sample", 1, None)
+    return download.done() and download.result()

@@ -13,7 +13,8 @@ def download(
     what: Annotated[
         str | None,
         Argument(
-            help="starter, a bundle folder, a hub id or sample. By default starter and sample."
+            help="starter, starter-1, a bundle folder, a hub id or sample. "
+            "By default starter and sample."
         ),
     ] = None,
 ) -> None:

@@ -66,6 +66,9 @@ def patches(
     slide: Annotated[
         list[str] | None, Option(help="Where a result's slide is, if it has moved.")
     ] = None,
+    series: Annotated[
+        str | None, Option(help="The annotated scan's number or name, in files that hold several.")
+    ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier one.")] = False,
 ) -> None:
     """Cut what a person labelled into a patch folder, for training."""
@@ -74,7 +77,9 @@ def patches(
 
     paths = expand(sources)
     is_background = None if unannotated is None else unannotated == Unannotated.BACKGROUND
-    choices = Choices(tumor_class or (), ignore_class or (), is_background, mpp, slide or ())
+    choices = Choices(
+        tumor_class or (), ignore_class or (), is_background, mpp, slide or (), series
+    )
     layout, folder = Layout(patch_mpp, size, organ), out.expanduser().absolute()
     with plain_failures():
         work = write_patches(paths, folder, choices, layout, overwrite=overwrite)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from napari_evseg.corrections.log import Corrections
-from napari_evseg.example.mark import TITLE, is_example
+from napari_evseg.example.mark import TITLE
 from napari_evseg.patches.classes import Classes, labels_of
 from napari_evseg.progress import Steps, staged
 from napari_evseg.results.library import slide_of
@@ -30,6 +30,8 @@ class Choices:
     mpp: float | None = None
     slides: Sequence[str | os.PathLike[str]] = ()
     """Where the results' slides may be, if they have moved."""
+    series: int | str | None = None
+    """Which scan the annotations were drawn on, in files that hold several."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ def find_sources(arguments: Sequence[str]) -> list[Source]:
         paired[owner].append(Path(argument))
     for slide in slides:
         if not paired[slide]:
-            open_slide(slide).close()  # A file that is no slide is refused as that.
+            with open_slide(slide) as opened:  # A file that is no slide is refused as that.
+                _refuse_example(slide, opened)
             beside = Path(slide).parent.glob("*")
             paired[slide] = sorted(file for file in beside if _is_named_after(file, slide))
             if len(paired[slide]) != 1:
@@ -84,8 +87,8 @@ def check_choices(sources: list[Source], choices: Choices) -> None:
     """Before any slow work. A class that is misspelt must not turn tumor into background."""
     names: set[Names] = set()
     for source in filter(lambda source: source.annotations, sources):
-        with open_slide(source.path, mpp=choices.mpp) as slide:
-            files = _read_files(source, slide)
+        with open_slide(source.path, mpp=choices.mpp, series=choices.series) as slide:
+            files = _read_files(source, slide, choices)
         names |= {one.names for file in files for one in file.annotations}
     if not names:
         return
@@ -112,24 +115,32 @@ def read_source(source: Source, choices: Choices) -> Steps[Labelled]:
                 "more. Open it, or say where it is with --slide."
             )
         with ExitStack() as on_failure:
-            _refuse_example(source, on_failure.enter_context(slide))
+            _refuse_example(source.path, on_failure.enter_context(slide))
             labelled = Labelled(slide, store.log.read(), store.cells, rest_is_background=False)
             on_failure.pop_all()
         return labelled
     with ExitStack() as on_failure:
-        slide = on_failure.enter_context(open_slide(source.path, mpp=choices.mpp))
+        slide = on_failure.enter_context(
+            open_slide(source.path, mpp=choices.mpp, series=choices.series)
+        )
         classes = Classes(choices.tumor_classes, choices.ignored_classes)
         rest_is_background = bool(choices.rest_is_background)
-        files = _read_files(source, slide)
+        files = _read_files(source, slide, choices)
         labels, read, warnings = labels_of(files, classes, rest_is_background)
+        warnings += [f"{source.path}: {note}" for note in slide.notes]
         yield from staged("Building a pyramid", slide.tiles.prepare())
         tissue = yield from staged("Finding tissue", detect_tissue(slide))
         on_failure.pop_all()
     return Labelled(slide, labels, tissue.kinds, rest_is_background, read, warnings)
 
 
-def _read_files(source: Source, slide: Slide) -> list[AnnotationFile]:
-    _refuse_example(source, slide)
+def _read_files(source: Source, slide: Slide, choices: Choices) -> list[AnnotationFile]:
+    _refuse_example(source.path, slide)
+    if slide.scenes and choices.series is None:
+        raise EvsegError(
+            f"{source.path}: holds several scans ({'; '.join(map(str, slide.scenes[:8]))}). "
+            "Say with --series which of them the annotations were drawn on."
+        )
     slide.known_pixel_size()
     remedy = "If the slide has no tumor, outline its tissue and give that another class."
     return [
@@ -138,10 +149,10 @@ def _read_files(source: Source, slide: Slide) -> list[AnnotationFile]:
     ]
 
 
-def _refuse_example(source: Source, slide: Slide) -> None:
-    if is_example(slide.path):
+def _refuse_example(source: str, slide: Slide) -> None:
+    if slide.is_example:
         raise EvsegError(
-            f"{source.path}: is the {TITLE}, and nothing is trained on it. Use a real slide."
+            f"{source}: is the {TITLE}, and nothing is trained on it. Use a real slide."
         )
 
 

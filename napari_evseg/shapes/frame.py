@@ -19,6 +19,8 @@ class Frame:
     pixel_size: tuple[float, float] | None = None
     """Microns per level-0 pixel, along y and x."""
     slide: str | os.PathLike[str] | None = None
+    is_turned: bool = False
+    """Whether the picture is shown otherwise than it is stored, as its orientation tag asks."""
 
     @classmethod
     def of(cls, place: Frame | Slide | tuple[int, int]) -> Frame:
@@ -27,4 +29,5 @@ class Frame:
             return place
         if isinstance(place, tuple):
             return cls(place)
-        return cls(place.origin_level0, (place.width, place.height), place.pixel_size, place.path)
+        size = place.width, place.height
+        return cls(place.origin_level0, size, place.pixel_size, place.path, place.orientation != 1)

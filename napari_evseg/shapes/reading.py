@@ -68,6 +68,11 @@ class Reading:
     def finished(self) -> AnnotationFile:
         check_overlaps([one.area for one in self._annotations])
         notes = list(self.notes)
+        if self.frame.is_turned:
+            notes.append(
+                "The picture is turned upright, as its file asks, and the shapes are laid on it "
+                "so. Some programs ignore that request, so check their place in the viewer."
+            )
         if self._joined_strokes:
             notes.append(f"Joined {self._joined_strokes:,} pen strokes whose ends meet.")
         if self._forced_shut:

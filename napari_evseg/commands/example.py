@@ -1,0 +1,28 @@
+"""`evseg example`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from napari_evseg.example.mark import TITLE, is_example
+from src_models.errors import EvsegError
+from src_models.terminal import plain_failures
+
+
+def example(
+    out: Annotated[Path, Option(help="The TIFF file to write.")],
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace another file there.")] = False,
+) -> None:
+    """Write a slide to try things on: a drawn example, not real tissue."""
+    from napari_evseg.example.canvas import HEIGHT, MPP, WIDTH
+    from napari_evseg.example.writing import write_example
+
+    path = out.expanduser()
+    with plain_failures():
+        if path.suffix.lower() not in (".tif", ".tiff") or path.is_dir():
+            raise EvsegError(f"{out}: the example is a TIFF file. Give a name that ends in .tif.")
+        if path.exists() and not (overwrite or is_example(path)):
+            raise EvsegError(f"{out}: is another file. Choose another --out, or add --overwrite.")
+        write_example(path)
+    print(f"{out}: {TITLE}. {WIDTH} x {HEIGHT} pixels, at {MPP} microns per pixel.")

@@ -1,0 +1,24 @@
+"""What `evseg view` does where no window can open: the sample's mask as a web page."""
+
+import platformdirs
+
+from napari_evseg import api, sample
+from napari_evseg.example.mark import TITLE
+from napari_evseg.progress import with_downloads
+from napari_evseg.results.library import path_by_name
+from src_models.errors import writing
+from src_models.terminal import say
+
+
+def show_first_look() -> None:
+    """The result is kept, so the second time only the page is written."""
+    folder = platformdirs.user_data_path("napari-evseg", appauthor=False) / "first-look"
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with api.follow(with_downloads("Opening", sample.open_sample), "The sample") as slide:
+        say(f"Segmenting the {TITLE if slide.is_example else 'sample, a breast carcinoma'}.")
+        result = api.segment(slide, path_by_name(folder, slide), progress=True)
+        page = folder / ("drawn-example.html" if slide.is_example else "sample.html")
+        api.export(result, page, slide=slide, progress=True)
+    print(f"{result.path}: {result.summary()}".replace("²", "2"))
+    print(f"Open this page in a browser: {page}")
