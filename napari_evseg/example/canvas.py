@@ -12,7 +12,7 @@ COARSE = 8
 """The plan of the tissue is laid out on cells of this many pixels."""
 PLAN_SHAPE = HEIGHT // COARSE, WIDTH // COARSE
 
-Field = NDArray[np.float32]
+Field = NDArray[np.floating]
 Places = NDArray[np.float64]
 """(n, 2): x and y in pixels."""
 
@@ -22,8 +22,8 @@ class Canvas:
 
     def __init__(self) -> None:
         self.rng = np.random.default_rng(7)
-        self.haematoxylin = np.zeros((HEIGHT, WIDTH), np.float32)
-        self.eosin = np.zeros((HEIGHT, WIDTH), np.float32)
+        self.haematoxylin: Field = np.zeros((HEIGHT, WIDTH), np.float32)
+        self.eosin: Field = np.zeros((HEIGHT, WIDTH), np.float32)
 
     def noise(self, microns: float, shape: tuple[int, int] = PLAN_SHAPE) -> Field:
         """Smooth, with a spread of about 1, and hills that are about `microns` wide."""

@@ -47,7 +47,7 @@ def _nests(canvas: Canvas, tumor: Field) -> Field:
     front = np.clip(1 - tumor / 240, 0, 1.6)
     seeds = canvas.scatter(20 + 55 * np.minimum(front, 1) ** 2) * MPP
     warp = [38 * canvas.noise(230) + 9 * canvas.noise(65) for _ in "xy"]
-    places = np.stack(np.indices(PLAN_SHAPE)[::-1] * _CELL_MICRONS + warp, -1)
+    places = np.moveaxis(np.indices(PLAN_SHAPE)[::-1] * _CELL_MICRONS + warp, 0, -1)
     nearest = KDTree(seeds).query(places, 2)[0]
     septum = (13 + 17 * front) * np.exp(0.55 * canvas.noise(150))
     cords = canvas.noise(75) + 0.4 * canvas.noise(33)

@@ -39,7 +39,8 @@ def draw_stroma(canvas: Canvas, plan: Plan) -> None:
         (inside * 6000, (1, 3), (60, 220)),
     ):
         paths = _fibres(canvas, plan, canvas.scatter(density))
-        looks = rng.integers(*zip(tones, widths, strict=True), (len(paths), 2)).tolist()
+        least, most = np.transpose([tones, widths])
+        looks = rng.integers(least, most, (len(paths), 2)).tolist()
         for path, (tone, width) in zip(paths, looks, strict=True):
             pen.line(path, tone, width)
     collagen = as_field(image) * (1 + 0.13 * canvas.grain(1.4) + 0.1 * canvas.grain(5))
