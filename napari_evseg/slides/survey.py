@@ -1,7 +1,7 @@
 """A slide's colour and texture, in cells of 32 microns."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ CELL = 4
 CELL_MICRONS = OVERVIEW_MPP * CELL
 _CELLS_A_READ, _READERS = 64, 2
 _GRAIN_RANK = 6  # Of a cell's 16 pixels: low enough to miss a single edge
+_SHADE_RANK = 5
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,14 @@ class Cells:
     colour: Pixels  # (y, x, 3)
     texture: Pixels
     """The range of green."""
+    shade: Pixels
+    """The green of its darker part. It is that of glass if under a third is covered."""
     grain: Pixels
     """Fine detail in whichever colour gets through, in percent of the brightness."""
     unreadable: NDArray[np.bool_]
+
+    def within(self, box: Box) -> "Cells":
+        return Cells(*(getattr(self, one.name)[box.slices] for one in fields(self)))
 
 
 def survey(slide: Slide) -> Shares[Cells]:
@@ -36,7 +42,8 @@ def survey(slide: Slide) -> Shares[Cells]:
     image = Box(0, 0, overview.height, overview.width)
     shape = image.coarsened(CELL).shape
     texture, grain = np.zeros((2, *shape), np.uint8)
-    cells = Cells(np.full((*shape, 3), 255, np.uint8), texture, grain, np.zeros(shape, bool))
+    colour, shade = np.full((*shape, 3), 255, np.uint8), np.full(shape, 255, np.uint8)
+    cells = Cells(colour, texture, shade, grain, np.zeros(shape, bool))
     side = CELL * _CELLS_A_READ
     scanned = overview.from_level0(slide.reader.bounds).coarsened(side).cells()
     reads = [cell for cell in scanned if not overview.is_blank(Box.cell(*cell).scaled(side))]
@@ -46,7 +53,10 @@ def survey(slide: Slide) -> Shares[Cells]:
         target = box.coarsened(CELL).slices
         pixels, unreadable = overview.read(box)
         cells.colour[target] = np.asarray(Image.fromarray(pixels).reduce(CELL))
-        cells.texture[target] = np.ptp(_members(pixels[..., 1]), axis=0)
+        if pixels.min() == 255 and not unreadable.any():
+            return
+        greens = np.sort(_members(pixels[..., 1]), axis=0)
+        cells.texture[target], cells.shade[target] = greens[-1] - greens[0], greens[_SHADE_RANK]
         cells.unreadable[target] = _members(unreadable).any(0)
         brightest = np.maximum.reduce([pixels[..., c] for c in range(3)]).astype(np.float32)
         detail = 100 * np.abs(ndimage.laplace(brightest)) / (brightest + 50)

@@ -1,4 +1,8 @@
-"""Telling tissue from glass. In doubt it is tissue, since what is skipped reads as no tumor."""
+"""Telling tissue from glass.
+
+In doubt a place is run, since what is skipped reads as no tumor. But it is not counted, since
+tissue is the denominator of every percentage.
+"""
 
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -12,16 +16,17 @@ from napari_evseg.slides.reader import PixelSize
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.survey import Cells, survey
 from src_models.errors import EvsegError
-from src_models.windows import Floats, Pixels
+from src_models.windows import Box, Floats, Pixels
 
 GLASS, TISSUE, INK = 0, 1, 2
 
-_SMOOTH, _ROUGH = 6, 14  # The range of green within a cell
+_SMOOTH, _ROUGH = 6, 14  # The range of green within a cell, on a well lit slide
 _ABSORBING, _STAINED, _FAINTLY_STAINED = 0.15, 0.035, 0.012  # Optical density above the glass
+_DEEPEST_TINT, _STEP = 0.3, 0.04  # The same: of tinted glass, and of a section's edge
 _GRAINY = 4
-_SPECK_CELLS = 4
+_SPECK_CELLS, _FAT_CELLS = 4, 24
 _PALE_REACH, _INKED_REACH, _FRINGE = 6, 32, 3  # In cells
-_BLACK = 16
+_BLACK, _WELL_LIT, _WHITE = 16, 220, 245
 
 Flags = NDArray[np.bool_]
 
@@ -29,9 +34,9 @@ Flags = NDArray[np.bool_]
 @dataclass(frozen=True)
 class TissueMap:
     kinds: Pixels
-    """Each cell is GLASS, TISSUE or INK. Ink with tissue beneath it is tissue."""
+    """What is counted. Each cell is GLASS, TISSUE or INK. Ink with tissue beneath it is tissue."""
     density: Pixels
-    """0 where there is nothing to segment, and more where the tissue is denser."""
+    """What is run. 0 where there is nothing to segment, and more where the tissue is denser."""
 
 
 _found: WeakKeyDictionary[Slide, tuple[PixelSize, TissueMap]] = WeakKeyDictionary()
@@ -44,43 +49,93 @@ def detect_tissue(slide: Slide) -> Shares[TissueMap]:
         return _found[slide][1]
     cells = yield from survey(slide)
     slide.check_unchanged()
-    _refuse_other_stains(slide, cells)
-    found = _classify(cells)
+    kinds, density = np.zeros((2, *cells.texture.shape), np.uint8)
+    if box := _not_white(cells):
+        seen = cells.within(box)
+        _refuse_other_stains(slide, seen)
+        kinds[box.slices], density[box.slices] = _classify(seen)
+    found = TissueMap(kinds, density)
     if not cells.unreadable.any():
         _found[slide] = size, found
     return found
 
 
-def _classify(cells: Cells) -> TissueMap:
+def _not_white(cells: Cells) -> Box | None:
+    """A huge canvas may be nearly all unscanned."""
+    is_seen = (_darkest(cells) < 255) | cells.unreadable
+    rows, columns = np.flatnonzero(is_seen.any(1)), np.flatnonzero(is_seen.any(0))
+    if not len(rows):
+        return None
+    box = Box(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
+    return box.grown(_INKED_REACH) & Box(0, 0, *is_seen.shape)
+
+
+def _classify(cells: Cells) -> tuple[Pixels, Pixels]:
     glass = _glass_colour(cells)
-    red, green, blue = (
-        np.log((glass[c] + 1) / (np.arange(256, dtype=np.float32) + 1))[cells.colour[..., c]]
-        for c in range(3)
-    )
+    densities = np.log((glass[:, None] + 1) / (np.arange(256, dtype=np.float32) + 1))
+    red, green, blue = (densities[c][cells.colour[..., c]] for c in range(3))
+    gain = np.float32(max(1, _WELL_LIT / glass.max()))
+    texture = cells.texture * gain
+    # Some scanners fill what they did not scan with black.
+    brightest = _brightest(cells)
+    is_black = brightest * gain <= _BLACK
+    by_fill = _near(_without_specks(is_black & (cells.texture <= 1)), 1)
     # Both dyes absorb green most. Shadows, dust and the coverslip's edge absorb all colours alike.
     stain = green - (red + blue) / 2
     is_something = (
         (green > _ABSORBING)
         | (stain > _STAINED)
-        | (cells.texture > _ROUGH)
-        | ((cells.texture > _SMOOTH) & (stain > _FAINTLY_STAINED))
-    ) & (cells.colour.max(-1) > _BLACK)
+        | (texture > _ROUGH)
+        | ((texture > _SMOOTH) & (stain > _FAINTLY_STAINED))
+    ) & ~(is_black | (by_fill & (stain <= _STAINED)))
     is_grainy = cells.grain >= _GRAINY
-    inked = _inked(red, green, blue, stain)
+    inked = _inked(red, green, blue, stain) & ~by_fill
     # Thin ink can have the colour of a dye, but has none of the tissue's detail.
-    fringe = _near(inked, _FRINGE) & ~is_grainy & (green > _FAINTLY_STAINED)
+    fringe = _near(inked, _FRINGE) & ~is_grainy & (green > _FAINTLY_STAINED) & ~by_fill
     is_dyed = (stain > _FAINTLY_STAINED) & (stain > 0.1 * green)
     stained = _without_specks(is_something & is_dyed & ~inked & ~fringe)
     shows_through = ndimage.uniform_filter(is_grainy.astype(np.float32), 5) > 0.5
     over_tissue = _near(shows_through, 1) & _near(stained, _INKED_REACH)
     ink = (inked | fringe) & ~over_tissue
     # Fat and mucus hardly take the stain, but never lie far from something that does.
-    tissue = _without_specks(is_something & ~ink & (over_tissue | _near(stained, _PALE_REACH)))
+    likely = _without_specks(is_something & ~ink & (over_tissue | _near(stained, _PALE_REACH)))
 
+    shade = densities[1][cells.shade]
+    tissue = _with_fat(likely & ~_tinted_glass(likely, green, shade, texture)) & ~ink
+    tissue &= ~(by_fill & (brightest < ndimage.maximum_filter(brightest, 3) // 3))
+    glass_density = np.where(is_black, 0, shade.clip(0, _DEEPEST_TINT))
+    tissue = _without_specks(tissue & ~_mostly_glass(tissue, green, shade, glass_density, ink))
     kinds = np.select([tissue, ink], [np.uint8(TISSUE), np.uint8(INK)], np.uint8(GLASS))
     # What cannot be seen here is tried at full resolution.
     density = np.clip(100 * red * ~ink, 1, 255).astype(np.uint8)
-    return TissueMap(kinds, density * (tissue | cells.unreadable))
+    return kinds, density * (likely | tissue | cells.unreadable)
+
+
+def _tinted_glass(likely: Flags, green: Floats, shade: Floats, texture: Floats) -> Flags:
+    """Dye that has leaked, or a shadow, fades into the clear glass. A section has an edge."""
+    is_even = (texture <= _SMOOTH) & (green < _DEEPEST_TINT)
+    # Only even neighbours count, since the others lie in or at the section.
+    lowest = ndimage.minimum_filter(np.where(is_even, shade.clip(0), np.inf), 3)
+    parts, count = ndimage.label(is_even & (shade - lowest < _STEP))
+    has_clear_glass = np.bincount(parts[~likely], minlength=count + 1) >= _SPECK_CELLS
+    has_clear_glass[0] = False
+    return has_clear_glass[parts]
+
+
+def _with_fat(tissue: Flags) -> Flags:
+    """A fat cell is a small empty hole."""
+    parts, _ = ndimage.label(np.pad(~tissue, 1, constant_values=True))
+    is_small = np.bincount(parts.ravel()) <= _FAT_CELLS
+    is_small[parts[0, 0]] = False
+    return tissue | is_small[parts[1:-1, 1:-1]]
+
+
+def _mostly_glass(tissue: Flags, green: Floats, shade: Floats, glass: Floats, ink: Flags) -> Flags:
+    """The cells at a section's edge that it covers by less than a third."""
+    is_glass = ~tissue & ~ink
+    beside = ndimage.minimum_filter(np.where(is_glass, glass, 1), 3)
+    at_edge = ndimage.binary_dilation(is_glass)
+    return at_edge & (shade - beside < np.maximum(_STEP, 0.4 * (green - beside)))
 
 
 def _inked(red: Floats, green: Floats, blue: Floats, stain: Floats) -> Flags:
@@ -101,27 +156,48 @@ def _without_specks(flags: Flags) -> Flags:
     return flags & (np.bincount(parts.ravel()) >= min(_SPECK_CELLS, flags.size))[parts]
 
 
+def _darkest(cells: Cells) -> Pixels:
+    return np.minimum.reduce([cells.colour[..., c] for c in range(3)])
+
+
+def _brightest(cells: Cells) -> Pixels:
+    return np.maximum.reduce([cells.colour[..., c] for c in range(3)])
+
+
 def _glass_colour(cells: Cells) -> NDArray[np.float32]:
-    darkest, brightest = cells.colour.min(-1), cells.colour.max(-1)
-    plain = (cells.texture <= _SMOOTH) & (darkest > 130) & (darkest > 0.8 * brightest)
+    """Glass is plain, nearly neutral and about as bright as anything, however dim the light."""
+    darkest, brightest = _darkest(cells), _brightest(cells)
+    is_lit = brightest > _BLACK
     # Pure white is often area that was never scanned, around glass of another tint.
-    for candidates in (plain & (darkest < 254), plain):
-        if candidates.mean() > 0.01:
+    is_scanned = is_lit & (darkest < 254)
+    light = float(np.percentile(brightest[is_scanned], 95)) if is_scanned.any() else _WHITE
+    plain = (cells.texture <= _SMOOTH) & (darkest > 0.8 * brightest)
+    plain &= darkest > min(130, 0.7 * light)
+    for candidates in (plain & is_scanned, plain):
+        if candidates.sum() > 0.01 * is_lit.sum():
             colours = cells.colour[candidates]
             brighter = colours[colours[:, 1] >= np.median(colours[:, 1])]
             return np.asarray(np.median(brighter, axis=0), np.float32)
-    return np.full(3, 245, np.float32)
+    return np.full(3, min(_WHITE, 1.25 * light), np.float32)
 
 
 def _refuse_other_stains(slide: Slide, cells: Cells) -> None:
-    seen = cells.colour[(cells.colour.min(-1) < 254) & ~cells.unreadable]
-    if not len(seen):
+    is_seen = (_darkest(cells) < 254) & ~cells.unreadable
+    if not is_seen.any():
         return
-    dark = seen.min(-1) < _BLACK
-    lit = (seen.min(-1) > 60) & (seen[:, 0] >= seen[:, 1])
-    if dark.mean() > 0.5 and lit.mean() < 0.01 and np.median(seen[:, 0]) < 40:
+    seen, darkest, brightest = (
+        cells.colour[is_seen],
+        _darkest(cells)[is_seen],
+        _brightest(cells)[is_seen],
+    )
+    is_on_black = (darkest < _BLACK).mean() > 0.5 and np.median(seen[:, 0]) < 40
+    # Light that came through a section holds every colour, and hardly more green than red.
+    is_lit = (darkest > 60) & (seen[:, 0] >= seen[:, 1])
+    is_pale = (darkest > 30) & (darkest > 0.25 * brightest) & (seen[:, 1] - 6.0 <= seen[:, 0])
+    is_section = is_pale.sum() >= max(_SPECK_CELLS, 0.6 * (brightest > _BLACK).sum())
+    if is_on_black and is_lit.mean() < 0.01 and not is_section:
         looks = "has a black background, as fluorescence has"
-    elif np.ptp(seen, axis=-1).max() <= 1 and (cells.texture > _ROUGH).mean() > 0.002:
+    elif (brightest - darkest).max() <= 1 and (cells.texture > _ROUGH).mean() > 0.002:
         looks = "is grey"
     else:
         return
