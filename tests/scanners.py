@@ -41,38 +41,72 @@ def write_scn(path, pixels, origin, canvas):
     return path
 
 
-def write_ome_zarr(path, pixels, version, mpp=1.0):
-    axes = [{"name": "c", "type": "channel"}]
-    axes += [{"name": axis, "type": "space", "unit": "micrometer"} for axis in "yx"]
-    datasets = [
-        {"path": str(n), "coordinateTransformations": [{"type": "scale", "scale": [1, s, s]}]}
-        for n, s in enumerate((mpp, 4 * mpp))
-    ]
-    image = {"multiscales": [{"axes": axes, "datasets": datasets}]}
-    is_newer = version == "0.5"
-    attributes = {"ome": {"version": version, **image}} if is_newer else image
-    root = zarr.create_group(path, zarr_format=3 if is_newer else 2, attributes=attributes)
-    for name, step in (("0", 1), ("1", 4)):
-        planes = np.moveaxis(pixels[::step, ::step], -1, 0)
-        root.create_array(name, data=planes, chunks=(3, 128, 128))
+def write_ome_tiff(path, pictures):
+    """Each picture is a name, pixels, and microns per pixel or None."""
+    with tifffile.TiffWriter(path, ome=True) as tiff:
+        for name, pixels, mpp in pictures:
+            sizes = {f"PhysicalSize{axis}": mpp for axis in "XY" if mpp}
+            tiff.write(pixels, tile=(128, 128), metadata={"Name": name, **sizes})
     return path
 
 
-def write_dicom(folder, pixels, side=128):
-    """One uncompressed level at 1 micron per pixel."""
+def write_pages(path, *pages):
+    """Each page is its pixels, and the options with which they are written."""
+    with tifffile.TiffWriter(path) as tiff:
+        for pixels, options in pages:
+            tiff.write(pixels, **{"photometric": "rgb", "metadata": None} | options)
+    return path
+
+
+def resolution(mpp):
+    return {"resolution": (1e4 / mpp, 1e4 / mpp), "resolutionunit": "CENTIMETER"}
+
+
+def write_ome_zarr(
+    path, pixels, version, mpp=1.0, *, name="", unit="micrometer", steps=(1, 4), fill=0, omero=None
+):
+    """`pixels` are (y, x, 3), or (z, y, x, 3). With no `mpp`, it has no unit."""
+    axes = [{"name": "c", "type": "channel"}] + [{"name": "z", "type": "space"}] * (pixels.ndim - 3)
+    scales = [[1] * len(axes) + [step * (mpp or 1)] * 2 for step in steps]
+    axes += [{"name": axis, "type": "space"} | ({"unit": unit} if mpp else {}) for axis in "yx"]
+    datasets = [
+        {"path": str(n), "coordinateTransformations": [{"type": "scale", "scale": scale}]}
+        for n, scale in enumerate(scales)
+    ]
+    image = {"multiscales": [{"name": name, "axes": axes, "datasets": datasets}]}
+    image |= {"omero": {"channels": omero}} if omero else {}
+    is_newer = version == "0.5"
+    attributes = {"ome": {"version": version, **image}} if is_newer else image
+    root = zarr.create_group(path, zarr_format=3 if is_newer else 2, attributes=attributes)
+    for n, step in enumerate(steps):
+        planes = np.moveaxis(pixels[..., ::step, ::step, :], -1, 0)
+        chunks = (*planes.shape[:-2], 128, 128)
+        root.create_array(str(n), data=planes, chunks=chunks, fill_value=fill)
+    return path
+
+
+def write_bioformats2raw(path, pictures):
+    zarr.create_group(path, zarr_format=2, attributes={"bioformats2raw.layout": 3})
+    for n, (name, pixels, mpp) in enumerate(pictures):
+        write_ome_zarr(path / str(n), pixels, "0.4", mpp, name=name, steps=(1,))
+    return path
+
+
+def write_dicom(folder, pixels, side=128, *, mpp=1, name="level-0", series=None, kind="VOLUME"):
+    """One uncompressed level. Files with the same `series` are one slide."""
     height, width = pixels.shape[:2]
     padded = np.pad(pixels, [(0, -height % side), (0, -width % side), (0, 0)])
     frames = padded.reshape(-1, side, padded.shape[1] // side, side, 3).swapaxes(1, 2)
     measures, shared, data = Dataset(), Dataset(), Dataset()
-    measures.PixelSpacing, shared.PixelMeasuresSequence = [0.001, 0.001], [measures]
+    measures.PixelSpacing, shared.PixelMeasuresSequence = [mpp / 1000] * 2, [measures]
     data.file_meta = FileMetaDataset()
     data.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
     data.update(
         {
             "SOPClassUID": pydicom.uid.VLWholeSlideMicroscopyImageStorage,
             "SOPInstanceUID": pydicom.uid.generate_uid(),
-            "SeriesInstanceUID": pydicom.uid.generate_uid(),
-            "ImageType": ["ORIGINAL", "PRIMARY", "VOLUME", "NONE"],
+            "SeriesInstanceUID": series or pydicom.uid.generate_uid(),
+            "ImageType": ["ORIGINAL", "PRIMARY", kind, "NONE"],
             "DimensionOrganizationType": "TILED_FULL",
             "PhotometricInterpretation": "RGB",
             "SharedFunctionalGroupsSequence": [shared],
@@ -85,6 +119,6 @@ def write_dicom(folder, pixels, side=128):
         | {"Rows": side, "Columns": side, "SamplesPerPixel": 3, "PlanarConfiguration": 0}
         | {"BitsAllocated": 8, "BitsStored": 8, "HighBit": 7, "PixelRepresentation": 0}
     )
-    folder.mkdir()
-    data.save_as(folder / "level-0.dcm", enforce_file_format=True)
+    folder.mkdir(exist_ok=True)
+    data.save_as(folder / f"{name}.dcm", enforce_file_format=True)
     return folder

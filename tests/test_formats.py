@@ -1,17 +1,15 @@
 """Folders, URLs, huge flat images and limits."""
 
-import asyncio
 import shutil
 import struct
-import threading
 
 import numpy as np
 import pytest
 import scanners
 import synthetic
 import tifffile
-from aiohttp import web
 from PIL import Image
+from servers import serving
 
 import napari_evseg as evseg
 from napari_evseg.engine.run import run_engine
@@ -25,18 +23,8 @@ PICTURE = synthetic.paint(KINDS)
 @pytest.fixture
 def server(tmp_path):
     """Serves `tmp_path` with range requests, as object storage does."""
-    application, loop = web.Application(), asyncio.new_event_loop()
-    application.router.add_static("/", tmp_path)
-    runner = web.AppRunner(application)
-    loop.run_until_complete(runner.setup())
-    loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", 0).start())
-    thread = threading.Thread(target=loop.run_forever, daemon=True)
-    thread.start()
-    yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
-    loop.call_soon_threadsafe(loop.stop)
-    thread.join()
-    loop.close()
+    with serving(tmp_path) as server:
+        yield server.url
 
 
 def test_one_picture_gives_one_mask_however_it_was_saved(tmp_path, model):
@@ -56,19 +44,6 @@ def test_one_picture_gives_one_mask_however_it_was_saved(tmp_path, model):
     assert first.any()
     for other in others:
         np.testing.assert_array_equal(other, first)
-
-
-@pytest.mark.parametrize("name", ["a.tif", "a.png", "v4.ome.zarr", "v5.ome.zarr"])
-def test_a_slide_at_a_url_is_the_same_slide(tmp_path, server, name):
-    if name.endswith(".zarr"):
-        scanners.write_ome_zarr(tmp_path / name, PICTURE, f"0.{name[1]}")
-    elif name == "a.tif":
-        synthetic.write_slide(tmp_path / name, PICTURE)
-    else:
-        Image.fromarray(PICTURE).save(tmp_path / name)
-    with evseg.open_slide(f"{server}/{name}") as remote, evseg.open_slide(tmp_path / name) as local:
-        np.testing.assert_array_equal(remote.levels[0], PICTURE)
-        assert (remote.fingerprint, remote.mpp) == (local.fingerprint, local.mpp)
 
 
 def test_a_signed_url_is_segmented_and_its_secret_is_kept_nowhere(tmp_path, server, model, cli):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import synthetic
 from PIL import Image
+from scipy import ndimage
 
 import napari_evseg as evseg
 from napari_evseg.progress import outcome
@@ -58,3 +59,60 @@ def test_pen_dust_and_the_coverslips_edge_are_not_tissue(tmp_path, ink):
     np.testing.assert_array_equal(kinds[:, :100] == TISSUE, KINDS[::4, ::4] > 0)
     assert not (kinds[:, 100:] == TISSUE).any()
     assert (kinds[10:90, 120:130] == INK).all()
+
+
+@pytest.mark.parametrize("light", [0.3, 0.5, 0.7])
+def test_a_dim_slide_has_the_same_tissue(tmp_path, light):
+    pixels = synthetic.paint(KINDS) * light
+    np.testing.assert_array_equal(tissue_of(tmp_path, pixels), KINDS[::4, ::4] > 0)
+
+
+def test_dye_that_leaked_into_the_glass_is_run_but_not_counted(tmp_path):
+    leak = np.exp(-ndimage.distance_transform_edt(KINDS == 0) / 30)[..., None]
+    pixels = synthetic.paint(KINDS) * (1 - leak * (0.02, 0.15, 0.05))
+    Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / "a.png")
+    found = outcome(detect_tissue(evseg.open_slide(tmp_path / "a.png", mpp=8)))
+    np.testing.assert_array_equal(found.kinds == TISSUE, KINDS[::4, ::4] > 0)
+    assert (found.density > 0).sum() > 1.5 * (found.kinds == TISSUE).sum()
+
+
+def test_fat_is_tissue_and_a_cyst_is_not(tmp_path):
+    kinds = synthetic.layout(400, 400)
+    kinds[40:361:16, 40:361] = kinds[40:361, 40:361:16] = synthetic.STROMA
+    kinds[121:200, 121:200] = synthetic.GLASS
+    tissue = tissue_of(tmp_path, synthetic.paint(kinds))
+    assert not tissue[32:48, 32:48].any()
+    assert tissue[52:88, 12:88].all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_thin_biopsy_is_not_widened_by_its_edges(tmp_path, seed):
+    top, slope = np.random.default_rng(seed).uniform((50, 0.1), (60, 0.6))
+    y, x = np.indices((400, 400))
+    kinds = (np.abs(y - top - slope * x) < 20).astype(np.uint8)
+    area = tissue_of(tmp_path, synthetic.paint(kinds)).sum() * 16
+    assert area == pytest.approx(kinds.sum(), rel=0.04)
+
+
+@pytest.mark.parametrize("margin", [0, 10])
+def test_a_small_section_on_black_is_tissue_and_the_black_is_not_ink(tmp_path, margin):
+    pixels = np.zeros((800, 1000, 3))
+    part = np.s_[40 - margin : 100 + margin, 40 - margin : 100 + margin]
+    kinds = synthetic.layout(800, 1000, [(40, 40, 100, 100)])
+    pixels[part] = synthetic.paint(kinds)[part]
+    np.testing.assert_array_equal(kinds_of(tmp_path, pixels), kinds[::4, ::4])
+
+
+def test_an_open_slide_is_looked_at_again_only_for_another_resolution(tmp_path):
+    slide = evseg.open_slide(synthetic.write_slide(tmp_path / "a.tif", synthetic.paint(KINDS), 8))
+    found = outcome(detect_tissue(slide))
+    assert outcome(detect_tissue(slide)) is found
+    slide.pixel_size = 4, 4
+    assert outcome(detect_tissue(slide)).kinds.shape == (50, 50)
+
+
+def test_the_sample_has_about_12_square_millimetres_with_its_fat(real_data):
+    slide = evseg.open_slide(real_data / "slides" / "BT10737_D2_HE.jpg", mpp=0.69)
+    tissue = outcome(detect_tissue(slide)).kinds == TISSUE
+    assert tissue.sum() * 0.032**2 == pytest.approx(12, rel=0.03)
+    assert tissue[130:160, 108:138].mean() > 0.98

@@ -127,7 +127,11 @@ def _head(place: Location) -> bytes:
     if isinstance(place, Path) and not place.is_file():
         raise ValueError("it is not a file")
     with place.open("rb") as file:
-        return file.read(4)
+        head = file.read(4)
+        if head and isinstance(place, Remote):  # tifffile would blame the file for its server.
+            file.seek(-1, os.SEEK_END)
+            file.read(1)
+        return head
 
 
 def _open(place: Location, series: int | str | None) -> Reader:
