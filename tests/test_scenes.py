@@ -8,6 +8,7 @@ import pytest
 import scanners
 import synthetic
 import tifffile
+import zarr
 from scanners import resolution
 
 import napari_evseg as evseg
@@ -157,3 +158,54 @@ def test_info_lists_the_scenes_and_shows_one(tmp_path, cli):
     assert "Scene 2: Right, 400 x 300 pixels" in cli("info", path).stdout
     facts = json.loads(cli("info", path, "--series", 2, "--json").stdout)
     assert (facts["series"], facts["width"], len(facts["scenes"])) == (2, 400, 2)
+
+
+def test_unmarked_levels_that_repeat_the_resolution_are_no_scenes(tmp_path):
+    pages = [(SCAN[::step, ::step], TILED | resolution(1)) for step in (1, 2, 4)]
+    slide = evseg.open_slide(scanners.write_pages(tmp_path / "a.tif", *pages))
+    assert (len(slide.shapes), slide.scenes) == (3, [])
+
+
+def write_ome_set(folder, images):
+    """Each image is three grey planes, and each plane a file."""
+    xml = '<?xml version="1.0"?><OME xmlns="ome" UUID="urn:uuid:{own}">'
+    for n in range(len(images)):
+        xml += f'<Image ID="Image:{n}"><Pixels DimensionOrder="XYCZT" Type="uint8" '
+        xml += 'SizeX="400" SizeY="300" SizeC="3" SizeZ="1" SizeT="1">'
+        xml += '<Channel SamplesPerPixel="1"/>' * 3
+        for c in range(3):
+            xml += f'<TiffData FirstC="{c}" IFD="0" PlaneCount="1">'
+            xml += f'<UUID FileName="{n}{c}.ome.tif">urn:uuid:{n}{c}</UUID></TiffData>'
+        xml += "</Pixels></Image>"
+    for n, c in np.ndindex(len(images), 3):
+        tags = {"description": xml.format(own=f"{n}{c}") + "</OME>", "metadata": None}
+        tifffile.imwrite(folder / f"{n}{c}.ome.tif", images[n][..., c], compression="zlib", **tags)
+
+
+def test_an_ome_tiff_in_several_files_is_read_and_its_lost_files_are_named(tmp_path):
+    write_ome_set(tmp_path, [SCAN, SCAN[::-1]])
+    with evseg.open_slide(tmp_path / "01.ome.tif", series=2) as slide:
+        np.testing.assert_array_equal(slide.levels[0], SCAN[::-1])
+    (tmp_path / "12.ome.tif").unlink()
+    with pytest.raises(evseg.EvsegError, match="some of its planes are missing"):
+        evseg.open_slide(tmp_path / "01.ome.tif", series=2)
+    for file in tmp_path.glob("1*"):
+        file.unlink()
+    assert "it lacks 1" in evseg.open_slide(tmp_path / "01.ome.tif").notes[0]
+
+
+def test_a_zarr_whose_label_was_deleted_opens_and_a_listed_loss_is_named(tmp_path):
+    path = scanners.write_bioformats2raw(tmp_path / "a", [("label", LABEL, None), ("", SCAN, 1)])
+    before = evseg.open_slide(path).fingerprint
+    shutil.rmtree(path / "0")
+    assert evseg.open_slide(path).fingerprint == before
+    zarr.open_group(path).create_group("OME", attributes={"series": ["0", "1"]})
+    assert "it lacks 1" in evseg.open_slide(path).notes[0]
+
+
+@pytest.mark.parametrize("mpp", [None, 1])
+def test_a_thumbnail_that_repeats_the_resolution_is_no_scan(tmp_path, mpp):
+    scan = SCAN, TILED | (resolution(mpp) if mpp else {})
+    path = scanners.write_pages(tmp_path / "a.tif", scan, (SCAN[::3, ::3], resolution(1)))
+    slide = evseg.open_slide(path)
+    assert (slide.shapes, slide.scenes, slide.notes) == ([(300, 400)], [], [])

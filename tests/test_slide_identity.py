@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -178,3 +179,10 @@ def test_a_new_date_or_name_is_no_change(tmp_path):
     moved = path.rename(tmp_path / "b.tif")
     slide.check_unchanged()
     assert slide.fingerprint == fingerprint(moved)
+
+
+def test_a_real_slide_whose_description_is_wiped_is_the_same_slide(tmp_path, real_data):
+    original = real_data / "slides" / "CMU-1-Small-Region.svs"
+    wiped = shutil.copyfile(original, tmp_path / "a.svs")
+    tifffile.tiffcomment(wiped, "anonymous")
+    assert fingerprint(wiped) == fingerprint(original)

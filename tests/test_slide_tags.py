@@ -229,3 +229,11 @@ def test_chunks_that_may_be_the_writers_fill_are_counted_in_a_note(tmp_path):
     slide = evseg.open_slide(path)
     assert pixels_of(slide)[128:256, :384].min() == 255
     assert "Chunks are missing: 3 of 12 (25%) at level 0" in slide.notes[0]
+
+
+def test_one_lost_colour_is_unreadable_even_with_no_other_level(tmp_path):
+    path = scanners.write_ome_zarr(tmp_path / "a.zarr", PICTURE, "0.5", steps=(1,))
+    zarr.open_group(path).create_array("0", data=PLANES, chunks=(1, 128, 128), overwrite=True)
+    (path / "0/c/1/0/0").unlink()
+    with pytest.raises(evseg.EvsegError, match=r"x 0, y 0 \(a chunk is missing"):
+        evseg.open_slide(path).levels[0].compute()

@@ -50,8 +50,10 @@ class Identity:
     def first_fingerprint(self) -> str | None:
         if self._reader.choice.index:  # That release read only a file's first picture.
             return None
-        with self._reading() as reader:
-            return _hash(reader.first_digest() + repr(reader.shapes[0]).encode())
+        with self.reading() as reader:
+            digest = reader.first_digest()
+        self.check_unchanged()
+        return _hash(digest + repr(reader.shapes[0]).encode())
 
     def orientation_of(self, fingerprint: str) -> int | None:
         """The frame in which this slide has that fingerprint, if it has it in any."""
@@ -93,8 +95,9 @@ class Identity:
             if may_keep and len(digest := kept.read_bytes()) == _DIGEST_BYTES:
                 self._digest = digest
                 return digest
-        with self._reading() as reader:
+        with self.reading() as reader:
             digest, is_sound = digests.of_overview(reader)
+        self.check_unchanged()
         self._digest = digest
         if may_keep and is_sound:
             with suppress(OSError):
@@ -103,7 +106,8 @@ class Identity:
         return digest
 
     @contextmanager
-    def _reading(self) -> Iterator[Reader]:
+    def reading(self) -> Iterator[Reader]:
+        """For what is read late, maybe after the slide was closed."""
         try:
             if self.is_closed:
                 with closing(self._reopen()) as reader:
@@ -116,7 +120,6 @@ class Identity:
                 f"{self._path}: can no longer be read ({cause}). "
                 "Check its drive or the connection, and open it again."
             ) from error
-        self.check_unchanged()
 
 
 def _hash(data: bytes) -> str:

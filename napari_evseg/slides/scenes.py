@@ -73,7 +73,8 @@ def is_reduced_copy(small: tuple[int, int], large: tuple[int, int]) -> bool:
     return is_smaller and gap <= 2 * (full_height + full_width)
 
 
-def choose(pictures: Sequence[Picture], series: int | str | None) -> Choice:
+def choose(pictures: Sequence[Picture], series: int | str | None, absent: int = 0) -> Choice:
+    """`absent` counts the pictures that the file lists, but does not hold."""
     scans, doubted = _sort_out(pictures)
     scenes = tuple(
         Scene(number, " ".join(one.name.split()), one.height, one.width)
@@ -81,6 +82,11 @@ def choose(pictures: Sequence[Picture], series: int | str | None) -> Choice:
     )
     number = 1 if series is None else _number_of(series, scenes)
     notes = []
+    if absent:
+        notes.append(
+            f"Of the pictures that it lists, it lacks {absent}. Unless a label was removed on "
+            "purpose, a scan may be missing: compare it with the original."
+        )
     if doubted:
         sizes = "; ".join(_size(pictures[index]) for index in doubted[:_NAMES_SHOWN])
         notes.append(f"Left out, as a label or an overview by its size and resolution: {sizes}.")

@@ -79,10 +79,11 @@ class Slide:
         view.pixel_size = (size[1], size[0]) if size and is_swapped else size
         return view
 
-    @property
+    @cached_property
     def misread_at_first(self) -> str:
         """What release 0.1 got wrong about this picture, if anything."""
-        return self._stored.first_misreading()
+        with self._identity.reading() as reader:
+            return reader.first_misreading()
 
     def check_unchanged(self) -> None:
         """Raises `SlideChanged` if the file was overwritten since it was opened. It is cheap."""
@@ -90,7 +91,8 @@ class Slide:
 
     @cached_property
     def notes(self) -> list[str]:
-        notes = [*self._stored.choice.notes, *self._stored.notes()]
+        with self._identity.reading() as reader:
+            notes = [*reader.choice.notes, *reader.notes()]
         if self.orientation != self._stored.orientation:
             notes.append("It is turned as it was for its result, and not as its file says.")
         elif self.orientation != 1:

@@ -1,6 +1,7 @@
 """What tifffile knows of a TIFF before any library decodes it."""
 
 import struct
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from typing import IO, Any
@@ -10,11 +11,18 @@ import tifffile
 from tifffile import COMPRESSION
 
 from napari_evseg.slides import digests
-from napari_evseg.slides.location import Location
+from napari_evseg.slides.location import Location, Remote
 from napari_evseg.slides.orientation import valid_orientation
 from napari_evseg.slides.reader import PixelSize, Shape, TooLarge, check_levels
 from napari_evseg.slides.scenes import Choice, choose
-from napari_evseg.slides.tiff_pictures import TiffPicture, of_page, pictures_in
+from napari_evseg.slides.tiff_pictures import (
+    TiffPicture,
+    companion_of,
+    count_absent,
+    of_page,
+    outlines,
+    pictures_in,
+)
 
 MAX_PAGES = 2000
 _EXACT = (
@@ -41,7 +49,7 @@ class TiffFacts:
 def inspect_tiff(
     path: Location, series: int | str | None = None, is_vendors: bool | None = None
 ) -> TiffFacts:
-    with path.open("rb") as file, tifffile.TiffFile(file, name=path.name) as tiff:
+    with path.open("rb") as file, _parsed(file, path) as tiff:
         _check_whole(tiff)
         is_vendors = _looks_like_vendors(tiff) if is_vendors is None else is_vendors
         needs_openslide = is_vendors and not tiff.is_ome
@@ -51,7 +59,7 @@ def inspect_tiff(
             pictures[0].name, pictures[0].stated_sizes = "", of_page(tiff.pages.first).stated_sizes
         else:
             pictures = pictures_in(tiff)
-        choice = choose([one.outline(tiff.is_svs) for one in pictures], series)
+        choice = choose(outlines(pictures), series, count_absent(tiff, pictures))
         picture = pictures[choice.index]
         page = picture.page
         orientation = valid_orientation(page.tags.valueof("Orientation"))
@@ -64,7 +72,7 @@ def inspect_tiff(
             [level.shape for level in picture.levels],
             picture.stated_sizes,
             orientation,
-            _digest(file, picture),
+            _digest(file, tiff, picture),
             page.compression in _EXACT,
             is_plain and is_only and is_dense and orientation == picture.planes == 1,
             needs_openslide,
@@ -73,10 +81,15 @@ def inspect_tiff(
 
 
 def has_scenes(path: Location) -> bool:
-    with path.open("rb") as file, tifffile.TiffFile(file, name=path.name) as tiff:
+    with path.open("rb") as file, _parsed(file, path) as tiff:
         if len(list(islice(tiff.pages, MAX_PAGES + 1))) > MAX_PAGES:
             return False
-        return bool(choose([one.outline(tiff.is_svs) for one in pictures_in(tiff)], None).scenes)
+        return bool(choose(outlines(pictures_in(tiff)), None).scenes)
+
+
+def _parsed(file: IO[bytes], path: Location) -> tifffile.TiffFile:
+    # A local file keeps its own name, by which tifffile finds the other files of an OME-TIFF.
+    return tifffile.TiffFile(file, name=path.name if isinstance(path, Remote) else None)
 
 
 def _looks_like_vendors(tiff: Any) -> bool:
@@ -84,14 +97,16 @@ def _looks_like_vendors(tiff: Any) -> bool:
     return bool(tiff.is_bif or tiff.is_philips or tiff.is_scn or tiff.is_ndpi or is_trestle)
 
 
-def _digest(file: IO[bytes], picture: TiffPicture) -> bytes | None:
+def _digest(file: IO[bytes], tiff: Any, picture: TiffPicture) -> bytes | None:
     """Uncompressed tiles all have one size, so a sample of them would prove nothing."""
     if picture.page.compression == COMPRESSION.NONE:
         return None
-    pages = picture.levels[0].pages
-    offsets = np.concatenate([page.dataoffsets for page in pages])
-    sizes = np.concatenate([page.databytecounts for page in pages])
-    return digests.of_pieces(file, offsets, sizes) + bytes(picture.order)
+    digest = bytes(picture.order)
+    for page in picture.levels[0].pages:
+        companion = companion_of(page, tiff)
+        with companion.open("rb") if companion else nullcontext(file) as source:
+            digest += digests.of_pieces(source, page.dataoffsets, page.databytecounts)
+    return digest
 
 
 def _check_whole(tiff: Any) -> None:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
@@ -51,9 +52,32 @@ class TiffPicture:
     def mpp(self) -> float:
         return next((x for _, x in self.stated_sizes if MIN_MPP <= x <= MAX_MPP), 0)
 
-    def outline(self, is_aperio: bool) -> Picture:
-        is_marked = self.page.is_reduced or (is_aperio and not self.page.is_tiled)
-        return Picture(self.name, *self.levels[0].shape, self.mpp, bool(is_marked))
+
+def outlines(pictures: list[TiffPicture]) -> list[Picture]:
+    """A thumbnail in strips may repeat its tiled scan's resolution, which then misleads."""
+    tiled = {one.levels[0].shape for one in pictures if one.page.is_tiled}
+    found = []
+    for one in pictures:
+        page, shape = one.page, one.levels[0].shape
+        is_copy = any(is_reduced_copy(shape, other) for other in tiled)
+        is_photo = bool(tiled) and page.description.startswith("Aperio")
+        is_marked = page.is_reduced or (not page.is_tiled and (is_copy or is_photo))
+        found.append(Picture(one.name, *shape, one.mpp, bool(is_marked)))
+    return found
+
+
+def companion_of(page: Any, tiff: Any) -> Path | None:
+    """The other file that a page lies in. An OME-TIFF may have one for each plane."""
+    return None if page.parent is tiff else Path(page.parent.filehandle.path)
+
+
+def count_absent(tiff: Any, pictures: list[TiffPicture]) -> int:
+    """The images that OME metadata describes, but no page holds. A removed label is no loss."""
+    if not tiff.is_ome or tiff.series[0].kind != "ome":
+        return 0
+    images = ElementTree.fromstring(tiff.ome_metadata).iterfind("{*}Image")
+    described = sum(not is_aside(image.get("Name", "")) for image in images)
+    return max(0, described - sum(not is_aside(one.name) for one in pictures))
 
 
 def pictures_in(tiff: Any) -> list[TiffPicture]:
@@ -168,7 +192,11 @@ def _takes_as_level(picture: TiffPicture, other: TiffPicture) -> bool:
             return bool(is_marked)  # Padded by an unknown amount, so it is of no use.
     if not is_reduced_copy(shape, finest) or shape[1] >= picture.levels[-1].shape[1]:
         return False
-    is_vouched_for = is_marked or page.description.startswith("Aperio")
+    # Some writers mark no level, and repeat the finest one's resolution on each.
+    is_repeated = downsample == 1 and not other.name and abs(ratio / round(ratio) - 1) < 0.01
+    is_vouched_for = (
+        is_marked or page.description.startswith("Aperio") or (is_repeated and ratio > 1.9)
+    )
     if downsample and not is_vouched_for and abs(downsample * shape[1] / finest[1] - 1) > 0.05:
         return False
     picture.levels += [TiffLevel(level.pages, shape), *other.levels[1:]]

@@ -1,6 +1,7 @@
 """OME-TIFF, TIFFs at a URL, and the TIFFs that OpenSlide refuses or misreads."""
 
 import threading
+from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
@@ -15,7 +16,7 @@ from napari_evseg.slides.location import Location
 from napari_evseg.slides.reader import Reader, Shape, as_rgb, check_size, tile_around
 from napari_evseg.slides.tiff import TiffFacts
 from napari_evseg.slides.tiff_page import PageValues, SharedFile
-from napari_evseg.slides.tiff_pictures import pictures_in
+from napari_evseg.slides.tiff_pictures import companion_of, pictures_in
 from napari_evseg.tiles import TileCache
 from src_models.windows import Box, Pixels
 
@@ -30,24 +31,30 @@ class TiffSlideReader(Reader):
     name = "tiffslide"
 
     def __init__(self, path: Location, facts: TiffFacts) -> None:
-        self._facts, self._is_local, self.files = facts, isinstance(path, Path), [path]
+        self._facts, self._is_local = facts, isinstance(path, Path)
         # An open file, since tiffslide takes a name for a URL or a pattern.
-        self._file = cast(Any, path.open("rb"))
-        try:
-            self._slide = tiffslide.TiffSlide(self._file)
-            self._picture = pictures_in(self._slide.ts_tifffile)[facts.choice.index]
+        with ExitStack() as opened:
+            file = opened.enter_context(path.open("rb"))
+            tiff = opened.enter_context(tiffslide.TiffSlide(cast(Any, file))).ts_tifffile
+            self._picture = pictures_in(tiff)[facts.choice.index]
             self._check_layout()
-            file, tiles = SharedFile(self._file), TileCache(_TILE_CACHE_BYTES)
+            others = {companion_of(page, tiff) for page in self._picture.levels[0].pages}
+            self.files = [path, *sorted(filter(None, others))]
+            files = {
+                one: SharedFile(opened.enter_context(one.open("rb"))) for one in self.files[1:]
+            }
+            files[path], tiles = SharedFile(file), TileCache(_TILE_CACHE_BYTES)
             self._levels = [
-                [PageValues(page, file, tiles) for page in level.pages]
+                [
+                    PageValues(page, files[companion_of(page, tiff) or path], tiles)
+                    for page in level.pages
+                ]
                 for level in self._picture.levels
             ]
             self.shapes = facts.shapes
             self.tile_shapes = [self._piece(pages[0]) for pages in self._levels]
             check_size(self.shapes, self.tile_shapes)
-        except BaseException:
-            self._file.close()
-            raise
+            self._opened = opened.pop_all()
         page = self._picture.page
         highest = int(np.max(page.tags.valueof("MaxSampleValue", 0)))
         stated = self._picture.stated_bits, highest.bit_length(), page.bitspersample
@@ -169,5 +176,4 @@ class TiffSlideReader(Reader):
 
     def close(self) -> None:
         self.release()
-        self._slide.close()
-        self._file.close()
+        self._opened.close()

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import count, islice, takewhile
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from napari_evseg.slides.zarr_store import ZarrStore
 from src_models.windows import Box, Pixels
 
 MAX_IMAGES = 2000
+_MOST_GAPS = 2  # In the numbers of pictures, where a label and an overview were deleted
 _SAMPLES, _SAMPLE_SIDE = 4, 512
 _LEAST_COMPARED = 4  # Pixels a side, of a chunk as another level shows it
 
@@ -36,8 +37,8 @@ class ZarrReader(Reader):
     def __init__(self, path: Location, series: int | str | None = None) -> None:
         self._store = ZarrStore(path)
         try:
-            groups = _images_in(self._store.root)
-            self.choice = choose([_outline(group) for group in groups], series)
+            groups, absent = _images_in(self._store.root)
+            self.choice = choose([_outline(group) for group in groups], series, absent)
             self._open(groups[self.choice.index])
             if len(self.shapes) > 1 and not any(one.any() for one in self._samples()):
                 raise ValueError("it is cut off: its smallest level is empty")
@@ -104,7 +105,8 @@ class ZarrReader(Reader):
             inside = values[part.within(box)]
             # Most parts are told from absent ones by their first pixel.
             if fill in inside[0, 0] and (is_fill := (inside == fill).all((0, 1))).any():
-                self._check_not_lost(level, part, is_fill, fill)
+                if len(self.shapes) > 1 or not is_fill.all():
+                    self._check_not_lost(level, part, is_fill, fill)
                 if is_fill.all() and not fill:
                     inside[:] = np.iinfo(values.dtype).max
         return self._as_rgb(values)
@@ -113,7 +115,9 @@ class ZarrReader(Reader):
         """An absent chunk reads as the fill value. Another level tells unscanned from lost."""
         last, white = len(self.shapes) - 1, 2**self._bits - 1
         if not last:
-            if not fill and not is_fill.all() and self._is_whole_chunk_fill(level, part, is_fill):
+            # With no other level, only the loss of one colour of a bright picture shows.
+            is_bright = not fill and (self._values(level, part).mean((0, 1)) > white // 2).any()
+            if is_bright and self._is_whole_chunk_fill(level, part, is_fill):
                 raise ValueError("a chunk is missing")
             return
         other = last if level < last else last - 1
@@ -189,23 +193,22 @@ def _ome(group: Any) -> dict[str, Any]:
     return group.attrs.get("ome") or group.attrs.asdict()
 
 
-def _images_in(root: Any) -> list[Any]:
-    """bioformats2raw numbers a file's pictures, its label and overview among them."""
-    groups = [root]
+def _images_in(root: Any) -> tuple[list[Any], int]:
+    """And how many more it lists. bioformats2raw numbers all pictures, the label among them."""
+    groups, listed = [root], None
     if "bioformats2raw.layout" in _ome(root):
         listed = _ome(meta).get("series") if (meta := root.get("OME")) is not None else None
-        # A label that was deleted leaves a gap in the list.
-        found = (
-            (root.get(str(name)) for name in listed)
-            if listed
-            else takewhile(lambda one: one is not None, (root.get(str(n)) for n in count()))
-        )
-        groups = [one for one in islice(found, MAX_IMAGES + 1) if one is not None]
+        groups, gaps = [], 0
+        for name in islice(listed or count(), MAX_IMAGES + 1):
+            if (group := root.get(str(name))) is not None:
+                groups.append(group)
+            elif (gaps := gaps + 1) > _MOST_GAPS and not listed:
+                break
         if len(groups) > MAX_IMAGES:
             raise TooLarge(f"it has more than {MAX_IMAGES} images")
     if not groups or not all(_ome(group).get("multiscales") for group in groups):
         raise ValueError("it is a Zarr group, but not an OME-Zarr image")
-    return groups
+    return groups, len(listed or groups) - len(groups)
 
 
 def _outline(group: Any) -> Picture:
