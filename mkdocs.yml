@@ -19,6 +19,7 @@ nav:
   - Home: index.md
   - Tutorial: tutorial.md
   - How to:
+      - Install: installing.md
       - Segment your own slides: segmenting.md
       - Read the evidence: evidence.md
       - Correct and retrain: correcting.md

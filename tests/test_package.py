@@ -62,7 +62,8 @@ def test_a_users_own_training_module_is_named_and_never_run(tmp_path):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_segments_real_slides(tmp_path, real_data, source):
     checkout = tmp_path / "checkout"
-    shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "__pycache__", "docs"))
+    left_out = shutil.ignore_patterns(".*", "__pycache__", "docs", "site")
+    shutil.copytree(ROOT, checkout, ignore=left_out)
     local = "--no-deps", "--no-index", "--no-build-isolation"
     if source == "wheel":
         python("-m", "pip", "wheel", *local, "--wheel-dir", tmp_path, checkout)
