@@ -18,8 +18,10 @@ from src_models.predictor import Predictor
 from training.assembly import assemble
 from training.budget import Budget
 from training.checkpoint import RunState
+from training.data.cache import FieldCache
 from training.data.crops import Crops
-from training.data.patches import Patch, load_patches
+from training.data.patch import Patch
+from training.data.patches import load_patches
 from training.data.split import split_by_case
 from training.evaluation import score_patches
 from training.job import write_bundle
@@ -77,7 +79,9 @@ def run(variant: str, patches: list[Patch], organ: str, out: Path) -> dict[str, 
     marks = MARKS if recipe.loss.grounding else None
     bank = STARTER_FOLDER / EVIDENCE
     assembly = assemble(recipe, training, validation + left_out, None, bank, marks)
-    crops = Crops(training, assembly.recipe, assembly.config.mpp, assembly.marks)
+    (stage,), mpp = recipe.all_stages(), assembly.config.mpp
+    fields = FieldCache(training, mpp / stage.augmentation.scale)
+    crops = Crops(fields, recipe, stage, mpp, assembly.marks, recipe.seed)
     accelerator = make_accelerator(recipe.schedule, None)
     budget, state = Budget(recipe.schedule.steps, None), RunState(variant)
     with tempfile.TemporaryDirectory() as scratch:
@@ -88,7 +92,7 @@ def run(variant: str, patches: list[Patch], organ: str, out: Path) -> dict[str, 
     out.mkdir(parents=True, exist_ok=True)
     write_bundle(assembly, None, out)
     precision = accelerator.mixed_precision.replace("no", "fp32")
-    predictor = Predictor(assembly.objective.network, assembly.config, precision)
+    predictor = Predictor(assembly.network, assembly.config, precision)
     return {"validation": miou(predictor, validation), "left_out": miou(predictor, left_out)}
 
 

@@ -16,7 +16,9 @@ from PIL import Image
 import napari_evseg as evseg
 from napari_evseg import sample
 from napari_evseg.results.result import Result
-from training.data.patches import IGNORED, Patch, load_patches, resampled
+from training.data.labels import IGNORED
+from training.data.patch import Patch, resampled
+from training.data.patches import load_patches
 from training.metrics import confusion, scores
 
 SAMPLE_BOXES = {"mass": (1400, 6700, 2884, 8184), "fat": (5000, 6000, 6500, 7500)}

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from src_models.bank import Bank
@@ -9,9 +10,10 @@ from src_models.config import ModelConfig
 from src_models.errors import EvsegError, cause_of
 
 CONFIG, WEIGHTS, EVIDENCE, CARD = "config.json", "model.safetensors", "evidence.json", "README.md"
-CALIBRATION = "calibration.safetensors"
-STARTER = "starter"
-STARTER_FOLDER = Path(__file__).with_name(STARTER)
+CALIBRATION, ATLAS, SPLIT = "calibration.safetensors", "atlas.safetensors", "split.json"
+STARTER, FIRST_STARTER = "starter", "starter-1"
+STARTER_FOLDER = Path(__file__).with_name(FIRST_STARTER)
+FIRST_STARTER_FOLDER = Path(__file__).with_name(FIRST_STARTER)
 REMEDY = "Copy or download the model again, or choose another."
 
 
@@ -28,29 +30,44 @@ class Bundle:
 
 
 def open_bundle(model: str | Path) -> Bundle:
-    """`model` is `starter`, a bundle folder or a Hugging Face repository id."""
+    """`model` is `starter`, `starter-1`, a bundle folder or a Hugging Face repository id."""
     folder = _locate(model)
     config = ModelConfig.read(folder / CONFIG, REMEDY)
     bank = Bank.read(folder / EVIDENCE, REMEDY)
-    try:
-        digest = hashlib.sha256((folder / WEIGHTS).read_bytes())
-    except OSError as error:
-        raise EvsegError(
-            f"{folder / WEIGHTS}: cannot be read ({cause_of(error)}). {REMEDY}"
-        ) from error
+    digest = hashlib.sha256()
+    for path in (folder / WEIGHTS, folder / ATLAS) if config.feature_side else (folder / WEIGHTS,):
+        try:
+            digest.update(path.read_bytes())
+        except OSError as error:
+            raise EvsegError(f"{path}: cannot be read ({cause_of(error)}). {REMEDY}") from error
     # Named one by one, so that a setting added later leaves old fingerprints as they are.
     sizes = config.architecture
     deciding = (sizes.lora_alpha, sizes.heads, sizes.booster_top_k, sizes.recalibration_weight)
     digest.update(f"{config.encoder.sha256}{[float(value) for value in deciding]}".encode())
+    if sizes.dense_share:
+        digest.update(repr(float(sizes.dense_share)).encode())
     name = source = str(model)
     if folder == Path(model):
         name, source = folder.resolve().name, str(folder.resolve())
     return Bundle(name, source, folder, config, bank, digest.hexdigest())
 
 
+def shipped_name(fingerprint: str) -> str | None:
+    """The name by which a model that comes with the program is loaded. None for any other."""
+    names = (STARTER, FIRST_STARTER)
+    return next((name for name in names if _fingerprint(_locate(name)) == fingerprint), None)
+
+
+@cache
+def _fingerprint(shipped: Path) -> str:
+    return open_bundle(shipped).fingerprint
+
+
 def _locate(model: str | Path) -> Path:
     if model == STARTER:
         return STARTER_FOLDER
+    if model == FIRST_STARTER:
+        return FIRST_STARTER_FOLDER
     if Path(model).is_dir():
         return Path(model)
     from src_models.hub import fetch
@@ -58,6 +75,6 @@ def _locate(model: str | Path) -> Path:
     needed = [CONFIG, WEIGHTS, EVIDENCE]
     return fetch(
         str(model),
-        [[*needed, CALIBRATION]],
+        [[*needed, CALIBRATION, ATLAS, SPLIT]],
         lambda folder: all((folder / n).exists() for n in needed),
     )

@@ -32,6 +32,10 @@ class Architecture(Record):
     recalibration: bool = True
     recalibration_weight: float = 0.8  # lambda+ of Eq. 11
     bank_temperature: PositiveFloat = 0.1  # tau of Eq. 16
+    encoder_blocks: NonNegativeInt = 0
+    """Only so many of the encoder's first blocks are run. With 0, all are."""
+    dense_share: float = Field(default=0, ge=0, le=1)
+    """The dense head's share of the tumor logit. With 0 there is none, and the queries decide."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -50,6 +54,7 @@ class EncoderSpec(Record):
 
 
 class ModelConfig(Document):
+    format_version: int = 2
     architecture: Architecture
     encoder: EncoderSpec
     window: int = Field(ge=32, le=2048, multiple_of=8)
@@ -60,6 +65,10 @@ class ModelConfig(Document):
     source_organs: tuple[str, ...]
     parent: str | None = None
     grounded: bool = False
+    feature_side: NonNegativeInt = 0
+    """The cells of the feature map along a window's side. With 0, the model gives none."""
+    knows_familiarity: bool = False
+    """Whether the model can tell how far a window lies from its training data."""
 
     @model_validator(mode="after")
     def _windows_leave_no_gaps(self) -> Self:

@@ -18,20 +18,46 @@ def choose_devices(names: str | None = None) -> list[torch.device]:
 
 
 def choose_device(name: str | None = None) -> torch.device:
-    """The named device, or else CUDA, then MPS, then the CPU."""
+    """The named device, or else the first that works of CUDA, MPS and the CPU."""
     if name in (None, "auto"):
-        if torch.cuda.is_available():
-            return torch.device("cuda", torch.cuda.current_device())
-        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
-    try:
-        probe = torch.zeros(1, device=name)
-        probe.item()
-    except (AssertionError, ImportError, RuntimeError) as error:
+        name = "cpu" if why_not_the_gpu() else _gpu_name() or "cpu"
+    if cause := _fault_of(str(name)):
         raise EvsegError(
-            f"{name}: this device cannot be used ({cause_of(error)[:120]}). Use --device cpu, "
+            f"{name}: this device cannot be used ({cause}). Use --device cpu, "
             "or install a build of torch that supports it."
-        ) from error
-    return probe.device
+        )
+    return torch.empty(0, device=name).device
+
+
+def why_not_the_gpu() -> str:
+    """A note for the user if there is a GPU that does not work, or else nothing."""
+    if (name := _gpu_name()) and (cause := _fault_of(name)):
+        return (
+            f"The GPU cannot be used ({cause}), so the CPU does the work. An older card needs a "
+            "build of torch that still supports it."
+        )
+    return ""
+
+
+def _gpu_name() -> str | None:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else None
+
+
+def _fault_of(name: str) -> str:
+    """A card that is too old for this torch can hold a tensor, and fails only when it computes."""
+    try:
+        probe = torch.ones(2, 2, device=name)
+        (probe @ probe).sum().item()
+    except (AssertionError, ImportError, RuntimeError) as error:
+        return cause_of(error)[:120]
+    return ""
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """MPS has no error type for it."""
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
 
 
 def cuda_half_precision() -> str:

@@ -10,22 +10,37 @@ from src_models.config import MASK_STRIDE
 TUMOR_QUERIES = 3
 TOP_QUERIES = TUMOR_QUERIES + 1
 QUERY_MASK_STRIDE = 8
+FEATURE_WIDTH = 64
+FEATURE_CELL_MICRONS = 20
+FEATURE_SCALE = 24
+"""A stored feature is the feature times this, as a signed byte."""
+ZOOM_TOLERANCE = 0.8
+"""Nuclei that look over 2 to this power too large or too small do not fit the resolution."""
 
 Outputs = NDArray[Any]
 
 
-def output_type(window: int, text_width: int) -> np.dtype[np.void]:
-    """One window's record. Probabilities in a byte run from 0 to 255."""
+def output_type(
+    window: int, text_width: int, feature_side: int = 0, familiarity: bool = False
+) -> np.dtype[np.void]:
+    """One window's record. Probabilities in a byte run from 0 to 255.
+
+    `unfamiliarity` is above 1 for tissue that is unlike the training data. `zoom` is the base 2
+    logarithm of how much too large the nuclei look. Both are NaN where there is too little tissue.
+    """
     side, query_side = window // MASK_STRIDE, window // QUERY_MASK_STRIDE
-    return np.dtype(
-        [
-            ("probability", "u1", (side, side)),
-            ("query", "<u2", (TOP_QUERIES,)),
-            ("classes", "<f2", (TOP_QUERIES, 3)),
-            ("masks", "u1", (TOP_QUERIES, query_side, query_side)),
-            ("vectors", "<f2", (TOP_QUERIES, text_width)),
-        ]
-    )
+    fields: list[Any] = [
+        ("probability", "u1", (side, side)),
+        ("query", "<u2", (TOP_QUERIES,)),
+        ("classes", "<f2", (TOP_QUERIES, 3)),
+        ("masks", "u1", (TOP_QUERIES, query_side, query_side)),
+        ("vectors", "<f2", (TOP_QUERIES, text_width)),
+    ]
+    if feature_side:
+        fields.append(("features", "i1", (feature_side, feature_side, FEATURE_WIDTH)))
+    if familiarity:
+        fields += [("unfamiliarity", "<f2"), ("zoom", "<f2")]
+    return np.dtype(fields)
 
 
 def coarse_probability(outputs: Outputs) -> NDArray[np.float32]:

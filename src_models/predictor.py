@@ -11,9 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from src_models.config import BACKGROUND, MASK_STRIDE, TUMOR, ModelConfig
+from src_models.devices import is_out_of_memory
 from src_models.errors import EvsegError
 from src_models.inference.head import Final
-from src_models.network.segmenter import Segmenter, tumor_logit
+from src_models.network.segmenter import Segmenter, mixed_logit
 from src_models.outputs import (
     QUERY_MASK_STRIDE,
     TUMOR_QUERIES,
@@ -53,7 +54,7 @@ class Predictor:
 
         def forward(images: Tensor) -> Final:
             output = network(images)
-            return Final(output.predictions[-1], output.vectors)
+            return Final(output.predictions[-1], output.vectors, output.dense)
 
         self.replica = Replica(forward, self.device)
 
@@ -105,10 +106,7 @@ class Predictor:
             try:
                 return self._run(replica, windows)
             except RuntimeError as error:
-                # MPS has no error type for it.
-                if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(
-                    error
-                ):
+                if not is_out_of_memory(error):
                     raise
                 if len(windows) == 1:
                     raise EvsegError(
@@ -124,8 +122,9 @@ class Predictor:
     def _run(self, replica: Replica, windows: Tensor) -> Outputs:
         is_cuda = replica.device.type == "cuda"
         with self.at_precision():
-            final = replica.forward(windows.to(replica.device, non_blocking=is_cuda))
-        kept = {name: v.to("cpu", non_blocking=is_cuda) for name, v in _kept(final).items()}
+            windows = windows.to(replica.device, non_blocking=is_cuda)
+            final = replica.forward(windows)
+        kept = {n: v.to("cpu", non_blocking=is_cuda) for n, v in self._kept(final, windows).items()}
         if is_cuda:  # Waits for this batch alone, and not for one that was queued behind it.
             torch.cuda.current_stream(replica.device).record_event().synchronize()
         if not kept.pop("is_finite"):
@@ -138,9 +137,13 @@ class Predictor:
             outputs[name] = values.numpy()
         return outputs
 
+    def _kept(self, final: Final, windows: Tensor) -> dict[str, Tensor]:
+        """The fields of `output_type`, and `is_finite`."""
+        return _mask_and_queries(final, self.config.architecture.dense_share)
 
-def _kept(final: Final) -> dict[str, Tensor]:
-    probability = tumor_logit(final.prediction).sigmoid()
+
+def _mask_and_queries(final: Final, dense_share: float) -> dict[str, Tensor]:
+    probability = mixed_logit(final.prediction, final.dense, dense_share).sigmoid()
     classes = final.prediction.classes.float().softmax(-1)
     masks = F.avg_pool2d(final.prediction.masks.float().sigmoid(), QUERY_MASK_STRIDE // MASK_STRIDE)
     top = _top_queries(classes, masks)

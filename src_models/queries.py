@@ -4,15 +4,19 @@ from typing import Any
 
 import torch
 
-from src_models.predictor import Predictor
+from src_models.model import Model
 from src_models.windows import Pixels
 
 CLASS_NAMES = ("background", "tumor", "no object")
 
 
-@torch.no_grad()
-def describe_queries(model: Predictor, window: Pixels) -> list[dict[str, Any]]:
+def describe_queries(model: Model, window: Pixels) -> list[dict[str, Any]]:
     """As plain data, those that draw the most first."""
+    return model.on_a_lane(lambda: _describe(model, window))
+
+
+@torch.no_grad()
+def _describe(model: Model, window: Pixels) -> list[dict[str, Any]]:
     with model.at_precision():
         output = model.network(torch.tensor(window[None], device=model.device))
     classes = output.predictions[-1].classes[0].float().softmax(-1)

@@ -1,11 +1,12 @@
 import os
 import shutil
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 import synthetic
-import torch
 from typer.testing import CliRunner
 
 import napari_evseg as evseg
@@ -14,13 +15,15 @@ from napari_evseg.results import ngff
 from napari_evseg.results.derive import deriving
 from napari_evseg.results.store import locked
 
-pytest_plugins = ["screen"]
+# The readers and stored results are also tested on a Python that has neither torch nor Qt.
+pytest_plugins = ["screen"] if find_spec("qtpy") else []
 
 
 def pytest_configure():
     # Tests run side by side, and weights repeat exactly only with as many threads.
     os.environ["OMP_NUM_THREADS"] = "1"
-    torch.set_num_threads(1)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -33,6 +36,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def four_threads():
+    import torch
+
     torch.set_num_threads(4)
     yield
     torch.set_num_threads(1)
@@ -41,11 +46,12 @@ def four_threads():
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
     """Tests leave the user's results and settings alone, and share the model cache."""
-    from huggingface_hub import constants
-
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HF_HOME", constants.HF_HOME)
+        if find_spec("huggingface_hub"):
+            from huggingface_hub import constants
+
+            patch.setenv("HF_HOME", constants.HF_HOME)
         for kind in ("DATA", "CONFIG", "CACHE", "STATE"):
             patch.setenv(f"XDG_{kind}_HOME", str(home / kind.lower()))
         yield

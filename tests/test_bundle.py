@@ -34,7 +34,7 @@ def test_a_windows_output_does_not_depend_on_its_batch(model):
         model.predict(WINDOWS / 255)
 
 
-@pytest.mark.parametrize("device", ["cuda", "mps"])
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.cuda), "mps"])
 def test_an_accelerator_agrees_with_the_cpu(model, device):
     if not getattr(torch, device).is_available():
         pytest.skip(f"there is no {device} device")

@@ -126,7 +126,9 @@ def test_stock_encoders_take_adapters_that_merge_exactly(tmp_path, kind):
     merged.merge_adapters(live.adapters, 3)
     assert not torch.allclose(live(IMAGES)[-1], plain[-1], atol=1e-2)
     torch.testing.assert_close(merged(IMAGES)[-1], live(IMAGES)[-1], atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(FusedEncoder(merged, 64)(IMAGES), live(IMAGES), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        FusedEncoder.of(merged, 64)(IMAGES), live(IMAGES), atol=1e-4, rtol=1e-4
+    )
     if kind == "clip":
         assert embed_texts(str(tmp_path), ["a", "b c"]).shape == (2, 512)
 

@@ -101,9 +101,15 @@ def test_onnx_runtime_gives_what_torch_gives_in_8_bits(model, windows, activatio
     onnx_blocks = pytest.importorskip("src_models.inference.onnx_blocks")
     plain = load_network(model.bundle).encoder
     plain.vit.config.hidden_act = activation
-    images, ours, theirs = torch.tensor(windows), FusedEncoder(plain, 64), FusedEncoder(plain, 64)
+    images, ours, theirs = (
+        torch.tensor(windows),
+        FusedEncoder.of(plain, 64),
+        FusedEncoder.of(plain, 64),
+    )
     ranges = measure_ranges(ours, images)
-    theirs.blocks = onnx_blocks.OnnxBlocks(theirs.blocks, ranges, spare_threads=1)
+    theirs.blocks = onnx_blocks.OnnxBlocks(
+        onnx_blocks.describe(theirs.blocks, ranges), spare_threads=1
+    )
     quantise(ours, ranges)
     for wanted, got in zip(ours(images), theirs(images), strict=True):
         assert (wanted - got).std() < 1e-3 * wanted.std()

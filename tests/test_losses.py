@@ -10,8 +10,10 @@ from transformers.models.mask2former import modeling_mask2former as stock
 
 from src_models.network.decoder import Prediction
 from training.assembly import assemble
+from training.data.cache import FieldCache
 from training.data.crops import Crops
-from training.data.patches import IGNORED, load_patches
+from training.data.labels import IGNORED
+from training.data.patches import load_patches
 from training.losses import grounding
 from training.losses.ranking import match_tumor_queries, ranking_loss, soft_iou
 from training.losses.segmentation import Targets, segmentation_loss
@@ -184,7 +186,9 @@ def objective_with(patches, recipe):
         built = assemble(
             chosen.model_copy(update={"loss": Losses(points=0, **losses)}), loaded, [], None, None
         )
-        return built.objective, Crops(loaded, built.recipe, 2, built.marks).batch(0)
+        (stage,) = built.recipe.all_stages()
+        crops = Crops(FieldCache(loaded, 2), built.recipe, stage, 2, built.marks, 0)
+        return built.objective(stage), crops.batch(0)
 
     return make
 

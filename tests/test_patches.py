@@ -7,8 +7,12 @@ from PIL import Image
 
 from src_models.errors import EvsegError
 from training.data.appearance import optical_density
-from training.data.crops import Crops, cut_out, patch_chances
-from training.data.patches import IGNORED, load_patches
+from training.data.cache import FieldCache
+from training.data.crops import Crops
+from training.data.cutting import cut_out
+from training.data.labels import IGNORED
+from training.data.patches import load_patches
+from training.data.sampling import patch_chances
 from training.data.split import split_by_case
 from training.evidence.marks import Marks
 from training.recipe import Augmentation, Recipe, Sampling
@@ -206,7 +210,8 @@ def test_labels_follow_the_pixels_through_mosaics(patches, changes):
     def batch(**augmentation):
         chances = Augmentation(photometric=0, **augmentation)
         recipe = Recipe(window=64, stride=48, augmentation=chances)
-        crops = Crops(load_patches(patches, mpp=2), recipe, 2, Marks({}, np.zeros(1, bool)))
+        fields, marks = FieldCache(load_patches(patches, mpp=2), 2), Marks({}, np.zeros(1, bool))
+        crops = Crops(fields, recipe, recipe.all_stages()[0], 2, marks, 0)
         return crops.batch(0, 24)
 
     plain, mixed = batch(), batch(**changes)

@@ -16,7 +16,8 @@ from napari_evseg.retraining.amounts import of_patches, of_results
 from src_models.bank import read_bank
 from src_models.weights import read_weights
 from training.comparison import judge
-from training.data.patches import IGNORED, load_patches
+from training.data.labels import IGNORED
+from training.data.patches import load_patches
 from training.data.split import split_by_case
 from training.evaluation import Scored
 

@@ -1,6 +1,5 @@
 """Putting together the network that a run starts from: a new one, or a parent model."""
 
-import hashlib
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +16,12 @@ from src_models.encoders.vision import load_vision_encoder
 from src_models.errors import EvsegError
 from src_models.network.segmenter import Segmenter, TextEmbeddings
 from src_models.weights import load_encoder, load_network, read_weights, trained_tensors
-from training.data.patches import Patch
+from training.data.patch import Patch
 from training.evidence.marks import Marks, read_marks
 from training.losses.grounding import Grounding
-from training.losses.objective import Objective
+from training.losses.objective import DenseObjective, Objective
 from training.losses.retention import Retention
-from training.recipe import Recipe
+from training.recipe import Recipe, Stage
 
 ENCODERS = {
     "dinov2-small": "facebook/dinov2-small",
@@ -35,18 +34,33 @@ SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 @dataclass(frozen=True)
 class Assembly:
-    objective: Objective
+    network: Segmenter
     config: ModelConfig
     bank: Bank
     marks: Marks
     recipe: Recipe
     """With the parent's settings, if there is one."""
+    organ_templates: torch.Tensor
+    parent_network: Segmenter | None
 
-    def digest(self) -> str:
-        parts = (self.config, self.bank, self.recipe)
-        marks = {name: true.tolist() for name, true in self.marks.truth.items()}
-        described = [part.model_dump_json() for part in parts], marks
-        return hashlib.sha256(repr(described).encode()).hexdigest()
+    def objective(self, stage: Stage) -> DenseObjective:
+        """The loss of a stage. Only the parts of the network that it trains are left unfrozen."""
+        for name, parameter in trained_tensors(self.network).items():
+            parameter.requires_grad_(stage.trains in ("all", part_of(name)))
+        if stage.trains == "encoder":
+            return DenseObjective(self.network, stage.loss)
+        if stage.trains == "queries" and not self.recipe.stages:
+            # Such a recipe only refines a parent's evidence.
+            self.network.head.pixel_decoder.requires_grad_(False)
+        grounding = Grounding(self.bank, self.marks, stage.loss) if stage.loss.grounding else None
+        older = self.parent_network if stage.loss.parent_evidence else None
+        retention = Retention(older) if older else None
+        return Objective(self.network, stage.loss, self.organ_templates, grounding, retention)
+
+
+def part_of(tensor_name: str) -> str:
+    """Whether a trained tensor learns with the `encoder` or with the `queries`."""
+    return "encoder" if tensor_name.startswith(("adapters.", "head.dense.")) else "queries"
 
 
 def assemble(
@@ -60,10 +74,8 @@ def assemble(
     organs = sorted({patch.organ for patch in patches})
     if parent:
         recipe = _inherit(recipe, parent)
-    elif recipe.data.replay:
-        raise EvsegError(
-            "--recipe: with data.replay it refines a trained model. Name one with --from."
-        )
+    stages = recipe.all_stages()
+    _check_stages(stages, recipe, parent)
     if bank_file:
         bank = read_bank(bank_file)
     else:
@@ -78,9 +90,12 @@ def assemble(
         spec, encoder = parent.config.encoder, load_encoder(parent.config)
     else:
         checkpoint = Checkpoint.find(ENCODERS.get(recipe.encoder, recipe.encoder))
-        encoder = load_vision_encoder(checkpoint, recipe.window)
+        encoder = load_vision_encoder(checkpoint, recipe.window, recipe.architecture.encoder_blocks)
         spec = _describe(checkpoint, recipe)
-    keeps_evidence = recipe.loss.parent_evidence > 0
+    keeps_evidence = all(stage.loss.parent_evidence > 0 for stage in stages)
+    # A new statement was never grounded, whatever the parent's were.
+    is_parents_bank = bool(parent and _texts(bank) <= _texts(parent.bank))
+    stays_grounded = bool(parent and parent.config.grounded and keeps_evidence and is_parents_bank)
     config = ModelConfig(
         architecture=recipe.architecture,
         encoder=spec,
@@ -91,7 +106,7 @@ def assemble(
         threshold=recipe.threshold,
         source_organs=tuple(sorted({*organs, *(parent.config.source_organs if parent else ())})),
         parent=parent.name if parent else None,
-        grounded=bool(marks.truth or (parent and parent.config.grounded and keeps_evidence)),
+        grounded=bool(marks.truth) or stays_grounded,
     )
 
     inherited = read_weights(parent) if parent else {}
@@ -100,18 +115,32 @@ def assemble(
     if recipe.architecture.lora_rank:
         encoder.add_adapters(recipe.architecture.lora_rank, recipe.architecture.lora_alpha)
     network = Segmenter(encoder, text, recipe.architecture)
-    retention = None
+    older = None
     if parent:
         older = load_network(parent)  # Refuses weights that do not fit the parent's configuration.
-        retention = Retention(older) if keeps_evidence else None
         for name, parameter in trained_tensors(network).items():
             parameter.data.copy_(inherited[name])
-    if recipe.data.replay:
-        network.encoder.requires_grad_(False)
-        network.head.pixel_decoder.requires_grad_(False)
-    grounding = Grounding(bank, marks, recipe.loss) if recipe.loss.grounding else None
-    objective = Objective(network, recipe.loss, organ_templates, grounding, retention)
-    return Assembly(objective, config, bank, marks, recipe)
+    return Assembly(network, config, bank, marks, recipe, organ_templates, older)
+
+
+def _check_stages(stages: list[Stage], recipe: Recipe, parent: Bundle | None) -> None:
+    kinds = {stage.trains for stage in stages}
+    if not parent and (stages[0].trains == "queries" or stages[0].data.model_labels):
+        raise EvsegError("--recipe: it refines a trained model. Name one with --from.")
+    if not parent and kinds == {"encoder"}:
+        raise EvsegError(
+            '--recipe: none of its stages trains the queries. Add one with trains = "queries".'
+        )
+    needs_dense = "encoder" in kinds or any(stage.data.model_labels for stage in stages)
+    if needs_dense and not recipe.architecture.dense_share:
+        raise EvsegError(
+            "--recipe: its stages need a network with a dense head. Set architecture.dense_share "
+            "above 0, or start --from a model that has one."
+        )
+
+
+def _texts(bank: Bank) -> set[str]:
+    return {statement.text for statement in bank.positive}
 
 
 def _marks(
@@ -119,7 +148,7 @@ def _marks(
 ) -> Marks:
     if records is None:
         return Marks({}, np.zeros(len(bank.positive), bool))
-    if not recipe.loss.grounding:
+    if not any(stage.loss.grounding for stage in recipe.all_stages()):
         raise EvsegError(
             f"{records}: this recipe has no use for marks. Set grounding = true in it."
         )
@@ -186,7 +215,8 @@ def _embed(
         texts = [entry.text for entry in getattr(parent and parent.bank, kind)]
         known |= dict(zip(texts, inherited[f"text.{kind}"], strict=True))
     groups = [[entry.text for entry in getattr(bank, kind)] for kind in TextEmbeddings._fields]
-    style = [template.text for template in templates_for(organs)] if recipe.loss.style else []
+    has_style = any(stage.loss.style for stage in recipe.all_stages())
+    style = [template.text for template in templates_for(organs)] if has_style else []
     if new := sorted({text for group in (*groups, style) for text in group} - known.keys()):
         tokenizer = Path(recipe.tokenizer) if recipe.tokenizer else None
         known |= dict(zip(new, embed_texts(spec.text, new, tokenizer), strict=True))

@@ -19,6 +19,10 @@ class Budget:
             if value is not None and not 0 < value < math.inf:
                 raise EvsegError(f"{flag}: {value} leaves no time to train. Give a number above 0.")
 
+    def part(self, share: float) -> "Budget":
+        steps = self.steps and max(1, round(share * self.steps))
+        return Budget(steps, self.minutes and share * self.minutes)
+
     def progress(self, step: int, seconds: float, reserve_seconds: float = 0) -> float:
         """From 0 to 1. `reserve_seconds` are kept free for setting up and the final scores."""
         by_steps = step / self.steps if self.steps else 0

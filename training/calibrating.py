@@ -10,9 +10,8 @@ from src_models.inference.calibration import Trial, write_calibration
 from src_models.inference.eight_bits import has_eight_bits, measure_ranges
 from src_models.model import Model, load_model
 from src_models.windows import Pixels, pad_to_window
-from training.data.patches import Patch, resampled
-from training.evaluation import Scored, predict_mask, score_patches
-from training.metrics import confusion, scores
+from training.data.patch import Patch, resampled
+from training.evaluation import Scored, headline, predict_mask, score_patches
 
 MOST_WINDOWS = 32
 
@@ -41,10 +40,10 @@ def calibrate(
     for patch in scored_on:
         image, labels = patch.read()
         first, second = (predict_mask(model, image, patch.mpp) for model in (exact, quick))
-        before.append(Scored(patch, confusion(labels, first)))
-        after.append(Scored(patch, confusion(labels, second)))
+        before.append(Scored.of(patch, labels, first))
+        after.append(Scored.of(patch, labels, second))
         agreeing, pixels = agreeing + int((first == second).sum()), pixels + first.size
-    loss = float(np.nan_to_num(_miou(before) - _miou(after)))
+    loss = float(np.nan_to_num(headline(before) - headline(after)))
     trial = write_calibration(exact.bundle, ranges, 100 * agreeing / pixels, loss)
     if trial.passed and exact.device.type == "cpu":
         return Calibrated(quick, after, trial)
@@ -55,7 +54,3 @@ def _middle(patch: Patch, model: Model) -> Pixels:
     image = np.asarray(resampled(patch.read()[0], patch.mpp / model.mpp))
     top, left = (max(0, size - model.window) // 2 for size in image.shape[:2])
     return pad_to_window(image[top:, left:][: model.window, : model.window], model.window)
-
-
-def _miou(scored: list[Scored]) -> float:
-    return float(scores(np.sum([one.counts for one in scored], axis=0))["miou"])

@@ -11,9 +11,9 @@ from typer import Argument, Option
 from src_models.options import Precision
 from src_models.terminal import Bar, new_app, plain_failures, say
 from training.evidence.cli import app as bank_app
-from training.options import Data, Device, Mpp, Records, TumorValues
+from training.options import Device, Folders, IgnoreValues, Mpp, Records, TumorValues
 from training.recipe import as_toml, load_recipe, recipe_names
-from training.tables import HEADER, evidence_lines, score_rows
+from training.tables import evidence_lines, score_tables
 
 app = new_app("Train and evaluate tumor segmentation models.")
 
@@ -22,7 +22,7 @@ app.add_typer(bank_app, name="bank")
 
 @app.command()
 def train(
-    data: Data,
+    data: Folders,
     out: Annotated[Path, Option(help="The folder for the new model.")],
     recipe: Annotated[
         str | None,
@@ -40,6 +40,7 @@ def train(
     minutes: Annotated[float | None, Option(min=0, help="Fit the schedule into this time.")] = None,
     mpp: Mpp = None,
     tumor_values: TumorValues = None,
+    ignore_values: IgnoreValues = None,
     encoder: Annotated[
         str | None, Option(help="dinov2-small, conch, keep, phikon, a hub id or a folder.")
     ] = None,
@@ -56,7 +57,7 @@ def train(
 
         job = Job(
             data, out, recipe, parent, bank, steps, minutes, mpp, tumor_values, encoder, seed,
-            device, overwrite, records,
+            device, overwrite, records, ignore_values,
         )  # fmt: skip
         outcome = run_job(job, bar.show)
     if outcome:
@@ -68,10 +69,14 @@ def train(
 
 @app.command()
 def evaluate(
-    data: Data,
+    data: Folders,
     model: Annotated[str, Option(help="starter, a bundle folder or a hub id.")] = "starter",
     mpp: Mpp = None,
     tumor_values: TumorValues = None,
+    ignore_values: IgnoreValues = None,
+    half: Annotated[
+        str | None, Option(help="Score only the patches with this in the table's half column.")
+    ] = None,
     device: Device = None,
     precision: Precision = "auto",
     validation: Annotated[
@@ -92,12 +97,18 @@ def evaluate(
             model,
             mpp=mpp,
             tumor_values=tumor_values,
+            ignore_values=ignore_values,
+            half=half,
             validation=validation,
             evidence=evidence,
             records=records,
             device=device,
             precision=precision,
             report=bar.show,
+        )
+    if trained := summary["trained_on"]:
+        say(
+            f"warning: the model trained on the cases of {trained} patches, which flatters it."
         )
     if as_json:
         print(json.dumps(summary, indent=1, allow_nan=False))
@@ -113,9 +124,12 @@ def print_recipe(name: Annotated[str, Argument(help="A recipe's name or file.")]
 
 
 def _print_scores(summary: dict[str, Any]) -> None:
-    table = Table(*HEADER, box=None, pad_edge=False)
-    for row in score_rows(summary):
-        table.add_row(*row)
-    Console(markup=False, emoji=False, highlight=False, width=120).print(table)
+    for header, *rows in score_tables(summary):
+        table = Table(*header, box=None, pad_edge=False)
+        for row in rows:
+            table.add_row(*row)
+        Console(markup=False, emoji=False, highlight=False, width=120).print(table)
+    if (unfamiliar := summary.get("unfamiliar_percent")) is not None:
+        print(f"Unfamiliar to the model: {unfamiliar:.1f}% of a patch, on average")
     if "evidence" in summary:
         print("", *evidence_lines(summary["evidence"]), sep="\n")

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from src_models.bundle import CALIBRATION, CARD, CONFIG, EVIDENCE, WEIGHTS
+from src_models.bundle import ATLAS, CALIBRATION, CARD, CONFIG, EVIDENCE, SPLIT, WEIGHTS
 from src_models.errors import EvsegError, writing
 from training import checkpoint
 from training.checkpoint import RunState, read_state
 
-REPORT, RECIPE, LOGS = "report.html", "recipe.toml", "logs"
+REPORT, RECIPE, LOGS, STAGES = "report.html", "recipe.toml", "logs", "stages"
 _LOCK, _DRAFT = ".lock", ".draft"
 # The configuration comes last: it marks a finished model.
-_FINISHED = (WEIGHTS, CALIBRATION, EVIDENCE, CARD, REPORT, RECIPE, CONFIG)
+_FINISHED = (WEIGHTS, ATLAS, CALIBRATION, EVIDENCE, SPLIT, CARD, REPORT, RECIPE, CONFIG)
 
 
 class Destination:
@@ -34,7 +34,7 @@ class Destination:
                     f"{self.folder}: already holds a model. Choose another --out, "
                     "or add --overwrite to replace it when the new one is finished."
                 )
-        elif names - {LOGS, f"{checkpoint.NAME}.part"} and checkpoint.NAME not in names:
+        elif names - {LOGS, STAGES} and not any(n.startswith(checkpoint.NAME) for n in names):
             raise EvsegError(f"{self.folder}: holds other files. Give --out a new or empty folder.")
 
     @contextmanager
@@ -50,18 +50,22 @@ class Destination:
         with lock:
             yield
 
-    def state(self, identity: str) -> RunState:
-        """Where an equal run stopped, or a fresh start."""
+    def finished_stage(self, identity: str) -> Path:
+        """Where the weights at the end of a stage are kept, for the stages after it."""
+        return self.folder / STAGES / f"{identity[:16]}.safetensors"
+
+    def state(self, identities: list[str]) -> RunState | None:
+        """Where a run stopped in one of these stages, or None for a fresh start."""
         if self.checkpoint.exists():
             try:
-                return read_state(self.checkpoint, identity)
+                return read_state(self.checkpoint, identities)
             except EvsegError:
                 if not self.overwrite:
                     raise
-        return RunState(identity)
+        return None
 
     @contextmanager
-    def finishing(self) -> Iterator[Path]:
+    def finishing(self, identities: list[str]) -> Iterator[Path]:
         """A folder for the bundle's files. They replace an old model only once all are written."""
         draft = self.folder / _DRAFT
         with writing(self.folder):
@@ -72,3 +76,7 @@ class Destination:
                 (draft / name).replace(self.folder / name)
             shutil.rmtree(draft)
             self.checkpoint.unlink(missing_ok=True)
+            for stale in {*self.folder.glob(f"{STAGES}/*")} - {
+                *map(self.finished_stage, identities)
+            }:
+                stale.unlink()

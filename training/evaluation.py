@@ -11,18 +11,41 @@ from PIL import Image
 
 from src_models.pixels import RESAMPLING
 from src_models.predictor import Predictor, Segmented
-from src_models.windows import is_tumor
+from src_models.windows import Pixels, is_tumor
+from training.data.labels import Label
 from training.data.layout import name_key
-from training.data.patches import Patch, resampled
+from training.data.patch import Patch, resampled
 from training.metrics import Counts, confusion, intervals, scores
 
 Summary = dict[str, Any]
+
+CALLED_SHARE = 0.1
+"""A field is called tumor if more than this share of it is."""
 
 
 @dataclass(frozen=True)
 class Scored:
     patch: Patch
     counts: Counts
+    """Of its pixels. All 0 for a field that has a label and no mask."""
+    tumor_share: float = 0
+    """How much of it the model calls tumor."""
+
+    @classmethod
+    def of(cls, patch: Patch, labels: Pixels, mask: NDArray[np.bool_]) -> "Scored":
+        counts = confusion(labels, mask) * (patch.label == Label.MASK)
+        return cls(patch, counts, float(mask.mean()))
+
+    @property
+    def is_called_rightly(self) -> bool:
+        return (self.tumor_share > CALLED_SHARE) == self.patch.holds_tumor
+
+    @property
+    def wrong_share(self) -> float:
+        """Of its pixels, as far as its label tells."""
+        if self.counts.any():
+            return float(1 - np.trace(self.counts) / self.counts.sum())
+        return float(not self.is_called_rightly) if self.patch.holds_tumor else self.tumor_share
 
 
 def mask_of(segmented: Segmented, size: tuple[int, int], threshold: float) -> NDArray[np.bool_]:
@@ -40,8 +63,16 @@ def score_patches(predictor: Predictor, patches: Iterable[Patch]) -> list[Scored
     scored = []
     for patch in patches:
         image, labels = patch.read()
-        scored.append(Scored(patch, confusion(labels, predict_mask(predictor, image, patch.mpp))))
+        scored.append(Scored.of(patch, labels, predict_mask(predictor, image, patch.mpp)))
     return scored
+
+
+def headline(scored: list[Scored]) -> float:
+    """mIoU. Where there are no masks, the mean of the shares of fields found and kept clean."""
+    if (counts := np.sum([one.counts for one in scored], axis=0)).any():
+        return float(scores(counts)["miou"])
+    calls = _calls(scored) or {}
+    return float(np.mean([calls[key] for key in ("found", "clean") if calls[key] is not None]))
 
 
 def summarise(scored: list[Scored], source_organs: Sequence[str]) -> Summary:
@@ -58,19 +89,42 @@ def summarise(scored: list[Scored], source_organs: Sequence[str]) -> Summary:
         summary[name] = None
         if members:
             summary[name] = _group([one for one in scored if one.patch.organ in members])
-            summary[name]["organ_mean_miou"] = float(np.mean([organs[o]["miou"] for o in members]))
+            summary[name]["organ_mean_miou"] = _mean(organs[o]["miou"] for o in members)
+            if calls := summary[name]["fields"]:
+                own = (organs[o]["fields"]["balanced"] for o in members if organs[o]["fields"])
+                calls["organ_mean_balanced"] = _mean(own)
     return summary
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None
+
+
+def _calls(scored: list[Scored]) -> Summary | None:
+    """In percent: the tumor fields that were found, and the benign ones that were left clean."""
+    fields = [one for one in scored if one.patch.label != Label.MASK]
+    tumor, benign = (
+        [100.0 * one.is_called_rightly for one in fields if one.patch.holds_tumor == kind]
+        for kind in (True, False)
+    )
+    found, clean = _mean(tumor), _mean(benign)
+    balanced = _mean([found, clean]) if tumor and benign else None
+    counts = {"tumor": len(tumor), "benign": len(benign)}
+    return counts | {"found": found, "clean": clean, "balanced": balanced} if fields else None
 
 
 def _group(scored: list[Scored]) -> Summary:
     by_case: dict[str, Counts] = defaultdict(lambda: np.zeros((2, 2), np.int64))
-    for one in scored:
+    masked = [one for one in scored if one.patch.label == Label.MASK]
+    for one in masked:
         by_case[one.patch.unit] += one.counts
-    counts = np.stack(list(by_case.values()))
+    counts = np.array(list(by_case.values()), np.int64).reshape(-1, 2, 2)
     pooled = {name: None if np.isnan(v) else float(v) for name, v in scores(counts.sum(0)).items()}
     return pooled | {
         "intervals": intervals(counts),
-        "patches": len(scored),
+        "fields": _calls(scored),
+        "patches": len(masked),
         "cases": len(by_case),
         "confusion": counts.sum(0).tolist(),
     }

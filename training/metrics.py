@@ -4,14 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from src_models.windows import Pixels
-from training.data.patches import IGNORED
 
 Counts = NDArray[np.int64]
 RESAMPLES = 2000
 
 
 def confusion(labels: Pixels, predicted: NDArray[np.bool_]) -> Counts:
-    valid = labels != IGNORED
+    valid = labels <= 1
     return np.bincount(2 * labels[valid] + predicted[valid], minlength=4).reshape(2, 2)
 
 
@@ -34,11 +33,11 @@ def scores(counts: Counts) -> dict[str, NDArray[np.float64]]:
 def intervals(counts_by_case: Counts) -> dict[str, list[float] | None]:
     """95% percentile intervals, from resampling whole cases. One case gives none."""
     cases = len(counts_by_case)
+    if cases < 2:
+        return dict.fromkeys(scores(np.ones((2, 2), np.int64)))
     rng = np.random.default_rng(0)
     draws = [counts_by_case[rng.integers(cases, size=cases)].sum(0) for _ in range(RESAMPLES)]
     return {
-        name: np.nanpercentile(values, [2.5, 97.5]).tolist()
-        if cases > 1 and not np.isnan(values).all()
-        else None
+        name: None if np.isnan(values).all() else np.nanpercentile(values, [2.5, 97.5]).tolist()
         for name, values in scores(np.stack(draws)).items()
     }

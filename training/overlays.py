@@ -8,7 +8,8 @@ from PIL import Image
 from scipy import ndimage
 
 from src_models.predictor import Predictor
-from training.data.patches import IGNORED, Patch
+from training.data.labels import IGNORED
+from training.data.patch import Patch
 from training.evaluation import predict_mask
 
 THUMBNAIL_SIDE = 256

@@ -20,6 +20,9 @@ from src_models.stored import Document, Record
 
 FOLDER = Path(__file__).with_name("recipes")
 Share = Annotated[float, Field(ge=0, le=1)]
+Trained = Literal["all", "encoder", "queries"]
+"""The encoder learns with the dense head, and the queries with the rest of the paper's head."""
+_TABLES = ("schedule", "loss", "augmentation", "data")
 
 
 class Schedule(Record):
@@ -56,6 +59,10 @@ class Losses(Record):
     artifacts: NonNegativeFloat = 0.7
     false_calls: NonNegativeFloat = 1
     parent_evidence: NonNegativeFloat = 0
+    dense: NonNegativeFloat = 10
+    """Only for a network with a dense head."""
+    somewhere: float = Field(default=0.25, gt=0, le=1)
+    """So much of a field that holds tumor somewhere is taken for tumor: its likeliest part."""
 
 
 class Augmentation(Record):
@@ -74,7 +81,12 @@ class Augmentation(Record):
     """Of the mosaics."""
     solid: Share = 0
     artifact: Share = 0.25
-    """Only with grounding."""
+    """Only with grounding, or in a stage that trains the encoder alone."""
+    white_balance: Share = 0
+    recolour: Share = 0
+    sharpen: Share = 0
+    tiling: Share = 0
+    """Of the crops whose field is too small to fill them."""
 
 
 class Sampling(Record):
@@ -85,9 +97,23 @@ class Sampling(Record):
     tissue_balance: Share = 0
     emphasis: dict[str, PositiveFloat] = Field(default_factory=dict)
     """Factors by the name of an organ, a source or a tissue."""
+    model_labels: bool = False
+    """Let the model so far turn the labels of whole fields into masks, before training on them."""
+
+
+class Stage(Record):
+    """A part of a run. Its tables hold only what differs from the recipe's own."""
+
+    name: str
+    trains: Trained = "all"
+    schedule: Schedule = Schedule()
+    loss: Losses = Losses()
+    augmentation: Augmentation = Augmentation()
+    data: Sampling = Sampling()
 
 
 class Recipe(Document):
+    format_version: int = 2
     encoder: str = "conch"
     text_encoder: str | None = None
     tokenizer: str | None = None
@@ -103,22 +129,41 @@ class Recipe(Document):
     loss: Losses = Losses()
     augmentation: Augmentation = Augmentation()
     data: Sampling = Sampling()
+    stages: tuple[Stage, ...] = ()
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if not self.window / 4 <= self.stride <= self.window:
             raise ValueError("stride must lie between a quarter of the window and the window")
-        if self.schedule.warmup_steps > self.schedule.steps:
-            raise ValueError("schedule.warmup_steps must not exceed schedule.steps")
-        if self.data.replay and (self.loss.style or self.crop % 8):
-            raise ValueError("data.replay needs loss.style = 0, and a crop that 8 divides")
-        if self.data.replay and self.loss.parent_evidence:
-            raise ValueError("data.replay keeps no images, so it needs loss.parent_evidence = 0")
+        if any("validation" in stage.data.model_fields_set for stage in self.stages):
+            raise ValueError("data.validation holds for the whole run, so no stage may set it")
+        for stage in self.all_stages():
+            if stage.schedule.warmup_steps > stage.schedule.steps:
+                raise ValueError("schedule.warmup_steps must not exceed schedule.steps")
+            if stage.data.replay and stage.loss.style:
+                raise ValueError("data.replay needs loss.style = 0")
+            if stage.data.replay and stage.loss.parent_evidence:
+                raise ValueError("data.replay needs loss.parent_evidence = 0")
+            if stage.data.replay and stage.trains != "queries":
+                raise ValueError('a stage with data.replay needs trains = "queries"')
         return self
 
-    @property
-    def crop(self) -> int:
-        return min(self.window, self.data.crop or self.window)
+    def all_stages(self) -> list[Stage]:
+        """Each stage with all of its settings. A recipe without stages is one stage."""
+        tables = {name: getattr(self, name) for name in _TABLES}
+        if not self.stages:
+            return [Stage(name="", trains="queries" if self.data.replay else "all", **tables)]
+        return [
+            stage.model_copy(update={n: _changed(tables[n], getattr(stage, n)) for n in _TABLES})
+            for stage in self.stages
+        ]
+
+    def crop_side(self, stage: Stage) -> int:
+        return min(self.window, stage.data.crop or self.window)
+
+
+def _changed(table: Record, changes: Record) -> Record:
+    return table.model_copy(update=changes.model_dump(exclude_unset=True))
 
 
 def recipe_names() -> list[str]:
@@ -128,9 +173,10 @@ def recipe_names() -> list[str]:
 def load_recipe(recipe: str | Path) -> Recipe:
     """A built-in recipe by its name, or a TOML file."""
     path = FOLDER / f"{recipe}.toml" if recipe in recipe_names() else Path(recipe)
-    return Recipe.parse(
-        _settings(path), path, "Correct the recipe; docs/recipes.md lists its keys."
-    )
+    remedy = "Correct the recipe; docs/recipes.md lists its keys."
+    # Version 2 only added keys, so an older recipe is a valid newer one.
+    newest = {"format_version": Recipe().format_version}
+    return Recipe.parse(_settings(path), path, remedy).model_copy(update=newest)
 
 
 def as_toml(recipe: Recipe) -> str:
@@ -143,14 +189,17 @@ def as_toml(recipe: Recipe) -> str:
         "threshold",
         "architecture",
     } - recipe.model_fields_set
-    return tomli_w.dumps(recipe.model_dump(exclude=left_open, exclude_none=True))
+    settings = recipe.model_dump(exclude=left_open | {"stages"}, exclude_none=True)
+    if stages := [stage.model_dump(exclude_unset=True) for stage in recipe.stages]:
+        settings["stages"] = stages
+    return tomli_w.dumps(settings)
 
 
 def _settings(path: Path) -> dict[str, Any]:
     names = ", ".join(recipe_names())
     try:
         own = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise EvsegError(
             f"{path}: cannot be read as a recipe ({cause_of(error)}). "
             f"Give a TOML file in UTF-8, or one of: {names}."

@@ -14,12 +14,12 @@ from src_models.inference.calibration import Trial
 from src_models.model import Model
 from training.checkpoint import RunState
 from training.comparison import Comparison
-from training.data.patches import Patch
+from training.data.patch import Patch
 from training.destination import REPORT
 from training.evaluation import Scored, Summary
 from training.overlays import overlay
 from training.recipe import Recipe
-from training.tables import HEADER, score_rows
+from training.tables import score_tables
 
 GALLERY_SIZE = 4
 _PLOT_WIDTH, _PLOT_HEIGHT = 400, 150
@@ -54,11 +54,11 @@ def write_documents(outcome: Outcome, model: Model, folder: Path) -> None:
         keep_trailing_newline=True,
     )
     templates.filters["text"] = _markdown_text
-    ranked = sorted(outcome.scored, key=_wrong_share)
+    ranked = sorted(outcome.scored, key=lambda one: one.wrong_share)
     # An empty mask on an empty patch is right, but shows nothing.
-    best = [one for one in ranked if one.patch.tumor_pixels] or ranked
+    best = [one for one in ranked if one.patch.holds_tumor] or ranked
     galleries = {"Best": best[:GALLERY_SIZE], "Worst": ranked[::-1][:GALLERY_SIZE]}
-    curves = {"Training loss": outcome.state.losses, "mIoU on a sample": outcome.state.validations}
+    curves = {"Training loss": outcome.state.losses, "Score on a sample": outcome.state.validations}
     shown = {one.patch.name: one for chosen in galleries.values() for one in chosen}
     overlays = {name: _overlay(one, model) for name, one in shown.items()}
     context = {
@@ -67,8 +67,7 @@ def write_documents(outcome: Outcome, model: Model, folder: Path) -> None:
         "bank": model.bank,
         "authors": sorted({one.author for one in model.bank.positive + model.bank.negative}),
         "sources": sorted(Counter((p.organ, p.source) for p in outcome.training).items()),
-        "header": HEADER,
-        "rows": score_rows(outcome.summary),
+        "tables": score_tables(outcome.summary),
         "plots": {title: _plot(points) for title, points in curves.items() if points},
         "galleries": {
             title: [overlays[one.patch.name] for one in chosen]
@@ -83,10 +82,6 @@ def _markdown_text(text: object) -> str:
     return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(str(text).split()))
 
 
-def _wrong_share(one: Scored) -> float:
-    return float(1 - np.trace(one.counts) / one.counts.sum())
-
-
 def _plot(points: list[tuple[int, float]]) -> dict[str, Any]:
     steps, values = np.array(points).T
     low, high = min(0, values.min()), values.max()
@@ -97,4 +92,4 @@ def _plot(points: list[tuple[int, float]]) -> dict[str, Any]:
 
 def _overlay(one: Scored, model: Model) -> dict[str, Any]:
     jpeg = overlay(one.patch, model)
-    return {"name": one.patch.name, "wrong": 100 * _wrong_share(one), "jpeg": jpeg}
+    return {"name": one.patch.name, "wrong": 100 * one.wrong_share, "jpeg": jpeg}

@@ -2,23 +2,34 @@
 
 from typing import Any
 
-HEADER = ("", "Patches", "Cases", "mIoU", "95% interval", "Tumor IoU", "Dice", "Paper's Dice")
+_MASKS = ("", "Patches", "Cases", "mIoU", "95% interval", "Tumor IoU", "Dice", "Paper's Dice")
+_FIELDS = ("", "Tumor fields", "Found", "Benign fields", "Left clean", "Balanced accuracy")
 
 
-def score_rows(summary: dict[str, Any]) -> list[tuple[str, ...]]:
+def score_tables(summary: dict[str, Any]) -> list[list[tuple[str, ...]]]:
+    """One table for the patches with masks and one for the other fields, each with its header."""
     groups = [
         (organ if figures["seen"] else f"{organ} (unseen)", figures)
         for organ, figures in summary["organs"].items()
     ]
     groups += [(name.title(), summary[name]) for name in ("seen", "unseen", "overall")]
-    return [_row(name, figures) for name, figures in groups if figures]
+    groups = [(name, figures) for name, figures in groups if figures]
+    masks = [_mask_row(name, one) for name, one in groups if one["miou"] is not None]
+    fields = [_field_row(name, one["fields"]) for name, one in groups if one["fields"]]
+    return [[header, *rows] for header, rows in ((_MASKS, masks), (_FIELDS, fields)) if rows]
 
 
-def _row(name: str, figures: dict[str, Any]) -> tuple[str, ...]:
-    miou, *others = (
-        "-" if figures[key] is None else f"{figures[key]:.1f}"
-        for key in ("miou", "tumor_iou", "dice", "paper_dice")
-    )
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}"
+
+
+def _field_row(name: str, calls: dict[str, Any]) -> tuple[str, ...]:
+    found, clean, balanced = (_percent(calls[key]) for key in ("found", "clean", "balanced"))
+    return name, str(calls["tumor"]), found, str(calls["benign"]), clean, balanced
+
+
+def _mask_row(name: str, figures: dict[str, Any]) -> tuple[str, ...]:
+    miou, *others = (_percent(figures[key]) for key in ("miou", "tumor_iou", "dice", "paper_dice"))
     bounds = figures["intervals"]["miou"]
     interval = f"{bounds[0]:.1f} to {bounds[1]:.1f}" if bounds else "-"
     return name, str(figures["patches"]), str(figures["cases"]), miou, interval, *others

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from itertools import count, islice
 from pathlib import Path
 
@@ -15,18 +15,23 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.state import AcceleratorState
 from torch import Tensor
 
-from src_models.devices import choose_device, cuda_half_precision, has_fast_bfloat16
+from src_models.devices import (
+    choose_device,
+    cuda_half_precision,
+    has_fast_bfloat16,
+    is_out_of_memory,
+)
 from src_models.errors import EvsegError
 from src_models.predictor import Predictor
 from training.assembly import Assembly
 from training.budget import Budget, learning_rate
 from training.calibrating import MOST_WINDOWS
+from training.charting import charting_windows
 from training.checkpoint import RunState, restore, save_checkpoint
 from training.data.crops import Batch, Crops
-from training.data.patches import Patch
+from training.data.patch import Patch
 from training.data.replay import Replay
-from training.evaluation import score_patches
-from training.metrics import scores
+from training.evaluation import headline, score_patches
 from training.recipe import Schedule
 
 QUICK_VALIDATION_WINDOWS = 100
@@ -55,6 +60,19 @@ def make_accelerator(schedule: Schedule, device_name: str | None) -> Accelerator
     )
 
 
+@contextmanager
+def _within_memory(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise EvsegError(
+            f"{device}: has too little memory for a training step. In the recipe, lower "
+            "schedule.batch_size and raise schedule.accumulation to match; or use --device cpu."
+        ) from error
+
+
 class Trainer:
     def __init__(
         self,
@@ -65,18 +83,26 @@ class Trainer:
         accelerator: Accelerator,
         checkpoint: Path,
         state: RunState,
+        *,
+        is_last: bool = True,
     ) -> None:
+        """Trains the stage of `crops`. The last one keeps time free for the final scores."""
         self.crops, self.budget, self.accelerator = crops, budget, accelerator
         self.checkpoint, self.state = checkpoint, state
-        self.schedule = assembly.recipe.schedule
-        objective = assembly.objective.to(accelerator.device)
+        self.schedule = crops.stage.schedule
+        torch.manual_seed(crops.seed)
+        objective = assembly.objective(crops.stage).to(accelerator.device)
         if accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16":
             # The fused kernel's backward pass is several times slower there.
             objective.network.encoder.vit.set_attn_implementation("eager")
-        self.predictor = Predictor(objective.network, assembly.config)
+        config = assembly.config
+        if crops.stage.trains == "encoder":  # The queries lag behind, or have not begun.
+            sizes = config.architecture.model_copy(update={"dense_share": 1})
+            config = config.model_copy(update={"architecture": sizes})
+        self.predictor = Predictor(objective.network, config)
         self.parameters = objective.trained()
         self.adamw = torch.optim.AdamW(
-            self.parameters.values(), weight_decay=self.schedule.weight_decay
+            self.parameters.values(), weight_decay=self.schedule.weight_decay, foreach=True
         )
         if state.step:
             restore(checkpoint, self.parameters, self.adamw)
@@ -89,9 +115,11 @@ class Trainer:
         window_mm2 = (assembly.config.stride * assembly.config.mpp / 1000) ** 2
         windows = sum(max(1, patch.area_mm2 / window_mm2) for patch in scored_on)
         self.quick_validation = scored_on[:: math.ceil(windows / QUICK_VALIDATION_WINDOWS)]
-        step_pixels = self.rounds * self.schedule.batch_size * assembly.recipe.crop**2
+        step_pixels = self.rounds * self.schedule.batch_size * crops.side**2
         windows += min(MOST_WINDOWS, len(crops.patches))
-        self.closing_steps = _INFERENCE_COST * windows * assembly.config.window**2 / step_pixels
+        windows += charting_windows(crops.patches, config.parent is not None)
+        closing_pixels = is_last * _INFERENCE_COST * windows * config.window**2
+        self.closing_steps = closing_pixels / step_pixels
 
     def run(self, should_stop: Callable[[], bool]) -> Iterator[dict[str, float]]:
         """Train until the budget is spent or `should_stop`, and yield each step's figures."""
@@ -100,7 +128,8 @@ class Trainer:
         origin -= state.seconds
         with closing(self._batches()) as batches:
             while state.progress < 1:
-                figures = self._step(batches)
+                with _within_memory(self.accelerator.device):
+                    figures = self._step(batches)
                 state.step += 1
                 if self._validation_is_due():
                     figures["validation_miou"] = self._validate()
@@ -126,7 +155,7 @@ class Trainer:
         totals: dict[str, Tensor] = {}
         for round_ in range(self.rounds):
             number, batch = next(batches)
-            seeds = np.random.SeedSequence([self.crops.recipe.seed, number])
+            seeds = np.random.SeedSequence([self.crops.seed, number])
             torch.manual_seed(int(seeds.generate_state(1)[0]))
             is_last = round_ == self.rounds - 1
             with nullcontext() if is_last else accelerator.no_sync(self.objective):
@@ -185,10 +214,10 @@ class Trainer:
         return self.accelerator.is_main_process and passed > len(self.state.validations)
 
     def _validate(self) -> float:
-        scored = score_patches(self.predictor, self.quick_validation)
-        miou = float(scores(np.sum([one.counts for one in scored], axis=0))["miou"])
-        self.state.validations.append((self.state.step, miou))
-        return miou
+        with self.accelerator.autocast():
+            score = headline(score_patches(self.predictor, self.quick_validation))
+        self.state.validations.append((self.state.step, score))
+        return score
 
     def _save(self) -> None:
         finite = all(parameter.isfinite().all() for parameter in self.parameters.values())

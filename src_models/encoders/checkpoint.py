@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
-from transformers.utils import logging
 
 from src_models.errors import EvsegError, cause_of
 from src_models.hub import fetch
@@ -73,6 +72,8 @@ class Checkpoint:
 
     def pretrained(self, model_class: Any, **options: Any) -> Any:
         """A stock model of transformers. A missing tensor is an error."""
+        from transformers.utils import logging
+
         logging.disable_progress_bar()  # type: ignore[no-untyped-call]
         verbosity = logging.get_verbosity()
         logging.set_verbosity(logging.ERROR)  # Unused towers and heads are expected.

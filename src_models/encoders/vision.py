@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor, nn
 
 from src_models.encoders.checkpoint import Checkpoint
@@ -47,6 +46,18 @@ class VisionEncoder(nn.Module):
         for name, values in zip(("mean", "std"), statistics, strict=True):
             self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1), persistent=False)
 
+    def keep_first_blocks(self, count: int) -> None:
+        """Drop the later blocks, and take the four maps at even steps through those that stay."""
+        if count > self.vit.config.num_hidden_layers:
+            raise EvsegError(
+                f"architecture.encoder_blocks: is {count}, but the encoder has only "
+                f"{self.vit.config.num_hidden_layers} blocks. Correct the recipe."
+            )
+        del blocks_of(self.vit)[count:]
+        self.vit.config.num_hidden_layers = count
+        self.taps = [max(0, count * quarters // 4 - 1) for quarters in (1, 2, 3, 4)]
+        self.linears = {n: m for n, m in self.linears.items() if int(n.split(".")[0]) < count}
+
     def forward(self, images: Tensor) -> list[Tensor]:
         """uint8 (batch, y, x, 3) -> four maps (batch, width, y / patch, x / patch)."""
         pixels = (images.permute(0, 3, 1, 2) - self.mean) / self.std
@@ -68,6 +79,8 @@ class VisionEncoder(nn.Module):
         inject_adapter_in_model(config, self.vit)
         for name, path in targets.items():
             layer = self.vit.get_submodule(path)
+            # Under mixed precision, peft's cast to the adapters' fp32 would be undone at once.
+            layer.cast_input_dtype_enabled = False
             self.adapters[f"{name}.down"] = layer.lora_A["default"].weight
             self.adapters[f"{name}.up"] = layer.lora_B["default"].weight
 
@@ -78,7 +91,17 @@ class VisionEncoder(nn.Module):
             linear.weight.data = linear.weight.data + scale * update
 
 
-def load_vision_encoder(checkpoint: Checkpoint, window: int) -> VisionEncoder:
+def load_vision_encoder(checkpoint: Checkpoint, window: int, blocks: int = 0) -> VisionEncoder:
+    """The encoder with its first `blocks`, or with all of them for 0."""
+    encoder = _whole_encoder(checkpoint, window)
+    if blocks:
+        encoder.keep_first_blocks(blocks)
+    return encoder
+
+
+def _whole_encoder(checkpoint: Checkpoint, window: int) -> VisionEncoder:
+    import transformers  # It takes seconds, which a model with a cached graph is spared.
+
     layout = checkpoint.layout
     with checkpoint.loading():
         if layout in _STOCK:

@@ -3,14 +3,11 @@
 import json
 from dataclasses import dataclass
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-
 from src_models.bundle import CALIBRATION, REMEDY, Bundle
 from src_models.errors import EvsegError, cause_of
 from src_models.inference.eight_bits import Ranges
-from src_models.stored import Document, replacing
-from src_models.weights import checksum
+from src_models.stored import Document
+from src_models.tensor_files import checksum, read_unchecked, write_tensors
 
 LEAST_AGREEMENT, MOST_MIOU_LOSS = 99.0, 0.3
 
@@ -42,8 +39,7 @@ def write_calibration(
     trial = Trial(
         model=bundle.fingerprint, sha256=checksum(ranges), agreement=agreement, miou_loss=miou_loss
     )
-    with replacing(bundle.folder / CALIBRATION) as draft:
-        draft.write_bytes(save(dict(ranges), {"trial": trial.model_dump_json()}))
+    write_tensors(ranges, bundle.folder / CALIBRATION, {"trial": trial.model_dump_json()})
     return trial
 
 
@@ -52,11 +48,10 @@ def read_calibration(bundle: Bundle) -> Calibration | None:
     path = bundle.folder / CALIBRATION
     if not path.exists():
         return None
+    ranges, notes = read_unchecked(path)
     try:
-        with safe_open(path, "pt") as file:
-            ranges = {name: file.get_tensor(name) for name in sorted(file.keys())}
-            trial = Trial.parse(json.loads(file.metadata()["trial"]), path, REMEDY)
-    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+        trial = Trial.parse(json.loads(notes["trial"]), path, REMEDY)
+    except (KeyError, ValueError) as error:
         raise EvsegError(f"{path}: is damaged ({cause_of(error)}). {REMEDY}") from error
     if trial.sha256 != checksum(ranges):
         raise EvsegError(f"{path}: is damaged (its checksum does not match). {REMEDY}")

@@ -1,16 +1,23 @@
 """A merged ViT for windows of one size, with all that is constant folded into its weights."""
 
+import math
+from collections.abc import Mapping
+from typing import Self
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers.activations import get_activation
 
 from src_models.encoders.structure import blocks_of, linears_of
 from src_models.encoders.vision import VisionEncoder
 
+EMBEDDING = ("projection", "mean", "constant")
+
 
 class FusedBlock(nn.Module):
     def __init__(self, block: nn.Module, heads: int, activation: str) -> None:
+        from transformers.activations import get_activation
+
         super().__init__()
         own = linears_of(block)
         self.heads, self.activation = heads, get_activation(activation)
@@ -53,20 +60,31 @@ class FusedEncoder(nn.Module):
     projection: Tensor
     constant: Tensor
 
-    @torch.no_grad()
-    def __init__(self, encoder: VisionEncoder, window: int) -> None:
+    def __init__(
+        self, embedding: Mapping[str, Tensor], window: int, blocks: nn.Module, first_norm: nn.Module
+    ) -> None:
+        """`embedding` holds the three tensors that turn pixels into tokens."""
         super().__init__()
-        self.side, self.patch = window // encoder.patch, encoder.patch
+        for name in EMBEDDING:
+            self.register_buffer(name, embedding[name])
+        self.patch, self.width = math.isqrt(len(self.projection) // 3), self.projection.shape[1]
+        self.side, self.blocks, self.first_norm = window // self.patch, blocks, first_norm
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, encoder: VisionEncoder, window: int) -> Self:
         tower = getattr(encoder.vit, "vision_model", encoder.vit)
         convolution = next(m for m in tower.embeddings.modules() if isinstance(m, nn.Conv2d))
         weight = (convolution.weight / encoder.std).permute(0, 2, 3, 1).flatten(1)
-        self.register_buffer("projection", weight.T.contiguous())
-        self.register_buffer("mean", encoder.mean.flatten())
         # The class token, registers, positions and bias are what an image of zeros gives.
         zeros = weight.new_zeros(1, 3, window, window)
-        self.register_buffer("constant", tower.embeddings(zeros, **encoder.options))
-        self.first_norm = getattr(tower, "pre_layrnorm", nn.Identity())
-        self.blocks: nn.Module = Blocks(encoder)
+        embedding = {
+            "projection": weight.T.contiguous(),
+            "mean": encoder.mean.flatten(),
+            "constant": tower.embeddings(zeros, **encoder.options),
+        }
+        first_norm = getattr(tower, "pre_layrnorm", nn.Identity())
+        return cls(embedding, window, Blocks(encoder), first_norm)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """As `VisionEncoder.forward`."""

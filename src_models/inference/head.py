@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from src_models.config import NO_OBJECT
 from src_models.network.decoder import Prediction, outside
+from src_models.network.dense import joined_tokens
 from src_models.network.layers import as_tokens
 from src_models.network.pixel_decoder import LEVELS
 from src_models.network.segmenter import Segmenter
@@ -21,6 +22,8 @@ _NO_MASK = -1e4
 class Final(NamedTuple):
     prediction: Prediction
     vectors: Tensor  # Eq. 15
+    dense: Tensor | None = None  # the dense head's logits
+    tokens: Tensor | None = None  # `joined_tokens` of the encoder's maps
 
 
 class LeanNetwork(nn.Module):
@@ -43,8 +46,8 @@ class LeanNetwork(nn.Module):
 
     def forward(self, images: Tensor) -> Final:
         head, decoder = self.head, self.head.decoder
-        features = self.encoder(images)
-        pixels, maps = head.pixel_decoder.fused(features, (images.shape[1], images.shape[2]))
+        features, size = self.encoder(images), (images.shape[1], images.shape[2])
+        pixels, maps = head.pixel_decoder.fused(features, size)
         queries = self._recalibrate(self._boost(features[-1]))
         keys, values = decoder.memories(maps)
         # Resampling commutes with the product, so attention masks are drawn on their own grids.
@@ -56,7 +59,10 @@ class LeanNetwork(nn.Module):
         queries = decoder.norm(queries)
         classes = decoder.classify(queries)
         prediction = Prediction(classes, self._final_masks(queries, classes, pixels))
-        return Final(prediction, F.normalize(head.to_text(queries).float(), dim=-1))
+        vectors = F.normalize(head.to_text(queries).float(), dim=-1)
+        tokens = joined_tokens(features)
+        dense = None if head.dense is None else head.dense(tokens, size)
+        return Final(prediction, vectors, dense, tokens)
 
     def _boost(self, feature: Tensor) -> Tensor:
         queries = self.head.queries.expand(len(feature), -1, -1)

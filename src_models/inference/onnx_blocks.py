@@ -21,16 +21,15 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 class OnnxBlocks(nn.Module):
-    """As `Blocks` after `quantise`. Lanes share it, and `spare_threads` help them."""
+    """Runs a graph of `describe`. Lanes share it, and `spare_threads` help them."""
 
-    @torch.no_grad()
-    def __init__(self, blocks: Blocks, ranges: Ranges, spare_threads: int) -> None:
+    def __init__(self, graph: bytes, spare_threads: int) -> None:
         super().__init__()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1 + spare_threads
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(
-            _describe(blocks, ranges), options, providers=["CPUExecutionProvider"]
+            graph, options, providers=["CPUExecutionProvider"]
         )
 
     def forward(self, tokens: Tensor) -> list[Tensor]:
@@ -68,7 +67,9 @@ class _Graph:
         return name
 
 
-def _describe(blocks: Blocks, ranges: Ranges) -> bytes:
+@torch.no_grad()
+def describe(blocks: Blocks, ranges: Ranges) -> bytes:
+    """The graph of what `blocks` are after `quantise`."""
     graph, tokens, outputs = _Graph(), "in", []
     activation, settings = ACTIVATIONS[blocks.activation]
     for index, block in enumerate(blocks.children()):

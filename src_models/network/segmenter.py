@@ -10,10 +10,13 @@ from torch import Tensor, nn
 from src_models.config import BACKGROUND, NO_OBJECT, TUMOR, Architecture
 from src_models.encoders.vision import VisionEncoder
 from src_models.network.decoder import MaskedDecoder, Prediction
+from src_models.network.dense import DenseHead, joined_tokens
 from src_models.network.evidence import EvidenceRecalibration, SemanticQueryBooster, bank_score
-from src_models.network.pixel_decoder import PixelDecoder
+from src_models.network.pixel_decoder import STRIDES, PixelDecoder
 
 Restyle = Callable[[list[Tensor]], list[Tensor]]
+
+_MOST_QUERY_LOGIT = 4
 
 
 class TextEmbeddings(NamedTuple):
@@ -24,19 +27,12 @@ class TextEmbeddings(NamedTuple):
     negative: Tensor
 
 
-class Seen(NamedTuple):
-    """What the queries get to know of an image."""
-
-    last: Tensor  # the encoder's last level, never restyled
-    mask_features: Tensor
-    maps: list[Tensor]
-
-
 class Output(NamedTuple):
     predictions: list[Prediction]  # the last is the final one
     vectors: Tensor  # Eq. 15: (batch, queries, text width)
     attention: Tensor | None  # Eq. 11: (batch, queries, positive statements)
     mask_features: Tensor  # (batch, width, y / 4, x / 4)
+    dense: Tensor | None  # the dense head's logits (batch, y / 4, x / 4)
 
 
 class Head(nn.Module):
@@ -45,6 +41,7 @@ class Head(nn.Module):
     def __init__(self, encoder_width: int, text: TextEmbeddings, sizes: Architecture) -> None:
         super().__init__()
         templates, text_width = text.templates.shape
+        self.dense = DenseHead(len(STRIDES) * encoder_width) if sizes.dense_share else None
         self.pixel_decoder = PixelDecoder(encoder_width, sizes)
         self.queries = nn.Parameter(torch.randn(sizes.queries, sizes.width))
         self.booster = (
@@ -74,24 +71,28 @@ class Segmenter(nn.Module):
 
     def forward(self, images: Tensor, restyle: Restyle | None = None) -> Output:
         """Segment uint8 (batch, y, x, 3). `restyle` is training's feature perturbation, Eq. 22."""
-        return self.decode(self.see(images, restyle))
+        return self.decode(self.encoder(images), (images.shape[1], images.shape[2]), restyle)
 
-    def see(self, images: Tensor, restyle: Restyle | None = None) -> Seen:
-        features = self.encoder(images)
-        restyled = restyle(features) if restyle else features
-        return Seen(features[-1], *self.head.pixel_decoder(restyled, images.shape[1:3]))
-
-    def decode(self, seen: Seen) -> Output:
+    def decode(
+        self, features: list[Tensor], size: tuple[int, int], restyle: Restyle | None = None
+    ) -> Output:
+        """All that follows the encoder, for images of `size`."""
         head = self.head
-        queries = head.queries.expand(len(seen.last), -1, -1)
+        mask_features, maps = head.pixel_decoder(restyle(features) if restyle else features, size)
+        queries = head.queries.expand(len(mask_features), -1, -1)
         attention = None
         if head.booster is not None:
-            queries = head.booster(queries, seen.last, self.templates)  # Eqs. 7-10
+            queries = head.booster(queries, features[-1], self.templates)  # Eqs. 7-10
         if head.recalibration is not None:
             queries, attention = head.recalibration(queries, self.positive)  # Eq. 11
-        predictions, decoded = head.decoder(queries, seen.mask_features, seen.maps)  # Eq. 12
+        predictions, decoded = head.decoder(queries, mask_features, maps)  # Eq. 12
         vectors = F.normalize(head.to_text(decoded).float(), dim=-1)  # Eq. 15
-        return Output(predictions, vectors, attention, seen.mask_features)
+        dense = self.dense_logit(features, size)
+        return Output(predictions, vectors, attention, mask_features, dense)
+
+    def dense_logit(self, features: list[Tensor], size: tuple[int, int]) -> Tensor | None:
+        dense = self.head.dense
+        return None if dense is None else dense(joined_tokens(features), size)
 
     def bank_scores(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """h+ and h- of Eq. 16."""
@@ -109,3 +110,12 @@ def tumor_logit(prediction: Prediction) -> Tensor:
     masks = F.logsigmoid(prediction.masks.float())[:, :, None]
     scores = (classes + masks).logsumexp(1)
     return scores[:, TUMOR] - scores[:, BACKGROUND]
+
+
+def mixed_logit(prediction: Prediction, dense: Tensor | None, dense_share: float) -> Tensor:
+    """The tumor logit of the queries and the dense head together."""
+    queries = tumor_logit(prediction)
+    if dense is None:
+        return queries
+    # One query's class holds for a whole window, so it may not outvote a sure dense head.
+    return queries.clamp(-_MOST_QUERY_LOGIT, _MOST_QUERY_LOGIT).lerp(dense, dense_share)

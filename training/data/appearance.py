@@ -1,6 +1,7 @@
 """Augmentations that change how a crop looks and leave its labels alone."""
 
 import io
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -15,12 +16,44 @@ _NORMAL = np.cross(_HEMATOXYLIN, _EOSIN)
 _STAINS = np.array([_HEMATOXYLIN, _EOSIN, _NORMAL / np.linalg.norm(_NORMAL)])
 
 
+class Colours(NamedTuple):
+    """A whole field's look, as optical densities of red, green and blue."""
+
+    white: Floats
+    tissue: Floats
+    """Above the white."""
+
+
+def colours_of(image: Pixels) -> Colours:
+    step = max(1, min(image.shape[:2]) // 48)
+    density = optical_density(image[::step, ::step]).reshape(-1, 3)
+    total = density.sum(1)
+    palest, median = np.quantile(total, [0.01, 0.5])
+    white = density[total <= palest].mean(0)
+    return Colours(white, np.maximum(density[total >= median].mean(0) - white, 0.03))
+
+
+def white_balanced(image: Pixels, own: Colours) -> Pixels:
+    """Without the lamp's cast, which in camera pictures often goes with the label."""
+    return as_bytes(image * np.exp(own.white - 0.06))
+
+
+def recolour(image: Pixels, own: Colours, other: Colours) -> Pixels:
+    """In another field's white and hue. Density tells of the tissue, so it moves only partly."""
+    denser = other.tissue.sum() / own.tissue.sum()
+    gain = np.clip(other.tissue / own.tissue / denser, 0.5, 2) * np.clip(denser**0.5, 0.6, 1.7)
+    return as_bytes(256 * np.exp((own.white - optical_density(image)) * gain - other.white) - 1)
+
+
 def degrade(image: Pixels, chances: Augmentation, rng: Generator) -> Pixels:
     """Mild faults of the scanner. Gives `image` itself if none was drawn."""
     if rng.random() < chances.photometric:
         image = distort_photometrically(image, rng)
     if rng.random() < chances.blur:
         image = blur(image, rng.uniform(0.3, 1.3))
+    elif chances.sharpen and rng.random() < chances.sharpen:
+        mask = ImageFilter.UnsharpMask(rng.uniform(0.7, 2), int(rng.integers(40, 160)), 0)
+        image = np.asarray(Image.fromarray(image).filter(mask))
     if rng.random() < chances.compression:
         image = compress(image, int(rng.integers(30, 90)))
     return image
@@ -32,7 +65,7 @@ def restain(image: Pixels, rng: Generator) -> Pixels:
     strengths = np.exp(rng.normal(-0.1, 0.22) + rng.normal(0, [0.18, 0.35, 0.3]))
     dyes = strengths[:, None] * (_STAINS + rng.normal(0, 0.06, (3, 3)))
     glass = rng.random() * rng.uniform(0, 0.2) + rng.normal(0, 0.025, 3)
-    density = density @ (np.linalg.inv(_STAINS) @ dyes) + glass
+    density = density @ (np.linalg.inv(_STAINS) @ dyes).astype(np.float32) + np.float32(glass)
     return as_bytes(256 * np.exp(-density) - 1)
 
 

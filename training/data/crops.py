@@ -1,67 +1,73 @@
 """The stream of training crops. Each batch is a pure function of its number, so runs resume."""
 
 from collections import defaultdict
-from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
-from PIL import Image
-from scipy import ndimage
 from torch import Tensor
 
 from src_models.artifacts import ARTIFACTS
-from src_models.errors import EvsegError
 from src_models.windows import Pixels
-from training.data.appearance import degrade, restain
+from training.data.appearance import degrade, recolour, restain, white_balanced
 from training.data.artifacts import FAULTS, add_artifact
-from training.data.layout import name_key
-from training.data.mosaics import blob, in_hue_of, nests, solidified
-from training.data.patches import IGNORED, Patch, resampled
+from training.data.cache import FieldCache
+from training.data.cutting import cut_out
+from training.data.mosaics import blob, in_hue_of, inlaid_labels, nests, solidified, tiled
+from training.data.patch import Patch
+from training.data.sampling import patch_chances
 from training.evidence.marks import Marks
-from training.recipe import Recipe, Sampling
+from training.recipe import Recipe, Stage
 
 UNCLEAR, CLEAN = -1, len(ARTIFACTS)
-MARKED_BOOST = 6
+_MOST_TILES = 4  # along a side
 
 
 class Batch(NamedTuple):
     images: Tensor  # uint8 (batch, y, x, 3)
-    labels: Tensor  # uint8 (batch, y, x): 0, 1 or IGNORED
+    labels: Tensor  # uint8 (batch, y, x): 0, 1, IGNORED, or an area's number from SOMEWHERE on
     organs: Tensor  # (batch,), indices into the sorted organs
     marks: Tensor  # bool (batch, positive statements); all False if the patch has none
     artifacts: Tensor  # (batch,), indices into ARTIFACTS, or CLEAN or UNCLEAR
-    seen: tuple[Tensor, ...] = ()  # replayed features, which stand in for the images
+    features: tuple[Tensor, ...] = ()  # the encoder's cached maps, which stand in for the images
 
     def to(self, device: torch.device) -> "Batch":
         images, labels, organs, marks, artifacts = (part.to(device) for part in self[:5])
-        seen = tuple(part.to(device) for part in self.seen)
-        return Batch(images, labels, organs, marks, artifacts, seen)
+        features = tuple(part.to(device) for part in self.features)
+        return Batch(images, labels, organs, marks, artifacts, features)
 
 
 class Crops:
-    def __init__(self, patches: list[Patch], recipe: Recipe, mpp: float, marks: Marks) -> None:
-        self.marks = marks
-        self.patches = patches
-        self.recipe = recipe
-        self.mpp = mpp
-        self.organs = sorted({patch.organ for patch in patches})
-        self._cumulative = np.cumsum(patch_chances(patches, recipe.data, marks.truth))
+    """`mpp` is the model's resolution. Stages with another `seed` get other crops."""
+
+    def __init__(
+        self, fields: FieldCache, recipe: Recipe, stage: Stage, mpp: float, marks: Marks, seed: int
+    ) -> None:
+        self.fields, self.patches, self.marks = fields, fields.patches, marks
+        self.stage, self.side, self.mpp, self.seed = stage, recipe.crop_side(stage), mpp, seed
+        self.organs = sorted({patch.organ for patch in self.patches})
+        chances = patch_chances(self.patches, stage.data, marks.truth)
+        self._cumulative = np.cumsum(chances)
+        places = defaultdict(list)
+        for place, patch in enumerate(self.patches):
+            places[patch.organ, patch.source].append(place)
+        self._alike = {key: (own, np.cumsum(chances[own])) for key, own in places.items()}
 
     def batch(self, number: int, size: int | None = None) -> Batch:
         crops = [
-            self._sample(np.random.default_rng([self.recipe.seed, number, place]))
-            for place in range(size or self.recipe.schedule.batch_size)
+            self._sample(np.random.default_rng([self.seed, number, place]))
+            for place in range(size or self.stage.schedule.batch_size)
         ]
         parts = (torch.from_numpy(np.stack(part)) for part in zip(*crops, strict=True))
         images, labels, organs, marks, artifacts = parts
         return Batch(images, labels, organs, marks, artifacts)
 
     def _sample(self, rng: Generator) -> tuple[Pixels, Pixels, int, NDArray[np.bool_], int]:
-        chances = self.recipe.augmentation
-        is_spoilt = self.recipe.loss.grounding and rng.random() < chances.artifact
+        chances = self.stage.augmentation
+        may_be_spoilt = self.stage.loss.grounding or self.stage.trains == "encoder"
+        is_spoilt = may_be_spoilt and rng.random() < chances.artifact
         patch = self._choose(rng)
         unmarked = np.zeros_like(self.marks.known)
         marks = self.marks.truth.get(patch.name, unmarked)
@@ -72,11 +78,11 @@ class Crops:
                 self._choose(rng), is_spoilt, rng
             )
             if _happens(chances.nests, rng):
-                inlay, other_image = nests(self.recipe.crop, rng), in_hue_of(other_image, image)
+                inlay, other_image = nests(self.side, rng), in_hue_of(other_image, image)
             else:
-                inlay = blob(self.recipe.crop, rng)
+                inlay = blob(self.side, rng)
             image = np.where(inlay[..., None], other_image, image)
-            labels = np.where(inlay, other_labels, labels)
+            labels = inlaid_labels(labels, other_labels, inlay)
             is_clean &= other_is_clean
             marks = unmarked if (labels[inlay] == 1).any() else marks
         artifact = CLEAN if is_clean else UNCLEAR
@@ -86,20 +92,18 @@ class Crops:
         return image, labels, self.organs.index(patch.organ), marks, artifact
 
     def _choose(self, rng: Generator) -> Patch:
-        return self.patches[np.searchsorted(self._cumulative, rng.random() * self._cumulative[-1])]
+        return self.patches[_draw(self._cumulative, rng)]
 
     def _crop(self, patch: Patch, is_spoilt: bool, rng: Generator) -> tuple[Pixels, Pixels, bool]:
-        chances = self.recipe.augmentation
-        picture, labels = patch.read()
-        picture = resampled(picture, patch.mpp / self.mpp * chances.scale ** rng.uniform(-1, 1))
-        labels = np.asarray(Image.fromarray(labels).resize(picture.size, Image.Resampling.NEAREST))
-        angle = rng.uniform(-np.pi / 4, np.pi / 4) if rng.random() < chances.rotation else 0
-        image, labels = cut_out(np.asarray(picture), labels, self.recipe.crop, angle, rng)
-        if rng.random() < chances.flip:
-            image, labels = image[:, ::-1], labels[:, ::-1]
-        if rng.random() < chances.quarter_turns:
-            turns = int(rng.integers(4))
-            image, labels = np.rot90(image, turns), np.rot90(labels, turns)
+        chances = self.stage.augmentation
+        scale = chances.scale ** rng.uniform(-1, 1)
+        field = self.fields[patch]
+        fitting = round(self.side / (min(field.labels.shape) * field.mpp / self.mpp * scale))
+        if fitting > 1 and _happens(chances.tiling, rng):
+            image, labels = self._tile(patch, min(fitting, _MOST_TILES), scale, rng)
+        else:
+            angle = rng.uniform(-np.pi / 4, np.pi / 4) if rng.random() < chances.rotation else 0
+            image, labels = self._piece(patch, self.side, scale, angle, rng)
         if _happens(chances.solid, rng):
             image, labels = solidified(image, labels, rng)
         if rng.random() < chances.stain:
@@ -110,61 +114,38 @@ class Crops:
         degraded = degrade(image, chances, rng)
         return degraded, labels, degraded is image
 
+    def _tile(
+        self, first: Patch, count: int, scale: float, rng: Generator
+    ) -> tuple[Pixels, Pixels]:
+        """Fill a crop with small fields of one source, `count` along each side."""
+        places, cumulative = self._alike[first.organ, first.source]
+        others = [self.patches[places[_draw(cumulative, rng)]] for _ in range(count**2 - 1)]
+        side = -(-self.side // count)
+        pieces = [self._piece(patch, side, scale, 0, rng) for patch in (first, *others)]
+        return tiled(pieces, self.side, rng)
+
+    def _piece(
+        self, patch: Patch, side: int, scale: float, angle: float, rng: Generator
+    ) -> tuple[Pixels, Pixels]:
+        chances, field = self.stage.augmentation, self.fields[patch]
+        zoom = field.mpp / self.mpp * scale
+        image, labels = cut_out(field.image, field.labels, side, angle, rng, zoom)
+        if rng.random() < chances.flip:
+            image, labels = image[:, ::-1], labels[:, ::-1]
+        if rng.random() < chances.quarter_turns:
+            turns = int(rng.integers(4))
+            image, labels = np.rot90(image, turns), np.rot90(labels, turns)
+        if _happens(chances.recolour, rng):
+            image = recolour(image, field.colours, self.fields[self._choose(rng)].colours)
+        elif _happens(chances.white_balance, rng):
+            image = white_balanced(image, field.colours)
+        return image, labels
+
+
+def _draw(cumulative: NDArray[np.float64], rng: Generator) -> int:
+    return int(np.searchsorted(cumulative, rng.random() * cumulative[-1]))
+
 
 def _happens(chance: float, rng: Generator) -> bool:
     """Draws no number if it is off, so that the other augmentations stay as they are."""
     return chance > 0 and rng.random() < chance
-
-
-def cut_out(
-    image: Pixels, labels: Pixels, side: int, angle: float, rng: Generator
-) -> tuple[Pixels, Pixels]:
-    """A random square, turned by `angle`. Outside the patch it is mirrored, and ignored."""
-    top, left = (int(rng.integers(max(0, size - side) + 1)) for size in labels.shape)
-    if not angle:
-        square = slice(top, top + side), slice(left, left + side)
-        missing = [(0, side - size) for size in labels[square].shape]
-        return (
-            np.pad(image[square], [*missing, (0, 0)], mode="symmetric"),
-            np.pad(labels[square], missing, constant_values=IGNORED),
-        )
-    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    centre = np.array([top, left]) + (np.minimum(labels.shape, side) - 1) / 2
-    offset = centre - turn @ np.full(2, (side - 1) / 2)
-    channels = [
-        ndimage.affine_transform(image[..., c], turn, offset, (side, side), order=1, mode="reflect")
-        for c in range(3)
-    ]
-    turned = ndimage.affine_transform(labels, turn, offset, (side, side), order=0, cval=IGNORED)
-    return np.stack(channels, axis=-1), turned
-
-
-def patch_chances(
-    patches: list[Patch], sampling: Sampling, marked: Container[str] = ()
-) -> NDArray[np.float64]:
-    """A balance of 1 draws the groups equally often (Eq. 3, for organs), and 0 by their area."""
-    areas = np.array([patch.area_mm2 for patch in patches])
-    organs = [patch.organ for patch in patches]
-    tissues = [(patch.organ, patch.source, patch.tissue) for patch in patches]
-    # Marked patches are drawn more often, at the cost of their own kind of tissue alone.
-    boosted = areas * [MARKED_BOOST if patch.name in marked else 1 for patch in patches]
-    within = boosted / _group_totals(boosted, tissues)
-    within *= _group_totals(areas, tissues) ** (1 - sampling.tissue_balance)
-    chances = within / _group_totals(within, organs)
-    chances *= _group_totals(areas, organs) ** (1 - sampling.organ_balance)
-    for name, factor in sampling.emphasis.items():
-        is_named = np.array([name_key(name) in map(name_key, names) for names in tissues])
-        if not is_named.any():
-            raise EvsegError(
-                f"data.emphasis: no training patch has the organ, source or tissue {name!r}. "
-                "Correct the recipe, or patches.csv."
-            )
-        chances[is_named] *= factor
-    return np.asarray(chances / chances.sum())
-
-
-def _group_totals(values: NDArray[np.float64], groups: Sequence[Hashable]) -> NDArray[np.float64]:
-    totals: dict[Hashable, float] = defaultdict(float)
-    for group, value in zip(groups, values, strict=True):
-        totals[group] += value
-    return np.array([totals[group] for group in groups])

@@ -1,4 +1,4 @@
-"""Finding the images of a patch folder, and the masks that go with them."""
+"""Finding the images of a patch folder, and the masks or class folders that label them."""
 
 import unicodedata
 from collections import defaultdict
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from src_models.errors import EvsegError
+from training.data.labels import Label, label_named
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
 MAX_DEPTH = 3
@@ -15,29 +16,58 @@ _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 @dataclass(frozen=True)
 class Pair:
     image: Path
-    mask: Path
+    mask: Path | None
     ignore: Path | None
-    organ: str
+    folder: Path
+    """The folder of its organ."""
+    name: str
+    """Its path from that folder's name on, without `image/`."""
+    label: Label | None = None
+    """What the name of its class folder says."""
+    case: str = ""
+    """The name of its folder inside a class folder."""
 
 
 def find_pairs(root: Path, faults: list[str]) -> list[Pair]:
-    pairs = []
-    for folder in _organ_folders(root):
-        images, masks, ignores = (
-            _by_stem(_child(folder, kind), faults) for kind in ("image", "mask", "ignore")
-        )
-        for stem, image in images.items():
-            if mask := masks.pop(stem, None) or masks.pop(f"{stem}_mask", None):
-                pairs.append(Pair(image, mask, ignores.get(stem), folder.resolve().name))
-            else:
-                faults.append(f"{image}: has no mask. Add one of the same name to mask/.")
-        faults += [f"{mask}: has no image. Add it, or remove the mask." for mask in masks.values()]
-    return pairs
+    return [
+        pair
+        for folder in _organ_folders(root)
+        for pair in (_beside_masks if _child(folder, "image") else _in_classes)(folder, faults)
+    ]
 
 
 def name_key(name: str) -> str:
     """Names are equal whatever their letter case, and however macOS stored their accents."""
     return unicodedata.normalize("NFKC", name).casefold()
+
+
+def _beside_masks(folder: Path, faults: list[str]) -> list[Pair]:
+    images, masks, ignores = (
+        _by_stem(_child(folder, kind), faults) for kind in ("image", "mask", "ignore")
+    )
+    pairs, organ = [], folder.resolve().name
+    for stem, image in images.items():
+        mask = masks.pop(stem, None) or masks.pop(f"{stem}_mask", None)
+        pairs.append(Pair(image, mask, ignores.get(stem), folder, f"{organ}/{image.name}"))
+    faults += [f"{mask}: has no image. Add it, or remove the mask." for mask in masks.values()]
+    return pairs
+
+
+def _in_classes(folder: Path, faults: list[str]) -> list[Pair]:
+    pairs = []
+    for child in _visible(folder):
+        images, label = _pictures(child), _class_of(child)
+        if images and not label:
+            faults.append(
+                f"{child}: is neither in tumor/ nor in benign/, so its label is unknown. "
+                "Move it into one of them, or out of this folder."
+            )
+        for image in images if label else []:
+            inner = image.relative_to(folder)
+            case = inner.parts[1] if len(inner.parts) > 2 and not _child(child, "image") else ""
+            name = f"{folder.resolve().name}/{inner.as_posix()}"
+            pairs.append(Pair(image, None, None, folder, name, label, case))
+    return pairs
 
 
 def _organ_folders(root: Path) -> list[Path]:
@@ -48,7 +78,8 @@ def _organ_folders(root: Path) -> list[Path]:
     found = [folder for folder in found if folder.parent.name.lower() == "task1"] or found
     if not found:
         raise EvsegError(
-            f"{root}: holds no image/ folder. Put the patches in image/ and their masks in mask/, "
+            f"{root}: holds no image/ folder, and none named by class. Put the patches in image/ "
+            "and their masks in mask/, or sort them into tumor/ and benign/, "
             "either here or in one folder for each organ."
         )
     sets = {folder if folder.name.lower() in _SPLITS else folder.parent for folder in found}
@@ -61,8 +92,23 @@ def _organ_folders(root: Path) -> list[Path]:
 def _search(folder: Path, depth: int) -> list[Path]:
     if _child(folder, "image"):
         return [folder]
-    below = [child for child in _visible(folder) if child.is_dir()] if depth else []
-    return [found for child in below for found in _search(child, depth - 1)]
+    children = [child for child in _visible(folder) if child.is_dir()]
+    below = [found for child in children for found in _search(child, depth - 1)] if depth else []
+    # Where there are masks, a folder named tumor is an organ's or a set's, and no label.
+    if any(_child(found, "mask") for found in below):
+        return below
+    return [folder] if any(_class_of(child) and _pictures(child) for child in children) else below
+
+
+def _class_of(path: Path) -> Label | None:
+    label = label_named(path.name)
+    return label if path.is_dir() and label != Label.MASK else None
+
+
+def _pictures(path: Path, depth: int = MAX_DEPTH + 1) -> list[Path]:
+    if path.is_dir():
+        return [one for child in _visible(path) if depth for one in _pictures(child, depth - 1)]
+    return [path] if path.suffix.lower() in SUFFIXES else []
 
 
 def _visible(folder: Path) -> list[Path]:

@@ -1,5 +1,7 @@
 """Crops that are joined from several pieces of tissue, with the labels that follow."""
 
+import math
+
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
@@ -8,6 +10,7 @@ from scipy import ndimage
 
 from src_models.windows import Pixels
 from training.data.appearance import as_bytes, optical_density
+from training.data.labels import IGNORED, SOMEWHERE
 
 _NEST_GRAINS = 4, 8
 _LUMEN_SIGMA = 5
@@ -22,6 +25,33 @@ def blob(side: int, rng: Generator, grain: int = 3) -> NDArray[np.bool_]:
 
 def nests(side: int, rng: Generator) -> NDArray[np.bool_]:
     return blob(side, rng, int(rng.integers(*_NEST_GRAINS)))
+
+
+def inlaid_labels(host: Pixels, guest: Pixels, inlay: NDArray[np.bool_]) -> Pixels:
+    """An area with tumor somewhere that loses over half of itself may have lost its tumor."""
+    guest = _renumbered(guest, int(host[host != IGNORED].max(initial=1)) - 1)
+    joined = np.where(inlay, guest, host)
+    before, after = (np.bincount(np.ravel(one), minlength=256) for one in ([host, guest], joined))
+    is_lost = (2 * after < before) & (np.arange(256) >= SOMEWHERE)
+    return np.where(is_lost[joined], np.uint8(IGNORED), joined)
+
+
+def tiled(pieces: list[tuple[Pixels, Pixels]], side: int, rng: Generator) -> tuple[Pixels, Pixels]:
+    """Equal squares in a grid, which is rolled so that its seams lie anywhere."""
+    count, shift = math.isqrt(len(pieces)), rng.integers(side, size=2)
+
+    def grid(squares: list[Pixels]) -> Pixels:
+        rows = [np.hstack(squares[start : start + count]) for start in range(0, count**2, count)]
+        return np.roll(np.vstack(rows)[:side, :side], shift, (0, 1))
+
+    numbered = [_renumbered(labels, place) for place, (_, labels) in enumerate(pieces)]
+    return grid([image for image, _ in pieces]), grid(numbered)
+
+
+def _renumbered(labels: Pixels, offset: int) -> Pixels:
+    """Areas with tumor somewhere get higher numbers, to stay apart from those of another field."""
+    is_area = (labels >= SOMEWHERE) & (labels != IGNORED)
+    return labels + is_area * np.uint8(max(0, offset))
 
 
 def in_hue_of(image: Pixels, host: Pixels) -> Pixels:

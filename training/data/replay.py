@@ -1,47 +1,46 @@
-"""A pool of crops that have been through the frozen part of a network, and are drawn from again.
+"""A pool of crops that have been through the frozen encoder, and are drawn from again.
 
-Evidence is learnt by the queries, and takes many passes. A pass through the queries alone costs
-a small share of one through the encoder.
+The queries take many passes to learn the mask and the evidence, and a pass through the head alone
+costs a small share of one through the encoder.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
-from src_models.network.segmenter import Segmenter
+from src_models.encoders.vision import VisionEncoder
 from training.data.crops import Batch, Crops
 
 _AT_ONCE = 8
 
 
 class Replay:
-    def __init__(self, crops: Crops, frozen: Segmenter) -> None:
-        self.recipe, self.patches = crops.recipe, crops.patches
-        self._crops, self._frozen = crops, frozen
-        self._size = self.recipe.data.replay
+    def __init__(self, crops: Crops, size: int) -> None:
+        self.stage, self.side, self.seed = crops.stage, crops.side, crops.seed
+        self.patches = crops.patches
+        self._crops, self._size, self._filled = crops, size, 0
         self._pool: list[torch.Tensor] = []
 
     @torch.no_grad()
-    def fill(self) -> Iterator[float]:
-        """Yields the share that is done."""
+    def fill(self, encoder: VisionEncoder) -> Iterator[float]:
+        """Yields the share that is done. If it is left early, the pool is only smaller."""
         for start in range(0, self._size, _AT_ONCE):
             count = min(_AT_ONCE, self._size - start)
             batch = self._crops.batch(start // _AT_ONCE, count)
-            seen = self._frozen.see(batch.images.to(self._frozen.positive.device))
-            # Halving the mask features saves half the memory, and the masks change little here.
-            features = seen.last, F.avg_pool2d(seen.mask_features, 2), *seen.maps
+            features = encoder(batch.images.to(encoder.mean.device))
             parts = [batch.labels, batch.organs, batch.marks, batch.artifacts]
-            parts += [feature.half().cpu() for feature in features]
+            # Tokens last in memory as the encoder gives them, or each copy would transpose.
+            parts += [feature.permute(0, 2, 3, 1).half().cpu() for feature in features]
             self._pool = self._pool or [p.new_empty(self._size, *p.shape[1:]) for p in parts]
             for kept, part in zip(self._pool, parts, strict=True):
                 kept[start : start + count] = part
-            yield (start + count) / self._size
+            self._filled = start + count
+            yield self._filled / self._size
 
     def batch(self, number: int) -> Batch:
-        rng = np.random.default_rng([self.recipe.seed, number])
-        chosen = torch.from_numpy(rng.integers(self._size, size=self.recipe.schedule.batch_size))
-        labels, organs, marks, artifacts, *features = (kept[chosen] for kept in self._pool)
-        widened = tuple(feature.float() for feature in features)
-        return Batch(torch.empty(0), labels, organs, marks, artifacts, widened)
+        rng = np.random.default_rng([self.seed, number])
+        chosen = torch.from_numpy(rng.integers(self._filled, size=self.stage.schedule.batch_size))
+        labels, organs, marks, artifacts, *tokens = (kept[chosen] for kept in self._pool)
+        features = tuple(one.float().permute(0, 3, 1, 2) for one in tokens)
+        return Batch(torch.empty(0), labels, organs, marks, artifacts, features)

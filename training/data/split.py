@@ -1,33 +1,85 @@
-"""Keeping whole cases out of training."""
+"""Keeping whole cases out of training, and the bundle's record of which they were."""
 
 import hashlib
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Self
 
-from training.data.patches import Patch
+from src_models.bundle import REMEDY, SPLIT, Bundle
+from src_models.stored import Document, Record
+from training.data.layout import name_key
+from training.data.patch import Patch
 
 
-def split_by_case(patches: list[Patch], share: float) -> tuple[list[Patch], list[Patch]]:
+class Group(Record):
+    """The patches of one case, or of one area of a case, that come from one source."""
+
+    case: str = ""
+    area: str = ""
+    organ: str
+    source: str = ""
+    patches: dict[str, str]
+    """The digest of each patch's pixels, by its name."""
+
+
+class Split(Document):
+    """`split.json`: all the data that a model and its parents have seen."""
+
+    training: tuple[Group, ...] = ()
+    validation: tuple[Group, ...] = ()
+    inherited: tuple[Group, ...] = ()
+    """What the parent models trained on."""
+
+    @classmethod
+    def of(cls, training: list[Patch], validation: list[Patch], parent: "Split | None") -> Self:
+        inherited = (*parent.inherited, *parent.training) if parent else ()
+        return cls(training=_groups(training), validation=_groups(validation), inherited=inherited)
+
+    def trained_units(self, patches: list[Patch]) -> set[str]:
+        """The units of `patches` of which the model or a parent has trained on any part."""
+        return _units_in((*self.training, *self.inherited), patches)
+
+    def validation_units(self, patches: list[Patch]) -> set[str]:
+        return _units_in(self.validation, patches) - self.trained_units(patches)
+
+
+def read_split(bundle: Bundle) -> Split | None:
+    """None for a model of format 1, which did not record its data."""
+    path = bundle.folder / SPLIT
+    return Split.read(path, REMEDY) if path.exists() else None
+
+
+def split_by_case(
+    patches: list[Patch], share: float, parent: Split | None = None
+) -> tuple[list[Patch], list[Patch]]:
     """Training and validation patches, with about `share` of each organ and source held out.
 
     The split depends on the cases' names alone, so runs with other seeds can be compared.
-    Every organ and source, and tumor, always stay in training.
+    Every organ and source, and tumor, always stay in training. So does what the `parent` trained
+    on, while its validation cases are the first to be held out again.
     """
-    with_tumor = {patch.unit for patch in patches if patch.tumor_pixels}
-    strata: dict[tuple[str, str, bool], Counter[str]] = defaultdict(Counter)
+    with_tumor = {patch.unit for patch in patches if patch.holds_tumor}
+    strata: dict[tuple[str, str, bool, str], Counter[str]] = defaultdict(Counter)
     for patch in patches:
         # Many areas hold one class alone, and validation needs both.
         is_tumor_area = bool(patch.area) and patch.unit in with_tumor
-        strata[patch.organ, patch.source, is_tumor_area][patch.unit] += 1
+        strata[patch.organ, patch.source, is_tumor_area, patch.label][patch.unit] += 1
     # Each of these sets must keep a case in training.
     needed = [set(sizes) for sizes in strata.values()]
     needed.append(with_tumor)
+    trained = parent.trained_units(patches) if parent else set()
+    preferred = parent.validation_units(patches) if parent else set()
+
+    def order(unit: str) -> tuple[bool, bytes]:
+        return unit not in preferred, hashlib.sha256(unit.encode()).digest()
 
     held: set[str] = set()
     for _, sizes in sorted(strata.items()):
         wanted = share * sizes.total()
         taken = sum(sizes[unit] for unit in held)
-        roomy = max(2 * wanted, min(sizes.values()))
-        for unit in sorted(sizes, key=lambda name: hashlib.sha256(name.encode()).digest()):
+        free = sorted(sizes.keys() - trained, key=order)
+        roomy = max(2 * wanted, min((sizes[unit] for unit in free), default=0))
+        for unit in free:
             if taken >= wanted:
                 break
             is_last = any(unit in units and len(units - held) == 1 for units in needed)
@@ -35,3 +87,29 @@ def split_by_case(patches: list[Patch], share: float) -> tuple[list[Patch], list
                 held.add(unit)
                 taken += sizes[unit]
     return [p for p in patches if p.unit not in held], [p for p in patches if p.unit in held]
+
+
+def _groups(patches: list[Patch]) -> tuple[Group, ...]:
+    grouped: dict[tuple[str, str, str, str], dict[str, str]] = defaultdict(dict)
+    for patch in patches:
+        grouped[patch.case, patch.area, patch.organ, patch.source][patch.name] = patch.digest
+    return tuple(
+        Group(case=case, area=area, organ=organ, source=source, patches=digests)
+        for (case, area, organ, source), digests in grouped.items()
+    )
+
+
+def _units_in(groups: Iterable[Group], patches: list[Patch]) -> set[str]:
+    """The units that share a picture or a case with `groups`. Other areas of a case do not."""
+    digests: set[str] = set()
+    areas: dict[str, set[str]] = defaultdict(set)
+    for group in groups:
+        digests.update(group.patches.values())
+        if group.case:
+            areas[name_key(group.case)].add(group.area)
+
+    def is_among(patch: Patch) -> bool:
+        known = areas.get(name_key(patch.case), set())
+        return patch.digest in digests or bool(known & {"", patch.area} if patch.area else known)
+
+    return {patch.unit for patch in patches if is_among(patch)}

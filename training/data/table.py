@@ -1,14 +1,35 @@
-"""`patches.csv`: each patch's organ, case, resolution, source, tissue and area."""
+"""`patches.csv`: each patch's organ, case, resolution, label and groups."""
 
+import math
 from collections import defaultdict
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
+from src_models.config import MAX_MPP, MIN_MPP
 from src_models.spreadsheet import Row, keyword, read_rows
-from training.data.layout import name_key
+from training.data.labels import KNOWN_LABELS, Label, label_named
+from training.data.layout import Pair, name_key
 
 NAME = "patches.csv"
-COLUMNS = ("image", "organ", "case", "mpp", "source", "tissue", "area")
+COLUMNS = ("image", "organ", "case", "mpp", "source", "tissue", "area", "label", "half")
 _NO_CASE = {"na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-"}
+_LONGEST_TAIL = 4
+
+
+class Description(NamedTuple):
+    """What the table and the folders' names say of one picture."""
+
+    place: str
+    """Its line of the table, or else its file, for messages."""
+    label: Label
+    mpp: float
+    """0 if it is not stated."""
+    organ: str
+    case: str
+    source: str
+    tissue: str
+    area: str
+    half: str
 
 
 class Table:
@@ -20,13 +41,78 @@ class Table:
                 row.cells["case"] = ""
             self._rows[_key(PureWindowsPath(row.cells["image"]).parts)].append(row)
 
-    def rows_for(self, image: Path) -> list[Row]:
-        """The rows that name the longest tail of the image's path."""
+    def row_for(self, image: Path, faults: list[str]) -> Row | None:
+        """The row that names the longest tail of the image's path."""
         parts = _key(image.absolute().parts)
-        return next((self._rows[parts[-n:]] for n in (3, 2, 1) if parts[-n:] in self._rows), [])
+        tails = (parts[-length:] for length in range(len(parts), 0, -1))
+        rows = next((self._rows[tail] for tail in tails if tail in self._rows), [])
+        if not rows:
+            faults.append(f"{image}: has no row in {self.path}. Add one.")
+        elif other := next((row for row in rows if row.cells != rows[0].cells), None):
+            faults.append(
+                f"{self.path}: lines {rows[0].line} and {other.line} disagree about "
+                f"{image.name}. Keep one."
+            )
+        return rows[0] if rows else None
 
 
-def find_table(root: Path, organ_folder: Path) -> Table | None:
+def describe(
+    root: Path, pairs: list[Pair], mpp: float | None, faults: list[str]
+) -> list[tuple[Pair, Description]]:
+    """The pictures that have a label or a mask. `mpp` overrides the table."""
+    table = _find_table(root, pairs[0].folder) if pairs else None
+    rows = [table.row_for(pair.image, faults) if table else None for pair in pairs]
+    # Beside a full set of masks, a label column with none of our words is the user's own.
+    has_labels = not all(pair.mask for pair in pairs) or any(
+        label_named(row.cells["label"]) == Label.MASK for row in rows if row
+    )
+    described = []
+    for pair, row in zip(pairs, rows, strict=True):
+        cells = row.cells if row else dict.fromkeys(COLUMNS, "")
+        place = f"{table.path}: line {row.line}" if table and row else str(pair.image)
+        own_mpp = mpp or _mpp(cells["mpp"], place, faults)
+        if label := _label(pair, cells["label"] if has_labels else "", place, faults):
+            names = cells["organ"] or pair.folder.resolve().name, cells["case"] or pair.case
+            groups = (cells[column] for column in ("source", "tissue", "area", "half"))
+            described.append((pair, Description(place, label, own_mpp, *names, *groups)))
+    return described
+
+
+def _label(pair: Pair, cell: str, place: str, faults: list[str]) -> Label | None:
+    stated = label_named(cell)
+    label = stated or pair.label or (Label.MASK if pair.mask else None)
+    if cell and not stated:
+        fault = f"has the label {cell!r}, which is not known. Use one of: {KNOWN_LABELS}."
+    elif stated and pair.label and stated.holds_tumor != pair.label.holds_tumor:
+        fault = f'has the label "{stated}", but {pair.name} is in the other class. Correct one.'
+    elif label in (None, Label.MASK) and not pair.mask:
+        named = "" if place == str(pair.image) else f"{pair.image.name} "
+        fault = (
+            f"{named}has no mask{'' if label else ' and no label'}. Add a mask of the same name "
+            f'to mask/, or give it the label "{Label.NO_TUMOR}" or "{Label.SOMEWHERE}" in {NAME}.'
+        )
+    else:
+        return label
+    faults.append(f"{place}: {fault}")
+    return None
+
+
+def _mpp(cell: str, place: str, faults: list[str]) -> float:
+    if not cell:
+        return 0
+    try:
+        mpp = float(cell.replace(",", "."))
+    except ValueError:
+        mpp = math.nan
+    if not MIN_MPP <= mpp <= MAX_MPP:
+        faults.append(
+            f"{place} has mpp {cell!r}. "
+            f"Give microns per pixel, as a number between {MIN_MPP} and {MAX_MPP}."
+        )
+    return mpp
+
+
+def _find_table(root: Path, organ_folder: Path) -> Table | None:
     """The table lies in the folder that was given, or beside the organs' folders."""
     for folder in (root, organ_folder.resolve().parent):
         for path in folder.glob("*.[cC][sS][vV]"):
@@ -36,4 +122,6 @@ def find_table(root: Path, organ_folder: Path) -> Table | None:
 
 
 def _key(parts: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(name_key(part) for part in parts[-3:])
+    """Of a path through `image/`, only the organ's folder and what follows it count."""
+    keys = tuple(name_key(part) for part in parts[-_LONGEST_TAIL:])
+    return keys[-3:] if keys[-2:-1] in (("image",), ("images",)) else keys

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from src_models.bank import Bank
 from src_models.errors import EvsegError
 from training.data.layout import name_key
-from training.data.patches import Patch
+from training.data.patch import Patch
 from training.evidence.answers import read_answers
 
 KEY = "true_statements"
@@ -30,6 +30,9 @@ class Marks:
     def of(self, patches: list[Patch], *, held_out: bool) -> "Marks":
         names = [p.name for p in patches if (p.name in self.held_out) == held_out]
         return replace(self, truth={name: self.truth[name] for name in names if name in self.truth})
+
+    def without_any(self) -> "Marks":
+        return replace(self, truth={})
 
 
 def read_marks(path: Path, bank: Bank, patches: list[Patch]) -> Marks:

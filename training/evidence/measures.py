@@ -14,7 +14,8 @@ from src_models.pooling import LEAST_AREA_MM2, means, pool_evidence
 from src_models.predictor import Segmented
 from src_models.windows import Floats, Pixels, is_tumor
 from training.data.artifacts import FAULTS, add_artifact
-from training.data.patches import IGNORED, Patch, resampled
+from training.data.labels import IGNORED
+from training.data.patch import Patch, resampled
 from training.evidence.marks import Marks
 
 LEAST_OF_EACH = 5

@@ -15,7 +15,7 @@ from scipy import ndimage
 
 from src_models.errors import EvsegError, writing
 from training.data.artifacts import FAULTS, add_artifact
-from training.data.patches import Patch, resampled
+from training.data.patch import Patch, resampled
 from training.evidence.schema import record_schema
 
 PER_SHEET = 4

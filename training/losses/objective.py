@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from src_models.network.segmenter import Output, Seen, Segmenter, tumor_logit
+from src_models.network.segmenter import Output, Segmenter, tumor_logit
 from src_models.weights import trained_tensors
 from training.data.crops import Batch
 from training.losses.grounding import Grounding
@@ -11,10 +11,34 @@ from training.losses.ranking import match_tumor_queries, ranking_loss
 from training.losses.retention import Retention
 from training.losses.segmentation import Targets, pixel_loss, segmentation_loss
 from training.losses.style import StyleBranch
+from training.losses.weak import weak_targets
 from training.recipe import Losses
 
 
-class Objective(nn.Module):
+class DenseObjective(nn.Module):
+    """For the encoder and the dense head alone. The queries are not run."""
+
+    def __init__(self, network: Segmenter, weights: Losses) -> None:
+        super().__init__()
+        self.network = network
+        self.weights = weights
+
+    def trained(self) -> dict[str, Tensor]:
+        own = {n: p for n, p in self.named_parameters() if not n.startswith("network.")}
+        return {n: p for n, p in (trained_tensors(self.network) | own).items() if p.requires_grad}
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """The weighted terms, whose sum is the loss."""
+        size = batch.labels.shape[1], batch.labels.shape[2]
+        logits = self.network.dense_logit(self.network.encoder(batch.images), size)
+        assert logits is not None
+        return {"dense": self.weights.dense * pixel_loss(logits, self._targets(batch, logits))}
+
+    def _targets(self, batch: Batch, logits: Tensor) -> Targets:
+        return weak_targets(batch.labels, logits, self.weights.somewhere)
+
+
+class Objective(DenseObjective):
     def __init__(
         self,
         network: Segmenter,
@@ -23,9 +47,7 @@ class Objective(nn.Module):
         grounding: Grounding | None,
         retention: Retention | None = None,
     ) -> None:
-        super().__init__()
-        self.network = network
-        self.weights = weights
+        super().__init__(network, weights)
         self.grounding = grounding
         self.retention = retention
         self.style = (
@@ -38,12 +60,7 @@ class Objective(nn.Module):
             # From zero, it does not disturb a parent model's features.
             nn.init.zeros_(self.pixel_head.weight)
 
-    def trained(self) -> dict[str, Tensor]:
-        own = {n: p for n, p in self.named_parameters() if not n.startswith("network.")}
-        return {n: p for n, p in (trained_tensors(self.network) | own).items() if p.requires_grad}
-
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """The weighted terms, whose sum is the loss."""
         style_terms: dict[str, Tensor] = {}
 
         def restyle(features: list[Tensor]) -> list[Tensor]:
@@ -52,27 +69,28 @@ class Objective(nn.Module):
                 style_terms.update({name: self.weights.style * terms[name] for name in terms})
             return features
 
-        if batch.seen:
-            last, mask_features, *maps = batch.seen
-            output = self.network.decode(Seen(last, mask_features, maps))
-        else:
-            output = self.network(batch.images, restyle)
+        features = list(batch.features) or self.network.encoder(batch.images)
+        size = batch.labels.shape[1], batch.labels.shape[2]
+        output = self.network.decode(features, size, restyle)
         # Sums over thousands of pixels overflow in half precision.
         with torch.autocast(batch.labels.device.type, enabled=False):
             return self._terms(output, batch) | style_terms
 
     def _terms(self, output: Output, batch: Batch) -> dict[str, Tensor]:
-        weights, final = self.weights, output.predictions[-1]
-        targets = Targets.from_labels(batch.labels, final.masks.shape[2:])
+        weights, final, dense = self.weights, output.predictions[-1], output.dense
+        from_queries = tumor_logit(final)
+        targets = self._targets(batch, from_queries if dense is None else dense)
         layers = [segmentation_loss(layer, targets, weights) for layer in output.predictions]
         terms = {name: torch.stack([layer[name] for layer in layers]).sum() for name in layers[0]}
+        if dense is not None and dense.requires_grad:
+            terms["dense"] = weights.dense * pixel_loss(dense, targets)
         if weights.match and weights.negative_evidence:
             query, weight = match_tumor_queries(final, targets, weights.least_overlap)
             positive, negative = self.network.bank_scores(output.vectors[range(len(query)), query])
             terms["match"] = weights.match * ranking_loss(positive, negative, weight, weights)
         if self.pixel_head is not None:
             direct = self.pixel_head(output.mask_features.float())[:, 0]
-            both = pixel_loss(direct, targets) + pixel_loss(tumor_logit(final), targets)
+            both = pixel_loss(direct, targets) + pixel_loss(from_queries, targets)
             terms["pixel"] = weights.pixel * both
         if self.grounding is not None:
             terms |= self.grounding(self.network, output, targets, batch)

@@ -17,13 +17,16 @@ class Targets(NamedTuple):
     """On the grid of the mask logits."""
 
     masks: Tensor  # (batch, 2, y, x): each class's share of a cell's labelled pixels
-    valid: Tensor  # (batch, 1, y, x): the share of a cell that is labelled
+    valid: Tensor  # (batch, 1, y, x): the share of a cell that is labelled, times its weight
     present: Tensor  # (batch, 2), bool
 
     @classmethod
-    def from_labels(cls, labels: Tensor, shape: tuple[int, ...]) -> "Targets":
+    def from_labels(
+        cls, labels: Tensor, shape: tuple[int, ...], weights: Tensor | None = None
+    ) -> "Targets":
         classes = torch.stack([labels == BACKGROUND, labels == TUMOR], dim=1)
-        shares = F.avg_pool2d(classes.float(), labels.shape[-1] // shape[-1])
+        weighted = classes.float() if weights is None else classes * weights[:, None]
+        shares = F.avg_pool2d(weighted, labels.shape[-1] // shape[-1])
         valid = shares.sum(1, keepdim=True)
         return cls(shares / valid.clamp(min=1e-6), valid, classes.flatten(2).any(-1))
 

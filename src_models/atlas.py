@@ -1,0 +1,99 @@
+"""A bundle's `atlas.safetensors`: what turns the encoder's tokens into the feature map, and
+tells how far a window lies from the training data."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from src_models.outputs import FEATURE_SCALE
+
+NEIGHBOURS = 3
+LEAST_TISSUE = 0.2
+"""A window with less tissue than this share is not judged."""
+HUES = 12
+_LEAST_CONTRAST, _PALEST_FLAT_TISSUE = 5, 150  # in grey levels
+
+
+class Summary(NamedTuple):
+    """What is compared of each window."""
+
+    tokens: Tensor  # (windows, token width): the mean over its tissue
+    hues: Tensor  # (windows, HUES): the root of each hue's share of its stain
+    is_tissue: Tensor  # (windows,)
+
+
+class Atlas(nn.Module):
+    """The parts after `projection` are missing if the model cannot tell what is familiar."""
+
+    centre: Tensor  # (token width,)
+    projection: Tensor  # (token width, FEATURE_WIDTH)
+    to_look: Tensor  # (token width, look width): the last column gives the zoom
+    look_bias: Tensor
+    known_looks: Tensor  # (training windows, look width - 1)
+    known_hues: Tensor  # (training windows, HUES)
+    cuts: Tensor  # the distances in look, hue and zoom beyond which a window is unfamiliar
+
+    def __init__(self, tensors: Mapping[str, Tensor], side: int) -> None:
+        super().__init__()
+        self.side, self.knows_familiarity = side, "cuts" in tensors
+        for name, values in tensors.items():
+            self.register_buffer(name, values.float())
+
+    def forward(self, tokens: Tensor, windows: Tensor) -> dict[str, Tensor]:
+        """Fields of `output_type`, from the `joined_tokens` of uint8 `windows`."""
+        tokens = tokens.float()
+        features = (tokens @ self.projection - self.centre @ self.projection).permute(0, 3, 1, 2)
+        if features.shape[-1] != self.side:
+            features = F.interpolate(features, self.side, mode="bilinear", antialias=True)
+        stored = (features.permute(0, 2, 3, 1) * FEATURE_SCALE).round().clamp(-127, 127)
+        fields = {"features": stored.to(torch.int8)}
+        if self.knows_familiarity:
+            summary = summarise(tokens, windows)
+            distances, zoom = self.distances(summary)
+            judged = {"unfamiliarity": (distances / self.cuts).amax(1), "zoom": zoom}
+            fields |= {name: v.where(summary.is_tissue, torch.nan) for name, v in judged.items()}
+        return fields
+
+    def distances(self, summary: Summary) -> tuple[Tensor, Tensor]:
+        """Each window's distances (windows, 3), in the order of `cuts`, and its zoom."""
+        read = summary.tokens @ self.to_look + self.look_bias
+        looks, zoom = read[:, :-1], read[:, -1]
+        nearest = _nearest(looks, self.known_looks), _nearest(summary.hues, self.known_hues)
+        return torch.stack([*nearest, zoom.abs()], dim=1), zoom
+
+
+def tissue_cells(windows: Tensor, side: int) -> Tensor:
+    """Which cells of a grid hold more than glass, whatever its tint: (windows, side, side)."""
+    step = windows.shape[1] // side
+    green = windows[:, : side * step, : side * step, 1].float()[:, None]
+    mean, square = (F.avg_pool2d(values, step)[:, 0] for values in (green, green.square()))
+    return (square - mean.square() > _LEAST_CONTRAST**2) | (mean < _PALEST_FLAT_TISSUE)
+
+
+def summarise(tokens: Tensor, windows: Tensor) -> Summary:
+    cells = tissue_cells(windows, tokens.shape[1]).flatten(1).float()
+    weights = cells / cells.sum(1, keepdim=True).clamp(min=1)
+    means = (weights[:, None] @ tokens.flatten(1, 2).float())[:, 0]
+    return Summary(means, _hues(windows), cells.mean(1) >= LEAST_TISSUE)
+
+
+def _hues(windows: Tensor) -> Tensor:
+    """The network is taught to overlook colour, so another stain must be told by the pixels."""
+    density = -((windows[:, ::4, ::4].flatten(1, 2).float() + 8) / 263).log()
+    palest = density.sum(-1).topk(max(1, density.shape[1] // 100), largest=False).indices
+    white = density.take_along_dim(palest[..., None], dim=1).mean(1, keepdim=True)
+    red, green, blue = (density - white).unbind(-1)
+    x, y = green - (red + blue) / 2, (red - blue) * math.sqrt(0.75)
+    centres = torch.arange(HUES, device=windows.device) * 2 * math.pi / HUES
+    nearness = (4 * (torch.atan2(y, x)[..., None] - centres).cos()).softmax(-1)
+    amounts = (torch.hypot(x, y)[..., None] * nearness).sum(1) + 1e-3
+    return (amounts / amounts.sum(1, keepdim=True)).sqrt()
+
+
+def _nearest(values: Tensor, known: Tensor) -> Tensor:
+    nearest = torch.cdist(values, known).topk(min(NEIGHBOURS, len(known)), largest=False)
+    return nearest.values.mean(1)

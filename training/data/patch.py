@@ -1,0 +1,131 @@
+"""One labelled picture of a patch folder, and reading it from its files."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from src_models.errors import EvsegError, cause_of
+from src_models.pixels import RESAMPLING, to_rgb
+from src_models.windows import Pixels
+from training.data.labels import IGNORED, Label, label_map
+from training.data.layout import Pair
+from training.data.masks import read_mask
+
+MAX_PATCH_PIXELS = 8192**2
+_FILES_A_CASE = 10
+_UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+
+
+class MaskValues(NamedTuple):
+    """The values of a mask that the user has named. Without any, all but 0 is tumor."""
+
+    tumor: frozenset[str] = frozenset()
+    ignored: frozenset[str] = frozenset()
+
+
+class Content(NamedTuple):
+    picture: Image.Image
+    labels: Pixels
+    classes: frozenset[str]
+    """The values in its mask, but for 0 and the ignored ones."""
+
+
+@dataclass(frozen=True)
+class Patch:
+    files: Pair
+    name: str
+    """No other patch of a run has it."""
+    organ: str
+    case: str
+    """Empty if unknown."""
+    mpp: float
+    source: str
+    tissue: str
+    label: Label
+    values: MaskValues
+    labelled_pixels: int
+    tumor_pixels: int
+    """Those that a mask marks."""
+    digest: str
+    """Of the picture's pixels, so it stays when the file is moved or renamed."""
+    area: str = ""
+    """A part of the case. Empty unless the cases are too few to keep one out."""
+    half: str = ""
+
+    @property
+    def unit(self) -> str:
+        """What must not be split or counted twice: the area, the case, or else the patch.
+
+        Fields without masks mostly come several to a patient, so there the best guess at an
+        unknown case is a run of neighbouring file numbers.
+        """
+        if self.area or self.case:
+            return f"{self.case}/{self.area}" if self.area else self.case
+        numbered = re.fullmatch(r"(.*?)(\d{1,9})\)?\.\w+", self.name)
+        if numbered and self.label != Label.MASK:
+            first = int(numbered[2]) // _FILES_A_CASE * _FILES_A_CASE
+            return f"{numbered[1]}{first} to {first + _FILES_A_CASE - 1}"
+        return self.name
+
+    @property
+    def area_mm2(self) -> float:
+        return self.labelled_pixels * (self.mpp / 1000) ** 2
+
+    @property
+    def holds_tumor(self) -> bool:
+        return self.tumor_pixels > 0 or self.label.holds_tumor
+
+    def read(self) -> tuple[Image.Image, Pixels]:
+        """The picture, and its labels: 0 background, 1 tumor, `SOMEWHERE` or `IGNORED`."""
+        faults: list[str] = []
+        content = read_content(self.files, self.label, self.values, faults)
+        if content is None:
+            raise EvsegError(faults[0])
+        return content[:2]
+
+
+def resampled(image: Image.Image, zoom: float) -> Image.Image:
+    size = max(1, round(image.width * zoom)), max(1, round(image.height * zoom))
+    return image.resize(size, RESAMPLING)
+
+
+def read_content(
+    files: Pair, label: Label, values: MaskValues, faults: list[str]
+) -> Content | None:
+    """None if a file is unusable, which is then added to `faults`."""
+    before = len(faults)
+    image, masks = None, {}
+    try:
+        with Image.open(files.image) as opened:
+            if opened.width * opened.height > MAX_PATCH_PIXELS:
+                raise ValueError("it is larger than 8192 x 8192 pixels; cut it up")
+            if Image.getmodebase(opened.mode) == "L":
+                raise ValueError("it is grey, not H&E in colour")
+            image = to_rgb(ImageOps.exif_transpose(opened))
+    except _UNREADABLE as error:
+        faults.append(f"{files.image}: is not a usable image ({cause_of(error)}). Replace it.")
+    for path in filter(None, (files.mask, files.ignore)):
+        try:
+            masks[path] = read_mask(path)
+        except _UNREADABLE as error:
+            faults.append(f"{path}: is not a usable mask ({cause_of(error)}). Save it as a PNG.")
+            continue
+        height, width = masks[path].codes.shape
+        if image and image.size != (width, height):
+            faults.append(
+                f"{path}: is {width} x {height} pixels, but its image is "
+                f"{image.width} x {image.height}. Save both at one size."
+            )
+    if image is None or len(faults) > before:
+        return None
+    labels, classes = label_map(label, image.height, image.width), frozenset[str]()
+    if files.mask:
+        is_tumor, is_ignored = masks[files.mask].labels(*values)
+        labels = np.where(is_ignored, np.uint8(IGNORED), is_tumor)
+        classes = masks[files.mask].classes_without(values.ignored)
+    if files.ignore:
+        labels[masks[files.ignore].marked()] = IGNORED
+    return Content(image, labels, classes)

@@ -1,0 +1,47 @@
+"""How often each patch is drawn."""
+
+from collections import defaultdict
+from collections.abc import Container, Hashable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from src_models.errors import EvsegError
+from training.data.labels import Label
+from training.data.layout import name_key
+from training.data.patch import Patch
+from training.recipe import Sampling
+
+MARKED_BOOST = 6
+
+
+def patch_chances(
+    patches: list[Patch], sampling: Sampling, marked: Container[str] = ()
+) -> NDArray[np.float64]:
+    """A balance of 1 draws the groups equally often (Eq. 3, for organs), and 0 by their area."""
+    # The centre that carries such a label is a ninth of its field.
+    areas = np.array([p.area_mm2 * (9 if p.label == Label.CENTRE else 1) for p in patches])
+    organs = [patch.organ for patch in patches]
+    tissues = [(patch.organ, patch.source, patch.tissue, patch.label) for patch in patches]
+    # Marked patches are drawn more often, at the cost of their own kind of tissue alone.
+    boosted = areas * [MARKED_BOOST if patch.name in marked else 1 for patch in patches]
+    within = boosted / _group_totals(boosted, tissues)
+    within *= _group_totals(areas, tissues) ** (1 - sampling.tissue_balance)
+    chances = within / _group_totals(within, organs)
+    chances *= _group_totals(areas, organs) ** (1 - sampling.organ_balance)
+    for name, factor in sampling.emphasis.items():
+        is_named = np.array([name_key(name) in map(name_key, names) for names in tissues])
+        if not is_named.any():
+            raise EvsegError(
+                f"data.emphasis: no patch has the organ, source, tissue or label {name!r}. "
+                "Correct the recipe, or patches.csv."
+            )
+        chances[is_named] *= factor
+    return np.asarray(chances / chances.sum())
+
+
+def _group_totals(values: NDArray[np.float64], groups: Sequence[Hashable]) -> NDArray[np.float64]:
+    totals: dict[Hashable, float] = defaultdict(float)
+    for group, value in zip(groups, values, strict=True):
+        totals[group] += value
+    return np.array([totals[group] for group in groups])

@@ -1,0 +1,65 @@
+"""Turning "tumor somewhere" into masks, with the model that has been trained so far."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from PIL import Image
+
+from src_models.config import ModelConfig
+from src_models.network.segmenter import Segmenter
+from src_models.pixels import RESAMPLING
+from src_models.windows import Box, Pixels, WindowGrid, blend
+from training.data.appearance import white_balanced
+from training.data.cache import Field, FieldCache
+from training.data.labels import IGNORED, SOMEWHERE
+from training.data.patch import resampled
+
+SURE_TUMOR, SURE_BACKGROUND = 0.7, 0.3
+LEAST_FOUND = 0.1
+
+
+def label_fields(fields: FieldCache, network: Segmenter, config: ModelConfig) -> Iterator[float]:
+    """Rewrite the cached labels of the fields with tumor and no mask. Yields the share done."""
+    weak = [patch for patch in fields.patches if patch.label.holds_tumor]
+    total, done = sum(fields[patch].labels.size for patch in weak), 0
+    for patch in weak:
+        field = fields[patch]
+        is_open = field.given_labels != IGNORED if patch.files.ignore else True
+        field.labels[:] = np.where(
+            is_open, model_labels(field.given_labels, _probability(field, network, config)), IGNORED
+        )
+        done += field.labels.size
+        yield done / total
+
+
+def model_labels(given: Pixels, probability: Pixels) -> Pixels:
+    """Where the model finds the tumor that is known to be there, its sure pixels become labels.
+
+    Where it does not, the field keeps its label, and goes on teaching what was missed.
+    """
+    is_tumor = probability > 255 * SURE_TUMOR
+    if is_tumor[given == SOMEWHERE].mean() < LEAST_FOUND:
+        return given
+    return np.where(is_tumor, 1, np.where(probability < 255 * SURE_BACKGROUND, 0, IGNORED))
+
+
+@torch.no_grad()
+def _probability(field: Field, network: Segmenter, config: ModelConfig) -> Pixels:
+    """The dense head's, at the field's own size, as the mean of two opposite views."""
+    picture = Image.fromarray(white_balanced(field.image, field.colours))
+    image = np.asarray(resampled(picture, field.mpp / config.mpp))
+    patch = network.encoder.patch
+    window = min(config.window, -(-max(image.shape[:2]) // (2 * patch)) * 2 * patch)
+    grid = WindowGrid(image.shape[0], image.shape[1], window, window - window // 8)
+    outputs = []
+    for cell in grid.windows.cells():
+        part = image[grid.extent(Box.cell(*cell)).slices]
+        missing = [(0, window - size) for size in part.shape[:2]]
+        pixels = torch.from_numpy(np.pad(part, [*missing, (0, 0)], mode="symmetric"))
+        views = torch.stack([pixels, pixels.flip(0, 1)]).to(network.positive.device)
+        logits = network.dense_logit(network.encoder(views), (window, window))
+        assert logits is not None
+        outputs.append((cell, logits[0].lerp(logits[1].flip(0, 1), 0.5).sigmoid().cpu().numpy()))
+    blended = Image.fromarray(blend(grid, grid.image, outputs, "ramp"))
+    return np.asarray(blended.resize(picture.size, RESAMPLING))
