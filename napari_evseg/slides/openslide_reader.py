@@ -38,8 +38,7 @@ class OpenSlideReader(Reader):
         if x := properties.get("openslide.mpp-x"):
             self.stated_sizes.append((float(properties.get("openslide.mpp-y", x)), float(x)))
         self.bounds = Box(0, 0, *self.shapes[0])
-        # The OpenSlide in QuPath gives a generic TIFF no bounds, so QuPath counts from its corner.
-        if "openslide.bounds-x" in properties and properties["openslide.vendor"] != "generic-tiff":
+        if "openslide.bounds-x" in properties:
             top, left, height, width = (
                 int(properties[f"openslide.bounds-{key}"]) for key in ("y", "x", "height", "width")
             )

@@ -40,7 +40,10 @@ class TiffFacts:
     digest: bytes | None
     is_exact: bool
     suits_openslide: bool
-    """One upright scan of interleaved 8-bit colour, first in its file, with no empty tile."""
+    """One upright scan of interleaved 8-bit colour, first in its file, with no empty tile.
+
+    OpenSlide is slow at empty tiles, and derives bounds from them that QuPath does not have.
+    """
     needs_openslide: bool
     """Its tiles overlap or are placed by metadata, which tiffslide gets wrong."""
     is_ome: bool
