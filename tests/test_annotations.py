@@ -6,8 +6,10 @@ import pytest
 import shapely
 
 import napari_evseg as evseg
+from napari_evseg.progress import outcome
 from napari_evseg.shapes import annotations
 from napari_evseg.shapes.annotations import read_annotations
+from napari_evseg.shapes.frame import Frame
 from napari_evseg.shapes.outlines import outline
 from napari_evseg.shapes.raster import area_of, rasterise
 from src_models.windows import Box
@@ -132,3 +134,16 @@ def test_correct_accounts_for_the_file_and_refuses_one_with_no_shape(tmp_path, c
         path.write_text(json.dumps(content))
         assert "no closed shape" in cli("correct", copy.path, path, "--apply", status=1).stderr
     assert copy.store.log.read().revision == 0
+
+
+def test_the_viewer_says_what_it_read_and_left_out(tmp_path, monkeypatch):
+    from napari_evseg.plugin import annotation_layers as viewing
+
+    told, path = [], tmp_path / "a.geojson"
+    monkeypatch.setattr(viewing.notifications, "show_warning", told.append)
+    path.write_text(json.dumps([FEATURE, POINT]))
+    ((_, look, _),) = outcome(viewing.annotation_layers(path, Frame(pixel_size=(10, 10)), {}))
+    assert look["name"] == "a Tumör"
+    assert told == [
+        "Left out 1 point (unclassified). Read Tumör (1 shape, 0.9600 mm²). The file is a.geojson."
+    ]

@@ -11,6 +11,7 @@ from PIL import Image
 from napari_evseg.patches.cutting import cut_patches
 from napari_evseg.patches.sources import Choices, Labelled, check_choices, find_sources, read_source
 from napari_evseg.progress import Shares, Steps, staged
+from napari_evseg.shapes.account import counted
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError, writing
 from src_models.stored import replacing_folder
@@ -41,8 +42,9 @@ class Tally:
 
     def summary(self) -> str:
         return (
-            f"{self.patches:,} patches of {self.cases} slides, with {self.tumor_mm2:.3f} mm² "
-            f"labelled as tumor and {self.background_mm2:.3f} mm² as not tumor."
+            f"{self.patches:,} patches of {counted(self.cases, 'slide{s}')}, with "
+            f"{self.tumor_mm2:.3f} mm² labelled as tumor and "
+            f"{self.background_mm2:.3f} mm² as not tumor."
         )
 
 

@@ -47,7 +47,8 @@ def annotation_layers(path: Path, frame: Frame, place: dict[str, Any]) -> Steps[
     classes: dict[str, list[shapely.Polygon]] = defaultdict(list)
     for name, area in zip(names, areas, strict=True):
         classes[name * has_few_classes] += shapely.get_parts(area).tolist()
-    account = f"{path.name}: {file.summary()}"
+    # napari shows only the first words until the notice is unfolded.
+    account = " ".join([*file.warnings, file.what_was_read(), f"The file is {path.name}."])
     if not has_few_classes:
         account += f" There are over {MAX_CLASSES} classes, so all are shown in one layer."
     tell = notifications.show_warning if file.warnings else notifications.show_info
