@@ -35,6 +35,7 @@ nav:
       - Commands and Python: reference.md
       - Recipes: recipes.md
       - Formats: formats.md
+      - Results: results.md
   - For contributors:
       - Contributing: contributing.md
       - Architecture: architecture.md

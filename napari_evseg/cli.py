@@ -3,6 +3,7 @@
 import typer
 
 from napari_evseg import api
+from napari_evseg.commands.check import check
 from napari_evseg.commands.download import download
 from napari_evseg.commands.example import example
 from napari_evseg.commands.labels import correct, patches
@@ -12,7 +13,7 @@ from napari_evseg.commands.slides import info, view
 from src_models.terminal import new_app, plain_failures
 
 app = new_app("Segment tumor in whole-slide H&E images. For research, not for diagnosis.")
-for own in (view, info, segment, evidence, export, correct, patches, download, example):
+for own in (view, info, segment, evidence, export, check, correct, patches, download, example):
     app.command()(own)
 
 

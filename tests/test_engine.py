@@ -1,25 +1,29 @@
 import errno
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
-import tracemalloc
+import zlib
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 import shapely
 import synthetic
+import tifffile
 import zarr
 from validators import assert_valid_ome_zarr
 
 import napari_evseg as evseg
+from napari_evseg.engine import memory
 from napari_evseg.engine import run as engine
 from napari_evseg.engine.run import run_engine
 from napari_evseg.results.store import Store
 from napari_evseg.results.window_records import State
-from napari_evseg.slides import levels
+from src_models.outputs import FEATURE_SCALE
 from src_models.windows import Box
 
 
@@ -50,6 +54,12 @@ def assert_same(first, second):
             assert differences.max() <= (0 if name == "coverage" else 1)
             assert differences.mean() < 1e-3
     assert first.tumor_area_mm2 == pytest.approx(second.tumor_area_mm2, rel=1e-3)
+    ours, theirs = first.features.read(), second.features.read()
+    assert (ours.present != theirs.present).mean() < 1e-3
+    both = ours.present & theirs.present
+    assert np.abs(ours.values[both] - theirs.values[both]).max() * FEATURE_SCALE < 1.01
+    scores = first.unfamiliarity.values, second.unfamiliarity.values
+    np.testing.assert_allclose(*scores, rtol=0.01)
 
 
 def stop_at_first_tumor(slide_path, out, model, **options):
@@ -105,18 +115,25 @@ def test_glass_is_skipped_before_it_is_decoded(tmp_path, out, model):
     assert done.unreadable_windows == 0
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can start counting a peak anew")
 def test_memory_does_not_grow_with_the_slide(tmp_path, model, monkeypatch):
-    monkeypatch.setattr(levels, "CACHE_BYTES", 4 * 2**20)
+    """The peak of the whole process, so that torch, OpenSlide and the allocator count too."""
+    monkeypatch.setattr(memory, "CACHE_BYTES_A_READER", 2 * 2**20)
     monkeypatch.setattr("napari_evseg.results.ngff.CHUNK", 256)
+    tile = zlib.compress(synthetic.paint(np.ones((256, 256), np.uint8)).tobytes())
     peaks = []
-    for length in (2048, 16384):
-        kinds = synthetic.layout(600, length, [(200, 0, 260, length)])
-        path = synthetic.write_slide(tmp_path / f"{length}.tif", synthetic.paint(kinds), 0.5)
-        tracemalloc.start()
-        evseg.segment(path, tmp_path / f"{length}.zarr", model=model)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] - peaks[0] < 6 * 2**20  # The longer slide's pixels are 29 MB.
+    for tiles in (160, 640):
+        path = tmp_path / f"{tiles}.tif"
+        options = {"tile": (256, 256), "compression": "zlib", "metadata": None}
+        with tifffile.TiffWriter(path) as tiff:
+            tiff.write(iter([tile] * tiles), shape=(512, 128 * tiles, 3), dtype="u1", **options)
+            overview = synthetic.paint(np.ones((16, 4 * tiles), np.uint8))
+            tiff.write(overview, subfiletype=1, **options)
+        memory.release_freed_memory()
+        Path("/proc/self/clear_refs").write_text("5")
+        assert evseg.segment(path, path.with_suffix(".zarr"), model=model, mpp=0.25).tissue_area_mm2
+        peaks.append(int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]))
+    assert peaks[1] - peaks[0] < 30_000  # In kB. The longer slide has 94 MB more pixels.
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -209,6 +226,19 @@ def test_another_slide_model_or_setting_is_never_mixed_in(tmp_path, slide_path, 
     replaced = evseg.segment(blank, out, model=model, overwrite=True)
     assert replaced.finished
     assert replaced.summary() == "No tissue was found."
+
+
+def test_a_slide_that_is_overwritten_during_a_run_stops_it_and_mixes_nothing_in(
+    tmp_path, slide_path, kinds, out, model, result
+):
+    path = shutil.copy(slide_path, tmp_path / "a.tif")
+    events = run_engine(evseg.open_slide(path), out, model, readers=1)
+    next(event for event in events if event.mask_changed and event.fraction)
+    synthetic.write_slide(path, synthetic.paint(kinds[::-1, ::-1], seed=1))
+    with pytest.raises(evseg.EvsegError, match=r"a\.tif: was overwritten"):
+        list(events)
+    assert evseg.open_result(out).status == "unfinished"
+    assert_same(evseg.segment(slide_path, out, model=model), result)
 
 
 def test_a_folder_that_is_not_a_result_is_never_replaced(slide_path, out, model):

@@ -1,45 +1,18 @@
-"""What users stored with a release must open whole in every later one."""
+"""What users stored with a release must work with today's models, commands and training."""
 
 import json
-import shutil
 import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+from test_stored_results import unpacked  # noqa: F401
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import step
+from napari_evseg.results.library import model_of
+from napari_evseg.results.window_records import State
 from src_models.bank import read_bank
 from training.recipe import load_recipe
-
-ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
-
-
-@pytest.fixture(autouse=True, params=ARCHIVES, ids=lambda archive: archive.stem)
-def unpacked(request, tmp_path, monkeypatch):
-    shutil.unpack_archive(request.param, tmp_path)
-    monkeypatch.chdir(tmp_path)
-
-
-def test_a_result_keeps_its_regions_and_their_evidence():
-    expected = json.loads(Path("expected.json").read_text())
-    result = evseg.open_result("case.ome.zarr")
-    assert result.finished
-    for region, stored in zip(result.regions(), expected, strict=True):
-        assert region.area_mm2 == pytest.approx(stored["area_mm2"])
-        assert region.margin == pytest.approx(stored["margin"], abs=1e-3)
-        assert region.positive[:1] == stored["positive"]
-
-
-def test_corrections_survive_a_new_threshold_and_can_be_redone():
-    result = evseg.open_result("case.ome.zarr")
-    result.set_threshold(0.6)
-    places = 60, [132, 57, 167, 22]
-    assert np.asarray(result.corrections[0])[places].tolist() == [1, 2, 3, 0]
-    assert step(result.store, "redo")
-    result.refresh()
-    assert np.asarray(result.mask[0])[places].tolist() == [1, 0, 0, 1]
 
 
 def test_an_export_comes_back_with_no_edits(cli):
@@ -49,13 +22,30 @@ def test_an_export_comes_back_with_no_edits(cli):
     assert log.read_bytes() == before
 
 
-def test_a_bundle_gives_the_stored_probability_and_goes_on_with_its_result():
-    model = evseg.load_model("model", device="cpu", precision="fp32")
-    stored = evseg.segment("case.tif", "case.ome.zarr", model=model)
-    fresh = evseg.segment("case.tif", "new.ome.zarr", model=model)
-    difference = np.asarray(fresh.probability[0], int) - np.asarray(stored.probability[0])
+def test_an_unfinished_result_goes_on_with_its_bundle_to_the_stored_probability():
+    begun = evseg.open_result("begun.ome.zarr")
+    assert begun.status == "unfinished"
+    before = begun.store.read_windows(begun.store.grid.windows)
+    was_run = before["state"] == State.RUN
+    assert 0 < was_run.mean() < 0.5
+
+    model = evseg.load_model(model_of(begun.path), device="cpu", precision="fp32")
+    done = evseg.segment("case.tif", begun.path, model=model)
+    stored = evseg.open_result("case.ome.zarr")
+    assert done.status == "complete"
+    after = done.store.read_windows(done.store.grid.windows)
+    assert after[was_run].tobytes() == before[was_run].tobytes()
+    difference = np.asarray(done.probability[0], int) - np.asarray(stored.probability[0])
     assert np.abs(difference).max() <= 3
-    assert stored.store.log.read().active
+
+
+def test_a_result_that_lost_its_outputs_is_segmented_again_and_keeps_its_edits():
+    area = evseg.open_result("case.ome.zarr").tumor_area_mm2
+    Path("case.ome.zarr/evseg/windows/0/0/0").unlink()
+    model = evseg.load_model("model", device="cpu", precision="fp32")
+    again = evseg.segment("case.tif", "case.ome.zarr", model=model)
+    assert (again.status, len(again.store.log.read().active)) == ("complete", 3)
+    assert again.tumor_area_mm2 == pytest.approx(area, rel=0.01)
 
 
 def test_a_bank_and_recipes_keep_every_value_and_still_train(patches):

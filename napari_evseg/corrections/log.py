@@ -6,7 +6,7 @@ import os
 import threading
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -18,6 +18,8 @@ import shapely
 from filelock import FileLock
 from pydantic import Field
 
+from napari_evseg.results.faults import Damaged
+from napari_evseg.results.provenance import read_derivation
 from napari_evseg.shapes.raster import Scale, extent_of, rasterise
 from napari_evseg.tiles import TileCache
 from src_models.errors import EvsegError, cause_of, writing
@@ -29,7 +31,10 @@ MAX_BYTES = 2**30
 Label = Literal["tumor", "background", "ignore"]
 UNLABELLED, TUMOR, BACKGROUND, IGNORE = range(4)
 CODES = {"tumor": TUMOR, "background": BACKGROUND, "ignore": IGNORE}
-_REMEDY = "Restore it from a copy, or delete that line to keep the other edits."
+_REMEDY = (
+    "Restore that file from a copy, or go on without what is lost: "
+    "`evseg check RESULT --drop-lost-edits`."
+)
 
 
 class ReadOnly(EvsegError):
@@ -53,7 +58,7 @@ class Change(Record):
 class Entry(Document):
     action: Literal["edit", "undo", "redo"]
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
-    time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
     tool: str = ""
     changes: tuple[Change, ...] = ()
     """Later ones lie on top."""
@@ -129,69 +134,140 @@ def _paint(labels: Pixels, changes: list[Change], box: Box, scale: Scale) -> Pix
 
 
 class Log:
-    """A line counts once its line break is written, so a crash loses at most that line."""
+    """A crash loses at most the line that is being written."""
 
     def __init__(self, result: Path) -> None:
         self._result, self.path = result, result / NAME
         self._parsed, self._corrections = b"", Corrections()
-        self._version = 0, 0, -1
+        self._version: tuple[int, int, int] | None = None
         self._reading = threading.Lock()
 
     def read(self) -> Corrections:
         with self._reading:
-            try:
+            version = None
+            with suppress(OSError):
                 facts = self.path.stat()
                 version = facts.st_ino, facts.st_mtime_ns, facts.st_size
-                if version == self._version and facts.st_size == len(self._parsed):
-                    return self._corrections
-                data = self.path.read_bytes()
-            except OSError as error:
-                raise EvsegError(
-                    f"{self.path}: cannot be read ({cause_of(error)}). Restore it from a copy."
-                ) from error
-            data = data[: data.rfind(b"\n") + 1]
+            if version and version == self._version and version[2] == len(self._parsed):
+                return self._corrections
+            drawn = self._drawn_revision()  # First, since an edit is logged before it is drawn.
+            data = _without_torn_line(self.content())
             if data != self._parsed:
-                has_grown = data.startswith(self._parsed)
-                entries = list(self._corrections.entries) if has_grown else []
-                for line in data[len(self._parsed) if has_grown else 0 :].splitlines():
-                    entries.append(self._parse(line, len(entries) + 1))
+                start = len(self._parsed) if data.startswith(self._parsed) else 0
+                entries = list(self._corrections.entries) if start else []
+                entries += _entries_in(data, start, self.path)
                 self._parsed, self._corrections = data, Corrections(entries)
+            if (kept := self._corrections.revision) < drawn:
+                raise Damaged(
+                    f"{self._result}: is damaged (its mask shows {drawn} steps of correcting, "
+                    f"but {NAME} holds only {kept}). {_REMEDY}"
+                )
             self._version = version
             return self._corrections
 
+    def content(self) -> bytes:
+        """A missing file counts as empty, since some ways of copying leave out empty files."""
+        try:
+            return self.path.read_bytes()
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and self._result.is_dir():
+                return b""
+            raise EvsegError(
+                f"{self.path}: cannot be read ({cause_of(error)}). Restore it from a copy."
+            ) from error
+
     @contextmanager
-    def held(self) -> Iterator[Corrections]:
+    def lock(self) -> Iterator[None]:
         """For one writer at a time. The log has its own lock, so the engine never delays it."""
         with writing(self._result):
             try:
                 with FileLock(self.path.with_suffix(".lock"), timeout=30):
-                    yield self.read()
+                    yield
             except OSError as error:
                 if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
                     raise
                 raise ReadOnly(f"{self._result}: is read-only. Correct a copy of it.") from error
 
+    @contextmanager
+    def held(self) -> Iterator[Corrections]:
+        """The log as it stands, locked so that it can be appended to."""
+        with self.lock():
+            yield self.read()
+
     def append(self, entries: Iterable[Entry]) -> None:
         """Only while the log is `held`."""
+        self.read()
         lines = b"".join(entry.model_dump_json().encode() + b"\n" for entry in entries)
+        if self._parsed and not self._parsed.endswith(b"\n"):
+            lines = b"\n" + lines
         if len(self._parsed) + len(lines) > MAX_BYTES:
             raise EvsegError(f"{self.path}: would pass {MAX_BYTES >> 30} GB. Start a new result.")
-        with self.path.open("r+b") as file:
-            file.truncate(file.seek(len(self._parsed)))
+        with self.path.open("ab") as file:
+            file.truncate(len(self._parsed))
             file.write(lines)
             file.flush()
             os.fsync(file.fileno())
 
-    def _parse(self, line: bytes, number: int) -> Entry:
+    def _drawn_revision(self) -> int:
         try:
-            entry = Entry.parse(json.loads(line), Path(f"{self.path}, line {number}"), _REMEDY)
-            for change in entry.changes:
-                _ = change.area
-        except (ValueError, shapely.errors.ShapelyError) as error:
-            raise EvsegError(
-                f"{self.path}: line {number} is damaged ({cause_of(error)[:80]}). {_REMEDY}"
+            return read_derivation(self._result).corrections_revision
+        except Damaged:  # Whoever needs the mask will say so.
+            return 0
+
+
+def read_kept(path: Path) -> Corrections:
+    """A log that lies outside a result."""
+    try:
+        data = path.read_bytes() if path.stat().st_size <= MAX_BYTES else b""
+    except OSError as error:
+        raise EvsegError(f"{path}: cannot be read ({cause_of(error)}). Check the path.") from error
+    try:
+        if entries := list(_entries_in(_without_torn_line(data), 0, path, "")):
+            return Corrections(entries)
+        cause = "it holds no edit"
+    except Damaged as error:
+        cause = str(error).removeprefix(f"{path}: ").rstrip(". ")
+    raise EvsegError(
+        f"{path}: is no sound corrections log ({cause}). Give a result, or a .jsonl file that "
+        "was kept from one. Shapes from other programs go in with `evseg correct`."
+    )
+
+
+def readable_lines(data: bytes) -> bytes:
+    return b"".join(line + b"\n" for line in data.splitlines() if _is_entry(line))
+
+
+def _entries_in(data: bytes, start: int, path: Path, remedy: str = _REMEDY) -> Iterator[Entry]:
+    for number, line in enumerate(data[start:].splitlines(), data.count(b"\n", 0, start) + 1):
+        try:
+            if line.strip():
+                yield _parse(line, Path(f"{path}, line {number}"))
+        except (ValueError, RecursionError, shapely.errors.ShapelyError) as error:
+            raise Damaged(
+                f"{path}: line {number} is damaged ({cause_of(error)[:80]}). {remedy}"
             ) from error
-        return entry
+
+
+def _parse(line: bytes, source: Path) -> Entry:
+    try:
+        entry = Entry.parse(json.loads(line), source, "")
+    except EvsegError as error:  # One of a newer format has no cause, and is not damaged.
+        raise error.__cause__ or error from None
+    for change in entry.changes:
+        _ = change.area
+    return entry
+
+
+def _is_entry(line: bytes) -> bool:
+    with suppress(ValueError, RecursionError, shapely.errors.ShapelyError):
+        return bool(_parse(line, Path(NAME)))
+    return False
+
+
+def _without_torn_line(data: bytes) -> bytes:
+    """A last line that lacks only its line break counts."""
+    end = data.rfind(b"\n") + 1
+    return data if _is_entry(data[end:]) else data[:end]
 
 
 @lru_cache(maxsize=8)

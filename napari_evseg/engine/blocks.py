@@ -6,13 +6,16 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
+from napari_evseg.engine.memory import bound_caches
 from napari_evseg.engine.planning import Chosen
 from napari_evseg.results.window_records import Records, State, pack_unreadable
 from napari_evseg.slides.resampling import Resampled
+from src_models.outputs import FEATURE_WIDTH
 from src_models.windows import Box, WindowGrid, pad_to_window
 
 if TYPE_CHECKING:
@@ -30,8 +33,36 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Ran:
+class FilledBlock:
+    """A block with the windows that have just been run."""
+
+    block: Block
     records: Records
+    features: NDArray[np.int8]
+    is_new: Chosen
+
+    @classmethod
+    def starting(cls, block: Block, side: int) -> Self:
+        features = np.zeros((*block.windows.shape, side, side, FEATURE_WIDTH), np.int8)
+        return cls(block, block.records.copy(), features, np.zeros_like(block.missing))
+
+    def begin(self, y: int, x: int, unreadable: NDArray[np.bool_], window: int) -> None:
+        self.records[y, x], self.is_new[y, x] = np.zeros((), self.records.dtype), True
+        self.records["state"][y, x] = State.RUN
+        if unreadable.any():
+            self.records["state"][y, x] = State.UNREADABLE
+            self.records["unreadable"][y, x] = pack_unreadable(unreadable, window)
+
+    def keep(self, y: int, x: int, outputs: np.void) -> None:
+        for name in self.records["outputs"].dtype.names or ():
+            self.records["outputs"][name][y, x] = outputs[name]
+        if self.features.size:
+            self.features[y, x] = outputs["features"]
+
+
+@dataclass(frozen=True)
+class Ran:
+    blocks: list[FilledBlock]
     details: dict[str, str | int]
 
 
@@ -40,9 +71,13 @@ class Runner(Protocol):
 
     @property
     def capacity(self) -> int:
-        """How many blocks keep it busy. It is 0 while it has no worker."""
+        """How many tasks keep it busy. It is 0 while it has no worker."""
 
-    def submit(self, block: Block) -> Future[Ran]: ...
+    @property
+    def batch_size(self) -> int:
+        """How many windows its model takes at once."""
+
+    def submit(self, blocks: list[Block]) -> Future[Ran]: ...
 
     def stop(self) -> None:
         """Every block is then finished, cut short or cancelled."""
@@ -57,38 +92,43 @@ class Threads:
         )
         self.capacity = readers or max(_LEAST_READERS, wanted)
         self._image, self._model = image, model
+        bound_caches(image.slide, self.capacity)
         self._pool, self._stopped = ThreadPoolExecutor(self.capacity), threading.Event()
 
-    def submit(self, block: Block) -> Future[Ran]:
-        return self._pool.submit(run_block, self._image, self._model, block, self._stopped.is_set)
+    @property
+    def batch_size(self) -> int:
+        return self._model.batch_size
+
+    def submit(self, blocks: list[Block]) -> Future[Ran]:
+        return self._pool.submit(run_blocks, self._image, self._model, blocks, self._stopped.is_set)
 
     def stop(self) -> None:
         self._stopped.set()
         self._pool.shutdown()
 
 
-def run_block(
-    image: Resampled, model: Predictor, block: Block, should_stop: Callable[[], bool] = bool
+def run_blocks(
+    image: Resampled, model: Predictor, blocks: list[Block], should_stop: Callable[[], bool] = bool
 ) -> Ran:
+    """A batch may span blocks, since a GPU takes more windows at once than a block has."""
     grid = WindowGrid(image.height, image.width, model.window, model.stride)
-    records, missing = block.records.copy(), np.argwhere(block.missing).tolist()
+    done = [FilledBlock.starting(block, model.config.feature_side) for block in blocks]
+    missing = [(one, y, x) for one in done for y, x in np.argwhere(one.block.missing).tolist()]
     at_once = model.batch_size * model.lanes
     for start in range(0, len(missing), at_once):
         if should_stop():
             break
-        batch = {}
-        for row, column in missing[start : start + at_once]:
-            cell = Box.cell(block.windows.top + row, block.windows.left + column)
+        places, batch = [], []
+        for one, y, x in missing[start : start + at_once]:
+            cell = Box.cell(one.block.windows.top + y, one.block.windows.left + x)
             pixels, unreadable = image.read(grid.extent(cell))
-            is_damaged = unreadable.any()
-            records["state"][row, column] = State.UNREADABLE if is_damaged else State.RUN
-            records["unreadable"][row, column] = (
-                pack_unreadable(unreadable, model.window) if is_damaged else 0
-            )
+            one.begin(y, x, unreadable, model.window)
             if not unreadable.all():
-                batch[row, column] = pad_to_window(pixels, model.window)
+                places.append((one, y, x))
+                batch.append(pad_to_window(pixels, model.window))
         if batch:
-            places = tuple(zip(*batch, strict=True))
-            records["outputs"][places] = model.infer(np.stack(list(batch.values())))
+            for (one, y, x), outputs in zip(places, model.infer(np.stack(batch)), strict=True):
+                one.keep(y, x, outputs)
+    image.slide.check_unchanged()  # Nothing that was read from an overwritten file is stored.
     details = {"device": model.device.type, "precision": model.precision}
-    return Ran(records, {**details, "batch_size": model.batch_size})
+    return Ran(done, {**details, "batch_size": model.batch_size})

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Self
 
 import distributed
 
-from napari_evseg.engine.blocks import Block, Ran, run_block
+from napari_evseg.engine.blocks import Block, Ran, run_blocks
+from napari_evseg.engine.memory import bound_caches
 from napari_evseg.slides.location import locate
-from napari_evseg.slides.opening import open_slide
+from napari_evseg.slides.opening import find_slide, open_slide
 from napari_evseg.slides.resampling import Resampled
 from src_models.bundle import Bundle, open_bundle
 from src_models.errors import EvsegError, cause_of
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from src_models.model import Model
 
 CONNECT_SECONDS = 15
-_BLOCKS_A_THREAD = 2
+_TASKS_A_THREAD = 2
 _loading = threading.Lock()
 
 
@@ -87,6 +88,8 @@ class _ClusterRunner:
         self._cluster, self._orders = cluster, (model, slide)
         self._tasks: dict[distributed.Future[Ran], Future[Ran]] = {}
         self._lock = threading.Lock()
+        self.batch_size = 1
+        """That of the last worker to answer, since only it knows its device."""
 
     @property
     def capacity(self) -> int:
@@ -94,14 +97,14 @@ class _ClusterRunner:
         client = self._cluster.client
         if client.status == "running":
             with suppress(OSError, CancelledError):
-                return _BLOCKS_A_THREAD * sum(client.nthreads().values())
+                return _TASKS_A_THREAD * sum(client.nthreads().values())
         raise self._lost("the scheduler has gone")
 
-    def submit(self, block: Block) -> Future[Ran]:
+    def submit(self, blocks: list[Block]) -> Future[Ran]:
         answer: Future[Ran] = Future()
         if self._cluster.client.status != "running":
             raise self._lost("the scheduler has gone")
-        task = self._cluster.client.submit(_segment_block, *self._orders, block, pure=False)
+        task = self._cluster.client.submit(_segment_blocks, *self._orders, blocks, pure=False)
         with self._lock:
             self._tasks[task] = answer
         task.add_done_callback(partial(self._pass_on, answer))
@@ -116,7 +119,9 @@ class _ClusterRunner:
 
     def _pass_on(self, answer: Future[Ran], task: distributed.Future[Ran]) -> None:
         try:
-            settle = partial(answer.set_result, task.result())
+            ran = task.result()
+            self.batch_size = int(ran.details["batch_size"])
+            settle = partial(answer.set_result, ran)
         except EvsegError as error:
             settle = partial(answer.set_exception, EvsegError(f"{error} (On a worker.)"))
         except BaseException as error:  # A worker can fail in any way, and we must hear of it.
@@ -132,11 +137,11 @@ class _ClusterRunner:
         )
 
 
-def _segment_block(model: _ModelOrder, slide: _SlideOrder, block: Block) -> Ran:
+def _segment_blocks(model: _ModelOrder, slide: _SlideOrder, blocks: list[Block]) -> Ran:
     with _loading:
         loaded = _model(model)
         image = _image(slide, loaded.mpp)
-    return run_block(image, loaded, block)
+    return run_blocks(image, loaded, blocks)
 
 
 @lru_cache(maxsize=1)
@@ -155,8 +160,10 @@ def _model(order: _ModelOrder) -> Model:
 
 @lru_cache(maxsize=2)
 def _image(order: _SlideOrder, mpp: float) -> Resampled:
-    slide = open_slide(order.path)
-    if slide.fingerprint != order.fingerprint:
-        raise EvsegError(f"{slide.path}: is another slide. Give every machine the same paths.")
+    slide = find_slide(order.path, order.fingerprint)
+    if slide is None:
+        with open_slide(order.path) as other:  # It says why, if the file does not open at all.
+            raise EvsegError(f"{other.path}: is another slide. Give every machine the same paths.")
+    bound_caches(slide, distributed.get_worker().state.nthreads)
     slide.pixel_size = order.pixel_size
     return Resampled(slide, mpp)

@@ -4,7 +4,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from napari_evseg.results.store import BLOCK
+from napari_evseg.results.window_records import BLOCK
 from napari_evseg.slides.survey import CELL_MICRONS
 from src_models.windows import Box, Pixels, WindowGrid
 
@@ -75,6 +75,8 @@ class BlockQueue:
         distances = ((self._blocks - self._centre) ** 2).sum(1)
         nearest = np.where(candidates, distances, np.inf).argmin()
         self._waiting[nearest] = False
+        if view is None:  # With no one watching, neighbours follow each other and share tiles.
+            self._centre = self._blocks[nearest]
         return self._box(self._blocks[nearest])
 
     def _box(self, block: NDArray[np.intp]) -> Box:

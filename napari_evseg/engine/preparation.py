@@ -10,14 +10,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from napari_evseg.corrections.keeping import keep_beside
+from napari_evseg.corrections.log import log_of, readable_lines
 from napari_evseg.engine.planning import tissue_by_window
-from napari_evseg.progress import Steps, staged
+from napari_evseg.progress import Progress, Steps, staged
+from napari_evseg.results.creating import create_result
+from napari_evseg.results.faults import Busy
+from napari_evseg.results.library import is_result_of
 from napari_evseg.results.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
-from napari_evseg.results.result import Result
-from napari_evseg.results.store import Busy, create_result, is_result, locked, read_provenance
+from napari_evseg.results.recognising import recognise
+from napari_evseg.results.result import open_result
+from napari_evseg.results.store import is_result, read_provenance, write_lock
 from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import detect_tissue
 from src_models.errors import EvsegError, writing
+from src_models.stored import clear_dead_drafts
+from src_models.windows import Pixels
 
 if TYPE_CHECKING:
     from src_models.model import Model
@@ -28,12 +37,22 @@ MAX_SIDE_MM = 300
 def check_output(out: Path) -> None:
     """Fail before any slow work if the result cannot go there."""
     with writing(out):
+        clear_dead_drafts(out)
         if out.exists() and not is_result(out) and (out.is_file() or any(out.iterdir())):
             raise EvsegError(
                 f"{out}: exists and is not a result, so it is never replaced. Choose another --out."
             )
         out.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out if out.exists() else out.parent).close()
+
+
+def in_frame_for(slide: Slide, out: Path, corrections: Path | None, *, overwrite: bool) -> Slide:
+    """The first release ignored orientation tags. Its results and their edits keep that frame."""
+    has_work = is_result_of(out, slide) and (not overwrite or log_of(out).content().strip())
+    source = out if has_work else corrections
+    if source and is_result_of(source, slide):
+        return read_provenance(source).slide.in_own_frame(slide)
+    return slide
 
 
 def prepare_result(
@@ -47,35 +66,71 @@ def prepare_result(
     check_output(out)
     provenance = provenance_for(image, model, detect)
     goes_on = is_result(out) and not overwrite
-    if goes_on and (difference := read_provenance(out).difference(provenance)):
-        raise EvsegError(
-            f"{out}: was made with {difference}. "
-            "Choose another --out, or add --overwrite to replace it."
-        )
-    if not goes_on or not Result(out).finished or Result(out).unreadable_windows:
+    if goes_on:
+        _check_same_work(out, provenance, image.slide)
+    if not goes_on or open_result(out).status != "complete":
         yield from staged("Building a pyramid", image.slide.tiles.prepare())
     if goes_on:
         return
 
-    found = yield from staged("Finding tissue", detect_tissue(image.slide))
-    tissue = tissue_by_window(found.density, provenance.grid, model.mpp)
-    if not detect:
-        scanned = provenance.grid.touching(image.from_level0(image.slide.reader.bounds)).slices
-        tissue[scanned] = np.maximum(tissue[scanned], 1)
-    corrected = None
+    tissue, cells = yield from find_tissue(image, provenance)
+    corrections = b""
     if is_result(out):
         if not overwrite:
             raise Busy(f"{out}: another program has just begun it. Run again when that ends.")
-        with locked(out) as older:  # A result is never pulled away from under a running engine.
-            if older.provenance.slide.fingerprint == image.slide.fingerprint:
-                corrected = out
-    embeddings = {"positive": model.scorer.positive, "negative": model.scorer.negative}
+        with write_lock(out):  # A result is never pulled away from under a running engine.
+            corrections, note = _corrections_of(out, image.slide)
+        if note:
+            yield Progress("Finding tissue", 1, note=note)
     threshold = model.config.threshold
     with writing(out):
         create_result(
-            out, provenance, threshold, tissue, found.kinds, model.bank, embeddings, corrected,
+            out, provenance, threshold, tissue, cells, model.scorer, corrections,
             overwrite=overwrite,
         )  # fmt: skip
+
+
+def find_tissue(image: Resampled, provenance: Provenance) -> Steps[tuple[Pixels, Pixels]]:
+    """Each window's density of tissue, and the tissue map."""
+    grid, settings = provenance.grid, provenance.settings
+    found = yield from staged("Finding tissue", detect_tissue(image.slide))
+    tissue = tissue_by_window(found.density, grid, settings.mpp)
+    if not settings.detect_tissue:
+        scanned = grid.touching(image.from_level0(image.slide.reader.bounds)).slices
+        tissue[scanned] = np.maximum(tissue[scanned], 1)
+    return tissue, found.kinds
+
+
+def _check_same_work(out: Path, wanted: Provenance, slide: Slide) -> None:
+    stored = read_provenance(out)
+    difference = stored.difference(wanted)
+    if stored.is_first_release and stored.slide.matches(slide):
+        if not stored.slide.pixel_fingerprint:
+            recognise(out, slide)
+        if misread := slide.misread_at_first:
+            difference = f"a misread picture ({misread})"
+    if difference:
+        raise EvsegError(
+            f"{out}: was made with {difference}. "
+            "Choose another --out, or add --overwrite to replace it."
+        )
+
+
+def _corrections_of(older: Path, slide: Slide) -> tuple[bytes, str]:
+    """The log that the new result starts with, and a note for the user if it is not the whole."""
+    log = log_of(older)
+    content, carried, reason = log.content(), b"", "were made on another slide"
+    try:
+        if read_provenance(older).slide.matches(slide):
+            carried, reason = readable_lines(content), "are damaged, and not all could be read"
+            log.read()
+            return carried, ""
+    except EvsegError:
+        reason = reason if carried else "cannot be taken over, since it is damaged"
+    if not content.strip():
+        return b"", ""
+    kept = keep_beside(older, content)
+    return carried, f"{older}: its corrections {reason}. They are kept in {kept}."
 
 
 def timestamp() -> str:
@@ -89,20 +144,27 @@ def provenance_for(image: Resampled, model: Model, detect: bool) -> Provenance:
         slide=SlideIdentity(
             path=str(slide.path).encode(errors="replace").decode(),
             fingerprint=slide.fingerprint,
+            pixel_fingerprint=slide.fingerprint,
+            first_fingerprint=slide.first_fingerprint if slide.orientation == 1 else None,
             height=slide.height,
             width=slide.width,
             mpp_y=mpp_y,
             mpp_x=mpp_x,
             origin=slide.origin_level0,
+            scene=slide.series,
+            notes=tuple(slide.notes),
+            is_example=slide.is_example,
         ),
         model=ModelIdentity(
             name=model.bundle.name,
             source=model.bundle.source,
             text_encoder=config.encoder.text,
             fingerprint=model.bundle.fingerprint,
-            text_width=model.network.positive.shape[1],
+            text_width=model.scorer.positive.shape[1],
             bank_temperature=config.architecture.bank_temperature,
             grounded=config.grounded,
+            feature_side=config.feature_side,
+            knows_familiarity=config.knows_familiarity,
         ),
         settings=Settings(
             mpp=model.mpp,

@@ -11,16 +11,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 import shapely
 
-from napari_evseg.corrections.carrying import carry_over, check_same_slide
+from napari_evseg.corrections.carrying import carry_over, corrections_for
 from napari_evseg.engine.blocks import Block, Ran, Runner, Threads
-from napari_evseg.engine.painting import paint
+from napari_evseg.engine.memory import bound_caches, release_freed_memory
 from napari_evseg.engine.planning import BlockQueue, Chosen, windows_in
-from napari_evseg.engine.preparation import prepare_result, timestamp
+from napari_evseg.engine.preparation import in_frame_for, prepare_result, timestamp
+from napari_evseg.engine.restoring import restore
 from napari_evseg.progress import Progress
 from napari_evseg.results.derive import refresh
+from napari_evseg.results.features import FeatureMap
+from napari_evseg.results.painting import paint
 from napari_evseg.results.result import check_threshold
-from napari_evseg.results.store import BLOCK, Store, locked
-from napari_evseg.results.window_records import Records, State
+from napari_evseg.results.store import Store, locked
+from napari_evseg.results.window_records import BLOCK, Records, State
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
@@ -54,21 +57,23 @@ def run_engine(
     cluster: Cluster | None = None,
 ) -> Generator[Progress, None, None]:
     check_threshold(slide.path, threshold)
+    slide = in_frame_for(slide, out, corrections, overwrite=overwrite)
+    bound_caches(slide)
     if region is not None and not region.intersects(shapely.box(0, 0, slide.width, slide.height)):
         raise EvsegError(f"{slide.path}: the chosen area lies outside the slide. Choose another.")
-    if corrections:
-        check_same_slide(corrections, slide.fingerprint)
+    carried = corrections_for(slide, corrections) if corrections else None
     image = Resampled(slide, model.mpp)
     yield from prepare_result(image, model, out, overwrite=overwrite, detect=detect_tissue)
-    if corrections:
-        carry_over(corrections, out)
+    if carried:
+        carry_over(carried, out)
     with locked(out) as store:
+        yield from restore(store, image, model)
         refresh(store, threshold)
         share = _WATCHED_PAINTING_SHARE if view else _PAINTING_SHARE
         run = _Run(image, store, windows_in(region, store.grid, image.downsample), share)
         yield Progress("Segmenting", run.fraction, mask_changed=True)
         runner = cluster.runner(image, model.bundle) if cluster else Threads(image, model, readers)
-        yield from run.events(view or (lambda: None), runner)
+        yield from run.events(view, runner)
         refresh(store)  # Edits may have come in since the last block.
 
 
@@ -87,20 +92,24 @@ class _Run:
         self.to_clear = wanted & (self.tissue == 0) & (self.states == State.PENDING)
         self.total, self.done = int(self.to_run.sum()), 0
         self.unpainted: list[Box] = []
-        self.running: dict[Future[Ran], Box] = {}
+        self.running: set[Future[Ran]] = set()
+        self.features = FeatureMap(store) if store.provenance.model.feature_side else None
 
     @property
     def fraction(self) -> float:
         return 1 - (self.total - self.done) / max(1, int(self.wanted_tissue.sum()))
 
-    def events(self, view: View, runner: Runner) -> Iterator[Progress]:
+    def events(self, view: View | None, runner: Runner) -> Iterator[Progress]:
         queue = BlockQueue(self.store.grid, self.to_run, self.tissue)
         started = next_paint = time.monotonic()
 
         def keep_busy() -> str:
             capacity = runner.capacity if queue or self.running else 1
-            while queue and len(self.running) < capacity:
-                self._start(queue.pop((seen := view()) and self.image.from_level0(seen)), runner)
+            # Alone, the first block has every lane, and so a viewer shows it sooner.
+            at_once = min(1, capacity) if view and not self.done else capacity
+            while queue and len(self.running) < at_once:
+                seen = view() if view else None
+                self._start(queue, seen and self.image.from_level0(seen), runner)
             return "Segmenting" if capacity else "Waiting for a worker"
 
         try:
@@ -130,24 +139,37 @@ class _Run:
             self._paint()
         yield Progress("Segmenting", 1, 0, True)
 
-    def _start(self, windows: Box, runner: Runner) -> None:
-        records = self.store.read_windows(windows)
-        # A crash may have come between storing a block and showing it.
-        missing = self.to_run[windows.slices] & (records["state"] != State.RUN)
-        if missing.any():
-            self.running[runner.submit(Block(windows, records, missing))] = windows
-        else:
-            self._settle(windows, records)
+    def _start(self, queue: BlockQueue, view: Box | None, runner: Runner) -> None:
+        """One block, or as many as fit into a batch."""
+        blocks: list[Block] = []
+        room = max(runner.batch_size, BLOCK**2)
+        while queue and room >= BLOCK**2:
+            windows = queue.pop(view)
+            records = self.store.read_windows(windows)
+            # A crash may have come between storing a block and showing it.
+            missing = self.to_run[windows.slices] & (records["state"] != State.RUN)
+            if missing.any():
+                blocks.append(Block(windows, records, missing))
+                room -= int(missing.sum())
+            else:
+                self._settle(windows, records)
+        if blocks:
+            self.running.add(runner.submit(blocks))
 
     def _collect(self, finished: set[Future[Ran]]) -> None:
         for task in finished:
-            windows = self.running.pop(task)
+            self.running.remove(task)
             ran = task.result()
             if ran.details not in self.recorded:
                 self.recorded.append(ran.details)
                 self.store.record_run({"started": self.started, **ran.details})
-            self.store.write_windows(windows, ran.records)
-            self._settle(windows, ran.records)
+            for filled in ran.blocks:
+                windows, records = filled.block.windows, filled.records
+                if self.features:  # First, since a window counts as run once its record is stored.
+                    self.features.write(windows, records, filled.features, filled.is_new)
+                if filled.is_new.any():
+                    self.store.write_windows(windows, records)
+                self._settle(windows, records)
 
     def _settle(self, windows: Box, records: Records) -> None:
         stored = records["state"]
@@ -167,5 +189,7 @@ class _Run:
 
     def _paint(self) -> None:
         if self.unpainted:
+            release_freed_memory()
             paint(self.store, self.states, self.unpainted)
+            release_freed_memory()
             self.unpainted = []

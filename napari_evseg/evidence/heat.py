@@ -6,8 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 from napari_evseg.results import ngff
-from napari_evseg.results.store import BLOCK, Store
-from napari_evseg.results.window_records import has_outputs
+from napari_evseg.results.store import Store
+from napari_evseg.results.window_records import BLOCK, has_outputs
 from src_models.config import NO_OBJECT, TUMOR
 from src_models.scoring import Scorer
 from src_models.windows import Box, Floats

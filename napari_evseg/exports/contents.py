@@ -130,7 +130,7 @@ def gather(
     check_threshold(result.path, threshold)
     if not 0 <= min_area_mm2 < math.inf:
         raise EvsegError(f"{result.path}: {min_area_mm2} is not an area. Give 0 or more mm2.")
-    result.refresh()
+    result.verify()
     mask = Mask(result.store, threshold, revision)
     stamp = Stamp.of(mask, min_area_mm2)
     regions = yield from staged("Finding regions", find_regions(mask))

@@ -11,7 +11,7 @@ from napari_evseg.results import ngff
 from napari_evseg.results.halving import REDUCTIONS, halve
 from napari_evseg.results.mask import tumor_in
 from napari_evseg.results.provenance import Derivation
-from napari_evseg.results.store import Store
+from napari_evseg.results.store import Store, chunk_name
 from napari_evseg.shapes.raster import extent_of
 from src_models.windows import Box, Pixels
 
@@ -33,11 +33,7 @@ class Deriver:
 
     def derive(self) -> Derivation:
         store, before, corrections = self._store, self._before, self._store.log.read()
-        is_afresh = (
-            not before.whole
-            or self._threshold != before.threshold
-            or corrections.revision < before.corrections_revision
-        )
+        is_afresh = not before.whole or self._threshold != before.threshold
         edited = corrections.affected_since(0 if is_afresh else before.corrections_revision)
         parts = shapely.get_parts([change.area for change in edited])
         boxes = [extent_of(part, store.provenance.downsample) & store.grid.image for part in parts]
@@ -70,7 +66,7 @@ class Deriver:
 
     def _is_stored(self, name: str, box: Box) -> bool:
         cell = box.top // ngff.CHUNK, box.left // ngff.CHUNK
-        return self._store.chunk_file(name, 0, *cell).exists()
+        return self._store.has_chunk(chunk_name(name, 0, *cell))
 
     def _stored_unreadable(self, box: Box) -> int:
         return _unreadable(self._store.read(self._store.pyramids[ngff.COVERAGE][0], box))
@@ -87,6 +83,7 @@ class Deriver:
 def deriving(store: Store, threshold: float | None = None) -> Iterator[Deriver]:
     """Write level 0 through the deriver. Stale or half-written layers are rebuilt on the way."""
     before = store.derivation
+    store.log.read()  # A damaged log is refused before anything changes.
     threshold = threshold or before.threshold
     store.derivation = before.model_copy(update={"whole": False, "threshold": threshold})
     deriver = Deriver(store, before, threshold)

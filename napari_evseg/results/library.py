@@ -1,5 +1,6 @@
 """Where results go, and finding them again."""
 
+import glob
 import hashlib
 import os
 import re
@@ -7,26 +8,49 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from napari_evseg.results.provenance import Provenance
+from napari_evseg.results.provenance import KEY, Provenance
+from napari_evseg.results.recognising import recognise
 from napari_evseg.results.store import is_result, read_provenance
 from napari_evseg.slides.location import Location
-from napari_evseg.slides.opening import is_slide_folder, open_slide
+from napari_evseg.slides.opening import find_slide, is_slide_folder
 from napari_evseg.slides.slide import Slide
+from src_models.bundle import STARTER
 from src_models.errors import EvsegError
 
 SUFFIX = ".ome.zarr"
-_STEM_LENGTH = 60
+_STEM_LENGTH, _STEM_BYTES = 60, 200
+"""File systems allow 255 bytes, and suffixes need their share."""
 
 
 def path_by_name(folder: Path, slide: Slide, has_namesake: bool = False) -> Path:
     """Named after the slide. Namesakes get a suffix, so that jobs side by side cannot collide."""
-    plain = folder / f"{_stem(slide.path)}{SUFFIX}"
-    suffixed = folder / f"{_stem(slide.path)}-{slide.fingerprint[:8]}{SUFFIX}"
+    file_stem = _stem(slide.path)
+    stem = f"{file_stem}-scene{slide.series}" if slide.series else file_stem
+    plain = folder / f"{stem}{SUFFIX}"
+    suffixed = folder / f"{stem}-{slide.fingerprint[:8]}{SUFFIX}"
+    if suffixed.exists():
+        return suffixed
+    # The first release had other suffixes, and named no scene.
+    earlier = sorted(folder.glob(f"{glob.escape(file_stem)}-{'[0-9a-f]' * 8}{SUFFIX}"))
+    earlier = [path for path in earlier if _has_first_suffix(path)]
+    for path in (*earlier, plain, folder / f"{file_stem}{SUFFIX}"):
+        if is_result_of(path, slide):
+            return path
     if is_result(plain):
-        is_taken = read_provenance(plain).slide.fingerprint != slide.fingerprint
+        # One that no longer says whose it is keeps its place, so that its damage is told.
+        is_taken = model_of(plain) is not None or has_namesake
     else:
         is_taken = has_namesake or (plain.is_dir() and is_slide_folder(plain))
-    return suffixed if is_taken or suffixed.exists() else plain
+    return suffixed if is_taken else plain
+
+
+def is_result_of(path: Path, slide: Slide) -> bool:
+    """False also where no result can be read."""
+    try:
+        identity = read_provenance(path).slide
+    except EvsegError:
+        return False
+    return identity.matches(slide)
 
 
 def stem_key(place: Location) -> str:
@@ -45,33 +69,63 @@ def path_by_settings(folder: Path, slide: Slide, made: Provenance) -> Path:
 
 def results_of(folder: Path, slide: Slide) -> list[Path]:
     """The slide's results in a folder, the last one worked on first."""
-    found = []
-    for path in folder.glob("*.zarr"):
-        try:
-            if read_provenance(path).slide.fingerprint == slide.fingerprint:
-                found.append(path)
-        except EvsegError:
-            continue  # Not ours, or not one that could be offered.
-    return sorted(found, key=lambda path: (path / "evseg").stat().st_mtime, reverse=True)
+    found = [path for path in folder.glob("*.zarr") if is_result_of(path, slide)]
+    return sorted(found, key=_last_change, reverse=True)
+
+
+def model_of(result: Path) -> str | None:
+    """What loads the model that made a result. None if no result can be read there."""
+    try:
+        return read_provenance(result).model.source
+    except EvsegError:
+        return None
+
+
+def newer_model_note(result: Path) -> str:
+    """A sentence for the user if a result was made by an earlier starter, and else nothing."""
+    try:
+        model = read_provenance(result).model
+    except EvsegError:
+        return ""
+    return (
+        f"This result goes on with {model.name}, the model that made it. A newer {STARTER} "
+        "exists: to use it, segment into a new result, or overwrite this one."
+    ) * model.is_superseded
 
 
 def slide_of(result: Path, elsewhere: Sequence[str | os.PathLike[str]] = ()) -> Slide | None:
     """The result's slide, if it is `elsewhere`, where it was, or beside the result."""
-    identity = read_provenance(result).slide
+    provenance = read_provenance(result)
+    identity = provenance.slide
     for candidate in (*elsewhere, identity.path, result.parent / identity.name):
-        try:
-            slide = open_slide(candidate)
-        except EvsegError:
-            continue
-        if slide.fingerprint == identity.fingerprint:
+        if slide := find_slide(candidate, identity.best_fingerprint):
             slide.pixel_size = identity.pixel_size
+            if not identity.pixel_fingerprint:
+                recognise(result, slide)
             return slide
-        slide.close()
     return None
+
+
+def _has_first_suffix(path: Path) -> bool:
+    """Whether it was named after its slide's fingerprint, and not after its settings."""
+    try:
+        return path.name.endswith(f"-{read_provenance(path).slide.fingerprint[:8]}{SUFFIX}")
+    except EvsegError:
+        return False
+
+
+def _last_change(result: Path) -> float:
+    try:
+        return (result / KEY).stat().st_mtime
+    except OSError:
+        return 0
 
 
 def _stem(place: Location) -> str:
     is_plain_folder = isinstance(place, Path) and place.is_dir() and place.suffix.lower() != ".zarr"
     stem = place.name if is_plain_folder else place.stem
     # A leading dot would hide the result.
-    return re.sub(r"(?i)^\.+|\.ome$", "", stem)[:_STEM_LENGTH]
+    stem = re.sub(r"(?i)^\.+|(\.ome)?(\.zarr)?$", "", stem)[:_STEM_LENGTH]
+    while len(os.fsencode(stem)) > _STEM_BYTES:
+        stem = stem[:-1]
+    return stem

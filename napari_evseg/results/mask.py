@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from napari_evseg.corrections.log import TUMOR, UNLABELLED, Corrections
 from napari_evseg.results import ngff
-from napari_evseg.results.store import Store
+from napari_evseg.results.faults import RESTORE, Damaged
+from napari_evseg.results.store import Store, chunk_name
 from src_models.errors import EvsegError
 from src_models.windows import Box, is_tumor
 
@@ -42,7 +43,7 @@ class Mask:
         return [
             cell
             for cell in store.grid.image.coarsened(ngff.CHUNK).cells()
-            if store.chunk_file(source, 0, *cell).exists()
+            if store.has_chunk(chunk_name(source, 0, *cell))
             or (
                 not self.is_stored
                 and self.corrections.touches(self.extent(cell), store.provenance.downsample)
@@ -65,6 +66,6 @@ class Mask:
         """A chunk that was lost in copying would read as free of tumor."""
         is_settled = self.derivation.whole and self.store.derivation == self.derivation
         if self.is_stored and is_settled and tumor_pixels != self.derivation.tumor_pixels:
-            raise EvsegError(
-                f"{self.store.path}: is damaged (a part of its mask is missing). Copy it again."
+            raise Damaged(
+                f"{self.store.path}: is damaged (a part of its mask is missing). {RESTORE}"
             )

@@ -8,6 +8,7 @@ from zarr.codecs import BloscCodec
 
 CHUNK = 2048
 COARSEST_SIDE = 1024
+COMPRESSOR = Blosc("zstd", clevel=1, shuffle=Blosc.NOSHUFFLE)
 VERSIONS = ("0.4", "0.5")
 PROBABILITY, TUMOR, COVERAGE = "", "labels/tumor", "labels/coverage"
 NOT_LOOKED_AT, SEGMENTED, UNREADABLE = 0, 1, 2
@@ -41,15 +42,14 @@ def create_array(
     fill_value: int = 0,
 ) -> zarr.Array[Any]:
     options: dict[str, Any] = {
-        "compressors": Blosc("zstd", clevel=1, shuffle=Blosc.NOSHUFFLE),
+        "compressors": COMPRESSOR,
         "chunk_key_encoding": {"name": "v2", "separator": "/"},
     }
     if group.metadata.zarr_format == 3:
         codec = BloscCodec(cname="zstd", clevel=1, shuffle="noshuffle")
         options = {"compressors": codec, "dimension_names": list("cyx"[-len(shape) :])}
-    return group.create_array(
-        name, shape=shape, chunks=chunks, dtype=dtype, fill_value=fill_value, **options
-    )
+    options |= {"fill_value": fill_value, "overwrite": True}
+    return group.create_array(name, shape=shape, chunks=chunks, dtype=dtype, **options)
 
 
 def create_image(

@@ -1,6 +1,7 @@
 """A result, as programs and the viewer read it."""
 
 import os
+import threading
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,14 +11,22 @@ import numpy as np
 
 from napari_evseg.evidence.finding import find_regions
 from napari_evseg.evidence.regions import Regions
+from napari_evseg.example.mark import TITLE
 from napari_evseg.progress import outcome
 from napari_evseg.results import ngff
+from napari_evseg.results.audit import lost_files
 from napari_evseg.results.derive import is_stale, refresh
 from napari_evseg.results.drawn import drawn_pyramid
+from napari_evseg.results.familiarity import TissueScores, likely_mpp, unfamiliarity_map
+from napari_evseg.results.faults import Busy, Damaged
+from napari_evseg.results.features import FeatureMap
+from napari_evseg.results.inventory import is_chunk
 from napari_evseg.results.mask import Mask
-from napari_evseg.results.store import Busy, Store, locked
+from napari_evseg.results.mending import STATES_CHUNK, may_be_rebuilt, mend
+from napari_evseg.results.store import Store, chunk_name, locked
 from napari_evseg.results.tissue_map import tissue_area_mm2
 from napari_evseg.results.window_records import State, has_outputs
+from napari_evseg.results.wording import parts_of, warnings_of
 from napari_evseg.tiles import TileCache, TiledArray
 from src_models.errors import EvsegError
 from src_models.windows import Box, Pixels
@@ -37,6 +46,8 @@ class Result:
         self.store = Store(path)
         self.mpp = self.store.provenance.settings.mpp
         self._cache = TileCache(CACHE_BYTES)
+        self._lost: set[str] = set()
+        self._verifying = threading.Lock()
 
     @property
     def mask(self) -> list[da.Array]:
@@ -84,22 +95,80 @@ class Result:
     def unreadable_windows(self) -> int:
         return int((self.store.read(self.store.states) == State.UNREADABLE).sum())
 
+    @property
+    def features(self) -> FeatureMap | None:
+        """What the model saw in each cell of tissue. None if the model gives no features."""
+        return FeatureMap(self.store) if self.store.provenance.model.feature_side else None
+
+    @property
+    def unfamiliarity(self) -> TissueScores | None:
+        """A map of how unlike its training data the tissue is. None if the model cannot tell."""
+        can_tell = self.store.provenance.model.knows_familiarity
+        return unfamiliarity_map(self.store) if can_tell else None
+
+    @property
+    def unfamiliar_percent(self) -> float | None:
+        """Of the segmented tissue. None if the model cannot tell, or has seen too little tissue."""
+        return scores.percent if (scores := self.unfamiliarity) else None
+
+    @property
+    def likely_mpp(self) -> float | None:
+        """The slide's microns per pixel by the size of its nuclei, if the stated one is suspect."""
+        return likely_mpp(self.store) if self.store.provenance.model.knows_familiarity else None
+
+    @property
+    def damage(self) -> list[str]:
+        """The parts that have lost files which could not be rebuilt."""
+        return parts_of(self._lost | self.store.files.refused)
+
+    @property
+    def status(self) -> str:
+        """`complete`, or any of `damaged`, `unfinished` and `partly unreadable`, joined by and."""
+        gaps = []
+        with suppress(Damaged):
+            gaps += ["unfinished"] * (not self.finished)
+            gaps += ["partly unreadable"] * bool(self.unreadable_windows)
+        return " and ".join(["damaged"] * bool(self.damage) + gaps) or "complete"
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know before trusting the numbers, as sentences. The most serious come first."""
+        return warnings_of(self)
+
     def regions(self) -> Regions:
         """The connected parts of the mask with their evidence, largest first. It needs no model."""
+        self._mend()
         return outcome(find_regions(Mask(self.store)))
 
     def set_threshold(self, threshold: float) -> None:
         """Draw the mask again from the stored probability. It needs no model."""
         check_threshold(self.path, threshold)
+        self._mend()
         with locked(self.path) as store:
             refresh(store, threshold)
 
+    def verify(self, *, thorough: bool = False) -> frozenset[str]:
+        """Look for lost files, rebuild those that follow from others, and return their names.
+
+        The rest show in `damage`. Only a `thorough` look reads each file to its end.
+        """
+        rebuilt = self._mend(thorough=thorough)
+        self.store.log.read()
+        _ = self.store.derivation
+        try:
+            self.refresh()
+        except EvsegError:
+            if not self.damage:
+                raise
+        return rebuilt
+
     def refresh(self) -> None:
         """Draw what a crash or an edit left undrawn. A program that is writing does so itself."""
-        with suppress(Busy):
-            if is_stale(self.store):
-                with locked(self.path, patience=0.1) as store:
-                    refresh(store)
+        try:
+            self._draw_if_stale()
+        except Damaged:
+            self._mend()
+            self._draw_if_stale()
 
     def check_segmented_at(self, x: float, y: float) -> None:
         """So that a point which was never segmented does not read as free of tumor."""
@@ -119,7 +188,12 @@ class Result:
             )
 
     def summary(self, tumor_area_mm2: float | None = None) -> str:
-        """An export gives its own area."""
+        """A sentence or two on what was found. An export passes the area that it holds."""
+        example = f"{TITLE.capitalize()}. " * self.store.provenance.slide.is_example
+        damaged = " The result is damaged." * bool(self.damage)
+        return example + self._findings(tumor_area_mm2) + damaged
+
+    def _findings(self, tumor_area_mm2: float | None) -> str:
         area = self.tumor_area_mm2 if tumor_area_mm2 is None else tumor_area_mm2
         states, tissue = self.store.read(self.store.states), self.store.read(self.store.tissue) > 0
         if not tissue.any() and not area:
@@ -139,6 +213,32 @@ class Result:
     def __repr__(self) -> str:
         return f"<Result {self.path}>"
 
+    def _draw_if_stale(self) -> None:
+        with suppress(Busy):
+            if is_stale(self.store):
+                with locked(self.path, patience=0.1) as store:
+                    refresh(store)
+
+    def _mend(self, *, thorough: bool = False) -> frozenset[str]:
+        store, rebuilt = self.store, frozenset[str]()
+        with self._verifying:
+            lost = lost_files(store, thorough=thorough)
+            needs_list = thorough and store.inventory.is_kept and not store.inventory.is_exact
+            if needs_list or any(map(may_be_rebuilt, lost)):
+                try:
+                    with locked(self.path) as writable:
+                        writable.files.refused = frozenset(filter(is_chunk, lost))
+                        rebuilt = mend(writable).rebuilt
+                    lost = lost_files(store)
+                except Busy:
+                    # A run that has just begun saves its states only after its first pixels.
+                    lost -= store.inventory.implied & {STATES_CHUNK}
+                    store.inventory.implied -= {STATES_CHUNK}
+                except EvsegError:  # The folder is read-only or full, so the loss is only told.
+                    pass
+            self._lost, store.files.refused = lost, store.files.refused & lost
+        return rebuilt
+
     def _pyramid(self, name: str) -> list[da.Array]:
         return [
             TiledArray(shape, ngff.CHUNK, partial(self._chunk, name, level), self).as_dask()
@@ -146,23 +246,34 @@ class Result:
         ]
 
     def _chunk(self, name: str, level: int, row: int, column: int) -> Pixels:
-        box = Box.cell(row, column).scaled(ngff.CHUNK) & Box(0, 0, *self.store.shapes[level])
-        file = self.store.chunk_file(name, level, row, column)
         try:
-            facts = file.stat()
+            return self._stored_chunk(name, level, row, column)
+        except Damaged:
+            self._mend()
+            return self._stored_chunk(name, level, row, column)
+
+    def _stored_chunk(self, name: str, level: int, row: int, column: int) -> Pixels:
+        box = Box.cell(row, column).scaled(ngff.CHUNK) & Box(0, 0, *self.store.shapes[level])
+        chunk = chunk_name(name, level, row, column)
+        try:
+            facts = (self.path / chunk).stat()
         except FileNotFoundError:
-            if not file.parents[1].is_dir():
+            if not self.path.is_dir():
                 raise EvsegError(f"{self.path}: was moved or deleted. Open it again.") from None
+            self.store.files.checked(chunk)
             return np.broadcast_to(np.uint8(0), box.shape)
         # A running engine replaces chunks, so the cache knows them by their file's identity.
-        key = file, facts.st_ino, facts.st_mtime_ns, facts.st_size
+        key = chunk, facts.st_ino, facts.st_mtime_ns, facts.st_size
         return self._cache.get(key, lambda: self.store.read(self.store.pyramids[name][level], box))
 
 
 def open_result(path: str | os.PathLike[str]) -> Result:
-    """Open a result, finished or not. A mask that a crash left half-written is rebuilt."""
+    """Open a result, finished or not. What a crash or a bad copy lost is rebuilt if it can be.
+
+    `Result.status` and `Result.warnings` tell of the rest.
+    """
     result = Result(Path(path).expanduser().absolute())
-    result.refresh()
+    result.verify()
     return result
 
 

@@ -1,10 +1,9 @@
-"""A result's files: creating, opening and locking them."""
+"""A result's arrays: opening, reading, writing and locking them."""
 
 import json
-import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +13,37 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from napari_evseg.corrections import log
-from napari_evseg.corrections.log import log_of
-from napari_evseg.results import ngff
-from napari_evseg.results.provenance import Derivation, Provenance
+from napari_evseg.results import layout, ngff
+from napari_evseg.results.faults import RESTORE, Busy, reading
+from napari_evseg.results.files import CheckedStore
+from napari_evseg.results.inventory import Inventory
+from napari_evseg.results.planes import is_plane, read_plane, write_plane
+from napari_evseg.results.provenance import (
+    KEY,
+    Derivation,
+    Provenance,
+    own_attributes,
+    read_derivation,
+)
+from napari_evseg.results.recognising import as_recognised
 from napari_evseg.results.window_records import Records, has_outputs, record_type
 from src_models.bank import Bank
-from src_models.errors import EvsegError, cause_of, writing
+from src_models.errors import EvsegError, writing
 from src_models.outputs import Outputs
 from src_models.scoring import Scorer
-from src_models.stored import replacing_folder
+from src_models.stored import patiently
 from src_models.windows import Box, Pixels
-
-BLOCK = 4
-"""Windows along a side of a block: the unit of work, and one chunk of `evseg/windows`."""
-KEY = "evseg"
-_REMEDY = "Restore it from a copy, or segment the slide again into a new result."
-
-
-class Busy(EvsegError):
-    """Another program is writing the result."""
 
 
 def is_result(path: Path) -> bool:
-    return (path / KEY / ".zgroup").is_file()
+    """Any one of these marks it, so that a result which lost a file is still known as one."""
+    marks = f"{KEY}/.zgroup", log.NAME, f"{layout.WINDOWS}/.zarray"
+    if any((path / mark).is_file() for mark in marks):
+        return True
+    try:
+        return (path / ".zattrs").is_file() and "slide" in own_attributes(path)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def read_provenance(path: Path) -> Provenance:
@@ -46,13 +53,12 @@ def read_provenance(path: Path) -> Provenance:
         raise EvsegError(
             f"{path}: is not a result of napari-evseg. Give the .ome.zarr folder that it wrote."
         )
-    with _reading(path):
-        content = _own_attributes(path)
-    return Provenance.parse(content, path, _REMEDY)
-
-
-def _own_attributes(group: Path) -> Any:
-    return json.loads((group / ".zattrs").read_bytes())[KEY]
+    with reading(path, RESTORE):
+        content = own_attributes(path)
+    provenance = Provenance.parse(content, path, RESTORE)
+    slide, model = provenance.slide, provenance.model.as_named_today()
+    slide = as_recognised(path, slide) if provenance.is_first_release else slide
+    return provenance.model_copy(update={"slide": slide, "model": model})
 
 
 class _Pyramids(dict[str, list[zarr.Array[Any]]]):
@@ -62,7 +68,7 @@ class _Pyramids(dict[str, list[zarr.Array[Any]]]):
         self._open_array, self._levels = open_array, levels
 
     def __missing__(self, name: str) -> list[zarr.Array[Any]]:
-        self[name] = [self._open_array(f"{name}/{level}") for level in range(self._levels)]
+        self[name] = [self._open_array(layout.level_name(name, n)) for n in range(self._levels)]
         return self[name]
 
 
@@ -71,27 +77,70 @@ class Store:
         self.path = path
         self.provenance = read_provenance(path)
         self.grid = self.provenance.grid
-        self.record_type = record_type(self.grid.window, self.provenance.model.text_width)
+        self.record_type = record_type(self.provenance)
         self.shapes = ngff.level_shapes(self.grid.height, self.grid.width)
-        self.log = log_of(path)
-        self._files = zarr.storage.LocalStore(path, read_only=not writable)
-        self.pyramids = _Pyramids(self._array, len(self.shapes))
-        self.windows, self.states, self.tissue = (
-            self._array(f"{KEY}/{name}") for name in ("windows", "states", "tissue")
-        )
+        self.log = log.log_of(path)
+        self.inventory = Inventory(path, is_kept=not self.provenance.is_first_release)
+        self.files = CheckedStore(path, self.inventory, read_only=not writable)
+        self.pyramids = _Pyramids(self.array, len(self.shapes))
+        self._arrays: dict[str, zarr.Array[Any]] = {}
+
+    @property
+    def windows(self) -> zarr.Array[Any]:
+        return self.array(layout.WINDOWS)
+
+    @property
+    def states(self) -> zarr.Array[Any]:
+        return self.array(layout.STATES)
+
+    @property
+    def tissue(self) -> zarr.Array[Any]:
+        """Each window's density of tissue."""
+        return self.array(layout.TISSUE)
 
     @cached_property
     def cells(self) -> Pixels:
         """The tissue map."""
-        return self.read(self._array(f"{KEY}/cells"))
+        return self.read(self.array(layout.CELLS))
 
-    def read(self, array: zarr.Array[Any], box: Box | None = None) -> Pixels:
-        with _reading(self.path):
-            return np.asarray(array[box.slices if box else ...])
+    def array(self, name: str) -> zarr.Array[Any]:
+        if name not in self._arrays:
+            with reading(self.path):
+                array = zarr.open_array(self.files, path=name, mode=self._mode, zarr_format=2)
+            # A chunk is never deleted, so a reader need not wonder why a listed one has gone.
+            self._arrays[name] = array.with_config({"write_empty_chunks": True})
+        return self._arrays[name]
 
-    def write(self, array: zarr.Array[Any], box: Box, values: Pixels) -> None:
-        # zarr's own test for an empty chunk takes longer than compressing the chunk.
-        array.with_config({"write_empty_chunks": bool(values.any())})[box.slices] = values
+    def group(self, name: str) -> zarr.Group:
+        with reading(self.path):
+            return zarr.open_group(
+                self.files, path=name, mode=self._mode, zarr_format=2, use_consolidated=False
+            )
+
+    def read(self, array: zarr.Array[Any], box: Box | None = None) -> NDArray[Any]:
+        whole = Box(0, 0, *array.shape[:2])
+        with reading(self.path):
+            if is_plane(array):
+                return read_plane(self.files, array, (box or whole) & whole)
+            return np.asarray(array[(box or whole).slices])
+
+    def write(self, level: zarr.Array[Any], box: Box, values: Pixels) -> None:
+        write_plane(self.files, level, box, values)
+
+    def has_chunk(self, name: str) -> bool:
+        """Also if it was written and is lost, so that reading it tells so."""
+        return not self.inventory.accepts(name, None) or (self.path / name).exists()
+
+    def discard(self, name: str) -> None:
+        """Give up a damaged chunk, so that it can be written afresh."""
+        self.inventory.begin_writing()
+        patiently(partial((self.path / name).unlink, missing_ok=True))
+        self.inventory.forget(name)
+        self.files.refused -= {name}
+
+    def settle(self) -> None:
+        if self.inventory.is_unsaved:
+            self.inventory.settle(self.derivation)
 
     def read_windows(self, windows: Box) -> Records:
         return np.ascontiguousarray(self.read(self.windows, windows)).view(self.record_type)[..., 0]
@@ -102,101 +151,59 @@ class Store:
         for y, x in np.argwhere(has_outputs(records["state"])).tolist():
             yield (windows.top + y, windows.left + x), records["outputs"][y, x]
 
-    def scorer(self) -> Scorer:
-        with _reading(self.path):
-            bank = Bank.parse(self._group(f"{KEY}/bank").attrs.asdict(), self.path, _REMEDY)
-            positive, negative = (
-                np.asarray(self._array(f"{KEY}/bank/{name}")[...])
-                for name in ("positive", "negative")
-            )
-        return Scorer(bank, positive, negative, self.provenance.model.bank_temperature)
-
-    def chunk_file(self, name: str, level: int, row: int, column: int) -> Path:
-        """A chunk that holds only zeros has no file."""
-        return self.path / name / str(level) / str(row) / str(column)
-
     def write_windows(self, windows: Box, records: Records) -> None:
         self.windows[windows.slices] = records[..., None].view(np.uint8)
 
+    def scorer(self) -> Scorer:
+        with reading(self.path):
+            content = json.loads((self.path / layout.BANK / ".zattrs").read_bytes())
+        bank = Bank.parse(content, self.path, RESTORE)
+        positive, negative = (self.read(self.array(n)) for n in (layout.POSITIVE, layout.NEGATIVE))
+        return Scorer(bank, positive, negative, self.provenance.model.bank_temperature)
+
     @property
     def derivation(self) -> Derivation:
-        with _reading(self.path):
-            return Derivation.model_validate(_own_attributes(self.path / ngff.TUMOR))
+        return read_derivation(self.path)
 
     @derivation.setter
     def derivation(self, derivation: Derivation) -> None:
-        self._group(ngff.TUMOR).update_attributes({KEY: derivation.model_dump()})
+        self.group(ngff.TUMOR).update_attributes({KEY: derivation.model_dump()})
 
     def record_run(self, details: dict[str, Any]) -> None:
-        group = self._group(KEY)
-        runs: Any = group.attrs["runs"]
+        group = self.group(KEY)
+        runs: Any = group.attrs.get("runs", [])
         group.update_attributes({"runs": [*runs, details]})
-
-    def _array(self, name: str) -> zarr.Array[Any]:
-        with _reading(self.path):
-            return zarr.open_array(self._files, path=name, mode=self._mode, zarr_format=2)
-
-    def _group(self, name: str) -> zarr.Group:
-        return zarr.open_group(
-            self._files, path=name, mode=self._mode, zarr_format=2, use_consolidated=False
-        )
 
     @property
     def _mode(self) -> Any:
-        return "r" if self._files.read_only else "r+"
+        return "r" if self.files.read_only else "r+"
+
+
+def chunk_name(pyramid: str, level: int, row: int, column: int) -> str:
+    return f"{layout.level_name(pyramid, level)}/{row}/{column}"
 
 
 @contextmanager
-def locked(path: Path, patience: float = 1) -> Iterator[Store]:
-    """The result, for one writer at a time. `patience` is in seconds."""
-    read_provenance(path)
+def write_lock(path: Path, patience: float = 1) -> Iterator[None]:
+    """Admits one writer at a time. `patience` is in seconds."""
     with writing(path):
         try:
             lock = FileLock(path / KEY / ".lock").acquire(timeout=patience)
         except Timeout:
             raise Busy(f"{path}: another program is writing it. Wait until that ends.") from None
         with lock:
-            yield Store(path, writable=True)
-
-
-def create_result(
-    path: Path,
-    provenance: Provenance,
-    threshold: float,
-    tissue: Pixels,
-    cells: Pixels,
-    bank: Bank,
-    embeddings: Mapping[str, NDArray[np.float32]],
-    corrected: Path | None,
-    *,
-    overwrite: bool,
-) -> None:
-    """Make an empty result, with the corrections of the result `corrected`."""
-    grid = provenance.grid
-    with replacing_folder(path, only_empty=not overwrite) as draft:
-        root = zarr.create_group(draft, zarr_format=2, attributes={KEY: provenance.model_dump()})
-        layout = grid.image.shape, (provenance.settings.mpp,) * 2, ngff.CHUNK
-        ngff.create_image(root, "probability", *layout)
-        ngff.create_labels(root, *layout)
-        root[ngff.TUMOR].update_attributes({KEY: Derivation(threshold=threshold).model_dump()})
-        own = root.create_group(KEY, attributes={"runs": []})
-        record_bytes = record_type(grid.window, provenance.model.text_width).itemsize
-        shape = grid.windows.shape
-        ngff.create_array(own, "windows", (*shape, record_bytes), (BLOCK, BLOCK, record_bytes))
-        ngff.create_array(own, "states", shape, shape)
-        ngff.create_array(own, "tissue", shape, shape)[:] = tissue
-        ngff.create_array(own, "cells", cells.shape, cells.shape)[:] = cells
-        (draft / log.NAME).touch()
-        texts = own.create_group("bank", attributes=bank.model_dump(mode="json"))
-        for name, vectors in embeddings.items():
-            ngff.create_array(texts, name, vectors.shape, vectors.shape, "<f4")[:] = vectors
-        if corrected:
-            shutil.copyfile(corrected / log.NAME, draft / log.NAME)
+            yield
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
-        raise EvsegError(f"{path}: is damaged ({cause_of(error)[:100]}). {_REMEDY}") from error
+def locked(path: Path, patience: float = 1) -> Iterator[Store]:
+    """The result, to write. After a failure its inventory stays unsettled, as after a crash."""
+    read_provenance(path)
+    with write_lock(path, patience):
+        store = Store(path, writable=True)
+        try:
+            yield store
+        except GeneratorExit:  # A run that is cancelled has finished its writes.
+            store.settle()
+            raise
+        store.settle()

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_evseg.results.provenance import Provenance
 from src_models.config import MASK_STRIDE
 from src_models.outputs import output_type
-from src_models.windows import Pixels
+from src_models.windows import Pixels, WindowGrid
 
 Records = NDArray[Any]
+BLOCK = 4
+"""Windows along a side of a block: the unit of work, and one chunk of `evseg/windows`."""
 
 
 class State(IntEnum):
@@ -21,9 +24,11 @@ class State(IntEnum):
     """In part or in whole. What could be read has been run."""
 
 
-def record_type(window: int, text_width: int) -> np.dtype[np.void]:
+def record_type(provenance: Provenance) -> np.dtype[np.void]:
+    """A window's features are not in it: they are kept once, in the feature map."""
+    window, model = provenance.settings.window, provenance.model
     flag_bytes = -(-((window // MASK_STRIDE) ** 2) // 8)
-    outputs = output_type(window, text_width)
+    outputs = output_type(window, model.text_width, familiarity=model.knows_familiarity)
     return np.dtype([("state", "u1"), ("unreadable", "u1", (flag_bytes,)), ("outputs", outputs)])
 
 
@@ -41,3 +46,9 @@ def unpack_unreadable(packed: Pixels, window: int) -> NDArray[np.bool_]:
     side = window // MASK_STRIDE
     flags = np.unpackbits(packed, count=side**2).reshape(side, side).view(bool)
     return flags.repeat(MASK_STRIDE, 0).repeat(MASK_STRIDE, 1)
+
+
+def nearest_windows(grid: WindowGrid, pixels: NDArray[np.floating], axis: int) -> NDArray[np.intp]:
+    """For places along y (axis 0) or x, the row or column of the nearest window centre."""
+    nearest = np.floor((pixels - grid.window / 2) / grid.stride + 0.5)
+    return nearest.clip(0, grid.windows.shape[axis] - 1).astype(np.intp)

@@ -1,6 +1,9 @@
 """Pack what today's code stores. Run it once for a new format, and never replace an archive.
 
-python tests/stored/make.py tests/stored/format-2.zip
+python tests/stored/make.py tests/stored/format-3.zip
+
+An archive of the same name in `additions` holds what that release stored and its own archive
+lacks. It was made by that release's code too.
 """
 
 import contextlib
@@ -29,6 +32,7 @@ def make(folder):
     slide = synthetic.write_slide(folder / "case.tif", synthetic.paint(kinds), compression="jpeg")
     exact = evseg.load_model(model.bundle.folder, device="cpu", precision="fp32")
     result = evseg.segment(slide, folder / "case.ome.zarr", model=exact)
+    evseg.segment(slide, folder / "begun.ome.zarr", model=exact, region=shapely.box(0, 0, 90, 90))
     for left, verdict in ((250, "tumor"), (100, "background"), (320, "ignore"), (30, "tumor")):
         mark_area(result.store, shapely.box(left, 100, left + 30, 140), verdict, "polygon")
     step(result.store, "undo")

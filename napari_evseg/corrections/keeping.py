@@ -1,0 +1,46 @@
+"""Corrections that a result can no longer hold are kept in a file beside it."""
+
+from itertools import count
+from pathlib import Path
+
+from napari_evseg.corrections.log import log_of, readable_lines
+from napari_evseg.results.derive import refresh
+from napari_evseg.results.faults import Damaged
+from napari_evseg.results.files import write_file
+from napari_evseg.results.store import locked
+from src_models.errors import writing
+
+_STEM_BYTES = 200
+
+
+def keep_beside(result: Path, log: bytes) -> Path:
+    """An earlier copy is never replaced."""
+    stem = result.name.removesuffix(".zarr").removesuffix(".ome")
+    stem = stem.encode(errors="replace")[:_STEM_BYTES].decode(errors="ignore")
+    names = (result.with_name(f"{stem}.corrections-{number}.jsonl") for number in count(1))
+    with writing(result.parent):
+        copy = next(name for name in names if not name.exists() or name.read_bytes() == log)
+        write_file(copy, log)
+    return copy
+
+
+def drop_lost_edits(result: Path) -> str:
+    """Go on with the edits that a damaged log still holds. Returns what was done, if anything."""
+    log = log_of(result)
+    with locked(result) as store, log.lock():
+        try:
+            log.read()
+        except Damaged:
+            data = log.content()
+        else:
+            return ""
+        sound, kept = readable_lines(data), ""
+        if sound != data:
+            kept = f" The damaged log is kept as {keep_beside(result, data)}."
+        store.derivation = store.derivation.model_copy(
+            update={"whole": False, "corrections_revision": 0}
+        )
+        write_file(log.path, sound)
+        refresh(store)
+        edits = len(log.read().active)
+    return f"The mask now shows only the edits that could be read ({edits}).{kept}"

@@ -1,0 +1,67 @@
+"""Making again what a result has lost for good, which takes its slide and its model."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from napari_evseg.engine.preparation import find_tissue
+from napari_evseg.progress import Progress, Steps
+from napari_evseg.results import layout
+from napari_evseg.results.creating import write_bank, write_whole
+from napari_evseg.results.faults import RESTORE, Damaged
+from napari_evseg.results.features import FeatureMap
+from napari_evseg.results.inventory import is_chunk
+from napari_evseg.results.mending import STATES_CHUNK, mend, states_by_records
+from napari_evseg.results.painting import paint
+from napari_evseg.results.store import Store
+from napari_evseg.results.window_records import BLOCK, State, has_outputs
+from napari_evseg.results.wording import parts_of
+from napari_evseg.slides.resampling import Resampled
+from src_models.windows import Box
+
+if TYPE_CHECKING:
+    from src_models.model import Model
+
+
+def restore(store: Store, image: Resampled, model: Model) -> Steps[None]:
+    """Windows whose outputs are lost become pending, so the run that follows does them again."""
+    lost = mend(store, thorough=True).lost
+    if not lost:
+        return
+    note = f"{store.path}: had lost files of {', '.join(parts_of(lost))}. They are made again."
+    yield Progress("Mending", note=note)
+
+    def lost_in(*arrays: str) -> list[str]:
+        return [name for name in lost if name.startswith(arrays)]
+
+    if lost_in(layout.BANK):
+        write_bank(store.group(""), model.scorer)
+    if lost_in(layout.CELLS, layout.TISSUE):
+        found = yield from find_tissue(image, store.provenance)
+        for name, values in zip((layout.TISSUE, layout.CELLS), found, strict=True):
+            if lost_in(name):
+                write_whole(store.group(""), name, values)
+    for name in filter(is_chunk, lost_in(layout.WINDOWS)):
+        store.discard(name)
+    for name in filter(is_chunk, lost_in(layout.FEATURES)):
+        _forget_features(store, name)
+    if lost_in(layout.WINDOWS, layout.FEATURES, layout.STATES):
+        states = states_by_records(store)
+        if STATES_CHUNK not in lost:  # Glass outside a chosen region stays not looked at.
+            was_pending = store.read(store.states) == State.PENDING
+            states[was_pending & (states == State.GLASS)] = State.PENDING
+        store.states[:] = states
+    if lost := mend(store).lost:
+        raise Damaged(f"{store.path}: is damaged in {', '.join(parts_of(lost))}. {RESTORE}")
+    paint(store, store.read(store.states), [store.grid.windows])
+
+
+def _forget_features(store: Store, chunk: str) -> None:
+    features, (row, column, _) = FeatureMap(store), map(int, chunk.split("/")[-3:])
+    cells = Box.cell(row, column).scaled(layout.FEATURE_CHUNK) & Box(0, 0, *features.shape)
+    for windows in features.windows_of(cells).cut(BLOCK, BLOCK):
+        if has_outputs(store.read_windows(windows)["state"]).any():
+            store.write_windows(windows, np.zeros(windows.shape, store.record_type))
+    store.discard(chunk)

@@ -1,0 +1,30 @@
+"""What can be wrong with a result."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from src_models.errors import EvsegError, cause_of
+
+RESTORE = "Restore it from a copy, or segment the slide again with --overwrite."
+MEND = (
+    "Run `evseg check` on it, in a folder that you may write to. "
+    "What that cannot mend needs a sound copy, or `evseg segment` again."
+)
+
+
+class Busy(EvsegError):
+    """Another program is writing the result."""
+
+
+class Damaged(EvsegError):
+    """A part of the result is missing, cut short or changed."""
+
+
+@contextmanager
+def reading(result: Path, remedy: str = MEND) -> Iterator[None]:
+    """Report whatever keeps a part from being read as damage to the result."""
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise Damaged(f"{result}: is damaged ({cause_of(error)[:100]}). {remedy}") from error

@@ -1,0 +1,88 @@
+"""The results of every release open whole. These tests need neither torch nor conftest.py."""
+
+import errno
+import json
+import shutil
+from pathlib import Path
+
+import filelock
+import numpy as np
+import pytest
+import tifffile
+from harming import contents_of, harm_each_file
+
+import napari_evseg as evseg
+from napari_evseg.corrections.editing import step
+from napari_evseg.results.library import model_of, path_by_name, results_of, slide_of
+from src_models.bundle import open_bundle
+
+ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
+RESULT = Path("case.ome.zarr")
+
+
+@pytest.fixture(autouse=True, params=ARCHIVES, ids=lambda archive: archive.stem)
+def unpacked(request, tmp_path, monkeypatch):
+    for archive in (request.param, *request.param.parent.glob(f"additions/{request.param.name}")):
+        shutil.unpack_archive(archive, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return request.param.stem
+
+
+def test_a_read_only_result_keeps_its_regions_and_their_evidence(monkeypatch, unpacked):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
+    expected, before = json.loads(Path("expected.json").read_text()), contents_of(RESULT)
+    result = evseg.open_result(RESULT)
+    assert result.status == "complete"
+    for region, stored in zip(result.regions(), expected, strict=True):
+        assert region.area_mm2 == pytest.approx(stored["area_mm2"])
+        assert region.margin == pytest.approx(stored["margin"], abs=1e-3)
+        assert region.positive[:1] == stored["positive"]
+    if unpacked == "format-1":
+        assert (result.features, result.unfamiliar_percent, result.warnings) == (None, None, [])
+    else:
+        assert result.features.read().present.mean() > 0.7
+        assert 0 <= result.unfamiliar_percent <= 100
+    assert contents_of(RESULT) == before
+
+
+def test_corrections_survive_a_new_threshold_and_can_be_redone():
+    result = evseg.open_result(RESULT)
+    result.set_threshold(0.6)
+    places = 60, [132, 57, 167, 22]
+    assert np.asarray(result.corrections[0])[places].tolist() == [1, 2, 3, 0]
+    assert step(result.store, "redo")
+    result.refresh()
+    assert np.asarray(result.mask[0])[places].tolist() == [1, 0, 0, 1]
+
+
+@pytest.mark.parametrize("unpacked", ARCHIVES[:1], indirect=True)
+def test_each_file_of_a_first_release_result_is_deleted_or_cut_in_turn(tmp_path):
+    incomplete = harm_each_file(RESULT, tmp_path, seed=1)
+    assert {"evseg/windows/0/0/0", "evseg/cells/0/0", "evseg/bank/positive/0/0"} <= set(incomplete)
+    assert [name for name in incomplete if not name.startswith("evseg/")] == [
+        ".zattrs",
+        "labels/tumor/.zattrs",
+    ]
+
+
+def test_a_result_finds_its_slide_also_after_that_is_de_identified(tmp_path):
+    with evseg.open_slide("case.tif") as slide:
+        assert path_by_name(tmp_path, slide) == tmp_path / RESULT
+    slide_of(RESULT).close()
+    with tifffile.TiffFile("case.tif", mode="r+b") as tiff:
+        tiff.pages[0].tags["Software"].overwrite("a tool that removes the names of patients")
+    with slide_of(RESULT) as slide:
+        assert tmp_path / RESULT in results_of(tmp_path, slide)
+
+
+def test_a_result_of_the_first_starter_names_that_model_as_it_is_called_today():
+    attributes = json.loads((RESULT / ".zattrs").read_text())
+    fingerprint = open_bundle("starter-1").fingerprint
+    attributes["evseg"]["model"] |= {"name": "starter", "source": "starter"}
+    attributes["evseg"]["model"]["fingerprint"] = fingerprint
+    (RESULT / ".zattrs").write_text(json.dumps(attributes))
+    assert open_bundle(model_of(RESULT)).fingerprint == fingerprint
+    assert model_of(Path("model")) is None
