@@ -57,7 +57,7 @@ def test_a_folder_is_segmented_once_and_its_table_follows_corrections(
     assert len(json.loads(exported.read_text())["features"]) == 1
 
     shutil.copy(slides / "=glass.tif", slides / "broken.svs")
-    monkeypatch.setattr(blocks, "run_block", None)
+    monkeypatch.setattr(blocks.Threads, "submit", None)
     assert "Slides done: 4. Failed: 0." in segment(slides, "--out", out).stderr
     store = evseg.open_result(out / row["result"]).store
     mark_area(store, shapely.box(0, 0, 200, 150), "background", "polygon")
@@ -84,7 +84,7 @@ def test_shards_share_the_slides_and_name_them_as_one_run_does(tmp_path, slides,
     outs = [tmp_path / f"out-{number}" for number in range(3)]
     for out, shard in zip(outs, (*shards, "1/1"), strict=True):
         segment(slides, "--out", out, "--shard", shard)
-    first, second, whole = ([path.name for path in out.iterdir()] for out in outs)
+    first, second, whole = ([path.name for path in out.glob("*.zarr")] for out in outs)
     assert sorted(first + second) == sorted(whole)
     assert len({name.casefold() for name in whole}) == 3
     segment(slides, "--shard", "3/2", status=2)

@@ -1,45 +1,76 @@
-"""A note for each slide that gave no result, so that the cohort's table cannot lose it."""
+"""A note for each slide whose last run failed, so that the cohort's table cannot lose it."""
 
 import hashlib
+import os
 from contextlib import suppress
 from pathlib import Path
 
-from napari_evseg.slides.location import Location
+from napari_evseg.slides.location import Location, locate
+from src_models.errors import EvsegError, cause_of
 from src_models.stored import Document
 
 SUFFIX = ".failed.json"
+Series = int | str | None
+"""A scene of a file, by its number or its name. None stands for the file as a whole."""
+_STEM_LENGTH, _STEM_BYTES = 60, 180
 
 
 class Failure(Document):
     slide: str
     message: str
+    series: Series = None
 
 
-def note_failure(folder: Path, slide: Location, message: str) -> None:
+def note_failure(folder: Path, slide: Location, message: str, series: Series = None) -> None:
     with suppress(OSError):  # The folder itself may be what failed, which has been said.
         folder.mkdir(parents=True, exist_ok=True)
-        failure = Failure(slide=_text(_absolute(slide)), message=_text(message))
-        failure.write(_note(folder, slide))
+        failure = Failure(slide=address_of(slide), message=storable(message), series=series)
+        failure.write(folder / note_name(failure.slide, series))
 
 
-def clear_failure(folder: Path, slide: Location) -> None:
-    with suppress(OSError):
-        _note(folder, slide).unlink()
+def clear_failure(folder: Path, slide: Location, series: Series = None) -> None:
+    """A scene that was segmented also shows that its file can be read."""
+    as_given = storable(str(slide.absolute() if isinstance(slide, Path) else slide))
+    places = (address_of(slide), series), (address_of(slide), None), (as_given, None)
+    for name in {note_name(*place) for place in places}:
+        with suppress(OSError):
+            (folder / name).unlink()
 
 
-def failures_in(folder: Path) -> list[Failure]:
-    notes = sorted(folder.glob(f"[!.]*{SUFFIX}"))
-    return [Failure.read(note, "Delete it, and segment again.") for note in notes]
+def failures_in(folder: Path) -> dict[str, Failure]:
+    """By the names of their notes. A note that cannot be read still tells of a failure."""
+    failures = {}
+    for note in sorted(folder.glob(f"*{SUFFIX}")):
+        if note.name.startswith("._"):  # macOS leaves these on shares.
+            continue
+        try:
+            failures[note.name] = Failure.read(note, "Segment the slide again, or delete the note.")
+        except EvsegError as error:
+            message = f"The slide failed, but the note of the cause is damaged. {error}"
+            failures[note.name] = Failure(slide="", message=storable(message))
+    return failures
 
 
-def _note(folder: Path, slide: Location) -> Path:
-    digest = hashlib.sha256(_text(_absolute(slide)).encode()).hexdigest()
-    return folder / f"{slide.stem[:60]}-{digest[:8]}{SUFFIX}"
+def unexpected(place: Location, error: Exception) -> str:
+    """The message for an error that none of our checks foresaw."""
+    return (
+        f"{place}: failed unexpectedly ({type(error).__name__}: {cause_of(error)}). "
+        "Run the command again; finished work is kept. If it fails again, please report it."
+    )
 
 
-def _absolute(slide: Location) -> str:
-    return str(slide.absolute() if isinstance(slide, Path) else slide)
+def note_name(address: str, series: Series) -> str:
+    digest = hashlib.sha256(f"{address}\0{series}".encode() if series else address.encode())
+    # File systems limit a name's bytes, and a character may take four.
+    stem = locate(address).stem[:_STEM_LENGTH].encode()[:_STEM_BYTES].decode(errors="ignore")
+    return f"{stem}-{digest.hexdigest()[:8]}{SUFFIX}"
 
 
-def _text(text: str) -> str:
+def address_of(slide: Location) -> str:
+    """What a cohort knows a slide's file by: its absolute path, or its URL with no secret."""
+    return storable(os.path.abspath(slide) if isinstance(slide, Path) else str(slide))
+
+
+def storable(text: str) -> str:
+    """A file's name may hold bytes that are no text."""
     return text.encode(errors="replace").decode()

@@ -3,30 +3,27 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from napari_evseg.cohorts.folders import FolderSearch
 from napari_evseg.commands.arguments import expand
-from napari_evseg.exports.ome_zarr import is_export
 from napari_evseg.results.library import stem_key
-from napari_evseg.results.store import is_result
 from napari_evseg.slides.location import Location, locate
-from napari_evseg.slides.opening import is_slide_folder
-from src_models.errors import EvsegError, cause_of
-from src_models.spreadsheet import keyword, read_rows
+from src_models.errors import EvsegError
+from src_models.spreadsheet import RESOLUTION, Row, keyword, read_rows
 
 MAX_SLIDES = 200_000
 LISTS = (".csv", ".tsv", ".xlsx")
-SUFFIXES = (
-    *(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".czi", ".vms", ".vmu", ".svslide", ".avs"),
-    *(".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".jpg", ".jpeg", ".png"),
-    *(".isyntax", ".i2syntax", ".vsi", ".kfb", ".sdpc"),  # Refused by name, and not passed over.
-)
 _SYNONYMS = dict.fromkeys(("path", "file", "filename", "file name", "slide_path", "image"), "slide")
-_SYNONYMS |= dict.fromkeys(("resolution", "microns per pixel", "um per pixel"), "mpp")
+_SYNONYMS |= dict.fromkeys(("resolution", "microns per pixel", "um per pixel"), RESOLUTION)
+_SYNONYMS |= {"scene": "series"}
 _MICRONS = re.compile(r"(\d*[.,]?\d+(?:e[+-]?\d+)?) ?(?:[uμ]m(?:/px|/pixel)?|mpp)?")
-_NOT_STATED = ("", "na", "n/a", "nan", "none", "unknown", "-")
+_NOT_STATED = ("", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-")
+_REMARK = re.compile(r"#.*|((grand |sub-?)?totals?|sum|count|mean|average)([\s:(][^./\\]*)?")
+
+Tell = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -36,82 +33,95 @@ class Listed:
     fault: str = ""
     """What is wrong with its resolution in the list."""
     has_namesake: bool = False
+    series: str | None = None
+    """The one scene to segment, if the file has several. By default, each is a slide."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The user's own cells of its row."""
+    origin: str = ""
+    """Its line and its list."""
 
 
-def list_slides(arguments: Iterable[str]) -> list[Listed]:
-    """In an order that is the same on every machine, which shards rely on."""
+def list_slides(arguments: Iterable[str], tell: Tell = lambda _: None) -> list[Listed]:
+    """In an order that is the same on every machine, which shards rely on.
+
+    `tell` hears of each file and row that is passed over.
+    """
     found: dict[object, Listed] = {}
     for argument in expand(arguments):
-        for one in _meant_by(locate(argument)):
-            place = os.path.realpath(one.place) if isinstance(one.place, Path) else one.place
-            found.setdefault((place, one.mpp, one.fault), one)
+        for one in _meant_by(locate(argument), tell):
+            key = _file_of(one), one.series
+            found[key] = _merged(found[key], one) if key in found else one
             if len(found) > MAX_SLIDES:
                 raise EvsegError(f"{argument}: has over {MAX_SLIDES:,} slides. Give a part of it.")
-    names = Counter(stem_key(one.place) for one in found.values())
+    files = {_file_of(one): stem_key(one.place) for one in found.values()}
+    names = Counter(files.values())
     return [replace(one, has_namesake=names[stem_key(one.place)] > 1) for one in found.values()]
 
 
-def _meant_by(place: Location) -> Iterator[Listed]:
-    if not isinstance(place, Path):
-        yield Listed(place)
-    elif place.suffix.lower() in LISTS and not place.is_dir():
-        yield from _in_list(place)
-    elif place.is_dir() and not _is_slide(place):
-        slides = _in_folder(place, set())
-        if (first := next(slides, None)) is None:
+def _file_of(one: Listed) -> object:
+    return os.path.realpath(one.place) if isinstance(one.place, Path) else one.place
+
+
+def _merged(first: Listed, again: Listed) -> Listed:
+    """A slide that is named twice is one slide, and can have only one resolution."""
+    fault = first.fault or again.fault
+    if not fault and first.mpp and again.mpp and first.mpp != again.mpp:
+        fault = (
+            f"{first.place}: {first.origin} gives it {first.mpp:g} microns per pixel, and "
+            f"{again.origin} gives it {again.mpp:g}. Keep one of them."
+        )
+    stating = first if first.mpp is not None or not again.origin else again
+    columns = {**again.columns, **first.columns}
+    return replace(first, mpp=stating.mpp, origin=stating.origin, fault=fault, columns=columns)
+
+
+def _meant_by(place: Location, tell: Tell) -> Iterator[Listed]:
+    if isinstance(place, Path) and os.path.isdir(place):
+        search, is_empty = FolderSearch(place), True
+        for slide in search.slides():
+            is_empty = False
+            yield Listed(slide)
+        if note := search.note():
+            tell(note)
+        if is_empty:
             raise EvsegError(
                 f"{place}: holds no slide. Give the slides' folder, or the files themselves."
             )
-        yield Listed(first)
-        yield from map(Listed, slides)
+    elif isinstance(place, Path) and place.suffix.lower() in LISTS:
+        yield from _in_list(place, tell)
     else:
         yield Listed(place)
 
 
-def _is_slide(folder: Path) -> bool:
-    """A folder of slides may hold a stray DICOM file."""
-    try:
-        if not is_slide_folder(folder):
-            return False
-        return not any(path.suffix.lower() in SUFFIXES[:10] for path in folder.iterdir())
-    except OSError as error:
-        raise EvsegError(
-            f"{folder}: cannot be read ({cause_of(error)}). Check its permissions."
-        ) from error
-
-
-def _in_folder(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    visited.add(folder.resolve())
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.resolve() in visited:
-            continue
-        if not path.is_dir():
-            if path.suffix.lower() in (*SUFFIXES, ".dcm"):
-                yield path
-        elif is_result(path) or (path / "Slidedat.ini").exists():
-            continue
-        elif not _is_slide(path):
-            yield from _in_folder(path, visited)
-        elif not is_export(path):
-            yield path
-
-
-def _in_list(path: Path) -> Iterator[Listed]:
-    rows = read_rows(path, ("slide", "mpp"), _SYNONYMS, verbatim="slide")
-    if not rows:
-        raise EvsegError(f"{path}: lists no slide. Write one a line, under the header slide,mpp.")
-    for row in rows:
-        place = locate(row.cells["slide"].strip('"'))
+def _in_list(path: Path, tell: Tell) -> list[Listed]:
+    slides = []
+    columns = "slide", RESOLUTION, "series"
+    for row in read_rows(path, columns, _SYNONYMS, verbatim="slide", keep_unnamed=True):
+        name = row.cells["slide"].strip('"')
+        place = locate(name)
         if isinstance(place, Path):  # The list may have been written on Windows.
             place = path.parent / str(place).replace("\\", "/")
-        stated = keyword(row.cells["mpp"])
-        if number := _MICRONS.fullmatch(stated):
-            yield Listed(place, float(number[1].replace(",", ".")))
-        elif stated in _NOT_STATED:
-            yield Listed(place)
+        if not name or (_REMARK.fullmatch(keyword(name)) and not os.path.exists(place)):
+            cells = ", ".join(filter(None, (*row.cells.values(), *row.others.values())))
+            tell(f"{path}: passed over line {row.line}, which names no slide ({cells[:80]}).")
         else:
-            yield Listed(
-                place,
-                fault=f"{place}: line {row.line} of {path} gives it the resolution "
-                f"{row.cells['mpp']!r}. Write microns per pixel there, as in 0.25.",
-            )
+            slides.append(_from_row(place, row, f"line {row.line} of {path}"))
+    if not slides:
+        raise EvsegError(f"{path}: lists no slide. Write one a line, under the header slide,mpp.")
+    return slides
+
+
+def _from_row(place: Location, row: Row, origin: str) -> Listed:
+    series = None if keyword(row.cells["series"]) in _NOT_STATED else row.cells["series"]
+    columns = row.others | ({"series": series} if series else {})
+    one = Listed(place, series=series, columns=columns, origin=origin)
+    stated = keyword(row.cells[RESOLUTION])
+    if number := _MICRONS.fullmatch(stated):
+        return replace(one, mpp=float(number[1].replace(",", ".")))
+    if stated in _NOT_STATED:
+        return one
+    return replace(
+        one,
+        fault=f"{place}: {origin} gives it the resolution {row.cells[RESOLUTION]!r}. "
+        "Write microns per pixel there, as in 0.25.",
+    )

@@ -1,6 +1,7 @@
 """The commands that read a result."""
 
 import sys
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -42,9 +43,16 @@ def evidence(
         regions = opened.regions()
         chosen = regions if point is None else list(filter(None, [regions.at(*point)]))
         grounded = opened.store.provenance.model.grounded
-        is_whole = opened.finished and not opened.unreadable_windows
-        facts = {"grounded": grounded, "complete": is_whole}
+        warnings = opened.warnings
+        facts = {
+            "grounded": grounded,
+            "complete": opened.status == "complete",
+            "status": opened.status,
+            "warnings": warnings,
+            "unfamiliar_percent": opened.unfamiliar_percent,
+        }
         say(f"{result}: {opened.summary()} {wording.caveat(grounded=grounded)}".replace("²", "2"))
+    warn(warnings)
     if point and not chosen:
         say(f"There is no tumor region at {at}.")
     if as_json:
@@ -97,9 +105,8 @@ def export(
         work = export_result(opened, out.expanduser().absolute(), options)
         exported = api.follow(work, out.name)
     print(f"{out}: {exported.summary}".replace("²", "2"))
-    for warning in exported.warnings:
-        say(f"warning: {warning}")
-    if exported.has_grey_tiles:
+    warn(exported.warnings)
+    if exported.is_faulty:
         raise typer.Exit(PARTLY_READ)
 
 
@@ -109,9 +116,16 @@ def _export_cohort(folder: Path, out: Path, formats: list[str] | None, options: 
     target = out.expanduser().absolute()
     work = export_cohort(folder, target, formats, options, lambda text: say(f"error: {text}"))
     done = api.follow(work, folder.name)
-    print(f"{done.table}: Slides exported: {done.exported}. Failed: {done.failed}.")
+    pending = f" Pending: {done.pending}." * bool(done.pending)
+    print(f"{done.table}: Slides exported: {done.exported}. Failed: {done.failed}.{pending}")
+    warn(done.warnings)
     if done.failed:
         raise typer.Exit(PARTLY_READ if done.exported else FAILED)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}".replace("²", "2"))
 
 
 def _parse_point(text: str) -> tuple[float, float]:

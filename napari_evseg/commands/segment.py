@@ -1,24 +1,19 @@
 """`evseg segment`."""
 
 import re
-from contextlib import ExitStack
-from functools import cache
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from napari_evseg import api
-from src_models.errors import EvsegError
+from napari_evseg.commands.results import warn
 from src_models.options import Precision
-from src_models.terminal import FAILED, PARTLY_READ, plain_failures, say
+from src_models.terminal import FAILED, PARTLY_READ, Bar, plain_failures, say
 
 if TYPE_CHECKING:
-    from napari_evseg.cohorts.listing import Listed
-    from napari_evseg.engine.cluster import Cluster
-    from napari_evseg.results.result import Result
-    from src_models.model import Model
+    from napari_evseg.cohorts.cohort import Events
 
 
 def segment(
@@ -29,7 +24,21 @@ def segment(
     out: Annotated[
         Path, Option(help="The result if it ends in .zarr, else a folder of results.")
     ] = Path(),
-    model: Annotated[str, Option(help="starter, a bundle folder or a hub id.")] = "starter",
+    model: Annotated[
+        str | None,
+        Option(
+            help="starter, starter-1, a bundle folder or a hub id. By default, a result goes on "
+            "with the model that made it, and a new one gets the starter."
+        ),
+    ] = None,
+    series: Annotated[
+        str | None,
+        Option(
+            metavar="N",
+            help="One scene of a file that has several: its number from 1, or its name. "
+            "By default, each scene gets a result.",
+        ),
+    ] = None,
     mpp: Annotated[
         float | None, Option(help="Microns per pixel at level 0. Overrides the file and the list.")
     ] = None,
@@ -37,7 +46,8 @@ def segment(
         float | None, Option(min=0, max=1, help="The probability above which a pixel is tumor.")
     ] = None,
     region: Annotated[
-        Path | None, Option(help="Only the shapes of a GeoJSON, ASAP or ImageScope file.")
+        Path | None,
+        Option(help="Only the shapes of a QuPath, ASAP, ImageScope, HALO or NDP.view file."),
     ] = None,
     detect_tissue: Annotated[
         bool, Option("--tissue-detection/--no-tissue-detection", help="Skip glass and ink.")
@@ -61,73 +71,65 @@ def segment(
     ] = None,
 ) -> None:
     """Segment slides into OME-Zarr results. After a stop, the same command goes on."""
-    from napari_evseg.cohorts.failures import clear_failure, note_failure
-    from napari_evseg.cohorts.listing import list_slides
-    from napari_evseg.engine.preparation import check_output
-    from napari_evseg.results.library import path_by_name
-    from napari_evseg.shapes.annotations import read_region
-    from napari_evseg.slides.opening import open_slide
+    from napari_evseg.cohorts.cohort import Cohort
+    from napari_evseg.cohorts.settings import Settings
 
-    share, out = _parse_shard(shard), out.expanduser()
+    share = _parse_shard(shard)
+    settings = Settings(
+        model=model,
+        mpp=mpp,
+        series=series,
+        threshold=threshold,
+        region=region,
+        detect_tissue=detect_tissue,
+        corrections=corrections,
+        overwrite=overwrite,
+        device=device,
+        precision=precision,
+        compile=compile,
+        scheduler=scheduler,
+    )
     with plain_failures():
-        listed = list_slides(slides)
-    is_single = out.suffix.lower() == ".zarr"
-    if is_single and len(listed) > 1:
-        raise typer.BadParameter("several slides need a folder, not one result", param_hint="--out")
-    stack = ExitStack()
-
-    @cache
-    def ready() -> tuple["Model", "Cluster | None"]:
-        with plain_failures():  # A bad model or cluster would fail every slide, so it ends the run.
-            if scheduler is None:
-                return api.load_model(
-                    model, device=device, precision=precision, compile=compile
-                ), None
-            from napari_evseg.engine.cluster import Cluster
-
-            cluster = stack.enter_context(Cluster(scheduler, device, precision, compile))
-            return api.load_model(model, device="cpu", precision="fp32"), cluster
-
-    def run(one: "Listed") -> tuple[Path, "Result"]:
-        if one.fault and mpp is None:
-            raise EvsegError(one.fault)
-        with open_slide(one.place, mpp=one.mpp if mpp is None else mpp) as slide:
-            slide.known_pixel_size()
-            target = out if is_single else path_by_name(out, slide, one.has_namesake)
-            check_output(target)
-            area = read_region(region, slide.origin_level0) if region else None
-            loaded, cluster = ready()
-            return target, api.segment(
-                slide,
-                target,
-                region=area,
-                detect_tissue=detect_tissue,
-                corrections=corrections,
-                model=loaded,
-                threshold=threshold,
-                overwrite=overwrite,
-                scheduler=cluster,
-                progress=True,
+        cohort = Cohort(slides, out, lambda note: say(f"note: {note}"))
+        if cohort.has_one_result and len(cohort.slides) > 1:
+            raise typer.BadParameter(
+                "several slides need a folder, not one result", param_hint="--out"
             )
-
-    finished = failed = partly_read = 0
-    with plain_failures(), stack:
-        for one in listed[share]:
-            try:
-                target, result = run(one)
-                print(f"{target}: {result.summary()}".replace("²", "2"), flush=True)
-                clear_failure(out, one.place)
-                finished += 1
-                partly_read += result.unreadable_windows > 0
-            except EvsegError as error:
-                say(f"error: {error}")
-                failed += 1
-                if len(listed) > 1:
-                    note_failure(out, one.place, str(error))
-    if len(listed) > 1 or shard:
+        finished, failed, faulty = _follow(cohort.run(settings, share))
+    if finished + failed > 1 or shard:
         say(f"Slides done: {finished}. Failed: {failed}.")
-    if failed or partly_read:
+    if failed or faulty:
         raise typer.Exit(PARTLY_READ if finished else FAILED)
+
+
+def _follow(events: "Events") -> tuple[int, int, int]:
+    """Show a run. Returns how many slides finished, failed, and finished with parts missing."""
+    from napari_evseg.cohorts.cohort import Finished, Working
+
+    finished = failed = faulty = 0
+    bar: Bar | None = None
+    said: set[str] = set()
+    with closing(events), ExitStack() as showing:
+        for event in events:
+            if isinstance(event, Working):
+                progress, bar = event.progress, bar or showing.enter_context(Bar())
+                if progress.note and progress.note not in said:
+                    said.add(progress.note)
+                    say(f"note: {progress.note}".replace("²", "2"))
+                text = f"{event.slide}: {progress.stage}"
+                bar.show(text, progress.fraction, progress.seconds_left)
+                continue
+            showing.close()
+            bar = None
+            if isinstance(event, Finished):
+                print(f"{event.path}: {event.summary}".replace("²", "2"), flush=True)
+                warn(f"{event.path}: {warning}" for warning in event.warnings)
+                finished += 1
+                faulty += event.is_faulty
+            else:
+                say(f"error: {event.message}")
+                failed += 1
+    return finished, failed, faulty
 
 
 def _parse_shard(text: str | None) -> slice:

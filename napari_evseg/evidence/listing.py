@@ -7,7 +7,7 @@ from napari_evseg.evidence.regions import Region
 from napari_evseg.evidence.wording import NO_EVIDENCE, warning_text
 
 
-def as_json(regions: Iterable[Region], top: int | None, facts: dict[str, bool]) -> Iterator[str]:
+def as_json(regions: Iterable[Region], top: int | None, facts: dict[str, object]) -> Iterator[str]:
     yield json.dumps(facts | {"regions": []}).removesuffix("]}")
     for place, region in enumerate(regions):
         best = {"positive": region.positive[:top], "negative": region.negative[:top]}

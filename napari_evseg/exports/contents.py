@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from napari_evseg.evidence.finding import find_regions
 from napari_evseg.evidence.regions import Regions
+from napari_evseg.example.mark import titled
 from napari_evseg.progress import Steps, staged
 from napari_evseg.results import ngff
 from napari_evseg.results.mask import Cell, Mask
@@ -72,17 +73,34 @@ class Contents:
 
     @cached_property
     def status(self) -> str:
-        faults = {
-            "unfinished": not self.result.finished,
-            "partly unreadable": self.result.unreadable_windows > 0,
-        }
-        return " and ".join(name for name, holds in faults.items() if holds) or "complete"
+        return self.result.status
+
+    @property
+    def is_complete(self) -> bool:
+        return self.status == "complete"
+
+    @property
+    def is_damaged(self) -> bool:
+        return "damaged" in self.status
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """A complete result may have some too."""
+        return list(self.result.warnings)
 
     @property
     def warning(self) -> str:
-        if self.status == "complete":
-            return ""
-        return f"The result is {self.status}: tumor may lie where the export shows none."
+        return " ".join(self.warnings)
+
+    @cached_property
+    def unfamiliar_percent(self) -> float | None:
+        percent = self.result.unfamiliar_percent
+        return None if percent is None else round(percent, 1)
+
+    @property
+    def slide_title(self) -> str:
+        slide = self.store.provenance.slide
+        return titled(slide.name + f" (scene {slide.scene})" * bool(slide.scene), slide.is_example)
 
     def summary(self) -> str:
         return f"{self.count:,} regions. {self.result.summary(self.tumor_area_mm2)}"
@@ -116,11 +134,12 @@ class Contents:
     def facts(self) -> dict[str, Any]:
         """With no path: an export is meant to be passed on."""
         provenance = self.store.provenance.model_dump(mode="json")
-        provenance["slide"]["name"] = self.store.provenance.slide.name
+        provenance["slide"]["name"] = self.slide_title
         del provenance["slide"]["path"], provenance["model"]["source"]
         del provenance["model"]["text_encoder"]
         figures = {"regions": self.count, "tumor_area_mm2": self.tumor_area_mm2}
-        state = {"status": self.status, "complete": not self.warning}
+        state = {"status": self.status, "complete": self.is_complete, "warnings": self.warnings}
+        state["unfamiliar_percent"] = self.unfamiliar_percent
         return self.stamp.model_dump() | state | figures | {"provenance": provenance}
 
 

@@ -37,7 +37,8 @@ class Options:
 class Exported:
     summary: str
     warnings: tuple[str, ...]
-    has_grey_tiles: bool
+    is_faulty: bool
+    """Parts of the slide could not be read, or the result is damaged."""
 
 
 def export_result(
@@ -72,12 +73,13 @@ def export_result(
 
         has_grey_tiles = slide is not None and slide.tiles.has_holes
         warnings = (
-            contents.warning,
+            *contents.warnings,
             "Parts of the slide could not be read, and are blank." * has_grey_tiles,
             "The slide was not found, so the page has no pictures of it."
             * (suffix == ".html" and not slide),
         )
-        return Exported(contents.summary(), tuple(filter(None, warnings)), has_grey_tiles)
+        is_faulty = has_grey_tiles or contents.is_damaged
+        return Exported(contents.summary(), tuple(filter(None, warnings)), is_faulty)
 
 
 def _check(result: Result, out: Path, options: Options) -> None:

@@ -21,6 +21,10 @@ def write_geojson(contents: Contents, path: Path) -> Shares[None]:
     provenance = contents.store.provenance
     scale, origin = np.array(provenance.downsample[::-1]), provenance.slide.origin
     shared = {"Status": contents.status, STAMP_KEY: contents.stamp.model_dump_json()}
+    if contents.warning:
+        shared["Slide warning"] = contents.warning
+    if provenance.slide.is_example:
+        shared["Slide"] = contents.slide_title
     head = {"type": "FeatureCollection", STAMP_KEY: contents.facts(), "features": []}
     with path.open("w", encoding="ascii", newline="\n") as file:
         file.write(_compact(head).removesuffix("]}"))

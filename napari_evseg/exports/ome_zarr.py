@@ -4,14 +4,16 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import zarr
 
+from napari_evseg.example.mark import titled
 from napari_evseg.exports.contents import STAMP_KEY, Contents
 from napari_evseg.progress import Shares
 from napari_evseg.results import ngff
+from napari_evseg.results.files import PatientStore
 from napari_evseg.results.halving import REDUCTIONS, Reduction, halve, mean
 from napari_evseg.slides.slide import Slide
 from napari_evseg.tiles import TileCache, TiledArray
@@ -62,19 +64,21 @@ def write_ome_zarr(
 ) -> Shares[None]:
     """Labels share their image's grid: the slide's if it is included, else the model's."""
     store, attributes = contents.store, {STAMP_KEY: contents.facts()}
-    root = zarr.create_group(path, zarr_format=2 if version == "0.4" else 3, attributes=attributes)
+    zarr_format: Literal[2, 3] = 2 if version == "0.4" else 3
+    root = zarr.create_group(PatientStore(path), zarr_format=zarr_format, attributes=attributes)
     sources = {
         name: _cached(contents, partial(_stored, contents, name))
         for name in (ngff.PROBABILITY, ngff.COVERAGE)
     }
     sources[ngff.TUMOR] = _cached(contents, lambda *cell: contents.chunk(*cell).view(np.uint8))
     layout = store.shapes[0], (contents.result.mpp,) * 2, CHUNK
+    is_example = store.provenance.slide.is_example
     group = root.create_group("probability") if slide else root
-    levels = ngff.create_image(group, "probability", *layout)
+    levels = ngff.create_image(group, titled("probability", is_example), *layout)
     pyramids = [_Pyramid(levels, sources.pop(ngff.PROBABILITY), mean)]
     if slide:
         layout = slide.shapes[0], store.provenance.slide.pixel_size, CHUNK
-        levels = ngff.create_image(root, "slide", *layout)
+        levels = ngff.create_image(root, titled("slide", is_example), *layout)
         pyramids.append(_Pyramid(levels, partial(_colours, slide), mean))
         sources = {name: partial(_on_slide, contents, source) for name, source in sources.items()}
     for name, levels in ngff.create_labels(root, *layout).items():

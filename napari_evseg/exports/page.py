@@ -12,6 +12,7 @@ from scipy import ndimage
 
 from napari_evseg.evidence import wording
 from napari_evseg.exports.contents import TOP_STATEMENTS, Contents
+from napari_evseg.hatching import HATCH_RGB, hatched
 from napari_evseg.progress import Shares
 from napari_evseg.results import ngff
 from napari_evseg.results.tissue_map import kinds_in
@@ -88,6 +89,8 @@ def _picture(
         pixels[mask] = (1 - ngff.TUMOR_OPACITY) * pixels[mask] + tint
     if only is not None:  # An outline leaves the morphology in view.
         pixels[ndimage.binary_dilation(mask, iterations=2) & ~mask] = ngff.TUMOR_RGB
+    if only is None and (scores := contents.result.unfamiliarity):
+        pixels[hatched(scores.unfamiliar, box, mpp)] = HATCH_RGB
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "JPEG", quality=85, subsampling=0)
     encoded = base64.b64encode(buffer.getvalue()).decode()

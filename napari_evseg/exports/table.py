@@ -16,7 +16,7 @@ _STATEMENTS = [
 ]
 COLUMNS = (
     *("id", "area_mm2", *_PLACE, "probability", "margin", "warning", *_STATEMENTS),
-    *("slide", "model", "threshold", "status"),
+    *("slide", "model", "threshold", "status", "unfamiliar_percent", "slide_warning"),
 )
 _ROWS_A_STEP = 500
 
@@ -24,10 +24,12 @@ _ROWS_A_STEP = 500
 def write_table(contents: Contents, path: Path) -> Shares[None]:
     provenance = contents.store.provenance
     shared = {
-        "slide": as_cell(provenance.slide.name),
+        "slide": as_cell(contents.slide_title),
         "model": as_cell(provenance.model.name),
         "threshold": contents.stamp.threshold,
         "status": contents.status,
+        "unfamiliar_percent": contents.unfamiliar_percent,
+        "slide_warning": as_cell(contents.warning),
     }
     # Without the byte order mark, Excel misreads all but ASCII.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
