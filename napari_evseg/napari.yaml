@@ -63,7 +63,7 @@ contributions:
       accepts_directories: true
       filename_patterns:
         ["*.svs", "*.ndpi", "*.mrxs", "*.scn", "*.bif", "*.vms", "*.vmu", "*.svslide", "*.czi",
-         "*.dcm", "*.tif", "*.tiff", "*.btf", "*.jpg", "*.jpeg", "*.png", "*.zarr",
+         "*.dcm", "*.tif", "*.tiff", "*.btf", "*.jpg", "*.jpeg", "*.png", "*.zarr", "*.zarr.zip", "*.ozx",
          "*.geojson", "*.json", "*.xml", "*.geojson.gz", "*.json.gz", "*.ndpa", "*.annotations"]
   sample_data:
     - command: napari-evseg.sample

@@ -1,8 +1,9 @@
 """Small widgets that the panels share. All of them show users' text as text."""
 
+import sys
 from typing import Any
 
-from magicgui.widgets import Container
+from magicgui.widgets import ComboBox, Container
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFrame, QLabel, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
 
@@ -33,6 +34,25 @@ class Note(QLabel):
     def alert(self, text: str) -> None:
         self.setStyleSheet(_ALERT if text else "")
         self.setText(text)
+
+
+class Aside(Note):
+    """A note that takes no room while it is empty."""
+
+    def setText(self, text: str) -> None:
+        super().setText(text)
+        if not text or self.parent():  # With no parent, it would show as a window of its own.
+            self.setVisible(bool(text))
+
+
+def device_chooser() -> Any:
+    """Its value is a device's name, as `--device` takes it."""
+    gpu = ("Apple GPU (MPS)", "mps") if sys.platform == "darwin" else ("NVIDIA GPU (CUDA)", "cuda")
+    return ComboBox(
+        label="Device",
+        choices=[("Automatic", "auto"), ("CPU", "cpu"), gpu],
+        tooltip="Where the model runs. Automatic uses a GPU if there is one that works",
+    )
 
 
 def stack(parent: QWidget, *children: Any, margin: int = 4) -> QVBoxLayout:

@@ -1,18 +1,22 @@
 """Slides and results as napari layers."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from napari.layers import Image, Labels
 from napari.utils.colormaps import Colormap, DirectLabelColormap
+from numpy.typing import NDArray
 
+from napari_evseg.example.mark import titled
+from napari_evseg.hatching import HATCH_RGB, hatched
 from napari_evseg.results import ngff
 from napari_evseg.results.result import Result
 from napari_evseg.slides.slide import Slide
-from napari_evseg.tiles import owner_of
+from napari_evseg.tiles import TiledArray, owner_of
+from src_models.windows import Box, Pixels
 
 LayerData = tuple[Any, dict[str, Any], str]
 ROLE = "evseg"
@@ -27,7 +31,10 @@ def prepare_for_layers() -> None:
 
 
 def slide_layer(slide: Slide) -> LayerData:
-    options: dict[str, Any] = {"name": slide.path.stem, "rgb": True, "contrast_limits": (0, 255)}
+    name = titled(
+        slide.path.stem + f" (scene {slide.series})" * bool(slide.series), slide.is_example
+    )
+    options: dict[str, Any] = {"name": name, "rgb": True, "contrast_limits": (0, 255)}
     if slide.pixel_size:
         options |= {"scale": slide.pixel_size, "units": MICRONS}
     levels = slide.display_levels
@@ -74,7 +81,30 @@ def result_layers(result: Result, slide: Image | None = None) -> list[LayerData]
         )
         for role, look in looks.items()
     ]
+    if (scores := result.unfamiliarity) and scores.unfamiliar.any():
+        layers.append(unfamiliar_layer(result, scores.unfamiliar, place))
     return layers + [corrections_layer(result, place)] * bool(result.store.log.read().revision)
+
+
+def unfamiliar_layer(result: Result, cells: NDArray[np.bool_], place: dict[str, Any]) -> LayerData:
+    """Each level is hatched anew, so the stripes keep their width on screen at any zoom."""
+
+    def tile(level: int, row: int, column: int) -> Pixels:
+        box = Box.cell(row, column).scaled(ngff.CHUNK) & Box(0, 0, *result.store.shapes[level])
+        return hatched(cells, box, result.mpp * 2**level).view(np.uint8)
+
+    levels = [
+        TiledArray(shape, ngff.CHUNK, partial(tile, level), result).as_dask()
+        for level, shape in enumerate(result.store.shapes)
+    ]
+    colour = np.divide(HATCH_RGB, 255)
+    look = {
+        "name": "unfamiliar tissue",
+        "colormap": Colormap([(*colour, 0), (*colour, 0.8)], name="evseg unfamiliar"),
+        "contrast_limits": (0, 1),
+        "metadata": {ROLE: "unfamiliar"},
+    }
+    return levels, look | place | {"multiscale": True, "cache": False}, "image"
 
 
 def corrections_layer(result: Result, place: dict[str, Any]) -> LayerData:

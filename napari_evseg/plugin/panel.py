@@ -15,6 +15,7 @@ from napari_evseg.plugin import geometry
 from napari_evseg.plugin.controls import PROGRESS_STEPS, show_panel, show_progress, unwrapped
 from napari_evseg.plugin.editing import Editing
 from napari_evseg.plugin.layers import LayerData, is_slide, source_of
+from napari_evseg.plugin.model_field import ModelField
 from napari_evseg.plugin.preferences import recall, remember, remember_results_folder
 from napari_evseg.plugin.reader import read_path
 from napari_evseg.plugin.result_view import ResultView
@@ -24,12 +25,15 @@ from napari_evseg.plugin.slide_choice import SlideChoice
 from napari_evseg.plugin.sources import any_slide
 from napari_evseg.plugin.tasks import Tasks
 from napari_evseg.plugin.tissue_view import TissueView
+from napari_evseg.plugin.warm_up import WarmUp
+from napari_evseg.plugin.warnings_view import WarningsView
 from napari_evseg.plugin.writer import ask_and_export
 from napari_evseg.progress import Progress, outcome
 from napari_evseg.results.result import Result
 from napari_evseg.slides.location import locate
 from napari_evseg.slides.slide import Slide
 from napari_evseg.worker.client import Message
+from src_models.bundle import STARTER
 from src_models.errors import EvsegError
 
 _SLIDES = "segment/slides_folder"
@@ -42,7 +46,10 @@ class SegmentPanel(QWidget):
         self.form = form = SegmentForm(self, lambda _: _slide_choices(viewer))
         self.tasks = Tasks(self, form.status.alert)
         self.shown = ResultView(viewer, form, self.tasks)
-        self.choice = SlideChoice(viewer, form, self.tasks, self.shown)
+        self.model = ModelField(form, self)
+        self.choice = SlideChoice(viewer, form, self.tasks, self.shown, self.model)
+        self.warnings = WarningsView(viewer, form, self.tasks, self.choice, self.shown)
+        self.warm_up = WarmUp(form, self.tasks, self.choice)
         self.tissue = TissueView(viewer, form, self.tasks, self.choice)
         self.run: SegmentRun | None = None
         self._opening = threading.Event()
@@ -50,7 +57,8 @@ class SegmentPanel(QWidget):
         form.open.changed.connect(self._choose_slide)
         form.open_folder.changed.connect(self._choose_folder)
         form.sample.changed.connect(self._open_sample)
-        form.browse.changed.connect(self._choose_model)
+        form.scene.changed.connect(self._open_scene)
+        form.renew.changed.connect(self._renew)
         form.segment.changed.connect(self.start)
         form.cancel.changed.connect(self.cancel)
         form.export.changed.connect(self._export)
@@ -66,8 +74,14 @@ class SegmentPanel(QWidget):
             event.connect(self._layers_changed)
         self._sync_layers()
 
-    def open(self, path: str | os.PathLike[str] | None) -> None:
-        """Open a slide, a result, or with None the sample."""
+    def open(
+        self,
+        path: str | os.PathLike[str] | None,
+        series: int | None = None,
+        *,
+        replacing: Any = None,
+    ) -> None:
+        """Open a slide, a result, or with None the sample. `replacing` is a layer to close."""
         self.form.status.say(f"Opening {locate(path).name if path else 'the sample'}…")
         cancelled = self._opening = threading.Event()
 
@@ -76,8 +90,8 @@ class SegmentPanel(QWidget):
                 raise EvsegError("Opening was cancelled.")
             self.tasks.post(partial(self._report_opening, event))
 
-        work = partial(outcome, read_path(path), report)
-        self.tasks.run("open", work, self._add_layers, self._not_opened)
+        work = partial(outcome, read_path(path, series), report)
+        self.tasks.run("open", work, partial(self._add_layers, replacing), self._not_opened)
 
     def _report_opening(self, event: Progress) -> None:
         if self.tasks.is_running("open"):
@@ -87,6 +101,7 @@ class SegmentPanel(QWidget):
 
     def _not_opened(self, error: str) -> None:
         self._show_running()
+        self.choice.list_scenes()
         self.form.status.alert(error)
 
     def start(self) -> None:
@@ -94,7 +109,7 @@ class SegmentPanel(QWidget):
         layer, form = self.choice.layer, self.form
         if self.run:
             return
-        if any(map(self.tasks.is_running, ("open", "adopt", "threshold"))):
+        if any(map(self.tasks.is_running, ("open", "adopt", "offer", "threshold"))):
             self._retry.start()
             return
         try:
@@ -108,7 +123,8 @@ class SegmentPanel(QWidget):
         self.run = run = SegmentRun(
             layer,
             pixel_size=size,
-            model=form.model.value.strip().strip('"') or "starter",
+            model=form.model_source,
+            device=form.device.value,
             folder=str(folder),
             shown=str(self.shown.result.path) if self.shown.result else None,
             region=shapely.to_wkb(region, hex=True),
@@ -119,6 +135,7 @@ class SegmentPanel(QWidget):
         self.destroyed.connect(partial(_cancel, run))
         self._show_running()
         form.status.say("Starting…")
+        form.download.say("")
         slide, post = self.choice.slide, self.tasks.post
         self.tasks.run(
             "segment",
@@ -137,6 +154,9 @@ class SegmentPanel(QWidget):
     def _report(self, event: Message) -> None:
         if self.run is None or self.run.is_cancelled:
             return
+        if event["note"]:
+            self.run.notes.append(event["note"])
+            self.form.notes.say(" ".join(self.run.notes))
         self.run.steer(view=astuple(geometry.visible_box(self.viewer, self.choice.layer)))
         device = f" on {event['device'].upper()}" if event["stage"] == "Segmenting" else ""
         self.form.status.say(Progress(event["stage"] + device, None, event["seconds_left"]).text)
@@ -158,11 +178,13 @@ class SegmentPanel(QWidget):
             self.form.status.say("Stopped. Segment goes on from here." if was_cancelled else DONE)
         if error or was_cancelled:
             self.shown.redraw()
+        else:
+            self.shown.describe()
         self._sync_layers()
 
     def _show_running(self) -> None:
         form, is_idle = self.form, self.run is None
-        for control in (form.opening, form.settings, form.segment, form.display):
+        for control in (form.opening, form.settings, form.segment, form.renew, form.display):
             control.enabled = is_idle
         form.cancel.enabled = not is_idle
         form.progress.max = PROGRESS_STEPS if is_idle else 0
@@ -182,11 +204,16 @@ class SegmentPanel(QWidget):
         if self.run is None:
             self.choice.follow_layers()
             self.tissue.follow_slide()
+            self.warm_up.soon()
         elif self.run.layer not in self.viewer.layers:
             self.cancel()
 
-    def _add_layers(self, layers: list[LayerData]) -> None:
+    def _add_layers(self, replaced: Any, layers: list[LayerData]) -> None:
         self._show_running()
+        if replaced is not None and replaced in self.viewer.layers:
+            if replaced is self.choice.layer:
+                self.shown.remove()
+            self.viewer.layers.remove(replaced)
         added = [getattr(self.viewer, f"add_{kind}")(data, **look) for data, look, kind in layers]
         self._sync_layers()
         if isinstance(slide := source_of(added[0]), Slide):
@@ -206,9 +233,14 @@ class SegmentPanel(QWidget):
         if path := QFileDialog.getExistingDirectory(self, "Open OME-Zarr, DICOM or a result"):
             self.open(path)
 
-    def _choose_model(self) -> None:
-        if path := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
-            self.form.model.value = path
+    def _open_scene(self) -> None:
+        """It takes the place of the scene that is shown, which would lie under it."""
+        if self.choice.slide:
+            self.open(self.choice.slide.path, self.form.scene.value, replacing=self.choice.layer)
+
+    def _renew(self) -> None:
+        self.model.choose(STARTER)
+        self.start()
 
     def _export(self) -> None:
         status = self.form.status

@@ -32,17 +32,19 @@ def read_sample() -> list[LayerData]:
     return with_progress(sample.NAME, read_path(None))
 
 
-def read_path(path: str | os.PathLike[str] | None) -> Steps[list[LayerData]]:
+def read_path(
+    path: str | os.PathLike[str] | None, series: int | None = None
+) -> Steps[list[LayerData]]:
     """A slide, a result over its slide, or the sample."""
     prepare_for_layers()
     if path is None:
-        file = yield from with_downloads("Opening the sample", sample.fetch_sample)
-        return [(yield from _ready(open_slide(file, mpp=sample.MPP)))]
+        opened = yield from with_downloads("Opening the sample", sample.open_sample)
+        return [(yield from ready_layer(opened))]
     if not is_result(Path(path)):
-        return [(yield from _ready(open_slide(path)))]
+        return [(yield from ready_layer(open_slide(path, series=series)))]
     result = open_result(path)
     slide = slide_of(result.path)
-    return ([(yield from _ready(slide))] if slide else []) + result_layers(result)
+    return ([(yield from ready_layer(slide))] if slide else []) + result_layers(result)
 
 
 def _read(path: str) -> list[LayerData]:
@@ -53,10 +55,11 @@ def _read(path: str) -> list[LayerData]:
     return with_progress(locate(path).name, read_path(path))
 
 
-def _ready(slide: Slide) -> Steps[LayerData]:
+def ready_layer(slide: Slide) -> Steps[LayerData]:
     """napari reads the coarsest level on the GUI thread, so it is cached here."""
     yield from staged("Building a pyramid", slide.tiles.prepare())
     slide.display_levels[-1].compute(scheduler="synchronous")
+    _ = slide.fingerprint, slide.notes  # Their first use reads from the file.
     return slide_layer(slide)
 
 

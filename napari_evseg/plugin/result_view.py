@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_evseg.plugin.layers import ROLE, LayerData, layers_of, redraw, result_layers, source_of
 from napari_evseg.plugin.segment_form import SegmentForm
@@ -17,8 +17,12 @@ _SETTLE_MILLISECONDS = 200
 _OUTLINE_PIXELS = 3
 
 
-class ResultView:
+class ResultView(QObject):
+    changed = Signal()
+    """Another result is shown, or none, or the one that is shown has new content."""
+
     def __init__(self, viewer: Any, form: SegmentForm, tasks: Tasks) -> None:
+        super().__init__(tasks)
         self._viewer, self._form, self._tasks = viewer, form, tasks
         self.result: Result | None = None
         self.chosen_threshold: float | None = None
@@ -39,6 +43,10 @@ class ResultView:
         self._waiting = result_layers(result, slide_layer)
         self._add_next_layer()
         self.describe()
+
+    @property
+    def is_adding(self) -> bool:
+        return bool(self._waiting)
 
     def add_waiting_layers(self) -> None:
         while self._waiting:
@@ -66,9 +74,7 @@ class ResultView:
         """Take up the topmost result among the layers that belongs to the slide."""
         results = [s for s in map(source_of, self._viewer.layers) if isinstance(s, Result)]
         if slide:
-            results = [
-                r for r in results if r.store.provenance.slide.fingerprint == slide.fingerprint
-            ]
+            results = [r for r in results if _lies_on(r, slide)]
         elif slide_layer is not None:
             results = [result for result in results if result is self.result]
         found = results[-1] if results else None
@@ -78,7 +84,7 @@ class ResultView:
 
     def redraw(self) -> None:
         if self.result:
-            redraw(self._viewer, self.result)
+            redraw(self._viewer, self.result, ("coverage", "probability", "mask", "corrections"))
             self.describe()
 
     def describe(self) -> None:
@@ -90,6 +96,7 @@ class ResultView:
                 with self._form.threshold.changed.blocked():
                     self._form.threshold.value = self.result.threshold
                 self.chosen_threshold = self.chosen_threshold and self.result.threshold
+        self.changed.emit()
 
     def _style_layers(self) -> None:
         for layer in layers_of(self._viewer, self.result) if self.result else ():
@@ -117,6 +124,11 @@ class ResultView:
     def _refused(self, error: str) -> None:
         self._form.status.alert(error)
         self.describe()
+
+
+def _lies_on(result: Result, slide: Slide) -> bool:
+    identity = result.store.provenance.slide
+    return identity.matches(slide) and identity.in_own_frame(slide) is slide
 
 
 def _outline(mask: Any, is_wanted: bool) -> None:

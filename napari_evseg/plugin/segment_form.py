@@ -15,7 +15,16 @@ from magicgui.widgets import (
 )
 from qtpy.QtWidgets import QComboBox, QWidget
 
-from napari_evseg.plugin.controls import PROGRESS_STEPS, Note, column, narrow_chooser, row, scrolled
+from napari_evseg.plugin.controls import (
+    PROGRESS_STEPS,
+    Aside,
+    Note,
+    column,
+    device_chooser,
+    narrow_chooser,
+    row,
+    scrolled,
+)
 from napari_evseg.plugin.preferences import remembered, results_folder
 from src_models.bundle import STARTER
 
@@ -30,14 +39,22 @@ class SegmentForm:
         self.open_folder = PushButton(text="Open folder…", tooltip="OME-Zarr, DICOM or a result")
         self.sample = PushButton(text="Sample", tooltip="A breast cancer section: a 4 MB download")
         self.slide = ComboBox(label="Slide", choices=slide_choices, tooltip="The layer to segment")
+        self.scenes: list[tuple[str, int]] = []
+        self.scene = ComboBox(
+            label="Scene", choices=lambda _: self.scenes, tooltip="This file holds several scans"
+        )
         self.resolution = LineEdit(
             label="µm per pixel", tooltip="Of the slide: about 0.25 at 40x, and 0.5 at 20x"
         )
         self.resolution.native.setPlaceholderText("unknown: type it")
         self.model = LineEdit(
-            value=STARTER, tooltip="starter, a model's folder or a Hugging Face id"
+            value=STARTER, tooltip="starter, starter-1, a model's folder or a Hugging Face id"
         )
-        self.browse = PushButton(text="…", tooltip="Choose a model's folder")
+        self.browse = PushButton(text="…", tooltip="Choose a model")
+        self.device = device_chooser()
+        self.renew = PushButton(
+            text="Segment with the newer starter", tooltip="The present result is kept"
+        )
         self.scope = ComboBox(
             label="Scope",
             choices=[WHOLE_SLIDE, CURRENT_VIEW, DRAWN_SHAPES],
@@ -79,13 +96,18 @@ class SegmentForm:
         self.min_area.native.setSuffix(" mm²")
         self.export = PushButton(text="Export…", tooltip="As OME-Zarr, GeoJSON, CSV or HTML")
         self.status, self.area = Note(BEGIN), Note()
+        self.warnings = Aside()
+        """Why the mask should not be taken on trust."""
+        self.legend, self.notes, self.newer, self.download = (Aside() for _ in range(4))
 
         self.opening = row(self.open, self.open_folder, self.sample)
         model_row = row(self.model, self.browse, label="Model")
         self.settings = column(
             self.slide,
+            self.scene,
             self.resolution,
             model_row,
+            self.device,
             self.scope,
             self.folder,
             self.detect,
@@ -97,11 +119,12 @@ class SegmentForm:
             row(self.evidence, self.correct, self.train),
             row(self.export, self.min_area),
         )
-        self.slide.native.setSizeAdjustPolicy(
-            QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
-        )
+        for names in (self.slide, self.scene):
+            names.native.setSizeAdjustPolicy(
+                QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
+            )
         self.browse.max_width = self.folder.choose_btn.max_width
-        for name in ("model", "detect", "outline", "min_area"):
+        for name in ("device", "detect", "outline", "min_area"):
             remembered(f"segment/{name}", getattr(self, name))
         scrolled(
             parent,
@@ -110,12 +133,23 @@ class SegmentForm:
             self._rows[0],
             self.progress,
             self.status,
+            self.warnings,
+            self.legend,
+            self.notes,
+            self.download,
             self.offer,
+            self.newer,
+            self.renew,
             self.display,
             self.area,
             *self._rows[1:],
         )
-        self.offer.hide()
+        for control in (self.offer, self.renew, self.scene):
+            control.hide()
+
+    @property
+    def model_source(self) -> str:
+        return self.model.value.strip().strip('"') or STARTER
 
     @property
     def results_folder(self) -> Path:

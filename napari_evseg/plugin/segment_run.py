@@ -12,6 +12,7 @@ from napari_evseg.worker.client import WORKER, Message, Request
 class SegmentRun:
     def __init__(self, layer: Any, **arguments: Any) -> None:
         self.layer = layer
+        self.notes: list[str] = []
         self._arguments = arguments
         self._controls: Message = {}
         self._request: Request | None = None
@@ -28,9 +29,8 @@ class SegmentRun:
 
     def follow(self, slide: Slide, report: Callable[[Message], None]) -> None:
         """Blocks until the run ends."""
-        self._request = WORKER.request(
-            "segment", self._controls, slide=os.fspath(slide.path), **self._arguments
-        )
+        place = {"slide": os.fspath(slide.path), "series": slide.series, "frame": slide.fingerprint}
+        self._request = WORKER.request("segment", self._controls, **place, **self._arguments)
         self._request.steer(**self._controls)  # They may have changed while the worker started.
         prepare_for_layers()
         for event in self._request:

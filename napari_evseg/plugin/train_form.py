@@ -13,6 +13,7 @@ from napari_evseg.plugin.controls import (
     PROGRESS_STEPS,
     Note,
     column,
+    device_chooser,
     narrow_chooser,
     row,
     scrolled,
@@ -39,6 +40,7 @@ class TrainForm:
         self.mpp = LineEdit(label="µm per pixel", tooltip="Of the patches")
         self.mpp.native.setPlaceholderText("from patches.csv")
         self.values = LineEdit(label="Tumor values", tooltip="If the masks have several classes")
+        self.ignored = LineEdit(label="Ignored values", tooltip="The masks' values for unlabelled")
         self.parent = LineEdit(
             label="Start from", value=STARTER, tooltip="starter, a folder or an id"
         )
@@ -49,6 +51,7 @@ class TrainForm:
         )
         self.minutes.native.setDecimals(1)
         remembered("train/minutes", self.minutes)
+        self.device = remembered("train/device", device_chooser())
         self.train = PushButton(text="Train", tooltip="Make a new model. The old one stays")
         self.stop = PushButton(text="Stop", enabled=False, tooltip="It can be resumed")
         self.resume = PushButton(text="Resume", enabled=False, tooltip="The run that was stopped")
@@ -66,8 +69,8 @@ class TrainForm:
         curves.addWidget(self.miou)
         self._rows = (
             column(self.kind),
-            column(self.patches, self.mpp, self.values),
-            column(self.parent, self.bank, self.minutes),
+            column(self.patches, self.mpp, self.values, self.ignored),
+            column(self.parent, self.bank, self.minutes, self.device),
             row(self.train, self.stop, self.resume),
         )
         kind, folder, run, buttons = self._rows
@@ -108,6 +111,7 @@ class TrainForm:
             parent=self.parent.value.strip().strip('"') or STARTER,
             bank=_path(self.bank),
             minutes=self.minutes.value,
+            device=self.device.value,
         )
         if self.kind.value == RESULTS:
             results = tuple(path for path, is_ticked in self.listed().items() if is_ticked)
@@ -120,8 +124,9 @@ class TrainForm:
             mpp = float(self.mpp.value.replace(",", ".")) if self.mpp.value.strip() else None
         except ValueError:
             raise EvsegError(f"{self.mpp.value} is not a number of microns per pixel.") from None
-        values = self.values.value.strip() or None
-        return plan.model_copy(update={"patches": folder, "mpp": mpp, "tumor_values": values})
+        tumor, ignored = (field.value.strip() or None for field in (self.values, self.ignored))
+        values = {"tumor_values": tumor, "ignore_values": ignored}
+        return plan.model_copy(update={"patches": folder, "mpp": mpp, **values})
 
     def _show_kind(self) -> None:
         has_results = self.kind.value == RESULTS

@@ -15,10 +15,12 @@ from napari_evseg.plugin.sources import slide_paths
 from napari_evseg.plugin.tasks import Tasks
 from napari_evseg.plugin.train_form import TrainForm
 from napari_evseg.progress import Progress
+from napari_evseg.results.library import model_of
 from napari_evseg.results.result import Result
 from napari_evseg.retraining import amounts
 from napari_evseg.retraining.plan import Plan, unfinished_plan
 from napari_evseg.worker.client import Message, Request, Worker
+from src_models.bundle import STARTER
 from src_models.errors import EvsegError
 
 _NOT_COMPARED = (
@@ -38,6 +40,7 @@ class TrainPanel(QWidget):
         self.amounts: amounts.Amounts | None = None
         self._added: list[Path] = []
         self._is_stopping = False
+        self._suggested = form.parent.value
 
         self._later = QTimer(self, singleShot=True, interval=300)
         self._later.timeout.connect(self._find_results)
@@ -45,7 +48,7 @@ class TrainPanel(QWidget):
         editing.changed.connect(self._look_again)
         for event in (viewer.layers.events.inserted, viewer.layers.events.removed):
             event.connect(self._look_again)
-        for control in (form.kind, form.patches, form.mpp, form.values):
+        for control in (form.kind, form.patches, form.mpp, form.values, form.ignored):
             control.changed.connect(self._look_again)
         form.results.itemChanged.connect(self._measure)
         form.add.changed.connect(self._add_result)
@@ -53,8 +56,7 @@ class TrainPanel(QWidget):
         form.stop.changed.connect(self.stop)
         form.resume.changed.connect(self.resume)
         form.use.changed.connect(self._segment)
-        if editing.result:
-            form.parent.value = editing.result.store.provenance.model.source
+        self._suggest_parent()
         self._show_running()
         self._find_results()
 
@@ -136,7 +138,7 @@ class TrainPanel(QWidget):
 
     def _segment(self) -> None:
         panel = show_panel(self.viewer, "Segment tumor")
-        panel.form.model.value = self.model
+        panel.model.choose(self.model)
         panel.start()
 
     def _look_again(self, *_: object) -> None:
@@ -154,7 +156,16 @@ class TrainPanel(QWidget):
 
         self.tasks.run("find", partial(amounts.corrected_results, shown, results_folder()), offer)
 
+    def _suggest_parent(self) -> None:
+        """Corrections mend the model that made the result. What the user typed stays."""
+        shown, ticked = Editing.of(self.viewer).result, self.form.listed()
+        results = [*([shown.path] if shown else []), *filter(ticked.get, ticked)]
+        source = next(filter(None, map(model_of, results)), STARTER)
+        if self.form.parent.value == self._suggested:
+            self.form.parent.value = self._suggested = source
+
     def _measure(self, *_: object) -> None:
+        self._suggest_parent()
         self.amounts = None
         self.tasks.drop("measure")
         self.form.warning.say("")
@@ -165,7 +176,9 @@ class TrainPanel(QWidget):
             return
         work = partial(amounts.of_results, plan.results)
         if plan.patches:
-            work = partial(amounts.of_patches, plan.patches, plan.mpp, plan.tumor_values)
+            work = partial(
+                amounts.of_patches, plan.patches, plan.mpp, plan.tumor_values, plan.ignore_values
+            )
         self.form.amounts.say("Measuring the labels…")
         self.tasks.run("measure", work, self._show_amounts, self._refuse)
 

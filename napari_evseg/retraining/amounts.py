@@ -10,7 +10,9 @@ import shapely
 from napari_evseg.api import import_training
 from napari_evseg.corrections.log import BACKGROUND, TUMOR, log_of
 from napari_evseg.results.derive import by_chunk
-from napari_evseg.results.store import Store, read_provenance
+from napari_evseg.results.provenance import SlideIdentity
+from napari_evseg.results.result import open_result
+from napari_evseg.results.store import read_provenance
 from napari_evseg.results.tissue_map import kinds_in
 from napari_evseg.shapes.raster import extent_of
 from napari_evseg.slides.tissue import GLASS
@@ -47,7 +49,7 @@ class Amounts:
 
 def of_results(paths: Iterable[Path]) -> Amounts:
     areas = np.zeros(2)
-    for store in map(Store, paths):
+    for store in (open_result(path).store for path in paths):
         corrections, (y, x) = store.log.read(), store.provenance.downsample
         scale, image = (y * 2**_LEVEL, x * 2**_LEVEL), store.grid.image.coarsened(2**_LEVEL)
         parts = (part for one in corrections.changes for part in shapely.get_parts(one.area))
@@ -60,23 +62,30 @@ def of_results(paths: Iterable[Path]) -> Amounts:
     return Amounts(*areas.tolist())
 
 
-def of_patches(folder: Path, mpp: float | None, tumor_values: str | None) -> Amounts:
+def of_patches(
+    folder: Path, mpp: float | None, tumor_values: str | None, ignore_values: str | None = None
+) -> Amounts:
     load = import_training("data.patches").load_patches
-    patches = load(folder, mpp=mpp, tumor_values=tumor_values, need_tumor=False)
+    patches = load(
+        folder, mpp=mpp, tumor_values=tumor_values, ignore_values=ignore_values, need_tumor=False
+    )
     tumor = sum(patch.area_mm2 * patch.tumor_pixels / patch.labelled_pixels for patch in patches)
     return Amounts(tumor, round(sum(patch.area_mm2 for patch in patches) - tumor, 9))
 
 
 def corrected_results(shown: Iterable[Path], folder: Path) -> list[Path]:
     """One for each slide: the one that is shown, or else the one that was corrected last."""
-    found: dict[str, tuple[bool, float, Path]] = {}
+    found: list[tuple[bool, float, Path, SlideIdentity]] = []
     open_ones = set(shown)
     for path in {*open_ones, *folder.glob("*.zarr")}:
         try:
-            slide, log = read_provenance(path).slide.fingerprint, log_of(path)
-            if path in open_ones or log.read().active:
-                rank = path in open_ones, log.path.stat().st_mtime, path
-                found[slide] = max(rank, found.get(slide, rank))
+            slide, log = read_provenance(path).slide, log_of(path)
+            if not slide.is_example and (path in open_ones or log.read().active):
+                found.append((path in open_ones, log.path.stat().st_mtime, path, slide))
         except (EvsegError, OSError):
             continue  # Not ours, or not one that could be offered.
-    return [path for *_, path in sorted(found.values(), reverse=True)]
+    chosen: dict[Path, SlideIdentity] = {}
+    for *_, path, slide in sorted(found, reverse=True):
+        if not any(map(slide.is_same_slide, chosen.values())):
+            chosen[path] = slide
+    return list(chosen)

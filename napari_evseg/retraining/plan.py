@@ -1,10 +1,11 @@
 """What to train. It is kept until the run ends, so that a later start can resume it."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import PositiveFloat
 
-from src_models.bundle import CONFIG
+from src_models.bundle import CONFIG, FIRST_STARTER, STARTER
 from src_models.errors import EvsegError
 from src_models.stored import Document
 
@@ -12,15 +13,23 @@ _FILE, _WORK = "plan.json", ".work"
 
 
 class Plan(Document):
+    format_version: int = 2
     out: Path
     results: tuple[Path, ...] = ()
     slides: tuple[str, ...] = ()
     patches: Path | None = None
     mpp: float | None = None
     tumor_values: str | None = None
+    ignore_values: str | None = None
     parent: str
     bank: Path | None = None
     minutes: PositiveFloat
+    device: str | None = None
+
+    @classmethod
+    def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        """A run that the first release began from its starter goes on from that model."""
+        return content | {"parent": FIRST_STARTER} if content.get("parent") == STARTER else content
 
     @property
     def work(self) -> Path:

@@ -49,6 +49,8 @@ def run_plan(plan: Plan) -> Iterator[dict[str, Any]]:
         minutes=plan.minutes,
         mpp=plan.mpp,
         tumor_values=plan.tumor_values,
+        ignore_values=plan.ignore_values,
+        device=plan.device,
     )
 
     def report(stage: str, fraction: float | None, seconds_left: float | None) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -11,17 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 import shapely
 
+from napari_evseg.cohorts.failures import clear_failure
 from napari_evseg.engine.preparation import check_output, provenance_for
 from napari_evseg.engine.run import run_engine
-from napari_evseg.progress import converted, with_downloads
+from napari_evseg.progress import Progress, converted, with_downloads
 from napari_evseg.results.library import SUFFIX, path_by_settings, results_of, slide_of
-from napari_evseg.results.provenance import Provenance
+from napari_evseg.results.provenance import Provenance, SlideIdentity
 from napari_evseg.results.store import is_result, read_provenance
 from napari_evseg.retraining.plan import Plan
 from napari_evseg.retraining.running import run_plan
-from napari_evseg.slides.opening import open_slide
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.slide import Slide
+from napari_evseg.worker.ready_model import ReadyModel
+from napari_evseg.worker.ready_slide import ReadySlide
 from src_models.bundle import open_bundle
 from src_models.errors import EvsegError
 from src_models.windows import Box, pad_to_window
@@ -36,9 +38,22 @@ Events = Iterator[dict[str, Any]]
 
 class Services:
     def __init__(self) -> None:
-        self._model: Model | None = None
+        self._model, self._ready = ReadyModel(), ReadySlide()
         self._slide: Slide | None = None
-        self._loading = threading.Lock()
+        self._queried: SlideIdentity | None = None
+
+    def prepare_model(self, _: Controls, model: str, device: str | None) -> Events:
+        yield {"download": self._model.prepare(model, device)}
+
+    def prepare_slide(
+        self, _: Controls, slide: str, series: int | None, pixel_size: tuple[float, float]
+    ) -> Events:
+        preparing = self._ready.prepare((slide, series), (pixel_size[0], pixel_size[1]))
+        return converted(preparing, asdict)
+
+    def release_slide(self, _: Controls) -> Events:
+        self._ready.release()
+        yield {}
 
     def segment(
         self,
@@ -51,22 +66,26 @@ class Services:
         region: str | None,
         threshold: float | None,
         detect_tissue: bool,
+        series: int | None = None,
+        frame: str | None = None,
+        device: str | None = None,
     ) -> Events:
         """Goes on with the `shown` result, or one in `folder`, if it has these settings.
 
         Another result takes over the corrections of the one that was last in use.
+        `frame` is the fingerprint of the slide as it is turned on screen.
         """
-        with open_slide(slide) as opened:
+        opened = yield from converted(self._ready.take((slide, series)), asdict)
+        with ExitStack() as stack:
+            stack.callback(self._ready.keep, (slide, series), opened)
+            stack.enter_context(self._model.running())
+            opened = opened.in_frame_of(frame) if frame else opened
             opened.pixel_size = pixel_size[0], pixel_size[1]
             check_output(Path(folder, f"{opened.fingerprint[:8]}{SUFFIX}"))
-            loading = with_downloads("Loading the model", partial(self._load, model))
+            loading = with_downloads("Loading the model", partial(self._model.load, model, device))
             loaded = yield from converted(loading, asdict)
-            wanted = provenance_for(Resampled(opened, loaded.mpp), loaded, detect_tissue)
-            out = path_by_settings(Path(folder), opened, wanted)
-            known = [Path(shown)] if shown and is_result(Path(shown)) else []
-            known = [p for p in known if read_provenance(p).slide.fingerprint == opened.fingerprint]
-            known += results_of(Path(folder), opened)
-            out = next((p for p in known if not read_provenance(p).difference(wanted)), out)
+            yield asdict(Progress("Starting", note=loaded.device_note))
+            out, corrected = _place_result(opened, loaded, detect_tissue, Path(folder), shown)
             events = run_engine(
                 opened,
                 out,
@@ -74,14 +93,12 @@ class Services:
                 region=shapely.from_wkb(region),
                 threshold=threshold,
                 detect_tissue=detect_tissue,
-                corrections=known[0] if known and known[0] != out else None,
+                corrections=corrected,
                 view=lambda: Box(*controls["view"]) if controls.get("view") else None,
             )
-            try:
-                for event in events:
-                    yield asdict(event) | {"result": str(out), "device": str(loaded.device)}
-            finally:
-                events.close()
+            for event in stack.enter_context(closing(events)):
+                yield asdict(event) | {"result": str(out), "device": str(loaded.device)}
+            clear_failure(out.parent, opened.path, opened.series)
 
     def queries(self, _: Controls, result: str, slides: list[str], x: float, y: float) -> Events:
         """The queries of the window whose centre is nearest to a point in the result's pixels."""
@@ -95,14 +112,14 @@ class Services:
         grid = provenance.grid
         extent = grid.extent(Box.cell(*grid.nearest(y, x)))
         window = pad_to_window(image.read(extent)[0], grid.window)
-        model = self._load(bundle.source)
+        model = self._model.for_queries(bundle)
         from src_models.queries import describe_queries
 
         yield {"extent": asdict(extent), "queries": describe_queries(model, window)}
 
     def embed(self, _: Controls, encoder: str, text: str) -> Events:
         def work() -> list[float]:
-            with self._loading:
+            with self._model.loading:
                 from src_models.encoders.text import embed_texts
 
                 return embed_texts(encoder, [text])[0].tolist()
@@ -116,20 +133,22 @@ class Services:
     def _slide_of(self, result: Path, provenance: Provenance, elsewhere: list[str]) -> Slide:
         """The last one stays open, since a flat image takes seconds to decode."""
         slide, wanted = self._slide, provenance.slide
-        if not slide or (slide.fingerprint, slide.pixel_size) != (
-            wanted.fingerprint,
-            wanted.pixel_size,
-        ):
+        if not slide or self._queried != wanted:
             slide = self._slide = slide_of(result, elsewhere)
+            self._queried = wanted
         if slide is None:
             raise EvsegError(f"{wanted.path}: is not there any more. Open the slide.")
         return slide
 
-    def _load(self, source: str) -> Model:
-        bundle = open_bundle(source)
-        with self._loading:
-            from src_models.model import Model
 
-            if self._model is None or self._model.bundle != bundle:
-                self._model = Model(bundle)
-            return self._model
+def _place_result(
+    slide: Slide, model: Model, detect_tissue: bool, folder: Path, shown: str | None
+) -> tuple[Path, Path | None]:
+    """The result to write, and the one whose corrections it takes over."""
+    wanted = provenance_for(Resampled(slide, model.mpp), model, detect_tissue)
+    known = [Path(shown)] if shown and is_result(Path(shown)) else []
+    known = [path for path in known if read_provenance(path).slide.matches(slide)]
+    known += results_of(folder, slide)
+    fitting = (path for path in known if not read_provenance(path).difference(wanted))
+    out = next(fitting, None) or path_by_settings(folder, slide, wanted)
+    return out, known[0] if known and known[0] != out else None

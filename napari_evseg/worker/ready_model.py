@@ -1,0 +1,88 @@
+"""The one model that the worker holds, loaded before Segment is clicked where that is free."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from src_models.bundle import CONFIG, EVIDENCE, WEIGHTS, Bundle, open_bundle
+
+if TYPE_CHECKING:
+    from src_models.model import Model
+
+_ENCODER_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+
+
+class ReadyModel:
+    def __init__(self) -> None:
+        self.loading = threading.RLock()
+        """Held while torch's libraries are imported, or a model is built."""
+        self._model: Model | None = None
+        self._device: str | None = None
+        self._runs = 0
+
+    def prepare(self, source: str, device: str | None) -> str | None:
+        """Load and warm a model, with no download. Returns what a run would have to download."""
+        with self.loading:
+            import_module("src_models.model")  # Most of the wait, whichever model is chosen.
+            if not all(_is_at_hand(source, name) for name in (CONFIG, EVIDENCE, WEIGHTS)):
+                return source
+            bundle = open_bundle(source)
+            encoder = bundle.config.encoder
+            if not any(_is_at_hand(encoder.vision, n, encoder.revision) for n in _ENCODER_WEIGHTS):
+                return encoder.vision
+            if not self._runs and not self._holds(bundle, device):
+                model = self.load(source, device)
+                # A lane's first batch is slow: it allocates memory and chooses its kernels.
+                count = model.lanes * model.batch_size
+                model.infer(np.zeros((count, model.window, model.window, 3), np.uint8))
+        return None
+
+    def load(self, source: str, device: str | None) -> Model:
+        bundle = open_bundle(source)
+        with self.loading:
+            from src_models.model import Model
+
+            if not self._holds(bundle, device):
+                self._model = None  # Frees the old one first.
+                self._model, self._device = Model(bundle, device), device
+            assert self._model
+            return self._model
+
+    def for_queries(self, bundle: Bundle) -> Model:
+        """Two models on one Apple GPU would kill the process, so a second one gets the CPU."""
+        with self.loading:
+            if self._runs and not self._holds(bundle, self._device):
+                from src_models.model import Model
+
+                return Model(bundle, "cpu")
+            return self.load(bundle.source, self._device)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """While a run is going, nothing but another run replaces its model."""
+        self._runs += 1
+        try:
+            yield
+        finally:
+            self._runs -= 1
+
+    def _holds(self, bundle: Bundle, device: str | None) -> bool:
+        return self._model is not None and (self._model.bundle, self._device) == (bundle, device)
+
+
+def _is_at_hand(source: str, file: str, revision: str | None = None) -> bool:
+    """Only a hub id, which has a slash and is no folder, can lead to a download."""
+    from huggingface_hub import try_to_load_from_cache
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
+    if "/" not in source or Path(source).is_dir():
+        return True
+    validate_repo_id(source)
+    return isinstance(try_to_load_from_cache(source, file, revision=revision), str)

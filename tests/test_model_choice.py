@@ -1,0 +1,92 @@
+"""A result goes on with the model that made it, also once that is no longer the starter."""
+
+import json
+import shutil
+
+import pytest
+import shapely
+import synthetic
+from screen import PATIENCE
+
+import napari_evseg as evseg
+from napari_evseg.corrections.editing import mark_area
+from napari_evseg.plugin.preferences import remember_results_folder
+from napari_evseg.retraining.plan import Plan
+from src_models import bundle
+
+
+@pytest.fixture
+def slide(tmp_path):
+    kinds = synthetic.layout(120, 400, [(0, 0, 120, 400)], [(0, 0, 120, 60)])
+    return synthetic.write_slide(tmp_path / "a.tif", synthetic.paint(kinds))
+
+
+@pytest.fixture
+def old(tmp_path, slide, model, monkeypatch):
+    """An unfinished, corrected result of the starter, which an upgrade then renames starter-1."""
+    for name in ("STARTER_FOLDER", "FIRST_STARTER_FOLDER"):
+        monkeypatch.setattr(bundle, name, model.bundle.folder)
+    result = evseg.segment(slide, tmp_path / "results/a.ome.zarr", region=shapely.box(0, 0, 9, 9))
+    mark_area(result.store, shapely.box(0, 0, 30, 30), "background", "polygon")
+    newer = shutil.copytree(model.bundle.folder, tmp_path / "newer")
+    config = json.loads((newer / bundle.CONFIG).read_text())
+    config["architecture"]["recalibration_weight"] = 0.7
+    (newer / bundle.CONFIG).write_text(json.dumps(config))
+    monkeypatch.setattr(bundle, "STARTER_FOLDER", newer)
+    return result.path
+
+
+def state_of(path):
+    result = evseg.open_result(path)
+    return result.store.provenance.model.name, result.finished, result.store.log.read().revision
+
+
+@pytest.mark.parametrize("flags", [(), ("--model", "starter")])
+def test_the_command_goes_on_and_overwriting_takes_the_newer_starter(cli, slide, old, flags):
+    told = cli("segment", slide, "--out", old.parent, *flags).stderr
+    assert ("starter-1" in told, "newer" in told) == (True, True)
+    assert state_of(old) == ("starter-1", True, 1)
+    cli("segment", slide, "--out", old.parent, "--overwrite", *flags)
+    assert state_of(old) == ("starter", True, 1)
+
+
+@pytest.mark.parametrize("how", ["unnamed", "named", "loaded"])
+def test_python_goes_on(slide, old, how):
+    model = evseg.load_model() if how == "loaded" else {"named": "starter"}.get(how)
+    with pytest.warns(UserWarning, match="newer"):
+        evseg.segment(slide, old, model=model)
+    assert state_of(old) == ("starter-1", True, 1)
+
+
+def test_a_users_own_model_is_found_again_or_asked_for(tmp_path, cli, slide, model):
+    own = shutil.copytree(model.bundle.folder, tmp_path / "own")
+    out = evseg.segment(slide, tmp_path / "a.zarr", model=own, region=shapely.box(0, 0, 9, 9)).path
+    cli("segment", slide, "--out", out)
+    assert state_of(out) == ("own", True, 0)
+    own.rename(tmp_path / "moved")
+    assert f"no longer at {own}" in cli("segment", slide, "--out", out, status=1).stderr
+
+
+def test_the_panels_name_the_results_model_and_offer_the_newer(qtbot, viewer, panel, slide, old):
+    form = panel.form
+    panel.model.choose("starter")
+    panel.warm_up._settling.timeout.disconnect()  # The worker would load the real starter.
+    remember_results_folder(old.parent)
+    panel.open(slide)
+    qtbot.waitUntil(lambda: form.model.value == "starter-1", timeout=PATIENCE)
+    assert "newer starter" in form.newer.text()
+    assert form.renew.visible
+    _, train = viewer.window.add_plugin_dock_widget("napari-evseg", "Train")
+    qtbot.waitUntil(lambda: train.form.parent.value == "starter-1", timeout=PATIENCE)
+
+    viewer.layers.clear()
+    qtbot.waitUntil(lambda: form.model.value == "starter")
+    assert not form.renew.visible
+    panel.model.menu.actions()[1].trigger()
+    assert form.model.value == "starter-1"
+
+
+def test_a_stopped_retraining_of_the_first_release_keeps_its_parent(tmp_path):
+    stored = {"format_version": 1, "out": "model", "parent": "starter", "minutes": 5}
+    assert Plan.parse(stored, tmp_path, "").parent == "starter-1"
+    assert Plan.parse(stored | {"format_version": 2}, tmp_path, "").parent == "starter"

@@ -1,0 +1,87 @@
+"""What the worker does while the user looks at the slide."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import synthetic
+from screen import PATIENCE
+
+from napari_evseg.plugin.segment_form import DONE
+from napari_evseg.progress import outcome
+from napari_evseg.slides import tissue
+from napari_evseg.worker import client
+from napari_evseg.worker.ready_model import ReadyModel
+from napari_evseg.worker.services import Services
+from src_models import hub
+from src_models import model as models
+
+
+@pytest.fixture
+def small(tmp_path):
+    def write(tumor_width):
+        kinds = synthetic.layout(120, 120, [(0, 0, 120, 120)], [(0, 0, 120, tumor_width)])
+        return str(synthetic.write_slide(tmp_path / "a.tif", synthetic.paint(kinds)))
+
+    return write
+
+
+def test_a_click_finds_the_model_and_the_tissue_ready_unless_the_file_changed(
+    tmp_path, small, model, monkeypatch
+):
+    services, surveys, survey = Services(), [], tissue.survey
+    monkeypatch.setattr(tissue, "survey", lambda slide: surveys.append(1) or survey(slide))
+    slide = {"slide": small(60), "series": None, "pixel_size": (1, 1)}
+    chosen = {"model": str(model.bundle.folder), "device": "cpu"}
+    assert list(services.prepare_model({}, **chosen)) == [{"download": None}]
+    outcome(services.prepare_slide({}, **slide))
+    monkeypatch.setattr(models, "Model", None)
+
+    def segment():
+        rest = {"shown": None, "region": None, "threshold": None, "detect_tissue": True}
+        *_, last = services.segment({}, **slide, **chosen, **rest, folder=str(tmp_path / "results"))
+        return last["result"]
+
+    first = segment()
+    assert len(surveys) == 1
+    small(120)
+    assert segment() != first
+    assert len(surveys) == 2
+
+
+def test_nothing_is_downloaded_before_the_click(tmp_path, model, monkeypatch):
+    monkeypatch.setattr(hub, "snapshot_download", pytest.fail)
+    folder = shutil.copytree(model.bundle.folder, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    config["encoder"]["vision"] = "nobody/encoder"
+    (folder / "config.json").write_text(json.dumps(config))
+    assert ReadyModel().prepare(str(folder), None) == "nobody/encoder"
+    assert ReadyModel().prepare("nobody/model", None) == "nobody/model"
+
+
+def test_the_panel_is_silent_until_the_click_and_passes_its_device(
+    qtbot, panel, opened, segment, tmp_path, model
+):
+    panel.form.model.value = str(tmp_path)
+    qtbot.waitUntil(lambda: not panel.warm_up.is_busy, timeout=PATIENCE)
+    assert panel.form.status.text() == "Click Segment."
+    assert client.WORKER.pid
+
+    panel.form.model.value = str(model.bundle.folder)
+    panel.form.device.set_choice("Absent", "cuda:99")
+    panel.form.device.value = "cuda:99"
+    assert "cuda:99: this device" in segment()
+    panel.form.device.value = "cpu"
+    assert segment() == DONE
+
+
+def test_a_restart_keeps_the_log_of_the_crash(monkeypatch):
+    def crash(*_, stderr, **__):
+        stderr.write(b"The cause\n")
+        return SimpleNamespace()
+
+    monkeypatch.setattr(client.subprocess, "Popen", crash)
+    monkeypatch.setattr(client._Connection, "_listen", lambda _: None)
+    logs = [client._Connection("crashing").log for _ in range(2)]
+    assert logs[0].read_text().count("The cause") == 2
