@@ -21,6 +21,7 @@ nav:
   - How to:
       - Install: installing.md
       - Segment your own slides: segmenting.md
+      - Can I trust this mask?: trust.md
       - Read the evidence: evidence.md
       - Correct and retrain: correcting.md
       - Use annotation files: annotations.md
