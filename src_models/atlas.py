@@ -15,7 +15,7 @@ NEIGHBOURS = 3
 LEAST_TISSUE = 0.2
 """A window with less tissue than this share is not judged."""
 HUES = 12
-_LEAST_CONTRAST, _PALEST_FLAT_TISSUE = 5, 150  # in grey levels
+_LEAST_CONTRAST, _DARKEST_GLASS = 5, 70  # in grey levels
 
 
 class Summary(NamedTuple):
@@ -31,9 +31,9 @@ class Atlas(nn.Module):
 
     centre: Tensor  # (token width,)
     projection: Tensor  # (token width, FEATURE_WIDTH)
-    to_look: Tensor  # (token width, look width): the last column gives the zoom
-    look_bias: Tensor
-    known_looks: Tensor  # (training windows, look width - 1)
+    usual_look: Tensor  # (token width,): the mean over the training windows
+    look_axes: Tensor  # (token width, axes): orthonormal, the ways in which training windows differ
+    to_zoom: Tensor  # (token width + 1,): a linear reading, with its bias last
     known_hues: Tensor  # (training windows, HUES)
     cuts: Tensor  # the distances in look, hue and zoom beyond which a window is unfamiliar
 
@@ -60,10 +60,16 @@ class Atlas(nn.Module):
 
     def distances(self, summary: Summary) -> tuple[Tensor, Tensor]:
         """Each window's distances (windows, 3), in the order of `cuts`, and its zoom."""
-        read = summary.tokens @ self.to_look + self.look_bias
-        looks, zoom = read[:, :-1], read[:, -1]
-        nearest = _nearest(looks, self.known_looks), _nearest(summary.hues, self.known_hues)
-        return torch.stack([*nearest, zoom.abs()], dim=1), zoom
+        look = unexplained(summary.tokens - self.usual_look, self.look_axes).norm(dim=1)
+        hues = torch.cdist(summary.hues, self.known_hues)
+        hue = hues.topk(min(NEIGHBOURS, hues.shape[1]), largest=False).values.mean(1)
+        zoom = summary.tokens @ self.to_zoom[:-1] + self.to_zoom[-1]
+        return torch.stack([look, hue, zoom.abs()], dim=1), zoom
+
+
+def unexplained(values: Tensor, axes: Tensor) -> Tensor:
+    """What is left of `values` without their parts along orthonormal `axes`."""
+    return values - values @ axes @ axes.T
 
 
 def tissue_cells(windows: Tensor, side: int) -> Tensor:
@@ -71,17 +77,17 @@ def tissue_cells(windows: Tensor, side: int) -> Tensor:
     step = windows.shape[1] // side
     green = windows[:, : side * step, : side * step, 1].float()[:, None]
     mean, square = (F.avg_pool2d(values, step)[:, 0] for values in (green, green.square()))
-    return (square - mean.square() > _LEAST_CONTRAST**2) | (mean < _PALEST_FLAT_TISSUE)
+    return (square - mean.square() > _LEAST_CONTRAST**2) | (mean < _DARKEST_GLASS)
 
 
 def summarise(tokens: Tensor, windows: Tensor) -> Summary:
     cells = tissue_cells(windows, tokens.shape[1]).flatten(1).float()
     weights = cells / cells.sum(1, keepdim=True).clamp(min=1)
     means = (weights[:, None] @ tokens.flatten(1, 2).float())[:, 0]
-    return Summary(means, _hues(windows), cells.mean(1) >= LEAST_TISSUE)
+    return Summary(means, stain_hues(windows), cells.mean(1) >= LEAST_TISSUE)
 
 
-def _hues(windows: Tensor) -> Tensor:
+def stain_hues(windows: Tensor) -> Tensor:
     """The network is taught to overlook colour, so another stain must be told by the pixels."""
     density = -((windows[:, ::4, ::4].flatten(1, 2).float() + 8) / 263).log()
     palest = density.sum(-1).topk(max(1, density.shape[1] // 100), largest=False).indices
@@ -92,8 +98,3 @@ def _hues(windows: Tensor) -> Tensor:
     nearness = (4 * (torch.atan2(y, x)[..., None] - centres).cos()).softmax(-1)
     amounts = (torch.hypot(x, y)[..., None] * nearness).sum(1) + 1e-3
     return (amounts / amounts.sum(1, keepdim=True)).sqrt()
-
-
-def _nearest(values: Tensor, known: Tensor) -> Tensor:
-    nearest = torch.cdist(values, known).topk(min(NEIGHBOURS, len(known)), largest=False)
-    return nearest.values.mean(1)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from src_models.atlas import Atlas, Summary, summarise, tissue_cells
+from src_models.atlas import Atlas, Summary, stain_hues, summarise, tissue_cells, unexplained
 from src_models.bundle import ATLAS, CONFIG, Bundle, open_bundle
 from src_models.inference.encoder import FusedEncoder
 from src_models.network.dense import joined_tokens
@@ -20,10 +20,10 @@ from training.data.patch import Patch
 from training.data.sampling import patch_chances
 from training.recipe import Augmentation, Sampling
 
-FAMILIAR_SHARE = 0.99
-"""So many of the validation windows lie within the cuts."""
-LOOK_WIDTH = 96
-MOST_KNOWN, MOST_ADDED = 1200, 48
+FAMILIAR_SHARE = 0.98
+"""So many of the validation windows lie within each cut."""
+LOOK_AXES, ADDED_AXES = 96, 8
+MOST_KNOWN, MOST_ADDED = 800, 48
 """The windows that stand for the training data of a new model, and for those of a child."""
 _LEAST_WINDOWS = 32
 _WIDEST_ZOOM = 2.5  # as a power of 2
@@ -60,7 +60,7 @@ def add_atlas(
     else:  # What such a parent knew is not on record.
         tensors = _projection(known.tokens)
     if "cuts" in tensors and (validation or not parent):
-        held_out = sampler.sample(validation or training, count // 2, seed=2).summary
+        held_out = sampler.sample(validation or training, count // 2, seed=2, restained=0).summary
         tensors["cuts"] = _cuts(Atlas(tensors, 0), held_out, has_cuts=parent is not None)
     write_tensors({name: value.half() for name, value in tensors.items()}, folder / ATLAS)
     config = bundle.config
@@ -78,9 +78,9 @@ class Sampler:
 
     @torch.no_grad()
     def sample(
-        self, patches: list[Patch], count: int, *, seed: int = 0, is_zoomed: bool = False
+        self, patches: list[Patch], count: int, *, seed: int = 0, is_zoomed: bool = False, restained: float = 0.4,
     ) -> Sample:
-        """The same arguments give the same windows. Half of them get another lab's stain."""
+        """The same arguments give the same windows. A share of them gets another lab's stain."""
         rng = np.random.default_rng(seed)
         draws = rng.multinomial(count, patch_chances(patches, _EVENLY))
         summaries, tokens, zooms = [], [], []
@@ -91,12 +91,13 @@ class Sampler:
                 image, factor = np.asarray(picture), patch.mpp / self.config.mpp * 2**zoom
                 assert labels is not None
                 window = cut_out(image, labels, self.config.window, 0, rng, factor)[0]
-                if rng.random() < 0.5:
+                hues = stain_hues(torch.tensor(window[None]))  # Made-up hues are not known ones.
+                if rng.random() < restained:
                     window = restain(white_balanced(window, colours_of(image)), rng)
                     window = degrade(window, _MILD_FAULTS, rng)
                 pixels = torch.tensor(window[None], device=self.device)
                 joined = joined_tokens(self.encoder(pixels))
-                summaries.append(summarise(joined, pixels))
+                summaries.append(summarise(joined, pixels)._replace(hues=hues))
                 cells = tissue_cells(pixels, joined.shape[1]).flatten().cpu().numpy() + 0.1
                 places = rng.choice(len(cells), _TOKENS_A_WINDOW, p=cells / cells.sum())
                 tokens.append(joined.flatten(0, 2)[places])
@@ -120,15 +121,13 @@ def _projection(tokens: Tensor) -> dict[str, Tensor]:
 
 def _familiarity(known: Sample, zoomed: Sample) -> dict[str, Tensor]:
     means = known.summary.tokens
-    axes, spreads = _principal_axes(means, LOOK_WIDTH)
-    to_look = axes / spreads.clamp(min=spreads[0] / 30)
-    to_zoom, zoom_bias = _ridge(
+    weights, bias = _ridge(
         torch.cat([means, zoomed.summary.tokens]), torch.cat([known.zooms, zoomed.zooms])[:, None]
     )
     return {
-        "to_look": torch.cat([to_look, to_zoom], dim=1),
-        "look_bias": torch.cat([-means.mean(0) @ to_look, zoom_bias]),
-        "known_looks": (means - means.mean(0)) @ to_look,
+        "usual_look": means.mean(0),
+        "look_axes": _main_directions(means - means.mean(0), LOOK_AXES),
+        "to_zoom": torch.cat([weights[:, 0], bias]),
         "known_hues": known.summary.hues,
         "cuts": torch.ones(3),
     }
@@ -137,21 +136,29 @@ def _familiarity(known: Sample, zoomed: Sample) -> dict[str, Tensor]:
 def _inherited(older: dict[str, Tensor], before: Sample, after: Sample) -> dict[str, Tensor]:
     """The parent's atlas, with the new training windows added.
 
-    Training has moved the encoder's tokens. Each map is corrected so that it gives what it gave
-    for the parent, on which the parent's known windows depend.
+    Training has moved the encoder's tokens from `before` to `after`. The linear readings are
+    corrected to give what they gave for the parent, and the move itself counts as familiar.
     """
-    tensors = dict(older)
-    change, _ = _ridge(after.tokens, (before.tokens - after.tokens) @ older["projection"])
-    tensors["projection"] = older["projection"] + change
-    tensors["centre"] = after.tokens.mean(0) + older["centre"] - before.tokens.mean(0)
+    tensors, moves = dict(older), after.tokens - before.tokens
+    tensors["centre"] = older["centre"] + moves.mean(0)
+    tensors["projection"] = older["projection"] - _ridge(after.tokens, moves @ older["projection"])[0]
     if "cuts" in older:
-        change, shift = _ridge(after.tokens, (before.tokens - after.tokens) @ older["to_look"])
-        tensors["to_look"] = older["to_look"] + change
-        tensors["look_bias"] = older["look_bias"] + shift
-        looks = after.summary.tokens @ tensors["to_look"] + tensors["look_bias"]
-        tensors["known_looks"] = torch.cat([older["known_looks"], looks[:, :-1]])
+        weights, bias = _ridge(after.tokens, moves @ older["to_zoom"][:-1, None])
+        tensors["to_zoom"] = older["to_zoom"] - torch.cat([weights[:, 0], bias])
+        means, axes = after.summary.tokens, older["look_axes"]
+        for new in (means - before.summary.tokens, means - older["usual_look"]):
+            room = max(0, len(axes) // 4 - axes.shape[1])
+            added = _main_directions(unexplained(new, axes), min(room, ADDED_AXES))
+            axes = torch.cat([axes, added], dim=1)
+        tensors["look_axes"] = torch.linalg.qr(axes).Q
         tensors["known_hues"] = torch.cat([older["known_hues"], after.summary.hues])
     return tensors
+
+
+def _main_directions(values: Tensor, most: int) -> Tensor:
+    """(width, axes). They are far fewer than the values, so that they also hold for unseen ones."""
+    count = min(most, max(1, min(values.shape) // 5))
+    return torch.linalg.svd(values, full_matrices=False).Vh[:count].T
 
 
 def _cuts(atlas: Atlas, held_out: Summary, *, has_cuts: bool) -> Tensor:

@@ -36,12 +36,14 @@ def label_fields(fields: FieldCache, network: Segmenter, config: ModelConfig) ->
 def model_labels(given: Pixels, probability: Pixels) -> Pixels:
     """Where the model finds the tumor that is known to be there, its sure pixels become labels.
 
-    Where it does not, the field keeps its label, and goes on teaching what was missed.
+    Where it doubts, the field keeps its label and goes on teaching. Where it is sure that there is
+    none, the field is left out: such a label is often a patient's diagnosis, and not the field's.
     """
-    is_tumor = probability > 255 * SURE_TUMOR
-    if is_tumor[given == SOMEWHERE].mean() < LEAST_FOUND:
-        return given
-    return np.where(is_tumor, 1, np.where(probability < 255 * SURE_BACKGROUND, 0, IGNORED))
+    is_tumor, is_background = probability > 255 * SURE_TUMOR, probability < 255 * SURE_BACKGROUND
+    if is_tumor[given == SOMEWHERE].mean() >= LEAST_FOUND:
+        return np.where(is_tumor, 1, np.where(is_background, 0, IGNORED))
+    is_doubted = (~is_background)[given == SOMEWHERE].mean() >= LEAST_FOUND
+    return given if is_doubted else np.full_like(given, IGNORED)
 
 
 @torch.no_grad()

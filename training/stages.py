@@ -63,7 +63,7 @@ def plan_legs(assembly: Assembly, budget: Budget, inputs: object) -> list[Leg]:
     for number, stage in enumerate(stages):
         share = stage.schedule.steps / total
         own = budget.part(share)
-        digest.update(repr((stage, own)).encode())
+        digest.update(repr((stage.model_dump(exclude_defaults=True), own)).encode())
         if stage.trains != "encoder":  # The encoder's stages know nothing of these.
             digest.update(repr((sizes, config.encoder.text, assembly.bank, marks)).encode())
         legs.append(Leg(stage, number, own, share, digest.hexdigest()))
