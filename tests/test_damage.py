@@ -111,9 +111,12 @@ def test_a_loss_after_a_crash_is_noticed_too(tmp_path, slide_path, model, result
         crash()
     (stopped.path / "evseg/inventory.json").write_text("")
     row, column = np.argwhere(stopped.store.states[:] == State.RUN)[0] // 4
-    (stopped.path / f"evseg/windows/{row}/{column}/0").unlink()
+    outputs = stopped.path / f"evseg/windows/{row}/{column}/0"
+    backup = outputs.rename(tmp_path / "backup")
     (stopped.path / "evseg/tissue/0/0").unlink()
     assert evseg.open_result(stopped.path).status == "damaged and unfinished"
+    backup.rename(outputs)
+    assert evseg.open_result(stopped.path).damage == ["the tissue map (evseg/tissue/0/0)"]
     assert_same(evseg.segment(slide_path, stopped.path, model=model), result)
     assert json.loads((stopped.path / "evseg/inventory.json").read_text())["settled"]
 

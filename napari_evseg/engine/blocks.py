@@ -100,17 +100,17 @@ class Threads:
         return self._model.batch_size
 
     def submit(self, blocks: list[Block]) -> Future[Ran]:
-        return self._pool.submit(run_blocks, self._image, self._model, blocks, self._stopped.is_set)
+        return self._pool.submit(run_block, self._image, self._model, blocks, self._stopped.is_set)
 
     def stop(self) -> None:
         self._stopped.set()
         self._pool.shutdown()
 
 
-def run_blocks(
+def run_block(
     image: Resampled, model: Predictor, blocks: list[Block], should_stop: Callable[[], bool] = bool
 ) -> Ran:
-    """A batch may span blocks, since a GPU takes more windows at once than a block has."""
+    """One block, or several where a GPU takes more windows at once than a block has."""
     grid = WindowGrid(image.height, image.width, model.window, model.stride)
     done = [FilledBlock.starting(block, model.config.feature_side) for block in blocks]
     missing = [(one, y, x) for one in done for y, x in np.argwhere(one.block.missing).tolist()]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self
 
 import distributed
 
-from napari_evseg.engine.blocks import Block, Ran, run_blocks
+from napari_evseg.engine.blocks import Block, Ran, run_block
 from napari_evseg.engine.memory import bound_caches
 from napari_evseg.slides.location import locate
 from napari_evseg.slides.opening import find_slide, open_slide
@@ -141,7 +141,7 @@ def _segment_blocks(model: _ModelOrder, slide: _SlideOrder, blocks: list[Block])
     with _loading:
         loaded = _model(model)
         image = _image(slide, loaded.mpp)
-    return run_blocks(image, loaded, blocks)
+    return run_block(image, loaded, blocks)
 
 
 @lru_cache(maxsize=1)

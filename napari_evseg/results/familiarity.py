@@ -50,9 +50,10 @@ def unfamiliarity_map(store: Store) -> TissueScores:
     centres = ((np.arange(n) + 0.5) * CELL_MICRONS / provenance.settings.mpp for n in cells.shape)
     owners = (nearest_windows(store.grid, places, axis) for axis, places in enumerate(centres))
     values = _window_scores(store, _UNFAMILIARITY)[np.ix_(*owners)]
-    # A picture that is no tissue at all, run without tissue detection, is judged as a whole.
-    if provenance.settings.detect_tissue or (cells == TISSUE).any():
-        values[cells != TISSUE] = np.nan
+    is_tissue = cells == TISSUE
+    # A picture in which nothing counts as tissue is judged by all of it that was run.
+    if not np.isnan(values[is_tissue]).all():
+        values[~is_tissue] = np.nan
     y, x = provenance.slide.pixel_size
     return TissueScores(values, (CELL_MICRONS / y, CELL_MICRONS / x))
 

@@ -22,9 +22,10 @@ class Damaged(EvsegError):
 
 
 @contextmanager
-def reading(result: Path, remedy: str = MEND) -> Iterator[None]:
+def reading(result: Path, remedy: str = MEND, file: str = "") -> Iterator[None]:
     """Report whatever keeps a part from being read as damage to the result."""
     try:
         yield
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
-        raise Damaged(f"{result}: is damaged ({cause_of(error)[:100]}). {remedy}") from error
+        cause = f"its file {file} cannot be read: " * bool(file) + cause_of(error)[:100]
+        raise Damaged(f"{result}: is damaged ({cause}). {remedy}") from error

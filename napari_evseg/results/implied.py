@@ -24,13 +24,16 @@ from src_models.windows import Box
 def implied_chunks(store: Store, present: set[str]) -> set[str]:
     """Those that are not among the `present` ones."""
     found = {f"{layout.POSITIVE}/0/0", f"{layout.NEGATIVE}/0/0"}
-    if any(name.startswith(f"{ngff.COVERAGE}/") for name in present):
-        found.add(f"{layout.STATES}/0/0")
-    for search in (_by_states, _by_tissue, _by_cells, _painted, _derived):
+    for search in (_by_coverage, _by_states, _by_tissue, _by_cells, _painted, _derived):
         with suppress(Damaged):  # What this search needs is itself reported as lost.
             for name in search(store, present):
                 found.add(name)
     return found - present
+
+
+def _by_coverage(store: Store, present: set[str]) -> Iterator[str]:
+    if store.derivation.whole and any(name.startswith(f"{ngff.COVERAGE}/") for name in present):
+        yield f"{layout.STATES}/0/0"
 
 
 def _by_states(store: Store, _: set[str]) -> Iterator[str]:

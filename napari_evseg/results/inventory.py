@@ -17,6 +17,8 @@ from src_models.stored import Document, patiently, replacing
 
 NAME = "evseg/inventory.json"
 _BLOSC_HEADER_BYTES = 16
+_UNKNOWN = -1, 0
+"""The entry of a chunk that was lost before it was listed, and may yet be restored from a copy."""
 
 
 class _Listing(Document):
@@ -75,7 +77,7 @@ class Inventory:
         listing = self._listing
         if data is None:
             return name not in listing.chunks and name not in self.implied
-        if listing.settled and name in listing.chunks:
+        if self._is_known_exactly(name):
             return listing.chunks[name] == _entry(data)
         return _is_whole(data, len(data))
 
@@ -83,7 +85,7 @@ class Inventory:
         """As `accepts`, but quick: it looks only at the file's size."""
         listing, file = self._listing, self._result / name
         try:
-            if listing.settled and name in listing.chunks:
+            if self._is_known_exactly(name):
                 return file.stat().st_size == listing.chunks[name][0]
             with file.open("rb") as opened:
                 return _is_whole(opened.read(_BLOSC_HEADER_BYTES), opened.seek(0, 2))
@@ -110,7 +112,7 @@ class Inventory:
         """List the chunks as they are now, after a crash or the loss of the list."""
         self.begin_writing()
         chunks = {name: _entry((self._result / name).read_bytes()) for name in sound}
-        self._listing = _Listing(settled=True, chunks=chunks | dict.fromkeys(lost, (-1, 0)))
+        self._listing = _Listing(settled=True, chunks=chunks | dict.fromkeys(lost, _UNKNOWN))
         self.implied = frozenset()
 
     @property
@@ -122,6 +124,9 @@ class Inventory:
         chunks = dict(sorted(self._listing.chunks.items()))
         self._save(_Listing(settled=True, derivation=derivation, chunks=chunks))
         self._is_writing = False
+
+    def _is_known_exactly(self, name: str) -> bool:
+        return self.is_exact and self._listing.chunks.get(name, _UNKNOWN) != _UNKNOWN
 
     def _save(self, listing: _Listing) -> None:
         with replacing(self._result / NAME) as draft:

@@ -33,6 +33,7 @@ def paint(store: Store, states: Pixels, changed: list[Box]) -> None:
             deriver.write(ngff.PROBABILITY, box, probability)
             deriver.write(ngff.COVERAGE, box, coverage)
     if scores is not None:
+        scores[~has_outputs(states)] = 0
         store.array(layout.FAMILIARITY)[:] = scores
     store.states[:] = states
 

@@ -155,5 +155,5 @@ def own_attributes(group: Path) -> Any:
 
 
 def read_derivation(result: Path) -> Derivation:
-    with reading(result, RESTORE):
+    with reading(result, RESTORE, "labels/tumor/.zattrs"):
         return Derivation.model_validate(own_attributes(result / "labels/tumor"))

@@ -53,7 +53,7 @@ def read_provenance(path: Path) -> Provenance:
         raise EvsegError(
             f"{path}: is not a result of napari-evseg. Give the .ome.zarr folder that it wrote."
         )
-    with reading(path, RESTORE):
+    with reading(path, RESTORE, ".zattrs"):
         content = own_attributes(path)
     provenance = Provenance.parse(content, path, RESTORE)
     slide, model = provenance.slide, provenance.model.as_named_today()
@@ -105,7 +105,7 @@ class Store:
 
     def array(self, name: str) -> zarr.Array[Any]:
         if name not in self._arrays:
-            with reading(self.path):
+            with reading(self.path, file=f"{name}/.zarray"):
                 array = zarr.open_array(self.files, path=name, mode=self._mode, zarr_format=2)
             # A chunk is never deleted, so a reader need not wonder why a listed one has gone.
             self._arrays[name] = array.with_config({"write_empty_chunks": True})
@@ -155,8 +155,8 @@ class Store:
         self.windows[windows.slices] = records[..., None].view(np.uint8)
 
     def scorer(self) -> Scorer:
-        with reading(self.path):
-            content = json.loads((self.path / layout.BANK / ".zattrs").read_bytes())
+        with reading(self.path, file=(file := f"{layout.BANK}/.zattrs")):
+            content = json.loads((self.path / file).read_bytes())
         bank = Bank.parse(content, self.path, RESTORE)
         positive, negative = (self.read(self.array(n)) for n in (layout.POSITIVE, layout.NEGATIVE))
         return Scorer(bank, positive, negative, self.provenance.model.bank_temperature)

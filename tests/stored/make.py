@@ -1,6 +1,6 @@
-"""Pack what today's code stores. Run it once for a new format, and never replace an archive.
+"""Pack what today's code stores. Run it for each new format. Never replace a released archive.
 
-python tests/stored/make.py tests/stored/format-3.zip
+python tests/stored/make.py tests/stored/format-2.zip
 
 An archive of the same name in `additions` holds what that release stored and its own archive
 lacks. It was made by that release's code too.
@@ -45,7 +45,7 @@ def make(folder):
     (folder / "expected.json").write_text(json.dumps(regions))
 
     for unneeded in (patches, folder / "model/logs"):
-        shutil.rmtree(unneeded)
+        shutil.rmtree(unneeded, ignore_errors=True)
     for unneeded in (folder / "model/report.html", *folder.rglob("*.lock")):
         unneeded.unlink()
     for file in folder.rglob("*"):  # Paths count from the unpacked folder.
@@ -56,7 +56,7 @@ def make(folder):
 if __name__ == "__main__":
     archive = Path(sys.argv[1]).absolute()
     if archive.exists():
-        sys.exit(f"{archive}: exists, and is never replaced.")
+        sys.exit(f"{archive}: exists. Delete it first, but only if it was never released.")
     with tempfile.TemporaryDirectory(suffix="stored") as scratch, contextlib.chdir(scratch):
         make(Path(scratch).resolve())
         shutil.make_archive(str(archive.with_suffix("")), "zip")
