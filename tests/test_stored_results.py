@@ -13,7 +13,15 @@ from harming import contents_of, harm_each_file
 
 import napari_evseg as evseg
 from napari_evseg.corrections.editing import step
-from napari_evseg.results.library import model_of, path_by_name, results_of, slide_of
+from napari_evseg.results import provenance
+from napari_evseg.results.library import (
+    model_of,
+    newer_model_note,
+    path_by_name,
+    results_of,
+    slide_of,
+)
+from napari_evseg.slides.slide import Slide
 from src_models.bundle import open_bundle
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
@@ -78,7 +86,7 @@ def test_a_result_finds_its_slide_also_after_that_is_de_identified(tmp_path):
         assert tmp_path / RESULT in results_of(tmp_path, slide)
 
 
-def test_a_result_of_the_first_starter_names_that_model_as_it_is_called_today():
+def test_a_result_of_the_first_starter_names_that_model_as_it_is_called_today(monkeypatch):
     attributes = json.loads((RESULT / ".zattrs").read_text())
     fingerprint = open_bundle("starter-1").fingerprint
     attributes["evseg"]["model"] |= {"name": "starter", "source": "starter"}
@@ -86,3 +94,13 @@ def test_a_result_of_the_first_starter_names_that_model_as_it_is_called_today():
     (RESULT / ".zattrs").write_text(json.dumps(attributes))
     assert open_bundle(model_of(RESULT)).fingerprint == fingerprint
     assert model_of(Path("model")) is None
+    monkeypatch.setattr(provenance, "shipped_name", {fingerprint: "starter-1"}.get)
+    assert "goes on with starter-1" in newer_model_note(RESULT)
+
+
+@pytest.mark.parametrize("unpacked", ARCHIVES[:1], indirect=True)
+def test_a_result_of_a_picture_that_was_misread_then_says_so(monkeypatch):
+    monkeypatch.setattr(Slide, "misread_at_first", "its red and blue were swapped")
+    slide_of(RESULT).close()
+    (warning,) = evseg.open_result(RESULT).warnings
+    assert "misread picture: its red and blue were swapped. Segment" in warning
