@@ -16,10 +16,7 @@ def halve(values: Pixels, reduce: Reduction) -> Pixels:
         return values[..., ::2, ::2]
     odd = [(0, 0)] * (values.ndim - 2) + [(0, size % 2) for size in values.shape[-2:]]
     values = np.pad(values, odd, mode="edge") if np.any(odd) else values
-    # Two neighbours are read as one number: NumPy is several times slower on every other byte.
-    pairs = np.ascontiguousarray(values).view("<u2")
-    rows = pairs[..., ::2, :], pairs[..., 1::2, :]
-    return reduce(*(half.astype(np.uint8) for row in rows for half in (row, row >> 8)))
+    return reduce(*(values[..., y::2, x::2] for y in (0, 1) for x in (0, 1)))
 
 
 def mean(a: Pixels, b: Pixels, c: Pixels, d: Pixels) -> Pixels:
