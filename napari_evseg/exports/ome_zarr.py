@@ -74,11 +74,11 @@ def write_ome_zarr(
     layout = store.shapes[0], (contents.result.mpp,) * 2, CHUNK
     is_example = store.provenance.slide.is_example
     group = root.create_group("probability") if slide else root
-    levels = ngff.create_image(group, titled("probability", is_example), *layout)
+    levels = ngff.create_image(group, "probability", *layout, titled("probability", is_example))
     pyramids = [_Pyramid(levels, sources.pop(ngff.PROBABILITY), mean)]
     if slide:
         layout = slide.shapes[0], store.provenance.slide.pixel_size, CHUNK
-        levels = ngff.create_image(root, titled("slide", is_example), *layout)
+        levels = ngff.create_image(root, "slide", *layout, titled("slide", is_example))
         pyramids.append(_Pyramid(levels, partial(_colours, slide), mean))
         sources = {name: partial(_on_slide, contents, source) for name, source in sources.items()}
     for name, levels in ngff.create_labels(root, *layout).items():

@@ -53,7 +53,12 @@ def create_array(
 
 
 def create_image(
-    group: zarr.Group, name: str, shape: tuple[int, int], size: tuple[float, float], chunk: int
+    group: zarr.Group,
+    name: str,
+    shape: tuple[int, int],
+    size: tuple[float, float],
+    chunk: int,
+    title: str | None = None,
 ) -> list[zarr.Array[Any]]:
     """`name` is `probability` or `slide`, and `size` is microns per pixel along y and x."""
     window = {"min": 0, "max": 255, "start": 0, "end": 255}
@@ -62,7 +67,7 @@ def create_image(
         for label, colour in _CHANNELS[name].items()
     ]
     rendering = {"channels": channels, "rdefs": {"model": "color"}}
-    return _create_pyramid(group, name, shape, size, chunk, {"omero": rendering})
+    return _create_pyramid(group, title or name, shape, size, chunk, {"omero": rendering})
 
 
 def create_labels(
