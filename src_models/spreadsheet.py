@@ -183,7 +183,7 @@ def _rows(
             raise _unclosed_quote(path, record)
         typed = [cell.translate(_INVISIBLE) for cell in record.cells]
         typed += [""] * (len(headings) - len(typed))
-        cells = [" ".join(cell.split()) for cell in typed]
+        cells = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in typed]
         if any(cells[len(headings) :]):
             raise EvsegError(
                 f"{path}: line {record.line} has more cells than the header. "

@@ -196,3 +196,10 @@ def test_rows_that_name_no_slide_are_named_and_two_resolutions_are_a_fault(tmp_p
     assert (sound.place.name, sound.fault) == ("total.svs", "")
     assert all(f"line {number}" in doubled.fault for number in (4, 5))
     assert ["line 3" in told[0], "line 6" in told[1], len(told)] == [True, True, 2]
+
+
+def test_a_list_from_a_mac_finds_accented_names(tmp_path):
+    (tmp_path / "J\u00fcrg.svs").touch()
+    (tmp_path / "list.csv").write_text("slide\nJu\u0308rg.svs\n", "utf-8")
+    (one,) = list_slides([str(tmp_path / "list.csv")])
+    assert one.place.exists()

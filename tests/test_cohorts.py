@@ -57,7 +57,7 @@ def test_a_folder_is_segmented_once_and_its_table_follows_corrections(
     assert len(json.loads(exported.read_text())["features"]) == 1
 
     shutil.copy(slides / "=glass.tif", slides / "broken.svs")
-    monkeypatch.setattr(blocks.Threads, "submit", None)
+    monkeypatch.setattr(blocks, "run_block", None)
     assert "Slides done: 4. Failed: 0." in segment(slides, "--out", out).stderr
     store = evseg.open_result(out / row["result"]).store
     mark_area(store, shapely.box(0, 0, 200, 150), "background", "polygon")

@@ -11,6 +11,7 @@ import pytest
 import scanners
 import shapely
 import synthetic
+import tifffile
 import zarr
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QFileDialog, QPushButton
@@ -136,3 +137,16 @@ def test_the_view_command_opens_a_window_on_the_slide(slide_path):
     command = [sys.executable, "-c", textwrap.dedent(program), "view", slide_path]
     shown = subprocess.check_output(command, text=True, timeout=PATIENCE / 1000)
     assert shown.startswith(f"{slide_path.stem} Segment tumor")
+
+
+def test_choosing_a_scene_replaces_the_one_that_is_shown(qtbot, viewer, panel, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "two.ome.tif", ome=True) as file:
+        for width in (200, 300):
+            file.write(
+                synthetic.paint(synthetic.layout(128, width)), photometric="rgb", tile=(64, 64)
+            )
+    panel.open(tmp_path / "two.ome.tif")
+    qtbot.waitUntil(lambda: "under Scene" in panel.form.warnings.text(), timeout=PATIENCE)
+    panel.form.scene.value = 2
+    qtbot.waitUntil(lambda: panel.choice.slide.series == 2, timeout=PATIENCE)
+    assert [tuple(layer.level_shapes[0][:2]) for layer in viewer.layers] == [(128, 300)]

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from unicodedata import normalize
 
 from napari_evseg.cohorts.folders import FolderSearch
 from napari_evseg.commands.arguments import expand
@@ -21,7 +22,7 @@ _SYNONYMS |= dict.fromkeys(("resolution", "microns per pixel", "um per pixel"), 
 _SYNONYMS |= {"scene": "series"}
 _MICRONS = re.compile(r"(\d*[.,]?\d+(?:e[+-]?\d+)?) ?(?:[uμ]m(?:/px|/pixel)?|mpp)?")
 _NOT_STATED = ("", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-")
-_REMARK = re.compile(r"#.*|((grand |sub-?)?totals?|sum|count|mean|average)([\s:(][^./\\]*)?")
+_REMARK = re.compile(r"(#|```).*|((grand |sub-?)?totals?|sum|count|mean|average)([\s:(][^./\\]*)?")
 
 Tell = Callable[[str], None]
 
@@ -100,7 +101,7 @@ def _in_list(path: Path, tell: Tell) -> list[Listed]:
         name = row.cells["slide"].strip('"')
         place = locate(name)
         if isinstance(place, Path):  # The list may have been written on Windows.
-            place = path.parent / str(place).replace("\\", "/")
+            place = _as_stored(path.parent, str(place).replace("\\", "/"))
         if not name or (_REMARK.fullmatch(keyword(name)) and not os.path.exists(place)):
             cells = ", ".join(filter(None, (*row.cells.values(), *row.others.values())))
             tell(f"{path}: passed over line {row.line}, which names no slide ({cells[:80]}).")
@@ -109,6 +110,12 @@ def _in_list(path: Path, tell: Tell) -> list[Listed]:
     if not slides:
         raise EvsegError(f"{path}: lists no slide. Write one a line, under the header slide,mpp.")
     return slides
+
+
+def _as_stored(folder: Path, name: str) -> Path:
+    """Macs write an accented letter as two characters, and other systems as one."""
+    spellings = (name, normalize("NFC", name), normalize("NFD", name))
+    return next(filter(os.path.exists, (folder / one for one in spellings)), folder / name)
 
 
 def _from_row(place: Location, row: Row, origin: str) -> Listed:

@@ -40,13 +40,15 @@ class WarmUp:
     def _prepare(self) -> None:
         form, slide, size = self._form, self._choice.slide, self._choice.typed_size()
         if self._tasks.is_running("segment"):
+            self._asked.pop("release_slide", None)
             return
         if slide and size:
             place = {"slide": os.fspath(slide.path), "series": slide.series}
             self._ask("prepare_slide", place | {"pixel_size": size})
-        elif self._asked.pop("prepare_slide", None):
-            self._requests["prepare_slide"].steer(cancel=True)
             self._asked.pop("release_slide", None)
+        elif WORKER.pid:  # It may hold a slide that is no longer in view.
+            if self._asked.pop("prepare_slide", None):
+                self._requests["prepare_slide"].steer(cancel=True)
             self._ask("release_slide", {})
         if self._choice.layer is not None:
             model = {"model": form.model_source, "device": form.device.value}

@@ -59,7 +59,7 @@ class WarningsView:
     def _show(self, found: _Findings) -> None:
         is_running = self._tasks.is_running("segment")  # The bar says how far it has come.
         warnings = [text for text in found.warnings if not (is_running and "unfinished" in text)]
-        self._form.warnings.alert("\n\n".join(warnings))
+        self._form.warnings.alert("\n\n".join(warnings).replace("with --series", "under Scene"))
         self._form.legend.say("" if found.unfamiliar is None else _LEGEND)
         result, cells = self._shown.result, found.unfamiliar
         if result and cells is not None:
