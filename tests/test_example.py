@@ -77,6 +77,13 @@ def test_the_starter_finds_the_nests(segmented):
     assert max(map(share, (STROMA, FAT, GLASS))) < 0.2
 
 
+def test_every_export_names_it(tmp_path, segmented):
+    assert TITLE in segmented.summary().lower()
+    for name in ("a.geojson", "a.csv", "a.html", "a.ome.zarr"):
+        path = evseg.export(segmented, tmp_path / name)
+        assert TITLE in (path / ".zattrs" if path.is_dir() else path).read_text("utf-8"), name
+
+
 def test_nothing_trains_on_it(tmp_path, cli, segmented):
     result = evseg.open_result(shutil.copytree(segmented.path, tmp_path / "a.ome.zarr"))
     mark_area(result.store, shapely.box(*NESTS), "reviewed", "view")

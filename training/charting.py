@@ -78,7 +78,13 @@ class Sampler:
 
     @torch.no_grad()
     def sample(
-        self, patches: list[Patch], count: int, *, seed: int = 0, is_zoomed: bool = False, restained: float = 0.4,
+        self,
+        patches: list[Patch],
+        count: int,
+        *,
+        seed: int = 0,
+        is_zoomed: bool = False,
+        restained: float = 0.4,
     ) -> Sample:
         """The same arguments give the same windows. A share of them gets another lab's stain."""
         rng = np.random.default_rng(seed)
@@ -141,7 +147,9 @@ def _inherited(older: dict[str, Tensor], before: Sample, after: Sample) -> dict[
     """
     tensors, moves = dict(older), after.tokens - before.tokens
     tensors["centre"] = older["centre"] + moves.mean(0)
-    tensors["projection"] = older["projection"] - _ridge(after.tokens, moves @ older["projection"])[0]
+    tensors["projection"] = (
+        older["projection"] - _ridge(after.tokens, moves @ older["projection"])[0]
+    )
     if "cuts" in older:
         weights, bias = _ridge(after.tokens, moves @ older["to_zoom"][:-1, None])
         tensors["to_zoom"] = older["to_zoom"] - torch.cat([weights[:, 0], bias])

@@ -107,9 +107,7 @@ def evaluate(
             report=bar.show,
         )
     if trained := summary["trained_on"]:
-        say(
-            f"warning: the model trained on the cases of {trained} patches, which flatters it."
-        )
+        say(f"warning: the model trained on the cases of {trained} patches, which flatters it.")
     if as_json:
         print(json.dumps(summary, indent=1, allow_nan=False))
     else:

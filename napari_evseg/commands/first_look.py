@@ -1,8 +1,11 @@
 """What `evseg view` does where no window can open: the sample's mask as a web page."""
 
+import warnings
+
 import platformdirs
 
 from napari_evseg import api, sample
+from napari_evseg.commands.results import warn
 from napari_evseg.example.mark import TITLE
 from napari_evseg.progress import with_downloads
 from napari_evseg.results.library import path_by_name
@@ -17,8 +20,12 @@ def show_first_look() -> None:
         folder.mkdir(parents=True, exist_ok=True)
     with api.follow(with_downloads("Opening", sample.open_sample), "The sample") as slide:
         say(f"Segmenting the {TITLE if slide.is_example else 'sample, a breast carcinoma'}.")
-        result = api.segment(slide, path_by_name(folder, slide), progress=True)
         page = folder / ("drawn-example.html" if slide.is_example else "sample.html")
-        api.export(result, page, slide=slide, progress=True)
+        with warnings.catch_warnings(record=True) as heard:
+            warnings.simplefilter("always", UserWarning)
+            result = api.segment(slide, path_by_name(folder, slide), progress=True)
+        with warnings.catch_warnings(action="ignore"):  # The export would repeat them.
+            api.export(result, page, slide=slide, progress=True)
+    warn(str(warning.message) for warning in heard if warning.filename == __file__)
     print(f"{result.path}: {result.summary()}".replace("²", "2"))
     print(f"Open this page in a browser: {page}")
