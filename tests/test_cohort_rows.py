@@ -155,7 +155,13 @@ def test_each_scene_is_a_slide(tmp_path, segment, table, model):
             kinds = synthetic.layout(120, 120, [(0, 0, 120, 120)], [(0, 0, 120, width)])
             metadata = {"Name": f"Cut {width}", "PhysicalSizeX": 1, "PhysicalSizeY": 1}
             file.write(synthetic.paint(kinds), photometric="rgb", tile=(64, 64), metadata=metadata)
-    segment(path)
+    (tmp_path / "list.csv").write_text("slide,series\ntwo.ome.tif,7\ntwo.ome.tif,1\ntwo.ome.tif,2")
+    for shard, status in (("1/3", 1), ("2/3", 0)):
+        segment(tmp_path / "list.csv", "--shard", shard, status=status)
+    assert column(table(status=3), "status") == ["complete", "pending", "failed"]
+    (tmp_path / "list.csv").write_text("slide\ntwo.ome.tif")
+    segment(tmp_path / "list.csv")
+    segment(path, "--series", "9", status=1)
     first, second = table()
     assert (first["scene"], second["slide"]) == ("1", "two.ome.tif (scene 2)")
     assert float(first["tumor_percent"]) < 50 < float(second["tumor_percent"])

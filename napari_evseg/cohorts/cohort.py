@@ -26,6 +26,7 @@ from napari_evseg.results.result import open_result
 from napari_evseg.scene_choice import choose_scene
 from napari_evseg.shapes.annotations import read_region
 from napari_evseg.slides.opening import list_scenes, open_slide
+from napari_evseg.slides.scenes import Scene
 from src_models.errors import EvsegError
 
 
@@ -102,19 +103,22 @@ class _Run:
             if self.roster:
                 self.roster.record(_member(one), Begun(results=results, at=timestamp()))
 
-        scenes = self._scenes(one)
+        found = list_scenes(one.place)
+        scenes = self._scenes(one, found)
+        # A mistyped --series must not get a row, since no later run would clear it.
+        with_rows = {"", one.series, *(str(scene.number) for scene in found)}
         results |= dict.fromkeys(scenes)
         for scene in scenes:
             try:
-                if len(scenes) > 1 and not any(results.values()):
+                if scene and scene in with_rows:
                     record(scene, None)
                 yield from self._slide(one, scene, record)
             except CannotRun:
                 raise
             except Exception as error:  # Whatever is wrong with one slide, the others go on.
                 message = _explain(one, scene, error)
-                if self._keeps_failures:
-                    note_failure(self.cohort.folder, one.place, message, _known(one, scene))
+                if self._keeps_failures and scene in with_rows:
+                    note_failure(self.cohort.folder, one.place, message, scene or None)
                 yield Failed(message)
 
     @property
@@ -124,9 +128,8 @@ class _Run:
             self.cohort.has_one_result or self.cohort.out == Path()
         )
 
-    def _scenes(self, one: Listed) -> list[str]:
+    def _scenes(self, one: Listed, scenes: Sequence[Scene]) -> list[str]:
         """As text: their numbers, what the user typed if that is none of them, or "" for a file."""
-        scenes = list_scenes(one.place)
         wanted = self.settings.series or (one.series if scenes else None)
         if wanted is None:
             return [""] if self.cohort.has_one_result else [str(s.number) for s in scenes] or [""]
@@ -185,14 +188,9 @@ def _member(one: Listed) -> Member:
     return Member(slide=address_of(one.place), series=one.series, columns=dict(one.columns))
 
 
-def _known(one: Listed, scene: str) -> str | None:
-    """The scene, if the file has it. A mistyped one must not get a row that nothing clears."""
-    return scene if scene in {str(s.number) for s in list_scenes(one.place)} else None
-
-
 def _explain(one: Listed, scene: str, error: Exception) -> str:
-    if not isinstance(error, EvsegError):
-        return unexpected(one.place, error)
+    message = str(error) if isinstance(error, EvsegError) else unexpected(one.place, error)
     is_missing = isinstance(one.place, Path) and not os.path.exists(one.place)
-    where = f" It is named on {one.origin}." if is_missing and one.origin and not one.fault else ""
-    return f"{error}{where}{f' (Scene {scene}.)' if scene else ''}"
+    if is_missing and one.origin and not one.fault:
+        message += f" It is named on {one.origin}."
+    return f"{message} (Scene {scene}.)" if scene else message

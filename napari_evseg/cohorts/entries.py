@@ -1,6 +1,7 @@
 """A folder of results, slide by slide: the current result of each, and whether it has failed."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -69,9 +70,12 @@ def _listed(folder: Path, results: set[Path]) -> tuple[Entries, list[Entry]]:
             faults.append(Entry("(list of slides)", failure=str(stored)))
             continue
         by_newer_lists = set(claimed)
+        rows_of_file = Counter(member.slide for member in stored.slides)
         for member in stored.slides:
+            # Whether its series names a scene shows only when the file is opened, or listed twice.
+            expected = (member.series or "") if rows_of_file[member.slide] > 1 else ""
             begun = roster.begun(member)
-            for scene, name in begun.results.items() if begun else [("", None)]:
+            for scene, name in begun.results.items() if begun else [(expected, None)]:
                 if name and folder / name in by_newer_lists:
                     continue  # A newer list has the same slide, perhaps at another path.
                 entry = _entry(entries, member.slide, scene)
