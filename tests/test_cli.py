@@ -79,3 +79,11 @@ def test_the_threshold_of_a_finished_result_can_be_changed(
 def test_a_device_that_is_not_there_is_named(cli, tmp_path, slide_path, model):
     arguments = "segment", slide_path, "--out", tmp_path, "--model", model.bundle.folder
     assert "cuda:99: this device" in cli(*arguments, "--device", "cuda:99", status=1).stderr
+
+
+def test_python_takes_several_folders_and_values_to_ignore(patches, model):
+    options = {"model": model.bundle.folder, "mpp": synthetic.MPP, "device": "cpu"}
+    folders = [patches / "lung", str(patches / "colon")]
+    assert set(evseg.evaluate(folders, **options)["organs"]) == {"lung", "colon"}
+    with pytest.raises(evseg.EvsegError, match="ignore-values"):
+        evseg.evaluate(folders, tumor_values=[255], ignore_values=[255], **options)

@@ -160,7 +160,7 @@ def test_corrections_that_show_before_their_turn_are_not_added_twice(viewer, pan
         panel.shown._add_next_layer()
     Editing.of(viewer).show_corrections(copy)
     panel.shown.add_waiting_layers()
-    names = [layer.name for layer in viewer.layers]
+    names = [layer.name for layer in viewer.layers if layer.name != "unfamiliar tissue"]
     assert names == ["not segmented", "probability", "tumor", "corrections"]
 
 

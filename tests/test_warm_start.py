@@ -37,10 +37,14 @@ def test_a_click_finds_the_model_and_the_tissue_ready_unless_the_file_changed(
     assert list(services.prepare_model({}, **chosen)) == [{"download": None}]
     outcome(services.prepare_slide({}, **slide))
     monkeypatch.setattr(models, "Model", None)
+    services._model.load(*chosen.values()).device_note = "The GPU is too old."
 
     def segment():
         rest = {"shown": None, "region": None, "threshold": None, "detect_tissue": True}
-        *_, last = services.segment({}, **slide, **chosen, **rest, folder=str(tmp_path / "results"))
+        *events, last = services.segment(
+            {}, **slide, **chosen, **rest, folder=str(tmp_path / "results")
+        )
+        assert "The GPU is too old." in [event["note"] for event in events]
         return last["result"]
 
     first = segment()

@@ -133,13 +133,14 @@ class Contents:
 
     def facts(self) -> dict[str, Any]:
         """With no path: an export is meant to be passed on."""
-        provenance = self.store.provenance.model_dump(mode="json")
+        provenance = self.store.provenance.model_dump(mode="json", exclude_none=True)
         provenance["slide"]["name"] = self.slide_title
         del provenance["slide"]["path"], provenance["model"]["source"]
         del provenance["model"]["text_encoder"]
         figures = {"regions": self.count, "tumor_area_mm2": self.tumor_area_mm2}
         state = {"status": self.status, "complete": self.is_complete, "warnings": self.warnings}
-        state["unfamiliar_percent"] = self.unfamiliar_percent
+        if self.unfamiliar_percent is not None:  # QuPath takes no null.
+            state["unfamiliar_percent"] = self.unfamiliar_percent
         return self.stamp.model_dump() | state | figures | {"provenance": provenance}
 
 

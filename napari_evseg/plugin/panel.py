@@ -109,7 +109,7 @@ class SegmentPanel(QWidget):
         layer, form = self.choice.layer, self.form
         if self.run:
             return
-        if any(map(self.tasks.is_running, ("open", "adopt", "offer", "threshold"))):
+        if any(map(self.tasks.is_running, ("open", "adopt", "threshold"))):
             self._retry.start()
             return
         try:
@@ -118,6 +118,9 @@ class SegmentPanel(QWidget):
             remember_results_folder(folder)
         except EvsegError as error:
             form.status.alert(str(error))
+            return
+        if self.tasks.is_running("offer"):  # The slide's earlier result may decide the model.
+            self._retry.start()
             return
         self.choice.calibrate(size)
         self.run = run = SegmentRun(
