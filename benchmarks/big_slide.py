@@ -17,7 +17,7 @@ SECTION_MICRONS, SECTION_TOP = 6144, 500
 
 
 def write_big_slide(path: Path, side: int, copies: int, mpp: float = 0.25) -> Path:
-    """The copies fill the slide row by row. Each is 6 mm wide and holds about 17 mm2 of tissue."""
+    """The copies fill the slide row by row. Each is 6 mm wide and holds about 12 mm2 of tissue."""
     picture = Image.fromarray(evseg.open_slide(sample.fetch_sample()).levels[0].compute())
     across = max(1, int(side * mpp / SECTION_MICRONS))
     places = [divmod(number, across) for number in range(copies)]

@@ -18,7 +18,7 @@ from PIL import Image
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from src_models.model import Model, load_model
-from src_models.network.segmenter import tumor_logit
+from src_models.network.segmenter import mixed_logit
 
 Network = Callable[[np.ndarray], np.ndarray]
 LEVEL, LEVEL_MPP, CELL_MICRONS, CHUNK = 1, 1.0, 32, 2048
@@ -65,7 +65,8 @@ def plain_network(model: Model) -> Network:
     @torch.no_grad()
     def predict(windows: np.ndarray) -> np.ndarray:
         final = model.replica.forward(torch.from_numpy(np.ascontiguousarray(windows)))
-        coarse = tumor_logit(final.prediction).sigmoid()[:, None]
+        share = model.config.architecture.dense_share
+        coarse = mixed_logit(final.prediction, final.dense, share).sigmoid()[:, None]
         return F.interpolate(coarse, model.window, mode="bilinear")[:, 0].numpy()
 
     return predict

@@ -23,7 +23,7 @@ from napari_evseg.progress import outcome
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import detect_tissue
 
-SLIDES = {"tuning": (16_000, 1), "small": (31_600, 1), "large": (100_000, 10), "main": (100_000, 4)}
+SLIDES = {"tuning": (16_000, 1), "main": (100_000, 4)}
 """Pixels a side, and copies of the sample's tissue."""
 BATCHES, WORKERS = (4, 16), {"monai": (0, 16), "tiatoolbox": (0, 1)}
 
@@ -70,9 +70,8 @@ def main(
         arena = Arena(folder or Path(scratch), {"tiatoolbox": tiatoolbox})
         tuned = {peer: arena.tune(peer) for peer in ["monai"] + ["tiatoolbox"] * bool(tiatoolbox)}
         runs = [("main", "ours", "own", {})]
-        runs += [("main", p, n, tuned[p]) for p, n in product(tuned, ("plain", "predict"))]
+        runs += [("main", peer, "predict", tuned[peer]) for peer in tuned]
         runs += [("main", "monai-zarr", "predict", tuned["monai"])]
-        runs += [("small", "ours", "own", {}), ("large", "ours", "own", {})]
         measured = [[arena.run(*run[:3], **run[3]) for run in runs] for _ in range(rounds)]
         print(f"Medians of {rounds} rounds")
         for run, repeats in zip(runs, zip(*measured, strict=True), strict=True):

@@ -18,7 +18,7 @@ from napari_evseg.plugin.preferences import remember_results_folder, results_fol
 from napari_evseg.plugin.table import Column, Table
 
 SIDE = 50_000
-WATCH_SECONDS, MOVES = 40, 20
+LOOK_SECONDS, WATCH_SECONDS, MOVES = 20, 10, 20
 TABLE_ROWS = 50_000
 
 
@@ -57,7 +57,7 @@ def measure(folder: Path) -> dict[str, float]:
             lambda: panel.open(folder / "big.tif"), lambda: panel.choice.slide
         )
     }
-    longest_stall(lambda: None, after(2))
+    figures["stall_while_looking"] = longest_stall(lambda: None, after(LOOK_SECONDS))
 
     def shows_tumor() -> bool:
         """The area is written once the layers have been redrawn."""

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from src_models.outputs import FEATURE_SCALE
 
+PROJECTION = ("centre", "projection")
+FAMILIARITY = ("usual_look", "look_axes", "to_zoom", "known_hues", "cuts")
 NEIGHBOURS = 3
 LEAST_TISSUE = 0.2
 """A window with less tissue than this share is not judged."""
@@ -27,7 +29,7 @@ class Summary(NamedTuple):
 
 
 class Atlas(nn.Module):
-    """The parts after `projection` are missing if the model cannot tell what is familiar."""
+    """The tensors of `FAMILIARITY` are missing if the model cannot tell what is familiar."""
 
     centre: Tensor  # (token width,)
     projection: Tensor  # (token width, FEATURE_WIDTH)

@@ -12,7 +12,7 @@ from src_models.errors import EvsegError, cause_of
 CONFIG, WEIGHTS, EVIDENCE, CARD = "config.json", "model.safetensors", "evidence.json", "README.md"
 CALIBRATION, ATLAS, SPLIT = "calibration.safetensors", "atlas.safetensors", "split.json"
 STARTER, FIRST_STARTER = "starter", "starter-1"
-STARTER_FOLDER = Path(__file__).with_name(FIRST_STARTER)
+STARTER_FOLDER = Path(__file__).with_name(STARTER)
 FIRST_STARTER_FOLDER = Path(__file__).with_name(FIRST_STARTER)
 REMEDY = "Copy or download the model again, or choose another."
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from src_models.atlas import FAMILIARITY, PROJECTION
 from src_models.bank import Bank
 from src_models.bundle import ATLAS, EVIDENCE, REMEDY, WEIGHTS, Bundle
 from src_models.config import ModelConfig
@@ -63,7 +64,10 @@ def texts_digest(bank: Bank) -> str:
 def read_atlas(bundle: Bundle) -> dict[str, Tensor] | None:
     if not bundle.config.feature_side:
         return None
-    return {name: value.float() for name, value in read_tensors(bundle.folder / ATLAS)[0].items()}
+    tensors = read_tensors(bundle.folder / ATLAS)[0]
+    if tensors.keys() != {*PROJECTION, *(FAMILIARITY if bundle.config.knows_familiarity else ())}:
+        raise EvsegError(f"{bundle.folder / ATLAS}: does not fit config.json. {REMEDY}")
+    return {name: value.float() for name, value in tensors.items()}
 
 
 def load_encoder(config: ModelConfig) -> VisionEncoder:

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ import torch
 from safetensors.torch import load_file
 
 import napari_evseg as evseg
+from src_models.bundle import FIRST_STARTER_FOLDER, open_bundle
+from src_models.weights import read_weights
 
 WINDOWS = np.stack(
     [synthetic.paint(synthetic.random_layout(np.random.default_rng(n), 64)) for n in range(5)]
@@ -46,6 +49,20 @@ def test_a_bundle_holds_only_adapters_head_and_text(folder):
     names = load_file(folder / "model.safetensors").keys()
     assert {name.split(".")[0] for name in names} == {"adapters", "head", "text"}
     assert sum(name.startswith("adapters.") for name in names) == 2 * 6 * 2
+
+
+def test_the_first_starters_statements_cannot_be_reordered(tmp_path):
+    folder = shutil.copytree(FIRST_STARTER_FOLDER, tmp_path / "copy")
+    assert read_weights(open_bundle(folder))
+    change_json("evidence.json", lambda c: c["negative"].reverse())(folder)
+    with pytest.raises(evseg.EvsegError, match="or their order"):
+        read_weights(open_bundle(folder))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists what a process has mapped")
+def test_a_loaded_model_keeps_no_file_of_its_bundle_mapped(folder):
+    loaded = evseg.load_model(folder, precision="fp32")
+    assert str(loaded.bundle.folder) not in Path("/proc/self/maps").read_text()
 
 
 def change_json(name, change):
@@ -82,6 +99,7 @@ def change_weights(change):
         ),
         (change_json("config.json", lambda c: c["encoder"].update(sha256="0")), "not the encoder"),
         (change_json("evidence.json", lambda c: c["positive"].pop()), "not those that the model"),
+        (change_json("evidence.json", lambda c: c["positive"].reverse()), "or their order"),
         (
             change_json("evidence.json", lambda c: c["negative"][2].update(text="")),
             "negative.2.text",

@@ -21,6 +21,7 @@ from src_models.inference.encoder import FusedEncoder
 from src_models.inference.lanes import Lanes
 from src_models.network.segmenter import Segmenter, TextEmbeddings, tumor_logit
 from src_models.predictor import Predictor
+from src_models.queries import describe_queries
 from src_models.weights import load_encoder, load_network
 
 x86 = pytest.mark.skipif(not has_eight_bits(), reason="8-bit products need an x86 CPU")
@@ -190,3 +191,42 @@ def test_a_slide_on_every_gpu_equals_one_on_the_cpu(tmp_path, model, slide_path)
         for number, device in enumerate(("cpu", "cuda:all"))
     ]
     assert synthetic.iou(*(result.mask[0].compute() for result in results)) > 0.995
+
+
+@x86
+def test_the_8_bit_graph_is_built_once_and_again_if_damaged(tmp_path, model, windows, monkeypatch):
+    onnx_blocks = pytest.importorskip("src_models.inference.onnx_blocks")
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path)
+    builds, describe = [], onnx_blocks.describe
+    monkeypatch.setattr(onnx_blocks, "describe", lambda *a: builds.append(1) or describe(*a))
+    load = partial(evseg.load_model, model.bundle.folder, device="cpu", precision="int8")
+    built, cached = load().infer(windows), load().infer(windows)
+    assert (len(builds), built.tobytes()) == (1, cached.tobytes())
+    (graph,) = tmp_path.glob("graphs/*")
+    graph.write_bytes(graph.read_bytes()[:-9] + b"different")
+    assert (load().infer(windows).tobytes(), len(builds)) == (built.tobytes(), 2)
+
+
+def test_a_gpu_that_cannot_compute_gives_way_to_the_cpu_with_a_note(model, monkeypatch):
+    def ones(*shape, device=None, ones=torch.ones, **options):
+        if device == "cuda":
+            raise RuntimeError("CUDA error: no kernel image is available for execution")
+        return ones(*shape, device=device, **options)
+
+    monkeypatch.setattr(torch, "ones", ones)
+    monkeypatch.setattr("src_models.devices._gpu_name", lambda: "cuda")
+    loaded = evseg.load_model(model.bundle.folder)
+    assert loaded.device.type == "cpu"
+    assert "no kernel image" in loaded.device_note
+    with pytest.raises(evseg.EvsegError, match="cuda: this device cannot be used"):
+        evseg.load_model(model.bundle.folder, device="cuda")
+
+
+def test_queries_are_described_on_a_lane(model, windows):
+    threads = []
+    hook = model.network.register_forward_hook(
+        lambda *_: threads.append(threading.current_thread().name)
+    )
+    assert len(describe_queries(model, windows[0])) == 6
+    hook.remove()
+    assert [name[:10] for name in threads] == ["evseg-lane"]

@@ -15,7 +15,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import napari_evseg as evseg
 from src_models.bank import Bank, Statement
+from src_models.bundle import open_bundle
 from training import trainer
+from training.assembly import assemble
+from training.data.patches import load_patches
 from training.job import Job, run_job
 from training.losses.objective import Objective
 from training.recipe import load_recipe
@@ -109,12 +112,20 @@ def test_two_processes_train_what_one_does(tmp_path, patches, full_recipe, unint
     assert torch.cat([(ours[name] - theirs[name]).flatten() for name in ours]).abs().median() < 1e-4
 
 
-def test_mixed_precision_learns_after_a_run_in_fp32(tmp_path, patches, recipe, model):
+def test_mixed_precision_learns_after_a_run_in_fp32(tmp_path, patches, recipe, model, monkeypatch):
+    kinds, terms = set(), Objective._terms
+
+    def noting(objective, output, batch):
+        kinds.add(output.predictions[-1].masks.dtype)
+        return terms(objective, output, batch)
+
+    monkeypatch.setattr(Objective, "_terms", noting)
     half = tmp_path / "half.toml"
     half.write_text(recipe.read_text().replace('"fp32"', '"bf16"'))
     evseg.train(patches, tmp_path / "m", recipe=half, steps=STEPS, mpp=2, device="cpu")
     losses = EventAccumulator(str(tmp_path / "m" / "logs")).Reload().Scalars("loss")
     assert losses[-1].value < 0.8 * losses[0].value
+    assert kinds == {torch.bfloat16}
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(
@@ -240,6 +251,17 @@ def test_the_papers_network_has_its_size_and_trains_at_448_px(tmp_path, monkeypa
     saved = weights(tmp_path / "model")
     assert {name.split(".")[0] for name in saved} == {"adapters", "head", "text"}
     assert saved["text.templates"].shape == (48, 512)
+
+
+def test_a_child_with_new_statements_is_not_called_grounded(tmp_path, patches, model):
+    parent = shutil.copytree(model.bundle.folder, tmp_path / "parent")
+    model.config.model_copy(update={"grounded": True}).write(parent / "config.json")
+    kept = model.bank.model_copy(update={"positive": model.bank.positive[:5]})
+    added = kept.model_copy(update={"positive": (*kept.positive, Statement(text="Nests grow."))})
+    arguments = load_recipe("finetune"), load_patches(patches, mpp=2), [], open_bundle(parent)
+    for bank, is_grounded in ((kept, True), (added, False)):
+        bank.write(tmp_path / "bank.json")
+        assert assemble(*arguments, tmp_path / "bank.json").config.grounded == is_grounded
 
 
 def test_a_recipes_threshold_is_the_models_and_its_childs(tmp_path, patches, recipe):

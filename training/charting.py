@@ -26,6 +26,7 @@ LOOK_AXES, ADDED_AXES = 96, 8
 MOST_KNOWN, MOST_ADDED = 800, 48
 """The windows that stand for the training data of a new model, and for those of a child."""
 _LEAST_WINDOWS = 32
+_LEAST_CUTS = 1e-3, 0.1, ZOOM_TOLERANCE
 _WIDEST_ZOOM = 2.5  # as a power of 2
 _TOKENS_A_WINDOW = 24
 _FIRST_FEATURE_SPREAD = 1.3
@@ -61,7 +62,8 @@ def add_atlas(
         tensors = _projection(known.tokens)
     if "cuts" in tensors and (validation or not parent):
         held_out = sampler.sample(validation or training, count // 2, seed=2, restained=0).summary
-        tensors["cuts"] = _cuts(Atlas(tensors, 0), held_out, has_cuts=parent is not None)
+        cases = len({patch.unit for patch in validation}) or 1
+        tensors["cuts"] = _cuts(Atlas(tensors, 0), held_out, cases, is_child=parent is not None)
     write_tensors({name: value.half() for name, value in tensors.items()}, folder / ATLAS)
     config = bundle.config
     side = min(sampler.encoder.side, round(config.window * config.mpp / FEATURE_CELL_MICRONS))
@@ -169,11 +171,13 @@ def _main_directions(values: Tensor, most: int) -> Tensor:
     return torch.linalg.svd(values, full_matrices=False).Vh[:count].T
 
 
-def _cuts(atlas: Atlas, held_out: Summary, *, has_cuts: bool) -> Tensor:
+def _cuts(atlas: Atlas, held_out: Summary, cases: int, *, is_child: bool) -> Tensor:
     """A child's few validation cases may widen its parent's cuts, but not narrow them."""
     cuts = atlas.distances(held_out)[0].quantile(FAMILIAR_SHARE, dim=0)
-    least = atlas.cuts if has_cuts else torch.tensor([1e-3, 1e-3, ZOOM_TOLERANCE])
-    return torch.maximum(cuts, least)
+    if is_child:
+        return torch.maximum(cuts, atlas.cuts)
+    # A few cases do not show how far the next one may lie.
+    return torch.maximum(cuts * (1 + 2 / cases), torch.tensor(_LEAST_CUTS))
 
 
 def _principal_axes(values: Tensor, count: int) -> tuple[Tensor, Tensor]:

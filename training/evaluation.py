@@ -72,7 +72,7 @@ def headline(scored: list[Scored]) -> float:
     if (counts := np.sum([one.counts for one in scored], axis=0)).any():
         return float(scores(counts)["miou"])
     calls = _calls(scored) or {}
-    return float(np.mean([calls[key] for key in ("found", "clean") if calls[key] is not None]))
+    return _mean([calls.get("found"), calls.get("clean")]) or 0
 
 
 def summarise(scored: list[Scored], source_organs: Sequence[str]) -> Summary:
@@ -90,7 +90,8 @@ def summarise(scored: list[Scored], source_organs: Sequence[str]) -> Summary:
         if members:
             summary[name] = _group([one for one in scored if one.patch.organ in members])
             summary[name]["organ_mean_miou"] = _mean(organs[o]["miou"] for o in members)
-            if calls := summary[name]["fields"]:
+            calls: Summary | None = summary[name]["fields"]
+            if calls:
                 own = (organs[o]["fields"]["balanced"] for o in members if organs[o]["fields"])
                 calls["organ_mean_balanced"] = _mean(own)
     return summary

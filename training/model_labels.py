@@ -15,8 +15,9 @@ from training.data.cache import Field, FieldCache
 from training.data.labels import IGNORED, SOMEWHERE
 from training.data.patch import resampled
 
-SURE_TUMOR, SURE_BACKGROUND = 0.7, 0.3
-LEAST_FOUND = 0.1
+# These fields hold tumor, so a doubtful pixel is more likely tumor than the model thinks.
+SURE_TUMOR, SURE_BACKGROUND = 0.5, 0.08
+LEAST_FOUND = 0.2
 
 
 def label_fields(fields: FieldCache, network: Segmenter, config: ModelConfig) -> Iterator[float]:
@@ -36,14 +37,12 @@ def label_fields(fields: FieldCache, network: Segmenter, config: ModelConfig) ->
 def model_labels(given: Pixels, probability: Pixels) -> Pixels:
     """Where the model finds the tumor that is known to be there, its sure pixels become labels.
 
-    Where it doubts, the field keeps its label and goes on teaching. Where it is sure that there is
-    none, the field is left out: such a label is often a patient's diagnosis, and not the field's.
+    Where it does not, the field keeps its label, and goes on teaching what was missed.
     """
     is_tumor, is_background = probability > 255 * SURE_TUMOR, probability < 255 * SURE_BACKGROUND
-    if is_tumor[given == SOMEWHERE].mean() >= LEAST_FOUND:
-        return np.where(is_tumor, 1, np.where(is_background, 0, IGNORED))
-    is_doubted = (~is_background)[given == SOMEWHERE].mean() >= LEAST_FOUND
-    return given if is_doubted else np.full_like(given, IGNORED)
+    if is_tumor[given == SOMEWHERE].mean() < LEAST_FOUND:
+        return given
+    return np.where(is_tumor, 1, np.where(is_background, 0, IGNORED))
 
 
 @torch.no_grad()

@@ -1,4 +1,4 @@
-"""Trains the shipped starter again: `python -m training.starter PATCHES --out FOLDER`."""
+"""Trains `starter-1` again: `python -m training.starter PATCHES --out FOLDER`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from src_models.bundle import CONFIG, EVIDENCE, STARTER_FOLDER
+from src_models.bundle import CONFIG, EVIDENCE, FIRST_STARTER_FOLDER
 from src_models.terminal import Bar, plain_failures, say
 from training.job import Job, run_job
 from training.options import Data, Device
@@ -25,12 +25,12 @@ def train_starter(
     out: Annotated[Path, Option(help="Gets a folder for each stage. The last is `starter`.")],
     device: Device = None,
 ) -> None:
-    """Train every stage of the starter. After a stop, the same command goes on."""
+    """Train every stage of starter-1. After a stop, the same command goes on."""
     parent = None
     for name, recipe in STAGES.items():
         if not (out / name / CONFIG).exists():
             say(f"Training {out / name}")
-            bank, records = (None, MARKS) if parent else (STARTER_FOLDER / EVIDENCE, None)
+            bank, records = (None, MARKS) if parent else (FIRST_STARTER_FOLDER / EVIDENCE, None)
             job = Job(data, out / name, recipe, parent, bank, device=device, records=records)
             with plain_failures(), Bar() as bar:
                 run_job(job, bar.show)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from src_models.config import MAX_MPP, MIN_MPP
@@ -93,7 +94,7 @@ def _load_folder(
     described = describe(root, pairs, mpp, faults)
     patches, classes = [], set()
     with ThreadPoolExecutor(4) as pool:
-        for patch, found, own_faults in pool.map(lambda one: _check(*one, values), described):
+        for patch, found, own_faults in pool.map(partial(_check, values), described):
             faults += own_faults
             patches += [patch] if patch else []
             classes.add(found)
@@ -114,9 +115,10 @@ def _load_folder(
 
 
 def _check(
-    pair: Pair, said: Description, values: MaskValues
+    values: MaskValues, described: tuple[Pair, Description]
 ) -> tuple[Patch | None, frozenset[str], list[str]]:
     """The patch if its files can be read, the values in its mask, and its faults."""
+    pair, said = described
     faults: list[str] = []
     if (content := read_content(pair, said.label, values, faults)) is None:
         return None, frozenset(), faults
@@ -159,6 +161,6 @@ def _with_one_spelling(patches: list[Patch]) -> list[Patch]:
     spellings: dict[str, str] = {}
 
     def first_spelling(name: str) -> str:
-        return spellings.setdefault(name_key(name), name)
+        return spellings.setdefault(name_key(name).rstrip("."), name)
 
     return [replace(p, organ=first_spelling(p.organ), case=first_spelling(p.case)) for p in patches]
