@@ -30,6 +30,7 @@ nav:
       - Run cohorts and clusters: cohorts.md
   - The model:
       - The starter's card: starter/README.md
+      - The first starter's card: starter-1/README.md
       - Method: method.md
       - Figures: figures.md
   - Reference:

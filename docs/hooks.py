@@ -1,4 +1,4 @@
-"""For mkdocs: adds the starter's card, which lives with the model, and each command's help."""
+"""For mkdocs: adds the starters' cards, which live with the models, and each command's help."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,17 +9,19 @@ from mkdocs.structure.files import File, Files
 
 from napari_evseg.cli import app
 
-STARTER = Path(__file__).parents[1] / "src_models" / "starter"
+MODELS = Path(__file__).parents[1] / "src_models"
+CARDS = "starter/README.md", "starter-1/README.md"
 HELP = "<!-- help -->"
 
 
 def on_files(files: Files, config: Any) -> Files:
-    files.append(File.generated(config, "starter/README.md", abs_src_path=STARTER / "README.md"))
+    for card in CARDS:
+        files.append(File.generated(config, card, abs_src_path=MODELS / card))
     return files
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
-    markdown = markdown.replace("](../src_models/starter/", "](starter/")
+    markdown = markdown.replace("](../src_models/starter", "](starter")
     markdown = markdown.replace("](../../docs/", "](../")
     if HELP not in markdown:
         return markdown

@@ -51,6 +51,12 @@ class EncoderSpec(Record):
     revision: str | None = None
     sha256: str
     text: str
+    text_revision: str | None = None
+
+    @property
+    def pinned_text(self) -> str:
+        """The text encoder as `embed_texts` takes it, with its hub commit if that is known."""
+        return f"{self.text}@{self.text_revision}" if self.text_revision else self.text
 
 
 class ModelConfig(Document):

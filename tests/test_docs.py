@@ -10,16 +10,21 @@ import pytest
 import shapely
 import synthetic
 import typer
+from PIL import Image
 
 import napari_evseg as evseg
 from napari_evseg.cli import app
 from napari_evseg.corrections.editing import mark_area
 from src_models import bundle
 from training import job, starter
-from training.recipe import load_recipe
+from training.recipe import Sampling, Schedule, load_recipe
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "src_models/starter/README.md"]
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("src_models/*/README.md")),
+]
 NOT_RUN = {
     "python bootstrap.py": "CI is started with it",
     "pip install": "test_package.py installs the package",
@@ -64,6 +69,11 @@ def files(tmp_path_factory, model, patches):
         ignore=shutil.ignore_patterns("marks*"),
     )
     shutil.copy(bundle.STARTER_FOLDER / bundle.EVIDENCE, folder / "BANK")
+    for name, seed in (("tumor", 0), ("benign", 1)):
+        (folder / "FIELDS" / name).mkdir(parents=True)
+        field = synthetic.paint(kinds[: 200 - 100 * seed, :200], seed)
+        Image.fromarray(field).save(folder / "FIELDS" / name / f"{name}.png")
+    (folder / "FIELDS/patches.csv").write_text("image,mpp\ntumor.png,2\nbenign.png,2\n")
     texts = [statement.text for statement in model.bank.positive]
     (folder / "PATCHES/patches.csv").write_text(
         "image,mpp\n"
@@ -85,7 +95,17 @@ def workspace(tmp_path, monkeypatch, files, model, recipe):
         schedule = {"steps": 1, "warmup_steps": 0, "batch_size": 2, "accumulation": 1}
         data = {"crop": None, "replay": min(real.data.replay, 8), "emphasis": {}}
         changes = {"schedule": real.schedule.model_copy(update=schedule), "mpp": synthetic.MPP}
-        return real.model_copy(update=tiny | changes | {"data": real.data.model_copy(update=data)})
+        changes["data"] = real.data.model_copy(update=data)
+        if real.stages:
+            sizes = tiny["architecture"].model_copy(update={"dense_share": 0.8})
+            changes |= {"architecture": sizes, "stages": tuple(map(one_step, real.stages))}
+        return real.model_copy(update=tiny | changes)
+
+    def one_step(stage):
+        data = Sampling(replay=min(stage.data.replay, 8), model_labels=stage.data.model_labels)
+        return stage.model_copy(
+            update={"schedule": Schedule(steps=1, warmup_steps=0), "data": data}
+        )
 
     monkeypatch.setattr(job, "load_recipe", shrunk)
     monkeypatch.setattr(bundle, "STARTER_FOLDER", model.bundle.folder)
@@ -102,7 +122,8 @@ def test_what_a_page_shows_runs(cli, page):
         if language == "python":
             exec(block, {})
             continue
-        for line in block.replace("$SLURM_ARRAY_TASK_ID", "1").splitlines():
+        block = block.replace("$SLURM_ARRAY_TASK_ID", "1").replace("training/starter_records/", "")
+        for line in block.replace("src_models/starter-1/evidence.json", "BANK").splitlines():
             if not (words := shlex.split(line, comments=True)) or line.startswith(tuple(NOT_RUN)):
                 continue
             if words[:3] == ["python", "-m", "training.starter"]:

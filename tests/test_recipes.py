@@ -1,6 +1,7 @@
 import pytest
 
 from src_models.errors import EvsegError
+from training.assembly import open_parent
 from training.budget import Budget, learning_rate
 from training.recipe import Recipe, load_recipe, recipe_names
 
@@ -55,12 +56,24 @@ def test_a_printed_recipe_is_the_same_recipe(cli, tmp_path, name):
         ("format_version = 3", "Upgrade"),
         ("steps: 3", "line 1"),
         ("", "holds no settings"),
+        pytest.param("a = " + "[" * 5000, "cannot be read", id="deeply nested"),
     ],
 )
 def test_a_faulty_recipe_names_its_cause(tmp_path, text, cause):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(EvsegError, match=f"mine.toml.*{cause}"):
         load_recipe(tmp_path / "mine.toml")
+
+
+def test_a_recipe_for_the_first_starters_network_still_gets_it_as_its_parent():
+    assert open_parent("starter", load_recipe("starter")).name == "starter-1"
+    assert open_parent("starter", load_recipe("finetune")).name == "starter"
+
+
+def test_a_stage_changes_only_what_it_states():
+    encoder, queries = load_recipe("staged").all_stages()
+    assert (encoder.data.crop, encoder.data.replay, queries.data.crop) == (140, 0, 168)
+    assert encoder.schedule.batch_size == queries.schedule.batch_size == 12
 
 
 def test_the_whole_schedule_fits_any_budget():

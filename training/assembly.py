@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from src_models.bank import Bank, read_bank, templates_for
-from src_models.bundle import EVIDENCE, STARTER_FOLDER, Bundle
+from src_models.bundle import EVIDENCE, FIRST_STARTER, STARTER, STARTER_FOLDER, Bundle, open_bundle
 from src_models.config import EncoderSpec, ModelConfig
 from src_models.encoders.checkpoint import Checkpoint
 from src_models.encoders.text import embed_texts, has_text_tower
 from src_models.encoders.vision import load_vision_encoder
 from src_models.errors import EvsegError
 from src_models.network.segmenter import Segmenter, TextEmbeddings
+from src_models.terminal import say
 from src_models.weights import load_encoder, load_network, read_weights, trained_tensors
 from training.data.patch import Patch
 from training.evidence.marks import Marks, read_marks
@@ -161,8 +162,19 @@ def _marks(
     return marks
 
 
-def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
-    """The parent decides the network. A recipe that asks for another is refused, not ignored."""
+def open_parent(model: str | Path, recipe: Recipe) -> Bundle:
+    """A recipe that was written for the first starter's network still finds it as `starter`."""
+    parent = open_bundle(model)
+    if model == STARTER and _clashes(recipe, parent):
+        first = open_bundle(FIRST_STARTER)
+        if not _clashes(recipe, first):
+            say(f"The recipe describes the network of {FIRST_STARTER}, so that is the parent.")
+            return first
+    return parent
+
+
+def _clashes(recipe: Recipe, parent: Bundle) -> list[str]:
+    """The keys with which a recipe asks for another network than the parent's."""
     config, stated = parent.config, recipe.model_fields_set
     clashes = [
         f"architecture.{key}"
@@ -172,7 +184,13 @@ def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
     for key, own in (("encoder", config.encoder.vision), ("text_encoder", config.encoder.text)):
         if key in stated and _source(getattr(recipe, key)) != _source(own):
             clashes.append(key)
-    if clashes:
+    return clashes
+
+
+def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
+    """The parent decides the network. A recipe that asks for another is refused, not ignored."""
+    config, stated = parent.config, recipe.model_fields_set
+    if clashes := _clashes(recipe, parent):
         raise EvsegError(
             f"{parent.folder}: differs from the recipe in {', '.join(clashes)}. "
             "Use --recipe finetune, or train without --from."
@@ -193,11 +211,13 @@ def _source(name: str) -> str:
 
 def _describe(checkpoint: Checkpoint, recipe: Recipe) -> EncoderSpec:
     own_text = checkpoint.source if has_text_tower(checkpoint) else SENTENCE_ENCODER
+    text = _source(recipe.text_encoder) if recipe.text_encoder else own_text
     return EncoderSpec(
         vision=checkpoint.source,
         revision=checkpoint.revision,
         sha256=checkpoint.sha256(),
-        text=_source(recipe.text_encoder) if recipe.text_encoder else own_text,
+        text=text,
+        text_revision=Checkpoint.find(text).revision,
     )
 
 
@@ -219,7 +239,7 @@ def _embed(
     style = [template.text for template in templates_for(organs)] if has_style else []
     if new := sorted({text for group in (*groups, style) for text in group} - known.keys()):
         tokenizer = Path(recipe.tokenizer) if recipe.tokenizer else None
-        known |= dict(zip(new, embed_texts(spec.text, new, tokenizer), strict=True))
+        known |= dict(zip(new, embed_texts(spec.pinned_text, new, tokenizer), strict=True))
     text = TextEmbeddings(*(torch.stack([known[text] for text in group]) for group in groups))
     if not style:
         return text, torch.empty(0)

@@ -7,11 +7,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from src_models.bundle import CONFIG, EVIDENCE, SPLIT, WEIGHTS, Bundle, open_bundle
+from src_models.bundle import CONFIG, EVIDENCE, SPLIT, WEIGHTS, Bundle
 from src_models.model import Model
 from src_models.terminal import Report
 from src_models.weights import read_weights, trained_tensors, write_weights
-from training.assembly import Assembly, assemble
+from training.assembly import Assembly, assemble, open_parent
 from training.budget import Budget
 from training.calibrating import calibrate
 from training.charting import add_atlas
@@ -68,7 +68,7 @@ def run_job(
     budget = Budget(all_steps if is_unlimited else job.steps, job.minutes)
     destination = Destination(job.out, overwrite=job.overwrite)
     destination.check()
-    parent = open_bundle(job.parent) if job.parent else None
+    parent = open_parent(job.parent, recipe) if job.parent else None
     accelerator = make_accelerator(recipe.schedule, job.device)
     is_main, device = accelerator.is_main_process, str(accelerator.device)
 

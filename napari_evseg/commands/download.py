@@ -42,6 +42,6 @@ def _fetch_model(name: str) -> None:
     load_network(bundle)  # Checks the weights too.
     encoders = bundle.config.encoder
     Checkpoint.find(encoders.vision)  # Training a new model asks for it without a revision.
-    embed_texts(encoders.text, ["tumor"])
+    embed_texts(encoders.pinned_text, ["tumor"])
     print(f"Model: {bundle.folder}\nEncoders: {encoders.vision} and {encoders.text}")
     print(f"On an offline machine, set HF_HUB_CACHE to a copy of {constants.HF_HUB_CACHE}.")

@@ -158,7 +158,7 @@ def provenance_for(image: Resampled, model: Model, detect: bool) -> Provenance:
         model=ModelIdentity(
             name=model.bundle.name,
             source=model.bundle.source,
-            text_encoder=config.encoder.text,
+            text_encoder=config.encoder.pinned_text,
             fingerprint=model.bundle.fingerprint,
             text_width=model.scorer.positive.shape[1],
             bank_temperature=config.architecture.bank_temperature,

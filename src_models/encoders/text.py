@@ -23,8 +23,12 @@ def has_text_tower(checkpoint: Checkpoint) -> bool:
 
 @torch.no_grad()
 def embed_texts(source: str, texts: Sequence[str], tokenizer: Path | None = None) -> Tensor:
-    """(len(texts), text width), normalised. `tokenizer` is CONCH's, which is not on the hub."""
-    checkpoint = Checkpoint.find(source)
+    """(len(texts), text width), normalised. `tokenizer` is CONCH's, which is not on the hub.
+
+    `source` is a folder or a hub id, which may end in @ and a commit.
+    """
+    name, _, revision = (source, "", "") if Path(source).is_dir() else source.partition("@")
+    checkpoint = Checkpoint.find(name, revision or None)
     with checkpoint.loading():
         if checkpoint.layout == "conch":
             from src_models.encoders.conch_text import ConchText

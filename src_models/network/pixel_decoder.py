@@ -92,7 +92,7 @@ class PixelDecoder(nn.Module):
                 features, self.projections, self.norms, STRIDES, strict=True
             )
         )
-        maps.reverse()
+        maps = maps[::-1]
         shapes = [(level.shape[2], level.shape[3]) for level in maps]
         tokens = torch.cat([as_tokens(level) for level in maps], dim=1)
         positions = torch.cat(

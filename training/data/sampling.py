@@ -33,7 +33,7 @@ def patch_chances(
         is_named = np.array([name_key(name) in map(name_key, names) for names in tissues])
         if not is_named.any():
             raise EvsegError(
-                f"data.emphasis: no patch has the organ, source, tissue or label {name!r}. "
+                f"data.emphasis: no training patch has the organ, source or tissue {name!r}. "
                 "Correct the recipe, or patches.csv."
             )
         chances[is_named] *= factor
