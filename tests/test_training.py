@@ -224,9 +224,10 @@ def test_the_ablations_train_and_load(tmp_path, patches, recipe, row):
 def test_the_papers_network_has_its_size_and_trains_at_448_px(tmp_path, monkeypatch):
     write_conch(tmp_path / "conch", width=768, depth=12, grid=28)
     data = synthetic.write_patches(tmp_path / "data", ["colorectum", "pancreas", "stomach"], 1, 300)
-    # One window a step, and one to calibrate and score on, to keep the test short.
+    # One window a step, and as few as can be for the closing work, to keep the test short.
     monkeypatch.setattr("training.job.MAX_SCORED_TRAINING_PATCHES", 1)
     monkeypatch.setattr("training.calibrating.MOST_WINDOWS", 1)
+    monkeypatch.setattr("training.charting.MOST_KNOWN", 2)
     text = 'base = "paper"\n[schedule]\nbatch_size = 1\naccumulation = 1\nvalidations = 0'
     (tmp_path / "short.toml").write_text(text)
     changed, run = {}, trainer.Trainer.run
