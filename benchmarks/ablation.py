@@ -13,22 +13,22 @@ from typing import Any
 
 import numpy as np
 
-from src_models.bundle import EVIDENCE, STARTER_FOLDER
-from src_models.predictor import Predictor
-from training.assembly import assemble
-from training.budget import Budget
-from training.checkpoint import RunState
+from src_models.bundles.bundle import EVIDENCE, STARTER_FOLDER
+from src_models.inference.predictor import Predictor
 from training.data.cache import FieldCache
 from training.data.crops import Crops
 from training.data.patch import Patch
 from training.data.patches import load_patches
 from training.data.split import split_by_case
-from training.evaluation import score_patches
-from training.job import write_bundle
-from training.metrics import scores
 from training.recipe import Recipe, load_recipe
+from training.runs.assembly import assemble
+from training.runs.budget import Budget
+from training.runs.checkpoint import RunState
+from training.runs.job import write_bundle
+from training.runs.trainer import Trainer, make_accelerator
+from training.scores.evaluation import score_patches
+from training.scores.metrics import scores
 from training.starter import MARKS
-from training.trainer import Trainer, make_accelerator
 
 Settings = dict[str, Any]
 SHORT: Settings = {

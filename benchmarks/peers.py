@@ -19,9 +19,9 @@ from measuring import measure
 from PIL import Image
 
 import napari_evseg as evseg
-from napari_evseg.progress import outcome
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import detect_tissue
+from src_models.support.progress import outcome
 
 SLIDES = {"tuning": (16_000, 1), "main": (100_000, 4)}
 """Pixels a side, and copies of the sample's tissue."""

@@ -15,9 +15,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import src_models
-from napari_evseg.progress import Progress, Steps, outcome
 from src_models.errors import EvsegError
-from src_models.terminal import Bar, say
+from src_models.support.progress import Progress, Steps, outcome
+from src_models.support.terminal import Bar, say
 
 if TYPE_CHECKING:
     import shapely
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from napari_evseg.engine.cluster import Cluster
     from napari_evseg.results.result import Result
     from napari_evseg.slides.slide import Slide
-    from src_models.model import Model
+    from src_models.inference.model import Model
 
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")
@@ -44,10 +44,10 @@ def load_model(
     then MPS, then the CPU. `precision` is `auto`, `fp32`, `bf16`, `fp16` or `int8`.
     `compile` uses `torch.compile`.
     """
-    from src_models.bundle import open_bundle
+    from src_models.bundles.bundle import open_bundle
 
     bundle = open_bundle(os.fspath(model))
-    from src_models.model import Model
+    from src_models.inference.model import Model
 
     loaded = Model(bundle, device, precision, compile)
     _warn([loaded.device_note])
@@ -85,7 +85,7 @@ def segment(
     from napari_evseg.engine.preparation import check_output
     from napari_evseg.engine.run import run_engine
     from napari_evseg.results.result import open_result
-    from napari_evseg.scene_choice import choose_scene
+    from napari_evseg.results.scene_choice import choose_scene
     from napari_evseg.shapes.annotations import read_region
     from napari_evseg.slides.location import locate
     from napari_evseg.slides.opening import open_slide
@@ -195,7 +195,7 @@ def train(
 
     `parent` is its `--from`. `ignore_values` are the masks' values for unlabelled pixels.
     """
-    jobs = import_training("job")
+    jobs = import_training("runs.job")
     job = jobs.Job(
         data=_folders(data),
         out=Path(out),
@@ -231,7 +231,7 @@ def evaluate(
     precision: str = "auto",
 ) -> dict[str, Any]:
     """Score a model on patch folders. Returns what `evseg evaluate --json` prints."""
-    summary: dict[str, Any] = import_training("assessment").evaluate(
+    summary: dict[str, Any] = import_training("scores.assessment").evaluate(
         _folders(data),
         model,
         mpp=mpp,
@@ -256,14 +256,14 @@ def follow(
             if event.note:
                 tell(event.note)
             if bar:
-                bar.show(f"{name}: {event.stage}", event.fraction, event.seconds_left)
+                bar.show(event.of(name))
 
         return outcome(work, report)
 
 
 def _model_for(result: Path, asked: Model | PathLike | None, overwrite: bool) -> tuple[Model, str]:
     """The model that makes `result` or goes on with it, and what the user should know of it."""
-    from napari_evseg.model_choice import choose_model
+    from napari_evseg.results.model_choice import choose_model
 
     if asked is None or isinstance(asked, str | os.PathLike):
         chosen = choose_model(

@@ -10,7 +10,7 @@ from napari_evseg.commands.labels import correct, patches
 from napari_evseg.commands.results import evidence, export
 from napari_evseg.commands.segment import segment
 from napari_evseg.commands.slides import info, view
-from src_models.terminal import new_app, plain_failures
+from src_models.support.terminal import new_app, plain_failures
 
 app = new_app("Segment tumor in whole-slide H&E images. For research, not for diagnosis.")
 for own in (view, info, segment, evidence, export, check, correct, patches, download, example):

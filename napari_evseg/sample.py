@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING
 import platformdirs
 
 from napari_evseg.example.mark import TITLE
-from src_models.downloads import byte_counter
 from src_models.errors import EvsegError, cause_of
-from src_models.terminal import LISTENER, say
+from src_models.support.downloads import byte_counter
+from src_models.support.progress import LISTENER, Progress
+from src_models.support.terminal import say
 
 if TYPE_CHECKING:
     from napari_evseg.slides.slide import Slide
@@ -90,11 +91,11 @@ def _arrives_soon() -> bool:
     last_heard, is_awaited = started, True
     download: Future[bool] = Future()
 
-    def hear(text: str, fraction: float | None, seconds_left: float | None) -> None:
+    def hear(event: Progress) -> None:
         nonlocal last_heard
         last_heard = time.monotonic()
         if listener and is_awaited:
-            listener(text, fraction, seconds_left)
+            listener(event)
 
     def fetch() -> None:
         LISTENER.set(hear)
@@ -112,5 +113,5 @@ def _arrives_soon() -> bool:
         wait([download], left)
     is_awaited = False
     if listener:
-        listener("Opening the sample", 1, None)
+        listener(Progress("Opening the sample", 1))
     return download.done() and download.result()

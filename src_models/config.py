@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from src_models.stored import Document, Record
+from src_models.support.stored import Document, Record
 
 BACKGROUND, TUMOR, NO_OBJECT = 0, 1, 2
 MASK_STRIDE = 4

@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 
 import napari_evseg as evseg
 from napari_evseg.cli import app
-from napari_evseg.results import ngff
-from napari_evseg.results.derive import deriving
-from napari_evseg.results.store import locked
+from napari_evseg.maps.derive import deriving
+from napari_evseg.store import ngff
+from napari_evseg.store.store import locked
 
 # The readers and stored results are also tested on a Python that has neither torch nor Qt.
 pytest_plugins = ["screen"] if find_spec("qtpy") else []

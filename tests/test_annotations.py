@@ -6,12 +6,12 @@ import pytest
 import shapely
 
 import napari_evseg as evseg
-from napari_evseg.progress import outcome
 from napari_evseg.shapes import annotations
 from napari_evseg.shapes.annotations import read_annotations
 from napari_evseg.shapes.frame import Frame
 from napari_evseg.shapes.outlines import outline
 from napari_evseg.shapes.raster import area_of, rasterise
+from src_models.support.progress import outcome
 from src_models.windows import Box
 
 FRAME = shapely.box(10, 20, 110, 120) - shapely.box(40, 50, 60, 70)

@@ -8,9 +8,9 @@ import synthetic
 from PIL import Image
 
 import napari_evseg as evseg
-from src_models.bundle import ATLAS
+from src_models.bundles.bundle import ATLAS
+from src_models.bundles.tensor_files import read_tensors, write_tensors
 from src_models.outputs import FEATURE_WIDTH
-from src_models.tensor_files import read_tensors, write_tensors
 
 KINDS = [synthetic.random_layout(np.random.default_rng(seed), 64) for seed in range(50, 66)]
 WINDOWS = np.stack([synthetic.paint(kinds) for kinds in KINDS])

@@ -12,8 +12,8 @@ from PIL import Image
 
 import napari_evseg as evseg
 import training
-from src_models.artifacts import ARTIFACTS, artifact_named
-from src_models.bundle import open_bundle
+from src_models.bundles.bundle import open_bundle
+from src_models.evidence.artifacts import ARTIFACTS, artifact_named
 from training.data.patches import load_patches
 from training.evidence.builder import build_bank
 from training.evidence.marks import read_marks

@@ -14,11 +14,11 @@ from scipy import ndimage
 import napari_evseg as evseg
 from napari_evseg.corrections import editing
 from napari_evseg.corrections.editing import mark_area, mark_region, step
-from napari_evseg.corrections.log import ReadOnly
 from napari_evseg.engine.run import run_engine
-from napari_evseg.progress import outcome
-from napari_evseg.results import ngff
 from napari_evseg.results.copying import copy_result
+from napari_evseg.store import ngff
+from napari_evseg.store.log import ReadOnly
+from src_models.support.progress import outcome
 
 ON_GLASS, IN_TUMOR = shapely.box(700, 100, 900, 300), shapely.box(240, 200, 340, 300)
 EDITOR = """

@@ -15,11 +15,11 @@ from test_engine import assert_same, stop_at_first_tumor
 
 import napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area, save
-from napari_evseg.corrections.log import Change, Entry
 from napari_evseg.engine.run import run_engine
-from napari_evseg.results.store import locked
-from napari_evseg.results.window_records import State
-from src_models import stored
+from napari_evseg.store.log import Change, Entry
+from napari_evseg.store.store import locked
+from napari_evseg.store.window_records import State
+from src_models.support import stored
 
 ON_GLASS, IN_TUMOR = shapely.box(700, 100, 900, 300), shapely.box(240, 200, 340, 300)
 PERMANENT = "evseg/windows/0/0/0", "evseg/features/0/0/0", "evseg/cells/0/0", "evseg/bank/.zattrs"

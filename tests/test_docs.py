@@ -15,9 +15,10 @@ from PIL import Image
 import napari_evseg as evseg
 from napari_evseg.cli import app
 from napari_evseg.corrections.editing import mark_area
-from src_models import bundle
-from training import job, starter
+from src_models.bundles import bundle
+from training import starter
 from training.recipe import Sampling, Schedule, load_recipe
+from training.runs import job
 
 ROOT = Path(__file__).parents[1]
 PAGES = [

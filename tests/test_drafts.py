@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from src_models import stored
 from src_models.errors import EvsegError, writing
-from src_models.stored import Document, clear_dead_drafts, replacing, replacing_folder
+from src_models.support import stored
+from src_models.support.stored import Document, clear_dead_drafts, replacing, replacing_folder
 
 
 def fill(folder, text):

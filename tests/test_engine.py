@@ -21,8 +21,8 @@ import napari_evseg as evseg
 from napari_evseg.engine import memory
 from napari_evseg.engine import run as engine
 from napari_evseg.engine.run import run_engine
-from napari_evseg.results.store import Store
-from napari_evseg.results.window_records import State
+from napari_evseg.store.store import Store
+from napari_evseg.store.window_records import State
 from src_models.outputs import FEATURE_SCALE
 from src_models.windows import Box
 
@@ -119,7 +119,7 @@ def test_glass_is_skipped_before_it_is_decoded(tmp_path, out, model):
 def test_memory_does_not_grow_with_the_slide(tmp_path, model, monkeypatch):
     """The peak of the whole process, so that torch, OpenSlide and the allocator count too."""
     monkeypatch.setattr(memory, "CACHE_BYTES_A_READER", 2 * 2**20)
-    monkeypatch.setattr("napari_evseg.results.ngff.CHUNK", 256)
+    monkeypatch.setattr("napari_evseg.store.ngff.CHUNK", 256)
     tile = zlib.compress(synthetic.paint(np.ones((256, 256), np.uint8)).tobytes())
     peaks = []
     for tiles in (160, 640):

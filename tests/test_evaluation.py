@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from training.evidence.measures import auroc
-from training.metrics import confusion, intervals, scores
+from training.scores.metrics import confusion, intervals, scores
 
 
 def test_eqs_26_and_27():

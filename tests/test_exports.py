@@ -21,7 +21,7 @@ from scipy import ndimage
 import napari_evseg as evseg
 from napari_evseg.exports import ome_zarr
 from napari_evseg.exports.export import Options, export_result
-from napari_evseg.results import ngff
+from napari_evseg.store import ngff
 
 NAMES = ["a.ome.zarr", "a.geojson", "a.csv", "a.html"]
 NASTY = '=<img src=x onerror="document.title=42">&, é'

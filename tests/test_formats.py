@@ -13,8 +13,8 @@ from servers import serving
 
 import napari_evseg as evseg
 from napari_evseg.engine.run import run_engine
-from napari_evseg.progress import outcome
 from napari_evseg.slides import levels
+from src_models.support.progress import outcome
 
 KINDS = synthetic.layout(600, 700, [(50, 60, 600, 700)], [(300, 400, 600, 700)])
 PICTURE = synthetic.paint(KINDS)

@@ -11,18 +11,18 @@ import synthetic
 import torch
 
 import napari_evseg as evseg
-from src_models.bundle import CALIBRATION
+from src_models.bundles.bundle import CALIBRATION
+from src_models.bundles.weights import load_encoder, load_network
 from src_models.config import Architecture
-from src_models.devices import choose_devices
 from src_models.inference import head as lean
 from src_models.inference.calibration import read_calibration, write_calibration
+from src_models.inference.devices import choose_devices
 from src_models.inference.eight_bits import Int8Linear, has_eight_bits, measure_ranges, quantise
 from src_models.inference.encoder import FusedEncoder
 from src_models.inference.lanes import Lanes
+from src_models.inference.predictor import Predictor
+from src_models.inference.queries import describe_queries
 from src_models.network.segmenter import Segmenter, TextEmbeddings, tumor_logit
-from src_models.predictor import Predictor
-from src_models.queries import describe_queries
-from src_models.weights import load_encoder, load_network
 
 x86 = pytest.mark.skipif(not has_eight_bits(), reason="8-bit products need an x86 CPU")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no NVIDIA GPU")
@@ -214,7 +214,7 @@ def test_a_gpu_that_cannot_compute_gives_way_to_the_cpu_with_a_note(model, monke
         return ones(*shape, device=device, **options)
 
     monkeypatch.setattr(torch, "ones", ones)
-    monkeypatch.setattr("src_models.devices._gpu_name", lambda: "cuda")
+    monkeypatch.setattr("src_models.inference.devices._gpu_name", lambda: "cuda")
     loaded = evseg.load_model(model.bundle.folder)
     assert loaded.device.type == "cpu"
     assert "no kernel image" in loaded.device_note

@@ -9,7 +9,6 @@ from transformers import Mask2FormerConfig
 from transformers.models.mask2former import modeling_mask2former as stock
 
 from src_models.network.decoder import Prediction
-from training.assembly import assemble
 from training.data.cache import FieldCache
 from training.data.crops import Crops
 from training.data.labels import IGNORED
@@ -19,6 +18,7 @@ from training.losses.ranking import match_tumor_queries, ranking_loss, soft_iou
 from training.losses.segmentation import Targets, segmentation_loss
 from training.losses.style import StyleBranch, StyleGenerator
 from training.recipe import Losses, load_recipe
+from training.runs.assembly import assemble
 
 DENSE = Losses(points=0)
 

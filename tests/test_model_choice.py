@@ -12,7 +12,7 @@ import napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area
 from napari_evseg.plugin.preferences import remember_results_folder
 from napari_evseg.retraining.plan import Plan
-from src_models import bundle
+from src_models.bundles import bundle
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from scipy.special import softmax
 from transformers import Mask2FormerConfig
 from transformers.models.mask2former import modeling_mask2former as stock
 
-from src_models.bank import templates_for
 from src_models.config import Architecture
+from src_models.evidence.bank import templates_for
 from src_models.network.decoder import MaskedDecoder, Prediction
 from src_models.network.evidence import EvidenceRecalibration, SemanticQueryBooster, bank_score
 from src_models.network.pixel_decoder import PixelDecoder

@@ -15,10 +15,9 @@ from validators import assert_valid_ome_zarr
 
 import napari_evseg as evseg
 from napari_evseg import sample
-from napari_evseg.progress import outcome, with_downloads
-from src_models.bundle import STARTER_FOLDER
+from src_models.bundles.bundle import STARTER_FOLDER
 from src_models.encoders.checkpoint import Checkpoint
-from src_models.terminal import LISTENER
+from src_models.support.progress import LISTENER, Progress, outcome, with_downloads
 
 ROOT = Path(__file__).parents[1]
 
@@ -88,7 +87,7 @@ def test_an_installed_copy_segments_real_slides(tmp_path, real_data, source):
 
 def reports_of(work):
     heard, context = [], contextvars.copy_context()
-    context.run(LISTENER.set, lambda *report: heard.append(report))
+    context.run(LISTENER.set, heard.append)
     context.run(work)
     return heard
 
@@ -96,7 +95,7 @@ def reports_of(work):
 def test_a_first_download_of_an_encoder_shows_its_size_and_progress(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     find = functools.partial(Checkpoint.find, "facebook/dinov2-small")
-    texts, fractions, _ = zip(*reports_of(find), strict=True)
+    texts, fractions = zip(*((one.stage, one.fraction) for one in reports_of(find)), strict=True)
     assert set(texts) == {"Downloading facebook/dinov2-small (88 MB)"}
     assert list(fractions) == sorted(fractions)
     assert (fractions[0] < 0.5, fractions[-1]) == (True, pytest.approx(1, abs=0.01))
@@ -107,7 +106,7 @@ def test_slow_work_passes_on_what_it_downloads():
     is_heard = threading.Event()
 
     def work():
-        LISTENER.get()("Downloading it (5 MB)", 0.4, 3)
+        LISTENER.get()(Progress("Downloading it (5 MB)", 0.4, 3))
         return is_heard.wait(30)
 
     def hear(event):

@@ -21,7 +21,7 @@ from test_corrections import feature
 import napari_evseg as evseg
 from napari_evseg.plugin.geometry import drawn_region
 from napari_evseg.plugin.waiting import Cancelled, with_progress
-from napari_evseg.progress import Progress
+from src_models.support.progress import Progress
 
 
 @pytest.mark.parametrize("version", ["0.4", "0.5"])

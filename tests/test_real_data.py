@@ -10,13 +10,13 @@ from validators import assert_valid_ome_zarr
 import napari_evseg as evseg
 import training
 from napari_evseg import sample
-from napari_evseg.results.tissue_map import kinds_in
-from napari_evseg.results.window_records import State
+from napari_evseg.maps.tissue_map import kinds_in
 from napari_evseg.shapes.annotations import read_annotations
-from napari_evseg.slides.tiff import inspect_tiff
-from napari_evseg.slides.tiffslide_reader import TiffSlideReader
+from napari_evseg.slides.readers.tiff import inspect_tiff
+from napari_evseg.slides.readers.tiffslide_reader import TiffSlideReader
 from napari_evseg.slides.tissue import INK
-from src_models.bundle import open_bundle
+from napari_evseg.store.window_records import State
+from src_models.bundles.bundle import open_bundle
 from src_models.inference.calibration import read_calibration
 from src_models.windows import Box
 from training.data.patches import load_patches

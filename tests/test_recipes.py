@@ -1,9 +1,9 @@
 import pytest
 
 from src_models.errors import EvsegError
-from training.assembly import open_parent
-from training.budget import Budget, learning_rate
 from training.recipe import Recipe, load_recipe, recipe_names
+from training.runs.assembly import open_parent
+from training.runs.budget import Budget, learning_rate
 
 
 def test_the_paper_recipe_is_section_4_2_and_nothing_more():

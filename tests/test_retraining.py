@@ -13,13 +13,13 @@ import napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area, mark_region
 from napari_evseg.evidence.drafting import Draft
 from napari_evseg.retraining.amounts import of_patches, of_results
-from src_models.bank import read_bank
-from src_models.weights import read_weights
-from training.comparison import judge
+from src_models.bundles.weights import read_weights
+from src_models.evidence.bank import read_bank
 from training.data.labels import IGNORED
 from training.data.patches import load_patches
 from training.data.split import split_by_case
-from training.evaluation import Scored
+from training.scores.comparison import judge
+from training.scores.evaluation import Scored
 
 SMALL = "--patch-mpp", 2, "--size", 96
 

@@ -12,8 +12,8 @@ import zarr
 from scanners import resolution
 
 import napari_evseg as evseg
-from napari_evseg.slides import dicom
 from napari_evseg.slides.opening import find_slide, list_scenes
+from napari_evseg.slides.readers import dicom
 
 SCAN = synthetic.paint(synthetic.layout(300, 400, [(50, 60, 300, 400)]))
 OTHER = synthetic.paint(synthetic.layout(200, 150, tumor=[(20, 20, 120, 120)]))

@@ -17,7 +17,7 @@ from PIL import Image, PngImagePlugin
 
 import napari_evseg as evseg
 from napari_evseg.slides import digests
-from napari_evseg.slides.reader import SlideChanged
+from napari_evseg.slides.readers.reader import SlideChanged
 
 PICTURE = synthetic.paint(synthetic.layout(512, 640, [(0, 0, 128, 128)]))
 

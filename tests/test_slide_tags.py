@@ -13,10 +13,10 @@ from PIL import Image, ImageOps
 from scanners import resolution
 
 import napari_evseg as evseg
-from napari_evseg.progress import outcome
-from napari_evseg.slides.tiff_page import PageValues
+from napari_evseg.slides.readers.tiff_page import PageValues
+from napari_evseg.slides.readers.units import microns_in
 from napari_evseg.slides.tissue import TISSUE, detect_tissue
-from napari_evseg.slides.units import microns_in
+from src_models.support.progress import outcome
 from src_models.windows import Box
 
 PICTURE = synthetic.paint(synthetic.layout(300, 400, [(50, 60, 300, 400)], [(200, 0, 300, 90)]))

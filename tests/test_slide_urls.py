@@ -10,7 +10,7 @@ from PIL import Image
 from servers import serving
 
 import napari_evseg as evseg
-from napari_evseg.slides.reader import SlideChanged
+from napari_evseg.slides.readers.reader import SlideChanged
 from src_models.windows import Box
 
 PICTURE = synthetic.paint(synthetic.layout(300, 400, [(50, 60, 300, 400)]))

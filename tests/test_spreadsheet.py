@@ -2,7 +2,7 @@ import openpyxl
 import pytest
 
 from src_models.errors import EvsegError
-from src_models.spreadsheet import read_rows
+from src_models.support.spreadsheet import read_rows
 
 
 @pytest.fixture

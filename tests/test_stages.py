@@ -10,12 +10,12 @@ from safetensors.torch import load_file
 from test_weak_labels import write_classes
 
 import napari_evseg as evseg
+from src_models.bundles.weights import load_network
+from src_models.inference.predictor import Predictor
 from src_models.network.decoder import Prediction
 from src_models.network.segmenter import mixed_logit
-from src_models.predictor import Predictor
-from src_models.weights import load_network
-from training.job import Job, run_job
 from training.losses.objective import DenseObjective
+from training.runs.job import Job, run_job
 
 STAGES = """
 [[stages]]

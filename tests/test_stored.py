@@ -10,8 +10,8 @@ from test_stored_results import unpacked  # noqa: F401
 
 import napari_evseg as evseg
 from napari_evseg.results.library import model_of
-from napari_evseg.results.window_records import State
-from src_models.bank import read_bank
+from napari_evseg.store.window_records import State
+from src_models.evidence.bank import read_bank
 from training.recipe import load_recipe
 
 

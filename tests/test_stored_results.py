@@ -13,7 +13,6 @@ from harming import contents_of, harm_each_file
 
 import napari_evseg as evseg
 from napari_evseg.corrections.editing import step
-from napari_evseg.results import provenance
 from napari_evseg.results.library import (
     model_of,
     newer_model_note,
@@ -22,7 +21,8 @@ from napari_evseg.results.library import (
     slide_of,
 )
 from napari_evseg.slides.slide import Slide
-from src_models.bundle import open_bundle
+from napari_evseg.store import provenance
+from src_models.bundles.bundle import open_bundle
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
 RESULT = Path("case.ome.zarr")

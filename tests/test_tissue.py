@@ -5,8 +5,8 @@ from PIL import Image
 from scipy import ndimage
 
 import napari_evseg as evseg
-from napari_evseg.progress import outcome
 from napari_evseg.slides.tissue import INK, TISSUE, detect_tissue
+from src_models.support.progress import outcome
 
 KINDS = synthetic.layout(400, 400, [(40, 40, 160, 160)], [(240, 200, 360, 360)])
 

@@ -14,14 +14,14 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import napari_evseg as evseg
-from src_models.bank import Bank, Statement
-from src_models.bundle import open_bundle
-from training import trainer
-from training.assembly import assemble
+from src_models.bundles.bundle import open_bundle
+from src_models.evidence.bank import Bank, Statement
 from training.data.patches import load_patches
-from training.job import Job, run_job
 from training.losses.objective import Objective
 from training.recipe import load_recipe
+from training.runs import trainer
+from training.runs.assembly import assemble
+from training.runs.job import Job, run_job
 
 # As on a server without them: importing any of these fails.
 BARE = """
@@ -225,9 +225,9 @@ def test_the_papers_network_has_its_size_and_trains_at_448_px(tmp_path, monkeypa
     write_conch(tmp_path / "conch", width=768, depth=12, grid=28)
     data = synthetic.write_patches(tmp_path / "data", ["colorectum", "pancreas", "stomach"], 1, 300)
     # One window a step, and as few as can be for the closing work, to keep the test short.
-    monkeypatch.setattr("training.job.MAX_SCORED_TRAINING_PATCHES", 1)
-    monkeypatch.setattr("training.calibrating.MOST_WINDOWS", 1)
-    monkeypatch.setattr("training.charting.MOST_KNOWN", 2)
+    monkeypatch.setattr("training.runs.job.MAX_SCORED_TRAINING_PATCHES", 1)
+    monkeypatch.setattr("training.runs.calibrating.MOST_WINDOWS", 1)
+    monkeypatch.setattr("training.runs.charting.MOST_KNOWN", 2)
     text = 'base = "paper"\n[schedule]\nbatch_size = 1\naccumulation = 1\nvalidations = 0'
     (tmp_path / "short.toml").write_text(text)
     changed, run = {}, trainer.Trainer.run

@@ -9,13 +9,13 @@ import synthetic
 from screen import PATIENCE
 
 from napari_evseg.plugin.segment_form import DONE
-from napari_evseg.progress import outcome
 from napari_evseg.slides import tissue
 from napari_evseg.worker import client
 from napari_evseg.worker.ready_model import ReadyModel
 from napari_evseg.worker.services import Services
-from src_models import hub
-from src_models import model as models
+from src_models.inference import model as models
+from src_models.support import hub
+from src_models.support.progress import outcome
 
 
 @pytest.fixture

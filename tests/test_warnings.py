@@ -12,9 +12,9 @@ from screen import PATIENCE
 
 import napari_evseg as evseg
 from napari_evseg.exports.export import Options, export_result
-from napari_evseg.progress import outcome
-from napari_evseg.results import layout
-from napari_evseg.results.store import locked
+from napari_evseg.store import layout
+from napari_evseg.store.store import locked
+from src_models.support.progress import outcome
 
 UNFAMILIAR, RESOLUTION = "unfamiliar to the model", "nuclei look too large"
 

@@ -18,8 +18,8 @@ from training.data.patches import load_patches
 from training.data.split import Split, read_split, split_by_case
 from training.evidence.marks import Marks
 from training.losses.weak import weak_targets
-from training.model_labels import model_labels
 from training.recipe import Augmentation, Recipe
+from training.runs.model_labels import model_labels
 
 
 def write_field(path, has_tumor, seed=0, side=66):

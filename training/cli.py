@@ -8,12 +8,13 @@ from rich.console import Console
 from rich.table import Table
 from typer import Argument, Option
 
-from src_models.options import Precision
-from src_models.terminal import Bar, new_app, plain_failures, say
+from src_models.support.options import Precision
+from src_models.support.progress import Progress
+from src_models.support.terminal import Bar, new_app, plain_failures, say
 from training.evidence.cli import app as bank_app
 from training.options import Device, Folders, IgnoreValues, Mpp, Records, TumorValues
 from training.recipe import as_toml, load_recipe, recipe_names
-from training.tables import evidence_lines, score_tables
+from training.scores.tables import evidence_lines, score_tables
 
 app = new_app("Train and evaluate tumor segmentation models.")
 
@@ -52,8 +53,8 @@ def train(
 ) -> None:
     """Train a model. After a stop, the same command goes on."""
     with plain_failures(), Bar() as bar:
-        bar.show("Starting", None, None)
-        from training.job import Job, run_job
+        bar.show(Progress("Starting"))
+        from training.runs.job import Job, run_job
 
         job = Job(
             data, out, recipe, parent, bank, steps, minutes, mpp, tumor_values, encoder, seed,
@@ -89,8 +90,8 @@ def evaluate(
 ) -> None:
     """Score a model on labelled patches: per organ, seen, unseen and overall."""
     with plain_failures(), Bar() as bar:
-        bar.show("Starting", None, None)
-        from training import assessment
+        bar.show(Progress("Starting"))
+        from training.scores import assessment
 
         summary = assessment.evaluate(
             data,

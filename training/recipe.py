@@ -16,7 +16,7 @@ from pydantic import (
 
 from src_models.config import MAX_MPP, MIN_MPP, Architecture, Blending
 from src_models.errors import EvsegError, cause_of
-from src_models.stored import Document, Record
+from src_models.support.stored import Document, Record
 
 FOLDER = Path(__file__).with_name("recipes")
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from src_models.bundle import CONFIG, EVIDENCE, FIRST_STARTER_FOLDER
-from src_models.terminal import Bar, plain_failures, say
-from training.job import Job, run_job
+from src_models.bundles.bundle import CONFIG, EVIDENCE, FIRST_STARTER_FOLDER
+from src_models.support.terminal import Bar, plain_failures, say
 from training.options import Data, Device
+from training.runs.job import Job, run_job
 
 MARKS = Path(__file__).with_name("starter_records") / "marks.jsonl"
 STAGES = {

@@ -19,15 +19,15 @@ from napari_evseg.cohorts.roster import Begun, Member, Roster
 from napari_evseg.cohorts.settings import CannotRun, Models, Settings
 from napari_evseg.engine.preparation import check_output, timestamp
 from napari_evseg.engine.run import run_engine
-from napari_evseg.model_choice import choose_model
-from napari_evseg.progress import Progress
 from napari_evseg.results.library import path_by_name
+from napari_evseg.results.model_choice import choose_model
 from napari_evseg.results.result import open_result
-from napari_evseg.scene_choice import choose_scene
+from napari_evseg.results.scene_choice import choose_scene
 from napari_evseg.shapes.annotations import read_region
 from napari_evseg.slides.opening import list_scenes, open_slide
-from napari_evseg.slides.scenes import Scene
+from napari_evseg.slides.readers.scenes import Scene
 from src_models.errors import EvsegError
+from src_models.support.progress import Progress
 
 
 @dataclass(frozen=True)

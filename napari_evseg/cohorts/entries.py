@@ -8,9 +8,9 @@ from pathlib import Path, PureWindowsPath
 
 from napari_evseg.cohorts.failures import SUFFIX, address_of, failures_in, note_name
 from napari_evseg.cohorts.roster import Roster
-from napari_evseg.results.provenance import Provenance
-from napari_evseg.results.store import is_result, read_provenance
 from napari_evseg.slides.location import locate
+from napari_evseg.store.provenance import Provenance
+from napari_evseg.store.store import is_result, read_provenance
 from src_models.errors import EvsegError
 
 

@@ -11,9 +11,9 @@ from napari_evseg.cohorts.failures import failures_in, unexpected
 from napari_evseg.cohorts.roster import Roster
 from napari_evseg.exports.contents import gather
 from napari_evseg.exports.export import Options, export_result
-from napari_evseg.progress import Steps, named
 from napari_evseg.results.result import check_threshold, open_result
 from src_models.errors import EvsegError, writing
+from src_models.support.progress import Steps, named
 
 SUFFIXES = {"geojson": ".geojson", "csv": ".regions.csv", "html": ".html", "ome-zarr": ".ome.zarr"}
 

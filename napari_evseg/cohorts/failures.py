@@ -7,7 +7,7 @@ from pathlib import Path
 
 from napari_evseg.slides.location import Location, locate
 from src_models.errors import EvsegError, cause_of
-from src_models.stored import Document
+from src_models.support.stored import Document
 
 SUFFIX = ".failed.json"
 Series = int | str | None

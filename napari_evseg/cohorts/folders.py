@@ -6,8 +6,8 @@ from pathlib import Path
 
 from napari_evseg.cohorts import failures, roster
 from napari_evseg.exports.ome_zarr import is_export
-from napari_evseg.results.store import is_result
-from napari_evseg.slides import dicom
+from napari_evseg.slides.readers import dicom
+from napari_evseg.store.store import is_result
 from src_models.errors import EvsegError, cause_of
 
 SUFFIXES = (

@@ -13,7 +13,7 @@ from napari_evseg.commands.arguments import expand
 from napari_evseg.results.library import stem_key
 from napari_evseg.slides.location import Location, locate
 from src_models.errors import EvsegError
-from src_models.spreadsheet import RESOLUTION, Row, keyword, read_rows
+from src_models.support.spreadsheet import RESOLUTION, Row, keyword, read_rows
 
 MAX_SLIDES = 200_000
 LISTS = (".csv", ".tsv", ".xlsx")

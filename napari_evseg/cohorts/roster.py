@@ -13,7 +13,7 @@ from pathlib import Path
 from napari_evseg.cohorts.failures import address_of, note_name, storable
 from napari_evseg.slides.location import locate
 from src_models.errors import EvsegError, writing
-from src_models.stored import Document, Record
+from src_models.support.stored import Document, Record
 
 FOLDER = "evseg-cohort"
 _REMEDY = "Run the cohort's `evseg segment` command again, which stores it anew."

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from src_models.bundle import open_bundle
+from src_models.bundles.bundle import open_bundle
 from src_models.errors import EvsegError
 
 if TYPE_CHECKING:
     from napari_evseg.engine.cluster import Cluster
-    from src_models.model import Model
+    from src_models.inference.model import Model
 
 _MODELS_KEPT = 2
 
@@ -64,7 +64,7 @@ class Models(ExitStack):
 
             self.cluster = self.enter_context(Cluster(settings.scheduler, *options))
         bundle = open_bundle(source)
-        from src_models.model import Model
+        from src_models.inference.model import Model
 
         # With a cluster, this copy only describes the model.
         return Model(bundle, "cpu", "fp32") if self.cluster else Model(bundle, *options)

@@ -8,8 +8,8 @@ from napari_evseg.cohorts.entries import Entry
 from napari_evseg.example.mark import titled
 from napari_evseg.exports.contents import Contents
 from src_models.errors import writing
-from src_models.spreadsheet import as_cell, keyword
-from src_models.stored import replacing
+from src_models.support.spreadsheet import as_cell, keyword
+from src_models.support.stored import replacing
 
 NAME = "cohort.csv"
 COLUMNS = (

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from napari_evseg.commands.arguments import expand
 from src_models.errors import EvsegError
-from src_models.terminal import FAILED, PARTLY_READ, plain_failures, say
+from src_models.support.terminal import FAILED, PARTLY_READ, plain_failures, say
 
 
 def check(
@@ -40,7 +40,7 @@ def check(
 
 
 def _results_at(path: Path) -> list[Path]:
-    from napari_evseg.results.store import is_result
+    from napari_evseg.store.store import is_result
 
     if not path.is_dir() or is_result(path):
         return [path]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from src_models.terminal import plain_failures
+from src_models.support.terminal import plain_failures
 
 SAMPLE = "sample"
 
@@ -32,12 +32,12 @@ def download(
 def _fetch_model(name: str) -> None:
     from huggingface_hub import constants
 
-    from src_models.bundle import open_bundle
+    from src_models.bundles.bundle import open_bundle
 
     bundle = open_bundle(name)
+    from src_models.bundles.weights import load_network
     from src_models.encoders.checkpoint import Checkpoint
     from src_models.encoders.text import embed_texts
-    from src_models.weights import load_network
 
     load_network(bundle)  # Checks the weights too.
     encoders = bundle.config.encoder

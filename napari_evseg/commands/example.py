@@ -7,7 +7,7 @@ from typer import Option
 
 from napari_evseg.example.mark import TITLE, is_example
 from src_models.errors import EvsegError
-from src_models.terminal import plain_failures
+from src_models.support.terminal import plain_failures
 
 
 def example(

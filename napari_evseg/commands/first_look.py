@@ -7,10 +7,10 @@ import platformdirs
 from napari_evseg import api, sample
 from napari_evseg.commands.results import warn
 from napari_evseg.example.mark import TITLE
-from napari_evseg.progress import with_downloads
 from napari_evseg.results.library import path_by_name
 from src_models.errors import writing
-from src_models.terminal import say
+from src_models.support.progress import with_downloads
+from src_models.support.terminal import say
 
 
 def show_first_look() -> None:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from napari_evseg import api
 from napari_evseg.commands.arguments import expand
-from src_models.terminal import PARTLY_READ, plain_failures, say
+from src_models.support.terminal import PARTLY_READ, plain_failures, say
 
 
 class Unannotated(StrEnum):

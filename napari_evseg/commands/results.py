@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from napari_evseg import api
-from src_models.terminal import FAILED, PARTLY_READ, plain_failures, say
+from src_models.support.terminal import FAILED, PARTLY_READ, plain_failures, say
 
 if TYPE_CHECKING:
     from napari_evseg.exports.export import Options

@@ -9,8 +9,8 @@ import typer
 from typer import Argument, Option
 
 from napari_evseg.commands.results import warn
-from src_models.options import Precision
-from src_models.terminal import FAILED, PARTLY_READ, Bar, plain_failures, say
+from src_models.support.options import Precision
+from src_models.support.terminal import FAILED, PARTLY_READ, Bar, plain_failures, say
 
 if TYPE_CHECKING:
     from napari_evseg.cohorts.cohort import Events
@@ -116,8 +116,7 @@ def _follow(events: "Events") -> tuple[int, int, int]:
                 if progress.note and progress.note not in said:
                     said.add(progress.note)
                     say(f"note: {progress.note}".replace("²", "2"))
-                text = f"{event.slide}: {progress.stage}"
-                bar.show(text, progress.fraction, progress.seconds_left)
+                bar.show(progress.of(event.slide))
                 continue
             showing.close()
             bar = None

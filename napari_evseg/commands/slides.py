@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from src_models.terminal import plain_failures
+from src_models.support.terminal import plain_failures
 
 
 def view(

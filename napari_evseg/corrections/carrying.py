@@ -5,10 +5,10 @@ from pathlib import Path
 
 import shapely
 
-from napari_evseg.corrections.log import Change, Corrections, Entry, log_of, read_kept
-from napari_evseg.results.store import read_provenance
 from napari_evseg.shapes.raster import area_of
 from napari_evseg.slides.slide import Slide
+from napari_evseg.store.log import Change, Corrections, Entry, log_of, read_kept
+from napari_evseg.store.store import read_provenance
 from src_models.errors import EvsegError
 
 

@@ -9,12 +9,12 @@ import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_evseg.corrections.log import BACKGROUND, IGNORE, Change, Entry, Label
-from napari_evseg.results import ngff
-from napari_evseg.results.mask import Cell, Mask
-from napari_evseg.results.store import Store
+from napari_evseg.maps.mask import Cell, Mask
 from napari_evseg.shapes.outlines import outline
 from napari_evseg.shapes.raster import area_of, extent_of, rasterise
+from napari_evseg.store import ngff
+from napari_evseg.store.log import BACKGROUND, IGNORE, Change, Entry, Label
+from napari_evseg.store.store import Store
 from src_models.errors import EvsegError
 from src_models.windows import Box
 

@@ -8,7 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from napari_evseg.corrections.editing import is_judged, traced
-from napari_evseg.corrections.log import (
+from napari_evseg.exports.contents import STAMP_KEY, Contents, Stamp, gather
+from napari_evseg.maps.mask import Mask
+from napari_evseg.results.result import Result
+from napari_evseg.shapes.account import Annotation, AnnotationFile, listed
+from napari_evseg.shapes.annotations import read_annotation_file
+from napari_evseg.shapes.frame import Frame
+from napari_evseg.shapes.raster import extent_of
+from napari_evseg.store import ngff
+from napari_evseg.store.log import (
     BACKGROUND,
     IGNORE,
     TUMOR,
@@ -17,16 +25,8 @@ from napari_evseg.corrections.log import (
     Entry,
     Label,
 )
-from napari_evseg.exports.contents import STAMP_KEY, Contents, Stamp, gather
-from napari_evseg.progress import Shares, Steps, staged
-from napari_evseg.results import ngff
-from napari_evseg.results.mask import Mask
-from napari_evseg.results.result import Result
-from napari_evseg.shapes.account import Annotation, AnnotationFile, listed
-from napari_evseg.shapes.annotations import read_annotation_file
-from napari_evseg.shapes.frame import Frame
-from napari_evseg.shapes.raster import extent_of
 from src_models.errors import EvsegError
+from src_models.support.progress import Fractions, Steps, staged
 
 _KNOWN = _TUMOR, _REVIEWED, _IGNORED = "tumor", "reviewed", "ignore"
 _KINDS = {
@@ -90,7 +90,7 @@ def _read(result: Result, path: Path) -> AnnotationFile:
 
 def _differences(
     exported: Contents, annotations: list[Annotation], may_remove: bool
-) -> Shares[tuple[list[Change], dict[str, float]]]:
+) -> Fractions[tuple[list[Change], dict[str, float]]]:
     store, current = exported.store, Mask(exported.store)
     scale = store.provenance.downsample
     drawn = [_as_layer(annotations, kind) for kind in _KNOWN]

@@ -3,11 +3,11 @@
 from itertools import count
 from pathlib import Path
 
-from napari_evseg.corrections.log import log_of, readable_lines
-from napari_evseg.results.derive import refresh
-from napari_evseg.results.faults import Damaged
-from napari_evseg.results.files import write_file
-from napari_evseg.results.store import locked
+from napari_evseg.maps.derive import refresh
+from napari_evseg.store.faults import Damaged
+from napari_evseg.store.files import write_file
+from napari_evseg.store.log import log_of, readable_lines
+from napari_evseg.store.store import locked
 from src_models.errors import writing
 
 _STEM_BYTES = 200

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from napari_evseg.engine.memory import bound_caches
 from napari_evseg.engine.planning import Chosen
-from napari_evseg.results.window_records import Records, State, pack_unreadable
 from napari_evseg.slides.resampling import Resampled
+from napari_evseg.store.window_records import Records, State, pack_unreadable
 from src_models.outputs import FEATURE_WIDTH
 from src_models.windows import Box, WindowGrid, pad_to_window
 
 if TYPE_CHECKING:
-    from src_models.predictor import Predictor
+    from src_models.inference.predictor import Predictor
 
 _READERS_A_GPU_LANE, _LEAST_READERS = 4, 2
 

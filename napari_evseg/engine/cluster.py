@@ -18,11 +18,11 @@ from napari_evseg.engine.memory import bound_caches
 from napari_evseg.slides.location import locate
 from napari_evseg.slides.opening import find_slide, open_slide
 from napari_evseg.slides.resampling import Resampled
-from src_models.bundle import Bundle, open_bundle
+from src_models.bundles.bundle import Bundle, open_bundle
 from src_models.errors import EvsegError, cause_of
 
 if TYPE_CHECKING:
-    from src_models.model import Model
+    from src_models.inference.model import Model
 
 CONNECT_SECONDS = 15
 _TASKS_A_THREAD = 2
@@ -148,7 +148,7 @@ def _segment_blocks(model: _ModelOrder, slide: _SlideOrder, blocks: list[Block])
 def _model(order: _ModelOrder) -> Model:
     import torch
 
-    from src_models.model import Model
+    from src_models.inference.model import Model
 
     bundle = open_bundle(order.source)
     if bundle.fingerprint != order.fingerprint:

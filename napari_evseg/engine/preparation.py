@@ -11,25 +11,25 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from napari_evseg.corrections.keeping import keep_beside
-from napari_evseg.corrections.log import log_of, readable_lines
 from napari_evseg.engine.planning import tissue_by_window
-from napari_evseg.progress import Progress, Steps, staged
-from napari_evseg.results.creating import create_result
-from napari_evseg.results.faults import Busy
 from napari_evseg.results.library import is_result_of
-from napari_evseg.results.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
-from napari_evseg.results.recognising import recognise
 from napari_evseg.results.result import open_result
-from napari_evseg.results.store import is_result, read_provenance, write_lock
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import detect_tissue
+from napari_evseg.store.creating import create_result
+from napari_evseg.store.faults import Busy
+from napari_evseg.store.log import log_of, readable_lines
+from napari_evseg.store.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
+from napari_evseg.store.recognising import recognise
+from napari_evseg.store.store import is_result, read_provenance, write_lock
 from src_models.errors import EvsegError, writing
-from src_models.stored import clear_dead_drafts
+from src_models.support.progress import Progress, Steps, staged
+from src_models.support.stored import clear_dead_drafts
 from src_models.windows import Pixels
 
 if TYPE_CHECKING:
-    from src_models.model import Model
+    from src_models.inference.model import Model
 
 MAX_SIDE_MM = 300
 

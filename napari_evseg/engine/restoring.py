@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from napari_evseg.engine.preparation import find_tissue
-from napari_evseg.progress import Progress, Steps
-from napari_evseg.results import layout
-from napari_evseg.results.creating import write_bank, write_whole
-from napari_evseg.results.faults import RESTORE, Damaged
-from napari_evseg.results.features import FeatureMap
-from napari_evseg.results.inventory import is_chunk
-from napari_evseg.results.mending import STATES_CHUNK, mend, states_by_records
-from napari_evseg.results.painting import paint
-from napari_evseg.results.store import Store
-from napari_evseg.results.window_records import BLOCK, State, has_outputs
+from napari_evseg.maps.features import FeatureMap
+from napari_evseg.maps.mending import STATES_CHUNK, mend, states_by_records
+from napari_evseg.maps.painting import paint
 from napari_evseg.results.wording import parts_of
 from napari_evseg.slides.resampling import Resampled
+from napari_evseg.store import layout
+from napari_evseg.store.creating import write_bank, write_whole
+from napari_evseg.store.faults import RESTORE, Damaged
+from napari_evseg.store.inventory import is_chunk
+from napari_evseg.store.store import Store
+from napari_evseg.store.window_records import BLOCK, State, has_outputs
+from src_models.support.progress import Progress, Steps
 from src_models.windows import Box
 
 if TYPE_CHECKING:
-    from src_models.model import Model
+    from src_models.inference.model import Model
 
 
 def restore(store: Store, image: Resampled, model: Model) -> Steps[None]:

@@ -17,21 +17,21 @@ from napari_evseg.engine.memory import bound_caches, release_freed_memory
 from napari_evseg.engine.planning import BlockQueue, Chosen, windows_in
 from napari_evseg.engine.preparation import in_frame_for, prepare_result, timestamp
 from napari_evseg.engine.restoring import restore
-from napari_evseg.progress import Progress
-from napari_evseg.results.derive import refresh
-from napari_evseg.results.features import FeatureMap
-from napari_evseg.results.painting import paint
+from napari_evseg.maps.derive import refresh
+from napari_evseg.maps.features import FeatureMap
+from napari_evseg.maps.painting import paint
 from napari_evseg.results.result import check_threshold
-from napari_evseg.results.store import Store, locked
-from napari_evseg.results.window_records import BLOCK, Records, State
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.slide import Slide
+from napari_evseg.store.store import Store, locked
+from napari_evseg.store.window_records import BLOCK, Records, State
 from src_models.errors import EvsegError
+from src_models.support.progress import Progress
 from src_models.windows import Box
 
 if TYPE_CHECKING:
     from napari_evseg.engine.cluster import Cluster
-    from src_models.model import Model
+    from src_models.inference.model import Model
 
 _HEARTBEAT_SECONDS = 0.2
 # Of the time. Painting less often is cheaper, and only a viewer waits for it.

@@ -8,19 +8,19 @@ from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
 from napari_evseg.evidence.regions import Parts, Regions
-from napari_evseg.progress import Shares
-from napari_evseg.results import ngff
-from napari_evseg.results.mask import Cell, Mask
-from napari_evseg.results.store import Store
+from napari_evseg.maps.mask import Cell, Mask
+from napari_evseg.store import ngff
+from napari_evseg.store.store import Store
 from src_models.errors import EvsegError
-from src_models.pooling import WEIGHT, means, pool_evidence
+from src_models.evidence.pooling import WEIGHT, means, pool_evidence
+from src_models.support.progress import Fractions
 from src_models.windows import Box
 
 MAX_PARTS = 2_000_000
 _LEAST_DRAWN = 0.1
 
 
-def find_regions(mask: Mask) -> Shares[Regions]:
+def find_regions(mask: Mask) -> Fractions[Regions]:
     """Pixels that share a side belong to one region."""
     store = mask.store
     scorer, grid, cells = store.scorer(), store.grid, mask.cells()

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from napari_evseg.results import ngff
-from napari_evseg.results.store import Store
-from napari_evseg.results.window_records import BLOCK, has_outputs
+from napari_evseg.store import ngff
+from napari_evseg.store.store import Store
+from napari_evseg.store.window_records import BLOCK, has_outputs
 from src_models.config import NO_OBJECT, TUMOR
-from src_models.scoring import Scorer
+from src_models.evidence.scoring import Scorer
 from src_models.windows import Box, Floats
 
 MAX_SIDE = 2048

@@ -7,10 +7,10 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_evseg.results import ngff
-from napari_evseg.results.mask import Cell, Mask
-from src_models.pooling import LEAST_AREA_MM2
-from src_models.scoring import Scorer
+from napari_evseg.maps.mask import Cell, Mask
+from napari_evseg.store import ngff
+from src_models.evidence.pooling import LEAST_AREA_MM2
+from src_models.evidence.scoring import Scorer
 from src_models.windows import Floats
 
 Parts = NDArray[np.int32]

@@ -10,7 +10,7 @@ from napari_evseg.example.canvas import MPP
 from napari_evseg.example.drawing import draw_example
 from napari_evseg.example.mark import DESCRIPTION, TITLE, is_example
 from src_models.errors import writing
-from src_models.stored import replacing
+from src_models.support.stored import replacing
 
 _DOWNSAMPLES = 1, 2, 4, 8
 _CACHE_FOLDER = "example-1"

@@ -12,14 +12,14 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from napari_evseg.evidence.finding import find_regions
 from napari_evseg.evidence.regions import Regions
 from napari_evseg.example.mark import titled
-from napari_evseg.progress import Steps, staged
-from napari_evseg.results import ngff
-from napari_evseg.results.mask import Cell, Mask
+from napari_evseg.maps.mask import Cell, Mask
 from napari_evseg.results.result import Result, check_threshold
-from napari_evseg.results.store import Store
-from napari_evseg.results.window_records import State
+from napari_evseg.store import ngff
+from napari_evseg.store.store import Store
+from napari_evseg.store.window_records import State
 from src_models.errors import EvsegError
-from src_models.stored import Document
+from src_models.support.progress import Steps, staged
+from src_models.support.stored import Document
 from src_models.windows import Box
 
 TOP_STATEMENTS = 3

@@ -12,13 +12,13 @@ from napari_evseg.exports.geojson import write_geojson
 from napari_evseg.exports.ome_zarr import is_export, write_ome_zarr
 from napari_evseg.exports.page import write_page
 from napari_evseg.exports.table import write_table
-from napari_evseg.progress import Steps, staged
-from napari_evseg.results import ngff
 from napari_evseg.results.library import slide_of
 from napari_evseg.results.result import Result
-from napari_evseg.results.store import is_result
+from napari_evseg.store import ngff
+from napari_evseg.store.store import is_result
 from src_models.errors import EvsegError, writing
-from src_models.stored import replacing, replacing_folder
+from src_models.support.progress import Steps, staged
+from src_models.support.stored import replacing, replacing_folder
 
 FORMATS = {".zarr": "OME-Zarr", ".geojson": "GeoJSON", ".csv": "CSV", ".html": "HTML"}
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from napari_evseg.evidence.wording import NO_EVIDENCE, warning_text
 from napari_evseg.exports.contents import STAMP_KEY, TOP_STATEMENTS, Contents
-from napari_evseg.progress import Shares
 from napari_evseg.shapes.outlines import Corners, Ring, corners_of, rings_of
+from src_models.support.progress import Fractions
 
 _compact = partial(json.dumps, separators=(",", ":"), allow_nan=False)
 
 
-def write_geojson(contents: Contents, path: Path) -> Shares[None]:
+def write_geojson(contents: Contents, path: Path) -> Fractions[None]:
     provenance = contents.store.provenance
     scale, origin = np.array(provenance.downsample[::-1]), provenance.slide.origin
     shared = {"Status": contents.status, STAMP_KEY: contents.stamp.model_dump_json()}

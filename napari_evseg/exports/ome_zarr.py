@@ -11,12 +11,12 @@ import zarr
 
 from napari_evseg.example.mark import titled
 from napari_evseg.exports.contents import STAMP_KEY, Contents
-from napari_evseg.progress import Shares
-from napari_evseg.results import ngff
-from napari_evseg.results.files import PatientStore
-from napari_evseg.results.halving import REDUCTIONS, Reduction, halve, mean
+from napari_evseg.maps.halving import REDUCTIONS, Reduction, halve, mean
 from napari_evseg.slides.slide import Slide
+from napari_evseg.store import ngff
+from napari_evseg.store.files import PatientStore
 from napari_evseg.tiles import TileCache, TiledArray
+from src_models.support.progress import Fractions
 from src_models.windows import Box, Pixels
 
 CHUNK = 1024
@@ -61,7 +61,7 @@ def is_export(path: Path) -> bool:
 
 def write_ome_zarr(
     contents: Contents, path: Path, slide: Slide | None, version: str
-) -> Shares[None]:
+) -> Fractions[None]:
     """Labels share their image's grid: the slide's if it is included, else the model's."""
     store, attributes = contents.store, {STAMP_KEY: contents.facts()}
     zarr_format: Literal[2, 3] = 2 if version == "0.4" else 3

@@ -12,13 +12,13 @@ from scipy import ndimage
 
 from napari_evseg.evidence import wording
 from napari_evseg.exports.contents import TOP_STATEMENTS, Contents
-from napari_evseg.hatching import HATCH_RGB, hatched
-from napari_evseg.progress import Shares
-from napari_evseg.results import ngff
-from napari_evseg.results.tissue_map import kinds_in
+from napari_evseg.maps.hatching import HATCH_RGB, hatched
+from napari_evseg.maps.tissue_map import kinds_in
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import TISSUE
+from napari_evseg.store import ngff
+from src_models.support.progress import Fractions
 from src_models.windows import Box, Pixels
 
 GALLERY_SIZE = 24
@@ -26,7 +26,7 @@ _OVERVIEW_SIDE, _REGION_SIDE, _LEAST_REGION_SIDE = 2000, 640, 256
 _TISSUE_GREY, _UNREADABLE_RGB = 205, (255, 140, 0)
 
 
-def write_page(contents: Contents, path: Path, slide: Slide | None) -> Shares[None]:
+def write_page(contents: Contents, path: Path, slide: Slide | None) -> Fractions[None]:
     store = contents.store
     scanned = store.grid.image
     if slide:

@@ -4,8 +4,8 @@ import csv
 from pathlib import Path
 
 from napari_evseg.exports.contents import TOP_STATEMENTS, Contents
-from napari_evseg.progress import Shares
-from src_models.spreadsheet import as_cell
+from src_models.support.progress import Fractions
+from src_models.support.spreadsheet import as_cell
 
 _PLACE = ("x0", "y0", "x1", "y1")
 _STATEMENTS = [
@@ -21,7 +21,7 @@ COLUMNS = (
 _ROWS_A_STEP = 500
 
 
-def write_table(contents: Contents, path: Path) -> Shares[None]:
+def write_table(contents: Contents, path: Path) -> Fractions[None]:
     provenance = contents.store.provenance
     shared = {
         "slide": as_cell(contents.slide_title),

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import shapely
 
-from napari_evseg.corrections.log import Change, Corrections, Entry, Label
 from napari_evseg.shapes.account import (
     UNCLASSIFIED,
     Annotation,
@@ -15,6 +14,7 @@ from napari_evseg.shapes.account import (
     counted,
     listed,
 )
+from napari_evseg.store.log import Change, Corrections, Entry, Label
 
 # Of shapes that are equally large, the later kind lies on top.
 _ROLES: dict[Label, str] = {

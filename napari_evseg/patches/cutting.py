@@ -7,13 +7,13 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from napari_evseg.corrections.log import BACKGROUND, TUMOR, UNLABELLED
+from napari_evseg.maps.tissue_map import sample_cells
 from napari_evseg.patches.sources import Labelled
-from napari_evseg.results.tissue_map import sample_cells
 from napari_evseg.shapes.raster import extent_of
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import GLASS, TISSUE
+from napari_evseg.store.log import BACKGROUND, TUMOR, UNLABELLED
 from src_models.windows import Box, Pixels
 
 _LEAST_PIXELS = 16

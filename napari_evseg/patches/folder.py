@@ -10,11 +10,11 @@ from PIL import Image
 
 from napari_evseg.patches.cutting import cut_patches
 from napari_evseg.patches.sources import Choices, Labelled, check_choices, find_sources, read_source
-from napari_evseg.progress import Shares, Steps, staged
 from napari_evseg.shapes.account import counted
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError, writing
-from src_models.stored import replacing_folder
+from src_models.support.progress import Fractions, Steps, staged
+from src_models.support.stored import replacing_folder
 
 _TABLE, _MARKER = "patches.csv", ".evseg-patches"
 _COLUMNS = ("image", "organ", "case", "mpp", "tissue", "area", "x", "y")
@@ -99,7 +99,7 @@ def _write(
     layout: Layout,
     tally: Tally,
     rows: dict[str, list[object]],
-) -> Shares[None]:
+) -> Fractions[None]:
     pixel_mm2 = (layout.mpp / 1000) ** 2
     size_y, size_x = source.slide.known_pixel_size()
     for share, cut in cut_patches(source, layout.mpp, layout.side):

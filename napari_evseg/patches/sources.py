@@ -6,19 +6,19 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_evseg.corrections.log import Corrections
 from napari_evseg.example.mark import TITLE
 from napari_evseg.patches.classes import Classes, labels_of
-from napari_evseg.progress import Steps, staged
 from napari_evseg.results.library import slide_of
 from napari_evseg.results.result import open_result
-from napari_evseg.results.store import is_result
 from napari_evseg.shapes.account import AnnotationFile, Names, class_key, listed
 from napari_evseg.shapes.annotations import SUFFIXES, read_annotation_file, refuse_other_formats
 from napari_evseg.slides.opening import open_slide
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import detect_tissue
+from napari_evseg.store.log import Corrections
+from napari_evseg.store.store import is_result
 from src_models.errors import EvsegError
+from src_models.support.progress import Steps, staged
 from src_models.windows import Pixels
 
 

@@ -11,11 +11,11 @@ import shapely
 from napari.utils import notifications
 
 from napari_evseg.plugin.layers import LayerData, is_slide, placed_on, source_of
-from napari_evseg.progress import Progress, Steps
 from napari_evseg.shapes.annotations import read_annotation_file
 from napari_evseg.shapes.frame import Frame
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
+from src_models.support.progress import Progress, Steps
 
 MAX_SHAPES, MAX_VERTICES, MAX_CLASSES = 20_000, 1_000_000, 16
 _COLOURS = ("#ffd000", "#00b0ff", "#ff5030", "#a060ff", "#00d0b0", "#ff70d0")

@@ -11,7 +11,6 @@ from qtpy.QtGui import QKeySequence, QShortcut
 from qtpy.QtWidgets import QWidget
 
 from napari_evseg.corrections.editing import Verdict, mark_region, step
-from napari_evseg.corrections.log import ReadOnly
 from napari_evseg.plugin.geometry import to_level0
 from napari_evseg.plugin.layers import (
     ROLE,
@@ -24,11 +23,12 @@ from napari_evseg.plugin.layers import (
 )
 from napari_evseg.plugin.preferences import results_folder
 from napari_evseg.plugin.tasks import Tasks
-from napari_evseg.progress import outcome
 from napari_evseg.results.copying import copy_result
 from napari_evseg.results.result import Result, open_result
-from napari_evseg.results.store import Store
+from napari_evseg.store.log import ReadOnly
+from napari_evseg.store.store import Store
 from src_models.errors import EvsegError
+from src_models.support.progress import outcome
 
 Edit = Callable[[Store], object]
 Point = tuple[float, float]

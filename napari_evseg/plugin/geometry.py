@@ -9,7 +9,7 @@ from napari.layers import Image, Shapes
 from napari_evseg.plugin.layers import MICRONS, ROLE, is_slide, source_of
 from napari_evseg.results.result import Result
 from napari_evseg.shapes.raster import area_of
-from napari_evseg.slides.reader import PixelSize
+from napari_evseg.slides.readers.reader import PixelSize
 from src_models.errors import EvsegError
 from src_models.windows import Box
 

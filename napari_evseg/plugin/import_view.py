@@ -9,15 +9,15 @@ from qtpy.QtWidgets import QWidget
 
 from napari_evseg.corrections.editing import save
 from napari_evseg.corrections.importing import Differences, compare
-from napari_evseg.corrections.log import Corrections, Entry
+from napari_evseg.maps.drawn import drawn_pyramid
 from napari_evseg.plugin.controls import Note, row, stack
 from napari_evseg.plugin.editing import Editing
 from napari_evseg.plugin.layers import labelled_look, placed_on, show_overlay
 from napari_evseg.plugin.tasks import Tasks
 from napari_evseg.plugin.writer import MIN_AREA
-from napari_evseg.progress import outcome
-from napari_evseg.results.drawn import drawn_pyramid
 from napari_evseg.results.result import Result
+from napari_evseg.store.log import Corrections, Entry
+from src_models.support.progress import outcome
 
 _COLOURS = (1, 0.9, 0, 0.85), (0, 0.3, 1, 0.7), (0.3, 0.3, 0.3, 0.8)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from napari_evseg.commands.first_look import show_first_look
-from napari_evseg.results.store import is_result, read_provenance
 from napari_evseg.slides.opening import open_slide
+from napari_evseg.store.store import is_result, read_provenance
 from src_models.errors import EvsegError, cause_of
-from src_models.terminal import say
+from src_models.support.terminal import say
 
 _SCREEN_VARIABLES = "DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"
 _NO_CORE_DUMP = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))"

@@ -11,10 +11,10 @@ from napari.utils.colormaps import Colormap, DirectLabelColormap
 from numpy.typing import NDArray
 
 from napari_evseg.example.mark import titled
-from napari_evseg.hatching import HATCH_RGB, hatched
-from napari_evseg.results import ngff
+from napari_evseg.maps.hatching import HATCH_RGB, hatched
 from napari_evseg.results.result import Result
 from napari_evseg.slides.slide import Slide
+from napari_evseg.store import ngff
 from napari_evseg.tiles import TiledArray, owner_of
 from src_models.windows import Box, Pixels
 

@@ -8,8 +8,8 @@ from qtpy.QtWidgets import QFileDialog, QMenu, QWidget
 
 from napari_evseg.plugin.preferences import recall, remember
 from napari_evseg.plugin.segment_form import SegmentForm
-from napari_evseg.results.provenance import ModelIdentity
-from src_models.bundle import FIRST_STARTER, STARTER
+from napari_evseg.store.provenance import ModelIdentity
+from src_models.bundles.bundle import FIRST_STARTER, STARTER
 
 _KEY = "segment/model"
 _SHIPPED = {STARTER: "starter", FIRST_STARTER: "starter-1, the first release's model"}

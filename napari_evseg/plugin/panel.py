@@ -28,13 +28,13 @@ from napari_evseg.plugin.tissue_view import TissueView
 from napari_evseg.plugin.warm_up import WarmUp
 from napari_evseg.plugin.warnings_view import WarningsView
 from napari_evseg.plugin.writer import ask_and_export
-from napari_evseg.progress import Progress, outcome
 from napari_evseg.results.result import Result
 from napari_evseg.slides.location import locate
 from napari_evseg.slides.slide import Slide
 from napari_evseg.worker.client import Message
-from src_models.bundle import STARTER
+from src_models.bundles.bundle import STARTER
 from src_models.errors import EvsegError
+from src_models.support.progress import Progress, outcome
 
 _SLIDES = "segment/slides_folder"
 

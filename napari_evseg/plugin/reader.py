@@ -8,14 +8,14 @@ from napari_evseg import sample
 from napari_evseg.plugin.annotation_layers import annotation_layers, place_for_annotations
 from napari_evseg.plugin.layers import LayerData, prepare_for_layers, result_layers, slide_layer
 from napari_evseg.plugin.waiting import with_progress
-from napari_evseg.progress import Steps, staged, with_downloads
 from napari_evseg.results.library import slide_of
 from napari_evseg.results.result import open_result
-from napari_evseg.results.store import is_result
 from napari_evseg.shapes.annotations import SUFFIXES
 from napari_evseg.slides.location import locate
 from napari_evseg.slides.opening import is_slide_folder, open_slide
 from napari_evseg.slides.slide import Slide
+from napari_evseg.store.store import is_result
+from src_models.support.progress import Steps, staged, with_downloads
 
 Paths = str | list[str]
 

@@ -9,9 +9,9 @@ from napari_evseg.plugin.layers import ROLE, LayerData, layers_of, redraw, resul
 from napari_evseg.plugin.segment_form import SegmentForm
 from napari_evseg.plugin.tasks import Tasks
 from napari_evseg.plugin.writer import MIN_AREA
-from napari_evseg.results.ngff import TUMOR_OPACITY
 from napari_evseg.results.result import Result
 from napari_evseg.slides.slide import Slide
+from napari_evseg.store.ngff import TUMOR_OPACITY
 
 _SETTLE_MILLISECONDS = 200
 _OUTLINE_PIXELS = 3

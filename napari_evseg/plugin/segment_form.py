@@ -26,7 +26,7 @@ from napari_evseg.plugin.controls import (
     scrolled,
 )
 from napari_evseg.plugin.preferences import remembered, results_folder
-from src_models.bundle import STARTER
+from src_models.bundles.bundle import STARTER
 
 WHOLE_SLIDE, CURRENT_VIEW, DRAWN_SHAPES = "Whole slide", "Current view", "Drawn shapes"
 BEGIN = "Open a slide to begin, or try the sample."

@@ -15,15 +15,15 @@ from napari_evseg.plugin.result_view import ResultView
 from napari_evseg.plugin.segment_form import BEGIN, SegmentForm
 from napari_evseg.plugin.sources import file_slide
 from napari_evseg.plugin.tasks import Tasks
-from napari_evseg.progress import outcome
 from napari_evseg.results.library import results_of
-from napari_evseg.results.provenance import Provenance
 from napari_evseg.results.result import Result, open_result
-from napari_evseg.results.store import read_provenance
-from napari_evseg.slides.reader import PixelSize
+from napari_evseg.slides.readers.reader import PixelSize
 from napari_evseg.slides.slide import Slide
+from napari_evseg.store.provenance import Provenance
+from napari_evseg.store.store import read_provenance
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError
+from src_models.support.progress import outcome
 
 _ASK_RESOLUTION = "Type its microns per pixel above: about 0.25 for a 40x scan, and 0.5 for 20x."
 

@@ -12,9 +12,9 @@ from napari_evseg.plugin.controls import Note, stack
 from napari_evseg.plugin.evidence_context import Shown
 from napari_evseg.plugin.layers import placed_on, show_overlay
 from napari_evseg.plugin.tasks import Tasks
-from napari_evseg.progress import Progress
 from napari_evseg.worker.client import WORKER
-from src_models.bank import MAX_TEXT
+from src_models.evidence.bank import MAX_TEXT
+from src_models.support.progress import Progress
 
 OUTSIDE = "This statement is outside the trained bank, so its map is a rough guide at best."
 _LEAST_RANGE = 0.05

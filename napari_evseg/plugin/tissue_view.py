@@ -11,11 +11,11 @@ from napari_evseg.plugin.segment_form import SegmentForm
 from napari_evseg.plugin.slide_choice import SlideChoice
 from napari_evseg.plugin.sources import any_slide
 from napari_evseg.plugin.tasks import Tasks
-from napari_evseg.progress import outcome
-from napari_evseg.slides.reader import PixelSize
+from napari_evseg.slides.readers.reader import PixelSize
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import INK, TISSUE, TissueMap, detect_tissue
 from src_models.errors import EvsegError
+from src_models.support.progress import outcome
 
 _COLOURS = {None: (0, 0, 0, 0), TISSUE: (0, 0.6, 1, 1), INK: (1, 0.9, 0, 1)}
 

@@ -22,7 +22,7 @@ from napari_evseg.plugin.controls import (
 from napari_evseg.plugin.curves import Curve
 from napari_evseg.plugin.preferences import models_folder, remembered
 from napari_evseg.retraining.plan import Plan
-from src_models.bundle import STARTER
+from src_models.bundles.bundle import STARTER
 from src_models.errors import EvsegError
 
 RESULTS, PATCHES = "Corrected results", "A patch folder"

@@ -14,14 +14,14 @@ from napari_evseg.plugin.preferences import models_folder, results_folder
 from napari_evseg.plugin.sources import slide_paths
 from napari_evseg.plugin.tasks import Tasks
 from napari_evseg.plugin.train_form import TrainForm
-from napari_evseg.progress import Progress
 from napari_evseg.results.library import model_of
 from napari_evseg.results.result import Result
 from napari_evseg.retraining import amounts
 from napari_evseg.retraining.plan import Plan, unfinished_plan
 from napari_evseg.worker.client import Message, Request, Worker
-from src_models.bundle import STARTER
+from src_models.bundles.bundle import STARTER
 from src_models.errors import EvsegError
+from src_models.support.progress import Progress
 
 _NOT_COMPARED = (
     "Too little is labelled to keep any out of training, so it is not known "

@@ -9,8 +9,8 @@ from qtpy.QtCore import QEventLoop, Qt
 from qtpy.QtWidgets import QApplication, QProgressDialog
 
 from napari_evseg.plugin.controls import PROGRESS_STEPS, Note
-from napari_evseg.progress import Progress, Steps, outcome
 from src_models.errors import EvsegError
+from src_models.support.progress import Progress, Steps, outcome
 
 T = TypeVar("T")
 _QUIET_SECONDS = 0.5

@@ -4,13 +4,13 @@ import shutil
 from itertools import count
 from pathlib import Path
 
-from napari_evseg.progress import Shares
 from napari_evseg.results.library import SUFFIX
 from src_models.errors import writing
-from src_models.stored import replacing_folder
+from src_models.support.progress import Fractions
+from src_models.support.stored import replacing_folder
 
 
-def copy_result(source: Path, folder: Path) -> Shares[Path]:
+def copy_result(source: Path, folder: Path) -> Fractions[Path]:
     """File by file, since `copytree` would keep the folders read-only."""
     stem = source.stem.removesuffix(".ome")
     names = (folder / f"{stem}-copy{number if number > 1 else ''}{SUFFIX}" for number in count(1))

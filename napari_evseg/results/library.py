@@ -8,13 +8,13 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from napari_evseg.results.provenance import KEY, Provenance
-from napari_evseg.results.recognising import recognise
-from napari_evseg.results.store import is_result, read_provenance
 from napari_evseg.slides.location import Location
 from napari_evseg.slides.opening import find_slide, is_slide_folder
 from napari_evseg.slides.slide import Slide
-from src_models.bundle import STARTER
+from napari_evseg.store.provenance import KEY, Provenance
+from napari_evseg.store.recognising import recognise
+from napari_evseg.store.store import is_result, read_provenance
+from src_models.bundles.bundle import STARTER
 from src_models.errors import EvsegError
 
 SUFFIX = ".ome.zarr"

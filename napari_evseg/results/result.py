@@ -12,23 +12,23 @@ import numpy as np
 from napari_evseg.evidence.finding import find_regions
 from napari_evseg.evidence.regions import Regions
 from napari_evseg.example.mark import TITLE
-from napari_evseg.progress import outcome
-from napari_evseg.results import ngff
-from napari_evseg.results.audit import lost_files
-from napari_evseg.results.derive import is_stale, refresh
-from napari_evseg.results.drawn import drawn_pyramid
-from napari_evseg.results.familiarity import TissueScores, likely_mpp, unfamiliarity_map
-from napari_evseg.results.faults import Busy, Damaged
-from napari_evseg.results.features import FeatureMap
-from napari_evseg.results.inventory import is_chunk
-from napari_evseg.results.mask import Mask
-from napari_evseg.results.mending import STATES_CHUNK, may_be_rebuilt, mend
-from napari_evseg.results.store import Store, chunk_name, locked
-from napari_evseg.results.tissue_map import tissue_area_mm2
-from napari_evseg.results.window_records import State, has_outputs
+from napari_evseg.maps.derive import is_stale, refresh
+from napari_evseg.maps.drawn import drawn_pyramid
+from napari_evseg.maps.familiarity import TissueScores, likely_mpp, unfamiliarity_map
+from napari_evseg.maps.features import FeatureMap
+from napari_evseg.maps.mask import Mask
+from napari_evseg.maps.mending import STATES_CHUNK, may_be_rebuilt, mend
+from napari_evseg.maps.tissue_map import tissue_area_mm2
 from napari_evseg.results.wording import parts_of, warnings_of
+from napari_evseg.store import ngff
+from napari_evseg.store.audit import lost_files
+from napari_evseg.store.faults import Busy, Damaged
+from napari_evseg.store.inventory import is_chunk
+from napari_evseg.store.store import Store, chunk_name, locked
+from napari_evseg.store.window_records import State, has_outputs
 from napari_evseg.tiles import TileCache, TiledArray
 from src_models.errors import EvsegError
+from src_models.support.progress import outcome
 from src_models.windows import Box, Pixels
 
 CACHE_BYTES = 192 * 2**20
@@ -44,7 +44,9 @@ class Result:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.store = Store(path)
-        self.mpp = self.store.provenance.settings.mpp
+        self.provenance = self.store.provenance
+        self.frame = self.provenance.frame
+        self.mpp = self.frame.mpp
         self._cache = TileCache(CACHE_BYTES)
         self._lost: set[str] = set()
         self._verifying = threading.Lock()

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from napari_evseg.results import layout, ngff
-from napari_evseg.results.faults import Damaged
+from napari_evseg.store import layout, ngff
+from napari_evseg.store.faults import Damaged
 
 if TYPE_CHECKING:
     from napari_evseg.results.result import Result

@@ -8,14 +8,14 @@ import numpy as np
 import shapely
 
 from napari_evseg.api import import_training
-from napari_evseg.corrections.log import BACKGROUND, TUMOR, log_of
-from napari_evseg.results.derive import by_chunk
-from napari_evseg.results.provenance import SlideIdentity
+from napari_evseg.maps.derive import by_chunk
+from napari_evseg.maps.tissue_map import kinds_in
 from napari_evseg.results.result import open_result
-from napari_evseg.results.store import read_provenance
-from napari_evseg.results.tissue_map import kinds_in
 from napari_evseg.shapes.raster import extent_of
 from napari_evseg.slides.tissue import GLASS
+from napari_evseg.store.log import BACKGROUND, TUMOR, log_of
+from napari_evseg.store.provenance import SlideIdentity
+from napari_evseg.store.store import read_provenance
 from src_models.errors import EvsegError
 
 ENOUGH_MM2 = 0.25

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import PositiveFloat
 
-from src_models.bundle import CONFIG, FIRST_STARTER, STARTER
+from src_models.bundles.bundle import CONFIG, FIRST_STARTER, STARTER
 from src_models.errors import EvsegError
-from src_models.stored import Document
+from src_models.support.stored import Document
 
 _FILE, _WORK = "plan.json", ".work"
 

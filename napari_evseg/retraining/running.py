@@ -10,12 +10,11 @@ from typing import Any
 from napari_evseg.api import import_training
 from napari_evseg.patches.folder import Layout, write_patches
 from napari_evseg.patches.sources import Choices
-from napari_evseg.progress import Progress
 from napari_evseg.retraining.plan import Plan
-from src_models.bank import read_bank
-from src_models.bundle import open_bundle
+from src_models.bundles.bundle import open_bundle
 from src_models.errors import writing
-from src_models.terminal import LISTENER
+from src_models.evidence.bank import read_bank
+from src_models.support.progress import LISTENER, Progress
 
 _HEARTBEAT_SECONDS = 0.3
 _PATCH_MARGIN = 32
@@ -40,7 +39,7 @@ def run_plan(plan: Plan) -> Iterator[dict[str, Any]]:
             plan.write(plan.file)
 
     yield asdict(Progress("Loading"))
-    jobs, stop, latest = import_training("job"), threading.Event(), asdict(Progress("Loading"))
+    jobs, stop, latest = import_training("runs.job"), threading.Event(), asdict(Progress("Loading"))
     job = jobs.Job(
         data=data,
         out=plan.out,
@@ -53,8 +52,8 @@ def run_plan(plan: Plan) -> Iterator[dict[str, Any]]:
         device=plan.device,
     )
 
-    def report(stage: str, fraction: float | None, seconds_left: float | None) -> None:
-        latest.update(asdict(Progress(stage, fraction, seconds_left)))
+    def report(event: Progress) -> None:
+        latest.update(asdict(event))
 
     def watch(state: Any) -> None:
         latest.update(losses=list(state.losses), validations=list(state.validations))

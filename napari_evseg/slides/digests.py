@@ -7,7 +7,7 @@ from typing import IO
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_evseg.slides.reader import Reader, spread
+from napari_evseg.slides.readers.reader import Reader, spread
 from src_models.windows import Box
 
 SMALL_PIXELS = 2048**2

@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from napari_evseg.progress import Shares
 from napari_evseg.slides.pyramid_cache import PyramidCache
-from napari_evseg.slides.reader import Reader, Shape
+from napari_evseg.slides.readers.reader import Reader, Shape
 from napari_evseg.tiles import TileCache, TiledArray
 from src_models.errors import cause_of
+from src_models.support.progress import Fractions
 from src_models.windows import Box, Pixels
 
 TILE = 512
@@ -64,7 +64,7 @@ class Levels:
         cache = self._decoded if level < len(self._reader.shapes) else self._halved
         return cache.get((level, box), lambda: self._make(level, box))
 
-    def prepare(self) -> Shares[None]:
+    def prepare(self) -> Fractions[None]:
         """Try failed tiles anew, and give a huge flat image its pyramid. Yields the share done."""
         if self._holes:
             self._holes = {}

@@ -7,18 +7,18 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_evseg.slides import dicom
-from napari_evseg.slides.flat_reader import FORMATS, FlatReader
 from napari_evseg.slides.identity import Identity
 from napari_evseg.slides.location import Location, Remote, locate
-from napari_evseg.slides.reader import Reader, TooLarge
-from napari_evseg.slides.scenes import NoSuchScene, Scene, check_single
+from napari_evseg.slides.readers import dicom
+from napari_evseg.slides.readers.flat_reader import FORMATS, FlatReader
+from napari_evseg.slides.readers.reader import Reader, TooLarge
+from napari_evseg.slides.readers.scenes import NoSuchScene, Scene, check_single
 from napari_evseg.slides.slide import Slide
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError, cause_of
 
 if TYPE_CHECKING:
-    from napari_evseg.slides.tiff import TiffFacts
+    from napari_evseg.slides.readers.tiff import TiffFacts
 
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -64,7 +64,7 @@ def open_slide(
 
 def list_scenes(path: str | os.PathLike[str]) -> list[Scene]:
     """Empty for a file with one scan, and for one that does not open: `open_slide` says why."""
-    from napari_evseg.slides.tiff import has_scenes
+    from napari_evseg.slides.readers.tiff import has_scenes
 
     place = locate(path)
     with suppress(Exception):
@@ -163,13 +163,13 @@ def _open(place: Location, series: int | str | None) -> Reader:
 
 
 def _open_zarr(place: Location, series: int | str | None) -> Reader:
-    from napari_evseg.slides.zarr_reader import ZarrReader
+    from napari_evseg.slides.readers.zarr_reader import ZarrReader
 
     return ZarrReader(place, series)
 
 
 def _open_dicom(place: Path, series: int | str | None) -> Reader:
-    from napari_evseg.slides.openslide_reader import OpenSlideReader
+    from napari_evseg.slides.readers.openslide_reader import OpenSlideReader
 
     check_single(series)
     members = dicom.members_of(place)
@@ -183,7 +183,7 @@ def _open_dicom(place: Path, series: int | str | None) -> Reader:
 
 
 def _open_vendors(place: Path) -> Reader:
-    from napari_evseg.slides.openslide_reader import OpenSlideReader, vendor_of
+    from napari_evseg.slides.readers.openslide_reader import OpenSlideReader, vendor_of
 
     is_mirax = place.suffix.lower() == ".mrxs"
     if vendor_of(place) is None:
@@ -199,14 +199,14 @@ def _open_vendors(place: Path) -> Reader:
 
 
 def _open_tiff(place: Location, series: int | str | None) -> Reader:
-    from napari_evseg.slides.tiff import inspect_tiff
+    from napari_evseg.slides.readers.tiff import inspect_tiff
 
     facts = inspect_tiff(place, series, _is_vendors(place))
     if isinstance(place, Remote) and facts.needs_openslide:
         raise ValueError(_ONLY_LOCAL)
     reader = _try_openslide(place, facts) if isinstance(place, Path) else None
     if reader is None:
-        from napari_evseg.slides.tiffslide_reader import TiffSlideReader
+        from napari_evseg.slides.readers.tiffslide_reader import TiffSlideReader
 
         reader = TiffSlideReader(place, facts)
     reader.choice, reader.digest, reader.is_exact = facts.choice, facts.digest, facts.is_exact
@@ -217,7 +217,7 @@ def _is_vendors(place: Location) -> bool | None:
     """Whether only OpenSlide knows how its pages fit together. It cannot be asked of a URL."""
     if isinstance(place, Remote):
         return None
-    from napari_evseg.slides.openslide_reader import vendor_of
+    from napari_evseg.slides.readers.openslide_reader import vendor_of
 
     return vendor_of(place) not in (None, "generic-tiff", "aperio")
 
@@ -225,7 +225,7 @@ def _is_vendors(place: Location) -> bool | None:
 def _try_openslide(place: Path, facts: "TiffFacts") -> Reader | None:
     from openslide import OpenSlideError
 
-    from napari_evseg.slides.openslide_reader import OpenSlideReader
+    from napari_evseg.slides.readers.openslide_reader import OpenSlideReader
 
     if facts.needs_openslide:
         return OpenSlideReader(place, facts.stated_sizes)

@@ -12,8 +12,8 @@ from napari_evseg.example import mark
 from napari_evseg.slides.identity import Identity
 from napari_evseg.slides.levels import TILE, Levels
 from napari_evseg.slides.location import Location
-from napari_evseg.slides.orientation import STEPS, Turned
-from napari_evseg.slides.reader import PixelSize, Reader, UnreadableArea
+from napari_evseg.slides.readers.orientation import STEPS, Turned
+from napari_evseg.slides.readers.reader import PixelSize, Reader, UnreadableArea
 from napari_evseg.tiles import TiledArray
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError

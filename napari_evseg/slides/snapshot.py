@@ -9,10 +9,10 @@ import tifffile
 
 from napari_evseg.slides.levels import TILE
 from napari_evseg.slides.opening import open_slide
-from napari_evseg.slides.reader import MAX_PIXELS_AT_ONCE
+from napari_evseg.slides.readers.reader import MAX_PIXELS_AT_ONCE
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError, writing
-from src_models.stored import replacing
+from src_models.support.stored import replacing
 
 
 def snapshot(array: Any, name: str) -> Slide:

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from napari_evseg.progress import Shares
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.slide import Slide
+from src_models.support.progress import Fractions
 from src_models.windows import Box, Pixels
 
 OVERVIEW_MPP = 8.0
@@ -36,7 +36,7 @@ class Cells:
         return Cells(*(getattr(self, one.name)[box.slices] for one in fields(self)))
 
 
-def survey(slide: Slide) -> Shares[Cells]:
+def survey(slide: Slide) -> Fractions[Cells]:
     """What was not scanned is white."""
     overview = Resampled(slide, OVERVIEW_MPP)
     image = Box(0, 0, overview.height, overview.width)

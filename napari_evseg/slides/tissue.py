@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_evseg.progress import Shares
-from napari_evseg.slides.reader import PixelSize
+from napari_evseg.slides.readers.reader import PixelSize
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.survey import Cells, survey
 from src_models.errors import EvsegError
+from src_models.support.progress import Fractions
 from src_models.windows import Box, Floats, Pixels
 
 GLASS, TISSUE, INK = 0, 1, 2
@@ -42,7 +42,7 @@ class TissueMap:
 _found: WeakKeyDictionary[Slide, tuple[PixelSize, TissueMap]] = WeakKeyDictionary()
 
 
-def detect_tissue(slide: Slide) -> Shares[TissueMap]:
+def detect_tissue(slide: Slide) -> Fractions[TissueMap]:
     """An open slide is looked at once, unless parts of it could not be read."""
     size = slide.known_pixel_size()
     if slide in _found and _found[slide][0] == size:

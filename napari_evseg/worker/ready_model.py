@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from src_models.bundle import CONFIG, EVIDENCE, WEIGHTS, Bundle, open_bundle
+from src_models.bundles.bundle import CONFIG, EVIDENCE, WEIGHTS, Bundle, open_bundle
 
 if TYPE_CHECKING:
-    from src_models.model import Model
+    from src_models.inference.model import Model
 
 _ENCODER_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 
@@ -30,7 +30,7 @@ class ReadyModel:
     def prepare(self, source: str, device: str | None) -> str | None:
         """Load and warm a model, with no download. Returns what a run would have to download."""
         with self.loading:
-            import_module("src_models.model")  # Most of the wait, whichever model is chosen.
+            import_module("src_models.inference.model")  # Most of the wait, for any model.
             if not all(_is_at_hand(source, name) for name in (CONFIG, EVIDENCE, WEIGHTS)):
                 return source
             bundle = open_bundle(source)
@@ -47,7 +47,7 @@ class ReadyModel:
     def load(self, source: str, device: str | None) -> Model:
         bundle = open_bundle(source)
         with self.loading:
-            from src_models.model import Model
+            from src_models.inference.model import Model
 
             if not self._holds(bundle, device):
                 self._model = None  # Frees the old one first.
@@ -59,7 +59,7 @@ class ReadyModel:
         """Two models on one Apple GPU would kill the process, so a second one gets the CPU."""
         with self.loading:
             if self._runs and not self._holds(bundle, self._device):
-                from src_models.model import Model
+                from src_models.inference.model import Model
 
                 return Model(bundle, "cpu")
             return self.load(bundle.source, self._device)

@@ -4,11 +4,11 @@ import threading
 from collections.abc import Generator
 from contextlib import closing
 
-from napari_evseg.progress import Progress, Steps, staged
 from napari_evseg.slides.opening import open_slide
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import detect_tissue
 from src_models.errors import EvsegError
+from src_models.support.progress import Progress, Steps, staged
 
 Place = tuple[str, int | None]
 """A slide's path, and its scene."""

@@ -14,22 +14,22 @@ import shapely
 from napari_evseg.cohorts.failures import clear_failure
 from napari_evseg.engine.preparation import check_output, provenance_for
 from napari_evseg.engine.run import run_engine
-from napari_evseg.progress import Progress, converted, with_downloads
 from napari_evseg.results.library import SUFFIX, path_by_settings, results_of, slide_of
-from napari_evseg.results.provenance import Provenance, SlideIdentity
-from napari_evseg.results.store import is_result, read_provenance
 from napari_evseg.retraining.plan import Plan
 from napari_evseg.retraining.running import run_plan
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.slide import Slide
+from napari_evseg.store.provenance import Provenance, SlideIdentity
+from napari_evseg.store.store import is_result, read_provenance
 from napari_evseg.worker.ready_model import ReadyModel
 from napari_evseg.worker.ready_slide import ReadySlide
-from src_models.bundle import open_bundle
+from src_models.bundles.bundle import open_bundle
 from src_models.errors import EvsegError
+from src_models.support.progress import Progress, converted, with_downloads
 from src_models.windows import Box, pad_to_window
 
 if TYPE_CHECKING:
-    from src_models.model import Model
+    from src_models.inference.model import Model
 
 Controls = dict[str, Any]
 """What the client may change while a request runs: `cancel`, and `view`."""
@@ -113,7 +113,7 @@ class Services:
         extent = grid.extent(Box.cell(*grid.nearest(y, x)))
         window = pad_to_window(image.read(extent)[0], grid.window)
         model = self._model.for_queries(bundle)
-        from src_models.queries import describe_queries
+        from src_models.inference.queries import describe_queries
 
         yield {"extent": asdict(extent), "queries": describe_queries(model, window)}
 

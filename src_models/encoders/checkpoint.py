@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from src_models.errors import EvsegError, cause_of
-from src_models.hub import fetch
+from src_models.support.hub import fetch
 
 _SMALL_FILES = ["*.json", "*.txt"]
 

@@ -3,11 +3,11 @@
 import json
 from dataclasses import dataclass
 
-from src_models.bundle import CALIBRATION, REMEDY, Bundle
+from src_models.bundles.bundle import CALIBRATION, REMEDY, Bundle
+from src_models.bundles.tensor_files import checksum, read_unchecked, write_tensors
 from src_models.errors import EvsegError, cause_of
 from src_models.inference.eight_bits import Ranges
-from src_models.stored import Document
-from src_models.tensor_files import checksum, read_unchecked, write_tensors
+from src_models.support.stored import Document
 
 LEAST_AGREEMENT, MOST_MIOU_LOSS = 99.0, 0.3
 

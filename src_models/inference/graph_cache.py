@@ -7,8 +7,8 @@ from pathlib import Path
 import platformdirs
 from torch import Tensor
 
+from src_models.bundles.tensor_files import read_tensors, write_tensors
 from src_models.errors import EvsegError
-from src_models.tensor_files import read_tensors, write_tensors
 
 MOST_GRAPHS = 6
 _VERSION = 1  # Raise it when the graph is built differently.

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
-from src_models.artifacts import ARTIFACTS
+from src_models.evidence.artifacts import ARTIFACTS
 from src_models.windows import Pixels
 from training.data.appearance import degrade, recolour, restain, white_balanced
 from training.data.artifacts import FAULTS, add_artifact

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from src_models.spreadsheet import keyword
+from src_models.support.spreadsheet import keyword
 from src_models.windows import Pixels
 
 IGNORED = 255

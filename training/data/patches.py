@@ -10,7 +10,7 @@ from pathlib import Path
 
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError, cause_of
-from src_models.terminal import say
+from src_models.support.terminal import say
 from training.data.labels import IGNORED, Label
 from training.data.layout import Pair, find_pairs, name_key
 from training.data.masks import (

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Self
 
-from src_models.bundle import REMEDY, SPLIT, Bundle
-from src_models.stored import Document, Record
+from src_models.bundles.bundle import REMEDY, SPLIT, Bundle
+from src_models.support.stored import Document, Record
 from training.data.layout import name_key
 from training.data.patch import Patch
 

@@ -6,7 +6,7 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from src_models.config import MAX_MPP, MIN_MPP
-from src_models.spreadsheet import Row, keyword, read_rows
+from src_models.support.spreadsheet import Row, keyword, read_rows
 from training.data.labels import KNOWN_LABELS, Label, label_named
 from training.data.layout import Pair, name_key
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from src_models.errors import EvsegError, cause_of
-from src_models.spreadsheet import keyword, read_rows
+from src_models.support.spreadsheet import keyword, read_rows
 from training.evidence.schema import NEGATIVE_FIELDS, POSITIVE_FIELDS
 
 MAX_BYTES, MAX_BROKEN = 64 * 2**20, 1000

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from src_models.artifacts import artifact_named
-from src_models.bank import Bank, Statement, templates_for
 from src_models.errors import EvsegError
+from src_models.evidence.artifacts import artifact_named
+from src_models.evidence.bank import Bank, Statement, templates_for
 from training.evidence.answers import read_answers
 from training.evidence.screening import Candidate, Dropped, screen
 

@@ -7,10 +7,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from src_models.bank import MAX_STATEMENTS, Bank, read_bank
-from src_models.bundle import open_bundle
+from src_models.bundles.bundle import open_bundle
 from src_models.errors import EvsegError, writing
-from src_models.terminal import new_app, plain_failures, say
+from src_models.evidence.bank import MAX_STATEMENTS, Bank, read_bank
+from src_models.support.terminal import new_app, plain_failures, say
 from training.options import Data, Mpp, TumorValues
 
 app = new_app("Make contact sheets, build an evidence bank, or show one.")

@@ -8,8 +8,8 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 from numpy.typing import NDArray
 
-from src_models.bank import Bank
 from src_models.errors import EvsegError
+from src_models.evidence.bank import Bank
 from training.data.layout import name_key
 from training.data.patch import Patch
 from training.evidence.answers import read_answers

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 from scipy import ndimage, stats
 
-from src_models.model import Model
-from src_models.pooling import LEAST_AREA_MM2, means, pool_evidence
-from src_models.predictor import Segmented
+from src_models.evidence.pooling import LEAST_AREA_MM2, means, pool_evidence
+from src_models.inference.model import Model
+from src_models.inference.predictor import Segmented
 from src_models.windows import Floats, Pixels, is_tumor
 from training.data.artifacts import FAULTS, add_artifact
 from training.data.labels import IGNORED

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
-from src_models.bank import MAX_TEXT, Statement
 from src_models.errors import cause_of
-from src_models.spreadsheet import keyword
+from src_models.evidence.bank import MAX_TEXT, Statement
+from src_models.support.spreadsheet import keyword
 from training.evidence.answers import Answer
 from training.evidence.schema import NEGATIVE_FIELDS, POSITIVE_FIELDS, is_altered_copy
 

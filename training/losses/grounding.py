@@ -5,12 +5,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from src_models.artifacts import ARTIFACTS, artifact_named
-from src_models.bank import Bank
 from src_models.config import BACKGROUND, TUMOR
+from src_models.evidence.artifacts import ARTIFACTS, artifact_named
+from src_models.evidence.bank import Bank
+from src_models.evidence.scoring import STANDS_OUT
 from src_models.network.decoder import Prediction
 from src_models.network.segmenter import Output, Segmenter
-from src_models.scoring import STANDS_OUT
 from training.data.crops import CLEAN, Batch
 from training.evidence.marks import Marks
 from training.losses.ranking import EPSILON, match_tumor_queries

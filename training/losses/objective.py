@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from src_models.bundles.weights import trained_tensors
 from src_models.network.segmenter import Output, Segmenter, tumor_logit
-from src_models.weights import trained_tensors
 from training.data.crops import Batch
 from training.losses.grounding import Grounding
 from training.losses.ranking import match_tumor_queries, ranking_loss

@@ -1,0 +1,130 @@
+"""The feature map: what the model saw in each cell of tissue, as a short vector."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from napari_evseg.maps.tissue_map import sample_cells
+from napari_evseg.slides.tissue import TISSUE
+from napari_evseg.store import layout
+from napari_evseg.store.provenance import Provenance
+from napari_evseg.store.store import Store
+from napari_evseg.store.window_records import (
+    Records,
+    State,
+    has_outputs,
+    nearest_windows,
+    unpack_unreadable,
+)
+from src_models.config import MASK_STRIDE
+from src_models.outputs import FEATURE_SCALE
+from src_models.windows import Box, Floats
+
+Quantised = NDArray[np.int8]
+Places = NDArray[np.intp]
+_RIM_CELLS = 2
+
+
+class Features(NamedTuple):
+    values: Floats
+    """(y, x, 64), and zeros where a cell is not `present`."""
+    present: NDArray[np.bool_]
+    """False on glass, and where the slide was not segmented or could not be read."""
+
+
+class FeatureMap:
+    """Square cells that start at the slide's origin. Get it from `Result.features`.
+
+    Windows overlap, so each cell is taken from the window whose centre is nearest to it.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store, provenance = store, store.provenance
+        self._cell_pixels = provenance.settings.window / provenance.model.feature_side
+        self.shape = layout.feature_shape(provenance)
+        self.cell_microns = self._cell_pixels * provenance.settings.mpp
+        y, x = provenance.downsample
+        self.downsample = self._cell_pixels * y, self._cell_pixels * x
+        """The slide's level-0 pixels in a cell, along y and x."""
+        self._rows, self._columns = (_Axis(provenance, axis) for axis in (0, 1))
+
+    def read(self, box: Box | None = None) -> Features:
+        """The part of a box of cells that lies on the map, or all of the map.
+
+        A cell takes 256 bytes in memory, so read a large slide by its `boxes`.
+        """
+        whole = Box(0, 0, *self.shape)
+        stored = self._store.read(self._store.array(layout.FEATURES), (box or whole) & whole)
+        present = np.asarray(stored.any(-1))
+        return Features(np.divide(stored, FEATURE_SCALE, dtype=np.float32), present)
+
+    def boxes(self) -> list[Box]:
+        """Boxes of cells that are each quick to read, and together hold all that is present."""
+        return list(self.chunks(self._store.read(self._store.states)).values())
+
+    def chunks(self, states: NDArray[np.uint8]) -> dict[str, Box]:
+        """The chunks that windows in these states have written to, by name."""
+        ran, side = has_outputs(states), layout.FEATURE_CHUNK
+        return {
+            f"{layout.FEATURES}/{box.top // side}/{box.left // side}/0": box
+            for box in Box(0, 0, *self.shape).cut(side, side)
+            if ran[self.windows_of(box).slices].any()
+        }
+
+    def windows_of(self, cells: Box) -> Box:
+        """The windows that these cells are taken from."""
+        rows = self._rows.windows[cells.top : cells.bottom].tolist()
+        columns = self._columns.windows[cells.left : cells.right].tolist()
+        return Box(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)
+
+    def write(
+        self, windows: Box, records: Records, features: Quantised, is_new: NDArray[np.bool_]
+    ) -> None:
+        """Store the (y, x, side, side, 64) `features` of those `windows` that are new."""
+        top, bottom = np.searchsorted(self._rows.windows, (windows.top, windows.bottom)).tolist()
+        left, right = np.searchsorted(self._columns.windows, (windows.left, windows.right)).tolist()
+        box = Box(top, left, bottom, right)
+        if not all(box.shape) or not is_new.any():
+            return
+        owners = np.ix_(
+            self._rows.windows[top:bottom] - windows.top,
+            self._columns.windows[left:right] - windows.left,
+        )
+        rows, columns = np.ix_(self._rows.pixels[top:bottom], self._columns.pixels[left:right])
+        cells = (rows // self._cell_pixels).astype(int), (columns // self._cell_pixels).astype(int)
+        values = features[*owners, *cells]
+        values[..., 0] += ~values.any(-1)  # Zeros mean that a cell is absent.
+
+        # The lumen of a gland is glass to the tissue map, and tumor to the model.
+        probability = records["outputs"]["probability"]
+        is_kept = probability[*owners, rows // MASK_STRIDE, columns // MASK_STRIDE] > 127
+        is_kept |= self._is_near_tissue(box)
+        for y, x in np.argwhere(records["state"] == State.UNREADABLE).tolist():
+            lost = unpack_unreadable(records["unreadable"][y, x], self._store.grid.window)
+            is_kept &= ~((owners[0] == y) & (owners[1] == x) & lost[rows, columns])
+        values *= is_kept[..., None]
+
+        array = self._store.array(layout.FEATURES)
+        if not is_new.all():
+            values = np.where(is_new[owners][..., None], values, self._store.read(array, box))
+        array[box.slices] = values
+
+    def _is_near_tissue(self, box: Box) -> NDArray[np.bool_]:
+        if not self._store.provenance.settings.detect_tissue:
+            return np.ones(box.shape, bool)
+        around = box.grown(_RIM_CELLS) & Box(0, 0, *self.shape)
+        is_tissue = sample_cells(self._store.cells, around, self.cell_microns) == TISSUE
+        return ndimage.maximum_filter(is_tissue, 2 * _RIM_CELLS + 1)[box.within(around)]
+
+
+class _Axis:
+    """For each cell along y or x: its window, and the pixel of that window at its centre."""
+
+    def __init__(self, provenance: Provenance, axis: int) -> None:
+        grid, count = provenance.grid, layout.feature_shape(provenance)[axis]
+        centres = (np.arange(count) + 0.5) * grid.window / provenance.model.feature_side
+        self.windows: Places = nearest_windows(grid, centres, axis)
+        inside = centres - self.windows * grid.stride
+        self.pixels: Places = inside.clip(0, grid.window - 1).astype(np.intp)

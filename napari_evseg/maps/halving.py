@@ -1,0 +1,40 @@
+"""From one level of a pyramid to the next."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from napari_evseg.store import ngff
+from src_models.windows import Pixels
+
+Reduction = Callable[[Pixels, Pixels, Pixels, Pixels], Pixels]
+
+
+def halve(values: Pixels, reduce: Reduction) -> Pixels:
+    """Over the last two axes."""
+    if values.size and values.min() == values.max():  # Most of a slide is glass.
+        return values[..., ::2, ::2]
+    odd = [(0, 0)] * (values.ndim - 2) + [(0, size % 2) for size in values.shape[-2:]]
+    values = np.pad(values, odd, mode="edge") if np.any(odd) else values
+    return reduce(*(values[..., y::2, x::2] for y in (0, 1) for x in (0, 1)))
+
+
+def mean(a: Pixels, b: Pixels, c: Pixels, d: Pixels) -> Pixels:
+    return ((a.astype(np.uint16) + b + c + d + 2) // 4).astype(np.uint8)
+
+
+def majority(a: Pixels, b: Pixels, c: Pixels, d: Pixels) -> Pixels:
+    """The first corner breaks ties, so that regions neither grow nor shrink."""
+    return (2 * a + b + c + d >= 3).view(np.uint8)
+
+
+def least_certain(a: Pixels, b: Pixels, c: Pixels, d: Pixels) -> Pixels:
+    unreadable = (a | b | c | d) & ngff.UNREADABLE
+    return np.asarray(unreadable | (a & b & c & d), np.uint8)
+
+
+REDUCTIONS: dict[str, Reduction] = {
+    ngff.PROBABILITY: mean,
+    ngff.TUMOR: majority,
+    ngff.COVERAGE: least_certain,
+}

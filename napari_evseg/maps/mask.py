@@ -1,0 +1,71 @@
+"""The tumor mask as a function of the probability, a threshold and the corrections."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_evseg.store import ngff
+from napari_evseg.store.faults import RESTORE, Damaged
+from napari_evseg.store.log import TUMOR, UNLABELLED, Corrections
+from napari_evseg.store.store import Store, chunk_name
+from src_models.errors import EvsegError
+from src_models.windows import Box, is_tumor
+
+Cell = tuple[int, int]
+
+
+def tumor_in(
+    store: Store, box: Box, threshold: float, corrections: Corrections
+) -> NDArray[np.bool_]:
+    mask = is_tumor(store.read(store.pyramids[ngff.PROBABILITY][0], box), threshold)
+    if corrections.touches(box, store.provenance.downsample):
+        labels = corrections.draw(box, store.provenance.downsample)
+        mask = np.where(labels == UNLABELLED, mask, labels == TUMOR)
+    return mask
+
+
+class Mask:
+    """Level 0 by chunk. With another threshold or revision, it is computed and not written."""
+
+    def __init__(
+        self, store: Store, threshold: float | None = None, revision: int | None = None
+    ) -> None:
+        self.store, self.derivation = store, store.derivation
+        self.threshold = threshold or self.derivation.threshold
+        self.corrections = store.log.read()
+        if revision is not None:
+            self.corrections = Corrections(self.corrections.entries[:revision])
+        shown = self.derivation.threshold, self.derivation.corrections_revision
+        self.is_stored = (self.threshold, self.corrections.revision) == shown
+
+    def cells(self) -> list[Cell]:
+        """The chunks that may hold tumor, row by row."""
+        store, source = self.store, ngff.TUMOR if self.is_stored else ngff.PROBABILITY
+        return [
+            cell
+            for cell in store.grid.image.coarsened(ngff.CHUNK).cells()
+            if store.has_chunk(chunk_name(source, 0, *cell))
+            or (
+                not self.is_stored
+                and self.corrections.touches(self.extent(cell), store.provenance.downsample)
+            )
+        ]
+
+    def extent(self, cell: Cell) -> Box:
+        return Box.cell(*cell).scaled(ngff.CHUNK) & self.store.grid.image
+
+    def read(self, box: Box) -> NDArray[np.bool_]:
+        if self.is_stored:
+            return self.store.read(self.store.pyramids[ngff.TUMOR][0], box).view(bool)
+        return tumor_in(self.store, box, self.threshold, self.corrections)
+
+    def check_unchanged(self) -> None:
+        if self.store.derivation != self.derivation:
+            raise EvsegError(f"{self.store.path}: its mask changed meanwhile. Try again.")
+
+    def check_complete(self, tumor_pixels: int) -> None:
+        """A chunk that was lost in copying would read as free of tumor."""
+        is_settled = self.derivation.whole and self.store.derivation == self.derivation
+        if self.is_stored and is_settled and tumor_pixels != self.derivation.tumor_pixels:
+            raise Damaged(
+                f"{self.store.path}: is damaged (a part of its mask is missing). {RESTORE}"
+            )

@@ -1,0 +1,41 @@
+"""Which model a run uses: a result that exists goes on with the model that made it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from napari_evseg.results.library import model_of, newer_model_note
+from napari_evseg.store.store import read_provenance
+from src_models.bundles.bundle import STARTER, open_bundle
+from src_models.errors import EvsegError
+
+
+class Chosen(NamedTuple):
+    source: str
+    note: str = ""
+    """Tells of a newer model, and how to get it."""
+
+
+def choose_model(result: Path, asked: str | None, *, overwrite: bool) -> Chosen:
+    """`asked` is what the user named, if anything.
+
+    `starter` names the newest starter. A result that an earlier starter made under that name goes
+    on all the same, so that a script does not fail when the program is upgraded.
+    """
+    own = None if overwrite else model_of(result)
+    if own is None:
+        return Chosen(asked or STARTER)
+    made_with = read_provenance(result).model
+    if asked is not None and not (asked == STARTER and made_with.is_superseded):
+        return Chosen(asked)
+    try:
+        is_there = open_bundle(own).fingerprint == made_with.fingerprint
+    except EvsegError:
+        is_there = False
+    if not is_there:
+        raise EvsegError(
+            f"{result}: was made with another model ({made_with.name}), which is no longer at "
+            f"{own}. Say where it is with --model, or add --overwrite to use the starter."
+        )
+    note = newer_model_note(result)
+    keeping = "Overwriting keeps your corrections, and --corrections takes them to a new result."
+    return Chosen(own, note and f"{result}: {note} {keeping}")

@@ -1,0 +1,159 @@
+"""What each slide library has to supply, and the limits that they share."""
+
+import hashlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from napari_evseg.slides.location import Location
+from napari_evseg.slides.readers.scenes import Choice
+from src_models.errors import EvsegError
+from src_models.pixels import to_rgb
+from src_models.windows import Box, Pixels
+
+MAX_SIDE = 1_000_000
+MAX_LEVELS = 64
+MAX_PIXELS_AT_ONCE = 1_000_000_000
+MAX_TILE_PIXELS = 8192**2
+MAX_PIXELS_WITHOUT_PYRAMID = 50_000_000_000
+_FIRST_SAMPLES, _FIRST_SAMPLE_BYTES = 64, 16384
+
+Shape = tuple[int, int]
+PixelSize = tuple[float, float]
+"""Microns per level-0 pixel, along y and x."""
+
+
+class UnreadableArea(EvsegError):
+    """A part of a slide cannot be decoded. The rest may be sound."""
+
+
+class SlideChanged(EvsegError):
+    """The file is no longer the one that was opened."""
+
+
+class TooLarge(ValueError):
+    """A sound file that is past one of our limits."""
+
+
+class Reader(ABC):
+    name: str
+    shapes: list[Shape]
+    """Height and width of each level, finest first."""
+    tile_shapes: list[Shape]
+    """What each level decodes at once, and loses to one fault."""
+    bounds: Box
+    """The scanned part of level 0."""
+    stated_sizes: list[PixelSize]
+    """What the file says of its resolution, most trusted first, plausible or not."""
+    files: Sequence[Location]
+    """Whoever overwrites the slide changes at least one of these. The main file is first."""
+    choice = Choice()
+    """Which of the file's scans this is."""
+    orientation = 1
+    """How the stored picture is to be turned, by the numbers of TIFF and EXIF."""
+    digest: bytes | None = None
+    """Of the picture's compressed data, and of nothing else in the file."""
+    is_exact = False
+    """Whether every decoder gives the same values, which is not so for JPEG."""
+
+    @abstractmethod
+    def read(self, level: int, box: Box) -> Pixels:
+        """RGB, in the level's own coordinates."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def holds(self, box: Box) -> bool:
+        """False if the file is known to store nothing in this part of level 0."""
+        return True
+
+    def stamp_of_parts(self) -> bytes:
+        """Changes when the coarsest level is written to, if `files` may not show that."""
+        return b""
+
+    def notes(self) -> list[str]:
+        """What was assumed or found missing, as sentences."""
+        return []
+
+    def first_digest(self) -> bytes:
+        """Of bytes from all over the file, tags too. Results of release 0.1 know slides by it."""
+        with self.files[0].open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            digest = hashlib.sha256(str(size).encode())
+            step = max(_FIRST_SAMPLE_BYTES, size // _FIRST_SAMPLES)
+            for start in [*range(0, size, step), size - _FIRST_SAMPLE_BYTES]:
+                file.seek(max(0, start))
+                digest.update(file.read(_FIRST_SAMPLE_BYTES))
+        return digest.digest()
+
+    def first_misreading(self) -> str:
+        """What release 0.1 got wrong about this picture, if anything."""
+        return ""
+
+    def release(self) -> None:  # noqa: B027
+        """Free what was decoded. Reading may go on."""
+
+
+def check_size(shapes: list[Shape], tile_shapes: list[Shape]) -> None:
+    """From the header alone, before anything is decoded."""
+    check_levels(len(shapes))
+    for (height, width), (rows, columns) in zip(shapes, tile_shapes, strict=True):
+        size = f"it has {width} x {height} pixels"
+        if not height or not width:
+            raise ValueError(size)
+        if max(height, width) > MAX_SIDE:
+            raise TooLarge(f"{size}, and the limit is {MAX_SIDE:,} a side")
+        if rows * columns > (MAX_PIXELS_AT_ONCE if columns >= width else MAX_TILE_PIXELS):
+            raise TooLarge(f"{size}, in pieces of {columns} x {rows} that are too large to decode")
+    if shapes[-1][0] * shapes[-1][1] > MAX_PIXELS_WITHOUT_PYRAMID:
+        raise TooLarge(f"its smallest level has over {MAX_PIXELS_WITHOUT_PYRAMID:,} pixels")
+
+
+def check_levels(count: int) -> None:
+    if count > MAX_LEVELS:
+        raise TooLarge(f"it has {count} levels, and the limit is {MAX_LEVELS}")
+
+
+def without_padding(shape: Shape, tile: Shape, finest: Shape, downsample: float) -> Shape:
+    """Some scanners pad each level to whole tiles. Only its stated spacing then gives its scale.
+
+    A spacing that does not explain the level's size is taken to be wrong.
+    """
+    if not downsample > 1:
+        return shape
+    if abs(downsample / round(downsample) - 1) < 0.01:  # Spacings are stated to few digits.
+        downsample = round(downsample)
+    height, width = (max(1, round(side / downsample)) for side in finest)
+    sides = list(zip(shape, (height, width), tile, strict=True))
+    is_padded = all(size % step == 0 and 0 <= size - true < step for size, true, step in sides)
+    return (
+        (height, width) if is_padded and any(size - true > 1 for size, true, _ in sides) else shape
+    )
+
+
+def tile_around(part: Box, tile: Shape) -> Box:
+    top, left = part.top - part.top % tile[0], part.left - part.left % tile[1]
+    return Box(top, left, top + tile[0], left + tile[1])
+
+
+def spread(shape: Shape, count: int, side: int) -> list[Box]:
+    """`count` x `count` squares from all over a level."""
+    whole = Box(0, 0, *shape)
+    tops, lefts = (
+        sorted({max(0, (2 * n + 1) * size // (2 * count) - side // 2) for n in range(count)})
+        for size in shape
+    )
+    return [Box(top, left, top + side, left + side) & whole for top in tops for left in lefts]
+
+
+def as_rgb(values: NDArray[Any], bits: int, mode: str | None = None) -> Pixels:
+    """From unsigned (y, x, channels), of which `bits` are in use."""
+    if values.dtype != np.uint8:
+        values = np.minimum(values >> (bits - 8), 255).astype(np.uint8)
+    mode = mode or ("L", "LA", "RGB", "RGBA")[values.shape[2] - 1]
+    return np.asarray(to_rgb(Image.frombytes(mode, values.shape[1::-1], values.tobytes())))

@@ -1,0 +1,179 @@
+"""OME-TIFF, TIFFs at a URL, and the TIFFs that OpenSlide refuses or misreads."""
+
+import threading
+from contextlib import ExitStack
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import tiffslide
+from PIL import Image
+from tifffile import COMPRESSION, PHOTOMETRIC
+
+from napari_evseg.slides.location import Location
+from napari_evseg.slides.readers import colours
+from napari_evseg.slides.readers.reader import Reader, Shape, as_rgb, check_size, tile_around
+from napari_evseg.slides.readers.tiff import TiffFacts
+from napari_evseg.slides.readers.tiff_page import PageValues, SharedFile
+from napari_evseg.slides.readers.tiff_pictures import companion_of, pictures_in
+from napari_evseg.tiles import TileCache
+from src_models.windows import Box, Pixels
+
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+_SELF_DESCRIBING = (*_JPEG, COMPRESSION.APERIO_JP2000_YCBC)
+_PLAIN = (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED)
+_STRIP_CACHE_BYTES, _TILE_CACHE_BYTES = 400 * 2**20, 8 * 2**20
+_REMOTE_ROWS = 32
+
+
+class TiffSlideReader(Reader):
+    name = "tiffslide"
+
+    def __init__(self, path: Location, facts: TiffFacts) -> None:
+        self._facts, self._is_local = facts, isinstance(path, Path)
+        # An open file, since tiffslide takes a name for a URL or a pattern.
+        with ExitStack() as opened:
+            file = opened.enter_context(path.open("rb"))
+            tiff = opened.enter_context(tiffslide.TiffSlide(cast(Any, file))).ts_tifffile
+            self._picture = pictures_in(tiff)[facts.choice.index]
+            self._check_layout()
+            others = {companion_of(page, tiff) for page in self._picture.levels[0].pages}
+            self.files = [path, *sorted(filter(None, others))]
+            files = {
+                one: SharedFile(opened.enter_context(one.open("rb"))) for one in self.files[1:]
+            }
+            files[path], tiles = SharedFile(file), TileCache(_TILE_CACHE_BYTES)
+            self._levels = [
+                [
+                    PageValues(page, files[companion_of(page, tiff) or path], tiles)
+                    for page in level.pages
+                ]
+                for level in self._picture.levels
+            ]
+            self.shapes = facts.shapes
+            self.tile_shapes = [self._piece(pages[0]) for pages in self._levels]
+            check_size(self.shapes, self.tile_shapes)
+            self._opened = opened.pop_all()
+        page = self._picture.page
+        highest = int(np.max(page.tags.valueof("MaxSampleValue", 0)))
+        stated = self._picture.stated_bits, highest.bit_length(), page.bitspersample
+        self._stated_bits = min((bits for bits in stated if bits >= 8), default=8)
+        self.bounds = Box(0, 0, *self.shapes[0])
+        self.stated_sizes, self.orientation = facts.stated_sizes, facts.orientation
+        self._strips, self._decoding = TileCache(_STRIP_CACHE_BYTES), threading.Lock()
+        self._failures: dict[tuple[int, Box], Exception] = {}
+
+    def _check_layout(self) -> None:
+        page = self._picture.page
+        if self._picture.fault:
+            raise ValueError(self._picture.fault)
+        if page.imagedepth > 1 or page.dtype not in (np.uint8, np.uint16):
+            raise ValueError(f"it holds {page.dtype} values on axes {page.axes}, not a picture")
+        pages = len(self._picture.levels[0].pages)
+        if pages > 3 or page.samplesperpixel > 4:
+            raise ValueError(f"it has {pages * page.samplesperpixel} channels, so it is not H&E")
+        if page.photometric not in _PLAIN and page.compression not in _SELF_DESCRIBING:
+            raise ValueError(f"its colour model, {page.photometric.name}, is not supported")
+
+    def _piece(self, page: PageValues) -> Shape:
+        if not page.is_raw:
+            return page.piece
+        return (1, 1) if self._is_local else (_REMOTE_ROWS, page.piece[1])
+
+    def read(self, level: int, box: Box) -> Pixels:
+        values, page = self._values(level, box), self._picture.page
+        if page.photometric == PHOTOMETRIC.PALETTE:
+            return as_rgb(page.colormap.T[values[..., 0]], 16 if page.colormap.max() > 255 else 8)
+        if self._picture.order != colours.RGB and values.shape[2] == 3:
+            values = values[..., self._picture.order]
+        is_cmyk = page.photometric == PHOTOMETRIC.SEPARATED
+        return self._settle_empty(
+            level, box, as_rgb(values, self._bits, "CMYK" if is_cmyk else None)
+        )
+
+    def holds(self, box: Box) -> bool:
+        return any(
+            self._stores(level, self._carried(box, 0, level)) for level in range(len(self.shapes))
+        )
+
+    def notes(self) -> list[str]:
+        depth = colours.depth_notes(self._bits, self._stated_bits)
+        return colours.plane_notes(self._picture.planes) + depth
+
+    def first_misreading(self) -> str:
+        page = self._picture.page
+        if self._picture.order != colours.RGB:
+            return "its colours were swapped"
+        if self._bits != max(8, self._picture.stated_bits or page.bitspersample):
+            return "it was read at the wrong brightness"
+        if any(level.shape != level.of(level.pages).shape for level in self._picture.levels):
+            return "its padded levels were read at the wrong scale"
+        if self._is_local and not self._facts.is_ome and page.is_tiled and not page.subifds:
+            is_plain = page.axes == "YXS" and page.bitspersample == 8
+            was_turned = self.orientation != 1 and self._facts.is_exact
+            return "each tile was turned in its own place" if is_plain and was_turned else ""
+        return "its colours were wrong" if self._levels[0][0].is_subsampled_jpeg_2000 else ""
+
+    @cached_property
+    def _bits(self) -> int:
+        if self._picture.page.dtype == np.uint8:
+            return 8
+        last = len(self.shapes) - 1
+        return colours.bits_in_use(partial(self._values, last), self.shapes[-1], self._stated_bits)
+
+    def _settle_empty(self, level: int, box: Box, pixels: Pixels) -> Pixels:
+        """An empty tile is glass that was not scanned, unless another level shows otherwise."""
+        page, last = self._levels[level][0], len(self.shapes) - 1
+        if not last or page.stored[box.divided(*page.piece).slices].all():
+            return pixels
+        pixels = pixels.copy()
+        for part in box.cut(*page.piece):
+            if self._stores(level, part):
+                continue
+            if level and self._stores(0, self._carried(part.grown(-2) & part, level, 0)):
+                finer = Image.fromarray(self.read(level - 1, self._carried(part, level, level - 1)))
+                finer = finer.resize(part.shape[::-1], Image.Resampling.BOX)
+                pixels[part.within(box)] = np.asarray(finer)
+            elif level < last:
+                tile = tile_around(part, page.piece)
+                coarse = self._carried(tile, level, last).grown(-1)
+                if self._stores(last, coarse) and colours.shows_tissue(self.read(last, coarse)):
+                    raise ValueError("a tile is empty where the overview shows tissue")
+        return pixels
+
+    def _carried(self, box: Box, source: int, target: int) -> Box:
+        scale = np.divide(self.shapes[source], self.shapes[target])
+        return box.divided(*scale) & Box(0, 0, *self.shapes[target])
+
+    def _stores(self, level: int, box: Box) -> bool:
+        page = self._levels[level][0]
+        return all(box.shape) and bool(page.stored[box.divided(*page.piece).slices].any())
+
+    def _values(self, level: int, box: Box) -> Any:
+        is_striped = self.tile_shapes[level][1] >= self.shapes[level][1]
+        return self._from_strips(level, box) if is_striped else self._decode(level, box)
+
+    def _from_strips(self, level: int, box: Box) -> Any:
+        """Whole rows are kept, and failures too: each tile would cost its strips again."""
+        rows = box.coarsened(self.tile_shapes[level][0]).scaled(self.tile_shapes[level][0])
+        height, width = self.shapes[level]
+        key = level, Box(rows.top, 0, min(rows.bottom, height), width)
+        with self._decoding:
+            if key not in self._failures:
+                try:
+                    return self._strips.get(key, lambda: self._decode(*key))[box.within(key[1])]
+                except Exception as error:
+                    self._failures[key] = error
+        raise self._failures[key].with_traceback(None)
+
+    def _decode(self, level: int, box: Box) -> Any:
+        channels = [page.read(box) for page in self._levels[level]]
+        return channels[0] if len(channels) == 1 else np.concatenate(channels, -1)
+
+    def release(self) -> None:
+        self._strips = TileCache(_STRIP_CACHE_BYTES)
+
+    def close(self) -> None:
+        self.release()
+        self._opened.close()

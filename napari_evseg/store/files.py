@@ -1,0 +1,90 @@
+"""The folders that zarr reads and writes through."""
+
+import asyncio
+import uuid
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from zarr.core.buffer import Buffer, default_buffer_prototype
+from zarr.storage import LocalStore
+
+from napari_evseg.store.faults import MEND, Damaged
+from napari_evseg.store.inventory import Inventory, is_chunk
+from src_models.support.stored import patiently
+
+
+class PatientStore(LocalStore):
+    """Tries again where Windows refuses to replace a file that is open for a moment."""
+
+    async def set(self, key: str, value: Buffer) -> None:
+        await asyncio.to_thread(self.set_sync, key, value)
+
+    async def set_if_not_exists(self, key: str, value: Buffer) -> None:
+        if not await self.exists(key):  # zarr's own needs hard links, which exFAT lacks.
+            await self.set(key, value)
+
+    def set_sync(self, key: str, value: Buffer) -> None:
+        self.put(key, value.to_bytes())
+
+    def put(self, name: str, data: bytes) -> None:
+        self._check_writable()
+        write_file(self.root / name, data)
+
+
+class CheckedStore(PatientStore):
+    """Lists each chunk that is written, and refuses one that is not as it was written."""
+
+    def __init__(self, root: Path, inventory: Inventory, *, read_only: bool) -> None:
+        super().__init__(root, read_only=read_only)
+        self.inventory = inventory
+        self.refused: frozenset[str] = frozenset()
+
+    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Buffer | None:
+        return await asyncio.to_thread(self.get_sync, key, prototype=prototype)
+
+    def get_sync(self, key: str, *, prototype: Any = None, byte_range: Any = None) -> Buffer | None:
+        """Chunks are not sharded, so zarr always asks for a whole file."""
+        data = self.checked(key) if is_chunk(key) else _read_file(self.root / key)
+        buffer = (prototype or default_buffer_prototype()).buffer
+        return None if data is None else buffer.from_bytes(data)
+
+    def checked(self, name: str) -> bytes | None:
+        """A chunk's bytes, or None if it was never written."""
+        while True:
+            data = _read_file(self.root / name)
+            is_accepted = self.inventory.accepts(name, data)
+            if is_accepted and data is not None:
+                return data
+            if self.inventory.reload():  # Another program has written meanwhile.
+                continue
+            if is_accepted:
+                return None
+            self.refused |= {name}
+            fault = "is missing" if data is None else "is cut short or changed"
+            raise Damaged(f"{self.root}: is damaged (its file {name} {fault}). {MEND}")
+
+    def put(self, name: str, data: bytes) -> None:
+        self._check_writable()
+        self.inventory.begin_writing()
+        write_file(self.root / name, data)
+        if is_chunk(name):
+            self.inventory.record(name, data)
+
+
+def write_file(path: Path, data: bytes) -> None:
+    """Whole or not at all. A result has one writer, so its drafts need no locks."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        draft.write_bytes(data)
+        patiently(partial(draft.replace, path))
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _read_file(path: Path) -> bytes | None:
+    try:
+        return patiently(path.read_bytes)
+    except (FileNotFoundError, NotADirectoryError):
+        return None

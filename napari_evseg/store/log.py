@@ -1,0 +1,276 @@
+"""The append-only log of corrections: a line of JSON for each edit, undo and redo."""
+
+import errno
+import json
+import os
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import cached_property, lru_cache
+from itertools import accumulate
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import shapely
+from filelock import FileLock
+from pydantic import Field
+
+from napari_evseg.shapes.raster import Scale, extent_of, rasterise
+from napari_evseg.store.faults import Damaged
+from napari_evseg.store.provenance import read_derivation
+from napari_evseg.tiles import TileCache
+from src_models.errors import EvsegError, cause_of, writing
+from src_models.support.stored import Document, Record
+from src_models.windows import Box, Pixels
+
+NAME = "evseg/corrections.jsonl"
+MAX_BYTES = 2**30
+Label = Literal["tumor", "background", "ignore"]
+UNLABELLED, TUMOR, BACKGROUND, IGNORE = range(4)
+CODES = {"tumor": TUMOR, "background": BACKGROUND, "ignore": IGNORE}
+_REMEDY = (
+    "Restore that file from a copy, or go on without what is lost: "
+    "`evseg check RESULT --drop-lost-edits`."
+)
+
+
+class ReadOnly(EvsegError):
+    """The result cannot take edits where it lies."""
+
+
+class Change(Record):
+    label: Label
+    wkb: str
+    """A valid polygon or multipolygon, as x and y in level-0 pixels."""
+
+    @classmethod
+    def of(cls, label: Label, area: shapely.Geometry) -> "Change":
+        return cls(label=label, wkb=area.wkb_hex)
+
+    @cached_property
+    def area(self) -> shapely.Geometry:
+        return shapely.from_wkb(self.wkb)
+
+
+class Entry(Document):
+    action: Literal["edit", "undo", "redo"]
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
+    tool: str = ""
+    changes: tuple[Change, ...] = ()
+    """Later ones lie on top."""
+
+
+class Corrections:
+    """The log as it stood after some entries."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.entries = tuple(entries)
+        self.active: list[Entry] = []
+        self.undone: list[Entry] = []
+        self._affected: list[tuple[Change, ...]] = []
+        for entry in self.entries:
+            source, target = self.active, self.undone
+            if entry.action == "edit":
+                source, target, self.undone = [entry], self.active, []
+            elif entry.action == "redo":
+                source, target = target, source
+            self._affected.append(source[-1].changes if source else ())
+            if source:
+                target.append(source.pop())
+
+    @property
+    def revision(self) -> int:
+        return len(self.entries)
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        return [change for edit in self.active for change in edit.changes]
+
+    def affected_since(self, revision: int) -> list[Change]:
+        return [change for changes in self._affected[revision:] for change in changes]
+
+    def touches(self, box: Box, scale: Scale) -> bool:
+        return bool(self._near(box, scale))
+
+    def draw(self, box: Box, scale: Scale) -> Pixels:
+        """What a person said of each pixel: UNLABELLED, TUMOR, BACKGROUND or IGNORE."""
+        return _paint(np.zeros(box.shape, np.uint8), self._near(box, scale), box, scale)
+
+    def draw_cached(self, box: Box, scale: Scale, cache: TileCache) -> Pixels:
+        """A new edit is drawn over the tile as it was, so it costs no earlier one again."""
+        near = self._near(box, scale)
+        if not near:
+            return np.broadcast_to(np.uint8(0), box.shape)
+        keys = list(accumulate(near, _chained, initial=0))
+        for count in range(len(near), -1, -1):
+            if (known := cache.peek((box, scale, keys[count]))) is not None:
+                break
+        labels = np.zeros(box.shape, np.uint8) if known is None else known.copy()
+        return cache.get((box, scale, keys[-1]), lambda: _paint(labels, near[count:], box, scale))
+
+    def _near(self, box: Box, scale: Scale) -> list[Change]:
+        y, x = scale
+        frame = shapely.box(box.left * x, box.top * y, box.right * x, box.bottom * y)
+        return [self.changes[place] for place in np.sort(self._index.query(frame))]
+
+    @cached_property
+    def _index(self) -> shapely.STRtree:
+        return shapely.STRtree([change.area for change in self.changes])
+
+
+def _chained(key: int, change: Change) -> int:
+    return hash((key, change.label, change.wkb))
+
+
+def _paint(labels: Pixels, changes: list[Change], box: Box, scale: Scale) -> Pixels:
+    for change in changes:
+        if all((part := extent_of(change.area, scale) & box).shape):
+            labels[part.within(box)][rasterise(change.area, part, scale)] = CODES[change.label]
+    return labels
+
+
+class Log:
+    """A crash loses at most the line that is being written."""
+
+    def __init__(self, result: Path) -> None:
+        self._result, self.path = result, result / NAME
+        self._parsed, self._corrections = b"", Corrections()
+        self._version: tuple[int, int, int] | None = None
+        self._reading = threading.Lock()
+
+    def read(self) -> Corrections:
+        with self._reading:
+            version = None
+            with suppress(OSError):
+                facts = self.path.stat()
+                version = facts.st_ino, facts.st_mtime_ns, facts.st_size
+            if version and version == self._version and version[2] == len(self._parsed):
+                return self._corrections
+            drawn = self._drawn_revision()  # First, since an edit is logged before it is drawn.
+            data = _without_torn_line(self.content())
+            if data != self._parsed:
+                start = len(self._parsed) if data.startswith(self._parsed) else 0
+                entries = list(self._corrections.entries) if start else []
+                entries += _entries_in(data, start, self.path)
+                self._parsed, self._corrections = data, Corrections(entries)
+            if (kept := self._corrections.revision) < drawn:
+                raise Damaged(
+                    f"{self._result}: is damaged (its mask shows {drawn} steps of correcting, "
+                    f"but {NAME} holds only {kept}). {_REMEDY}"
+                )
+            self._version = version
+            return self._corrections
+
+    def content(self) -> bytes:
+        """A missing file counts as empty, since some ways of copying leave out empty files."""
+        try:
+            return self.path.read_bytes()
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and self._result.is_dir():
+                return b""
+            raise EvsegError(
+                f"{self.path}: cannot be read ({cause_of(error)}). Restore it from a copy."
+            ) from error
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """For one writer at a time. The log has its own lock, so the engine never delays it."""
+        with writing(self._result):
+            try:
+                with FileLock(self.path.with_suffix(".lock"), timeout=30):
+                    yield
+            except OSError as error:
+                if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                    raise
+                raise ReadOnly(f"{self._result}: is read-only. Correct a copy of it.") from error
+
+    @contextmanager
+    def held(self) -> Iterator[Corrections]:
+        """The log as it stands, locked so that it can be appended to."""
+        with self.lock():
+            yield self.read()
+
+    def append(self, entries: Iterable[Entry]) -> None:
+        """Only while the log is `held`."""
+        self.read()
+        lines = b"".join(entry.model_dump_json().encode() + b"\n" for entry in entries)
+        if self._parsed and not self._parsed.endswith(b"\n"):
+            lines = b"\n" + lines
+        if len(self._parsed) + len(lines) > MAX_BYTES:
+            raise EvsegError(f"{self.path}: would pass {MAX_BYTES >> 30} GB. Start a new result.")
+        with self.path.open("ab") as file:
+            file.truncate(len(self._parsed))
+            file.write(lines)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def _drawn_revision(self) -> int:
+        try:
+            return read_derivation(self._result).corrections_revision
+        except Damaged:  # Whoever needs the mask will say so.
+            return 0
+
+
+def read_kept(path: Path) -> Corrections:
+    """A log that lies outside a result."""
+    try:
+        data = path.read_bytes() if path.stat().st_size <= MAX_BYTES else b""
+    except OSError as error:
+        raise EvsegError(f"{path}: cannot be read ({cause_of(error)}). Check the path.") from error
+    try:
+        if entries := list(_entries_in(_without_torn_line(data), 0, path, "")):
+            return Corrections(entries)
+        cause = "it holds no edit"
+    except Damaged as error:
+        cause = str(error).removeprefix(f"{path}: ").rstrip(". ")
+    raise EvsegError(
+        f"{path}: is no sound corrections log ({cause}). Give a result, or a .jsonl file that "
+        "was kept from one. Shapes from other programs go in with `evseg correct`."
+    )
+
+
+def readable_lines(data: bytes) -> bytes:
+    return b"".join(line + b"\n" for line in data.splitlines() if _is_entry(line))
+
+
+def _entries_in(data: bytes, start: int, path: Path, remedy: str = _REMEDY) -> Iterator[Entry]:
+    for number, line in enumerate(data[start:].splitlines(), data.count(b"\n", 0, start) + 1):
+        try:
+            if line.strip():
+                yield _parse(line, Path(f"{path}, line {number}"))
+        except (ValueError, RecursionError, shapely.errors.ShapelyError) as error:
+            raise Damaged(
+                f"{path}: line {number} is damaged ({cause_of(error)[:80]}). {remedy}"
+            ) from error
+
+
+def _parse(line: bytes, source: Path) -> Entry:
+    try:
+        entry = Entry.parse(json.loads(line), source, "")
+    except EvsegError as error:  # One of a newer format has no cause, and is not damaged.
+        raise error.__cause__ or error from None
+    for change in entry.changes:
+        _ = change.area
+    return entry
+
+
+def _is_entry(line: bytes) -> bool:
+    with suppress(ValueError, RecursionError, shapely.errors.ShapelyError):
+        return bool(_parse(line, Path(NAME)))
+    return False
+
+
+def _without_torn_line(data: bytes) -> bytes:
+    """A last line that lacks only its line break counts."""
+    end = data.rfind(b"\n") + 1
+    return data if _is_entry(data[end:]) else data[:end]
+
+
+@lru_cache(maxsize=8)
+def log_of(result: Path) -> Log:
+    """Shared, so that each edit does not parse the earlier ones again."""
+    return Log(result)

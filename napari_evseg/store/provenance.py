@@ -1,0 +1,164 @@
+"""What a result was made from, and what its derived layers show."""
+
+import json
+from pathlib import Path, PureWindowsPath
+from typing import Any, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from napari_evseg.slides.slide import Slide
+from napari_evseg.store.faults import RESTORE, reading
+from napari_evseg.store.frames import MaskFrame
+from src_models.bundles.bundle import STARTER, shipped_name
+from src_models.config import Blending
+from src_models.support.stored import Document, Record, patiently
+from src_models.windows import WindowGrid
+
+KEY = "evseg"
+"""The name of our own group in a result, and of our own attribute in the others."""
+
+
+class SlideIdentity(Record):
+    path: str
+    fingerprint: str
+    """As the release that made the result knew the slide. Exports name it so."""
+    pixel_fingerprint: str | None = None
+    """None in a first-release result that has not met its slide since."""
+    first_fingerprint: str | None = None
+    """As the first release knew it, if that release read this picture in this frame."""
+    height: PositiveInt
+    width: PositiveInt
+    mpp_y: PositiveFloat
+    mpp_x: PositiveFloat
+    origin: tuple[int, int] = (0, 0)
+    """x and y of the scanned area's corner."""
+    scene: PositiveInt | None = None
+    """Its number, counted from 1, if the file holds several scans."""
+    notes: tuple[str, ...] = ()
+    """What the slide's reader assumed or left out."""
+    is_example: bool = False
+
+    @property
+    def name(self) -> str:
+        return PureWindowsPath(self.path).name
+
+    @property
+    def pixel_size(self) -> tuple[float, float]:
+        return self.mpp_y, self.mpp_x
+
+    @property
+    def best_fingerprint(self) -> str:
+        return self.pixel_fingerprint or self.fingerprint
+
+    def matches(self, slide: Slide) -> bool:
+        """In any frame. `in_own_frame` then turns the slide as the result needs it."""
+        return slide.matches(self.best_fingerprint)
+
+    def in_own_frame(self, slide: Slide) -> Slide:
+        return slide.in_frame_of(self.best_fingerprint)
+
+    def is_same_slide(self, other: Self) -> bool:
+        """And in the same frame."""
+        if self.pixel_fingerprint and other.pixel_fingerprint:
+            return self.pixel_fingerprint == other.pixel_fingerprint
+        return bool(self.first_fingerprint) and self.first_fingerprint == other.first_fingerprint
+
+
+class ModelIdentity(Record):
+    name: str
+    source: str
+    fingerprint: str
+    text_encoder: str
+    text_width: PositiveInt
+    bank_temperature: PositiveFloat
+    grounded: bool
+    feature_side: NonNegativeInt = 0
+    """Feature cells along the side of a window. 0 if the model gives no features."""
+    knows_familiarity: bool = False
+
+    @property
+    def is_superseded(self) -> bool:
+        """Whether it is a shipped model, and a newer one is shipped."""
+        return shipped_name(self.fingerprint) not in (None, STARTER)
+
+    def as_named_today(self) -> Self:
+        """`starter` is always the newest shipped model, so an older one has another name now."""
+        name = shipped_name(self.fingerprint) if self.source == STARTER else None
+        return self.model_copy(update={"name": name, "source": name}) if name else self
+
+
+class Settings(Record):
+    mpp: PositiveFloat
+    window: PositiveInt
+    stride: PositiveInt
+    blending: Blending
+    detect_tissue: bool = True
+
+
+class Provenance(Document):
+    """Written once, when the result is made."""
+
+    format_version: int = 2
+    slide: SlideIdentity
+    model: ModelIdentity
+    settings: Settings
+    height: PositiveInt
+    width: PositiveInt
+    created: str
+    software: str
+    is_first_release: bool = False
+    """Such a result has no inventory, and knew its slide only by sampled bytes."""
+
+    @classmethod
+    def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        """Only in memory, so that a result opens from a read-only folder and stays as it is."""
+        if version == 1 and isinstance(slide := content.get("slide"), dict):
+            slide = slide | {"first_fingerprint": slide.get("fingerprint")}
+            return content | {"slide": slide, "is_first_release": True}
+        return content
+
+    @property
+    def grid(self) -> WindowGrid:
+        return WindowGrid(self.height, self.width, self.settings.window, self.settings.stride)
+
+    @property
+    def downsample(self) -> tuple[float, float]:
+        """The slide's level-0 pixels in one of the result's, along y and x."""
+        return self.settings.mpp / self.slide.mpp_y, self.settings.mpp / self.slide.mpp_x
+
+    @property
+    def frame(self) -> MaskFrame:
+        return MaskFrame(self.settings.mpp, self.downsample)
+
+    def difference(self, other: "Provenance") -> str | None:
+        """Why `other` cannot go on with this result, if it cannot."""
+        if not self.slide.is_same_slide(other.slide):
+            return f"another slide ({self.slide.path})"
+        outputs = {"fingerprint", "feature_side", "knows_familiarity"}
+        if self.model.model_dump(include=outputs) != other.model.model_dump(include=outputs):
+            return f"another model ({self.model.name})"
+        if self.slide.pixel_size != other.slide.pixel_size:
+            return f"another slide resolution ({self.slide.mpp_x:g} microns per pixel)"
+        theirs = dict(other.settings)
+        changed = [f"{name} {value}" for name, value in self.settings if value != theirs[name]]
+        return f"other settings ({', '.join(changed)})" if changed else None
+
+
+class Derivation(Record):
+    """What the tumor labels and all coarse levels show."""
+
+    threshold: float = Field(gt=0, lt=1)
+    corrections_revision: int = 0
+    tumor_pixels: int = 0
+    unreadable_pixels: int = 0
+    whole: bool = True
+    """False while they are being written, so that a crash is noticed."""
+
+
+def own_attributes(group: Path) -> Any:
+    return json.loads(patiently((group / ".zattrs").read_bytes))[KEY]
+
+
+def read_derivation(result: Path) -> Derivation:
+    with reading(result, RESTORE, "labels/tumor/.zattrs"):
+        return Derivation.model_validate(own_attributes(result / "labels/tumor"))

@@ -1,0 +1,208 @@
+"""A result's arrays: opening, reading, writing and locking them."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+
+from napari_evseg.store import layout, log, ngff
+from napari_evseg.store.faults import RESTORE, Busy, reading
+from napari_evseg.store.files import CheckedStore
+from napari_evseg.store.inventory import Inventory
+from napari_evseg.store.planes import is_plane, read_plane, write_plane
+from napari_evseg.store.provenance import (
+    KEY,
+    Derivation,
+    Provenance,
+    own_attributes,
+    read_derivation,
+)
+from napari_evseg.store.recognising import as_recognised
+from napari_evseg.store.window_records import Records, has_outputs, record_type
+from src_models.errors import EvsegError, writing
+from src_models.evidence.bank import Bank
+from src_models.evidence.scoring import Scorer
+from src_models.outputs import Outputs
+from src_models.support.stored import patiently
+from src_models.windows import Box, Pixels
+
+
+def is_result(path: Path) -> bool:
+    """Any one of these marks it, so that a result which lost a file is still known as one."""
+    marks = f"{KEY}/.zgroup", log.NAME, f"{layout.WINDOWS}/.zarray"
+    if any((path / mark).is_file() for mark in marks):
+        return True
+    try:
+        return (path / ".zattrs").is_file() and "slide" in own_attributes(path)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def read_provenance(path: Path) -> Provenance:
+    if not path.exists():
+        raise EvsegError(f"{path}: does not exist. Check the path.")
+    if not is_result(path):
+        raise EvsegError(
+            f"{path}: is not a result of napari-evseg. Give the .ome.zarr folder that it wrote."
+        )
+    with reading(path, RESTORE, ".zattrs"):
+        content = own_attributes(path)
+    provenance = Provenance.parse(content, path, RESTORE)
+    slide, model = provenance.slide, provenance.model.as_named_today()
+    slide = as_recognised(path, slide) if provenance.is_first_release else slide
+    return provenance.model_copy(update={"slide": slide, "model": model})
+
+
+class _Pyramids(dict[str, list[zarr.Array[Any]]]):
+    """Opened on first use: an edit needs few of them, and has to be quick."""
+
+    def __init__(self, open_array: Callable[[str], zarr.Array[Any]], levels: int) -> None:
+        self._open_array, self._levels = open_array, levels
+
+    def __missing__(self, name: str) -> list[zarr.Array[Any]]:
+        self[name] = [self._open_array(layout.level_name(name, n)) for n in range(self._levels)]
+        return self[name]
+
+
+class Store:
+    def __init__(self, path: Path, *, writable: bool = False) -> None:
+        self.path = path
+        self.provenance = read_provenance(path)
+        self.grid = self.provenance.grid
+        self.record_type = record_type(self.provenance)
+        self.shapes = ngff.level_shapes(self.grid.height, self.grid.width)
+        self.log = log.log_of(path)
+        self.inventory = Inventory(path, is_kept=not self.provenance.is_first_release)
+        self.files = CheckedStore(path, self.inventory, read_only=not writable)
+        self.pyramids = _Pyramids(self.array, len(self.shapes))
+        self._arrays: dict[str, zarr.Array[Any]] = {}
+
+    @property
+    def windows(self) -> zarr.Array[Any]:
+        return self.array(layout.WINDOWS)
+
+    @property
+    def states(self) -> zarr.Array[Any]:
+        return self.array(layout.STATES)
+
+    @property
+    def tissue(self) -> zarr.Array[Any]:
+        """Each window's density of tissue."""
+        return self.array(layout.TISSUE)
+
+    @cached_property
+    def cells(self) -> Pixels:
+        """The tissue map."""
+        return self.read(self.array(layout.CELLS))
+
+    def array(self, name: str) -> zarr.Array[Any]:
+        if name not in self._arrays:
+            with reading(self.path, file=f"{name}/.zarray"):
+                array = zarr.open_array(self.files, path=name, mode=self._mode, zarr_format=2)
+            # A chunk is never deleted, so a reader need not wonder why a listed one has gone.
+            self._arrays[name] = array.with_config({"write_empty_chunks": True})
+        return self._arrays[name]
+
+    def group(self, name: str) -> zarr.Group:
+        with reading(self.path):
+            return zarr.open_group(
+                self.files, path=name, mode=self._mode, zarr_format=2, use_consolidated=False
+            )
+
+    def read(self, array: zarr.Array[Any], box: Box | None = None) -> NDArray[Any]:
+        whole = Box(0, 0, *array.shape[:2])
+        with reading(self.path):
+            if is_plane(array):
+                return read_plane(self.files, array, (box or whole) & whole)
+            return np.asarray(array[(box or whole).slices])
+
+    def write(self, level: zarr.Array[Any], box: Box, values: Pixels) -> None:
+        write_plane(self.files, level, box, values)
+
+    def has_chunk(self, name: str) -> bool:
+        """Also if it was written and is lost, so that reading it tells so."""
+        return not self.inventory.accepts(name, None) or (self.path / name).exists()
+
+    def discard(self, name: str) -> None:
+        """Give up a damaged chunk, so that it can be written afresh."""
+        self.inventory.begin_writing()
+        patiently(partial((self.path / name).unlink, missing_ok=True))
+        self.inventory.forget(name)
+        self.files.refused -= {name}
+
+    def settle(self) -> None:
+        if self.inventory.is_unsaved:
+            self.inventory.settle(self.derivation)
+
+    def read_windows(self, windows: Box) -> Records:
+        return np.ascontiguousarray(self.read(self.windows, windows)).view(self.record_type)[..., 0]
+
+    def outputs(self, windows: Box) -> Iterator[tuple[tuple[int, int], Outputs]]:
+        """Each of `windows` that has been run, with its row and column."""
+        records = self.read_windows(windows)
+        for y, x in np.argwhere(has_outputs(records["state"])).tolist():
+            yield (windows.top + y, windows.left + x), records["outputs"][y, x]
+
+    def write_windows(self, windows: Box, records: Records) -> None:
+        self.windows[windows.slices] = records[..., None].view(np.uint8)
+
+    def scorer(self) -> Scorer:
+        with reading(self.path, file=(file := f"{layout.BANK}/.zattrs")):
+            content = json.loads((self.path / file).read_bytes())
+        bank = Bank.parse(content, self.path, RESTORE)
+        positive, negative = (self.read(self.array(n)) for n in (layout.POSITIVE, layout.NEGATIVE))
+        return Scorer(bank, positive, negative, self.provenance.model.bank_temperature)
+
+    @property
+    def derivation(self) -> Derivation:
+        return read_derivation(self.path)
+
+    @derivation.setter
+    def derivation(self, derivation: Derivation) -> None:
+        self.group(ngff.TUMOR).update_attributes({KEY: derivation.model_dump()})
+
+    def record_run(self, details: dict[str, Any]) -> None:
+        group = self.group(KEY)
+        runs: Any = group.attrs.get("runs", [])
+        group.update_attributes({"runs": [*runs, details]})
+
+    @property
+    def _mode(self) -> Any:
+        return "r" if self.files.read_only else "r+"
+
+
+def chunk_name(pyramid: str, level: int, row: int, column: int) -> str:
+    return f"{layout.level_name(pyramid, level)}/{row}/{column}"
+
+
+@contextmanager
+def write_lock(path: Path, patience: float = 1) -> Iterator[None]:
+    """Admits one writer at a time. `patience` is in seconds."""
+    with writing(path):
+        try:
+            lock = FileLock(path / KEY / ".lock").acquire(timeout=patience)
+        except Timeout:
+            raise Busy(f"{path}: another program is writing it. Wait until that ends.") from None
+        with lock:
+            yield
+
+
+@contextmanager
+def locked(path: Path, patience: float = 1) -> Iterator[Store]:
+    """The result, to write. After a failure its inventory stays unsettled, as after a crash."""
+    read_provenance(path)
+    with write_lock(path, patience):
+        store = Store(path, writable=True)
+        try:
+            yield store
+        except GeneratorExit:  # A run that is cancelled has finished its writes.
+            store.settle()
+            raise
+        store.settle()

@@ -1,0 +1,54 @@
+"""What `evseg/windows` holds of each window. The layout is part of the result format."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_evseg.store.provenance import Provenance
+from src_models.config import MASK_STRIDE
+from src_models.outputs import output_type
+from src_models.windows import Pixels, WindowGrid
+
+Records = NDArray[Any]
+BLOCK = 4
+"""Windows along a side of a block: the unit of work, and one chunk of `evseg/windows`."""
+
+
+class State(IntEnum):
+    PENDING = 0
+    GLASS = 1
+    RUN = 2
+    UNREADABLE = 3
+    """In part or in whole. What could be read has been run."""
+
+
+def record_type(provenance: Provenance) -> np.dtype[np.void]:
+    """A window's features are not in it: they are kept once, in the feature map."""
+    window, model = provenance.settings.window, provenance.model
+    flag_bytes = -(-((window // MASK_STRIDE) ** 2) // 8)
+    outputs = output_type(window, model.text_width, familiarity=model.knows_familiarity)
+    return np.dtype([("state", "u1"), ("unreadable", "u1", (flag_bytes,)), ("outputs", outputs)])
+
+
+def has_outputs(states: Pixels) -> NDArray[np.bool_]:
+    return states >= State.RUN
+
+
+def pack_unreadable(unreadable: NDArray[np.bool_], window: int) -> Pixels:
+    padded = np.pad(unreadable, [(0, window - size) for size in unreadable.shape])
+    side = window // MASK_STRIDE
+    return np.packbits(padded.reshape(side, MASK_STRIDE, side, MASK_STRIDE).any((1, 3)))
+
+
+def unpack_unreadable(packed: Pixels, window: int) -> NDArray[np.bool_]:
+    side = window // MASK_STRIDE
+    flags = np.unpackbits(packed, count=side**2).reshape(side, side).view(bool)
+    return flags.repeat(MASK_STRIDE, 0).repeat(MASK_STRIDE, 1)
+
+
+def nearest_windows(grid: WindowGrid, pixels: NDArray[np.floating], axis: int) -> NDArray[np.intp]:
+    """For places along y (axis 0) or x, the row or column of the nearest window centre."""
+    nearest = np.floor((pixels - grid.window / 2) / grid.stride + 0.5)
+    return nearest.clip(0, grid.windows.shape[axis] - 1).astype(np.intp)

@@ -1,0 +1,1 @@
+"""A model as a folder of files: finding, checking, reading and writing it."""

@@ -1,0 +1,100 @@
+"""A network to and from a bundle's `model.safetensors`, under names of our own."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from src_models.bundles.atlas import FAMILIARITY, PROJECTION
+from src_models.bundles.bundle import ATLAS, EVIDENCE, REMEDY, WEIGHTS, Bundle
+from src_models.bundles.tensor_files import read_tensors, write_tensors
+from src_models.config import ModelConfig
+from src_models.encoders.checkpoint import Checkpoint, under
+from src_models.encoders.vision import VisionEncoder, load_vision_encoder
+from src_models.errors import EvsegError
+from src_models.evidence.bank import Bank
+from src_models.network.segmenter import Segmenter, TextEmbeddings
+
+# Weights of format 1 do not record their texts. These are those of starter-1, by its checksum.
+_FIRST_FORMAT_TEXTS = {
+    "d4fe37c1cd54ca2ab7a3ed9b98c7d44167383e2601e64751d81844a0946bf3d6": (
+        "0b2ade1f698ec451ce95ae5236f91752f89e0aaaa4d3833fcfba331881489b3c"
+    ),
+}
+
+
+def trained_tensors(network: Segmenter) -> dict[str, Tensor]:
+    """The live adapters and head."""
+    adapters = {f"adapters.{name}": value for name, value in network.encoder.adapters.items()}
+    return {**adapters, **dict(network.head.named_parameters("head"))}
+
+
+def write_weights(network: Segmenter, bank: Bank, path: Path, *, half: bool) -> None:
+    text = {f"text.{name}": network.get_buffer(name) for name in TextEmbeddings._fields}
+    tensors = {
+        name: value.detach().to("cpu", torch.float16 if half else torch.float32).contiguous()
+        for name, value in (trained_tensors(network) | text).items()
+    }
+    write_tensors(tensors, path, {"texts": texts_digest(bank)})
+
+
+def read_weights(bundle: Bundle) -> dict[str, Tensor]:
+    tensors, notes = read_tensors(bundle.folder / WEIGHTS)
+    stated = notes.get("texts") or _FIRST_FORMAT_TEXTS.get(notes["sha256"])
+    counts = [
+        (len(getattr(bundle.bank, n)), len(tensors[f"text.{n}"])) for n in TextEmbeddings._fields
+    ]
+    if stated not in (None, texts_digest(bundle.bank)) or any(a != b for a, b in counts):
+        raise EvsegError(
+            f"{bundle.folder / EVIDENCE}: its texts, or their order, are not those that the model "
+            "was trained with. Restore the file; to change the bank, train with --bank."
+        )
+    return {name: value.float() for name, value in tensors.items()}
+
+
+def texts_digest(bank: Bank) -> str:
+    """The stored embeddings are matched to the texts by their order alone."""
+    texts = [[entry.text for entry in getattr(bank, name)] for name in TextEmbeddings._fields]
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
+
+
+def read_atlas(bundle: Bundle) -> dict[str, Tensor] | None:
+    if not bundle.config.feature_side:
+        return None
+    tensors = read_tensors(bundle.folder / ATLAS)[0]
+    if tensors.keys() != {*PROJECTION, *(FAMILIARITY if bundle.config.knows_familiarity else ())}:
+        raise EvsegError(f"{bundle.folder / ATLAS}: does not fit config.json. {REMEDY}")
+    return {name: value.float() for name, value in tensors.items()}
+
+
+def load_encoder(config: ModelConfig) -> VisionEncoder:
+    checkpoint = Checkpoint.find(config.encoder.vision, config.encoder.revision)
+    if checkpoint.sha256() != config.encoder.sha256:
+        raise EvsegError(
+            f"{checkpoint.folder}: is not the encoder that this model was trained on (the "
+            f"checksums differ). Delete it and download {config.encoder.vision} again."
+        )
+    return load_vision_encoder(checkpoint, config.window, config.architecture.encoder_blocks)
+
+
+def load_network(bundle: Bundle, encoder: Any = None) -> Segmenter:
+    """The network for inference, with its adapters merged. An `encoder` has them in it already."""
+    tensors = read_weights(bundle)
+    sizes = bundle.config.architecture
+    text = TextEmbeddings(**under("text.", tensors))
+    network = Segmenter(encoder or load_encoder(bundle.config), text, sizes)
+    try:
+        network.head.load_state_dict(under("head.", tensors))
+        adapters = under("adapters.", tensors)
+        if {min(value.shape) for value in adapters.values()} != {sizes.lora_rank} - {0}:
+            raise ValueError("the adapters have another rank")
+        if adapters and not encoder:
+            network.encoder.merge_adapters(adapters, sizes.lora_alpha / sizes.lora_rank)
+    except (KeyError, RuntimeError, ValueError) as error:
+        raise EvsegError(
+            f"{bundle.folder / WEIGHTS}: does not fit the architecture in config.json. {REMEDY}"
+        ) from error
+    return network.requires_grad_(False).eval()

@@ -1,0 +1,1 @@
+"""The evidence statements, and how the network's queries are scored against them."""

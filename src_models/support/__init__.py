@@ -1,0 +1,1 @@
+"""What every program here needs: progress, the terminal, downloads and stored files."""

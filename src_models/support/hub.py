@@ -1,0 +1,60 @@
+"""Folders of model files, from disk or the Hugging Face hub. What is cached needs no network."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
+from src_models.errors import EvsegError, cause_of
+from src_models.support.downloads import byte_counter
+
+
+def fetch(
+    source: str,
+    attempts: Sequence[list[str]],
+    is_complete: Callable[[Path], bool],
+    revision: str | None = None,
+) -> Path:
+    """The folder of `source`. Each attempt's file patterns are downloaded until it is complete."""
+    if Path(source).is_dir():
+        return Path(source)
+    if not _is_hub_id(source):
+        raise EvsegError(
+            f"{source}: is neither a folder nor a Hugging Face id (owner/name). Check the path."
+        )
+    for offline in (True, False):
+        for patterns in attempts:
+            try:
+                folder = _snapshot(source, revision, patterns, offline)
+            except Exception as error:  # The hub client passes on its HTTP library's own errors.
+                if offline:
+                    continue
+                raise EvsegError(
+                    f"{source}: is not a folder, and could not be downloaded ({cause_of(error)}). "
+                    "Check the name, the connection and the disk. If the model is gated, ask for "
+                    f"access at https://huggingface.co/{source} and run `hf auth login`."
+                ) from error
+            if is_complete(Path(folder)):
+                return Path(folder)
+    raise EvsegError(
+        f"{source}: lacks the files that such a model needs. See https://huggingface.co/{source}."
+    )
+
+
+def _snapshot(source: str, revision: str | None, patterns: list[str], offline: bool) -> str:
+    get = partial(snapshot_download, source, revision=revision, allow_patterns=patterns)
+    if offline:
+        return str(get(local_files_only=True))
+    with byte_counter(source) as counter:
+        return str(get(tqdm_class=counter))
+
+
+def _is_hub_id(source: str) -> bool:
+    try:
+        validate_repo_id(source)
+    except HFValidationError:
+        return False
+    return "/" in source

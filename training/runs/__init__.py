@@ -1,0 +1,1 @@
+"""A training run, from its recipe and data to a finished model."""

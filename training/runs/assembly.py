@@ -1,0 +1,253 @@
+"""Putting together the network that a run starts from: a new one, or a parent model."""
+
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from src_models.bundles.bundle import (
+    EVIDENCE,
+    FIRST_STARTER,
+    STARTER,
+    STARTER_FOLDER,
+    Bundle,
+    open_bundle,
+)
+from src_models.bundles.weights import load_encoder, load_network, read_weights, trained_tensors
+from src_models.config import EncoderSpec, ModelConfig
+from src_models.encoders.checkpoint import Checkpoint
+from src_models.encoders.text import embed_texts, has_text_tower
+from src_models.encoders.vision import load_vision_encoder
+from src_models.errors import EvsegError
+from src_models.evidence.bank import Bank, read_bank, templates_for
+from src_models.network.segmenter import Segmenter, TextEmbeddings
+from src_models.support.terminal import say
+from training.data.patch import Patch
+from training.evidence.marks import Marks, read_marks
+from training.losses.grounding import Grounding
+from training.losses.objective import DenseObjective, Objective
+from training.losses.retention import Retention
+from training.recipe import Recipe, Stage
+
+ENCODERS = {
+    "dinov2-small": "facebook/dinov2-small",
+    "conch": "MahmoodLab/CONCH",
+    "keep": "Astaxanthin/KEEP",
+    "phikon": "owkin/phikon",
+}
+SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+@dataclass(frozen=True)
+class Assembly:
+    network: Segmenter
+    config: ModelConfig
+    bank: Bank
+    marks: Marks
+    recipe: Recipe
+    """With the parent's settings, if there is one."""
+    organ_templates: torch.Tensor
+    parent_network: Segmenter | None
+
+    def objective(self, stage: Stage) -> DenseObjective:
+        """The loss of a stage. Only the parts of the network that it trains are left unfrozen."""
+        for name, parameter in trained_tensors(self.network).items():
+            parameter.requires_grad_(stage.trains in ("all", part_of(name)))
+        if stage.trains == "encoder":
+            return DenseObjective(self.network, stage.loss)
+        if stage.trains == "queries" and not self.recipe.stages:
+            # Such a recipe only refines a parent's evidence.
+            self.network.head.pixel_decoder.requires_grad_(False)
+        grounding = Grounding(self.bank, self.marks, stage.loss) if stage.loss.grounding else None
+        older = self.parent_network if stage.loss.parent_evidence else None
+        retention = Retention(older) if older else None
+        return Objective(self.network, stage.loss, self.organ_templates, grounding, retention)
+
+
+def part_of(tensor_name: str) -> str:
+    """Whether a trained tensor learns with the `encoder` or with the `queries`."""
+    return "encoder" if tensor_name.startswith(("adapters.", "head.dense.")) else "queries"
+
+
+def assemble(
+    recipe: Recipe,
+    patches: list[Patch],
+    validation: list[Patch],
+    parent: Bundle | None,
+    bank_file: Path | None,
+    records: Path | None = None,
+) -> Assembly:
+    organs = sorted({patch.organ for patch in patches})
+    if parent:
+        recipe = _inherit(recipe, parent)
+    stages = recipe.all_stages()
+    _check_stages(stages, recipe, parent)
+    if bank_file:
+        bank = read_bank(bank_file)
+    else:
+        bank = parent.bank if parent else read_bank(STARTER_FOLDER / EVIDENCE)
+    if parent:  # Their count is the width of W_sim.
+        bank = bank.model_copy(update={"templates": parent.bank.templates})
+    elif not bank_file or sorted({template.organ for template in bank.templates}) != organs:
+        bank = bank.model_copy(update={"templates": templates_for(organs)})
+    marks = _marks(records, bank, patches, validation, recipe)
+
+    if parent:
+        spec, encoder = parent.config.encoder, load_encoder(parent.config)
+    else:
+        checkpoint = Checkpoint.find(ENCODERS.get(recipe.encoder, recipe.encoder))
+        encoder = load_vision_encoder(checkpoint, recipe.window, recipe.architecture.encoder_blocks)
+        spec = _describe(checkpoint, recipe)
+    keeps_evidence = all(stage.loss.parent_evidence > 0 for stage in stages)
+    # A new statement was never grounded, whatever the parent's were.
+    is_parents_bank = bool(parent and _texts(bank) <= _texts(parent.bank))
+    stays_grounded = bool(parent and parent.config.grounded and keeps_evidence and is_parents_bank)
+    config = ModelConfig(
+        architecture=recipe.architecture,
+        encoder=spec,
+        window=recipe.window,
+        stride=recipe.stride,
+        mpp=recipe.mpp or statistics.median_low(patch.mpp for patch in patches),
+        blending=recipe.blending,
+        threshold=recipe.threshold,
+        source_organs=tuple(sorted({*organs, *(parent.config.source_organs if parent else ())})),
+        parent=parent.name if parent else None,
+        grounded=bool(marks.truth) or stays_grounded,
+    )
+
+    inherited = read_weights(parent) if parent else {}
+    text, organ_templates = _embed(bank, organs, recipe, spec, parent, inherited)
+    torch.manual_seed(recipe.seed)
+    if recipe.architecture.lora_rank:
+        encoder.add_adapters(recipe.architecture.lora_rank, recipe.architecture.lora_alpha)
+    network = Segmenter(encoder, text, recipe.architecture)
+    older = None
+    if parent:
+        older = load_network(parent)  # Refuses weights that do not fit the parent's configuration.
+        for name, parameter in trained_tensors(network).items():
+            parameter.data.copy_(inherited[name])
+    return Assembly(network, config, bank, marks, recipe, organ_templates, older)
+
+
+def _check_stages(stages: list[Stage], recipe: Recipe, parent: Bundle | None) -> None:
+    kinds = {stage.trains for stage in stages}
+    if not parent and (stages[0].trains == "queries" or stages[0].data.model_labels):
+        raise EvsegError("--recipe: it refines a trained model. Name one with --from.")
+    if not parent and kinds == {"encoder"}:
+        raise EvsegError(
+            '--recipe: none of its stages trains the queries. Add one with trains = "queries".'
+        )
+    needs_dense = "encoder" in kinds or any(stage.data.model_labels for stage in stages)
+    if needs_dense and not recipe.architecture.dense_share:
+        raise EvsegError(
+            "--recipe: its stages need a network with a dense head. Set architecture.dense_share "
+            "above 0, or start --from a model that has one."
+        )
+
+
+def _texts(bank: Bank) -> set[str]:
+    return {statement.text for statement in bank.positive}
+
+
+def _marks(
+    records: Path | None, bank: Bank, patches: list[Patch], validation: list[Patch], recipe: Recipe
+) -> Marks:
+    if records is None:
+        return Marks({}, np.zeros(len(bank.positive), bool))
+    if not any(stage.loss.grounding for stage in recipe.all_stages()):
+        raise EvsegError(
+            f"{records}: this recipe has no use for marks. Set grounding = true in it."
+        )
+    marks = read_marks(records, bank, patches + validation).of(patches, held_out=False)
+    if not marks.truth:
+        raise EvsegError(
+            f"{records}: marks no patch that may ground the model. Name patches as "
+            f"{patches[0].name}, and mark several cases: a third of them is kept for testing."
+        )
+    return marks
+
+
+def open_parent(model: str | Path, recipe: Recipe) -> Bundle:
+    """A recipe that was written for the first starter's network still finds it as `starter`."""
+    parent = open_bundle(model)
+    if model == STARTER and _clashes(recipe, parent):
+        first = open_bundle(FIRST_STARTER)
+        if not _clashes(recipe, first):
+            say(f"The recipe describes the network of {FIRST_STARTER}, so that is the parent.")
+            return first
+    return parent
+
+
+def _clashes(recipe: Recipe, parent: Bundle) -> list[str]:
+    """The keys with which a recipe asks for another network than the parent's."""
+    config, stated = parent.config, recipe.model_fields_set
+    clashes = [
+        f"architecture.{key}"
+        for key in sorted(recipe.architecture.model_fields_set)
+        if getattr(recipe.architecture, key) != getattr(config.architecture, key)
+    ]
+    for key, own in (("encoder", config.encoder.vision), ("text_encoder", config.encoder.text)):
+        if key in stated and _source(getattr(recipe, key)) != _source(own):
+            clashes.append(key)
+    return clashes
+
+
+def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
+    """The parent decides the network. A recipe that asks for another is refused, not ignored."""
+    config, stated = parent.config, recipe.model_fields_set
+    if clashes := _clashes(recipe, parent):
+        raise EvsegError(
+            f"{parent.folder}: differs from the recipe in {', '.join(clashes)}. "
+            "Use --recipe finetune, or train without --from."
+        )
+    settings = {
+        key: getattr(config, key)
+        for key in ("window", "stride", "mpp", "blending", "threshold")
+        if key not in stated
+    }
+    settings |= {"architecture": config.architecture, "encoder": config.encoder.vision}
+    return Recipe.parse(dict(recipe) | settings, parent.folder, "Set both window and stride.")
+
+
+def _source(name: str) -> str:
+    source = ENCODERS.get(name, name)
+    return str(Path(source).resolve()) if Path(source).is_dir() else source
+
+
+def _describe(checkpoint: Checkpoint, recipe: Recipe) -> EncoderSpec:
+    own_text = checkpoint.source if has_text_tower(checkpoint) else SENTENCE_ENCODER
+    text = _source(recipe.text_encoder) if recipe.text_encoder else own_text
+    return EncoderSpec(
+        vision=checkpoint.source,
+        revision=checkpoint.revision,
+        sha256=checkpoint.sha256(),
+        text=text,
+        text_revision=Checkpoint.find(text).revision,
+    )
+
+
+def _embed(
+    bank: Bank,
+    organs: list[str],
+    recipe: Recipe,
+    spec: EncoderSpec,
+    parent: Bundle | None,
+    inherited: dict[str, torch.Tensor],
+) -> tuple[TextEmbeddings, torch.Tensor]:
+    """The bank's embeddings, and the style branch's: (organs, 2, phrasings, text width)."""
+    known: dict[str, torch.Tensor] = {}
+    for kind in TextEmbeddings._fields if parent else ():
+        texts = [entry.text for entry in getattr(parent and parent.bank, kind)]
+        known |= dict(zip(texts, inherited[f"text.{kind}"], strict=True))
+    groups = [[entry.text for entry in getattr(bank, kind)] for kind in TextEmbeddings._fields]
+    has_style = any(stage.loss.style for stage in recipe.all_stages())
+    style = [template.text for template in templates_for(organs)] if has_style else []
+    if new := sorted({text for group in (*groups, style) for text in group} - known.keys()):
+        tokenizer = Path(recipe.tokenizer) if recipe.tokenizer else None
+        known |= dict(zip(new, embed_texts(spec.pinned_text, new, tokenizer), strict=True))
+    text = TextEmbeddings(*(torch.stack([known[text] for text in group]) for group in groups))
+    if not style:
+        return text, torch.empty(0)
+    return text, torch.stack([known[t] for t in style]).unflatten(0, (len(organs), 2, -1))

@@ -1,0 +1,56 @@
+"""Calibrating a finished model's 8-bit path, and trying it against fp32."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from src_models.inference.calibration import Trial, write_calibration
+from src_models.inference.eight_bits import has_eight_bits, measure_ranges
+from src_models.inference.model import Model, load_model
+from src_models.windows import Pixels, pad_to_window
+from training.data.patch import Patch, resampled
+from training.scores.evaluation import Scored, headline, predict_mask, score_patches
+
+MOST_WINDOWS = 32
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    model: Model
+    """As the bundle now loads by default."""
+    scored: list[Scored]
+    trial: Trial | None
+
+
+def calibrate(
+    folder: Path, training: list[Patch], scored_on: list[Patch], device: str
+) -> Calibrated:
+    exact = load_model(folder, device=device, precision="fp32")
+    chosen = training[:: -(-len(training) // MOST_WINDOWS)]
+    windows = (torch.tensor(_middle(patch, exact), device=exact.device) for patch in chosen)
+    ranges = measure_ranges(exact.encoder, windows)
+    write_calibration(exact.bundle, ranges)
+    if not has_eight_bits():
+        return Calibrated(exact, score_patches(exact, scored_on), None)
+
+    quick = load_model(folder, device="cpu", precision="int8")
+    before, after, agreeing, pixels = [], [], 0, 0
+    for patch in scored_on:
+        image, labels = patch.read()
+        first, second = (predict_mask(model, image, patch.mpp) for model in (exact, quick))
+        before.append(Scored.of(patch, labels, first))
+        after.append(Scored.of(patch, labels, second))
+        agreeing, pixels = agreeing + int((first == second).sum()), pixels + first.size
+    loss = float(np.nan_to_num(headline(before) - headline(after)))
+    trial = write_calibration(exact.bundle, ranges, 100 * agreeing / pixels, loss)
+    if trial.passed and exact.device.type == "cpu":
+        return Calibrated(quick, after, trial)
+    return Calibrated(exact, before, trial)
+
+
+def _middle(patch: Patch, model: Model) -> Pixels:
+    image = np.asarray(resampled(patch.read()[0], patch.mpp / model.mpp))
+    top, left = (max(0, size - model.window) // 2 for size in image.shape[:2])
+    return pad_to_window(image[top:, left:][: model.window, : model.window], model.window)

@@ -1,0 +1,206 @@
+"""Fitting a finished model's atlas: its feature map's projection, and what is familiar to it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from src_models.bundles.atlas import (
+    Atlas,
+    Summary,
+    stain_hues,
+    summarise,
+    tissue_cells,
+    unexplained,
+)
+from src_models.bundles.bundle import ATLAS, CONFIG, Bundle, open_bundle
+from src_models.bundles.tensor_files import write_tensors
+from src_models.bundles.weights import load_network, read_atlas
+from src_models.inference.encoder import FusedEncoder
+from src_models.network.dense import joined_tokens
+from src_models.outputs import FEATURE_CELL_MICRONS, FEATURE_WIDTH, ZOOM_TOLERANCE
+from training.data.appearance import colours_of, degrade, restain, white_balanced
+from training.data.cutting import cut_out
+from training.data.patch import Patch
+from training.data.sampling import patch_chances
+from training.recipe import Augmentation, Sampling
+
+FAMILIAR_SHARE = 0.98
+"""So many of the validation windows lie within each cut."""
+LOOK_AXES, ADDED_AXES = 96, 8
+MOST_KNOWN, MOST_ADDED = 800, 48
+"""The windows that stand for the training data of a new model, and for those of a child."""
+_LEAST_WINDOWS = 32
+_LEAST_CUTS = 1e-3, 0.1, ZOOM_TOLERANCE
+_WIDEST_ZOOM = 2.5  # as a power of 2
+_TOKENS_A_WINDOW = 24
+_FIRST_FEATURE_SPREAD = 1.3
+_EVENLY = Sampling(organ_balance=0.8, tissue_balance=0.7)
+_MILD_FAULTS = Augmentation(photometric=0, blur=0.2, compression=0.2)
+
+
+class Sample(NamedTuple):
+    summary: Summary
+    tokens: Tensor  # some of each window's, all in one list
+    zooms: Tensor  # as powers of 2
+
+
+def charting_windows(training: list[Patch], is_child: bool) -> int:
+    """About how many windows `add_atlas` runs."""
+    return round(2.5 * _known_count(training, is_child))
+
+
+def add_atlas(
+    folder: Path, training: list[Patch], validation: list[Patch], parent: Bundle | None, device: str
+) -> None:
+    """Add it to the bundle in `folder`. A child goes on knowing what its parent knew."""
+    bundle = open_bundle(folder)
+    sampler, count = Sampler(bundle, device), _known_count(training, parent is not None)
+    known = sampler.sample(training, count)
+    if parent is None:
+        tensors = _projection(known.tokens)
+        tensors |= _familiarity(known, sampler.sample(training, count, seed=1, is_zoomed=True))
+    elif older := read_atlas(parent):
+        before = Sampler(parent, device, like=bundle).sample(training, count)
+        tensors = _inherited(older, before, known)
+    else:  # What such a parent knew is not on record.
+        tensors = _projection(known.tokens)
+    if "cuts" in tensors and (validation or not parent):
+        held_out = sampler.sample(validation or training, count // 2, seed=2, restained=0).summary
+        cases = len({patch.unit for patch in validation}) or 1
+        tensors["cuts"] = _cuts(Atlas(tensors, 0), held_out, cases, is_child=parent is not None)
+    write_tensors({name: value.half() for name, value in tensors.items()}, folder / ATLAS)
+    config = bundle.config
+    side = min(sampler.encoder.side, round(config.window * config.mpp / FEATURE_CELL_MICRONS))
+    changes = {"feature_side": max(1, side), "knows_familiarity": "cuts" in tensors}
+    config.model_copy(update=changes).write(folder / CONFIG)
+
+
+class Sampler:
+    """Runs a bundle's encoder on windows of patches, at the size and resolution of `like`."""
+
+    def __init__(self, bundle: Bundle, device: str, like: Bundle | None = None) -> None:
+        self.config, self.device = (like or bundle).config, device
+        self.encoder = FusedEncoder.of(load_network(bundle).encoder, self.config.window).to(device)
+
+    @torch.no_grad()
+    def sample(
+        self,
+        patches: list[Patch],
+        count: int,
+        *,
+        seed: int = 0,
+        is_zoomed: bool = False,
+        restained: float = 0.4,
+    ) -> Sample:
+        """The same arguments give the same windows. A share of them gets another lab's stain."""
+        rng = np.random.default_rng(seed)
+        draws = rng.multinomial(count, patch_chances(patches, _EVENLY))
+        summaries, tokens, zooms = [], [], []
+        for patch, times in zip(patches, draws, strict=True):
+            picture, labels = patch.read() if times else (None, None)
+            for _ in range(times):
+                zoom = rng.uniform(-1, 1) * (_WIDEST_ZOOM if is_zoomed else 0.2)
+                image, factor = np.asarray(picture), patch.mpp / self.config.mpp * 2**zoom
+                assert labels is not None
+                window = cut_out(image, labels, self.config.window, 0, rng, factor)[0]
+                hues = stain_hues(torch.tensor(window[None]))  # Made-up hues are not known ones.
+                if rng.random() < restained:
+                    window = restain(white_balanced(window, colours_of(image)), rng)
+                    window = degrade(window, _MILD_FAULTS, rng)
+                pixels = torch.tensor(window[None], device=self.device)
+                joined = joined_tokens(self.encoder(pixels))
+                summaries.append(summarise(joined, pixels)._replace(hues=hues))
+                cells = tissue_cells(pixels, joined.shape[1]).flatten().cpu().numpy() + 0.1
+                places = rng.choice(len(cells), _TOKENS_A_WINDOW, p=cells / cells.sum())
+                tokens.append(joined.flatten(0, 2)[places])
+                zooms.append(zoom)
+        summary = Summary(*(torch.cat(part).cpu() for part in zip(*summaries, strict=True)))
+        kept = summary.is_tissue | ~summary.is_tissue.any()
+        summary = Summary(*(part[kept] for part in summary))
+        return Sample(summary, torch.cat(tokens).cpu(), torch.tensor(zooms).float()[kept])
+
+
+def _known_count(training: list[Patch], is_child: bool) -> int:
+    return min(max(_LEAST_WINDOWS, len(training)), MOST_ADDED if is_child else MOST_KNOWN)
+
+
+def _projection(tokens: Tensor) -> dict[str, Tensor]:
+    """Principal components, each divided by its variance's fourth root."""
+    axes, spreads = _principal_axes(tokens, FEATURE_WIDTH)
+    scales = _FIRST_FEATURE_SPREAD / (spreads * spreads[0]).sqrt()
+    return {"centre": tokens.mean(0), "projection": axes * scales}
+
+
+def _familiarity(known: Sample, zoomed: Sample) -> dict[str, Tensor]:
+    means = known.summary.tokens
+    weights, bias = _ridge(
+        torch.cat([means, zoomed.summary.tokens]), torch.cat([known.zooms, zoomed.zooms])[:, None]
+    )
+    return {
+        "usual_look": means.mean(0),
+        "look_axes": _main_directions(means - means.mean(0), LOOK_AXES),
+        "to_zoom": torch.cat([weights[:, 0], bias]),
+        "known_hues": known.summary.hues,
+        "cuts": torch.ones(3),
+    }
+
+
+def _inherited(older: dict[str, Tensor], before: Sample, after: Sample) -> dict[str, Tensor]:
+    """The parent's atlas, with the new training windows added.
+
+    Training has moved the encoder's tokens from `before` to `after`. The linear readings are
+    corrected to give what they gave for the parent, and the move itself counts as familiar.
+    """
+    tensors, moves = dict(older), after.tokens - before.tokens
+    tensors["centre"] = older["centre"] + moves.mean(0)
+    tensors["projection"] = (
+        older["projection"] - _ridge(after.tokens, moves @ older["projection"])[0]
+    )
+    if "cuts" in older:
+        weights, bias = _ridge(after.tokens, moves @ older["to_zoom"][:-1, None])
+        tensors["to_zoom"] = older["to_zoom"] - torch.cat([weights[:, 0], bias])
+        means, axes = after.summary.tokens, older["look_axes"]
+        for new in (means - before.summary.tokens, means - older["usual_look"]):
+            room = max(0, len(axes) // 4 - axes.shape[1])
+            added = _main_directions(unexplained(new, axes), min(room, ADDED_AXES))
+            axes = torch.cat([axes, added], dim=1)
+        tensors["look_axes"] = torch.linalg.qr(axes).Q
+        tensors["known_hues"] = torch.cat([older["known_hues"], after.summary.hues])
+    return tensors
+
+
+def _main_directions(values: Tensor, most: int) -> Tensor:
+    """(width, axes). They are far fewer than the values, so that they also hold for unseen ones."""
+    count = min(most, max(1, min(values.shape) // 5))
+    return torch.linalg.svd(values, full_matrices=False).Vh[:count].T
+
+
+def _cuts(atlas: Atlas, held_out: Summary, cases: int, *, is_child: bool) -> Tensor:
+    """A child's few validation cases may widen its parent's cuts, but not narrow them."""
+    cuts = atlas.distances(held_out)[0].quantile(FAMILIAR_SHARE, dim=0)
+    if is_child:
+        return torch.maximum(cuts, atlas.cuts)
+    # A few cases do not show how far the next one may lie.
+    return torch.maximum(cuts * (1 + 2 / cases), torch.tensor(_LEAST_CUTS))
+
+
+def _principal_axes(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """(width, count) axes and their standard deviations. Those past the data's rank are 0."""
+    centred = values - values.mean(0)
+    variances, axes = torch.linalg.eigh((centred.T @ centred / len(values)).double())
+    missing = max(0, count - len(variances))
+    spreads = variances.flip(0)[:count].clamp(min=1e-4 * float(variances[-1]) + 1e-9).sqrt()
+    axes = torch.cat([axes.flip(1)[:, :count], axes.new_zeros(len(axes), missing)], dim=1)
+    return axes.float(), torch.cat([spreads, spreads[:1].expand(missing)]).float()
+
+
+def _ridge(inputs: Tensor, targets: Tensor, strength: float = 0.05) -> tuple[Tensor, Tensor]:
+    """The weights and bias of a linear map from `inputs` to `targets`."""
+    centred = (inputs - inputs.mean(0)).double()
+    covariance = centred.T @ centred
+    covariance.diagonal().add_(strength * covariance.diagonal().mean() + 1e-6)
+    weights = torch.linalg.solve(covariance, centred.T @ targets.double()).float()
+    return weights, targets.mean(0) - inputs.mean(0) @ weights

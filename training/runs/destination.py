@@ -1,0 +1,82 @@
+"""The folder that a run writes to, and the rule that no model is lost silently."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from src_models.bundles.bundle import ATLAS, CALIBRATION, CARD, CONFIG, EVIDENCE, SPLIT, WEIGHTS
+from src_models.errors import EvsegError, writing
+from training.runs import checkpoint
+from training.runs.checkpoint import RunState, read_state
+
+REPORT, RECIPE, LOGS, STAGES = "report.html", "recipe.toml", "logs", "stages"
+_LOCK, _DRAFT = ".lock", ".draft"
+# The configuration comes last: it marks a finished model.
+_FINISHED = (WEIGHTS, ATLAS, CALIBRATION, EVIDENCE, SPLIT, CARD, REPORT, RECIPE, CONFIG)
+
+
+class Destination:
+    def __init__(self, folder: Path, *, overwrite: bool) -> None:
+        self.folder, self.overwrite = folder, overwrite
+        self.checkpoint = folder / checkpoint.NAME
+        self.logs = folder / LOGS
+
+    def check(self) -> None:
+        if self.folder.is_file():
+            raise EvsegError(f"{self.folder}: is a file. Give --out a folder for the model.")
+        names = {path.name for path in self.folder.glob("[!.]*")}
+        if {CONFIG, WEIGHTS, EVIDENCE} <= names:
+            if not self.overwrite:
+                raise EvsegError(
+                    f"{self.folder}: already holds a model. Choose another --out, "
+                    "or add --overwrite to replace it when the new one is finished."
+                )
+        elif names - {LOGS, STAGES} and not any(n.startswith(checkpoint.NAME) for n in names):
+            raise EvsegError(f"{self.folder}: holds other files. Give --out a new or empty folder.")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                lock = FileLock(self.folder / _LOCK).acquire(timeout=0)
+            except Timeout:
+                raise EvsegError(
+                    f"{self.folder}: another run is training into it. Choose another --out."
+                ) from None
+        with lock:
+            yield
+
+    def finished_stage(self, identity: str) -> Path:
+        """Where the weights at the end of a stage are kept, for the stages after it."""
+        return self.folder / STAGES / f"{identity[:16]}.safetensors"
+
+    def state(self, identities: list[str]) -> RunState | None:
+        """Where a run stopped in one of these stages, or None for a fresh start."""
+        if self.checkpoint.exists():
+            try:
+                return read_state(self.checkpoint, identities)
+            except EvsegError:
+                if not self.overwrite:
+                    raise
+        return None
+
+    @contextmanager
+    def finishing(self, identities: list[str]) -> Iterator[Path]:
+        """A folder for the bundle's files. They replace an old model only once all are written."""
+        draft = self.folder / _DRAFT
+        with writing(self.folder):
+            draft.mkdir(exist_ok=True)
+            yield draft
+            (self.folder / CONFIG).unlink(missing_ok=True)
+            for name in _FINISHED:
+                (draft / name).replace(self.folder / name)
+            shutil.rmtree(draft)
+            self.checkpoint.unlink(missing_ok=True)
+            for stale in {*self.folder.glob(f"{STAGES}/*")} - {
+                *map(self.finished_stage, identities)
+            }:
+                stale.unlink()

@@ -1,0 +1,95 @@
+"""The model card and the one-page report that a run leaves."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from src_models.bundles.bundle import CARD
+from src_models.inference.calibration import Trial
+from src_models.inference.model import Model
+from training.data.patch import Patch
+from training.recipe import Recipe
+from training.runs.checkpoint import RunState
+from training.runs.destination import REPORT
+from training.scores.comparison import Comparison
+from training.scores.evaluation import Scored, Summary
+from training.scores.overlays import overlay
+from training.scores.tables import score_tables
+
+GALLERY_SIZE = 4
+_PLOT_WIDTH, _PLOT_HEIGHT = 400, 150
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    recipe: Recipe
+    state: RunState
+    training: list[Patch]
+    validation: list[Patch]
+    scored: list[Scored]
+    summary: Summary
+    comparison: Comparison | None
+    trial: Trial | None
+
+    @property
+    def scored_on(self) -> str:
+        if self.validation:
+            units = "areas of the same slides" if self.validation[0].area else "cases"
+            return f"{len(self.validation)} validation patches, from {units} kept out of training"
+        return f"{len(self.scored)} training patches; none was kept out, so the scores flatter it"
+
+
+def write_documents(outcome: Outcome, model: Model, folder: Path) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["text"] = _markdown_text
+    ranked = sorted(outcome.scored, key=lambda one: one.wrong_share)
+    # An empty mask on an empty patch is right, but shows nothing.
+    best = [one for one in ranked if one.patch.holds_tumor] or ranked
+    galleries = {"Best": best[:GALLERY_SIZE], "Worst": ranked[::-1][:GALLERY_SIZE]}
+    curves = {"Training loss": outcome.state.losses, "Score on a sample": outcome.state.validations}
+    shown = {one.patch.name: one for chosen in galleries.values() for one in chosen}
+    overlays = {name: _overlay(one, model) for name, one in shown.items()}
+    context = {
+        "run": outcome,
+        "config": model.config,
+        "bank": model.bank,
+        "authors": sorted({one.author for one in model.bank.positive + model.bank.negative}),
+        "sources": sorted(Counter((p.organ, p.source) for p in outcome.training).items()),
+        "tables": score_tables(outcome.summary),
+        "plots": {title: _plot(points) for title, points in curves.items() if points},
+        "galleries": {
+            title: [overlays[one.patch.name] for one in chosen]
+            for title, chosen in galleries.items()
+        },
+    }
+    for template, name in (("card.md", CARD), ("report.html", REPORT)):
+        (folder / name).write_text(templates.get_template(template).render(context), "utf-8")
+
+
+def _markdown_text(text: object) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(str(text).split()))
+
+
+def _plot(points: list[tuple[int, float]]) -> dict[str, Any]:
+    steps, values = np.array(points).T
+    low, high = min(0, values.min()), values.max()
+    x = _PLOT_WIDTH * steps / steps.max()
+    y = _PLOT_HEIGHT * (high - values) / max(high - low, 1e-9)
+    return {"points": np.c_[x, y].round(1).tolist(), "low": low, "high": high, "end": steps.max()}
+
+
+def _overlay(one: Scored, model: Model) -> dict[str, Any]:
+    jpeg = overlay(one.patch, model)
+    return {"name": one.patch.name, "wrong": 100 * one.wrong_share, "jpeg": jpeg}

@@ -1,0 +1,206 @@
+"""Taking a network through the stages of its recipe, from wherever an equal run stopped."""
+
+import hashlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from src_models.bundles.weights import trained_tensors
+from src_models.errors import writing
+from src_models.network.dense import joined_tokens
+from src_models.support.progress import Progress, Report
+from training.data.cache import FieldCache
+from training.data.crops import Crops
+from training.data.patch import Patch
+from training.data.replay import Replay
+from training.recipe import Stage
+from training.runs.assembly import Assembly, part_of
+from training.runs.budget import Budget
+from training.runs.checkpoint import RunState, read_state, restore, save_checkpoint
+from training.runs.destination import Destination
+from training.runs.model_labels import label_fields
+from training.runs.trainer import Trainer, make_accelerator
+
+_MOST_TIME_FOR_CACHING = 0.4  # of a stage's minutes
+_LEAST_REPLAYS = 2
+_CROPS_TO_STANDARDISE = 32
+
+
+@dataclass(frozen=True)
+class Leg:
+    """A stage, as one run takes it."""
+
+    stage: Stage
+    number: int
+    budget: Budget
+    share: float
+    """Of the whole run's steps."""
+    identity: str
+    """A digest of all that decides the weights at its end, the earlier stages included."""
+
+
+def plan_legs(assembly: Assembly, budget: Budget, inputs: object) -> list[Leg]:
+    """`inputs` describes the data and the parent model."""
+    recipe, config = assembly.recipe, assembly.config
+    stages = recipe.all_stages()
+    total = sum(stage.schedule.steps for stage in stages)
+    sizes = config.architecture
+    encoder = config.encoder.sha256, sizes.lora_rank, sizes.lora_alpha, sizes.encoder_blocks
+    digest = hashlib.sha256(
+        repr((inputs, encoder, config.mpp, config.window, recipe.seed)).encode()
+    )
+    marks = {name: true.tolist() for name, true in assembly.marks.truth.items()}
+    legs = []
+    for number, stage in enumerate(stages):
+        share = stage.schedule.steps / total
+        own = budget.part(share)
+        digest.update(repr((stage.model_dump(exclude_defaults=True), own)).encode())
+        if stage.trains != "encoder":  # The encoder's stages know nothing of these.
+            digest.update(repr((sizes, config.encoder.text, assembly.bank, marks)).encode())
+        legs.append(Leg(stage, number, own, share, digest.hexdigest()))
+    return legs
+
+
+@dataclass
+class Course:
+    """`watch` gets the state of the whole run after each step. Setting `stop` does as Ctrl-C."""
+
+    assembly: Assembly
+    legs: list[Leg]
+    training: list[Patch]
+    scored_on: list[Patch]
+    destination: Destination
+    device: str | None
+    report: Report
+    watch: Callable[[RunState], None]
+    stop: threading.Event
+
+    def run(self, started: float) -> RunState:
+        """Train what is left. `started` is when the command began, on the monotonic clock."""
+        resumed = self.destination.state([leg.identity for leg in self.legs])
+        whole, kept = RunState(self.legs[-1].identity), dict[str, Tensor]()
+        for leg in self.legs:
+            kept |= {
+                name: tensor
+                for name, tensor in trained_tensors(self.assembly.network).items()
+                if leg.stage.trains in ("all", part_of(name))
+            }
+            finished = self.destination.finished_stage(leg.identity)
+            if finished.exists():
+                state = read_state(finished, [leg.identity])
+                restore(finished, kept)
+            else:
+                is_resumed = resumed is not None and resumed.identity == leg.identity
+                state = resumed if resumed and is_resumed else RunState(leg.identity)
+                accelerator = self._train(leg, state, whole, started)
+                if leg is not self.legs[-1] and accelerator.is_main_process:
+                    with writing(finished):
+                        finished.parent.mkdir(exist_ok=True)
+                    save_checkpoint(finished, state, kept)
+            whole, started = whole.followed_by(state, leg.share), time.monotonic()
+        return replace(whole, progress=1)
+
+    @cached_property
+    def _fields(self) -> FieldCache:
+        self.report(Progress("Caching the patches"))
+        zoom = max(leg.stage.augmentation.scale for leg in self.legs)
+        return FieldCache(self.training, self.assembly.config.mpp / zoom, self.destination.folder)
+
+    def _train(self, leg: Leg, state: RunState, before: RunState, started: float) -> Accelerator:
+        accelerator = make_accelerator(leg.stage.schedule, self.device)
+        self.assembly.network.to(accelerator.device)
+        crops = self._crops(leg, accelerator)
+        accelerator.wait_for_everyone()
+        trainer = Trainer(
+            self.assembly,
+            crops,
+            self.scored_on,
+            leg.budget,
+            accelerator,
+            self.destination.checkpoint,
+            state,
+            is_last=leg is self.legs[-1],
+        )
+        state.setup_seconds = state.setup_seconds or time.monotonic() - started
+        with ExitStack() as stack:
+            log = None
+            if accelerator.is_main_process:
+                with writing(self.destination.logs):
+                    first_step = before.step + state.step + 1
+                    log = SummaryWriter(self.destination.logs, purge_step=first_step)
+                stack.enter_context(log)
+            stack.enter_context(_deferred_interrupt(self.stop))
+            for figures in trainer.run(self.stop.is_set):
+                whole = before.followed_by(state, leg.share)
+                self.watch(whole)
+                if log:
+                    for name, value in figures.items():
+                        log.add_scalar(name, value, whole.step)
+                    left = whole.seconds * (1 - whole.progress) / whole.progress
+                    status = _status(leg.stage, whole, figures["loss"])
+                    self.report(Progress(status, min(1, whole.progress), max(0, left)))
+        if state.progress < 1:
+            raise KeyboardInterrupt
+        return accelerator
+
+    def _crops(self, leg: Leg, accelerator: Accelerator) -> Crops | Replay:
+        assembly, stage, fields = self.assembly, leg.stage, self._fields
+        network, config, seed = assembly.network, assembly.config, assembly.recipe.seed
+        fields.restore_labels()
+        if stage.data.model_labels:
+            with accelerator.autocast():
+                self._follow("Labelling the fields", label_fields(fields, network, config), leg)
+        marks = assembly.marks.without_any() if stage.trains == "encoder" else assembly.marks
+        crops = Crops(fields, assembly.recipe, stage, config.mpp, marks, seed + 1000 * leg.number)
+        if leg.number == 0 and not config.parent and network.head.dense is not None:
+            images = crops.batch(0, _CROPS_TO_STANDARDISE).images.to(accelerator.device)
+            with torch.no_grad():
+                network.head.dense.standardise_for(joined_tokens(network.encoder(images)))
+        if not stage.data.replay:
+            return crops
+        drawn = (leg.budget.steps or stage.schedule.steps) * stage.schedule.batch_size
+        most = max(stage.schedule.batch_size, drawn * stage.schedule.accumulation // _LEAST_REPLAYS)
+        replay = Replay(crops, min(stage.data.replay, most))
+        with accelerator.autocast():
+            self._follow("Encoding crops", replay.fill(network.encoder), leg)
+        return replay
+
+    def _follow(self, text: str, shares: Iterator[float], leg: Leg) -> None:
+        """Report on a stage's preparation, and leave it unfinished if time is short."""
+        began = time.monotonic()
+        for share in shares:
+            spent = time.monotonic() - began
+            self.report(Progress(text, share, spent * (1 / share - 1)))
+            if self.stop.is_set():
+                raise KeyboardInterrupt
+            if leg.budget.minutes and spent > _MOST_TIME_FOR_CACHING * 60 * leg.budget.minutes:
+                return
+
+
+def _status(stage: Stage, state: RunState, loss: float) -> str:
+    score = f", score {state.validations[-1][1]:.1f}" if state.validations else ""
+    named = f" ({stage.name})" if stage.name else ""
+    return f"Step {state.step}{named}, loss {loss:.2f}{score}"
+
+
+@contextmanager
+def _deferred_interrupt(interrupted: threading.Event) -> Iterator[None]:
+    """Ctrl-C lets the step end and be saved. A second one stops at once."""
+
+    def defer(*_: object) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, defer))
+        yield

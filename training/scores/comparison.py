@@ -1,0 +1,56 @@
+"""A new model against its parent, on patches that were kept out of training."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from src_models.inference.predictor import Predictor
+from training.scores.evaluation import Scored, headline
+from training.scores.overlays import overlay
+
+LEAST_GAIN = 1.0
+"""In points of mIoU, or of balanced accuracy where there are no masks."""
+_PICTURES, _FEW_UNITS = 4, 5
+
+
+@dataclass(frozen=True)
+class Comparison:
+    is_better: bool
+    verdict: str
+    pictures: list[dict[str, str]]
+    """The `name` of each patch where the models differ most, and its `old` and `new` overlay."""
+
+
+def compare(
+    old: list[Scored], new: list[Scored], parent: Predictor, model: Predictor
+) -> Comparison:
+    changes = [abs(a.wrong_share - b.wrong_share) for a, b in zip(old, new, strict=True)]
+    patches = [new[place].patch for place in np.argsort(changes)[::-1][:_PICTURES]]
+    pictures = [
+        {"name": p.name, "old": overlay(p, parent), "new": overlay(p, model)} for p in patches
+    ]
+    return Comparison(*judge(old, new), pictures)
+
+
+def judge(old: list[Scored], new: list[Scored]) -> tuple[bool, str]:
+    counts = np.array([sum(one.counts for one in scored) for scored in (old, new)])
+    before, after = headline(old), headline(new)
+    if counts.any():
+        measure, things, has_both = "mIoU", "labelled pixels", counts[0].sum(1).all()
+        wrong = 100 * (1 - np.trace(counts, axis1=1, axis2=2) / counts[0].sum())
+    else:
+        measure, things = "balanced accuracy", "fields"
+        has_both = len({one.patch.holds_tumor for one in new}) > 1
+        wrong = 100 - 100 * np.mean([[x.is_called_rightly for x in one] for one in (old, new)], 1)
+    is_better = bool(after >= before + LEAST_GAIN and wrong[1] < wrong[0])
+    verdict = (
+        f"The new model is {'better' if is_better else 'no better'} on what was kept out of "
+        f"training: {measure} {before:.1f} before and {after:.1f} now, with {wrong[0]:.1f}% and "
+        f"{wrong[1]:.1f}% of the {things} wrong."
+    )
+    if not has_both:
+        verdict += " Only one class is labelled there, so the other is untested."
+    if (units := len({one.patch.unit for one in new})) < _FEW_UNITS:
+        kind = "area" if new[0].patch.area else "case"
+        verdict += f" That is only {units} {kind}{'s' * (units > 1)}, so it may be chance."
+    return is_better, verdict

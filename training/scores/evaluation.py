@@ -1,0 +1,131 @@
+"""Scoring a model on patches, with the predictor and blending that slides get."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from src_models.inference.predictor import Predictor, Segmented
+from src_models.pixels import RESAMPLING
+from src_models.windows import Pixels, is_tumor
+from training.data.labels import Label
+from training.data.layout import name_key
+from training.data.patch import Patch, resampled
+from training.scores.metrics import Counts, confusion, intervals, scores
+
+Summary = dict[str, Any]
+
+CALLED_SHARE = 0.1
+"""A field is called tumor if more than this share of it is."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    patch: Patch
+    counts: Counts
+    """Of its pixels. All 0 for a field that has a label and no mask."""
+    tumor_share: float = 0
+    """How much of it the model calls tumor."""
+
+    @classmethod
+    def of(cls, patch: Patch, labels: Pixels, mask: NDArray[np.bool_]) -> "Scored":
+        counts = confusion(labels, mask) * (patch.label == Label.MASK)
+        return cls(patch, counts, float(mask.mean()))
+
+    @property
+    def is_called_rightly(self) -> bool:
+        return (self.tumor_share > CALLED_SHARE) == self.patch.holds_tumor
+
+    @property
+    def wrong_share(self) -> float:
+        """Of its pixels, as far as its label tells."""
+        if self.counts.any():
+            return float(1 - np.trace(self.counts) / self.counts.sum())
+        return float(not self.is_called_rightly) if self.patch.holds_tumor else self.tumor_share
+
+
+def mask_of(segmented: Segmented, size: tuple[int, int], threshold: float) -> NDArray[np.bool_]:
+    """The tumor mask at the picture's own size, where its labels are."""
+    probability = Image.fromarray(segmented.probability).resize(size, RESAMPLING)
+    return is_tumor(np.asarray(probability), threshold)
+
+
+def predict_mask(predictor: Predictor, image: Image.Image, mpp: float) -> NDArray[np.bool_]:
+    segmented = predictor.segment_image(np.asarray(resampled(image, mpp / predictor.mpp)))
+    return mask_of(segmented, image.size, predictor.config.threshold)
+
+
+def score_patches(predictor: Predictor, patches: Iterable[Patch]) -> list[Scored]:
+    scored = []
+    for patch in patches:
+        image, labels = patch.read()
+        scored.append(Scored.of(patch, labels, predict_mask(predictor, image, patch.mpp)))
+    return scored
+
+
+def headline(scored: list[Scored]) -> float:
+    """mIoU. Where there are no masks, the mean of the shares of fields found and kept clean."""
+    if (counts := np.sum([one.counts for one in scored], axis=0)).any():
+        return float(scores(counts)["miou"])
+    calls = _calls(scored) or {}
+    return _mean([calls.get("found"), calls.get("clean")]) or 0
+
+
+def summarise(scored: list[Scored], source_organs: Sequence[str]) -> Summary:
+    """Tables 1 to 3 of the paper. A group with no patches is None."""
+    sources = {name_key(organ) for organ in source_organs}
+    organs = {
+        organ: _group([one for one in scored if one.patch.organ == organ])
+        | {"seen": name_key(organ) in sources}
+        for organ in sorted({one.patch.organ for one in scored})
+    }
+    summary: Summary = {"organs": organs}
+    for name, kinds in (("seen", [True]), ("unseen", [False]), ("overall", [True, False])):
+        members = [organ for organ in organs if organs[organ]["seen"] in kinds]
+        summary[name] = None
+        if members:
+            summary[name] = _group([one for one in scored if one.patch.organ in members])
+            summary[name]["organ_mean_miou"] = _mean(organs[o]["miou"] for o in members)
+            calls: Summary | None = summary[name]["fields"]
+            if calls:
+                own = (organs[o]["fields"]["balanced"] for o in members if organs[o]["fields"])
+                calls["organ_mean_balanced"] = _mean(own)
+    return summary
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None
+
+
+def _calls(scored: list[Scored]) -> Summary | None:
+    """In percent: the tumor fields that were found, and the benign ones that were left clean."""
+    fields = [one for one in scored if one.patch.label != Label.MASK]
+    tumor, benign = (
+        [100.0 * one.is_called_rightly for one in fields if one.patch.holds_tumor == kind]
+        for kind in (True, False)
+    )
+    found, clean = _mean(tumor), _mean(benign)
+    balanced = _mean([found, clean]) if tumor and benign else None
+    counts = {"tumor": len(tumor), "benign": len(benign)}
+    return counts | {"found": found, "clean": clean, "balanced": balanced} if fields else None
+
+
+def _group(scored: list[Scored]) -> Summary:
+    by_case: dict[str, Counts] = defaultdict(lambda: np.zeros((2, 2), np.int64))
+    masked = [one for one in scored if one.patch.label == Label.MASK]
+    for one in masked:
+        by_case[one.patch.unit] += one.counts
+    counts = np.array(list(by_case.values()), np.int64).reshape(-1, 2, 2)
+    pooled = {name: None if np.isnan(v) else float(v) for name, v in scores(counts.sum(0)).items()}
+    return pooled | {
+        "intervals": intervals(counts),
+        "fields": _calls(scored),
+        "patches": len(masked),
+        "cases": len(by_case),
+        "confusion": counts.sum(0).tolist(),
+    }

@@ -1,0 +1,34 @@
+"""A patch with its labels and a model's mask, as a small picture."""
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from src_models.inference.predictor import Predictor
+from training.data.labels import IGNORED
+from training.data.patch import Patch
+from training.scores.evaluation import predict_mask
+
+THUMBNAIL_SIDE = 256
+_LABELLED, _PREDICTED = (255, 220, 0), (0, 255, 0)  # Green, as in the viewer.
+
+
+def overlay(patch: Patch, model: Predictor) -> str:
+    """A JPEG in base 64."""
+    image, labels = patch.read()
+    predicted = predict_mask(model, image, patch.mpp)
+    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    labels, predicted = (
+        np.asarray(Image.fromarray(mask).resize(image.size, Image.Resampling.NEAREST))
+        for mask in (labels, predicted)
+    )
+    pixels = np.array(image)
+    pixels[predicted] = 0.6 * pixels[predicted] + 0.4 * np.array(_PREDICTED)
+    pixels[labels == IGNORED] //= 2
+    pixels[(labels == 1) & ~ndimage.binary_erosion(labels == 1, iterations=2)] = _LABELLED
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=85)
+    return base64.b64encode(buffer.getvalue()).decode()
