@@ -103,7 +103,8 @@ def install_project(extras: str) -> None:
     print(f"Installing into {ENVIRONMENT}; this takes a few minutes.", flush=True)
     try:
         if not any(ENVIRONMENT.glob("installed-*")):
-            venv.create(ENVIRONMENT, with_pip=True)
+            # With links, as `python -m venv` makes it, so that one made that way can be used.
+            venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
             kept = [install_torch(pip)]
         if os.environ.get("EVSEG_USE_UV"):  # Much quicker, but it does not read pip's settings.
             subprocess.check_call([*pip, "uv"])

@@ -92,8 +92,8 @@ def summarise(scored: list[Scored], source_organs: Sequence[str]) -> Summary:
             summary[name]["organ_mean_miou"] = _mean(organs[o]["miou"] for o in members)
             calls: Summary | None = summary[name]["fields"]
             if calls:
-                own = (organs[o]["fields"]["balanced"] for o in members if organs[o]["fields"])
-                calls["organ_mean_balanced"] = _mean(own)
+                own: list[Any] = [organs[organ]["fields"] for organ in members]
+                calls["organ_mean_balanced"] = _mean(one["balanced"] for one in own if one)
     return summary
 
 
