@@ -15,7 +15,7 @@ from qtpy.QtCore import QEventLoop, QTimer
 
 from napari_evseg.plugin.launch import open_window
 from napari_evseg.plugin.preferences import remember_results_folder, results_folder
-from napari_evseg.plugin.table import Column, Table
+from napari_evseg.plugin.widgets.table import Column, Table
 
 SIDE = 50_000
 LOOK_SECONDS, WATCH_SECONDS, MOVES = 20, 10, 20

@@ -6,28 +6,28 @@ contributions:
   commands:
     - id: napari-evseg.panel
       title: Segment tumor
-      python_name: napari_evseg.plugin.panel:SegmentPanel
+      python_name: napari_evseg.plugin.docks:SegmentDock
     - id: napari-evseg.evidence
       title: Evidence
-      python_name: napari_evseg.plugin.evidence_panel:EvidencePanel
+      python_name: napari_evseg.plugin.docks:EvidenceDock
     - id: napari-evseg.correct
       title: Correct
-      python_name: napari_evseg.plugin.correct_panel:CorrectPanel
+      python_name: napari_evseg.plugin.docks:CorrectDock
     - id: napari-evseg.train
       title: Train
-      python_name: napari_evseg.plugin.train_panel:TrainPanel
+      python_name: napari_evseg.plugin.docks:TrainDock
     - id: napari-evseg.write
       title: Export a result
-      python_name: napari_evseg.plugin.writer:write_layers
+      python_name: napari_evseg.plugin.io.writer:write_layers
     - id: napari-evseg.write_05
       title: Export a result as OME-Zarr 0.5
-      python_name: napari_evseg.plugin.writer:write_layers_05
+      python_name: napari_evseg.plugin.io.writer:write_layers_05
     - id: napari-evseg.read
       title: Open a slide, a result or annotations
-      python_name: napari_evseg.plugin.reader:get_reader
+      python_name: napari_evseg.plugin.io.reader:get_reader
     - id: napari-evseg.sample
       title: Open the sample slide
-      python_name: napari_evseg.plugin.reader:read_sample
+      python_name: napari_evseg.plugin.io.reader:read_sample
   widgets:
     - command: napari-evseg.panel
       display_name: Segment tumor

@@ -14,7 +14,7 @@ from qtpy.QtWidgets import (
 from screen import PATIENCE
 
 from napari_evseg.plugin import preferences
-from napari_evseg.plugin.controls import show_panel
+from napari_evseg.plugin.widgets.controls import show_panel
 from napari_evseg.plugin.correct_panel import CorrectPanel
 from napari_evseg.plugin.panel import SegmentPanel
 from napari_evseg.plugin.segment_form import DONE

@@ -14,7 +14,7 @@ from test_corrections import ON_GLASS, feature
 
 import napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area
-from napari_evseg.plugin.controls import show_panel
+from napari_evseg.plugin.widgets.controls import show_panel
 from napari_evseg.plugin.editing import Editing
 from napari_evseg.plugin.preferences import remember_results_folder
 from napari_evseg.plugin.segment_form import DONE

@@ -12,9 +12,9 @@ from qtpy.QtCore import Qt
 from screen import PATIENCE, click_slide, colour_at, value_at
 
 import napari_evseg as evseg
-from napari_evseg.plugin.reader import get_reader
+from napari_evseg.plugin.io.reader import get_reader
 from napari_evseg.plugin.segment_form import DONE
-from napari_evseg.plugin.table import Column, Table
+from napari_evseg.plugin.widgets.table import Column, Table
 from napari_evseg.worker.client import WORKER
 
 

@@ -19,8 +19,8 @@ from screen import PATIENCE, colour_at, value_at
 from test_corrections import feature
 
 import napari_evseg as evseg
-from napari_evseg.plugin.geometry import drawn_region
-from napari_evseg.plugin.waiting import Cancelled, with_progress
+from napari_evseg.plugin.layers.geometry import drawn_region
+from napari_evseg.plugin.widgets.waiting import Cancelled, with_progress
 from src_models.support.progress import Progress
 
 

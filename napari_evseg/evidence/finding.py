@@ -28,7 +28,7 @@ def find_regions(mask: Mask) -> Fractions[Regions]:
     checksums: dict[Cell, int] = {}
     count = 0
     sums = [np.zeros((0, 2 + len(scorer.statements)), np.float32)]
-    facts = [np.zeros((0, 6))]  # pixels, summed probability, top, left, bottom, right
+    facts = [np.zeros((0, 7))]
     joins = [np.zeros((2, 0), int)]
     bottoms: dict[Cell, Parts] = {}
     rights: dict[Cell, Parts] = {}
@@ -75,7 +75,9 @@ def find_regions(mask: Mask) -> Fractions[Regions]:
     # Every query's mask is above 0 everywhere, also where only a person saw tumor.
     pooled[(probability < mask.threshold) & (pooled[:, WEIGHT] < _LEAST_DRAWN * pixels)] = 0
 
-    downsample = np.array(store.provenance.downsample)
+    frame = store.provenance.frame
+    first_pixels = measured[np.unique(index_of, return_index=True)[1]][:, (2, 6)]
+    downsample = np.array(frame.downsample)
     corners = np.floor(starts * downsample + 1e-6), np.ceil(stops * downsample - 1e-6)
 
     @lru_cache(maxsize=2)
@@ -87,8 +89,9 @@ def find_regions(mask: Mask) -> Fractions[Regions]:
 
     return Regions(
         scorer,
-        pixels * (store.provenance.settings.mpp / 1000) ** 2,
+        pixels * frame.pixel_area_mm2,
         np.hstack([corner[order, ::-1] for corner in corners]).astype(np.int64),
+        frame.to_slide(first_pixels + 0.5),
         probability,
         *means(pooled),
         mask,
@@ -108,9 +111,14 @@ def _numbered(edge: Parts, first: int) -> Parts:
 
 
 def _measure(store: Store, box: Box, parts: Parts, count: int) -> NDArray[np.float64]:
+    """A row for each part, which holds its pixels, their summed probability, its top, left, bottom
+    and right, and the column of its first pixel."""
     is_tumor = parts > 0
     places = parts[is_tumor] - 1
     probability = store.read(store.pyramids[ngff.PROBABILITY][0], box)[is_tumor]
-    bounds = [(y.start, x.start, y.stop, x.stop) for y, x in ndimage.find_objects(parts, count)]
-    placed = np.reshape(bounds, (-1, 4)) + np.tile((box.top, box.left), 2)
+    bounds = [
+        (y.start, x.start, y.stop, x.stop, x.start + (parts[y.start, x] == number).argmax())
+        for number, (y, x) in enumerate(ndimage.find_objects(parts, count), 1)
+    ]
+    placed = np.add(bounds, (box.top, box.left, box.top, box.left, box.left))
     return np.column_stack([np.bincount(places), np.bincount(places, probability), placed])

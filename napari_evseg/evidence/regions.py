@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from napari_evseg.maps.mask import Cell, Mask
 from napari_evseg.store import ngff
+from napari_evseg.store.frames import Point
 from src_models.evidence.pooling import LEAST_AREA_MM2
 from src_models.evidence.scoring import Scorer
 from src_models.windows import Floats
@@ -27,7 +28,10 @@ class Region:
     """x0, y0, x1, y1 in level-0 pixels of the slide."""
     probability: float
     margin: float | None
-    """h+ less h-. None, with no statements, if no stored query drew the region."""
+    """How much better it matches the positive statements than the negative ones.
+
+    None if the model did not draw the region, as when a person did. It then has no statements.
+    """
     positive: list[dict[str, Any]]
     """Each statement's `text` and `score`, best first."""
     negative: list[dict[str, Any]]
@@ -42,6 +46,8 @@ class Regions(Sequence[Region]):
     scorer: Scorer
     areas_mm2: NDArray[np.floating]
     boxes_level0: NDArray[np.int64]
+    points_level0: NDArray[np.float64]
+    """x and y of a point inside each region."""
     probabilities: NDArray[np.float64]
     margins: Floats
     scores: Floats
@@ -70,20 +76,20 @@ class Regions(Sequence[Region]):
 
     def index_at(self, x: float, y: float) -> int | None:
         store = self.mask.store
-        row, column = (int(value) for value in np.array([y, x]) // store.provenance.downsample)
+        row, column = store.provenance.frame.pixel_at(Point(x, y))
         cell = row // ngff.CHUNK, column // ngff.CHUNK
         if cell not in self.indices_in or row >= store.grid.height or column >= store.grid.width:
             return None
         part = self.parts_in(cell)[row % ngff.CHUNK, column % ngff.CHUNK]
         return int(self.indices_in[cell][part - 1]) if part else None
 
-    def point_in(self, index: int) -> tuple[float, float]:
-        """x and y in level-0 pixels, inside a region."""
-        cell, indices = next(found for found in self.indices_in.items() if index in found[1])
-        parts, box = self.parts_in(cell), self.mask.extent(cell)
-        place = np.unravel_index((parts == (indices == index).argmax() + 1).argmax(), parts.shape)
-        y, x = (np.add(place, (box.top, box.left)) + 0.5) * self.mask.store.provenance.downsample
-        return float(x), float(y)
+    def indices_at(self, points_level0: NDArray[np.float64]) -> list[int | None]:
+        """As `index_at` for each of many points, but in the order of the mask's chunks."""
+        cells = self.mask.store.provenance.frame.to_mask(points_level0) // ngff.CHUNK
+        return [self.index_at(*point) for point in points_level0[np.lexsort(cells.T)].tolist()]
+
+    def point_in(self, index: int) -> Point:
+        return Point(*self.points_level0[index].tolist())
 
     def count_from(self, least_mm2: float) -> int:
         """How many have at least that area. They come first."""

@@ -1,13 +1,22 @@
-"""What the panels remember between starts."""
+"""What the panel remembers between starts."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import platformdirs
 from qtpy.QtCore import QSettings
 
+from napari_evseg.workspace.on_screen import Choices
+
 Widget = TypeVar("Widget")
-RESULTS_FOLDER = "results_folder"
+_RESULTS_FOLDER = "results_folder"
+_KEYS = {
+    "model": "segment/model",
+    "device": "segment/device",
+    "detect_tissue": "segment/detect",
+    "min_area_mm2": "segment/min_area",
+}
 
 
 def recall(key: str, default: Any) -> Any:
@@ -29,17 +38,17 @@ def remembered(key: str, widget: Widget) -> Widget:
     return widget
 
 
-def results_folder() -> Path:
+def recall_choices() -> Choices:
     usual = platformdirs.user_data_path("napari-evseg", appauthor=False) / "results"
-    return Path(recall(RESULTS_FOLDER, "") or usual)
+    choices = Choices(Path(recall(_RESULTS_FOLDER, "") or usual))
+    kept = {name: recall(key, getattr(choices, name)) for name, key in _KEYS.items()}
+    return replace(choices, **kept)
 
 
-def models_folder() -> Path:
-    return results_folder() / "models"
-
-
-def remember_results_folder(folder: Path) -> None:
-    remember(RESULTS_FOLDER, str(folder))
+def remember_choices(choices: Choices) -> None:
+    remember(_RESULTS_FOLDER, str(choices.folder))
+    for name, key in _KEYS.items():
+        remember(key, getattr(choices, name))
 
 
 def settings_file() -> Path:

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from napari_evseg.api import import_training
 from napari_evseg.maps.derive import by_chunk
 from napari_evseg.maps.tissue_map import kinds_in
 from napari_evseg.results.result import open_result
@@ -16,6 +15,7 @@ from napari_evseg.slides.tissue import GLASS
 from napari_evseg.store.log import BACKGROUND, TUMOR, log_of
 from napari_evseg.store.provenance import SlideIdentity
 from napari_evseg.store.store import read_provenance
+from napari_evseg.training_access import import_training
 from src_models.errors import EvsegError
 
 ENOUGH_MM2 = 0.25
@@ -53,7 +53,7 @@ def of_results(paths: Iterable[Path]) -> Amounts:
         corrections, (y, x) = store.log.read(), store.provenance.downsample
         scale, image = (y * 2**_LEVEL, x * 2**_LEVEL), store.grid.image.coarsened(2**_LEVEL)
         parts = (part for one in corrections.changes for part in shapely.get_parts(one.area))
-        pixel_mm2 = (store.provenance.settings.mpp * 2**_LEVEL / 1000) ** 2
+        pixel_mm2 = store.provenance.frame.pixel_area_mm2 * 4**_LEVEL
         for box in by_chunk(extent_of(part, scale) & image for part in parts):
             labels, is_tissue = corrections.draw(box, scale), kinds_in(store, box, _LEVEL) != GLASS
             areas += pixel_mm2 * np.sum(
@@ -65,8 +65,7 @@ def of_results(paths: Iterable[Path]) -> Amounts:
 def of_patches(
     folder: Path, mpp: float | None, tumor_values: str | None, ignore_values: str | None = None
 ) -> Amounts:
-    load = import_training("data.patches").load_patches
-    patches = load(
+    patches = import_training().load_patches(
         folder, mpp=mpp, tumor_values=tumor_values, ignore_values=ignore_values, need_tumor=False
     )
     tumor = sum(patch.area_mm2 * patch.tumor_pixels / patch.labelled_pixels for patch in patches)
@@ -74,13 +73,13 @@ def of_patches(
 
 
 def corrected_results(shown: Iterable[Path], folder: Path) -> list[Path]:
-    """One for each slide: the one that is shown, or else the one that was corrected last."""
+    """The results with marks, one for each slide: the one in `shown`, or else the last edited."""
     found: list[tuple[bool, float, Path, SlideIdentity]] = []
     open_ones = set(shown)
     for path in {*open_ones, *folder.glob("*.zarr")}:
         try:
             slide, log = read_provenance(path).slide, log_of(path)
-            if not slide.is_example and (path in open_ones or log.read().active):
+            if not slide.is_example and log.read().active:
                 found.append((path in open_ones, log.path.stat().st_mtime, path, slide))
         except (EvsegError, OSError):
             continue  # Not ours, or not one that could be offered.

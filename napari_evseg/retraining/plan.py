@@ -42,7 +42,7 @@ class Plan(Document):
 
 
 def unfinished_plan(folder: Path) -> Plan | None:
-    """The latest."""
+    """The plan of the last run in a folder of models that was stopped before its end."""
     files = sorted(folder.glob(f"*{_WORK}/{_FILE}"), key=lambda file: -file.stat().st_mtime)
     for file in files:
         try:

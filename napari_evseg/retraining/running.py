@@ -1,16 +1,17 @@
-"""Carrying out a plan, as a stream of plain data. Closing the stream stops at a checkpoint."""
+"""Carrying out a training plan: cutting patches from the marks, and training on them."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, suppress
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from napari_evseg.api import import_training
 from napari_evseg.patches.folder import Layout, write_patches
 from napari_evseg.patches.sources import Choices
 from napari_evseg.retraining.plan import Plan
+from napari_evseg.training_access import import_training
 from src_models.bundles.bundle import open_bundle
 from src_models.errors import writing
 from src_models.evidence.bank import read_bank
@@ -18,10 +19,34 @@ from src_models.support.progress import LISTENER, Progress
 
 _HEARTBEAT_SECONDS = 0.3
 _PATCH_MARGIN = 32
+_NOT_COMPARED = (
+    "Too little is labelled to keep any out of training, so it is not known "
+    "whether the new model is better."
+)
 
 
-def run_plan(plan: Plan) -> Iterator[dict[str, Any]]:
-    yield asdict(Progress("Starting"))
+@dataclass(frozen=True)
+class Curves:
+    """The loss and the validation score so far, each as pairs of a step and a value."""
+
+    losses: list[tuple[int, float]]
+    validations: list[tuple[int, float]]
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A new model, and how it compares with its parent."""
+
+    model: Path
+    is_better: bool
+    verdict: str
+    pictures: list[tuple[str, str]]
+    """The old and the new mask on the patches where they differ most, in base64."""
+
+
+def run_plan(plan: Plan) -> Generator[Progress | Curves, None, Trained]:
+    """Closing the generator stops at a checkpoint, from which the same plan goes on."""
+    yield Progress("Starting")
     data, bank = plan.patches or plan.work / "patches", plan.work / "bank.json"
     # A resumed run keeps its patches and its bank, whatever was edited since.
     if not plan.file.exists():
@@ -33,14 +58,14 @@ def run_plan(plan: Plan) -> Iterator[dict[str, Any]]:
         if not plan.patches:
             layout = Layout(config.mpp, config.window + _PATCH_MARGIN)
             sources, choices = [str(path) for path in plan.results], Choices(slides=plan.slides)
-            with closing(write_patches(sources, data, choices, layout, overwrite=True)) as cutting:
-                yield from map(asdict, cutting)
+            yield from write_patches(sources, data, choices, layout, overwrite=True)
         with writing(plan.work):
             plan.write(plan.file)
 
-    yield asdict(Progress("Loading"))
-    jobs, stop, latest = import_training("runs.job"), threading.Event(), asdict(Progress("Loading"))
-    job = jobs.Job(
+    latest, curves = Progress("Loading"), Curves([], [])
+    yield latest
+    training, stop = import_training(), threading.Event()
+    job = training.Job(
         data=data,
         out=plan.out,
         parent=plan.parent,
@@ -53,19 +78,25 @@ def run_plan(plan: Plan) -> Iterator[dict[str, Any]]:
     )
 
     def report(event: Progress) -> None:
-        latest.update(asdict(event))
+        nonlocal latest
+        latest = event
 
     def watch(state: Any) -> None:
-        latest.update(losses=list(state.losses), validations=list(state.validations))
+        nonlocal curves
+        curves = Curves(list(state.losses), list(state.validations))
 
     with ThreadPoolExecutor(1, initializer=LISTENER.set, initargs=(report,)) as pool:
-        running = pool.submit(jobs.run_job, job, report, watch, stop)
+        running = pool.submit(training.run_job, job, report, watch, stop)
         try:
             while wait([running], _HEARTBEAT_SECONDS).not_done:
-                yield dict(latest)
+                yield from (latest, curves)
         finally:
             stop.set()
     comparison = running.result().comparison
     with suppress(OSError):
         plan.file.unlink()
-    yield latest | {"model": str(plan.out), "comparison": comparison and asdict(comparison)}
+    yield curves
+    if comparison is None:
+        return Trained(plan.out, False, _NOT_COMPARED, [])
+    pictures = [(picture["old"], picture["new"]) for picture in comparison.pictures]
+    return Trained(plan.out, comparison.is_better, comparison.verdict, pictures)

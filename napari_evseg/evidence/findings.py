@@ -1,0 +1,154 @@
+"""What a reviewer goes through: the mask's regions, the rejected ones, and likely missed tumor."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from napari_evseg.evidence.finding import find_regions
+from napari_evseg.evidence.regions import Region, Regions
+from napari_evseg.maps.mask import Mask
+from napari_evseg.store.frames import Point
+from napari_evseg.store.log import CODES, TUMOR, UNLABELLED
+from src_models.evidence.pooling import LEAST_AREA_MM2
+from src_models.support.progress import outcome
+from src_models.windows import Box
+
+REGION_TOOL = "region"
+"""The tool that the log names for a verdict on a whole region."""
+MISSED_SHARE = 0.5
+"""Tissue may be missed tumor if its probability is at least this share of the threshold."""
+MOST_MISSED = 20
+_LEAST_MISSED_MM2 = 5 * LEAST_AREA_MM2
+_MOSTLY = 0.9
+
+
+class Standing(StrEnum):
+    """Where a finding stands, in the words of the table."""
+
+    OPEN = ""
+    ACCEPTED = "accepted"
+    DRAWN = "drawn"
+    REJECTED = "rejected"
+    IGNORED = "ignored"
+    MISSED = "missed?"
+
+
+@dataclass(frozen=True)
+class Finding:
+    standing: Standing
+    point: Point
+    """It lies inside."""
+    bounds: tuple[float, ...]
+    """x0, y0, x1 and y1 in level-0 pixels."""
+    area_mm2: float
+    region: Region | None = None
+    """Its probability and evidence. None for what a verdict took out of the mask."""
+    shape: shapely.Geometry | None = None
+    """Known only for what a verdict took out. The rest is traced from the mask when needed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """The regions, largest first, and then what lies outside the mask."""
+
+    regions: Regions
+    standings: NDArray[np.str_]
+    """Of the regions."""
+    outside: list[Finding]
+
+    def __len__(self) -> int:
+        return len(self.regions) + len(self.outside)
+
+    def __getitem__(self, index: int) -> Finding:
+        if index >= len(self.regions):
+            return self.outside[index - len(self.regions)]
+        return _finding(self.regions, index, Standing(self.standings[index]))
+
+    def index_at(self, point: Point) -> int | None:
+        """The region at a point, or else what lies there outside the mask."""
+        if (index := self.regions.index_at(*point)) is not None:
+            return index
+        for index, finding in enumerate(self.outside, len(self.regions)):
+            if shapely.intersects_xy(finding.shape or shapely.box(*finding.bounds), *point):
+                return index
+        return None
+
+    def point_of(self, index: int) -> Point:
+        is_region = index < len(self.regions)
+        return self.regions.point_in(index) if is_region else self[index].point
+
+    def to_review(self, least_mm2: float = 0) -> list[int]:
+        """Those with no verdict that are no specks, the nearest to the threshold first."""
+        regions = self.regions
+        is_open = self.standings == Standing.OPEN
+        indices = np.flatnonzero(is_open & (regions.areas_mm2 >= max(least_mm2, LEAST_AREA_MM2)))
+        probabilities = dict(zip(indices.tolist(), regions.probabilities[indices], strict=True))
+        for index, finding in enumerate(self.outside, len(regions)):
+            if finding.region and finding.area_mm2 >= least_mm2:
+                probabilities[index] = finding.region.probability
+        return sorted(probabilities, key=lambda at: abs(probabilities[at] - regions.mask.threshold))
+
+
+def list_findings(regions: Regions) -> Findings:
+    return Findings(regions, _standings(regions), [*_missed(regions), *_taken_out(regions.mask)])
+
+
+def lenient(mask: Mask) -> Mask:
+    """The mask at the lower threshold at which missed tumor is looked for."""
+    return Mask(mask.store, MISSED_SHARE * mask.threshold)
+
+
+def _finding(regions: Regions, index: int, standing: Standing) -> Finding:
+    region = regions[index]
+    return Finding(standing, regions.point_in(index), region.bbox, region.area_mm2, region)
+
+
+def _standings(regions: Regions) -> NDArray[np.str_]:
+    """They follow from the marks, so they last, and Undo takes them back."""
+    mask, frame = regions.mask, regions.mask.store.provenance.frame
+    marked = np.zeros(len(regions))
+    for cell, indices in regions.indices_in.items():
+        if len(indices) and mask.corrections.touches(box := mask.extent(cell), frame.downsample):
+            parts = regions.parts_in(cell)[mask.corrections.draw(box, frame.downsample) == TUMOR]
+            np.add.at(marked, indices, np.bincount(parts, minlength=len(indices) + 1)[1:])
+    is_marked = marked * frame.pixel_area_mm2 >= _MOSTLY * regions.areas_mm2
+    was_called = regions.probabilities >= MISSED_SHARE * mask.threshold
+    return np.where(
+        is_marked, np.where(was_called, Standing.ACCEPTED, Standing.DRAWN), Standing.OPEN
+    )
+
+
+def _missed(regions: Regions) -> list[Finding]:
+    """Tissue just under the threshold that is not merely the fringe of a region or of a mark."""
+    mask, frame = regions.mask, regions.mask.store.provenance.frame
+    candidates = outcome(find_regions(lenient(mask)))
+    points = regions.points_level0[: regions.count_from(LEAST_AREA_MM2)]
+    fringes = set(candidates.indices_at(points))
+    found: list[Finding] = []
+    for index in range(candidates.count_from(_LEAST_MISSED_MM2)):
+        if index not in fringes and len(found) < MOST_MISSED:
+            around = frame.box_of(candidates.boxes_level0[index]).grown(1)
+            if (mask.corrections.draw(around, frame.downsample) == UNLABELLED).all():
+                found.append(_finding(candidates, index, Standing.MISSED))
+    return found
+
+
+def _taken_out(mask: Mask) -> list[Finding]:
+    """The regions that were rejected or ignored, where no later mark has changed that."""
+    provenance, found = mask.store.provenance, {}
+    frame, slide_pixel_mm2 = provenance.frame, np.prod(provenance.slide.pixel_size) / 1e6
+    for edit in mask.corrections.active:
+        if edit.tool != REGION_TOOL or not edit.changes:
+            continue
+        label = edit.changes[0].label
+        shape = shapely.GeometryCollection([change.area for change in edit.changes])
+        point = Point(*edit.changes[0].area.representative_point().coords[0])
+        now = mask.corrections.draw(Box.cell(*frame.pixel_at(point)), frame.downsample).item()
+        if now == CODES[label] != TUMOR:
+            standing = Standing.IGNORED if label == "ignore" else Standing.REJECTED
+            area_mm2 = shape.area * slide_pixel_mm2
+            found[point] = Finding(standing, point, shape.bounds, area_mm2, shape=shape)
+    return list(found.values())

@@ -1,0 +1,18 @@
+"""All that we use of napari's private parts. `tests/test_plugin.py` notices if they change."""
+
+from typing import Any
+
+from qtpy.QtWidgets import QWidget
+
+
+def main_window(viewer: Any) -> QWidget:
+    return viewer.window._qt_window
+
+
+def canvas_widget(viewer: Any) -> QWidget:
+    return viewer.window._qt_viewer.canvas.native
+
+
+def unwrapped(viewer: Any) -> Any:
+    """napari hands plugins a proxy of the viewer, under which no layer is identical to itself."""
+    return getattr(viewer, "__wrapped__", viewer)

@@ -1,0 +1,144 @@
+"""The Train step's controls."""
+
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+from magicgui.widgets import ComboBox, FileEdit, FloatSpinBox, LineEdit, ProgressBar, PushButton
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QHBoxLayout, QListWidget, QListWidgetItem, QWidget
+
+from napari_evseg.plugin.preferences import remembered
+from napari_evseg.plugin.train.comparison import ComparisonView
+from napari_evseg.plugin.train.curves import Curve
+from napari_evseg.plugin.widgets.controls import (
+    PROGRESS_STEPS,
+    Aside,
+    column,
+    device_chooser,
+    folded,
+    narrow_chooser,
+    row,
+    scrolled,
+    stack,
+)
+from napari_evseg.retraining.plan import Plan
+from src_models.bundles.bundle import STARTER
+from src_models.errors import EvsegError
+
+RESULTS, PATCHES = "Corrected results", "A patch folder"
+
+
+class TrainForm:
+    def __init__(self, parent: QWidget) -> None:
+        self.kind = ComboBox(
+            label="Learn from", choices=[RESULTS, PATCHES], tooltip="Where the labels come from"
+        )
+        self.results = QListWidget(toolTip="Results with corrections. Tick those to learn from")
+        self.results.setFixedHeight(52)
+        self.add = PushButton(text="Add a result…", tooltip="One that is not in the results folder")
+        self.patches = FileEdit(label="Folder", mode="d", tooltip="With image/ and mask/")
+        self.mpp = LineEdit(label="µm per pixel", tooltip="Of the patches")
+        self.mpp.native.setPlaceholderText("from patches.csv")
+        self.values = LineEdit(label="Tumor values", tooltip="If the masks have several classes")
+        self.ignored = LineEdit(label="Ignored values", tooltip="The masks' values for unlabelled")
+        self.parent = LineEdit(
+            label="Start from", value=STARTER, tooltip="starter, a folder or an id"
+        )
+        self.bank = FileEdit(label="Bank", filter="*.json", tooltip="Evidence statements")
+        self.bank.line_edit.native.setPlaceholderText("the model's own")
+        self.minutes = FloatSpinBox(
+            label="Minutes", value=5, min=0.1, max=10_000, step=1, tooltip="How long to train"
+        )
+        self.minutes.native.setDecimals(1)
+        remembered("train/minutes", self.minutes)
+        self.device = remembered("train/device", device_chooser())
+        self.train = PushButton(text="Train", tooltip="Make a new model. The old one stays")
+        self.stop = PushButton(text="Stop", enabled=False, tooltip="It can be resumed")
+        self.resume = PushButton(text="Resume", enabled=False, tooltip="The run that was stopped")
+        self.use = PushButton(text="Segment with the new model", tooltip="Corrections are kept")
+        self.progress = ProgressBar(max=PROGRESS_STEPS, value=0)
+        self.amounts, self.warning, self.status, self.verdict = (Aside() for _ in range(4))
+        self.loss, self.miou = Curve("Loss", "#f0a030"), Curve("Validation score", "#30c080")
+        self.comparison, self.curves = ComparisonView(), QWidget()
+        for chooser in (self.patches, self.bank):
+            narrow_chooser(chooser)
+
+        curves = QHBoxLayout(self.curves)
+        curves.setContentsMargins(0, 0, 0, 0)
+        curves.addWidget(self.loss)
+        curves.addWidget(self.miou)
+        self._rows = (
+            column(self.kind),
+            column(self.patches, self.mpp, self.values, self.ignored),
+            column(self.minutes),
+            column(self.parent, self.bank, self.device),
+            row(self.train, self.stop, self.resume),
+        )
+        kind, folder, minutes, rare, buttons = self._rows
+        self.settings = QWidget()
+        labels = kind, self.results, self.add, folder, self.amounts, self.warning
+        stack(self.settings, *labels, minutes, folded("More settings", rare), margin=0)
+        self.scroll = scrolled(
+            parent, self.settings, buttons, self.progress, self.status, self.curves, self.verdict,
+            self.use, self.comparison,
+        )  # fmt: skip
+        self.use.hide()
+        self.progress.hide()
+        self.curves.hide()
+        self.kind.changed.connect(self._show_kind)
+        self._show_kind()
+
+    def listed(self) -> dict[Path, bool]:
+        """Each result, and whether it is ticked."""
+        items = map(self.results.item, range(self.results.count()))
+        return {
+            Path(item.data(Qt.ItemDataRole.UserRole)): item.checkState() == Qt.CheckState.Checked
+            for item in items
+        }
+
+    def list(self, results: dict[Path, bool]) -> None:
+        self.results.clear()
+        for path, is_ticked in results.items():
+            item = QListWidgetItem(path.name)
+            item.setData(Qt.ItemDataRole.UserRole, str(path))
+            item.setCheckState(Qt.CheckState.Checked if is_ticked else Qt.CheckState.Unchecked)
+            self.results.addItem(item)
+
+    def plan(self, models: Path, slides: tuple[str, ...] = ()) -> Plan:
+        """What the form says, for a new model in the folder `models`."""
+        stem = f"model-{datetime.now():%Y%m%d-%H%M}"
+        names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+        plan = Plan(
+            out=models / next(n for n in names if not any(models.glob(f"{n}.*"))),
+            slides=slides,
+            parent=self.parent.value.strip().strip('"') or STARTER,
+            bank=_path(self.bank),
+            minutes=self.minutes.value,
+            device=self.device.value,
+        )
+        if self.kind.value == RESULTS:
+            results = tuple(path for path, is_ticked in self.listed().items() if is_ticked)
+            if not results:
+                raise EvsegError("Correct a result first, or tick one.")
+            return plan.model_copy(update={"results": results})
+        if not (folder := _path(self.patches)):
+            raise EvsegError("Choose a patch folder.")
+        try:
+            mpp = float(self.mpp.value.replace(",", ".")) if self.mpp.value.strip() else None
+        except ValueError:
+            raise EvsegError(f"{self.mpp.value} is not a number of microns per pixel.") from None
+        tumor, ignored = (field.value.strip() or None for field in (self.values, self.ignored))
+        values = {"tumor_values": tumor, "ignore_values": ignored}
+        return plan.model_copy(update={"patches": folder, "mpp": mpp, **values})
+
+    def _show_kind(self) -> None:
+        has_results = self.kind.value == RESULTS
+        self.results.setVisible(has_results)
+        self.add.native.setVisible(has_results)
+        self._rows[1].native.setVisible(not has_results)
+
+
+def _path(chooser: FileEdit) -> Path | None:
+    text = chooser.line_edit.value.strip().strip('"')
+    return Path(text).expanduser().absolute() if text else None

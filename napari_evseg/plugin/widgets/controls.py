@@ -1,0 +1,156 @@
+"""Small widgets that the steps share. All of them show users' text as text."""
+
+import sys
+from typing import Any
+
+from magicgui.widgets import ComboBox, Container
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import (
+    QComboBox,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
+
+PROGRESS_STEPS = 1000
+PANEL_WIDTH = 390
+# Its own background, since no text colour is easy to read in both themes.
+_ALERT = "color: #5c1500; background: #ffd9c7; border-radius: 3px; padding: 3px;"
+
+
+class Note(QLabel):
+    """Wrapped plain text."""
+
+    def __init__(self, text: str = "") -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.setWordWrap(True)
+        # A long path must not widen the dock.
+        policy = QSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        policy.setHeightForWidth(True)
+        self.setSizePolicy(policy)
+        self.setText(text)
+
+    def say(self, text: str, is_alert: bool = False) -> None:
+        if (style := _ALERT if is_alert and text else "") != self.styleSheet():
+            self.setStyleSheet(style)
+        self.setText(text)
+
+    def alert(self, text: str) -> None:
+        self.say(text, is_alert=True)
+
+
+class Aside(Note):
+    """A note that takes no room while it is empty."""
+
+    def setText(self, text: str) -> None:
+        super().setText(text)
+        if not text or self.parent():  # With no parent, it would show as a window of its own.
+            self.setVisible(bool(text))
+
+
+def device_chooser() -> Any:
+    """Its value is a device's name, as `--device` takes it."""
+    gpu = ("Apple GPU (MPS)", "mps") if sys.platform == "darwin" else ("NVIDIA GPU (CUDA)", "cuda")
+    return ComboBox(
+        label="Device",
+        choices=[("Automatic", "auto"), ("CPU", "cpu"), gpu],
+        tooltip="Where the model runs. Automatic uses a GPU if there is one that works",
+    )
+
+
+def stack(parent: QWidget, *children: Any, margin: int = 4) -> QVBoxLayout:
+    """Lay out Qt and magicgui widgets from the top down."""
+    layout = QVBoxLayout(parent)
+    layout.setContentsMargins(margin, margin, margin, margin)
+    layout.setSpacing(4)
+    for child in children:
+        layout.addWidget(getattr(child, "native", child))
+    return layout
+
+
+def scrolled(parent: QWidget, *children: Any) -> QScrollArea:
+    """As `stack`, with a scroll bar when the screen is too low."""
+    page, area = QWidget(), QScrollArea()
+    stack(page, *children).addStretch()
+    area.setWidget(page)
+    area.setWidgetResizable(True)
+    area.setFrameShape(QFrame.Shape.NoFrame)
+    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    stack(parent, area, margin=0)
+    return area
+
+
+def row(*widgets: Any, label: str = "", labels: bool = False) -> Any:
+    container = Container(widgets=widgets, layout="horizontal", labels=labels, label=label)
+    container.margins = (0, 0, 0, 0)
+    return container
+
+
+def column(*widgets: Any) -> Any:
+    for widget in widgets:  # magicgui gives a slider's number box no tooltip.
+        widget.native.setToolTip(widget.tooltip or "")
+    container = Container(widgets=widgets)
+    container.margins = (0, 0, 0, 0)
+    return container
+
+
+def narrow_chooser(chooser: Any) -> None:
+    chooser.choose_btn.text, chooser.choose_btn.max_width = "…", 32
+    chooser.choose_btn.tooltip = "Choose"
+    chooser.line_edit.min_width = 80
+
+
+def show_progress(bar: Any, fraction: float | None) -> None:
+    bar.max = 0 if fraction is None else PROGRESS_STEPS
+    bar.value = round((fraction or 0) * PROGRESS_STEPS)
+
+
+def set_choices(box: QComboBox, choices: list[tuple[str, Any]], chosen: Any) -> None:
+    """Fill a list with texts and their values. An open list is left alone if nothing changed."""
+    if [box.itemText(at) for at in range(box.count())] != [text for text, _ in choices]:
+        box.clear()
+        box.addItems([text for text, _ in choices])
+    box.setCurrentIndex(next((at for at, one in enumerate(choices) if one[1] == chosen), -1))
+
+
+def narrow_list(tooltip: str) -> QComboBox:
+    """A drop-down list that long names do not widen, and that the mouse wheel does not change."""
+    box = _SteadyList(toolTip=tooltip)
+    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    return box
+
+
+class _SteadyList(QComboBox):
+    def wheelEvent(self, event: Any) -> None:
+        event.ignore()
+
+
+def side_by_side(*children: Any, stretched: Any = None) -> QWidget:
+    """Lay out Qt and magicgui widgets from left to right."""
+    line = QWidget()
+    layout = QHBoxLayout(line)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    for child in children:
+        layout.addWidget(getattr(child, "native", child), int(child is stretched))
+    return line
+
+
+def folded(title: str, *children: Any) -> QWidget:
+    """Settings that are rarely needed, behind a button that unfolds them."""
+    section, content = QWidget(), QWidget()
+    button = QPushButton(f"▸ {title}", checkable=True, toolTip="Show or hide these settings")
+    button.setStyleSheet("text-align: left; background: transparent;")
+    stack(content, *children, margin=0)
+    stack(section, button, content, margin=0)
+    content.hide()
+    button.toggled.connect(content.setVisible)
+    button.toggled.connect(lambda is_open: button.setText(f"{'▾' if is_open else '▸'} {title}"))
+    return section

@@ -1,0 +1,1 @@
+"""What a window is working on: its slide, result, selection and runs. It needs no Qt."""

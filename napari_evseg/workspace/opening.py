@@ -1,0 +1,128 @@
+"""Opening a slide or a result for display, and finding a slide's stored results. All is slow."""
+
+import os
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from napari_evseg import sample
+from napari_evseg.example.mark import titled
+from napari_evseg.results.library import results_of, slide_of
+from napari_evseg.results.result import Result, open_result
+from napari_evseg.slides.opening import open_slide
+from napari_evseg.slides.readers.reader import PixelSize
+from napari_evseg.slides.slide import Slide
+from napari_evseg.slides.snapshot import snapshot
+from napari_evseg.store.provenance import Provenance
+from napari_evseg.store.store import is_result, read_provenance
+from src_models.errors import EvsegError
+from src_models.support.progress import Steps, staged, with_downloads
+
+
+@dataclass(eq=False)
+class ListedSlide:
+    """A slide that has been opened in this window. It keeps no file open."""
+
+    name: str
+    path: str | None
+    series: int | None = None
+    pixel_size: PixelSize | None = None
+    """As its file states it, or as the user typed it."""
+    last_result: Path | None = None
+    pixels: Any = None
+    """The finest level of a picture that the user put on screen, and we did not open."""
+
+    @classmethod
+    def of(cls, slide: Slide) -> "ListedSlide":
+        return cls(name_of(slide), os.fspath(slide.path), slide.series, slide.pixel_size)
+
+    @property
+    def is_borrowed(self) -> bool:
+        return self.pixels is not None
+
+    def open_file(self) -> Slide | None:
+        """None for a borrowed picture that is not the whole of a file that we can read."""
+        try:
+            slide = open_slide(self.path, series=self.series) if self.path else None
+        except EvsegError:
+            if self.is_borrowed:
+                return None
+            raise
+        if slide and self.is_borrowed and slide.shapes[0] != self.pixels.shape[:2]:
+            slide.close()
+            return None
+        return slide
+
+    def open(self) -> Slide:
+        """Its file, or else a copy of its pixels in the user's cache folder."""
+        return self.open_file() or snapshot(self.pixels, self.name)
+
+
+class Opened(NamedTuple):
+    """A slide, a result over its slide, or a result whose slide has gone."""
+
+    slide: Slide | None
+    result: Result | None = None
+
+    def close(self) -> None:
+        if self.slide:
+            self.slide.close()
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    path: Path
+    provenance: Provenance
+
+    @property
+    def label(self) -> str:
+        made = datetime.fromisoformat(self.provenance.created).astimezone()
+        mpp = sum(self.provenance.slide.pixel_size) / 2
+        return f"{self.provenance.model.name} · {made:%d %b %Y, %H:%M} · {mpp:.3g} µm/px"
+
+
+def name_of(slide: Slide) -> str:
+    scene = f" (scene {slide.series})" if slide.series else ""
+    return titled(slide.path.stem + scene, slide.is_example)
+
+
+def open_path(path: str | os.PathLike[str] | None, series: int | None = None) -> Steps[Opened]:
+    """Open a slide or a result, or with None the sample."""
+    if path is None:
+        opened = Opened((yield from with_downloads("Opening the sample", sample.open_sample)))
+    elif is_result(Path(path)):
+        result = open_result(path)
+        opened = Opened(slide_of(result.path), result)
+    else:
+        opened = Opened(open_slide(path, series=series))
+    try:
+        if opened.slide:
+            yield from prepare_display(opened.slide)
+    except BaseException:
+        opened.close()
+        raise
+    return opened
+
+
+def prepare_display(slide: Slide) -> Steps[None]:
+    """Read now what the window would otherwise read on its own thread."""
+    yield from staged("Building a pyramid", slide.tiles.prepare())
+    slide.display_levels[-1].compute(scheduler="synchronous")
+    _ = slide.fingerprint, slide.notes, slide.is_example
+
+
+def stored_results(slide: Slide | None, folder: Path, last: Path | None) -> list[StoredResult]:
+    """The slide's results in a folder, and the one that it showed last, wherever that is."""
+    paths = results_of(folder, slide) if slide else []
+    if last and last not in paths and is_result(last):
+        paths.insert(0, last)
+    found = [StoredResult(path, read_provenance(path)) for path in paths]
+    # The slide's file may have been replaced since it showed that result.
+    return [one for one in found if slide is None or one.provenance.slide.matches(slide)]
+
+
+def lies_on(result: Result, slide: Slide) -> bool:
+    """Whether a result is of this slide, turned as it is now."""
+    identity = result.provenance.slide
+    return identity.matches(slide) and identity.in_own_frame(slide) is slide

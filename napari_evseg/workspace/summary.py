@@ -1,0 +1,47 @@
+"""The numbers and warnings of a result, measured off the window's thread."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_evseg.results.result import Result
+from napari_evseg.store.provenance import Derivation
+
+Version = tuple[Derivation, int]
+"""What the mask shows, and how many steps of correcting are saved. Any change changes it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    version: Version
+    areas: str
+    """Tissue, tumor and tumor percent, or why there are none."""
+    status: str
+    is_finished: bool
+    warnings: list[str]
+    unfamiliar: NDArray[np.bool_] | None
+    """The cells of the tissue map that are unfamiliar to the model, if any is."""
+    edits: int
+
+    @property
+    def threshold(self) -> float:
+        return self.version[0].threshold
+
+
+def version_of(result: Result) -> Version:
+    return result.store.derivation, result.store.log.read().revision
+
+
+def summarise(result: Result) -> Summary:
+    version, is_finished = version_of(result), result.finished
+    tissue, tumor = result.tissue_area_mm2, result.tumor_area_mm2
+    areas = result.summary()
+    if tissue:
+        percent = min(100, 100 * tumor / tissue)
+        areas = f"Tissue {tissue:.2f} mm² · Tumor {tumor:.3f} mm² · {percent:.1f}%"
+        areas += "" if is_finished else " so far"
+    scores = result.unfamiliarity
+    unfamiliar = scores.unfamiliar if scores and scores.unfamiliar.any() else None
+    edits = len(result.store.log.read().active)
+    return Summary(version, areas, result.status, is_finished, result.warnings, unfamiliar, edits)

@@ -1,0 +1,89 @@
+"""Slow work on background threads, whose outcome comes back to the window's thread."""
+
+import logging
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from src_models.errors import EvsegError, cause_of
+
+T = TypeVar("T")
+Callback = Callable[[], object]
+Post = Callable[[Callback], object]
+"""Has a function called on the window's thread. It may be called from any thread."""
+
+
+class Tasks:
+    """Each task has a topic. Of a topic, only the task that began last is heard."""
+
+    def __init__(self, post: Post, on_error: Callable[[str], None]) -> None:
+        self._post, self._on_error = post, on_error
+        self._latest: dict[str, object] = {}
+        self._waiting: dict[Callback, tuple[str, ...]] = {}
+
+    def is_running(self, *topics: str) -> bool:
+        """Whether any of these topics has a task, or with none given, any topic at all."""
+        return any(topic in self._latest for topic in topics or self._latest)
+
+    def run(
+        self,
+        topic: str,
+        work: Callable[[], T],
+        done: Callable[[T], object],
+        failed: Callable[[str], object] | None = None,
+        unwanted: Callable[[T], object] = lambda _: None,
+    ) -> None:
+        """Call `done` with what `work` returns, or `unwanted` if it was dropped or overtaken."""
+        ticket = self._latest[topic] = object()
+
+        def finish(callback: Callable[[Any], object], value: Any) -> None:
+            if self._latest.get(topic) is ticket:
+                del self._latest[topic]
+                self._call(partial(callback, value))
+                self._call_waiting()
+            elif callback is done:
+                unwanted(value)
+
+        def attempt() -> None:
+            try:
+                self.post(partial(finish, done, work()))
+            except Exception as error:
+                self.post(partial(finish, failed or self._on_error, _message(error)))
+
+        # Plain threads: a pool has one a core, and a run would hold one for minutes.
+        threading.Thread(target=attempt, daemon=True).start()
+
+    def drop(self, *topics: str) -> None:
+        """Stop listening to these topics' tasks. They run on to their end."""
+        for topic in topics:
+            self._latest.pop(topic, None)
+        self.post(self._call_waiting)
+
+    def after(self, topics: tuple[str, ...], callback: Callback) -> None:
+        """Call now, or else once when none of these topics has a task any more."""
+        if self.is_running(*topics):
+            self._waiting[callback] = topics
+        else:
+            self._call(callback)
+
+    def post(self, callback: Callback) -> None:
+        self._post(partial(self._call, callback))
+
+    def _call_waiting(self) -> None:
+        for callback, topics in list(self._waiting.items()):
+            if not self.is_running(*topics) and self._waiting.pop(callback, None):
+                self._call(callback)
+
+    def _call(self, callback: Callback) -> None:
+        try:
+            callback()
+        except EvsegError as error:
+            self._on_error(str(error))
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, EvsegError):
+        return str(error)
+    logging.getLogger(__name__).error("A background task failed", exc_info=error)
+    return f"That failed unexpectedly ({cause_of(error)}). napari's log has the details."
