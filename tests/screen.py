@@ -7,6 +7,10 @@ from qtpy.QtGui import QMouseEvent
 from qtpy.QtWidgets import QApplication
 
 from napari_evseg.plugin import preferences
+from napari_evseg.plugin.docks import show_panel
+from napari_evseg.plugin.layers.sources import is_slide
+from napari_evseg.plugin.napari_private import canvas_widget, main_window
+from napari_evseg.store.frames import Point
 
 PATIENCE = 120_000
 
@@ -17,58 +21,108 @@ def viewer(qtbot, monkeypatch, tmp_path):
 
     monkeypatch.setattr(preferences, "settings_file", lambda: tmp_path / "settings.ini")
     viewer = napari.Viewer()
+    viewer.window.resize(1366, 768)
     yield viewer
     viewer.close()
 
 
 @pytest.fixture
 def panel(viewer, model, tmp_path):
-    _, panel = viewer.window.add_plugin_dock_widget("napari-evseg", "Segment tumor")
-    panel.form.model.value = str(model.bundle.folder)
-    panel.form.folder.value = tmp_path / "results"
+    panel = show_panel(viewer)
+    panel.workspace.choose(model=str(model.bundle.folder), folder=tmp_path / "results")
     return panel
 
 
 @pytest.fixture
 def click(qtbot):
-    return lambda button: qtbot.mouseClick(getattr(button, "native", button), Qt.LeftButton)
+    def press(control):
+        control = getattr(control, "native", control)
+        assert (control.isVisible(), control.isEnabled()) == (True, True)
+        qtbot.mouseClick(control, Qt.LeftButton)
+
+    return press
 
 
 @pytest.fixture
-def segment(qtbot, panel, click):
+def settle(qtbot, panel):
+    """Waits until nothing but these topics' tasks is going on, and the canvas shows the outcome."""
+
+    def wait(*going_on):
+        def is_settled():
+            topics = set(panel.workspace.tasks._latest)
+            is_busy = topics - {"poll", "PrepareSlide", "PrepareModel", *going_on}
+            return not is_busy and not panel.session.layers.is_busy
+
+        qtbot.wait(30)
+        qtbot.waitUntil(is_settled, timeout=PATIENCE)
+
+    return wait
+
+
+@pytest.fixture
+def segment(panel, click, settle):
     def run():
-        click(panel.form.segment)
-        qtbot.waitUntil(lambda: panel.run is not None)
-        qtbot.waitUntil(lambda: panel.run is None, timeout=PATIENCE)
-        return panel.form.status.text()
+        panel.show_step("Segment")
+        click(panel.segment.start)
+        settle()
+        return panel.header.status.text()
 
     return run
 
 
 @pytest.fixture
-def opened(qtbot, panel, slide_path):
-    panel.open(slide_path)
-    qtbot.waitUntil(lambda: panel.choice.slide is not None, timeout=PATIENCE)
+def opened(panel, settle, slide_path):
+    panel.workspace.open(slide_path)
+    settle()
 
 
 @pytest.fixture
-def evidence(qtbot, viewer, result):
+def review(viewer, panel, settle, result):
     viewer.open(result.path, plugin="napari-evseg")
-    _, panel = viewer.window.add_plugin_dock_widget("napari-evseg", "Evidence")
-    qtbot.waitUntil(lambda: panel.shown is not None, timeout=PATIENCE)
-    return panel
+    panel.show_step("Review")
+    settle()
+    return panel.review
+
+
+@pytest.fixture
+def press(qtbot, viewer, settle):
+    def type_key(key, modifier=Qt.NoModifier):
+        window = main_window(viewer)
+        window.activateWindow()
+        qtbot.waitUntil(lambda: QApplication.activeWindow() is window)
+        qtbot.keyClick(canvas_widget(viewer), key, modifier)
+        settle()
+
+    return type_key
+
+
+def pick(qtbot, box, text):
+    """Choose the entry of a drop-down list that starts with a text, with the mouse."""
+    box.showPopup()
+    view = box.view()
+    index = view.model().index(box.findText(text, Qt.MatchStartsWith), 0)
+    qtbot.wait(QApplication.doubleClickInterval())  # Qt ignores a click that comes sooner.
+    qtbot.mouseClick(view.viewport(), Qt.LeftButton, pos=view.visualRect(index).center())
+
+
+def slide_layer(viewer):
+    return next(layer for layer in viewer.layers if is_slide(layer) and layer.visible)
 
 
 def value_at(viewer, name, y, x):
     """What a layer holds under a pixel of the slide."""
-    layer = viewer.layers[name]
-    row, column = np.rint(layer.world_to_data(viewer.layers[0].data_to_world((y, x)))).astype(int)
+    layer, world = viewer.layers[name], slide_layer(viewer).data_to_world((y, x))
+    row, column = np.rint(layer.world_to_data(world)).astype(int)
     return int(layer.data[0][row, column].compute())
 
 
+def mark_at(result, y, x):
+    return int(result.corrections[0][result.frame.pixel_at(Point(x, y))].compute())
+
+
 def on_canvas(viewer, y, x):
-    camera = viewer.scene.camera
-    offset = np.subtract(viewer.layers[0].data_to_world((y, x)), camera.center[-2:]) * camera.zoom
+    camera, world = viewer.scene.camera, slide_layer(viewer).data_to_world((y, x))
+    offset = np.subtract(world, camera.center[-2:]) * camera.zoom
     return np.rint(offset + np.array(viewer.canvas.size) / 2).astype(int)
 
 
@@ -78,23 +132,21 @@ def colour_at(qtbot, viewer, y, x):
 
 
 def click_slide(qtbot, viewer, y, x):
-    qtbot.wait(100)
     row, column = on_canvas(viewer, y, x)
-    qtbot.mouseClick(viewer.window._qt_viewer.canvas.native, Qt.LeftButton, pos=QPoint(column, row))
+    qtbot.mouseClick(canvas_widget(viewer), Qt.LeftButton, pos=QPoint(column, row))
 
 
 def move_to(viewer, y, x, held=Qt.NoButton):
     row, column = on_canvas(viewer, y, x)
     place = QPointF(column, row)
     event = QMouseEvent(QEvent.MouseMove, place, place, Qt.NoButton, held, Qt.NoModifier)
-    QApplication.sendEvent(viewer.window._qt_viewer.canvas.native, event)
+    QApplication.sendEvent(canvas_widget(viewer), event)
 
 
 def drag(qtbot, viewer, *points):
-    canvas = viewer.window._qt_viewer.canvas.native
+    """With no pause between the moves, as when the window is too busy to keep up."""
     first, last = (QPoint(*on_canvas(viewer, *points[at])[::-1]) for at in (0, -1))
-    qtbot.mousePress(canvas, Qt.LeftButton, pos=first)
+    qtbot.mousePress(canvas_widget(viewer), Qt.LeftButton, pos=first)
     for point in points[1:]:
         move_to(viewer, *point, Qt.LeftButton)
-        qtbot.wait(60)
-    qtbot.mouseRelease(canvas, Qt.LeftButton, pos=last)
+    qtbot.mouseRelease(canvas_widget(viewer), Qt.LeftButton, pos=last)

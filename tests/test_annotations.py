@@ -137,7 +137,7 @@ def test_correct_accounts_for_the_file_and_refuses_one_with_no_shape(tmp_path, c
 
 
 def test_the_viewer_says_what_it_read_and_left_out(tmp_path, monkeypatch):
-    from napari_evseg.plugin import annotation_layers as viewing
+    from napari_evseg.plugin.io import annotations as viewing
 
     told, path = [], tmp_path / "a.geojson"
     monkeypatch.setattr(viewing.notifications, "show_warning", told.append)

@@ -6,11 +6,9 @@ import shutil
 import pytest
 import shapely
 import synthetic
-from screen import PATIENCE
 
 import napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area
-from napari_evseg.plugin.preferences import remember_results_folder
 from napari_evseg.retraining.plan import Plan
 from src_models.bundles import bundle
 
@@ -67,23 +65,24 @@ def test_a_users_own_model_is_found_again_or_asked_for(tmp_path, cli, slide, mod
     assert f"no longer at {own}" in cli("segment", slide, "--out", out, status=1).stderr
 
 
-def test_the_panels_name_the_results_model_and_offer_the_newer(qtbot, viewer, panel, slide, old):
-    form = panel.form
-    panel.model.choose("starter")
-    panel.warm_up._settling.timeout.disconnect()  # The worker would load the real starter.
-    remember_results_folder(old.parent)
-    panel.open(slide)
-    qtbot.waitUntil(lambda: form.model.value == "starter-1", timeout=PATIENCE)
-    assert "newer starter" in form.newer.text()
-    assert form.renew.visible
-    _, train = viewer.window.add_plugin_dock_widget("napari-evseg", "Train")
-    qtbot.waitUntil(lambda: train.form.parent.value == "starter-1", timeout=PATIENCE)
-
-    viewer.layers.clear()
-    qtbot.waitUntil(lambda: form.model.value == "starter")
-    assert not form.renew.visible
-    panel.model.menu.actions()[1].trigger()
-    assert form.model.value == "starter-1"
+def test_the_panel_goes_on_with_the_results_model_and_leaves_the_field_alone(
+    qtbot, panel, settle, click, slide, old, monkeypatch
+):
+    workspace, step, asked = panel.workspace, panel.segment, []
+    # The worker would load the real starters.
+    monkeypatch.setattr(workspace.warm_up, "wish", lambda *_: None)
+    monkeypatch.setattr(workspace.runs, "add", lambda run: asked.append(run.job.model))
+    step.menu.actions()[0].trigger()
+    workspace.open(slide)
+    settle()
+    assert (step.model.value, panel.header.result.currentText()[:9]) == ("starter", "starter-1")
+    assert "goes on with starter-1" in step.plan.text()
+    assert "newer model" in step.plan.text()
+    for button in (step.start, step.anew):
+        click(button)
+    assert asked == ["starter-1", "starter"]
+    panel.show_step("Train")
+    assert panel.train.form.parent.value == "starter-1"
 
 
 def test_a_stopped_retraining_of_the_first_release_keeps_its_parent(tmp_path):

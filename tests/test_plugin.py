@@ -8,14 +8,18 @@ import psutil
 import pytest
 import synthetic
 from napari.layers import Labels
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QPoint, Qt
+from scipy import ndimage
 from screen import PATIENCE, click_slide, colour_at, value_at
 
 import napari_evseg as evseg
+from napari_evseg.plugin.docks import show_panel
 from napari_evseg.plugin.io.reader import get_reader
-from napari_evseg.plugin.segment_form import DONE
+from napari_evseg.plugin.layers.geometry import to_world
+from napari_evseg.plugin.napari_private import canvas_widget
 from napari_evseg.plugin.widgets.table import Column, Table
 from napari_evseg.worker.client import WORKER
+from napari_evseg.workspace.runs import DONE
 
 
 def assert_mask_in_place(viewer):
@@ -39,14 +43,26 @@ def test_one_click_puts_the_mask_on_the_tumor(qtbot, viewer, panel, opened, segm
     assert green > red + 40
     assert viewer.canvas.overlays.scale_bar.visible
     assert {str(unit) for layer in viewer.layers for unit in layer.units} == {"micrometer"}
-    assert panel.form.area.text() == f"Tumor: {panel.shown.result.tumor_area_mm2:.3f} mm²."
+    header, result = panel.header, panel.workspace.result
+    tissue, tumor = result.tissue_area_mm2, result.tumor_area_mm2
+    assert header.numbers.text() == (
+        f"Tissue {tissue:.2f} mm² · Tumor {tumor:.3f} mm² · {100 * tumor / tissue:.1f}% · complete"
+    )
+    assert (header.slide.currentText(), header.result.currentText()[:6]) == ("case", "tiny ·")
+    assert not header.bar.isVisible()
+    viewer.scene.camera.zoom = 2
+    assert header.display.magnification.text() == "View 20×"
+    viewer.reset_view()
 
-    panel.form.probability.value = True
-    assert viewer.layers["probability"].visible
-    before = panel.form.area.text()
-    panel.form.threshold.value = 0.99
-    qtbot.waitUntil(lambda: panel.form.area.text() != before, timeout=PATIENCE)
-    assert panel.shown.result.threshold == 0.99
+    bare = [colour_at(qtbot, viewer, *at) for at in ((100, 120), (900, 300))]
+    header.display.probability.setChecked(True)
+    assert (viewer.layers["probability"].visible, header.display.colour_bar.isVisible()) == (1, 1)
+    for at, before in zip(((100, 120), (900, 300)), bare, strict=True):
+        assert colour_at(qtbot, viewer, *at).sum() > before.sum() - 15
+    before = header.numbers.text()
+    header.display.threshold.setValue(99)
+    qtbot.waitUntil(lambda: header.numbers.text() != before, timeout=PATIENCE)
+    assert panel.workspace.result.threshold == 0.99
 
 
 @pytest.mark.parametrize("how", ["napari", "napari-evseg", "levels", "array"])
@@ -67,11 +83,9 @@ def test_an_unknown_resolution_is_asked_for(qtbot, viewer, panel, click, segment
     path = synthetic.write_slide(tmp_path / "<b>a.tif", synthetic.paint(kinds), mpp=None)
     viewer.open(path, plugin="napari-evseg")
     drawn = viewer.add_points([(280, 320)])
-    click(panel.form.segment)
-    assert panel.run is None
-    assert "<b>a: its resolution is unknown" in panel.form.status.text()
-    assert panel.form.status.textFormat() == Qt.PlainText
-    panel.form.resolution.value = "1,25"
+    assert "<b>a: its resolution is unknown" in segment()
+    assert panel.header.status.textFormat() == Qt.PlainText
+    panel.segment.resolution.value = "1,25"
     assert segment() == DONE
     assert_mask_in_place(viewer)
     np.testing.assert_allclose(drawn.data_to_world(drawn.data[0]), (350, 400))
@@ -80,16 +94,15 @@ def test_an_unknown_resolution_is_asked_for(qtbot, viewer, panel, click, segment
 def test_a_drawn_shape_limits_the_run_and_the_rest_is_veiled(
     qtbot, viewer, panel, opened, segment, click
 ):
-    panel.form.scope.value = "Drawn shapes"
-    click(panel.form.segment)
-    assert "No shape is drawn" in panel.form.status.text()
+    panel.segment.scope.value = "Drawn shapes"
+    assert "No shape is drawn" in segment()
     bare = colour_at(qtbot, viewer, 900, 300)
     viewer.add_shapes([[(150, 150), (450, 450)]], shape_type="rectangle", units="um")
     segment()
     assert [value_at(viewer, "not segmented", *at) for at in ((280, 320), (950, 1350))] == [1, 0]
     assert (colour_at(qtbot, viewer, 900, 300) < bare - 60).all()
 
-    panel.form.scope.value = "Current view"
+    panel.segment.scope.value = "Current view"
     viewer.scene.camera.center, viewer.scene.camera.zoom = (900, 1300), 3
     segment()
     assert [value_at(viewer, "not segmented", *at) for at in ((950, 1350), (900, 300))] == [1, 0]
@@ -97,27 +110,25 @@ def test_a_drawn_shape_limits_the_run_and_the_rest_is_veiled(
 
 
 @pytest.mark.parametrize("stop", ["cancel", "kill"])
-def test_a_stopped_run_is_kept_offered_and_finished(
+def test_a_stopped_run_is_kept_shown_again_and_finished(
     qtbot, viewer, panel, click, segment, tmp_path, stop
 ):
     kinds = synthetic.layout(520, 520, tumor=[(0, 0, 520, 520)])
     path = synthetic.write_slide(tmp_path / "big.tif", synthetic.paint(kinds), mpp=4.5)
     viewer.open(path, plugin="napari-evseg")
-    click(panel.form.segment)
-    qtbot.waitUntil(lambda: "Tumor" in panel.form.area.text(), timeout=PATIENCE)
+    click(panel.segment.start)
+    qtbot.waitUntil(lambda: "so far" in panel.header.numbers.text(), timeout=PATIENCE)
     if stop == "cancel":
-        click(panel.form.cancel)
+        click(panel.header.stop)
     else:
         psutil.Process(WORKER.pid).kill()
-    qtbot.waitUntil(lambda: panel.run is None, timeout=PATIENCE)
-    assert ("Stopped" if stop == "cancel" else "ended unexpectedly") in panel.form.status.text()
-    kept = panel.shown.result
+    qtbot.waitUntil(lambda: panel.workspace.run is None, timeout=PATIENCE)
+    assert ("Stopped" if stop == "cancel" else "ended unexpectedly") in panel.header.status.text()
+    kept = panel.workspace.result
     assert not kept.finished
 
     viewer.layers.clear()
     viewer.open(shutil.copy(path, tmp_path / "renamed.tif"), plugin="napari-evseg")
-    qtbot.waitUntil(lambda: panel.form.offer.visible, timeout=PATIENCE)
-    click(panel.form.offer)
     qtbot.waitUntil(lambda: "tumor" in viewer.layers, timeout=PATIENCE)
     assert segment() == DONE
     assert kept.finished
@@ -125,12 +136,12 @@ def test_a_stopped_run_is_kept_offered_and_finished(
 
 
 def test_failures_show_in_the_panel(qtbot, panel, opened, segment, tmp_path):
-    panel.form.model.value = str(tmp_path)
+    panel.segment.model.value = str(tmp_path)
     assert "config.json: cannot be read" in segment()
-    assert panel.form.segment.enabled
+    assert panel.segment.start.enabled
     (tmp_path / "empty.svs").touch()
-    panel.open(tmp_path / "empty.svs")
-    qtbot.waitUntil(lambda: "empty.svs: is empty" in panel.form.status.text())
+    panel.workspace.open(tmp_path / "empty.svs")
+    qtbot.waitUntil(lambda: "empty.svs: is empty" in panel.header.status.text())
 
 
 def test_a_result_opens_over_its_slide_and_other_folders_are_declined(viewer, result, tmp_path):
@@ -142,18 +153,18 @@ def test_a_result_opens_over_its_slide_and_other_folders_are_declined(viewer, re
 def test_the_sample_brings_its_resolution(qtbot, viewer, panel, real_data, monkeypatch):
     monkeypatch.setenv("EVSEG_SAMPLE_DIR", str(real_data / "slides"))
     viewer.open_sample("napari-evseg", "breast")
-    qtbot.waitUntil(lambda: panel.form.resolution.value == "0.69")
+    qtbot.waitUntil(lambda: panel.segment.resolution.value == "0.69")
 
 
 def test_a_clicked_region_and_query_show_the_command_lines_numbers(
-    qtbot, viewer, evidence, result, cli
+    qtbot, viewer, review, result, cli
 ):
     (region,) = json.loads(cli("evidence", result.path, "--json", "--at", "1350,950").stdout)[
         "regions"
     ]
     click_slide(qtbot, viewer, 950, 1350)
-    details = evidence.regions.details
-    assert evidence.regions.table.chosen == region["id"] - 1
+    details = review.regions.details
+    assert review.regions.table.chosen == region["id"] - 1
     assert f"{region['area_mm2']:.4f} mm²" in details.heading.text()
     assert f"margin {region['margin']:.2f}" in details.heading.text()
     for bars, listed in (
@@ -163,21 +174,21 @@ def test_a_clicked_region_and_query_show_the_command_lines_numbers(
         assert [bar.text() for bar in bars.bars] == [
             f"{one['score']:+.3f}  {one['text']}" for one in listed[: len(bars.bars)]
         ]
-    assert "not to be trusted" in evidence.caveat.text()
+    assert "not to be trusted" in review.caveat.text()
 
-    evidence.tabs.setCurrentWidget(evidence.queries)
+    review.tabs.setCurrentWidget(review.queries)
     click_slide(qtbot, viewer, 280, 320)
-    qtbot.waitUntil(lambda: bool(evidence.queries.queries), timeout=PATIENCE)
-    query = evidence.queries.queries[0]
+    qtbot.waitUntil(lambda: bool(review.queries.queries), timeout=PATIENCE)
+    query = review.queries.queries[0]
     stored = dict(result.store.outputs(result.store.grid.windows))[2, 3]
-    assert (query["query"], query["class"]) == (stored["query"][0], "tumor")
-    np.testing.assert_allclose(query["vector"], stored["vectors"][0], atol=1e-3)
-    assert sum(query["attention"]) == pytest.approx(1, abs=1e-4)
+    assert (query.number, query.label) == (stored["query"][0], "tumor")
+    np.testing.assert_allclose(query.vector, stored["vectors"][0], atol=1e-3)
+    assert sum(query.attention) == pytest.approx(1, abs=1e-4)
     # This window lies wholly in the first region, so its query scores much as the region does.
     (around,) = json.loads(cli("evidence", result.path, "--json", "--at", "320,280").stdout)[
         "regions"
     ]
-    score, text = evidence.queries.details.positive.bars[0].text().split("  ", 1)
+    score, text = review.queries.details.positive.bars[0].text().split("  ", 1)
     assert float(score) == pytest.approx(
         next(s["score"] for s in around["positive"] if s["text"] == text), abs=0.03
     )
@@ -186,18 +197,21 @@ def test_a_clicked_region_and_query_show_the_command_lines_numbers(
     )
 
 
-def test_rows_and_review_move_the_camera(viewer, evidence, click):
-    evidence.regions.table.selectRow(1)
+def test_a_row_moves_the_camera_and_shows_the_regions_own_outline(viewer, review, settle, result):
+    review.regions.table.selectRow(1)
     np.testing.assert_allclose(viewer.scene.camera.center[-2:], (920, 1300), atol=10)
-    order = []
-    for _ in evidence.shown.regions:
-        click(evidence.regions.review)
-        order.append(evidence.regions.table.chosen)
-    assert order == evidence.shown.regions.by_doubt().tolist()
+    review.regions.table.selectRow(0)
+    settle()
+    line, mask = viewer.layers["selected region"].data[0].compute() > 0, result.mask[0].compute()
+    parts = ndimage.label(mask)[0]
+    region = parts == parts[140, 160]
+    assert not (line & region).any()
+    assert not (line & ~ndimage.binary_dilation(region, iterations=4)).any()
+    assert line[ndimage.binary_dilation(region) & ~region].mean() > 0.95
 
 
-def test_the_bank_is_searched_and_statements_are_mapped(qtbot, viewer, evidence):
-    tab = evidence.statements
+def test_the_bank_is_searched_and_statements_are_mapped(qtbot, viewer, review):
+    tab = review.statements
     tab.search.setText("air BUBBLE")
     rows = [row for row in range(tab.list.count()) if not tab.list.isRowHidden(row)]
     assert rows
@@ -230,11 +244,30 @@ def test_a_long_table_sorts_and_formats_only_what_shows(qtbot):
     assert len(formatted) < 1000
 
 
-def test_closed_panels_leave_the_viewer_working(qtbot, viewer, panel, evidence, slide_path):
+def test_each_menu_entry_opens_the_one_panel_at_its_step(qtbot, viewer, panel, opened, slide_path):
+    entries = {"Evidence": "Review", "Correct": "Correct", "Train": "Train"}
+    for entry, step in (entries | {"Segment tumor": "Segment"}).items():
+        dock, content = viewer.window.add_plugin_dock_widget("napari-evseg", entry)
+        dock.show()
+        qtbot.waitUntil(lambda content=content: panel.parent() is content)
+        assert panel.steps.tabText(panel.steps.currentIndex()) == step
+        assert sum(one.isVisible() for one in viewer.window.dock_widgets.values()) == 1
+
     viewer.window.remove_dock_widget("all")
-    with qtbot.waitSignal(evidence.destroyed):
-        panel.deleteLater()
-        evidence.deleteLater()
+    with qtbot.waitSignal(content.destroyed):
+        content.deleteLater()
     viewer.open(slide_path, plugin="napari-evseg")
     click_slide(qtbot, viewer, 280, 320)
-    assert "selected region" not in viewer.layers
+    qtbot.wait(50)
+    assert len(viewer.layers) == 2
+    assert show_panel(viewer) is panel
+    qtbot.waitUntil(lambda: len(viewer.layers) == 1)
+
+
+def test_points_on_the_canvas_are_where_napari_sees_them(qtbot, viewer, panel, opened):
+    for orientation in (("down", "right"), ("up", "left")):
+        viewer.scene.camera.orientation2d = orientation
+        qtbot.wait(100)
+        qtbot.mouseClick(canvas_widget(viewer), Qt.LeftButton, pos=QPoint(100, 200))
+        world = to_world(viewer, (100, 200))
+        np.testing.assert_allclose(world, viewer.cursor.position, atol=1 / viewer.scene.camera.zoom)

@@ -15,11 +15,12 @@ import tifffile
 import zarr
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QFileDialog, QPushButton
-from screen import PATIENCE, colour_at, value_at
+from screen import PATIENCE, colour_at, pick, value_at
 from test_corrections import feature
 
 import napari_evseg as evseg
 from napari_evseg.plugin.layers.geometry import drawn_region
+from napari_evseg.plugin.layers.looks import LEFT_OUT
 from napari_evseg.plugin.widgets.waiting import Cancelled, with_progress
 from src_models.support.progress import Progress
 
@@ -62,11 +63,11 @@ def test_slide_folders_open(viewer, tmp_path):
 
 
 def test_tissue_shows_as_a_layer(qtbot, viewer, panel, opened):
-    panel.form.tissue.value = True
+    panel.segment.tissue.setChecked(True)
     qtbot.waitUntil(lambda: "tissue" in viewer.layers, timeout=PATIENCE)
     layer = viewer.layers["tissue"]
     assert [layer.get_value(at, world=True) for at in ((950, 1350), (900, 300))] == [1, 0]
-    panel.form.tissue.value = False
+    panel.segment.tissue.setChecked(False)
     assert "tissue" not in viewer.layers
 
 
@@ -74,14 +75,19 @@ def test_the_button_and_file_save_use_the_panels_smallest_area(
     qtbot, viewer, panel, click, result, tmp_path, monkeypatch
 ):
     viewer.open(result.path, plugin="napari-evseg")
-    qtbot.waitUntil(lambda: panel.shown.result is not None)
-    panel.form.min_area.value = 0.04
+    qtbot.waitUntil(lambda: panel.workspace.result is not None)
+    panel.show_step("Export")
+    panel.export.min_area.value, panel.export.kind.value = 0.04, "Table of regions (*.csv)"
+    qtbot.waitUntil(lambda: "holds 1 of" in panel.export.contents.text(), timeout=PATIENCE)
+    qtbot.waitUntil(lambda: not panel.session.layers.is_busy)
+    assert [value_at(viewer, "tumor", *at) for at in ((280, 320), (950, 1350))] == [1, LEFT_OUT]
+    assert colour_at(qtbot, viewer, 950, 1350)[1] < 60
     answer = str(tmp_path / "table"), "Table of regions (*.csv)"
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: answer)
-    click(panel.form.export)
+    click(panel.export.export)
     with (tmp_path / "table.csv").open(encoding="utf-8-sig") as file:
         assert [row["id"] for row in csv.DictReader(file)] == ["1"]
-    assert "1 regions" in panel.form.status.text()
+    assert "1 regions" in panel.header.status.text()
 
     viewer.layers.selection = [viewer.layers["tumor"]]
     viewer.layers.save(str(tmp_path / "a.geojson"), selected=True)
@@ -145,8 +151,8 @@ def test_choosing_a_scene_replaces_the_one_that_is_shown(qtbot, viewer, panel, t
             file.write(
                 synthetic.paint(synthetic.layout(128, width)), photometric="rgb", tile=(64, 64)
             )
-    panel.open(tmp_path / "two.ome.tif")
-    qtbot.waitUntil(lambda: "under Scene" in panel.form.warnings.text(), timeout=PATIENCE)
-    panel.form.scene.value = 2
-    qtbot.waitUntil(lambda: panel.choice.slide.series == 2, timeout=PATIENCE)
+    panel.workspace.open(tmp_path / "two.ome.tif")
+    qtbot.waitUntil(lambda: "under Scene" in panel.header.warnings.text(), timeout=PATIENCE)
+    pick(qtbot, panel.segment.scene, str(panel.workspace.slide.scenes[1]))
+    qtbot.waitUntil(lambda: panel.workspace.slide.series == 2, timeout=PATIENCE)
     assert [tuple(layer.level_shapes[0][:2]) for layer in viewer.layers] == [(128, 300)]

@@ -1,6 +1,7 @@
 """What the worker does while the user looks at the slide."""
 
 import json
+import os
 import shutil
 from types import SimpleNamespace
 
@@ -8,14 +9,24 @@ import pytest
 import synthetic
 from screen import PATIENCE
 
-from napari_evseg.plugin.segment_form import DONE
 from napari_evseg.slides import tissue
 from napari_evseg.worker import client
+from napari_evseg.worker.messages import (
+    PrepareModel,
+    PrepareSlide,
+    Segment,
+    SlideFile,
+    Started,
+    decode,
+    encode,
+)
 from napari_evseg.worker.ready_model import ReadyModel
 from napari_evseg.worker.services import Services
+from napari_evseg.workspace.runs import DONE
+from napari_evseg.workspace.wording import READY
 from src_models.inference import model as models
 from src_models.support import hub
-from src_models.support.progress import outcome
+from src_models.support.progress import Progress, outcome
 
 
 @pytest.fixture
@@ -32,20 +43,17 @@ def test_a_click_finds_the_model_and_the_tissue_ready_unless_the_file_changed(
 ):
     services, surveys, survey = Services(), [], tissue.survey
     monkeypatch.setattr(tissue, "survey", lambda slide: surveys.append(1) or survey(slide))
-    slide = {"slide": small(60), "series": None, "pixel_size": (1, 1)}
+    slide = SlideFile(small(60), None, (1, 1))
     chosen = {"model": str(model.bundle.folder), "device": "cpu"}
-    assert list(services.prepare_model({}, **chosen)) == [{"download": None}]
-    outcome(services.prepare_slide({}, **slide))
+    assert outcome(services.do(PrepareModel(**chosen))) is None
+    outcome(services.do(PrepareSlide(slide)))
     monkeypatch.setattr(models, "Model", None)
     services._model.load(*chosen.values()).device_note = "The GPU is too old."
 
     def segment():
-        rest = {"shown": None, "region": None, "threshold": None, "detect_tissue": True}
-        *events, last = services.segment(
-            {}, **slide, **chosen, **rest, folder=str(tmp_path / "results")
-        )
-        assert "The GPU is too old." in [event["note"] for event in events]
-        return last["result"]
+        events = list(services.do(Segment(slide, folder=tmp_path / "results", **chosen)))
+        assert Progress("Starting", note="The GPU is too old.") in events
+        return next(event.result for event in events if isinstance(event, Started))
 
     first = segment()
     assert len(surveys) == 1
@@ -67,17 +75,25 @@ def test_nothing_is_downloaded_before_the_click(tmp_path, model, monkeypatch):
 def test_the_panel_is_silent_until_the_click_and_passes_its_device(
     qtbot, panel, opened, segment, tmp_path, model
 ):
-    panel.form.model.value = str(tmp_path)
-    qtbot.waitUntil(lambda: not panel.warm_up.is_busy, timeout=PATIENCE)
-    assert panel.form.status.text() == "Click Segment."
+    panel.segment.model.value = str(tmp_path)
+    panel.workspace.poll()
+    qtbot.waitUntil(lambda: not panel.workspace.warm_up.is_busy, timeout=PATIENCE)
+    assert panel.header.status.text() == READY
     assert client.WORKER.pid
 
-    panel.form.model.value = str(model.bundle.folder)
-    panel.form.device.set_choice("Absent", "cuda:99")
-    panel.form.device.value = "cuda:99"
+    panel.segment.model.value = str(model.bundle.folder)
+    panel.segment.device.set_choice("Absent", "cuda:99")
+    panel.segment.device.value = "cuda:99"
     assert "cuda:99: this device" in segment()
-    panel.form.device.value = "cpu"
+    panel.segment.device.value = "cpu"
     assert segment() == DONE
+
+
+def test_a_job_crosses_the_pipe_whole_whatever_its_files_are_called(tmp_path):
+    name = os.fsdecode(b"caf\xe9 \n.svs")
+    job = Segment(SlideFile(name, 2, (0.25, 0.5)), "starter", tmp_path / name)
+    assert encode(7, job).count(b"\n") == 1
+    assert decode(encode(7, job)) == (7, job)
 
 
 def test_a_restart_keeps_the_log_of_the_crash(monkeypatch):

@@ -73,13 +73,14 @@ def test_python_warns_of_an_unfinished_result(tmp_path, slide_path, model):
 
 def test_the_panel_warns_and_hatches_only_the_unfamiliar_tissue(qtbot, viewer, panel, doubtful):
     viewer.open(doubtful.path, plugin="napari-evseg")
-    qtbot.waitUntil(lambda: UNFAMILIAR in panel.form.warnings.text(), timeout=PATIENCE)
-    assert RESOLUTION in panel.form.warnings.text()
+    qtbot.waitUntil(lambda: UNFAMILIAR in panel.header.warnings.text(), timeout=PATIENCE)
+    assert RESOLUTION in panel.header.warnings.text()
+    qtbot.waitUntil(lambda: "unfamiliar tissue" in viewer.layers)
     stripes = viewer.layers["unfamiliar tissue"].data[0].compute()
     assert 0.1 < stripes[60:220, 60:260].mean() < 0.3
     assert not stripes[360:].any()
     viewer.layers.clear()
-    qtbot.waitUntil(lambda: not panel.form.warnings.isVisible())
+    qtbot.waitUntil(lambda: not panel.header.warnings.isVisible())
 
 
 @pytest.mark.parametrize("name", ["a.geojson", "a.zarr"])

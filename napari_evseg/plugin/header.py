@@ -90,7 +90,8 @@ class Header(QWidget):
         workspace, result = self._workspace, self._workspace.result
         slides = zip(wording.slide_names(workspace), workspace.slides, strict=True)
         set_choices(self.slide, list(slides), workspace.listed)
-        results = [(stored.label, stored.path) for stored in workspace.results]
+        paths = (stored.path for stored in workspace.results)
+        results = list(zip(wording.result_names(workspace), paths, strict=True))
         self.result.setPlaceholderText(f"Choose one of {len(results)}" if results else "None yet")
         set_choices(self.result, results, result and result.path)
         self.result.setEnabled(bool(results))

@@ -77,6 +77,15 @@ def slide_names(workspace: Workspace) -> list[str]:
     ]
 
 
+def result_names(workspace: Workspace) -> list[str]:
+    """The slide's results by their model and date, and by their folder where those are equal."""
+    counts = Counter(stored.label for stored in workspace.results)
+    return [
+        f"{one.path.name} · {one.label}" if counts[one.label] > 1 else one.label
+        for one in workspace.results
+    ]
+
+
 def plan_of(workspace: Workspace) -> str:
     """What a click on Segment will do, where that is not plain from the Model field."""
     if workspace.run:
