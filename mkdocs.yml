@@ -9,6 +9,25 @@ exclude_docs: |
 theme:
   name: readthedocs
   highlightjs: false
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            preload_modules: [src_models]
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            filters: ["!^_"]
 extra_css: [tables.css]
 validation:
   omitted_files: warn
@@ -35,6 +54,7 @@ nav:
       - Figures: figures.md
   - Reference:
       - Commands and Python: reference.md
+      - Python API: api.md
       - Recipes: recipes.md
       - Formats: formats.md
       - Results: results.md

@@ -1,10 +1,15 @@
 """Tumor segmentation of whole-slide H&E images. `__all__` is the public interface."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from napari_evseg.api import evaluate, export, load_model, segment, train
+    from napari_evseg.api.exporting import export
+    from napari_evseg.api.models import evaluate, load_model, train
+    from napari_evseg.api.segmenting import segment
+    from napari_evseg.cohorts.cohort import Cohort
+    from napari_evseg.cohorts.rows import CohortRow
+    from napari_evseg.cohorts.running import SlideFailed, SlideFinished, SlideProgress
     from napari_evseg.evidence.regions import Region
     from napari_evseg.results.result import Result, open_result
     from napari_evseg.slides.opening import open_slide
@@ -12,10 +17,15 @@ if TYPE_CHECKING:
     from src_models.errors import EvsegError
 
 __all__ = [
+    "Cohort",
+    "CohortRow",
     "EvsegError",
     "Region",
     "Result",
     "Slide",
+    "SlideFailed",
+    "SlideFinished",
+    "SlideProgress",
     "evaluate",
     "export",
     "load_model",
@@ -26,20 +36,31 @@ __all__ = [
 ]
 
 # Imported on first use, so that plugin discovery and `evseg --help` stay quick.
-_HOMES = {
+_MODULES = {
+    "Cohort": "napari_evseg.cohorts.cohort",
+    "CohortRow": "napari_evseg.cohorts.rows",
     "EvsegError": "src_models.errors",
     "Region": "napari_evseg.evidence.regions",
     "Result": "napari_evseg.results.result",
-    "open_result": "napari_evseg.results.result",
     "Slide": "napari_evseg.slides.slide",
+    "SlideFailed": "napari_evseg.cohorts.running",
+    "SlideFinished": "napari_evseg.cohorts.running",
+    "SlideProgress": "napari_evseg.cohorts.running",
+    "evaluate": "napari_evseg.api.models",
+    "export": "napari_evseg.api.exporting",
+    "load_model": "napari_evseg.api.models",
+    "open_result": "napari_evseg.results.result",
     "open_slide": "napari_evseg.slides.opening",
+    "segment": "napari_evseg.api.segmenting",
+    "train": "napari_evseg.api.models",
 }
 
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
 
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES.get(name, "napari_evseg.api")), name)
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

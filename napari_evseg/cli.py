@@ -2,14 +2,15 @@
 
 import typer
 
-from napari_evseg import api
 from napari_evseg.commands.check import check
 from napari_evseg.commands.download import download
 from napari_evseg.commands.example import example
+from napari_evseg.commands.info import info
 from napari_evseg.commands.labels import correct, patches
 from napari_evseg.commands.results import evidence, export
 from napari_evseg.commands.segment import segment
-from napari_evseg.commands.slides import info, view
+from napari_evseg.commands.view import view
+from napari_evseg.training_access import import_training
 from src_models.support.terminal import new_app, plain_failures
 
 app = new_app("Segment tumor in whole-slide H&E images. For research, not for diagnosis.")
@@ -18,13 +19,13 @@ for own in (view, info, segment, evidence, export, check, correct, patches, down
 
 
 def _forward(name: str, summary: str) -> None:
-    """`training` defines these commands, and is imported only when one is called."""
+    """Add a command that `training` defines, and import that only when the command is called."""
     passing = {"allow_extra_args": True, "ignore_unknown_options": True}
 
     @app.command(name, help=summary, context_settings=passing, add_help_option=False)
     def command(context: typer.Context) -> None:
         with plain_failures():
-            commands = api.import_training("cli").app
+            commands = import_training().app
         commands([name, *context.args], prog_name="evseg")
 
 

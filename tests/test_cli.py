@@ -28,6 +28,14 @@ def test_bad_input_gets_one_plain_line(cli, tmp_path, command, content, cause):
     assert cause in line
 
 
+def test_view_says_so_if_qt_cannot_be_loaded(cli, tmp_path, slide_path, monkeypatch):
+    (tmp_path / "qtpy.py").write_text("raise ImportError('No Qt bindings could be found')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("QT_QPA_PLATFORM", "offscreen")
+    told = cli("view", slide_path, status=1).stderr
+    assert "Qt cannot be loaded (No Qt bindings could be found). Install" in told
+
+
 def test_an_output_that_cannot_be_written_fails_before_the_model_loads(cli, tmp_path, slide_path):
     (tmp_path / "file").touch()
     out = tmp_path / "file" / "a.zarr"

@@ -10,7 +10,7 @@ import synthetic
 import tifffile
 
 import napari_evseg as evseg
-from napari_evseg.cohorts import cohort
+from napari_evseg.cohorts import running
 from napari_evseg.cohorts.listing import list_slides
 from napari_evseg.engine import blocks
 
@@ -136,12 +136,12 @@ def test_any_error_and_any_name_cost_only_their_own_slide(tmp_path, segment, tab
     folder = write(tmp_path / "slides" / f"{'🔬' * 62}.tif").parent
     (folder / f"{'🧫' * 62}.tif").write_bytes(b"junk")
     write(folder / "a.tif", seed=1)
-    run_engine = cohort.run_engine
+    run_engine = running.run_engine
 
     def faulty(slide, *arguments, **options):
         return 1 / 0 if slide.path.name == "a.tif" else run_engine(slide, *arguments, **options)
 
-    monkeypatch.setattr(cohort, "run_engine", faulty)
+    monkeypatch.setattr(running, "run_engine", faulty)
     segment(folder, status=3)
     rows = table(status=3)
     assert column(rows, "status") == ["failed", "complete", "failed"]

@@ -2,6 +2,7 @@ import contextvars
 import functools
 import hashlib
 import http.server
+import inspect
 import os
 import shutil
 import subprocess
@@ -15,9 +16,11 @@ from validators import assert_valid_ome_zarr
 
 import napari_evseg as evseg
 from napari_evseg import sample
+from napari_evseg.training_access import import_training
 from src_models.bundles.bundle import STARTER_FOLDER
 from src_models.encoders.checkpoint import Checkpoint
 from src_models.support.progress import LISTENER, Progress, outcome, with_downloads
+from training import facade
 
 ROOT = Path(__file__).parents[1]
 
@@ -34,6 +37,28 @@ def test_the_manifests_are_equal():
 
 def test_every_public_name_is_there_and_documented():
     assert all(getattr(evseg, name).__doc__ for name in evseg.__all__)
+
+
+def test_the_public_functions_and_the_cohort_describe_each_argument():
+    names = "segment", "export", "load_model", "train", "evaluate", "Cohort"
+    for one in (*(getattr(evseg, name) for name in names), evseg.Cohort.run):
+        section = inspect.getdoc(one).split("Parameters\n----------\n")[1].split("\n\n")[0]
+        described = ", ".join(line for line in section.splitlines() if not line.startswith(" "))
+        assert described.split(", ") == [
+            p for p in inspect.signature(one).parameters if p != "self"
+        ]
+
+
+def test_the_training_facade_has_its_names_and_imports_torch_only_for_those_that_need_it():
+    training = import_training()
+    assert all(callable(getattr(training, name)) for name in facade.MODULES)
+    script = """
+import sys
+from napari_evseg.training_access import import_training
+import_training().app, import_training().load_patches
+print("torch" in sys.modules)
+"""
+    assert python("-c", script).strip() == "False"
 
 
 def test_the_starter_is_small():
@@ -128,9 +153,7 @@ def test_the_sample_is_downloaded_once_and_checked(tmp_path, monkeypatch):
         for bad in ((url + ".gone", digest), (url, "0" * 64)):
             with pytest.raises(evseg.EvsegError, match="could not be downloaded"):
                 sample.fetch_sample(*bad)
-        assert reports_of(lambda: sample.fetch_sample(url, digest))[-1][:2] == (
-            "Downloading the sample (3 MB)",
-            1,
-        )
+        last = reports_of(lambda: sample.fetch_sample(url, digest))[-1]
+        assert (last.stage, last.fraction) == ("Downloading the sample (3 MB)", 1)
         server.shutdown()
     assert sample.fetch_sample(url, digest).read_bytes() == pixels

@@ -1,12 +1,13 @@
 """What users stored with a release must work with today's models, commands and training."""
 
 import json
+import shutil
 import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
-from test_stored_results import unpacked  # noqa: F401
+from test_stored_results import ARCHIVES, unpacked  # noqa: F401
 
 import napari_evseg as evseg
 from napari_evseg.results.library import model_of
@@ -46,6 +47,27 @@ def test_a_result_that_lost_its_outputs_is_segmented_again_and_keeps_its_edits()
     again = evseg.segment("case.tif", "case.ome.zarr", model=model)
     assert (again.status, len(again.store.log.read().active)) == ("complete", 3)
     assert again.tumor_area_mm2 == pytest.approx(area, rel=0.01)
+
+
+def test_a_folder_of_results_with_no_list_opens_as_a_cohort():
+    shutil.rmtree("begun.ome.zarr")
+    (row,) = evseg.Cohort(".").rows()
+    areas = [region["area_mm2"] for region in json.loads(Path("expected.json").read_text())]
+    assert (row.slide, row.status, row.edits) == ("case.tif", "complete", 3)
+    assert (row.regions, row.tumor_area_mm2) == (len(areas), pytest.approx(sum(areas), abs=1e-6))
+    assert row.thumbnail().shape == (192, 256, 3)
+
+
+@pytest.mark.parametrize("unpacked", ARCHIVES[1:], indirect=True)  # The first stored no list.
+def test_a_cohort_keeps_its_rows_and_the_users_columns():
+    rows = evseg.Cohort("cohort").rows()
+    assert [(row.slide, row.status, row.columns["patient"]) for row in rows] == [
+        ("case.tif", "complete", "007"),
+        ("later.tif", "pending", "P3"),
+        ("lost.tif", "failed", "P2"),
+    ]
+    area = evseg.open_result(rows[0].result).tumor_area_mm2
+    assert rows[0].tumor_area_mm2 == pytest.approx(area, abs=1e-6)
 
 
 def test_a_bank_and_recipes_keep_every_value_and_still_train(patches):

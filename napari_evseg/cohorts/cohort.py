@@ -1,196 +1,218 @@
-"""A list of slides, and the run that segments them into one folder."""
+"""The public class for many slides and their results."""
+
+from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from napari_evseg.cohorts.failures import (
-    address_of,
-    clear_failure,
-    note_failure,
-    storable,
-    unexpected,
+from napari_evseg.cohorts.entries import entries_in, results_in
+from napari_evseg.cohorts.failures import failures_in
+from napari_evseg.cohorts.listing import ListedSlide, list_slides, stored_slides
+from napari_evseg.cohorts.roster import Roster
+from napari_evseg.cohorts.rows import CohortRow, read_row
+from napari_evseg.cohorts.running import (
+    SlideFailed,
+    SlideFinished,
+    SlideProgress,
+    segment_slides,
+    share_of,
 )
-from napari_evseg.cohorts.listing import Listed, Tell, list_slides
-from napari_evseg.cohorts.replacing import Replaced
-from napari_evseg.cohorts.roster import Begun, Member, Roster
-from napari_evseg.cohorts.settings import CannotRun, Models, Settings
-from napari_evseg.engine.preparation import check_output, timestamp
-from napari_evseg.engine.run import run_engine
-from napari_evseg.results.library import path_by_name
-from napari_evseg.results.model_choice import choose_model
-from napari_evseg.results.result import open_result
-from napari_evseg.results.scene_choice import choose_scene
-from napari_evseg.shapes.annotations import read_region
-from napari_evseg.slides.opening import list_scenes, open_slide
-from napari_evseg.slides.readers.scenes import Scene
+from napari_evseg.cohorts.settings import RunSettings
+from napari_evseg.cohorts.table import as_table
+from napari_evseg.store.store import is_result
 from src_models.errors import EvsegError
-from src_models.support.progress import Progress
+from src_models.support.progress import outcome
 
+if TYPE_CHECKING:
+    from src_models.inference.model import Model
 
-@dataclass(frozen=True)
-class Working:
-    slide: str
-    progress: Progress
-
-
-@dataclass(frozen=True)
-class Finished:
-    path: Path
-    summary: str
-    warnings: Sequence[str]
-    is_faulty: bool
-    """Parts of the slide could not be read, or the result is damaged."""
-
-
-@dataclass(frozen=True)
-class Failed:
-    message: str
-
-
-Events = Generator[Working | Finished | Failed, None, None]
+PathLike = str | os.PathLike[str]
 
 
 class Cohort:
-    """The slides that `sources` mean: files, URLs, folders, patterns and lists.
+    """A list of slides with your own columns, and the folder that holds their results.
 
-    `out` is their folder of results, or the one slide's result if it ends in .zarr. `tell` hears of
-    each file and row that is passed over.
+    The list is stored in the folder at once, so every slide has a row before it is segmented, and
+    the folder alone is enough to open the cohort again.
+
+    Parameters
+    ----------
+    folder
+        The folder of results.
+    slides
+        A slide, a URL, a folder of slides, a pattern with `*`, or a list as CSV, TSV or `.xlsx`;
+        or several of these. They are added to what the folder holds. Giving the same list or
+        folder again replaces what was stored of it. Leave this out to open a cohort that exists.
+    on_note
+        Is called with a sentence on each file or row that names no slide, and so is passed over.
+        By default, these are Python warnings.
+
+    Attributes
+    ----------
+    folder : Path
+        The folder of results.
+
+    Raises
+    ------
+    EvsegError
+        If a list cannot be read, if `slides` name no slide, or if they are left out and the
+        folder holds no cohort.
+
+    Examples
+    --------
+    >>> cohort = evseg.Cohort("results", slides="slides.csv")
+    >>> for event in cohort.run():
+    ...     if isinstance(event, evseg.SlideFailed):
+    ...         print(event.message)
+    >>> for row in evseg.Cohort("results").rows():
+    ...     print(row.slide, row.columns["patient"], row.tumor_percent)
     """
 
-    def __init__(self, sources: Sequence[str], out: Path, tell: Tell = lambda _: None) -> None:
-        self.sources, self.out = tuple(sources), out.expanduser()
-        self.slides = list_slides(sources, tell)
-        self.has_one_result = out.suffix.lower() == ".zarr"
-        self.folder = self.out.parent if self.has_one_result else self.out
+    def __init__(
+        self,
+        folder: PathLike,
+        *,
+        slides: PathLike | Iterable[PathLike] | None = None,
+        on_note: Callable[[str], None] | None = None,
+    ) -> None:
+        self.folder = Path(folder).expanduser()
         self._roster = Roster(self.folder)
+        self._given: list[ListedSlide] = []
+        if slides is None:
+            if not is_cohort(self.folder):
+                raise EvsegError(
+                    f"{self.folder}: holds no cohort. Give the folder of results, and for a new "
+                    "cohort its slides too, as in Cohort('results', slides='slides.csv')."
+                )
+            return
+        if self.folder.suffix.lower() == ".zarr" or is_result(self.folder):
+            raise EvsegError(f"{self.folder}: names one result. Give a folder for the results.")
+        several = [slides] if isinstance(slides, str | os.PathLike) else slides
+        sources = [os.fspath(source) for source in several]
+        if not sources:
+            raise EvsegError(f"{self.folder}: was given no slides. Give at least one.")
+        notes: list[str] = []
+        self._given = list_slides(sources, on_note or notes.append)
+        first = self._given[0]
+        is_missing = isinstance(first.place, Path) and not os.path.exists(first.place)
+        if len(self._given) == 1 and is_missing and not first.origin:
+            # Stored, a mistyped name would have a row for ever.
+            raise EvsegError(f"{first.place}: does not exist. Check the path.")
+        self._roster.store(sources, (slide.as_stored() for slide in self._given))
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
 
-    def run(self, settings: Settings, shard: slice = slice(None)) -> Events:
-        """Each slide ends in `Finished` or `Failed`. Closing the events stops, and keeps the work.
+    def run(
+        self,
+        *,
+        model: Model | PathLike | None = None,
+        mpp: float | None = None,
+        series: int | str | None = None,
+        threshold: float | None = None,
+        region: PathLike | None = None,
+        detect_tissue: bool = True,
+        corrections: PathLike | None = None,
+        overwrite: bool = False,
+        device: str | None = None,
+        precision: str = "auto",
+        compile: bool = False,
+        scheduler: str | None = None,
+        shard: tuple[int, int] | None = None,
+    ) -> Generator[SlideProgress | SlideFinished | SlideFailed, None, None]:
+        """Segment the slides one after another, as `evseg segment` does.
 
-        The whole list is stored first, so that the table has a row for a slide that is never begun.
+        The work is done while you loop over the events. Closing the generator stops it, and keeps
+        what is done: a later run with the same options does only the rest. It covers the `slides`
+        that were given, or all stored ones if the cohort was opened by its folder alone.
+
+        Parameters
+        ----------
+        model
+            A loaded model, or anything that `load_model` takes. By default, a result goes on with
+            the model that made it, and a new one gets the starter.
+        mpp
+            Microns per pixel at level 0. It overrides the files and the list.
+        series
+            The one scene to take of each file, by its number (from 1) or its name. By default,
+            each scene is a slide.
+        threshold
+            The probability above which a pixel is tumor.
+        region
+            An annotation file. Only the area of its shapes is segmented, on every slide.
+        detect_tissue
+            Whether to skip glass and ink.
+        corrections
+            For a single slide: another of its results, whose corrections are taken over.
+        overwrite
+            Whether to replace the results that exist. Their corrections are kept.
+        device, precision, compile
+            As for `load_model`. A model that is already loaded keeps its own.
+        scheduler
+            The address of a dask cluster, whose workers then run the model.
+        shard
+            `(i, n)` takes only every nth slide, so that n jobs can share the cohort. Count i from
+            0 or from 1.
+
+        Yields
+        ------
+        SlideProgress or SlideFinished or SlideFailed
+            Each slide gives any number of `SlideProgress`, and then one of the other two. A slide
+            that fails does not stop the rest.
+
+        Raises
+        ------
+        EvsegError
+            If the folder has no stored list, or for a fault that would fail every slide, such as
+            a model that cannot be loaded.
         """
-        is_one_file = len(self.slides) == 1 and not self.slides[0].origin
-        stores_list = not self.has_one_result and (self._roster.exists or not is_one_file)
-        if stores_list:
-            self._roster.store(self.sources, map(_member, self.slides))
-        places = [address_of(one.place) for one in self.slides[shard]]
-        replaced = Replaced(self.folder, (places, settings.detect_tissue))
-        with Models(settings) as models:
-            run = _Run(self, settings, models, replaced, self._roster if stores_list else None)
-            for one in self.slides[shard]:
-                yield from run.file(one)
-        if settings.overwrite:
-            replaced.finish()
-
-
-@dataclass(frozen=True)
-class _Run:
-    cohort: Cohort
-    settings: Settings
-    models: Models
-    replaced: Replaced
-    roster: Roster | None
-
-    def file(self, one: Listed) -> Events:
-        """Each scene of a file is a slide of its own."""
-        results: dict[str, str | None] = {}
-
-        def record(scene: str, result: Path | None) -> None:
-            results[scene] = storable(result.name) if result else None
-            if self.roster:
-                self.roster.record(_member(one), Begun(results=results, at=timestamp()))
-
-        found = list_scenes(one.place)
-        scenes = self._scenes(one, found)
-        # A mistyped --series must not get a row, since no later run would clear it.
-        with_rows = {"", one.series, *(str(scene.number) for scene in found)}
-        results |= dict.fromkeys(scenes)
-        for scene in scenes:
-            try:
-                if scene and scene in with_rows:
-                    record(scene, None)
-                yield from self._slide(one, scene, record)
-            except CannotRun:
-                raise
-            except Exception as error:  # Whatever is wrong with one slide, the others go on.
-                message = _explain(one, scene, error)
-                if self._keeps_failures and scene in with_rows:
-                    note_failure(self.cohort.folder, one.place, message, scene or None)
-                yield Failed(message)
-
-    @property
-    def _keeps_failures(self) -> bool:
-        """A slip with a single slide leaves no file in the current folder."""
-        return self.roster is not None or not (
-            self.cohort.has_one_result or self.cohort.out == Path()
+        settings = RunSettings(
+            model=os.fspath(model) if isinstance(model, os.PathLike) else model,
+            mpp=mpp,
+            series=None if series is None else str(series),
+            threshold=threshold,
+            region=Path(region).expanduser() if region else None,
+            detect_tissue=detect_tissue,
+            corrections=Path(corrections) if corrections else None,
+            overwrite=overwrite,
+            device=device,
+            precision=precision,
+            compile=compile,
+            scheduler=scheduler,
         )
+        slides = share_of(self._given or stored_slides(self._roster), shard)
+        return segment_slides(slides, self.folder, settings, self._roster)
 
-    def _scenes(self, one: Listed, scenes: Sequence[Scene]) -> list[str]:
-        """As text: their numbers, what the user typed if that is none of them, or "" for a file."""
-        wanted = self.settings.series or (one.series if scenes else None)
-        if wanted is None:
-            return [""] if self.cohort.has_one_result else [str(s.number) for s in scenes] or [""]
-        if not scenes and wanted == "1":
-            return [""]
-        return [next((str(s.number) for s in scenes if s.name == wanted), wanted)]
+    def rows(self) -> list[CohortRow]:
+        """Return each slide's row as it is now, in the order of the slides' names.
 
-    def _slide(self, one: Listed, scene: str, record: Callable[[str, Path], None]) -> Events:
-        settings, out = self.settings, self.cohort.out
-        if one.fault and settings.mpp is None:
-            raise EvsegError(one.fault)
-        mpp = one.mpp if settings.mpp is None else settings.mpp
-        series = scene or (choose_scene(one.place, out) if self.cohort.has_one_result else None)
-        with open_slide(one.place, mpp=mpp, series=series) as slide:
-            size = slide.known_pixel_size()
-            if not self.cohort.has_one_result:
-                out = path_by_name(out, slide, one.has_namesake)
-            check_output(out)
-            notes: list[str] = []
-            area = read_region(settings.region, slide, notes.append) if settings.region else None
-            chosen = choose_model(out, settings.model, overwrite=settings.overwrite)
-            model = self.models.get(chosen.source)
-            name = f"{slide.path.name} (scene {scene})" if scene else slide.path.name
-            for note in filter(None, (*notes, chosen.note, model.device_note)):
-                yield Working(name, Progress("Starting", note=note))
+        It needs no model. A result is measured again only if it has changed since the last time.
 
-            made_from = slide.fingerprint, size, model.bundle.fingerprint
-            overwrite = settings.overwrite and not self.replaced.has(out, made_from)
-            events = run_engine(
-                slide,
-                out.absolute(),
-                model,
-                region=area,
-                threshold=settings.threshold,
-                overwrite=overwrite,
-                detect_tissue=settings.detect_tissue,
-                corrections=settings.corrections and settings.corrections.expanduser().absolute(),
-                cluster=self.models.cluster,
-            )
-            is_recorded = False
-            with closing(events):
-                for event in events:
-                    if event.mask_changed and not is_recorded:
-                        is_recorded = True
-                        record(scene, out)
-                        if overwrite:
-                            self.replaced.add(out, made_from)
-                    yield Working(name, event)
-        result = open_result(out)
-        clear_failure(self.cohort.folder, one.place, scene)
-        is_faulty = bool(result.unreadable_windows or result.damage)
-        yield Finished(out, result.summary(), result.warnings, is_faulty)
+        Returns
+        -------
+        list of CohortRow
+            One for each slide, also for those that have failed or have not been begun.
+        """
+        return [outcome(read_row(entry))[0] for entry in entries_in(self.folder)]
+
+    def table(self) -> list[dict[str, str | float | None]]:
+        """Return the rows with the columns of `cohort.csv`, ready for `pandas.DataFrame`.
+
+        To write that file, use `export(cohort, "cohort.csv")`.
+
+        Returns
+        -------
+        list of dict
+            All have the same keys. A number that is not known is None, and your columns are text.
+        """
+        return as_table(self.rows())
+
+    def __repr__(self) -> str:
+        return f"<Cohort {self.folder}>"
 
 
-def _member(one: Listed) -> Member:
-    return Member(slide=address_of(one.place), series=one.series, columns=dict(one.columns))
-
-
-def _explain(one: Listed, scene: str, error: Exception) -> str:
-    message = str(error) if isinstance(error, EvsegError) else unexpected(one.place, error)
-    is_missing = isinstance(one.place, Path) and not os.path.exists(one.place)
-    if is_missing and one.origin and not one.fault:
-        message += f" It is named on {one.origin}."
-    return f"{message} (Scene {scene}.)" if scene else message
+def is_cohort(folder: Path) -> bool:
+    """Whether a folder holds a stored list, a result, or the note of a slide that failed."""
+    return bool(Roster(folder).exists or results_in(folder) or failures_in(folder))

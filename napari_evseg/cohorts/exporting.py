@@ -1,14 +1,16 @@
-"""Exporting every result of a folder, and its table."""
+"""Exporting every result of a cohort, and its table."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from napari_evseg.cohorts import table
-from napari_evseg.cohorts.entries import Entry, entries_in, results_in
-from napari_evseg.cohorts.failures import failures_in, unexpected
+from napari_evseg.cohorts.cohort import Cohort
+from napari_evseg.cohorts.entries import SlideEntry, entries_in
+from napari_evseg.cohorts.failures import explain
 from napari_evseg.cohorts.roster import Roster
+from napari_evseg.cohorts.rows import CohortRow, read_row
 from napari_evseg.exports.contents import gather
 from napari_evseg.exports.export import Options, export_result
 from napari_evseg.results.result import check_threshold, open_result
@@ -20,88 +22,84 @@ SUFFIXES = {"geojson": ".geojson", "csv": ".regions.csv", "html": ".html", "ome-
 
 @dataclass(frozen=True)
 class ExportedCohort:
+    """Where the table is, how many slides fared in which way, and what its reader should know."""
+
     table: Path
     exported: int
     failed: int
-    pending: int = 0
-    warnings: tuple[str, ...] = ()
-
-
-def is_cohort(folder: Path) -> bool:
-    return bool(results_in(folder) or failures_in(folder) or Roster(folder).exists)
+    pending: int
+    warnings: tuple[str, ...]
 
 
 def export_cohort(
-    folder: Path,
+    cohort: Cohort,
     out: Path,
     formats: Sequence[str] | None,
     options: Options,
-    complain: Callable[[str], None] = lambda _: None,
+    on_error: Callable[[str], None],
 ) -> Steps[ExportedCohort]:
-    """`out` is a folder, or the table itself if it ends in .csv. Exports go beside the table."""
+    """Write the table, and each result in `formats` beside it.
+
+    `out` is a folder, or the table itself if it ends in .csv. `on_error` gets the message of each
+    slide that has failed.
+    """
     is_table = out.suffix.lower() == ".csv"
     target = out if is_table else out / table.NAME
     formats = formats or ([] if is_table else ["geojson"])
-    check_threshold(folder, options.threshold)
+    check_threshold(cohort.folder, options.threshold)
     if unknown := [name for name in formats if name not in SUFFIXES]:
         raise EvsegError(f"{unknown[0]}: is not a format. Choose from: {', '.join(SUFFIXES)}.")
     if out.suffix.lower() in (".zarr", ".geojson", ".html"):
         raise EvsegError(f"{out}: cannot hold several results. Give --out a folder, and --format.")
+    if Roster(cohort.folder).was_read_from(target):
+        raise EvsegError(
+            f"{target}: is your list of slides, so it is never replaced. Choose another --out."
+        )
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
 
-    rows, entries, exported, pending = [], entries_in(folder), 0, 0
+    rows, entries, failed = [], entries_in(cohort.folder), 0
     for number, entry in enumerate(entries, 1):
-        if entry.failure:
-            older = " Its result is from an earlier run, so no numbers are given." * bool(
-                entry.used
-            )
-            row, error = table.failed_row(entry, entry.failure + older), entry.failure
-        elif entry.used:
-            work = _export_slide(entry, target.parent, formats, options)
-            row, error = yield from named(f"{number} of {len(entries)}", work)
-            exported += not error
-        else:
-            row, error = table.pending_row(entry), ""
-            pending += 1
-        if error:
-            complain(error)
+        work = _export_slide(entry, target.parent, formats, options)
+        row, error = yield from named(f"{number} of {len(entries)}", work)
         rows.append(row)
+        if error:
+            failed += 1
+            on_error(error)
     table.write_cohort_table(rows, target)
-    failed = len(rows) - exported - pending
+    pending = sum(row.status == "pending" for row in rows)
+    exported = len(rows) - failed - pending
     return ExportedCohort(target, exported, failed, pending, _warnings(rows, pending))
 
 
 def _export_slide(
-    entry: Entry, folder: Path, formats: Sequence[str], options: Options
-) -> Steps[tuple[table.Row, str]]:
-    """Its row, and what went wrong."""
-    path, row = entry.results[0], None
+    entry: SlideEntry, folder: Path, formats: Sequence[str], options: Options
+) -> Steps[tuple[CohortRow, str]]:
+    """Return the slide's row, and what went wrong if anything did."""
+    limits = options.threshold, options.min_area_mm2
+    row, contents = yield from read_row(entry, *limits)
+    if row.has_failed:
+        return row, row.message
+    if not (row.result and formats):
+        return row, ""
     try:
-        result = open_result(path)
-        if result.damage:
-            message = f"{path}: {result.warnings[0]}"
-            return table.failed_row(entry, message, result.status), message
-        contents = yield from gather(result, options.threshold, options.min_area_mm2)
-        row = table.measured_row(entry, contents)
-        stem = path.name.removesuffix(".zarr").removesuffix(".ome")
+        contents = contents or (yield from gather(open_result(row.result), *limits))
+        stem = row.result.name.removesuffix(".zarr").removesuffix(".ome")
         for name in formats:
             file = folder / (stem + SUFFIXES[name])
             yield from export_result(contents.result, file, options, contents)
     except Exception as error:  # Whatever is wrong with one result, the others go on.
-        message = str(error) if isinstance(error, EvsegError) else unexpected(path, error)
-        if row is None:
-            return table.failed_row(entry, message), message
-        return row | {"message": f"{message} {row['message']}".strip()}, message
+        message = explain(row.result, error)
+        return replace(row, message=f"{message} {row.message}".strip()), message
     return row, ""
 
 
-def _warnings(rows: Sequence[table.Row], pending: int) -> tuple[str, ...]:
-    """What a reader of the table's numbers should know."""
-    measured = [row for row in rows if row.get("model")]
-    warned = [str(row["slide"]) for row in measured if row["message"]]
-    models = Counter(str(row["model"]) for row in measured)
-    replaced = sum(bool(row["earlier_results"]) for row in rows)
+def _warnings(rows: Sequence[CohortRow], pending: int) -> tuple[str, ...]:
+    """Return what a reader of the table's numbers should know."""
+    measured = [row for row in rows if row.model]
+    warned = [row.slide for row in measured if row.message]
+    models = Counter(row.model for row in measured)
+    replaced = sum(bool(row.earlier_results) for row in rows)
     warnings = []
     if pending:
         warnings.append(f"Slides that have not been begun: {pending}. Their rows say pending.")

@@ -16,6 +16,8 @@ _STEM_LENGTH, _STEM_BYTES = 60, 180
 
 
 class Failure(Document):
+    """The content of a note. `slide` is empty if the note cannot be read."""
+
     slide: str
     message: str
     series: Series = None
@@ -29,7 +31,7 @@ def note_failure(folder: Path, slide: Location, message: str, series: Series = N
 
 
 def clear_failure(folder: Path, slide: Location, series: Series = None) -> None:
-    """A scene that was segmented also shows that its file can be read."""
+    """Delete the notes of a scene and of its whole file, which has now proved readable."""
     as_given = storable(str(slide.absolute() if isinstance(slide, Path) else slide))
     places = (address_of(slide), series), (address_of(slide), None), (as_given, None)
     for name in {note_name(*place) for place in places}:
@@ -38,7 +40,7 @@ def clear_failure(folder: Path, slide: Location, series: Series = None) -> None:
 
 
 def failures_in(folder: Path) -> dict[str, Failure]:
-    """By the names of their notes. A note that cannot be read still tells of a failure."""
+    """Return the failures by the names of their notes. A damaged note still counts as one."""
     failures = {}
     for note in sorted(folder.glob(f"*{SUFFIX}")):
         if note.name.startswith("._"):  # macOS leaves these on shares.
@@ -51,8 +53,10 @@ def failures_in(folder: Path) -> dict[str, Failure]:
     return failures
 
 
-def unexpected(place: Location, error: Exception) -> str:
-    """The message for an error that none of our checks foresaw."""
+def explain(place: Location, error: Exception) -> str:
+    """Return the message for an error, also for one that none of our checks foresaw."""
+    if isinstance(error, EvsegError):
+        return str(error)
     return (
         f"{place}: failed unexpectedly ({type(error).__name__}: {cause_of(error)}). "
         "Run the command again; finished work is kept. If it fails again, please report it."
@@ -67,10 +71,10 @@ def note_name(address: str, series: Series) -> str:
 
 
 def address_of(slide: Location) -> str:
-    """What a cohort knows a slide's file by: its absolute path, or its URL with no secret."""
+    """Return what a cohort knows a file by: its absolute path, or its URL with no secret."""
     return storable(os.path.abspath(slide) if isinstance(slide, Path) else str(slide))
 
 
 def storable(text: str) -> str:
-    """A file's name may hold bytes that are no text."""
+    """Replace what UTF-8 cannot hold, such as the stray bytes that a file's name may have."""
     return text.encode(errors="replace").decode()

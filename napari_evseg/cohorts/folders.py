@@ -40,7 +40,7 @@ class FolderSearch:
             ) from error
 
     def note(self) -> str:
-        """Names the first files that were passed over, and counts the rest by their suffix."""
+        """Name the first files that were passed over, and count the rest by their suffix."""
         named, rest = self._passed_over[:_MOST_NAMED], self._passed_over[_MOST_NAMED:]
         parts = [path.relative_to(self._root).as_posix() for path in named]
         counts = Counter(path.suffix.lower() or "no suffix" for path in rest).most_common()
@@ -84,7 +84,7 @@ class FolderSearch:
 
 
 def _is_zarr(folder: Path) -> bool:
-    """By its name too, so that one which has lost its first file fails and is not searched."""
+    """Whether it is a zarr image. The suffix counts too, so that a damaged one is not searched."""
     has_root = (folder / ".zgroup").is_file() or (folder / "zarr.json").is_file()
     return has_root or folder.suffix.lower() == ".zarr"
 

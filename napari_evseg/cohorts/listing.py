@@ -1,15 +1,19 @@
 """From files, folders, patterns and lists to the slides that they mean."""
 
+import math
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import count, islice
 from pathlib import Path
 from unicodedata import normalize
 
+from napari_evseg.cohorts.failures import address_of, storable
 from napari_evseg.cohorts.folders import FolderSearch
-from napari_evseg.commands.arguments import expand
+from napari_evseg.cohorts.patterns import expand_patterns
+from napari_evseg.cohorts.roster import Roster, StoredSlide
 from napari_evseg.results.library import stem_key
 from napari_evseg.slides.location import Location, locate
 from src_models.errors import EvsegError
@@ -24,47 +28,104 @@ _MICRONS = re.compile(r"(\d*[.,]?\d+(?:e[+-]?\d+)?) ?(?:[uμ]m(?:/px|/pixel)?|mp
 _NOT_STATED = ("", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-")
 _REMARK = re.compile(r"(#|```).*|((grand |sub-?)?totals?|sum|count|mean|average)([\s:(][^./\\]*)?")
 
-Tell = Callable[[str], None]
+OnNote = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedSlide:
+    """A slide's file, and what the user's list says of it."""
+
     place: Location
     mpp: float | None = None
     fault: str = ""
     """What is wrong with its resolution in the list."""
     has_namesake: bool = False
+    """Whether another listed file would give its result the same name."""
     series: str | None = None
     """The one scene to segment, if the file has several. By default, each is a slide."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """The user's own cells of its row."""
     origin: str = ""
-    """Its line and its list."""
+    """Where it is listed, as in "line 3 of slides.csv". Empty if it comes from no list."""
+
+    def as_stored(self) -> StoredSlide:
+        return StoredSlide(
+            slide=address_of(self.place),
+            series=self.series,
+            mpp=self.mpp,
+            fault=storable(self.fault),
+            origin=storable(self.origin),
+            columns=dict(self.columns),
+        )
 
 
-def list_slides(arguments: Iterable[str], tell: Tell = lambda _: None) -> list[Listed]:
-    """In an order that is the same on every machine, which shards rely on.
+def list_slides(arguments: Iterable[str], on_note: OnNote = lambda _: None) -> list[ListedSlide]:
+    """Return the slides in an order that is the same on every machine, which shards rely on.
 
-    `tell` hears of each file and row that is passed over.
+    `on_note` is told of each file and row that is passed over.
     """
-    found: dict[object, Listed] = {}
-    for argument in expand(arguments):
-        for one in _meant_by(locate(argument), tell):
+    found: dict[object, ListedSlide] = {}
+    for argument in expand_patterns(arguments):
+        for one in _meant_by(locate(argument), on_note):
             key = _file_of(one), one.series
             found[key] = _merged(found[key], one) if key in found else one
             if len(found) > MAX_SLIDES:
                 raise EvsegError(f"{argument}: has over {MAX_SLIDES:,} slides. Give a part of it.")
-    files = {_file_of(one): stem_key(one.place) for one in found.values()}
-    names = Counter(files.values())
-    return [replace(one, has_namesake=names[stem_key(one.place)] > 1) for one in found.values()]
+    return _with_namesakes(list(found.values()))
 
 
-def _file_of(one: Listed) -> object:
+def means_one_slide(arguments: Iterable[str]) -> bool:
+    """Whether the arguments mean a single slide, and are no list."""
+    meant = (_meant_by(locate(argument), lambda _: None) for argument in expand_patterns(arguments))
+    first_two = list(islice((one for slides in meant for one in slides), 2))
+    return len(first_two) == 1 and not first_two[0].origin
+
+
+def stored_slides(roster: Roster) -> list[ListedSlide]:
+    """Return the slides of all stored lists. Of a slide that is on several, the newest counts."""
+    found: dict[tuple[str, str | None], ListedSlide] = {}
+    claimed: set[str | None] = set()
+    for stored in roster.lists():
+        if isinstance(stored, EvsegError):
+            raise stored
+        by_newer_lists = claimed - {None}
+        for one in stored.slides:
+            results = set(record.results.values()) if (record := roster.record_of(one)) else set()
+            claimed |= results
+            has_moved = results and results <= by_newer_lists
+            if not has_moved and (one.slide, one.series) not in found:
+                found[one.slide, one.series] = ListedSlide(
+                    locate(one.slide), **one.model_dump(exclude={"slide"})
+                )
+    if not found:
+        raise EvsegError(
+            f"{roster.results_folder}: has no stored list of slides. Give them again, as in "
+            "Cohort('results', slides='slides.csv')."
+        )
+    return _with_namesakes(list(found.values()))
+
+
+def merge_columns(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
+    """Join two rows of one slide. A cell of `second` that differs gets a numbered column."""
+    merged = dict(first)
+    for column, cell in second.items():
+        if cell or column not in merged:
+            headings = (column if n == 1 else f"{column} ({n})" for n in count(1))
+            merged[next(name for name in headings if merged.get(name, cell) == cell)] = cell
+    return merged
+
+
+def _with_namesakes(slides: list[ListedSlide]) -> list[ListedSlide]:
+    names = Counter({_file_of(one): stem_key(one.place) for one in slides}.values())
+    return [replace(one, has_namesake=names[stem_key(one.place)] > 1) for one in slides]
+
+
+def _file_of(one: ListedSlide) -> object:
     return os.path.realpath(one.place) if isinstance(one.place, Path) else one.place
 
 
-def _merged(first: Listed, again: Listed) -> Listed:
-    """A slide that is named twice is one slide, and can have only one resolution."""
+def _merged(first: ListedSlide, again: ListedSlide) -> ListedSlide:
+    """Make one slide of a file that is named twice. Two different resolutions are a fault."""
     fault = first.fault or again.fault
     if not fault and first.mpp and again.mpp and first.mpp != again.mpp:
         fault = (
@@ -72,39 +133,39 @@ def _merged(first: Listed, again: Listed) -> Listed:
             f"{again.origin} gives it {again.mpp:g}. Keep one of them."
         )
     stating = first if first.mpp is not None or not again.origin else again
-    columns = {**again.columns, **first.columns}
+    columns = merge_columns(first.columns, again.columns)
     return replace(first, mpp=stating.mpp, origin=stating.origin, fault=fault, columns=columns)
 
 
-def _meant_by(place: Location, tell: Tell) -> Iterator[Listed]:
+def _meant_by(place: Location, on_note: OnNote) -> Iterator[ListedSlide]:
     if isinstance(place, Path) and os.path.isdir(place):
         search, is_empty = FolderSearch(place), True
         for slide in search.slides():
             is_empty = False
-            yield Listed(slide)
+            yield ListedSlide(slide)
         if note := search.note():
-            tell(note)
+            on_note(note)
         if is_empty:
             raise EvsegError(
                 f"{place}: holds no slide. Give the slides' folder, or the files themselves."
             )
     elif isinstance(place, Path) and place.suffix.lower() in LISTS:
-        yield from _in_list(place, tell)
+        yield from _in_list(place, on_note)
     else:
-        yield Listed(place)
+        yield ListedSlide(place)
 
 
-def _in_list(path: Path, tell: Tell) -> list[Listed]:
+def _in_list(path: Path, on_note: OnNote) -> list[ListedSlide]:
     slides = []
     columns = "slide", RESOLUTION, "series"
     for row in read_rows(path, columns, _SYNONYMS, verbatim="slide", keep_unnamed=True):
         name = row.cells["slide"].strip('"')
         place = locate(name)
         if isinstance(place, Path):  # The list may have been written on Windows.
-            place = _as_stored(path.parent, str(place).replace("\\", "/"))
+            place = _as_spelled_on_disk(path.parent, str(place).replace("\\", "/"))
         if not name or (_REMARK.fullmatch(keyword(name)) and not os.path.exists(place)):
             cells = ", ".join(filter(None, (*row.cells.values(), *row.others.values())))
-            tell(f"{path}: passed over line {row.line}, which names no slide ({cells[:80]}).")
+            on_note(f"{path}: passed over line {row.line}, which names no slide ({cells[:80]}).")
         else:
             slides.append(_from_row(place, row, f"line {row.line} of {path}"))
     if not slides:
@@ -112,19 +173,21 @@ def _in_list(path: Path, tell: Tell) -> list[Listed]:
     return slides
 
 
-def _as_stored(folder: Path, name: str) -> Path:
-    """Macs write an accented letter as two characters, and other systems as one."""
+def _as_spelled_on_disk(folder: Path, name: str) -> Path:
+    """Find a file whose accented letters are two characters each, as on Macs, or one each."""
     spellings = (name, normalize("NFC", name), normalize("NFD", name))
     return next(filter(os.path.exists, (folder / one for one in spellings)), folder / name)
 
 
-def _from_row(place: Location, row: Row, origin: str) -> Listed:
+def _from_row(place: Location, row: Row, origin: str) -> ListedSlide:
     series = None if keyword(row.cells["series"]) in _NOT_STATED else row.cells["series"]
-    columns = row.others | ({"series": series} if series else {})
-    one = Listed(place, series=series, columns=columns, origin=origin)
+    typed = {name: row.cells[name] for name in (RESOLUTION, "series") if row.cells[name]}
+    columns = merge_columns(row.others, typed)
+    one = ListedSlide(place, series=series, columns=columns, origin=origin)
     stated = keyword(row.cells[RESOLUTION])
-    if number := _MICRONS.fullmatch(stated):
-        return replace(one, mpp=float(number[1].replace(",", ".")))
+    number = _MICRONS.fullmatch(stated)
+    if number and math.isfinite(mpp := float(number[1].replace(",", "."))):
+        return replace(one, mpp=mpp)
     if stated in _NOT_STATED:
         return one
     return replace(

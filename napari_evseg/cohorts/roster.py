@@ -19,20 +19,26 @@ FOLDER = "evseg-cohort"
 _REMEDY = "Run the cohort's `evseg segment` command again, which stores it anew."
 
 
-class Member(Record):
+class StoredSlide(Record):
+    """A slide of a stored list. `ListedSlide` describes the fields."""
+
     slide: str
     series: str | None = None
+    mpp: float | None = None
+    fault: str = ""
+    origin: str = ""
     columns: dict[str, str] = {}  # noqa: RUF012
 
 
 class StoredList(Document):
+    """The slides that some files, folders, patterns or lists meant when they were last given."""
+
     sources: tuple[str, ...]
-    """What the command was given."""
-    slides: tuple[Member, ...]
+    slides: tuple[StoredSlide, ...]
 
 
-class Begun(Document):
-    """A member whose file has been opened."""
+class SlideRecord(Document):
+    """The results that a listed file got, and when it was last run."""
 
     results: dict[str, str | None]
     """The name of each scene's result, or None. A file with one scan has the scene ""."""
@@ -40,22 +46,24 @@ class Begun(Document):
 
 
 class Roster:
+    """The lists and the slides' records in a folder of results."""
+
     def __init__(self, results_folder: Path) -> None:
-        self._results, self._folder = results_folder, results_folder / FOLDER
+        self.results_folder, self._folder = results_folder, results_folder / FOLDER
 
     @property
     def exists(self) -> bool:
         return self._folder.is_dir()
 
-    def store(self, sources: Iterable[str], members: Iterable[Member]) -> None:
-        """The same sources replace their earlier list, so a slide taken off it is not missed."""
+    def store(self, sources: Iterable[str], members: Iterable[StoredSlide]) -> None:
+        """Store a list. It replaces that of the same sources, so a slide can be taken off it."""
         addresses = tuple(address_of(locate(source)) for source in sources)
         stored = StoredList(sources=addresses, slides=tuple(members))
         path = self._folder / f"list-{_digest(sorted(map(self._relative, addresses)))}.json"
-        earlier: tuple[Member, ...] = ()
+        earlier: tuple[StoredSlide, ...] = ()
         with suppress(EvsegError):
             earlier = StoredList.read(path, _REMEDY).slides
-        with writing(self._results):
+        with writing(self.results_folder):
             self._folder.mkdir(parents=True, exist_ok=True)
             stored.write(path)
             kept = {(member.slide, member.series) for member in stored.slides}
@@ -64,36 +72,42 @@ class Roster:
                     self._forget(member)
 
     def lists(self) -> Iterator[StoredList | EvsegError]:
-        """The newest first. In the place of a damaged one comes its error."""
+        """Yield the lists, the newest first. A damaged one gives its error instead."""
         for path in sorted(self._folder.glob("list-*.json"), key=os.path.getmtime, reverse=True):
             try:
                 yield StoredList.read(path, _REMEDY)
             except EvsegError as error:
                 yield error
 
-    def begun(self, member: Member) -> Begun | None:
+    def was_read_from(self, path: Path) -> bool:
+        """Whether a file is one of the user's lists."""
+        lists = (stored for stored in self.lists() if isinstance(stored, StoredList))
+        sources = (source for stored in lists for source in stored.sources)
+        return os.path.exists(path) and os.path.realpath(path) in map(os.path.realpath, sources)
+
+    def record_of(self, member: StoredSlide) -> SlideRecord | None:
         with suppress(EvsegError):  # Without it, results are still found by their slide's path.
-            return Begun.read(self._record(member), _REMEDY)
+            return SlideRecord.read(self._record_path(member), _REMEDY)
         return None
 
-    def record(self, member: Member, begun: Begun) -> None:
-        with writing(self._results):
-            begun.write(self._record(member))
+    def record(self, member: StoredSlide, record: SlideRecord) -> None:
+        with writing(self.results_folder):
+            record.write(self._record_path(member))
 
-    def _forget(self, member: Member) -> None:
-        scenes = begun.results if (begun := self.begun(member)) else ()
+    def _forget(self, member: StoredSlide) -> None:
+        scenes = record.results if (record := self.record_of(member)) else ()
         for scene in ("", *scenes):
-            (self._results / note_name(member.slide, scene)).unlink(missing_ok=True)
-        self._record(member).unlink(missing_ok=True)
+            (self.results_folder / note_name(member.slide, scene)).unlink(missing_ok=True)
+        self._record_path(member).unlink(missing_ok=True)
 
-    def _record(self, member: Member) -> Path:
+    def _record_path(self, member: StoredSlide) -> Path:
         return self._folder / f"slide-{_digest((member.slide, member.series))}.json"
 
     def _relative(self, address: str) -> str:
-        """Slides and results that move together keep their list."""
+        """Count a path from the results, so that the two can move together and keep their list."""
         with suppress(ValueError):  # Windows has no path from one drive to another.
             if os.path.isabs(address):
-                return storable(os.path.relpath(address, self._results))
+                return storable(os.path.relpath(address, self.results_folder))
         return address
 
 

@@ -18,10 +18,10 @@ _MODELS_KEPT = 2
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The options of `evseg segment`. With no `model`, each result goes on with its own."""
+class RunSettings:
+    """The options of `evseg segment`, which `Cohort.run` describes."""
 
-    model: str | None = None
+    model: Model | str | None = None
     mpp: float | None = None
     series: str | None = None
     threshold: float | None = None
@@ -34,22 +34,36 @@ class Settings:
     compile: bool = False
     scheduler: str | None = None
 
+    @property
+    def model_source(self) -> str | None:
+        """The name or folder of the model that was asked for, if one was."""
+        model = self.model
+        return model if model is None or isinstance(model, str) else model.bundle.source
+
 
 class CannotRun(EvsegError):
     """A fault of the model, the device or the cluster, which would fail every slide."""
 
 
-class Models(ExitStack):
+class ModelPool(ExitStack):
     """Loads each model when a slide first needs it, and connects to the cluster."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: RunSettings) -> None:
         super().__init__()
-        self._settings = settings
+        self._scheduler = settings.scheduler
+        self._options = settings.device, settings.precision, settings.compile
         self._loaded: dict[str, Model] = {}
         self.cluster: Cluster | None = None
+        if (given := settings.model) is not None and not isinstance(given, str):
+            self._loaded[given.bundle.source] = given
+            self._options = settings.device, given.asked_precision, settings.compile
 
     def get(self, source: str) -> Model:
         try:
+            if self._scheduler and not self.cluster:
+                from napari_evseg.engine.cluster import Cluster
+
+                self.cluster = self.enter_context(Cluster(self._scheduler, *self._options))
             model = self._loaded.pop(source, None) or self._load(source)
         except EvsegError as error:
             raise CannotRun(str(error)) from error
@@ -57,14 +71,8 @@ class Models(ExitStack):
         return model
 
     def _load(self, source: str) -> Model:
-        settings = self._settings
-        options = settings.device, settings.precision, settings.compile
-        if settings.scheduler and not self.cluster:
-            from napari_evseg.engine.cluster import Cluster
-
-            self.cluster = self.enter_context(Cluster(settings.scheduler, *options))
-        bundle = open_bundle(source)
+        bundle = open_bundle(source)  # A wrong name fails before torch is imported.
         from src_models.inference.model import Model
 
         # With a cluster, this copy only describes the model.
-        return Model(bundle, "cpu", "fp32") if self.cluster else Model(bundle, *options)
+        return Model(bundle, "cpu", "fp32") if self.cluster else Model(bundle, *self._options)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from napari_evseg.commands.arguments import expand
+from napari_evseg.cohorts.patterns import expand_patterns
 from src_models.errors import EvsegError
 from src_models.support.terminal import FAILED, PARTLY_READ, plain_failures, say
 
@@ -24,7 +24,8 @@ def check(
     ] = False,
 ) -> None:
     """Read every file of results, and rebuild the lost ones that follow from the others."""
-    paths = [path for name in expand(results) for path in _results_at(Path(name).expanduser())]
+    named = (Path(name).expanduser() for name in expand_patterns(results))
+    paths = [path for place in named for path in _results_at(place)]
     failed = 0
     with plain_failures():
         for path in paths:

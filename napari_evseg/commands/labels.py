@@ -7,12 +7,15 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from napari_evseg import api
-from napari_evseg.commands.arguments import expand
+from napari_evseg.api.reporting import run_with_bar
+from napari_evseg.cohorts.patterns import expand_patterns
+from napari_evseg.commands.printing import print_outcome, print_warnings
 from src_models.support.terminal import PARTLY_READ, plain_failures, say
 
 
 class Unannotated(StrEnum):
+    """The choices of `--unannotated`."""
+
     BACKGROUND = "background"
     IGNORE = "ignore"
 
@@ -32,12 +35,12 @@ def correct(
 
     with plain_failures():
         opened = open_result(result)
-        differences = api.follow(compare(opened, edited, min_area), edited.name)
-        print(f"{edited}: {differences.summary()}".replace("²", "2"))
+        differences = run_with_bar(compare(opened, edited, min_area), edited.name)
+        print_outcome(f"{edited}: {differences.summary()}")
         if differences.changes and apply:
             save(opened.store, "import", differences.changes)
             opened.refresh()
-            print(f"{result}: {opened.summary()}".replace("²", "2"))
+            print_outcome(f"{result}: {opened.summary()}")
         elif differences.changes:
             say("Nothing was changed. Add --apply to save these as corrections.")
 
@@ -75,7 +78,7 @@ def patches(
     from napari_evseg.patches.folder import Layout, write_patches
     from napari_evseg.patches.sources import Choices
 
-    paths = expand(sources)
+    paths = expand_patterns(sources)
     is_background = None if unannotated is None else unannotated == Unannotated.BACKGROUND
     choices = Choices(
         tumor_class or (), ignore_class or (), is_background, mpp, slide or (), series
@@ -83,12 +86,11 @@ def patches(
     layout, folder = Layout(patch_mpp, size, organ), out.expanduser().absolute()
     with plain_failures():
         work = write_patches(paths, folder, choices, layout, overwrite=overwrite)
-        tally = api.follow(work, folder.name)
+        tally = run_with_bar(work, folder.name)
     for line in tally.read:
-        print(line.replace("²", "2"))
-    for line in tally.warnings:
-        say(f"warning: {line}".replace("²", "2"))
-    print(f"{out}: {tally.summary()}".replace("²", "2"))
+        print_outcome(line)
+    print_warnings(tally.warnings)
+    print_outcome(f"{out}: {tally.summary()}")
     if tally.damaged:
         say(f"warning: parts of {tally.damaged} patches could not be read, and are ignored.")
         raise typer.Exit(PARTLY_READ)

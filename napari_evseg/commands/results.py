@@ -1,7 +1,6 @@
 """The commands that read a result."""
 
 import sys
-from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from napari_evseg import api
+from napari_evseg.api.reporting import run_with_bar
+from napari_evseg.commands.printing import print_outcome, print_remark, print_warnings
 from src_models.support.terminal import FAILED, PARTLY_READ, plain_failures, say
 
 if TYPE_CHECKING:
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Ngff(StrEnum):
+    """The versions of OME-Zarr that can be written."""
+
     V4 = "0.4"
     V5 = "0.5"
 
@@ -51,8 +53,8 @@ def evidence(
             "warnings": warnings,
             "unfamiliar_percent": opened.unfamiliar_percent,
         }
-        say(f"{result}: {opened.summary()} {wording.caveat(grounded=grounded)}".replace("²", "2"))
-    warn(warnings)
+        print_remark(f"{result}: {opened.summary()} {wording.caveat(grounded=grounded)}")
+    print_warnings(warnings)
     if point and not chosen:
         say(f"There is no tumor region at {at}.")
     if as_json:
@@ -87,7 +89,7 @@ def export(
     slide: Annotated[str | None, Option(help="Where the slide is, if it has moved.")] = None,
 ) -> None:
     """Write a result as OME-Zarr, GeoJSON, CSV or HTML. A folder also gets a table of slides."""
-    from napari_evseg.cohorts.exporting import is_cohort
+    from napari_evseg.cohorts.cohort import is_cohort
     from napari_evseg.exports.export import Options, export_result
     from napari_evseg.results.result import open_result
 
@@ -103,29 +105,25 @@ def export(
                 "for one result, its suffix sets the format", param_hint="--out"
             )
         work = export_result(opened, out.expanduser().absolute(), options)
-        exported = api.follow(work, out.name)
-    print(f"{out}: {exported.summary}".replace("²", "2"))
-    warn(exported.warnings)
+        exported = run_with_bar(work, out.name)
+    print_outcome(f"{out}: {exported.summary}")
+    print_warnings(exported.warnings)
     if exported.is_faulty:
         raise typer.Exit(PARTLY_READ)
 
 
 def _export_cohort(folder: Path, out: Path, formats: list[str] | None, options: "Options") -> None:
+    from napari_evseg.cohorts.cohort import Cohort
     from napari_evseg.cohorts.exporting import export_cohort
 
-    target = out.expanduser().absolute()
-    work = export_cohort(folder, target, formats, options, lambda text: say(f"error: {text}"))
-    done = api.follow(work, folder.name)
+    cohort, target = Cohort(folder), out.expanduser().absolute()
+    work = export_cohort(cohort, target, formats, options, lambda text: say(f"error: {text}"))
+    done = run_with_bar(work, folder.name)
     pending = f" Pending: {done.pending}." * bool(done.pending)
     print(f"{done.table}: Slides exported: {done.exported}. Failed: {done.failed}.{pending}")
-    warn(done.warnings)
+    print_warnings(done.warnings)
     if done.failed:
         raise typer.Exit(PARTLY_READ if done.exported else FAILED)
-
-
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        say(f"warning: {warning}".replace("²", "2"))
 
 
 def _parse_point(text: str) -> tuple[float, float]:

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from napari_evseg.commands.results import warn
+from napari_evseg.commands.printing import print_outcome, print_remark, print_warnings
 from src_models.support.options import Precision
 from src_models.support.terminal import FAILED, PARTLY_READ, Bar, plain_failures, say
 
 if TYPE_CHECKING:
-    from napari_evseg.cohorts.cohort import Events
+    from napari_evseg.cohorts.running import Events
+    from napari_evseg.cohorts.settings import RunSettings
 
 
 def segment(
@@ -71,11 +72,10 @@ def segment(
     ] = None,
 ) -> None:
     """Segment slides into OME-Zarr results. After a stop, the same command goes on."""
-    from napari_evseg.cohorts.cohort import Cohort
-    from napari_evseg.cohorts.settings import Settings
+    from napari_evseg.cohorts.settings import RunSettings
 
-    share = _parse_shard(shard)
-    settings = Settings(
+    share = None if shard is None else _parse_shard(shard)
+    settings = RunSettings(
         model=model,
         mpp=mpp,
         series=series,
@@ -90,39 +90,54 @@ def segment(
         scheduler=scheduler,
     )
     with plain_failures():
-        cohort = Cohort(slides, out, lambda note: say(f"note: {note}"))
-        if cohort.has_one_result and len(cohort.slides) > 1:
-            raise typer.BadParameter(
-                "several slides need a folder, not one result", param_hint="--out"
-            )
-        finished, failed, faulty = _follow(cohort.run(settings, share))
+        finished, failed, faulty = _show(_start(slides, out.expanduser(), settings, share))
     if finished + failed > 1 or shard:
         say(f"Slides done: {finished}. Failed: {failed}.")
     if failed or faulty:
         raise typer.Exit(PARTLY_READ if finished else FAILED)
 
 
-def _follow(events: "Events") -> tuple[int, int, int]:
-    """Show a run. Returns how many slides finished, failed, and finished with parts missing."""
-    from napari_evseg.cohorts.cohort import Finished, Working
+def _start(
+    arguments: list[str], out: Path, settings: "RunSettings", shard: tuple[int, int] | None
+) -> "Events":
+    """Run the slides as a cohort. A single slide starts none, so it leaves only its result."""
+    from napari_evseg.cohorts.cohort import Cohort
+    from napari_evseg.cohorts.listing import list_slides, means_one_slide
+    from napari_evseg.cohorts.roster import Roster
+    from napari_evseg.cohorts.running import names_one_result, segment_slides, share_of
+
+    def on_note(note: str) -> None:
+        say(f"note: {note}")
+
+    if not names_one_result(out) and (Roster(out).exists or not means_one_slide(arguments)):
+        return Cohort(out, slides=arguments, on_note=on_note).run(**vars(settings), shard=shard)
+    slides = list_slides(arguments, on_note)
+    if len(slides) > 1:
+        raise typer.BadParameter("several slides need a folder, not one result", param_hint="--out")
+    return segment_slides(share_of(slides, shard), out, settings)
+
+
+def _show(events: "Events") -> tuple[int, int, int]:
+    """Show a run. Return how many slides finished, failed, and finished with parts missing."""
+    from napari_evseg.cohorts.running import SlideFinished, SlideProgress
 
     finished = failed = faulty = 0
     bar: Bar | None = None
     said: set[str] = set()
     with closing(events), ExitStack() as showing:
         for event in events:
-            if isinstance(event, Working):
+            if isinstance(event, SlideProgress):
                 progress, bar = event.progress, bar or showing.enter_context(Bar())
                 if progress.note and progress.note not in said:
                     said.add(progress.note)
-                    say(f"note: {progress.note}".replace("²", "2"))
+                    print_remark(f"note: {progress.note}")
                 bar.show(progress.of(event.slide))
                 continue
             showing.close()
             bar = None
-            if isinstance(event, Finished):
-                print(f"{event.path}: {event.summary}".replace("²", "2"), flush=True)
-                warn(f"{event.path}: {warning}" for warning in event.warnings)
+            if isinstance(event, SlideFinished):
+                print_outcome(f"{event.result}: {event.summary}")
+                print_warnings(f"{event.result}: {warning}" for warning in event.warnings)
                 finished += 1
                 faulty += event.is_faulty
             else:
@@ -131,10 +146,8 @@ def _follow(events: "Events") -> tuple[int, int, int]:
     return finished, failed, faulty
 
 
-def _parse_shard(text: str | None) -> slice:
-    """Shards N and 0 are the same, so that job arrays may count from either 1 or 0."""
-    parts = re.fullmatch(r"\s*(\d+)\s*/\s*([1-9]\d*)\s*", "1/1" if text is None else text)
+def _parse_shard(text: str) -> tuple[int, int]:
+    parts = re.fullmatch(r"\s*(\d+)\s*/\s*([1-9]\d*)\s*", text)
     if not parts or int(parts[1]) > int(parts[2]):
         raise typer.BadParameter("give I/N with I up to N, as in 3/8", param_hint="--shard")
-    index, count = map(int, parts.groups())
-    return slice((index - 1) % count, None, count)
+    return int(parts[1]), int(parts[2])

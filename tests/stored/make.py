@@ -42,15 +42,26 @@ def make(folder):
         {"area_mm2": one.area_mm2, "margin": one.margin, "positive": one.positive[:1]}
         for one in result.regions()
     ]
+    make_cohort(folder, exact)
     (folder / "expected.json").write_text(json.dumps(regions))
 
     for unneeded in (patches, folder / "model/logs"):
         shutil.rmtree(unneeded, ignore_errors=True)
     for unneeded in (folder / "model/report.html", *folder.rglob("*.lock")):
         unneeded.unlink()
-    for file in folder.rglob("*"):  # Paths count from the unpacked folder.
+    # Paths count from the unpacked folder. The cohort keeps its own, as if it had been moved.
+    for file in set(folder.rglob("*")) - set(folder.glob("cohort/**/*")):
         if file.is_file() and (file.suffix in (".json", ".toml", ".md") or file.name == ".zattrs"):
             file.write_text(file.read_text("utf-8").replace(f"{folder}/", ""), "utf-8")
+
+
+def make_cohort(folder, model):
+    """A slide that is finished, one that has failed and one that is pending."""
+    rows = "case.tif,1,007", "lost.tif,,P2", "later.tif,,P3"
+    (folder / "slides.csv").write_text("\n".join(("slide,mpp,patient", *rows)))
+    cohort = evseg.Cohort(folder / "cohort", slides=folder / "slides.csv")
+    for shard in (1, 2):
+        list(cohort.run(model=model, shard=(shard, 3)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The commands that look at a slide."""
+"""`evseg info`."""
 
 import json
 from typing import Annotated
@@ -6,18 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from src_models.support.terminal import plain_failures
-
-
-def view(
-    path: Annotated[
-        str | None, Argument(help="A slide or a result. By default, the sample.")
-    ] = None,
-) -> None:
-    """Open napari with the panel docked."""
-    with plain_failures():
-        from napari_evseg.plugin.launch import launch
-
-        launch(path)
 
 
 def info(

@@ -8,8 +8,8 @@ from pathlib import Path
 from src_models.errors import writing
 
 
-class Replaced:
-    """The results that one command has made anew. The list goes when that command ends."""
+class OverwriteLog:
+    """A file that lists the results which one command has replaced, until that command ends."""
 
     def __init__(self, folder: Path, command: object) -> None:
         digest = hashlib.sha256(ascii(command).encode()).hexdigest()[:16]
@@ -19,14 +19,14 @@ class Replaced:
             self._lines = set(self._path.read_text("ascii").splitlines())
 
     def has(self, result: Path, made_from: object) -> bool:
-        """`made_from` is whatever, if it has changed since, calls for replacing it again."""
+        """Whether the result has been replaced, and from the same slide, resolution and model."""
         return _line(result, made_from) in self._lines
 
     def add(self, result: Path, made_from: object) -> None:
         with writing(self._path.parent), self._path.open("a", encoding="ascii") as file:
             file.write(f"\n{_line(result, made_from)}")
 
-    def finish(self) -> None:
+    def delete(self) -> None:
         with suppress(OSError):
             self._path.unlink()
 

@@ -1,0 +1,220 @@
+"""Loading, training and scoring a model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from napari_evseg.api.reporting import warn_caller
+from napari_evseg.training_access import import_training
+from src_models.support.terminal import Bar
+
+if TYPE_CHECKING:
+    from src_models.inference.model import Model
+
+PathLike = str | os.PathLike[str]
+
+
+def load_model(
+    model: PathLike = "starter",
+    *,
+    device: str | None = None,
+    precision: str = "auto",
+    compile: bool = False,
+) -> Model:
+    """Load a model, to use it on several slides or on your own pixels.
+
+    Parameters
+    ----------
+    model
+        `starter`, `starter-1`, a model's folder or a Hugging Face repository id.
+    device
+        A torch device name, several with commas, or `cuda:all`. The default is the first that
+        works of CUDA, MPS and the CPU.
+    precision
+        `auto`, `fp32`, `bf16`, `fp16` or `int8`. `auto` is the fastest that the model allows.
+    compile
+        Whether to use `torch.compile`, which takes minutes to start.
+
+    Returns
+    -------
+    Model
+        It sees square windows of `window` pixels, `stride` pixels apart, at `mpp` microns per
+        pixel. `predict(windows)` turns uint8 (n, window, window, 3) into the tumor probability
+        (n, window, window). `bank` holds its evidence statements.
+
+    Raises
+    ------
+    EvsegError
+        If the model cannot be found or read, or the device or the precision cannot be used.
+    """
+    from src_models.bundles.bundle import open_bundle
+
+    bundle = open_bundle(os.fspath(model))  # A wrong name fails before torch is imported.
+    from src_models.inference.model import Model
+
+    loaded = Model(bundle, device, precision, compile)
+    warn_caller([loaded.device_note])
+    return loaded
+
+
+def train(
+    data: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    recipe: PathLike | None = None,
+    parent: PathLike | None = None,
+    bank: PathLike | None = None,
+    records: PathLike | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    mpp: float | None = None,
+    tumor_values: Iterable[int | str] | str | None = None,
+    ignore_values: Iterable[int | str] | str | None = None,
+    encoder: PathLike | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> Model:
+    """Train a model on labelled patches, as `evseg train` does.
+
+    After a stop, the same call goes on from the last checkpoint.
+
+    Parameters
+    ----------
+    data
+        A folder of patches, or several.
+    out
+        The folder for the new model.
+    recipe
+        The name of a built-in recipe, or a TOML file. The default is `finetune` if there is a
+        `parent`, and otherwise `starter`.
+    parent
+        The model to start from. The command calls it `--from`.
+    bank
+        A file of evidence statements, like a model's `evidence.json`.
+    records
+        A file of marks that say which statements are true of which patches.
+    steps
+        Fit the recipe's schedule into this many updates.
+    minutes
+        Fit the recipe's schedule into this time.
+    mpp
+        The patches' microns per pixel. It overrides `patches.csv`.
+    tumor_values
+        The mask values that mean tumor, such as `[1, 2]` or `"#ff0000"`.
+    ignore_values
+        The mask values that mean unlabelled, such as `[255]`.
+    encoder
+        The image encoder's name, Hugging Face id or folder. It overrides the recipe's.
+    seed
+        The random seed. It overrides the recipe's.
+    device
+        A torch device name. The default is the first that works of CUDA, MPS and the CPU.
+    overwrite
+        Whether to replace a model, or another unfinished run, in `out`.
+    progress
+        Whether to show a bar on stderr.
+
+    Returns
+    -------
+    Model
+        The new model, as `load_model(out)` gives it.
+
+    Raises
+    ------
+    EvsegError
+        If the patches or the recipe cannot be used, or `out` is taken.
+    """
+    training = import_training()
+    job = training.Job(
+        data=_folders(data),
+        out=Path(out),
+        recipe=_name_or_path(recipe) if recipe else None,
+        parent=_name_or_path(parent) if parent else None,
+        bank=Path(bank) if bank else None,
+        records=Path(records) if records else None,
+        steps=steps,
+        minutes=minutes,
+        mpp=mpp,
+        tumor_values=tumor_values,
+        ignore_values=ignore_values,
+        encoder=os.fspath(encoder) if encoder else None,
+        seed=seed,
+        device=device,
+        overwrite=overwrite,
+    )
+    with ExitStack() as stack:
+        training.run_job(job, stack.enter_context(Bar()).show if progress else lambda _: None)
+    return load_model(Path(out).absolute(), device=device)
+
+
+def evaluate(
+    data: PathLike | Sequence[PathLike],
+    *,
+    model: PathLike = "starter",
+    mpp: float | None = None,
+    tumor_values: Iterable[int | str] | str | None = None,
+    ignore_values: Iterable[int | str] | str | None = None,
+    evidence: bool = False,
+    records: PathLike | None = None,
+    device: str | None = None,
+    precision: str = "auto",
+) -> dict[str, Any]:
+    """Score a model on labelled patches, as `evseg evaluate` does.
+
+    Parameters
+    ----------
+    data
+        A folder of patches, or several.
+    model
+        `starter`, `starter-1`, a model's folder or a Hugging Face repository id.
+    mpp
+        The patches' microns per pixel. It overrides `patches.csv`.
+    tumor_values
+        The mask values that mean tumor, such as `[1, 2]` or `"#ff0000"`.
+    ignore_values
+        The mask values that mean unlabelled, such as `[255]`.
+    evidence
+        Whether to measure the evidence statements too.
+    records
+        A file of marks that say which statements are true of which patches.
+    device
+        A torch device name. The default is the first that works of CUDA, MPS and the CPU.
+    precision
+        `auto`, `fp32`, `bf16`, `fp16` or `int8`.
+
+    Returns
+    -------
+    dict
+        What `evseg evaluate --json` prints: scores in percent under `organs`, `seen`, `unseen`
+        and `overall`.
+
+    Raises
+    ------
+    EvsegError
+        If the patches or the model cannot be used.
+    """
+    return import_training().evaluate(
+        _folders(data),
+        _name_or_path(model),
+        mpp=mpp,
+        tumor_values=tumor_values,
+        ignore_values=ignore_values,
+        evidence=evidence,
+        records=Path(records) if records else None,
+        device=device,
+        precision=precision,
+    )
+
+
+def _folders(data: PathLike | Iterable[PathLike]) -> Path | list[Path]:
+    return Path(data) if isinstance(data, str | os.PathLike) else [Path(one) for one in data]
+
+
+def _name_or_path(value: PathLike) -> str | Path:
+    return value if isinstance(value, str) else Path(value)

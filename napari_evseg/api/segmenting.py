@@ -1,0 +1,151 @@
+"""Segmenting one slide."""
+
+from __future__ import annotations
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from napari_evseg.api.models import PathLike, load_model
+from napari_evseg.api.reporting import run_with_bar, warn_caller
+
+if TYPE_CHECKING:
+    import shapely
+
+    from napari_evseg.engine.cluster import Cluster
+    from napari_evseg.results.result import Result
+    from napari_evseg.slides.slide import Slide
+    from src_models.inference.model import Model
+
+
+def segment(
+    slide: Slide | PathLike,
+    out: PathLike,
+    *,
+    model: Model | PathLike | None = None,
+    mpp: float | None = None,
+    series: int | str | None = None,
+    threshold: float | None = None,
+    region: shapely.Geometry | PathLike | None = None,
+    detect_tissue: bool = True,
+    corrections: Result | PathLike | None = None,
+    overwrite: bool = False,
+    scheduler: str | Cluster | None = None,
+    progress: bool = False,
+) -> Result:
+    """Segment a slide into a result, or go on with the result that is there.
+
+    For many slides, use a `Cohort`.
+
+    Parameters
+    ----------
+    slide
+        An open slide, or its path or URL.
+    out
+        The result's folder, such as `case.ome.zarr`.
+    model
+        A loaded model, or anything that `load_model` takes. By default, a result goes on with the
+        model that made it, and a new one gets the starter.
+    mpp
+        The slide's microns per pixel at level 0. It overrides what the file says.
+    series
+        In a file that has several scenes, the number (from 1) or the name of the one to segment.
+    threshold
+        The probability above which a pixel is tumor. The default is the result's own, or for a
+        new result the model's.
+    region
+        Segment only this area: an annotation file, or a shapely geometry of x and y in level-0
+        pixels. Every window that touches it is run.
+    detect_tissue
+        Whether to skip glass and ink.
+    corrections
+        Another result of the slide, whose corrections are taken over.
+    overwrite
+        Whether to replace the result in `out`. Its corrections are kept.
+    scheduler
+        The address of a dask cluster, whose workers then run the model.
+    progress
+        Whether to show a bar on stderr.
+
+    Returns
+    -------
+    Result
+        The result in `out`.
+
+    Raises
+    ------
+    EvsegError
+        If the slide cannot be read or has no known resolution, or if `out` cannot be written or
+        was made with another slide, model or setting.
+
+    Warns
+    -----
+    UserWarning
+        For each of the result's `warnings`.
+    """
+    from napari_evseg.cohorts.failures import clear_failure
+    from napari_evseg.engine.preparation import check_output
+    from napari_evseg.engine.run import run_engine
+    from napari_evseg.results.result import open_result
+    from napari_evseg.results.scene_choice import choose_scene
+    from napari_evseg.shapes.annotations import read_region
+    from napari_evseg.slides.location import locate
+    from napari_evseg.slides.opening import open_slide
+    from napari_evseg.slides.slide import Slide
+
+    path = Path(out).expanduser().absolute()
+    with ExitStack() as stack:
+        if not isinstance(slide, Slide):
+            series = choose_scene(locate(slide), path) if series is None else series
+            slide = stack.enter_context(open_slide(slide, mpp=mpp, series=series))
+        elif mpp is not None or series is not None:
+            series = slide.series if series is None else series
+            slide = stack.enter_context(open_slide(slide.path, mpp=mpp, series=series))
+        slide.known_pixel_size()
+        check_output(path)
+        if isinstance(region, str | os.PathLike):
+            region = read_region(region, slide)
+        if isinstance(corrections, str | os.PathLike):
+            corrected: Path | None = Path(corrections).expanduser().absolute()
+        else:
+            corrected = corrections.path if corrections else None
+        model, note = _model_for(path, model, overwrite)
+        warn_caller([note])
+        if isinstance(scheduler, str):
+            from napari_evseg.engine.cluster import Cluster
+
+            scheduler = stack.enter_context(Cluster(scheduler, precision=model.asked_precision))
+        events = run_engine(
+            slide,
+            path,
+            model,
+            region=region,
+            threshold=threshold,
+            overwrite=overwrite,
+            detect_tissue=detect_tissue,
+            corrections=corrected,
+            cluster=scheduler,
+        )
+        notes: list[str] = []
+        run_with_bar(events, slide.path.name, shown=progress, on_note=notes.append)
+        clear_failure(path.parent, slide.path, slide.series)
+    result = open_result(path)
+    warn_caller([*notes, *(f"{path}: {warning}" for warning in result.warnings)])
+    return result
+
+
+def _model_for(result: Path, asked: Model | PathLike | None, overwrite: bool) -> tuple[Model, str]:
+    """Return the model that makes `result` or goes on with it, and any note for the user."""
+    from napari_evseg.results.model_choice import choose_model
+
+    if asked is None or isinstance(asked, str | os.PathLike):
+        chosen = choose_model(
+            result, None if asked is None else os.fspath(asked), overwrite=overwrite
+        )
+        return load_model(chosen.source), chosen.note
+    chosen = choose_model(result, asked.bundle.source, overwrite=overwrite)
+    if chosen.source != asked.bundle.source:
+        device = ",".join(map(str, asked.devices))
+        asked = load_model(chosen.source, device=device, precision=asked.asked_precision)
+    return asked, chosen.note

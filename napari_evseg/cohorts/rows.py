@@ -1,0 +1,129 @@
+"""One slide's row in a cohort."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from napari_evseg.cohorts.entries import SlideEntry
+from napari_evseg.cohorts.failures import explain
+from napari_evseg.cohorts.summary import kept_summary, measure
+from napari_evseg.cohorts.thumbnail import draw_thumbnail
+from napari_evseg.example.mark import titled
+from napari_evseg.exports.contents import Contents
+from napari_evseg.results.result import open_result
+from src_models.support.progress import Steps
+from src_models.windows import Pixels
+
+
+@dataclass(frozen=True)
+class CohortRow:
+    """What is known of one slide of a cohort. Get them from `Cohort.rows`.
+
+    A number is None, and never 0, where it is not known: if the slide is pending, has failed or has
+    no tissue, or if its result is damaged.
+
+    Attributes
+    ----------
+    slide : str
+        The name of its file, with its scene if the file has several.
+    status : str
+        `pending` (not begun), `failed`, `no tissue`, or the status of its result.
+    message : str
+        Why it failed, or its result's warnings. A complete result may have some too.
+    columns : dict of str to str
+        Your own cells from the list, by their headings.
+    tissue_area_mm2, tumor_area_mm2, tumor_percent : float or None
+        Of what has been segmented, with the corrections applied.
+    regions : int or None
+        The number of separate parts of tumor.
+    unfamiliar_percent : float or None
+        The share of the tissue that is unlike the model's training data, if the model can tell.
+    unreadable_area_mm2 : float or None
+        The area of the slide that could not be decoded.
+    edits : int or None
+        The number of corrections.
+    model : str
+        The name of the model that made the result.
+    threshold, min_area_mm2 : float or None
+        The threshold, and the area of the smallest region that was counted.
+    result : Path or None
+        Its latest result, which `open_result` takes.
+    earlier_results : tuple of Path
+        Its other results in the folder, the newest first.
+    slide_path, scene : str
+        Its file's path or URL, and the number of its scene if the file has several.
+    """
+
+    slide: str
+    status: str
+    message: str
+    columns: dict[str, str] = field(default_factory=dict)
+    tissue_area_mm2: float | None = None
+    tumor_area_mm2: float | None = None
+    tumor_percent: float | None = None
+    regions: int | None = None
+    unfamiliar_percent: float | None = None
+    unreadable_area_mm2: float | None = None
+    edits: int | None = None
+    model: str = ""
+    threshold: float | None = None
+    min_area_mm2: float | None = None
+    result: Path | None = None
+    earlier_results: tuple[Path, ...] = ()
+    slide_path: str = ""
+    scene: str = ""
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether its last run failed, or its result is damaged. `message` says why."""
+        return self.status == "failed" or "damaged" in self.status
+
+    def thumbnail(self) -> Pixels | None:
+        """Draw the slide with its present mask, 256 pixels on its longer side.
+
+        Tumor is green, and what has not been segmented is dark. If the result has no picture yet
+        and the slide cannot be found, the tissue is drawn in grey.
+
+        Returns
+        -------
+        numpy.ndarray or None
+            uint8 (y, x, 3). None if the slide is pending or has failed.
+        """
+        return draw_thumbnail(self.result) if self.result and not self.has_failed else None
+
+
+def read_row(
+    entry: SlideEntry, threshold: float | None = None, min_area_mm2: float = 0
+) -> Steps[tuple[CohortRow, Contents | None]]:
+    """Return a slide's row, and its regions if they had to be found for that."""
+    results = entry.results
+    row = CohortRow(
+        slide=entry.name,
+        status="pending",
+        message="It has not been begun. Run `evseg segment` again.",
+        columns=dict(entry.columns),
+        result=next(iter(results), None),
+        earlier_results=tuple(results[1:]),
+        slide_path=entry.address,
+        scene=entry.scene,
+    )
+    # A row that has failed gets no numbers, since people sum columns without reading the status.
+    if entry.failure:
+        older = " Its result is from an earlier run, so no numbers are given." * bool(results)
+        return replace(row, status="failed", message=entry.failure + older), None
+    if not results:
+        return row, None
+
+    path, contents = results[0], None
+    summary = kept_summary(path) if threshold is None and not min_area_mm2 else None
+    if summary is None:
+        try:
+            result = open_result(path)
+            if not result.damage:
+                summary, contents = yield from measure(result, threshold, min_area_mm2)
+            if summary is None or result.damage:
+                message = f"{path}: {result.warnings[0]}"
+                return replace(row, status=result.status, message=message), None
+        except Exception as error:  # Whatever is wrong with one result, the others get their rows.
+            return replace(row, status="failed", message=explain(path, error)), None
+    cells = summary.model_dump(exclude={"is_example"})
+    return replace(row, slide=titled(entry.name, summary.is_example), **cells), contents

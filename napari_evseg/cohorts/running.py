@@ -1,0 +1,248 @@
+"""Segmenting slides one after another, as a stream of events."""
+
+import os
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from napari_evseg.cohorts.failures import (
+    address_of,
+    clear_failure,
+    explain,
+    note_failure,
+    storable,
+)
+from napari_evseg.cohorts.listing import ListedSlide
+from napari_evseg.cohorts.overwriting import OverwriteLog
+from napari_evseg.cohorts.roster import Roster, SlideRecord
+from napari_evseg.cohorts.settings import CannotRun, ModelPool, RunSettings
+from napari_evseg.cohorts.summary import kept_summary, measure
+from napari_evseg.cohorts.thumbnail import keep_overview
+from napari_evseg.engine.preparation import check_output, timestamp
+from napari_evseg.engine.run import run_engine
+from napari_evseg.results.library import path_by_name
+from napari_evseg.results.model_choice import choose_model
+from napari_evseg.results.result import Result, open_result
+from napari_evseg.results.scene_choice import choose_scene
+from napari_evseg.shapes.annotations import read_region
+from napari_evseg.slides.opening import list_scenes, open_slide
+from napari_evseg.slides.readers.scenes import Scene
+from napari_evseg.slides.slide import Slide
+from src_models.errors import EvsegError
+from src_models.support.progress import Progress, Steps, converted
+
+
+@dataclass(frozen=True)
+class SlideProgress:
+    """An event of `Cohort.run`: a slide is being worked on.
+
+    Attributes
+    ----------
+    slide : str
+        The name of its file, with its scene if the file has several.
+    progress : Progress
+        Its `text` says what is going on. `fraction` (of that stage) and `seconds_left` are None
+        where they are not known. `note`, if it is not empty, is a sentence for the user.
+    """
+
+    slide: str
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class SlideFinished:
+    """An event of `Cohort.run`: a slide has its result.
+
+    Attributes
+    ----------
+    slide : str
+        The name of its file, with its scene if the file has several.
+    result : Path
+        What `open_result` takes.
+    summary : str
+        A sentence or two on what was found.
+    warnings : tuple of str
+        What to know before trusting the result.
+    is_faulty : bool
+        Whether parts of the slide could not be read, or the result is damaged.
+    """
+
+    slide: str
+    result: Path
+    summary: str
+    warnings: tuple[str, ...]
+    is_faulty: bool
+
+
+@dataclass(frozen=True)
+class SlideFailed:
+    """An event of `Cohort.run`: a slide could not be segmented.
+
+    Attributes
+    ----------
+    slide : str
+        The name of its file, with its scene if the file has several.
+    message : str
+        The file, the cause and the remedy.
+    """
+
+    slide: str
+    message: str
+
+
+Events = Generator[SlideProgress | SlideFinished | SlideFailed, None, None]
+
+
+def names_one_result(out: Path) -> bool:
+    """Whether `out` is meant as a result, and not as a folder of results."""
+    return out.suffix.lower() == ".zarr"
+
+
+def share_of(slides: list[ListedSlide], shard: tuple[int, int] | None) -> list[ListedSlide]:
+    """Return shard i of n. Shards n and 0 are the same, so jobs may count from 1 or from 0."""
+    index, count = shard or (1, 1)
+    if count < 1 or not 0 <= index <= count:
+        raise EvsegError(f"{shard}: is not a shard. Give (i, n) with i up to n, as in (3, 8).")
+    return slides[(index - 1) % count :: count]
+
+
+def segment_slides(
+    slides: Sequence[ListedSlide], out: Path, settings: RunSettings, roster: Roster | None = None
+) -> Events:
+    """Segment into `out`, which is a folder of results or a single slide's result.
+
+    A slide that belongs to no cohort has no `roster`. Closing the events stops, and keeps the work.
+    """
+    folder = out.parent if names_one_result(out) else out
+    places = [address_of(listed.place) for listed in slides]
+    overwritten = OverwriteLog(folder, (places, settings.detect_tissue))
+    with ModelPool(settings) as models:
+        run = _Run(out, folder, settings, models, overwritten, roster)
+        for listed in slides:
+            yield from run.segment_file(listed)
+    if settings.overwrite:
+        overwritten.delete()
+
+
+@dataclass(frozen=True)
+class _Run:
+    """What the slides of one run share. A scene is given as text, and is "" for a whole file."""
+
+    out: Path
+    folder: Path
+    settings: RunSettings
+    models: ModelPool
+    overwritten: OverwriteLog
+    roster: Roster | None
+
+    def segment_file(self, listed: ListedSlide) -> Events:
+        """Segment each wanted scene of a file as a slide of its own."""
+        found = list_scenes(listed.place)
+        scenes = self._wanted_scenes(listed, found)
+        results: dict[str, str | None] = dict.fromkeys(scenes)
+
+        def record(scene: str, result: Path | None) -> None:
+            results[scene] = storable(result.name) if result else None
+            if self.roster:
+                self.roster.record(listed.as_stored(), SlideRecord(results=results, at=timestamp()))
+
+        # A mistyped --series must not get a row, since no later run would clear it.
+        with_rows = {"", listed.series, *(str(scene.number) for scene in found)}
+        for scene in scenes:
+            name = f"{listed.place.name} (scene {scene})" if scene else listed.place.name
+            try:
+                if scene and scene in with_rows:
+                    record(scene, None)
+                work = self._segment_scene(listed, scene, record)
+                result = yield from converted(work, partial(SlideProgress, name))
+                is_faulty = bool(result.unreadable_windows or result.damage)
+                path = self.folder / result.path.name
+                yield SlideFinished(name, path, result.summary(), tuple(result.warnings), is_faulty)
+            except CannotRun:
+                raise
+            except Exception as error:  # Whatever is wrong with one slide, the others go on.
+                message = _failure_message(listed, scene, error)
+                if self._keeps_failures and scene in with_rows:
+                    note_failure(self.folder, listed.place, message, scene or None)
+                yield SlideFailed(name, message)
+
+    @property
+    def _keeps_failures(self) -> bool:
+        """Whether failures leave a note. A slip with one slide leaves none behind."""
+        return self.roster is not None or not (names_one_result(self.out) or self.out == Path())
+
+    def _wanted_scenes(self, listed: ListedSlide, scenes: Sequence[Scene]) -> list[str]:
+        """Return their numbers, or what the user typed if that is none of the file's scenes."""
+        wanted = self.settings.series or (listed.series if scenes else None)
+        if wanted is None:
+            return [""] if names_one_result(self.out) else [str(s.number) for s in scenes] or [""]
+        if not scenes and wanted == "1":
+            return [""]
+        return [next((str(s.number) for s in scenes if s.name == wanted), wanted)]
+
+    def _segment_scene(
+        self, listed: ListedSlide, scene: str, record: Callable[[str, Path], None]
+    ) -> Steps[Result]:
+        out, mpp = self.out, self.settings.mpp
+        if listed.fault and mpp is None:
+            raise EvsegError(listed.fault)
+        series = scene or (choose_scene(listed.place, out) if names_one_result(out) else None)
+        with open_slide(
+            listed.place, mpp=listed.mpp if mpp is None else mpp, series=series
+        ) as slide:
+            slide.known_pixel_size()
+            if not names_one_result(out):
+                out = path_by_name(out, slide, listed.has_namesake)
+            yield from self._run_engine(slide, out, partial(record, scene, out))
+            result = open_result(out)
+            clear_failure(self.folder, listed.place, scene)
+            if self.roster and not result.damage:
+                with suppress(EvsegError):  # The table measures it again, and tells what is wrong.
+                    yield from keep_overview(result, slide)
+                    if not kept_summary(result.path):
+                        yield from measure(result)
+        return result
+
+    def _run_engine(self, slide: Slide, out: Path, on_created: Callable[[], None]) -> Steps[None]:
+        """Fill the result `out`. `on_created` is called as soon as that exists."""
+        settings = self.settings
+        check_output(out)
+        notes: list[str] = []
+        area = read_region(settings.region, slide, notes.append) if settings.region else None
+        chosen = choose_model(out, settings.model_source, overwrite=settings.overwrite)
+        model = self.models.get(chosen.source)
+        for note in filter(None, (*notes, chosen.note, model.device_note)):
+            yield Progress("Starting", note=note)
+
+        made_from = slide.fingerprint, slide.known_pixel_size(), model.bundle.fingerprint
+        overwrite = settings.overwrite and not self.overwritten.has(out, made_from)
+        events = run_engine(
+            slide,
+            out.absolute(),
+            model,
+            region=area,
+            threshold=settings.threshold,
+            overwrite=overwrite,
+            detect_tissue=settings.detect_tissue,
+            corrections=settings.corrections and settings.corrections.expanduser().absolute(),
+            cluster=self.models.cluster,
+        )
+        exists = False
+        with closing(events):
+            for event in events:
+                if event.mask_changed and not exists:
+                    exists = True
+                    on_created()
+                    if overwrite:
+                        self.overwritten.add(out, made_from)
+                yield event
+
+
+def _failure_message(listed: ListedSlide, scene: str, error: Exception) -> str:
+    message = explain(listed.place, error)
+    is_missing = isinstance(listed.place, Path) and not os.path.exists(listed.place)
+    if is_missing and listed.origin and not listed.fault:
+        message += f" It is named on {listed.origin}."
+    return f"{message} (Scene {scene}.)" if scene else message

@@ -1,0 +1,89 @@
+"""A small picture of a slide with its mask.
+
+Only the slide's part is kept with the result. The mask is laid over it each time, so it is never
+out of date, and the slide need not be at hand.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from napari_evseg.cohorts.summary import CACHE, caching
+from napari_evseg.maps.tissue_map import kinds_in
+from napari_evseg.results.library import slide_of
+from napari_evseg.results.result import Result
+from napari_evseg.slides.slide import Slide
+from napari_evseg.slides.tissue import TISSUE
+from napari_evseg.store import ngff
+from src_models.errors import EvsegError
+from src_models.support.progress import Steps, outcome, staged
+from src_models.support.stored import replacing
+from src_models.windows import Box, Pixels
+
+SIDE = 256
+_NAME = f"{CACHE}/overview.jpg"
+_TISSUE_GREY, _UNREADABLE_RGB = 205, (255, 140, 0)
+
+
+def draw_thumbnail(path: Path) -> Pixels:
+    """Tint tumor, darken what has not been looked at, and show what is unreadable in orange."""
+    result = Result(path)
+    result.refresh()
+    store, size = result.store, _size_of(result)
+    overview = _kept_overview(result) or _overview_from_slide(result) or _tissue_map(result)
+    mask, coverage = (store.read(store.pyramids[name][-1]) for name in (ngff.TUMOR, ngff.COVERAGE))
+
+    pixels = np.array(overview, np.float32)
+    for where, colour, opacity in (
+        (coverage == ngff.NOT_LOOKED_AT, (0, 0, 0), 0.5),
+        (coverage == ngff.UNREADABLE, _UNREADABLE_RGB, 1),
+        (mask > 0, ngff.TUMOR_RGB, ngff.TUMOR_OPACITY),
+    ):
+        shares = Image.fromarray(where.astype(np.float32)).resize(size, Image.Resampling.BOX)
+        pixels += opacity * np.asarray(shares)[..., None] * (np.array(colour) - pixels)
+    return pixels.round().astype(np.uint8)
+
+
+def keep_overview(result: Result, slide: Slide) -> Steps[Image.Image]:
+    """Return the slide's picture, and keep it with the result if it is not there yet."""
+    if kept := _kept_overview(result):
+        return kept
+    slide = result.provenance.slide.in_own_frame(slide)
+    yield from staged("Building a pyramid", slide.tiles.prepare())
+    coarsest = Image.fromarray(np.asarray(slide.display_levels[-1]))
+    overview = coarsest.resize(_size_of(result), Image.Resampling.BOX)
+    if not slide.tiles.has_holes:  # A better copy of the slide may follow.
+        with caching(result.path), replacing(result.path / _NAME) as draft:
+            overview.save(draft, "JPEG", quality=90)
+    return overview
+
+
+def _kept_overview(result: Result) -> Image.Image | None:
+    with suppress(OSError), Image.open(result.path / _NAME) as file:
+        return file.convert("RGB") if file.size == _size_of(result) else None
+    return None
+
+
+def _overview_from_slide(result: Result) -> Image.Image | None:
+    with suppress(EvsegError):
+        if slide := slide_of(result.path):
+            with slide:
+                return outcome(keep_overview(result, slide))
+    return None
+
+
+def _tissue_map(result: Result) -> Image.Image:
+    """Draw the tissue in grey, in place of a slide that cannot be found."""
+    shapes = result.store.shapes
+    is_tissue = kinds_in(result.store, Box(0, 0, *shapes[-1]), len(shapes) - 1) == TISSUE
+    grey = Image.fromarray(np.where(is_tissue, _TISSUE_GREY, 255).astype(np.uint8))
+    return grey.resize(_size_of(result), Image.Resampling.BOX).convert("RGB")
+
+
+def _size_of(result: Result) -> tuple[int, int]:
+    """Return the thumbnail's width and height."""
+    height, width = result.store.shapes[0]
+    scale = SIDE / max(height, width)
+    return max(1, round(width * scale)), max(1, round(height * scale))
