@@ -11,10 +11,10 @@ from training.data.cache import FieldCache
 from training.data.crops import Crops
 from training.data.cutting import cut_out
 from training.data.labels import IGNORED
+from training.data.marks import Marks
 from training.data.patches import load_patches
 from training.data.sampling import patch_chances
 from training.data.split import split_by_case
-from training.evidence.marks import Marks
 from training.recipe import Augmentation, Recipe, Sampling
 
 KINDS = synthetic.layout(48, 64, [(0, 0, 48, 64)], [(8, 16, 32, 48)])

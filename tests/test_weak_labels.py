@@ -14,9 +14,9 @@ from training.data.cache import FieldCache
 from training.data.crops import Crops
 from training.data.cutting import cut_out
 from training.data.labels import IGNORED, SOMEWHERE, Label
+from training.data.marks import Marks
 from training.data.patches import load_patches
 from training.data.split import Split, read_split, split_by_case
-from training.evidence.marks import Marks
 from training.losses.weak import weak_targets
 from training.recipe import Augmentation, Recipe
 from training.runs.model_labels import model_labels

@@ -15,10 +15,10 @@ from training.data.appearance import degrade, recolour, restain, white_balanced
 from training.data.artifacts import FAULTS, add_artifact
 from training.data.cache import FieldCache
 from training.data.cutting import cut_out
+from training.data.marks import Marks
 from training.data.mosaics import blob, in_hue_of, inlaid_labels, nests, solidified, tiled
 from training.data.patch import Patch
 from training.data.sampling import patch_chances
-from training.evidence.marks import Marks
 from training.recipe import Recipe, Stage
 
 UNCLEAR, CLEAN = -1, len(ARTIFACTS)

@@ -1,8 +1,7 @@
-"""Which positive statements are true of which patches."""
+"""Reading marks from a file of records."""
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -11,28 +10,11 @@ from numpy.typing import NDArray
 from src_models.errors import EvsegError
 from src_models.evidence.bank import Bank
 from training.data.layout import name_key
+from training.data.marks import Marks
 from training.data.patch import Patch
 from training.evidence.answers import read_answers
 
 KEY = "true_statements"
-
-
-@dataclass(frozen=True)
-class Marks:
-    truth: dict[str, NDArray[np.bool_]]
-    """By patch name, in the order of the positive bank."""
-    known: NDArray[np.bool_]
-    """A statement that is marked nowhere may never have been asked about."""
-    authors: frozenset[str] = frozenset()
-    held_out: frozenset[str] = frozenset()
-    """A third of each source's marked patches never grounds a model, so that it can test one."""
-
-    def of(self, patches: list[Patch], *, held_out: bool) -> "Marks":
-        names = [p.name for p in patches if (p.name in self.held_out) == held_out]
-        return replace(self, truth={name: self.truth[name] for name in names if name in self.truth})
-
-    def without_any(self) -> "Marks":
-        return replace(self, truth={})
 
 
 def read_marks(path: Path, bank: Bank, patches: list[Patch]) -> Marks:

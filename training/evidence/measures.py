@@ -15,8 +15,8 @@ from src_models.inference.predictor import Segmented
 from src_models.windows import Floats, Pixels, is_tumor
 from training.data.artifacts import FAULTS, add_artifact
 from training.data.labels import IGNORED
+from training.data.marks import Marks
 from training.data.patch import Patch, resampled
-from training.evidence.marks import Marks
 
 LEAST_OF_EACH = 5
 

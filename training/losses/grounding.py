@@ -12,7 +12,7 @@ from src_models.evidence.scoring import STANDS_OUT
 from src_models.network.decoder import Prediction
 from src_models.network.segmenter import Output, Segmenter
 from training.data.crops import CLEAN, Batch
-from training.evidence.marks import Marks
+from training.data.marks import Marks
 from training.losses.ranking import EPSILON, match_tumor_queries
 from training.losses.segmentation import Targets
 from training.recipe import Losses

@@ -24,8 +24,9 @@ from src_models.errors import EvsegError
 from src_models.evidence.bank import Bank, read_bank, templates_for
 from src_models.network.segmenter import Segmenter, TextEmbeddings
 from src_models.support.terminal import say
+from training.data.marks import Marks
 from training.data.patch import Patch
-from training.evidence.marks import Marks, read_marks
+from training.evidence.marks import read_marks
 from training.losses.grounding import Grounding
 from training.losses.objective import DenseObjective, Objective
 from training.losses.retention import Retention
