@@ -37,7 +37,7 @@ def write_paper_model(folder: Path) -> Path:
     encoder.add_adapters(sizes.lora_rank, sizes.lora_alpha)
     counts = (len(getattr(bank, kind)) for kind in TextEmbeddings._fields)
     text = TextEmbeddings(*(F.normalize(torch.randn(count, TEXT_WIDTH)) for count in counts))
-    write_weights(Segmenter(encoder, text, sizes), folder / WEIGHTS, half=False)
+    write_weights(Segmenter(encoder, text, sizes), bank, folder / WEIGHTS, half=False)
     bank.write(folder / EVIDENCE)
     spec = EncoderSpec(vision=checkpoint.source, sha256=checkpoint.sha256(), text="none")
     windows = {"window": WINDOW, "stride": STRIDE, "mpp": MPP}
@@ -53,7 +53,7 @@ def papers_way(folder: Path, device: torch.device) -> float:
     network = load_network(open_bundle(folder)).to(device)
     window, ticks = torch.randint(256, (1, WINDOW, WINDOW, 3)).byte(), []
     while len(ticks) < 2 or ticks[-1] - ticks[0] < ALONE_SECONDS:
-        network(window.to(device)).predictions[-1].masks.cpu()
+        network(window.to(device)).prediction.masks.cpu()
         ticks.append(time.perf_counter())
     return (len(ticks) - 1) / (ticks[-1] - ticks[0])
 

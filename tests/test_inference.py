@@ -14,14 +14,15 @@ import napari_evseg as evseg
 from src_models.bundles.bundle import CALIBRATION
 from src_models.bundles.weights import load_encoder, load_network
 from src_models.config import Architecture
-from src_models.inference import head as lean
 from src_models.inference.calibration import read_calibration, write_calibration
 from src_models.inference.devices import choose_devices
 from src_models.inference.eight_bits import Int8Linear, has_eight_bits, measure_ranges, quantise
 from src_models.inference.encoder import FusedEncoder
 from src_models.inference.lanes import Lanes
+from src_models.inference.lean import LeanNetwork
 from src_models.inference.predictor import Predictor
 from src_models.inference.queries import describe_queries
+from src_models.network.decoder import Prediction
 from src_models.network.segmenter import Segmenter, TextEmbeddings, tumor_logit
 
 x86 = pytest.mark.skipif(not has_eight_bits(), reason="8-bit products need an x86 CPU")
@@ -41,32 +42,39 @@ def expected(model, windows):
     return Predictor(load_network(model.bundle), model.config).predict(windows)
 
 
-@pytest.mark.parametrize("parts", [{}, {"booster": False, "recalibration": False}])
+@pytest.mark.parametrize(
+    "parts", [{}, {"dense_share": 0.8}, {"booster": False, "recalibration": False}]
+)
 @torch.no_grad()
-def test_the_lean_head_gives_the_last_prediction(model, windows, parts):
+def test_the_lean_network_gives_the_last_prediction_and_leaves_the_plain_one_alone(
+    model, windows, parts
+):
     torch.manual_seed(0)
     sizes = Architecture(width=32, queries=6, pixel_layers=1, decoder_layers=4, booster_top_k=2)
     text = TextEmbeddings(*(torch.randn(count, 24) for count in (16, 9, 5)))
     network = Segmenter(load_encoder(model.config), text, sizes.model_copy(update=parts)).eval()
-    full, final = network(torch.tensor(windows)), lean.LeanNetwork(network)(torch.tensor(windows))
-    torch.testing.assert_close(final.prediction, full.predictions[-1], atol=1e-3, rtol=1e-3)
-    torch.testing.assert_close(final.vectors, full.vectors, atol=1e-4, rtol=0)
+    images = torch.tensor(windows)
+    plain, lean = network(images), LeanNetwork(network)(images)
+    torch.testing.assert_close(lean.prediction, plain.prediction, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(lean.vectors, plain.vectors, atol=1e-4, rtol=0)
+    torch.testing.assert_close(lean.dense, plain.dense, atol=0, rtol=0)
+    torch.testing.assert_close(network(images), plain, atol=0, rtol=0)
 
 
 @torch.no_grad()
 def test_a_query_that_claims_nothing_gets_no_mask_whatever_its_batch(model):
-    network = lean.LeanNetwork(load_network(model.bundle))
-    width = network.head.queries.shape[1]
+    decoder = LeanNetwork(load_network(model.bundle)).head.decoder
+    width = model.config.architecture.width
     queries, pixels = torch.randn(2, 6, width), torch.randn(2, width, 4, 4)
     classes = torch.zeros(2, 6, 3)
     classes[0, 4:, 2] = classes[1, 5, 2] = 12
-    masks = network._final_masks(queries, classes, pixels)
+    masks = decoder.draw_last_masks(queries, classes, pixels)
     assert (masks.sigmoid().amax((2, 3)) == 0).tolist() == (classes[..., 2] > 0).tolist()
     torch.testing.assert_close(
-        network._final_masks(queries[:1], classes[:1], pixels[:1]), masks[:1]
+        decoder.draw_last_masks(queries[:1], classes[:1], pixels[:1]), masks[:1]
     )
-    every = lean.Prediction(classes, network._masks(queries, pixels).clamp(min=-3))
-    kept = lean.Prediction(classes, torch.where(masks < -1e3, masks, every.masks))
+    every = Prediction(classes, decoder.draw_masks(queries, pixels).clamp(min=-3))
+    kept = Prediction(classes, torch.where(masks < -1e3, masks, every.masks))
     torch.testing.assert_close(tumor_logit(kept), tumor_logit(every), atol=1e-3, rtol=0)
 
 

@@ -20,10 +20,10 @@ from src_models.inference.devices import choose_devices, cuda_half_precision, wh
 from src_models.inference.eight_bits import has_eight_bits, quantise
 from src_models.inference.encoder import EMBEDDING, Blocks, FusedEncoder
 from src_models.inference.graph_cache import graph_path, keep_graph, read_graph
-from src_models.inference.head import Final, LeanNetwork
 from src_models.inference.lanes import Lanes
+from src_models.inference.lean import LeanNetwork
 from src_models.inference.predictor import Predictor, Replica
-from src_models.network.segmenter import Segmenter
+from src_models.network.segmenter import Output, Segmenter
 from src_models.outputs import Outputs, output_type
 
 _MOST_CPU_LANES = 8  # More would queue for the interpreter's lock.
@@ -80,9 +80,10 @@ class Model(Predictor):
     def _run_all(self, batches: Iterable[Tensor]) -> list[Outputs]:
         return self._lanes.map(self._run_halving, batches)
 
-    def _kept(self, final: Final, windows: Tensor) -> dict[str, Tensor]:
+    def _output_fields(self, output: Output, windows: Tensor) -> dict[str, Tensor]:
         atlas = self._atlases.get(windows.device)
-        return super()._kept(final, windows) | (atlas(final.tokens, windows) if atlas else {})
+        fields = super()._output_fields(output, windows)
+        return fields | (atlas(output.tokens, windows) if atlas else {})
 
     def _fitting_batch(self) -> int:
         if self.device.type == "cpu":

@@ -13,8 +13,7 @@ from torch import Tensor
 from src_models.config import BACKGROUND, MASK_STRIDE, TUMOR, ModelConfig
 from src_models.errors import EvsegError
 from src_models.inference.devices import is_out_of_memory
-from src_models.inference.head import Final
-from src_models.network.segmenter import Segmenter, mixed_logit
+from src_models.network.segmenter import Output, Segmenter, mixed_logit
 from src_models.outputs import (
     QUERY_MASK_STRIDE,
     TUMOR_QUERIES,
@@ -37,7 +36,7 @@ class Segmented(NamedTuple):
 
 
 class Replica(NamedTuple):
-    forward: Callable[[Tensor], Final]
+    forward: Callable[[Tensor], Output]
     device: torch.device
 
 
@@ -51,12 +50,7 @@ class Predictor:
         self.output_type = output_type(self.window, network.positive.shape[1])
         pixels = _BATCH_PIXELS.get(self.device.type, _ACCELERATOR_BATCH_PIXELS)
         self.batch_size, self.lanes = max(1, pixels // self.window**2), 1
-
-        def forward(images: Tensor) -> Final:
-            output = network(images)
-            return Final(output.predictions[-1], output.vectors, output.dense)
-
-        self.replica = Replica(forward, self.device)
+        self.replica = Replica(network, self.device)
 
     def predict(self, windows: Pixels) -> Floats:
         """uint8 (n, window, window, 3) -> tumor probability (n, window, window)."""
@@ -123,8 +117,9 @@ class Predictor:
         is_cuda = replica.device.type == "cuda"
         with self.at_precision():
             windows = windows.to(replica.device, non_blocking=is_cuda)
-            final = replica.forward(windows)
-        kept = {n: v.to("cpu", non_blocking=is_cuda) for n, v in self._kept(final, windows).items()}
+            output = replica.forward(windows)
+        fields = self._output_fields(output, windows)
+        kept = {name: values.to("cpu", non_blocking=is_cuda) for name, values in fields.items()}
         if is_cuda:  # Waits for this batch alone, and not for one that was queued behind it.
             torch.cuda.current_stream(replica.device).record_event().synchronize()
         if not kept.pop("is_finite"):
@@ -137,24 +132,26 @@ class Predictor:
             outputs[name] = values.numpy()
         return outputs
 
-    def _kept(self, final: Final, windows: Tensor) -> dict[str, Tensor]:
+    def _output_fields(self, output: Output, windows: Tensor) -> dict[str, Tensor]:
         """The fields of `output_type`, and `is_finite`."""
-        return _mask_and_queries(final, self.config.architecture.dense_share)
+        return _mask_and_queries(output, self.config.architecture.dense_share)
 
 
-def _mask_and_queries(final: Final, dense_share: float) -> dict[str, Tensor]:
-    probability = mixed_logit(final.prediction, final.dense, dense_share).sigmoid()
-    classes = final.prediction.classes.float().softmax(-1)
-    masks = F.avg_pool2d(final.prediction.masks.float().sigmoid(), QUERY_MASK_STRIDE // MASK_STRIDE)
+def _mask_and_queries(output: Output, dense_share: float) -> dict[str, Tensor]:
+    probability = mixed_logit(output.prediction, output.dense, dense_share).sigmoid()
+    classes = output.prediction.classes.float().softmax(-1)
+    masks = F.avg_pool2d(
+        output.prediction.masks.float().sigmoid(), QUERY_MASK_STRIDE // MASK_STRIDE
+    )
     top = _top_queries(classes, masks)
     rows = torch.arange(len(top), device=top.device)[:, None]
     return {
-        "is_finite": probability.isfinite().all() & final.vectors.isfinite().all(),
+        "is_finite": probability.isfinite().all() & output.vectors.isfinite().all(),
         "probability": (probability * 255).round().byte(),
         "query": top,
         "classes": classes[rows, top],
         "masks": (masks[rows, top] * 255).round().byte(),
-        "vectors": final.vectors[rows, top],
+        "vectors": output.vectors[rows, top],
     }
 
 

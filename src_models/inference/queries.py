@@ -19,8 +19,8 @@ def describe_queries(model: Model, window: Pixels) -> list[dict[str, Any]]:
 def _describe(model: Model, window: Pixels) -> list[dict[str, Any]]:
     with model.at_precision():
         output = model.network(torch.tensor(window[None], device=model.device))
-    classes = output.predictions[-1].classes[0].float().softmax(-1)
-    masks = output.predictions[-1].masks[0].float().sigmoid()
+    classes = output.prediction.classes[0].float().softmax(-1)
+    masks = output.prediction.masks[0].float().sigmoid()
     drawn = classes[:, :-1].sum(-1) * masks.mean((1, 2))
     return [
         {

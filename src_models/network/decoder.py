@@ -54,32 +54,45 @@ class MaskedDecoder(nn.Module):
         self, queries: Tensor, mask_features: Tensor, maps: list[Tensor]
     ) -> tuple[list[Prediction], Tensor]:
         """A prediction before the first layer and after each, and the final queries q^d."""
-        keys, values = self.memories(maps)
-        predictions = [self._predict(queries, mask_features)]
-        for index, layer in enumerate(self.layers):
-            level = index % LEVELS
-            masks = predictions[-1].masks.detach()
-            hidden = outside(
-                F.interpolate(masks, maps[level].shape[2:], mode="bilinear"), self.heads
-            )
-            queries = layer(queries, self.query_positions, keys[level], values[level], hidden)
-            predictions.append(self._predict(queries, mask_features))
-        return predictions, self.norm(queries)
-
-    def memories(self, maps: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        """Each level's keys and values."""
         values = [as_tokens(level) + self.level_embeddings[i] for i, level in enumerate(maps)]
         keys = [value + sine_positions(level) for value, level in zip(values, maps, strict=True)]
-        return keys, values
+        features = self.features_by_level(mask_features, maps)
+        predictions = []
+        for index, layer in enumerate(self.layers):
+            level = index % LEVELS
+            predictions.append(self._predict(queries, features[level], is_last=False))
+            hidden = _hidden_cells(predictions[-1].masks.detach(), maps[level], self.heads)
+            queries = layer(queries, self.query_positions, keys[level], values[level], hidden)
+        predictions.append(self._predict(queries, mask_features, is_last=True))
+        return predictions, self.norm(queries)
 
-    def _predict(self, queries: Tensor, mask_features: Tensor) -> Prediction:
+    def features_by_level(self, mask_features: Tensor, maps: list[Tensor]) -> list[Tensor]:
+        """The features from which the masks are drawn that limit the attention to each map."""
+        return [mask_features] * len(maps)
+
+    def draw_masks(self, queries: Tensor, mask_features: Tensor) -> Tensor:
+        """Each query's mask logits, on the grid of `mask_features`."""
+        return torch.einsum("bqc,bcyx->bqyx", self.embed_mask(queries), mask_features)
+
+    def draw_last_masks(self, queries: Tensor, classes: Tensor, mask_features: Tensor) -> Tensor:
+        """The masks of the last prediction. Inference skips some of them, by their `classes`."""
+        return self.draw_masks(queries, mask_features)
+
+    def _predict(self, queries: Tensor, mask_features: Tensor, *, is_last: bool) -> Prediction:
         queries = self.norm(queries)
-        masks = torch.einsum("bqc,bcyx->bqyx", self.embed_mask(queries), mask_features)
-        return Prediction(self.classify(queries), masks)
+        classes = self.classify(queries)
+        if is_last:
+            return Prediction(classes, self.draw_last_masks(queries, classes, mask_features))
+        return Prediction(classes, self.draw_masks(queries, mask_features))
 
 
-def outside(masks: Tensor, heads: int) -> Tensor:
-    """The cells that each query may not attend to. A query with no mask sees them all."""
+def _hidden_cells(masks: Tensor, level: Tensor, heads: int) -> Tensor:
+    """The cells of the map `level` that lie outside each query's mask, which it may not attend to.
+
+    A query with an empty mask sees them all.
+    """
+    if masks.shape[2:] != level.shape[2:]:
+        masks = F.interpolate(masks, level.shape[2:], mode="bilinear")
     hidden = masks.flatten(2) < 0
     hidden = hidden & ~hidden.all(-1, keepdim=True)
     return hidden.repeat_interleave(heads, dim=0)

@@ -21,16 +21,17 @@ class SemanticQueryBooster(nn.Module):
         self.attend_aggregate = Attention(sizes.width, sizes.heads)
 
     def forward(self, queries: Tensor, feature: Tensor, templates: Tensor) -> Tensor:
-        visual = self.to_text(as_tokens(feature))  # Eq. 7: (batch, tokens, text width)
-        affinity = visual @ templates.T  # Eq. 8: (batch, tokens, templates)
-        gathered = self.aggregate(templates[affinity.topk(self.top_k).indices].mean(-2))
-        return self.attend(queries, affinity, gathered)
-
-    def attend(self, queries: Tensor, affinity: Tensor, gathered: Tensor) -> Tensor:
+        affinity, gathered = self.match_templates(as_tokens(feature), templates)
         similar = self.similarity(affinity)  # Eq. 9
         queries = self.attend_similarity(queries, queries, similar, similar)  # Eq. 10
         boosted: Tensor = self.attend_aggregate(queries, queries, gathered, gathered)
         return boosted
+
+    def match_templates(self, tokens: Tensor, templates: Tensor) -> tuple[Tensor, Tensor]:
+        """Each token's affinity to every template, and the projected mean of its best templates."""
+        visual = self.to_text(tokens)  # Eq. 7: (batch, tokens, text width)
+        affinity = visual @ templates.T  # Eq. 8: (batch, tokens, templates)
+        return affinity, self.aggregate(templates[affinity.topk(self.top_k).indices].mean(-2))
 
 
 class EvidenceRecalibration(nn.Module):
@@ -43,11 +44,15 @@ class EvidenceRecalibration(nn.Module):
         self.attention = nn.MultiheadAttention(sizes.width, sizes.heads, batch_first=True)
         self.norm = nn.LayerNorm(sizes.width)
 
-    def forward(self, queries: Tensor, positive: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, queries: Tensor, positive: Tensor) -> tuple[Tensor, Tensor | None]:
         """The new queries, and their attention (batch, queries, positive statements)."""
-        memory = self.from_text(positive).expand(len(queries), -1, -1)
-        context, attention = self.attention(queries, memory, memory)
+        context, attention = self.read_statements(queries, positive)
         return self.norm(queries + self.strength * context), attention
+
+    def read_statements(self, queries: Tensor, positive: Tensor) -> tuple[Tensor, Tensor | None]:
+        """What each query gathers from the statements, and its attention to them."""
+        memory = self.from_text(positive).expand(len(queries), -1, -1)
+        return self.attention(queries, memory, memory)
 
 
 def bank_score(vectors: Tensor, bank: Tensor, temperature: float) -> Tensor:

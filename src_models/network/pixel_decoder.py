@@ -76,15 +76,10 @@ class PixelDecoder(nn.Module):
         )
         self.fuse = nn.Conv2d(width, width, 3, padding=1, bias=False)
         self.fuse_norm = nn.GroupNorm(GROUPS, width)
-        self.mask_projection = nn.Conv2d(width, width, 1)
+        self.mask_projection: nn.Module = nn.Conv2d(width, width, 1)
 
     def forward(self, features: list[Tensor], size: Shape) -> tuple[Tensor, list[Tensor]]:
         """Mask features at stride 4 of an image of `size`, and maps at strides 32, 16 and 8."""
-        pixels, maps = self.fused(features, size)
-        return self.mask_projection(pixels), maps
-
-    def fused(self, features: list[Tensor], size: Shape) -> tuple[Tensor, list[Tensor]]:
-        """As `forward`, before the mask projection."""
         # A 1x1 projection commutes with resampling, and is cheapest on the token grid.
         finest, *maps = (
             norm(_resize(project(feature), (-(-size[0] // stride), -(-size[1] // stride))))
@@ -105,7 +100,7 @@ class PixelDecoder(nn.Module):
         levels = tokens.mT.split([y * x for y, x in shapes], dim=-1)
         maps = [level.unflatten(-1, shape) for level, shape in zip(levels, shapes, strict=True)]
         fused = self.fuse(finest + _resize(maps[-1], finest.shape[2:]))
-        return self.fuse_norm(fused).relu(), maps
+        return self.mask_projection(self.fuse_norm(fused).relu()), maps
 
 
 def _resize(feature: Tensor, shape: Shape) -> Tensor:

@@ -28,11 +28,17 @@ class TextEmbeddings(NamedTuple):
 
 
 class Output(NamedTuple):
-    predictions: list[Prediction]  # the last is the final one
+    predictions: list[Prediction]  # before the first decoder layer, and after each
     vectors: Tensor  # Eq. 15: (batch, queries, text width)
     attention: Tensor | None  # Eq. 11: (batch, queries, positive statements)
     mask_features: Tensor  # (batch, width, y / 4, x / 4)
     dense: Tensor | None  # the dense head's logits (batch, y / 4, x / 4)
+    tokens: Tensor | None  # `joined_tokens`, if there is a dense head or `always_gives_tokens`
+
+    @property
+    def prediction(self) -> Prediction:
+        """The last decoder layer's prediction, which is the network's answer."""
+        return self.predictions[-1]
 
 
 class Head(nn.Module):
@@ -60,6 +66,7 @@ class Segmenter(nn.Module):
     templates: Tensor
     positive: Tensor
     negative: Tensor
+    always_gives_tokens = False
 
     def __init__(self, encoder: VisionEncoder, text: TextEmbeddings, sizes: Architecture) -> None:
         super().__init__()
@@ -87,12 +94,15 @@ class Segmenter(nn.Module):
             queries, attention = head.recalibration(queries, self.positive)  # Eq. 11
         predictions, decoded = head.decoder(queries, mask_features, maps)  # Eq. 12
         vectors = F.normalize(head.to_text(decoded).float(), dim=-1)  # Eq. 15
-        dense = self.dense_logit(features, size)
-        return Output(predictions, vectors, attention, mask_features, dense)
+        needs_tokens = head.dense is not None or self.always_gives_tokens
+        tokens = joined_tokens(features) if needs_tokens else None
+        dense = None if head.dense is None else head.dense(tokens, size)
+        return Output(predictions, vectors, attention, mask_features, dense, tokens)
 
-    def dense_logit(self, features: list[Tensor], size: tuple[int, int]) -> Tensor | None:
-        dense = self.head.dense
-        return None if dense is None else dense(joined_tokens(features), size)
+    def dense_logit(self, images: Tensor) -> Tensor:
+        """The tumor logits of the dense head alone, without running the queries."""
+        assert self.head.dense is not None
+        return self.head.dense(joined_tokens(self.encoder(images)), images.shape[1:3])
 
     def bank_scores(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """h+ and h- of Eq. 16."""

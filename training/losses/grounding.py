@@ -45,7 +45,7 @@ class Grounding(nn.Module):
     def forward(
         self, network: Segmenter, output: Output, targets: Targets, batch: Batch
     ) -> dict[str, Tensor]:
-        final, weights = output.predictions[-1], self.weights
+        final, weights = output.prediction, self.weights
         images = torch.arange(len(batch.labels), device=batch.labels.device)
         query, weight = match_tumor_queries(final, targets, weights.least_overlap)
         scores = _centred(output.vectors[images, query], network.positive)

@@ -29,9 +29,7 @@ class DenseObjective(nn.Module):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The weighted terms, whose sum is the loss."""
-        size = batch.labels.shape[1], batch.labels.shape[2]
-        logits = self.network.dense_logit(self.network.encoder(batch.images), size)
-        assert logits is not None
+        logits = self.network.dense_logit(batch.images)
         return {"dense": self.weights.dense * pixel_loss(logits, self._targets(batch, logits))}
 
     def _targets(self, batch: Batch, logits: Tensor) -> Targets:
@@ -77,7 +75,7 @@ class Objective(DenseObjective):
             return self._terms(output, batch) | style_terms
 
     def _terms(self, output: Output, batch: Batch) -> dict[str, Tensor]:
-        weights, final, dense = self.weights, output.predictions[-1], output.dense
+        weights, final, dense = self.weights, output.prediction, output.dense
         from_queries = tumor_logit(final)
         targets = self._targets(batch, from_queries if dense is None else dense)
         layers = [segmentation_loss(layer, targets, weights) for layer in output.predictions]

@@ -16,7 +16,7 @@ class Retention(nn.Module):
         self.parent = parent.requires_grad_(False)
 
     def forward(self, images: Tensor, output: Output, targets: Targets) -> Tensor:
-        queries, confidence, _ = drawing_queries(output.predictions[-1], targets)
+        queries, confidence, _ = drawing_queries(output.prediction, targets)
         # Half of the crops tell much the same, for half the time.
         count = -(-len(images) // 2)
         with torch.no_grad():

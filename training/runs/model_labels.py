@@ -9,7 +9,7 @@ from PIL import Image
 from src_models.config import ModelConfig
 from src_models.network.segmenter import Segmenter
 from src_models.pixels import RESAMPLING
-from src_models.windows import Box, Pixels, WindowGrid, blend
+from src_models.windows import Box, Pixels, WindowGrid, blend, pad_to_window
 from training.data.appearance import white_balanced
 from training.data.cache import Field, FieldCache
 from training.data.labels import IGNORED, SOMEWHERE
@@ -56,11 +56,9 @@ def _probability(field: Field, network: Segmenter, config: ModelConfig) -> Pixel
     outputs = []
     for cell in grid.windows.cells():
         part = image[grid.extent(Box.cell(*cell)).slices]
-        missing = [(0, window - size) for size in part.shape[:2]]
-        pixels = torch.from_numpy(np.pad(part, [*missing, (0, 0)], mode="symmetric"))
+        pixels = torch.from_numpy(pad_to_window(part, window))
         views = torch.stack([pixels, pixels.flip(0, 1)]).to(network.positive.device)
-        logits = network.dense_logit(network.encoder(views), (window, window))
-        assert logits is not None
+        logits = network.dense_logit(views)
         outputs.append((cell, logits[0].lerp(logits[1].flip(0, 1), 0.5).sigmoid().cpu().numpy()))
     blended = Image.fromarray(blend(grid, grid.image, outputs, "ramp"))
     return np.asarray(blended.resize(picture.size, RESAMPLING))
