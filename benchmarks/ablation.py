@@ -21,11 +21,12 @@ from training.data.patch import Patch
 from training.data.patches import load_patches
 from training.data.split import split_by_case
 from training.recipe import Recipe, load_recipe
+from training.runs.accelerator import make_accelerator
 from training.runs.assembly import assemble
 from training.runs.budget import Budget
 from training.runs.checkpoint import RunState
 from training.runs.job import write_bundle
-from training.runs.trainer import Trainer, make_accelerator
+from training.runs.trainer import Trainer
 from training.scores.evaluation import score_patches
 from training.scores.metrics import scores
 from training.starter import MARKS

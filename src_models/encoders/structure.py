@@ -24,13 +24,30 @@ def linears_of(block: nn.Module) -> dict[str, nn.Linear]:
     return dict(zip(ROLES, ordered, strict=True))
 
 
+def norms_of(block: nn.Module) -> tuple[nn.LayerNorm, nn.LayerNorm]:
+    """The norms before a block's attention and before its feed-forward layers."""
+    first, second = (m for m in block.modules() if isinstance(m, nn.LayerNorm))
+    return first, second
+
+
+def layer_scales_of(block: nn.Module) -> list[nn.Parameter]:
+    """The factors on a block's two residual branches. Only DINOv2 has them."""
+    return [values for name, values in block.named_parameters() if name.endswith("lambda1")]
+
+
+def stem_of(vit: Any) -> tuple[nn.Module, nn.Module]:
+    """What comes before the blocks: the embeddings, and a norm that only CLIP has."""
+    tower = getattr(vit, "vision_model", vit)
+    return tower.embeddings, getattr(tower, "pre_layrnorm", nn.Identity())
+
+
 def fill_block(block: nn.Module, state: Mapping[str, Tensor], names: Mapping[str, str]) -> None:
     """Fill a block from a checkpoint that fuses query, key and value.
 
     `names` maps `qkv`, the other three roles, `norm1` and `norm2` to key patterns in which
     `{}` stands for `weight` or `bias`.
     """
-    norm1, norm2 = (m for m in block.modules() if isinstance(m, nn.LayerNorm))
+    norm1, norm2 = norms_of(block)
     parts: dict[str, nn.Module] = {**linears_of(block), "norm1": norm1, "norm2": norm2}
     for role, part in parts.items():
         fused = role in ROLES[:3]

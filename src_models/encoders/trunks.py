@@ -9,7 +9,7 @@ from torch import Tensor, cat
 from transformers import Dinov2Config, Dinov2Model, ViTConfig, ViTModel
 
 from src_models.encoders.checkpoint import Checkpoint, fill
-from src_models.encoders.structure import blocks_of, count_blocks, fill_block
+from src_models.encoders.structure import blocks_of, count_blocks, fill_block, layer_scales_of
 
 HEAD_WIDTH = 64
 _BLOCK_NAMES = {
@@ -39,10 +39,10 @@ def keep_trunk(checkpoint: Checkpoint, window: int) -> Any:
     model = Dinov2Model(config)
     _fill_trunk(model, state)
     for index, block in enumerate(blocks_of(model)):
-        for number in (1, 2):
+        for number, parameter in zip((1, 2), layer_scales_of(block), strict=True):
             name = f"blocks.{index}.ls{number}"
             scale = state[f"{name}.gamma" if f"{name}.gamma" in state else f"{name}.weight"]
-            block.get_submodule(f"layer_scale{number}").load_state_dict({"lambda1": scale})
+            parameter.data.copy_(scale.view_as(parameter))
     return model
 
 

@@ -78,11 +78,8 @@ class VisionEncoder(nn.Module):
         config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=list(targets.values()))  # type: ignore[arg-type]
         inject_adapter_in_model(config, self.vit)
         for name, path in targets.items():
-            layer = self.vit.get_submodule(path)
-            # Under mixed precision, peft's cast to the adapters' fp32 would be undone at once.
-            layer.cast_input_dtype_enabled = False
-            self.adapters[f"{name}.down"] = layer.lora_A["default"].weight
-            self.adapters[f"{name}.up"] = layer.lora_B["default"].weight
+            down, up = _prepare_lora_layer(self.vit.get_submodule(path))
+            self.adapters |= {f"{name}.down": down, f"{name}.up": up}
 
     def merge_adapters(self, tensors: Mapping[str, Tensor], scale: float) -> None:
         """Fold stored adapters into the weights, so that they cost nothing at inference."""
@@ -97,6 +94,16 @@ def load_vision_encoder(checkpoint: Checkpoint, window: int, blocks: int = 0) ->
     if blocks:
         encoder.keep_first_blocks(blocks)
     return encoder
+
+
+def _prepare_lora_layer(layer: Any) -> tuple[nn.Parameter, nn.Parameter]:
+    """Switch off the layer's cast of its input, and return its two matrices.
+
+    This is the only place that knows the inside of a peft layer.
+    """
+    # Under mixed precision, peft's cast to the adapters' fp32 would be undone at once.
+    layer.cast_input_dtype_enabled = False
+    return layer.lora_A["default"].weight, layer.lora_B["default"].weight
 
 
 def _whole_encoder(checkpoint: Checkpoint, window: int) -> VisionEncoder:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from src_models.encoders.structure import blocks_of, linears_of
+from src_models.encoders.structure import blocks_of, layer_scales_of, linears_of, norms_of, stem_of
 from src_models.encoders.vision import VisionEncoder
 
 EMBEDDING = ("projection", "mean", "constant")
@@ -21,9 +21,8 @@ class FusedBlock(nn.Module):
         super().__init__()
         own = linears_of(block)
         self.heads, self.activation = heads, get_activation(activation)
-        self.norm1, self.norm2 = (m for m in block.modules() if isinstance(m, nn.LayerNorm))
-        scales = [p for name, p in block.named_parameters() if name.endswith("lambda1")]
-        first, second = scales or (None, None)
+        self.norm1, self.norm2 = norms_of(block)
+        first, second = layer_scales_of(block) or (None, None)
         self.qkv: nn.Module = _joined([own["query"], own["key"], own["value"]])
         self.output: nn.Module = _joined([own["output"]], first)
         self.expand: nn.Module = own["expand"]
@@ -73,17 +72,16 @@ class FusedEncoder(nn.Module):
     @classmethod
     @torch.no_grad()
     def of(cls, encoder: VisionEncoder, window: int) -> Self:
-        tower = getattr(encoder.vit, "vision_model", encoder.vit)
-        convolution = next(m for m in tower.embeddings.modules() if isinstance(m, nn.Conv2d))
+        embeddings, first_norm = stem_of(encoder.vit)
+        convolution = next(m for m in embeddings.modules() if isinstance(m, nn.Conv2d))
         weight = (convolution.weight / encoder.std).permute(0, 2, 3, 1).flatten(1)
         # The class token, registers, positions and bias are what an image of zeros gives.
         zeros = weight.new_zeros(1, 3, window, window)
         embedding = {
             "projection": weight.T.contiguous(),
             "mean": encoder.mean.flatten(),
-            "constant": tower.embeddings(zeros, **encoder.options),
+            "constant": embeddings(zeros, **encoder.options),
         }
-        first_norm = getattr(tower, "pre_layrnorm", nn.Identity())
         return cls(embedding, window, Blocks(encoder), first_norm)
 
     def forward(self, images: Tensor) -> list[Tensor]:

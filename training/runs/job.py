@@ -15,6 +15,7 @@ from training.data.patch import Patch
 from training.data.patches import Folders, Values, load_patches
 from training.data.split import Split, read_split, split_by_case
 from training.recipe import as_toml, load_recipe
+from training.runs.accelerator import make_accelerator
 from training.runs.assembly import Assembly, assemble, open_parent
 from training.runs.budget import Budget
 from training.runs.calibrating import calibrate
@@ -23,7 +24,6 @@ from training.runs.checkpoint import RunState
 from training.runs.destination import RECIPE, Destination
 from training.runs.report import Outcome, write_documents
 from training.runs.stages import Course, plan_legs
-from training.runs.trainer import make_accelerator
 from training.scores.comparison import compare
 from training.scores.evaluation import score_patches, summarise
 

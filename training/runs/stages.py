@@ -23,12 +23,13 @@ from training.data.crops import Crops
 from training.data.patch import Patch
 from training.data.replay import Replay
 from training.recipe import Stage
+from training.runs.accelerator import make_accelerator
 from training.runs.assembly import Assembly, part_of
 from training.runs.budget import Budget
 from training.runs.checkpoint import RunState, read_state, restore, save_checkpoint
 from training.runs.destination import Destination
 from training.runs.model_labels import label_fields
-from training.runs.trainer import Trainer, make_accelerator
+from training.runs.trainer import Trainer
 
 _MOST_TIME_FOR_CACHING = 0.4  # of a stage's minutes
 _LEAST_REPLAYS = 2

@@ -11,22 +11,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
-from accelerate.state import AcceleratorState
+from accelerate import Accelerator
 from torch import Tensor
 
 from src_models.errors import EvsegError
-from src_models.inference.devices import (
-    choose_device,
-    cuda_half_precision,
-    has_fast_bfloat16,
-    is_out_of_memory,
-)
+from src_models.inference.devices import is_out_of_memory
 from src_models.inference.predictor import Predictor
 from training.data.crops import Batch, Crops
 from training.data.patch import Patch
 from training.data.replay import Replay
-from training.recipe import Schedule
 from training.runs.assembly import Assembly
 from training.runs.budget import Budget, learning_rate
 from training.runs.calibrating import MOST_WINDOWS
@@ -38,26 +31,6 @@ QUICK_VALIDATION_WINDOWS = 100
 CURVE_POINTS = 400
 _BATCHES_AHEAD = 4
 _INFERENCE_COST = 0.8  # of a pixel in fp32 and in 8 bits, against training on it
-
-
-def make_accelerator(schedule: Schedule, device_name: str | None) -> Accelerator:
-    device = choose_device(device_name)
-    if device.type == "cuda" and device_name and ":" in device_name:
-        torch.cuda.set_device(device)
-    precision: str = schedule.precision
-    if precision == "auto" and device.type == "cuda":
-        precision = cuda_half_precision()
-    elif precision == "auto" and device.type == "cpu" and has_fast_bfloat16():
-        precision = "bf16"
-    # Or the first run's device and precision would bind every later one in this process.
-    AcceleratorState._reset_state(reset_partial_state=True)
-    # The ablations leave some parameters out of the loss.
-    handlers = [DistributedDataParallelKwargs(find_unused_parameters=True)]
-    return Accelerator(
-        cpu=device.type == "cpu",
-        mixed_precision="no" if precision in ("auto", "fp32") else precision,
-        kwargs_handlers=handlers,
-    )
 
 
 @contextmanager
