@@ -13,6 +13,18 @@ class EvsegError(Exception):
     """A failure whose message names the file, the cause and the remedy."""
 
 
+def option(name: str, value: str | bool = False, *, flag: str = "") -> str:
+    """Name a setting in a message, for users of the commands and of Python alike.
+
+    `option("device", "cpu")` gives `--device cpu (device="cpu" in Python)`. A switch has the value
+    True. `flag` is needed only where it is not spelt like the argument.
+    """
+    flag = flag or f"--{name.replace('_', '-')}"
+    if isinstance(value, str):
+        return f'{flag} {value} ({name}="{value}" in Python)'
+    return f"{flag} ({name}={value or ''} in Python)"
+
+
 def cause_of(error: BaseException) -> str:
     """Another library's error, as one short line."""
     if isinstance(error, ValidationError):

@@ -19,7 +19,7 @@ def test_a_tiff_gives_its_stored_values_however_it_is_shown(
     tifffile.imwrite(path, LEFT_QUARTER * tumor, photometric=photometric, compression=compression)
     mask = masks.read_mask(path)
     np.testing.assert_array_equal(mask.marked(), LEFT_QUARTER)
-    assert mask.classes == {"255" if tumor is np.True_ else str(tumor)}
+    assert mask.classes_without(frozenset()) == {"255" if tumor is np.True_ else str(tumor)}
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "bmp"])
@@ -39,8 +39,8 @@ def test_an_ignored_value_is_neither_tumor_nor_a_class(tmp_path, tumor_values, h
     if has_palette:
         image.putpalette([0, 0, 0, 128, 0, 0, *[224, 224, 192] * 254])
     image.save(tmp_path / "a.png")
-    mask, ignore_values = masks.read_mask(tmp_path / "a.png"), masks.parse_values([255])
-    tumor, ignored = mask.labels(masks.parse_tumor_values(tumor_values), ignore_values)
+    mask, ignore_values = masks.read_mask(tmp_path / "a.png"), masks.parse_values([255], "ignored")
+    tumor, ignored = mask.labels(masks.parse_values(tumor_values, "tumor"), ignore_values)
     assert (tumor.tolist(), ignored.tolist()) == ([[False, True, False]], [[False, False, True]])
     assert not masks.holds_several_classes({mask.classes_without(ignore_values)})
 
@@ -49,7 +49,7 @@ def test_values_that_become_background_or_are_given_twice_are_named():
     held, one, none = frozenset({"1", "255"}), frozenset({"1"}), frozenset()
     assert "255, which counts as not tumor" in masks.unlabelled_hint(held, one, none)
     assert masks.unlabelled_hint(held, one, held - one) == ""
-    with pytest.raises(EvsegError, match="1 is in --tumor-values too"):
+    with pytest.raises(EvsegError, match=r"1 is in --tumor-values \(tumor_values= in Python\) too"):
         masks.check_values(one, held)
-    with pytest.raises(EvsegError, match="--ignore-values: 'void' is not"):
-        masks.parse_values("void")
+    with pytest.raises(EvsegError, match=r"--ignore-values.*: 'void' is not"):
+        masks.parse_values("void", masks.IGNORE_OPTION)

@@ -87,7 +87,7 @@ def test_a_run_that_stops_in_each_stage_ends_as_an_unbroken_one(tmp_path, job, s
 @pytest.mark.parametrize(
     ("stages", "cause"),
     [
-        ('[[stages]]\nname = "a"\ntrains = "encoder"', "none of its stages trains the queries"),
+        ('[[stages]]\nname = "a"\ntrains = "encoder"', "No stage of the recipe trains the queries"),
         ('[[stages]]\nname = "a"\ntrains = "queries"', "Name one with --from"),
         ('[[stages]]\nname = "a"\ndata = { replay = 8 }', 'needs trains = "queries"'),
         ('[[stages]]\nname = "a"\ndata = { validation = 0.3 }', "no stage may set it"),

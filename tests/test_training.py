@@ -156,8 +156,8 @@ def test_nothing_is_overwritten_silently(cli, tmp_path, patches, recipe, model):
         in cli(*command(patches, recipe, tmp_path), "--overwrite", status=1).stderr
     )
 
-    def interrupt(stage, fraction, _):
-        if fraction:
+    def interrupt(event):
+        if event.fraction:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

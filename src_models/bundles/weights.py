@@ -14,7 +14,7 @@ from src_models.bundles.tensor_files import read_tensors, write_tensors
 from src_models.config import ModelConfig
 from src_models.encoders.checkpoint import Checkpoint, under
 from src_models.encoders.vision import VisionEncoder, load_vision_encoder
-from src_models.errors import EvsegError
+from src_models.errors import EvsegError, option
 from src_models.evidence.bank import Bank
 from src_models.network.segmenter import Segmenter, TextEmbeddings
 
@@ -50,7 +50,7 @@ def read_weights(bundle: Bundle) -> dict[str, Tensor]:
     if stated not in (None, texts_digest(bundle.bank)) or any(a != b for a, b in counts):
         raise EvsegError(
             f"{bundle.folder / EVIDENCE}: its texts, or their order, are not those that the model "
-            "was trained with. Restore the file; to change the bank, train with --bank."
+            f"was trained with. Restore the file; to change the bank, train with {option('bank')}."
         )
     return {name: value.float() for name, value in tensors.items()}
 

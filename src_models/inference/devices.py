@@ -2,7 +2,7 @@
 
 import torch
 
-from src_models.errors import EvsegError, cause_of
+from src_models.errors import EvsegError, cause_of, option
 
 ALL_GPUS = "cuda:all"
 
@@ -23,7 +23,7 @@ def choose_device(name: str | None = None) -> torch.device:
         name = "cpu" if why_not_the_gpu() else _gpu_name() or "cpu"
     if cause := _fault_of(str(name)):
         raise EvsegError(
-            f"{name}: this device cannot be used ({cause}). Use --device cpu, "
+            f"{name}: this device cannot be used ({cause}). Use {option('device', 'cpu')}, "
             "or install a build of torch that supports it."
         )
     return torch.empty(0, device=name).device

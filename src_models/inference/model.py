@@ -13,7 +13,7 @@ from src_models.bundles.atlas import Atlas
 from src_models.bundles.bundle import STARTER, Bundle, open_bundle
 from src_models.bundles.weights import load_network, read_atlas
 from src_models.config import PRECISIONS
-from src_models.errors import EvsegError
+from src_models.errors import EvsegError, option
 from src_models.evidence.scoring import Scorer
 from src_models.inference.calibration import Calibration, read_calibration
 from src_models.inference.devices import choose_devices, cuda_half_precision, why_not_the_gpu
@@ -137,8 +137,12 @@ def _choose_precision(
         raise EvsegError(f"{name}: is not a precision. Choose one of: {', '.join(PRECISIONS)}.")
     can_quantise = device.type == "cpu" and has_eight_bits() and not compile
     if name == "int8" and not (can_quantise and calibration):
-        cause = "has no calibration" if can_quantise else "needs an x86 CPU, and no --compile,"
-        raise EvsegError(f"{bundle.folder}: {cause} for int8. Choose another --precision.")
+        cause = (
+            "has no calibration for int8"
+            if can_quantise
+            else "runs in int8 only on an x86 CPU, and only if it is not compiled"
+        )
+        raise EvsegError(f"{bundle.folder}: {cause}. Choose another {option('precision')}.")
     if name != "auto":
         return name
     if device.type == "cuda":

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from src_models.config import BACKGROUND, MASK_STRIDE, TUMOR, ModelConfig
-from src_models.errors import EvsegError
+from src_models.errors import EvsegError, option
 from src_models.inference.devices import is_out_of_memory
 from src_models.network.segmenter import Output, Segmenter, mixed_logit
 from src_models.outputs import (
@@ -105,7 +105,7 @@ class Predictor:
                 if len(windows) == 1:
                     raise EvsegError(
                         f"{replica.device}: has too little memory for one window. "
-                        "Close other programs that use it, or use --device cpu."
+                        f"Close other programs that use it, or use {option('device', 'cpu')}."
                     ) from error
             # Only here has the error let go of the failed batch's tensors.
             self.batch_size = min(self.batch_size, len(windows) // 2)
@@ -125,7 +125,7 @@ class Predictor:
         if not kept.pop("is_finite"):
             raise EvsegError(
                 f"{replica.device}: the model gave values that are not numbers. "
-                "Try --precision fp32, --device cpu, or another model."
+                f"Try {option('precision', 'fp32')}, the CPU, or another model."
             )
         outputs = np.zeros(len(windows), self.output_type)
         for name, values in kept.items():

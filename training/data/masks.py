@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.TiffImagePlugin import TiffImageFile
 
-from src_models.errors import EvsegError
+from src_models.errors import EvsegError, option
 from src_models.pixels import to_rgb
 
 MAX_CLASSES = 256
+TUMOR_OPTION, IGNORE_OPTION = option("tumor_values"), option("ignore_values")
 _FULL = {"1", "255", "65535"}
 _PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 _INVERTING_PALETTE = bytes(255 - index for index in range(256) for _ in "rgb")
@@ -43,10 +44,6 @@ class Mask:
         ignored = self.marked(ignore_values) if ignore_values else np.zeros(self.codes.shape, bool)
         return self.marked(tumor_values) & ~ignored, ignored
 
-    @property
-    def classes(self) -> frozenset[str]:
-        return self.classes_without(frozenset())
-
     def classes_without(self, named: frozenset[str]) -> frozenset[str]:
         """Its values other than 0, less those that the user has named."""
         kept = (value for code, value in self.values.items() if not self.aliases[code] & named)
@@ -73,13 +70,7 @@ def read_mask(path: Path) -> Mask:
     return Mask(codes, values, {code: {value} for code, value in values.items()})
 
 
-def parse_tumor_values(values: str | Iterable[int | str] | None) -> frozenset[str]:
-    return parse_values(values, "--tumor-values")
-
-
-def parse_values(
-    values: str | Iterable[int | str] | None, flag: str = "--ignore-values"
-) -> frozenset[str]:
+def parse_values(values: str | Iterable[int | str] | None, setting: str) -> frozenset[str]:
     """From `1,2`, `#ff0000` or a list."""
     words = re.findall(r"[^,;\s]+", values) if isinstance(values, str) else map(str, values or ())
     parsed = set()
@@ -90,7 +81,7 @@ def parse_values(
             parsed.add(str(int(word)))
         else:
             raise EvsegError(
-                f"{flag}: {word!r} is not a mask value. Give numbers or colours, "
+                f"{setting}: {word!r} is not a mask value. Give numbers or colours, "
                 'as in 1,2 or "#ff0000".'
             )
     return frozenset(parsed)
@@ -99,7 +90,7 @@ def parse_values(
 def check_values(tumor_values: frozenset[str], ignore_values: frozenset[str]) -> None:
     if shared := tumor_values & ignore_values:
         raise EvsegError(
-            f"--ignore-values: {_listed(shared)} is in --tumor-values too. Give it to one of them."
+            f"{IGNORE_OPTION}: {_listed(shared)} is in {TUMOR_OPTION} too. Give it to one of them."
         )
 
 
@@ -115,7 +106,7 @@ def unlabelled_hint(
         return ""
     return (
         f"The masks also hold {_listed(others)}, which counts as not tumor. "
-        "If a value marks unlabelled pixels, give it to --ignore-values."
+        f"If a value marks unlabelled pixels, give it to {IGNORE_OPTION}."
     )
 
 

@@ -9,14 +9,15 @@ from functools import partial
 from pathlib import Path
 
 from src_models.config import MAX_MPP, MIN_MPP
-from src_models.errors import EvsegError, cause_of
+from src_models.errors import EvsegError, cause_of, option
 from src_models.support.terminal import say
 from training.data.labels import IGNORED, Label
 from training.data.layout import Pair, find_pairs, name_key
 from training.data.masks import (
+    IGNORE_OPTION,
+    TUMOR_OPTION,
     check_values,
     holds_several_classes,
-    parse_tumor_values,
     parse_values,
     unlabelled_hint,
 )
@@ -51,8 +52,13 @@ def load_patches(
     """Read every file of one folder or several once, and report all faults together."""
     where = listed(data)
     if mpp is not None and not MIN_MPP <= mpp <= MAX_MPP:
-        raise EvsegError(f"{where}: --mpp {mpp} is not between {MIN_MPP} and {MAX_MPP} microns.")
-    values = MaskValues(parse_tumor_values(tumor_values), parse_values(ignore_values))
+        raise EvsegError(
+            f"{where}: the resolution {mpp} is not between {MIN_MPP} and {MAX_MPP} microns per "
+            f"pixel. Correct {option('mpp')}."
+        )
+    values = MaskValues(
+        parse_values(tumor_values, TUMOR_OPTION), parse_values(ignore_values, IGNORE_OPTION)
+    )
     check_values(*values)
     faults: list[str] = []
     by_folder = {root: _load_folder(root, mpp, values, faults) for root in as_folders(data)}
@@ -61,13 +67,13 @@ def load_patches(
     if need_mpp and (unknown := [patch for patch in patches if not patch.mpp]):
         faults.append(
             f"{unknown[0].files.image}: its resolution is unknown ({len(unknown)} such patches). "
-            "Give the microns per pixel with --mpp, or in an mpp column of patches.csv."
+            f"Give the microns per pixel with {option('mpp')}, or in an mpp column of patches.csv."
         )
     is_masked = all(patch.label == Label.MASK for patch in patches)
     if need_tumor and not is_masked and not any(patch.holds_tumor for patch in patches):
         faults.append(f"{where}: no field is labelled as holding tumor. Add some that do.")
     elif need_tumor and patches and not any(patch.holds_tumor for patch in patches):
-        advice = "Check --tumor-values" if values.tumor else "Add patches with tumor"
+        advice = f"Check {TUMOR_OPTION}" if values.tumor else "Add patches with tumor"
         faults.append(f"{where}: no mask marks any tumor. {advice}.")
     elif need_tumor and patches and all(patch.label.holds_tumor for patch in patches):
         faults.append(
@@ -103,12 +109,12 @@ def _load_folder(
     if not values.tumor and holds_several_classes(classes):
         faults.append(
             f"{root}: the masks hold several classes ({held}). "
-            "Say which are tumor with --tumor-values."
+            f"Say which are tumor with {TUMOR_OPTION}."
         )
     if not any(patch.labelled_pixels for patch in patches):
         faults.append(f"{root}: holds no labelled patch. Add images with their masks or labels.")
     elif values.tumor and held and not any(patch.tumor_pixels for patch in patches):
-        faults.append(f"{root}: no mask marks any tumor (they hold {held}). Check --tumor-values.")
+        faults.append(f"{root}: no mask marks any tumor (they hold {held}). Check {TUMOR_OPTION}.")
     elif hint := unlabelled_hint(frozenset().union(*classes), *values):
         say(f"warning: {root}: {hint}")
     return patches

@@ -20,7 +20,7 @@ from src_models.config import EncoderSpec, ModelConfig
 from src_models.encoders.checkpoint import Checkpoint
 from src_models.encoders.text import embed_texts, has_text_tower
 from src_models.encoders.vision import load_vision_encoder
-from src_models.errors import EvsegError
+from src_models.errors import EvsegError, option
 from src_models.evidence.bank import Bank, read_bank, templates_for
 from src_models.network.segmenter import Segmenter, TextEmbeddings
 from src_models.support.terminal import say
@@ -39,6 +39,7 @@ ENCODERS = {
     "phikon": "owkin/phikon",
 }
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_PARENT_OPTION = option("parent", flag="--from")
 
 
 @dataclass(frozen=True)
@@ -135,16 +136,16 @@ def assemble(
 def _check_stages(stages: list[Stage], recipe: Recipe, parent: Bundle | None) -> None:
     kinds = {stage.trains for stage in stages}
     if not parent and (stages[0].trains == "queries" or stages[0].data.model_labels):
-        raise EvsegError("--recipe: it refines a trained model. Name one with --from.")
+        raise EvsegError(f"The recipe refines a trained model. Name one with {_PARENT_OPTION}.")
     if not parent and kinds == {"encoder"}:
         raise EvsegError(
-            '--recipe: none of its stages trains the queries. Add one with trains = "queries".'
+            'No stage of the recipe trains the queries. Add one with trains = "queries".'
         )
     needs_dense = "encoder" in kinds or any(stage.data.model_labels for stage in stages)
     if needs_dense and not recipe.architecture.dense_share:
         raise EvsegError(
-            "--recipe: its stages need a network with a dense head. Set architecture.dense_share "
-            "above 0, or start --from a model that has one."
+            "The recipe's stages need a network with a dense head. Set architecture.dense_share "
+            f"above 0, or name a model that has one with {_PARENT_OPTION}."
         )
 
 
@@ -201,7 +202,7 @@ def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
     if clashes := _clashes(recipe, parent):
         raise EvsegError(
             f"{parent.folder}: differs from the recipe in {', '.join(clashes)}. "
-            "Use --recipe finetune, or train without --from."
+            "Use the recipe finetune, or train without a parent model."
         )
     settings = {
         key: getattr(config, key)

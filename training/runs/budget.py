@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from src_models.errors import EvsegError
+from src_models.errors import EvsegError, option
 from training.recipe import Schedule
 
 
@@ -15,9 +15,11 @@ class Budget:
     minutes: float | None
 
     def __post_init__(self) -> None:
-        for flag, value in (("--steps", self.steps), ("--minutes", self.minutes)):
+        for name, value in (("steps", self.steps), ("minutes", self.minutes)):
             if value is not None and not 0 < value < math.inf:
-                raise EvsegError(f"{flag}: {value} leaves no time to train. Give a number above 0.")
+                raise EvsegError(
+                    f"{option(name)}: {value} leaves no time to train. Give a number above 0."
+                )
 
     def part(self, share: float) -> "Budget":
         steps = self.steps and max(1, round(share * self.steps))

@@ -11,11 +11,11 @@ from safetensors.torch import save
 from torch import Tensor
 from torch.optim import Optimizer
 
-from src_models.errors import EvsegError, cause_of, writing
+from src_models.errors import EvsegError, cause_of, option, writing
 from src_models.support.stored import replacing
 
 NAME = "checkpoint.safetensors"
-_START_AFRESH = "Add --overwrite to start afresh, or choose another --out."
+_START_AFRESH = f"Add {option('overwrite', True)} to start afresh, or choose another output folder."
 
 
 @dataclass

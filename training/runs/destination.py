@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from src_models.bundles.bundle import ATLAS, CALIBRATION, CARD, CONFIG, EVIDENCE, SPLIT, WEIGHTS
-from src_models.errors import EvsegError, writing
+from src_models.errors import EvsegError, option, writing
 from training.runs import checkpoint
 from training.runs.checkpoint import RunState, read_state
 
@@ -26,16 +26,16 @@ class Destination:
 
     def check(self) -> None:
         if self.folder.is_file():
-            raise EvsegError(f"{self.folder}: is a file. Give --out a folder for the model.")
+            raise EvsegError(f"{self.folder}: is a file. Choose a folder for the model.")
         names = {path.name for path in self.folder.glob("[!.]*")}
         if {CONFIG, WEIGHTS, EVIDENCE} <= names:
             if not self.overwrite:
                 raise EvsegError(
-                    f"{self.folder}: already holds a model. Choose another --out, "
-                    "or add --overwrite to replace it when the new one is finished."
+                    f"{self.folder}: already holds a model. Choose another output folder, or add "
+                    f"{option('overwrite', True)} to replace it when the new one is finished."
                 )
         elif names - {LOGS, STAGES} and not any(n.startswith(checkpoint.NAME) for n in names):
-            raise EvsegError(f"{self.folder}: holds other files. Give --out a new or empty folder.")
+            raise EvsegError(f"{self.folder}: holds other files. Choose a new or empty folder.")
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -45,7 +45,7 @@ class Destination:
                 lock = FileLock(self.folder / _LOCK).acquire(timeout=0)
             except Timeout:
                 raise EvsegError(
-                    f"{self.folder}: another run is training into it. Choose another --out."
+                    f"{self.folder}: another run is training into it. Choose another folder."
                 ) from None
         with lock:
             yield

@@ -14,7 +14,7 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 
-from src_models.errors import EvsegError
+from src_models.errors import EvsegError, option
 from src_models.inference.devices import is_out_of_memory
 from src_models.inference.predictor import Predictor
 from training.data.crops import Batch, Crops
@@ -42,7 +42,8 @@ def _within_memory(device: torch.device) -> Iterator[None]:
             raise
         raise EvsegError(
             f"{device}: has too little memory for a training step. In the recipe, lower "
-            "schedule.batch_size and raise schedule.accumulation to match; or use --device cpu."
+            "schedule.batch_size and raise schedule.accumulation to match; "
+            f"or use {option('device', 'cpu')}."
         ) from error
 
 

@@ -39,7 +39,7 @@ def evaluate(
     everything, where = load(data, need_tumor=False), listed(data)
     patches = [patch for patch in everything if not half or name_key(patch.half) == name_key(half)]
     if not patches:
-        raise EvsegError(f"{where}: no patch has {half!r} in its half column. Check --half.")
+        raise EvsegError(f"{where}: no patch has {half!r} in its half column. Check the spelling.")
     predictor = load_model(model, device=device, precision=precision)
     split = read_split(predictor.bundle)
     if validation is not None:
