@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from src_models.support.stored import Document, Record
 
 BACKGROUND, TUMOR, NO_OBJECT = 0, 1, 2
+CLASS_NAMES = ("background", "tumor", "no object")
 MASK_STRIDE = 4
 MIN_MPP, MAX_MPP = 0.05, 20.0
 
@@ -78,6 +79,10 @@ class ModelConfig(Document):
 
     @model_validator(mode="after")
     def _windows_leave_no_gaps(self) -> Self:
-        if not self.window / 4 <= self.stride <= self.window:
-            raise ValueError("stride must lie between a quarter of the window and the window")
+        check_stride(self.window, self.stride)
         return self
+
+
+def check_stride(window: int, stride: int) -> None:
+    if not window / 4 <= stride <= window:
+        raise ValueError("stride must lie between a quarter of the window and the window")

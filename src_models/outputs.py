@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from src_models.config import MASK_STRIDE
+from src_models.config import CLASS_NAMES, MASK_STRIDE
 
 TUMOR_QUERIES = 3
 TOP_QUERIES = TUMOR_QUERIES + 1
@@ -32,7 +32,7 @@ def output_type(
     fields: list[Any] = [
         ("probability", "u1", (side, side)),
         ("query", "<u2", (TOP_QUERIES,)),
-        ("classes", "<f2", (TOP_QUERIES, 3)),
+        ("classes", "<f2", (TOP_QUERIES, len(CLASS_NAMES))),
         ("masks", "u1", (TOP_QUERIES, query_side, query_side)),
         ("vectors", "<f2", (TOP_QUERIES, text_width)),
     ]

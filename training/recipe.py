@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from src_models.config import MAX_MPP, MIN_MPP, Architecture, Blending
+from src_models.config import MAX_MPP, MIN_MPP, Architecture, Blending, check_stride
 from src_models.errors import EvsegError, cause_of
 from src_models.support.stored import Document, Record
 
@@ -133,8 +133,7 @@ class Recipe(Document):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if not self.window / 4 <= self.stride <= self.window:
-            raise ValueError("stride must lie between a quarter of the window and the window")
+        check_stride(self.window, self.stride)
         if any("validation" in stage.data.model_fields_set for stage in self.stages):
             raise ValueError("data.validation holds for the whole run, so no stage may set it")
         for stage in self.all_stages():

@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 
+from src_models.config import CLASS_NAMES
 from src_models.inference.model import Model
 from src_models.windows import Pixels
-
-CLASS_NAMES = ("background", "tumor", "no object")
 
 
 def describe_queries(model: Model, window: Pixels) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from src_models.config import NO_OBJECT, Architecture
+from src_models.config import CLASS_NAMES, Architecture
 from src_models.network.layers import Attention, FeedForward, as_tokens, sine_positions
 from src_models.network.pixel_decoder import LEVELS
 
@@ -41,7 +41,7 @@ class MaskedDecoder(nn.Module):
         self.level_embeddings = nn.Parameter(torch.zeros(LEVELS, width))
         self.layers = nn.ModuleList(DecoderLayer(sizes) for _ in range(sizes.decoder_layers))
         self.norm = nn.LayerNorm(width)
-        self.classify = nn.Linear(width, NO_OBJECT + 1)
+        self.classify = nn.Linear(width, len(CLASS_NAMES))
         self.embed_mask = nn.Sequential(
             nn.Linear(width, width),
             nn.ReLU(),

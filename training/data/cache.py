@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from src_models.errors import writing
 from src_models.windows import Pixels
 from training.data.appearance import Colours, colours_of
-from training.data.patch import Patch, resampled
+from training.data.patch import Patch, resampled, resized_labels
 
 _AT_ONCE = 16
 _PLANES = 5  # red, green, blue, the given labels and the labels in use
@@ -62,8 +61,7 @@ def _decoded(patches: list[Patch], finest_mpp: float) -> Iterator[tuple[Pixels, 
         if patch.mpp > finest_mpp / 1.5:
             return np.asarray(picture), labels, patch.mpp
         picture = resampled(picture, patch.mpp / finest_mpp)
-        small = Image.fromarray(labels).resize(picture.size, Image.Resampling.NEAREST)
-        return np.asarray(picture), np.asarray(small), finest_mpp
+        return np.asarray(picture), resized_labels(labels, picture.size), finest_mpp
 
     with ThreadPoolExecutor(4) as pool:
         for start in range(0, len(patches), _AT_ONCE):

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
+from src_models.config import TUMOR
 from src_models.evidence.artifacts import ARTIFACTS
 from src_models.windows import Pixels
 from training.data.appearance import degrade, recolour, restain, white_balanced
@@ -84,7 +85,7 @@ class Crops:
             image = np.where(inlay[..., None], other_image, image)
             labels = inlaid_labels(labels, other_labels, inlay)
             is_clean &= other_is_clean
-            marks = unmarked if (labels[inlay] == 1).any() else marks
+            marks = unmarked if (labels[inlay] == TUMOR).any() else marks
         artifact = CLEAN if is_clean else UNCLEAR
         if is_spoilt:
             image, name = add_artifact(image, FAULTS[rng.integers(len(FAULTS))], rng)

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 import numpy as np
 
+from src_models.config import BACKGROUND
 from src_models.support.spreadsheet import keyword
 from src_models.windows import Pixels
 
@@ -45,7 +46,7 @@ def label_named(text: str) -> Label | None:
 def label_map(label: Label, height: int, width: int) -> Pixels:
     """The labels of each pixel of a field that has no mask."""
     if label != Label.CENTRE:
-        return np.full((height, width), SOMEWHERE if label.holds_tumor else 0, np.uint8)
+        return np.full((height, width), SOMEWHERE if label.holds_tumor else BACKGROUND, np.uint8)
     labels = np.full((height, width), IGNORED, np.uint8)
     labels[height // 3 : height - height // 3, width // 3 : width - width // 3] = SOMEWHERE
     return labels

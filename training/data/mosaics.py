@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
+from src_models.config import TUMOR
 from src_models.windows import Pixels
 from training.data.appearance import as_bytes, optical_density
 from training.data.labels import IGNORED, SOMEWHERE
@@ -29,7 +30,7 @@ def nests(side: int, rng: Generator) -> NDArray[np.bool_]:
 
 def inlaid_labels(host: Pixels, guest: Pixels, inlay: NDArray[np.bool_]) -> Pixels:
     """An area with tumor somewhere that loses over half of itself may have lost its tumor."""
-    guest = _renumbered(guest, int(host[host != IGNORED].max(initial=1)) - 1)
+    guest = _renumbered(guest, int(host[host != IGNORED].max(initial=TUMOR)) - TUMOR)
     joined = np.where(inlay, guest, host)
     before, after = (np.bincount(np.ravel(one), minlength=256) for one in ([host, guest], joined))
     is_lost = (2 * after < before) & (np.arange(256) >= SOMEWHERE)

@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from src_models.errors import EvsegError, cause_of
@@ -90,6 +91,11 @@ class Patch:
 def resampled(image: Image.Image, zoom: float) -> Image.Image:
     size = max(1, round(image.width * zoom)), max(1, round(image.height * zoom))
     return image.resize(size, RESAMPLING)
+
+
+def resized_labels(labels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
+    """Resize a map of labels to `size`, which is width and height, without mixing its values."""
+    return np.asarray(Image.fromarray(labels).resize(size, Image.Resampling.NEAREST))
 
 
 def read_content(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from src_models.config import MAX_MPP, MIN_MPP
+from src_models.config import MAX_MPP, MIN_MPP, TUMOR
 from src_models.errors import EvsegError, cause_of, option
 from src_models.support.terminal import say
 from training.data.labels import IGNORED, Label
@@ -128,7 +128,7 @@ def _check(
     faults: list[str] = []
     if (content := read_content(pair, said.label, values, faults)) is None:
         return None, frozenset(), faults
-    tumor = int((content.labels == 1).sum())
+    tumor = int((content.labels == TUMOR).sum())
     if pair.mask and said.label != Label.MASK and said.label.holds_tumor != (tumor > 0):
         faults.append(
             f'{said.place}: has the label "{said.label}", but {pair.mask} marks '

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image
 from scipy import ndimage, stats
 
 from src_models.evidence.pooling import LEAST_AREA_MM2, means, pool_evidence
@@ -16,7 +15,7 @@ from src_models.windows import Floats, Pixels, is_tumor
 from training.data.artifacts import FAULTS, add_artifact
 from training.data.labels import IGNORED
 from training.data.marks import Marks
-from training.data.patch import Patch, resampled
+from training.data.patch import Patch, resampled, resized_labels
 
 LEAST_OF_EACH = 5
 
@@ -46,8 +45,8 @@ class EvidenceMeasures:
         margins, scores = means(regions.sums)
         self.top_positive.update(self.scorer.top_statements(scores)[0].tolist())
         self.alarms.append(bool(self.scorer.warns(scores).any()))
-        size = regions.parts.shape[::-1]
-        labels = np.asarray(Image.fromarray(labels).resize(size, Image.Resampling.NEAREST))
+        height, width = regions.parts.shape
+        labels = resized_labels(labels, (width, height))
         for number, margin in zip(regions.numbers, margins, strict=True):
             inside = regions.parts == number
             if (known := labels[inside & (labels != IGNORED)]).size and np.isfinite(margin):

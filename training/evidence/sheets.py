@@ -13,9 +13,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
+from src_models.config import TUMOR
 from src_models.errors import EvsegError, writing
 from training.data.artifacts import FAULTS, add_artifact
-from training.data.patch import Patch, resampled
+from training.data.patch import Patch, resampled, resized_labels
 from training.evidence.schema import record_schema
 
 PER_SHEET = 4
@@ -78,7 +79,7 @@ def _pictures(patch: Patch, artifact: str, seed: int) -> tuple[Image.Image, Imag
         pixels = np.asarray(resampled(image, patch.mpp / ARTIFACT_MPP))
         image = Image.fromarray(add_artifact(pixels, artifact, np.random.default_rng(seed))[0])
     image = resampled(image, SIDE / max(image.size))
-    tumor = np.asarray(Image.fromarray(labels).resize(image.size, Image.Resampling.NEAREST)) == 1
+    tumor = resized_labels(labels, image.size) == TUMOR
     overlay = np.array(image)
     overlay[tumor] = 0.78 * overlay[tumor] + 0.22 * _TINT
     overlay[tumor & ~ndimage.binary_erosion(tumor, border_value=1)] = _TINT

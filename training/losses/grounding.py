@@ -48,7 +48,7 @@ class Grounding(nn.Module):
         final, weights = output.prediction, self.weights
         images = torch.arange(len(batch.labels), device=batch.labels.device)
         query, weight = match_tumor_queries(final, targets, weights.least_overlap)
-        scores = _centred(output.vectors[images, query], network.positive)
+        scores = centred_scores(output.vectors[images, query], network.positive)
         # With the priors given, a statement does not come first merely for being common.
         logits = scores / TEMPERATURE + PRIOR_SHARE * self.prior_logits
         true = batch.marks & self.known
@@ -60,7 +60,7 @@ class Grounding(nn.Module):
         drawing, confidence, precision = drawing_queries(final, targets)
         vectors = output.vectors[images[:, None], drawing]
         artifacts = artifact_loss(
-            _centred(vectors, network.negative),
+            centred_scores(vectors, network.negative),
             self.answers[batch.artifacts.clamp(min=0, max=CLEAN)],
             confidence * (batch.artifacts >= 0)[:, None],
         )
@@ -130,5 +130,5 @@ def call_loss(
     return F.binary_cross_entropy_with_logits(logits, precision, weight)
 
 
-def _centred(vectors: Tensor, bank: Tensor) -> Tensor:
+def centred_scores(vectors: Tensor, bank: Tensor) -> Tensor:
     return vectors @ (bank - bank.mean(0)).T

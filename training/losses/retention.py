@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from src_models.network.segmenter import Output, Segmenter
-from training.losses.grounding import TEMPERATURE, drawing_queries
+from training.losses.grounding import TEMPERATURE, centred_scores, drawing_queries
 from training.losses.segmentation import Targets
 
 
@@ -23,5 +23,7 @@ class Retention(nn.Module):
             wanted = self.parent(images[:count]).vectors
         drift = (output.vectors[:count] - wanted)[torch.arange(count)[:, None], queries[:count]]
         banks = self.parent.positive, self.parent.negative
-        errors = sum((drift @ (b - b.mean(0)).T / TEMPERATURE).square().mean(-1) for b in banks)
+        errors = sum(
+            (centred_scores(drift, bank) / TEMPERATURE).square().mean(-1) for bank in banks
+        )
         return (confidence[:count] * errors).sum() / confidence[:count].sum().clamp(min=1)

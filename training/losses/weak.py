@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from src_models.config import TUMOR
 from training.data.labels import IGNORED, SOMEWHERE
 from training.losses.segmentation import Targets
 
@@ -20,15 +21,15 @@ def weak_targets(labels: Tensor, logits: Tensor, share: float) -> Targets:
     `labels` is (batch, y, x), and `logits` the model's tumor logits on the grid of the targets.
     A benign field speaks with all its pixels, so the few pixels of a tumor field weigh more.
     """
-    is_open = (labels >= SOMEWHERE) & (labels != IGNORED)
-    images = is_open.flatten(1).any(1).nonzero()[:, 0].tolist()
+    is_somewhere = (labels >= SOMEWHERE) & (labels != IGNORED)
+    images = is_somewhere.flatten(1).any(1).nonzero()[:, 0].tolist()
     if not images:
         return Targets.from_labels(labels, logits.shape[1:])
     fine = F.interpolate(logits[:, None].float(), labels.shape[1:], mode="bilinear")[:, 0]
-    settled, weights = labels.masked_fill(is_open, IGNORED), torch.ones_like(fine)
+    settled, weights = labels.masked_fill(is_somewhere, IGNORED), torch.ones_like(fine)
     pixels = labels[0].numel()
     for image in images:
-        for number in labels[image][is_open[image]].unique():
+        for number in labels[image][is_somewhere[image]].unique():
             area = labels[image] == number
             values = fine[image][area]
             count = max(
@@ -36,7 +37,7 @@ def weak_targets(labels: Tensor, logits: Tensor, share: float) -> Targets:
             )
             least = values.kthvalue(len(values) + 1 - int(count)).values
             chosen = area & (fine[image] >= least)
-            settled[image][chosen] = 1
+            settled[image][chosen] = TUMOR
             weight = _LEAST_SAY * pixels / count
             weights[image][chosen] = min(_MOST_WEIGHT, max(_LEAST_WEIGHT, weight))
     return Targets.from_labels(settled, logits.shape[1:], weights)

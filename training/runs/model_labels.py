@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from src_models.config import ModelConfig
+from src_models.config import BACKGROUND, TUMOR, ModelConfig
 from src_models.network.segmenter import Segmenter
 from src_models.pixels import RESAMPLING
 from src_models.windows import Box, Pixels, WindowGrid, blend, pad_to_window
@@ -26,9 +26,11 @@ def label_fields(fields: FieldCache, network: Segmenter, config: ModelConfig) ->
     total, done = sum(fields[patch].labels.size for patch in weak), 0
     for patch in weak:
         field = fields[patch]
-        is_open = field.given_labels != IGNORED if patch.files.ignore else True
+        is_counted = field.given_labels != IGNORED if patch.files.ignore else True
         field.labels[:] = np.where(
-            is_open, model_labels(field.given_labels, _probability(field, network, config)), IGNORED
+            is_counted,
+            model_labels(field.given_labels, _probability(field, network, config)),
+            IGNORED,
         )
         done += field.labels.size
         yield done / total
@@ -42,7 +44,7 @@ def model_labels(given: Pixels, probability: Pixels) -> Pixels:
     is_tumor, is_background = probability > 255 * SURE_TUMOR, probability < 255 * SURE_BACKGROUND
     if is_tumor[given == SOMEWHERE].mean() < LEAST_FOUND:
         return given
-    return np.where(is_tumor, 1, np.where(is_background, 0, IGNORED))
+    return np.where(is_tumor, TUMOR, np.where(is_background, BACKGROUND, IGNORED))
 
 
 @torch.no_grad()

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from src_models.config import TUMOR
 from src_models.windows import Pixels
 
 Counts = NDArray[np.int64]
@@ -10,7 +11,7 @@ RESAMPLES = 2000
 
 
 def confusion(labels: Pixels, predicted: NDArray[np.bool_]) -> Counts:
-    valid = labels <= 1
+    valid = labels <= TUMOR
     return np.bincount(2 * labels[valid] + predicted[valid], minlength=4).reshape(2, 2)
 
 
@@ -21,7 +22,7 @@ def scores(counts: Counts) -> dict[str, NDArray[np.float64]]:
     with np.errstate(invalid="ignore"):
         iou = hits / unions
         mean = np.nansum(iou, axis=-1) / (unions > 0).sum(-1)  # Eq. 26
-    tumor = iou[..., 1]
+    tumor = iou[..., TUMOR]
     return {
         "miou": 100 * mean,
         "tumor_iou": 100 * tumor,

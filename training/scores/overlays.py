@@ -7,9 +7,10 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from src_models.config import TUMOR
 from src_models.inference.predictor import Predictor
 from training.data.labels import IGNORED
-from training.data.patch import Patch
+from training.data.patch import Patch, resized_labels
 from training.scores.evaluation import predict_mask
 
 THUMBNAIL_SIDE = 256
@@ -21,14 +22,11 @@ def overlay(patch: Patch, model: Predictor) -> str:
     image, labels = patch.read()
     predicted = predict_mask(model, image, patch.mpp)
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    labels, predicted = (
-        np.asarray(Image.fromarray(mask).resize(image.size, Image.Resampling.NEAREST))
-        for mask in (labels, predicted)
-    )
+    labels, predicted = (resized_labels(mask, image.size) for mask in (labels, predicted))
     pixels = np.array(image)
     pixels[predicted] = 0.6 * pixels[predicted] + 0.4 * np.array(_PREDICTED)
     pixels[labels == IGNORED] //= 2
-    pixels[(labels == 1) & ~ndimage.binary_erosion(labels == 1, iterations=2)] = _LABELLED
+    pixels[(labels == TUMOR) & ~ndimage.binary_erosion(labels == TUMOR, iterations=2)] = _LABELLED
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "JPEG", quality=85)
     return base64.b64encode(buffer.getvalue()).decode()
