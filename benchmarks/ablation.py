@@ -15,7 +15,7 @@ import numpy as np
 
 from src_models.bundles.bundle import EVIDENCE, STARTER_FOLDER
 from src_models.inference.predictor import Predictor
-from training.data.cache import FieldCache
+from training.data.cache import PatchCache
 from training.data.crops import Crops
 from training.data.patch import Patch
 from training.data.patches import load_patches
@@ -81,7 +81,7 @@ def run(variant: str, patches: list[Patch], organ: str, out: Path) -> dict[str, 
     bank = STARTER_FOLDER / EVIDENCE
     assembly = assemble(recipe, training, validation + left_out, None, bank, marks)
     (stage,), mpp = recipe.all_stages(), assembly.config.mpp
-    fields = FieldCache(training, mpp / stage.augmentation.scale)
+    fields = PatchCache(training, mpp / stage.augmentation.scale)
     crops = Crops(fields, recipe, stage, mpp, assembly.marks, recipe.seed)
     accelerator = make_accelerator(recipe.schedule, None)
     budget, state = Budget(recipe.schedule.steps, None), RunState(variant)

@@ -8,7 +8,7 @@ import transformers
 from checkpoints import write_conch, write_keep
 from safetensors.torch import load_file, save_file
 
-from src_models.encoders.checkpoint import Checkpoint, under
+from src_models.encoders.checkpoint import Checkpoint, tensors_under
 from src_models.encoders.text import embed_texts
 from src_models.encoders.vision import CLIP, IMAGENET, load_vision_encoder
 from src_models.errors import EvsegError
@@ -41,7 +41,7 @@ def run_trunk(state, statistics, scale_name=None):
     x = F.conv2d(pixels, state["patch_embed.proj.weight"], state["patch_embed.proj.bias"], 16)
     x = torch.cat([state["cls_token"].expand(2, 1, -1), x.flatten(2).mT], 1) + state["pos_embed"]
     for number in range(4):
-        block = under(f"blocks.{number}.", state)
+        block = tensors_under(f"blocks.{number}.", state)
         first, second = (block.get(f"ls{n}.{scale_name}", 1) for n in (1, 2))
         x = x + first * linear(
             block, "attn.proj", attend(linear(block, "attn.qkv", norm(block, "norm1", x, 1e-6)))
@@ -59,7 +59,7 @@ def run_conch_text(state, ids):
         [[c <= (r if r < 127 else len(ids)) for c in range(128)] for r in range(128)]
     )
     for number in range(2):
-        block = under(f"transformer.resblocks.{number}.", state)
+        block = tensors_under(f"transformer.resblocks.{number}.", state)
         qkv = F.linear(
             norm(block, "ln_1", x, 1e-5), block["attn.in_proj_weight"], block["attn.in_proj_bias"]
         )
@@ -76,10 +76,13 @@ def test_conch(tmp_path, is_wrapped):
     if is_wrapped:
         wrapped = {"state_dict": {f"module.{key}": value for key, value in state.items()}}
         torch.save(wrapped, folder / "pytorch_model.bin")
-    expected = run_trunk(under("visual.trunk.", state), CLIP)
+    expected = run_trunk(tensors_under("visual.trunk.", state), CLIP)
     torch.testing.assert_close(load(folder)(IMAGES)[-1], expected, atol=1e-4, rtol=1e-4)
     texts = torch.stack(
-        [run_conch_text(under("text.", state), ids) for ids in ([1, 4, 5, 2], [1, *[6] * 125, 2])]
+        [
+            run_conch_text(tensors_under("text.", state), ids)
+            for ids in ([1, 4, 5, 2], [1, *[6] * 125, 2])
+        ]
     )
     torch.testing.assert_close(embed_texts(str(folder), ["ab", "c" * 300]), texts)
 
@@ -87,7 +90,7 @@ def test_conch(tmp_path, is_wrapped):
 @pytest.mark.parametrize("scale_name", ["gamma", "weight"])
 def test_keep(tmp_path, scale_name):
     state, bert = write_keep(folder := tmp_path / "keep", scale_name)
-    expected = run_trunk(under("visual.", state), IMAGENET, scale_name)
+    expected = run_trunk(tensors_under("visual.", state), IMAGENET, scale_name)
     torch.testing.assert_close(load(folder)(IMAGES)[-1], expected, atol=1e-4, rtol=1e-4)
     assert load(folder, 128).vit.embeddings.position_embeddings.shape == (1, 65, 128)
     pooled = bert(torch.tensor([[2, 5, 6, 3]])).pooler_output

@@ -16,7 +16,12 @@ from src_models.bundles.weights import load_encoder, load_network
 from src_models.config import Architecture
 from src_models.inference.calibration import read_calibration, write_calibration
 from src_models.inference.devices import choose_devices
-from src_models.inference.eight_bits import Int8Linear, has_eight_bits, measure_ranges, quantise
+from src_models.inference.eight_bits import (
+    Int8Linear,
+    has_eight_bits,
+    measure_ranges,
+    quantise_encoder,
+)
 from src_models.inference.encoder import FusedEncoder
 from src_models.inference.lanes import Lanes
 from src_models.inference.lean import LeanNetwork
@@ -117,9 +122,9 @@ def test_onnx_runtime_gives_what_torch_gives_in_8_bits(model, windows, activatio
     )
     ranges = measure_ranges(ours, images)
     theirs.blocks = onnx_blocks.OnnxBlocks(
-        onnx_blocks.describe(theirs.blocks, ranges), spare_threads=1
+        onnx_blocks.build_graph(theirs.blocks, ranges), spare_threads=1
     )
-    quantise(ours, ranges)
+    quantise_encoder(ours, ranges)
     for wanted, got in zip(ours(images), theirs(images), strict=True):
         assert (wanted - got).std() < 1e-3 * wanted.std()
 
@@ -205,8 +210,8 @@ def test_a_slide_on_every_gpu_equals_one_on_the_cpu(tmp_path, model, slide_path)
 def test_the_8_bit_graph_is_built_once_and_again_if_damaged(tmp_path, model, windows, monkeypatch):
     onnx_blocks = pytest.importorskip("src_models.inference.onnx_blocks")
     monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path)
-    builds, describe = [], onnx_blocks.describe
-    monkeypatch.setattr(onnx_blocks, "describe", lambda *a: builds.append(1) or describe(*a))
+    builds, build = [], onnx_blocks.build_graph
+    monkeypatch.setattr(onnx_blocks, "build_graph", lambda *a: builds.append(1) or build(*a))
     load = partial(evseg.load_model, model.bundle.folder, device="cpu", precision="int8")
     built, cached = load().infer(windows), load().infer(windows)
     assert (len(builds), built.tobytes()) == (1, cached.tobytes())

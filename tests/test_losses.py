@@ -9,7 +9,7 @@ from transformers import Mask2FormerConfig
 from transformers.models.mask2former import modeling_mask2former as stock
 
 from src_models.network.decoder import Prediction
-from training.data.cache import FieldCache
+from training.data.cache import PatchCache
 from training.data.crops import Crops
 from training.data.labels import IGNORED
 from training.data.patches import load_patches
@@ -187,7 +187,7 @@ def objective_with(patches, recipe):
             chosen.model_copy(update={"loss": Losses(points=0, **losses)}), loaded, [], None, None
         )
         (stage,) = built.recipe.all_stages()
-        crops = Crops(FieldCache(loaded, 2), built.recipe, stage, 2, built.marks, 0)
+        crops = Crops(PatchCache(loaded, 2), built.recipe, stage, 2, built.marks, 0)
         return built.objective(stage), crops.batch(0)
 
     return make
@@ -263,6 +263,8 @@ def test_grounding_wants_the_added_artifact_first_and_none_on_clean_crops():
 
 def test_a_false_call_lowers_h_plus_and_leaves_h_minus():
     positive, negative = (torch.tensor([h, h], requires_grad=True) for h in (0.4, 0.1))
-    grounding.call_loss(positive, negative, torch.tensor([0.0, 1]), torch.ones(2), 0.25).backward()
+    grounding.false_call_loss(
+        positive, negative, torch.tensor([0.0, 1]), torch.ones(2), 0.25
+    ).backward()
     assert positive.grad[0] > 0 > positive.grad[1]
     assert negative.grad is None

@@ -7,7 +7,7 @@ from PIL import Image
 
 from src_models.errors import EvsegError
 from training.data.appearance import optical_density
-from training.data.cache import FieldCache
+from training.data.cache import PatchCache
 from training.data.crops import Crops
 from training.data.cutting import cut_out
 from training.data.labels import IGNORED
@@ -210,7 +210,7 @@ def test_labels_follow_the_pixels_through_mosaics(patches, changes):
     def batch(**augmentation):
         chances = Augmentation(photometric=0, **augmentation)
         recipe = Recipe(window=64, stride=48, augmentation=chances)
-        fields, marks = FieldCache(load_patches(patches, mpp=2), 2), Marks({}, np.zeros(1, bool))
+        fields, marks = PatchCache(load_patches(patches, mpp=2), 2), Marks({}, np.zeros(1, bool))
         crops = Crops(fields, recipe, recipe.all_stages()[0], 2, marks, 0)
         return crops.batch(0, 24)
 

@@ -227,7 +227,7 @@ def test_the_papers_network_has_its_size_and_trains_at_448_px(tmp_path, monkeypa
     # One window a step, and as few as can be for the closing work, to keep the test short.
     monkeypatch.setattr("training.runs.job.MAX_SCORED_TRAINING_PATCHES", 1)
     monkeypatch.setattr("training.runs.calibrating.MOST_WINDOWS", 1)
-    monkeypatch.setattr("training.runs.charting.MOST_KNOWN", 2)
+    monkeypatch.setattr("training.runs.atlas_fitting.MOST_KNOWN", 2)
     text = 'base = "paper"\n[schedule]\nbatch_size = 1\naccumulation = 1\nvalidations = 0'
     (tmp_path / "short.toml").write_text(text)
     changed, run = {}, trainer.Trainer.run

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from src_models.errors import EvsegError
-from training.data.cache import FieldCache
+from training.data.cache import PatchCache
 from training.data.crops import Crops
 from training.data.cutting import cut_out
 from training.data.labels import IGNORED, SOMEWHERE, Label
@@ -176,7 +176,7 @@ def test_tiled_fields_keep_their_own_areas(tmp_path):
     data = write_table(tmp_path, ["no tumor", "tumor in the centre"] * 2)
     chances = Augmentation(photometric=0, tiling=1, mosaic=0.5)
     recipe = Recipe(window=128, stride=96, augmentation=chances)
-    fields, marks = FieldCache(load_patches(data, mpp=2), 2), Marks({}, np.zeros(1, bool))
+    fields, marks = PatchCache(load_patches(data, mpp=2), 2), Marks({}, np.zeros(1, bool))
     batch = Crops(fields, recipe, recipe.all_stages()[0], 2, marks, 0).batch(0, 16)
     is_area = (batch.labels >= SOMEWHERE) & (batch.labels != IGNORED)
     assert (batch.images[..., 0][is_area] < 156).all()

@@ -20,7 +20,7 @@ HUES = 12
 _LEAST_CONTRAST, _DARKEST_GLASS = 5, 70  # in grey levels
 
 
-class Summary(NamedTuple):
+class WindowSummary(NamedTuple):
     """What is compared of each window."""
 
     tokens: Tensor  # (windows, token width): the mean over its tissue
@@ -54,13 +54,13 @@ class Atlas(nn.Module):
         stored = (features.permute(0, 2, 3, 1) * FEATURE_SCALE).round().clamp(-127, 127)
         fields = {"features": stored.to(torch.int8)}
         if self.knows_familiarity:
-            summary = summarise(tokens, windows)
+            summary = summarise_windows(tokens, windows)
             distances, zoom = self.distances(summary)
             judged = {"unfamiliarity": (distances / self.cuts).amax(1), "zoom": zoom}
             fields |= {name: v.where(summary.is_tissue, torch.nan) for name, v in judged.items()}
         return fields
 
-    def distances(self, summary: Summary) -> tuple[Tensor, Tensor]:
+    def distances(self, summary: WindowSummary) -> tuple[Tensor, Tensor]:
         """Each window's distances (windows, 3), in the order of `cuts`, and its zoom."""
         look = unexplained(summary.tokens - self.usual_look, self.look_axes).norm(dim=1)
         hues = torch.cdist(summary.hues, self.known_hues)
@@ -82,11 +82,11 @@ def tissue_cells(windows: Tensor, side: int) -> Tensor:
     return (square - mean.square() > _LEAST_CONTRAST**2) | (mean < _DARKEST_GLASS)
 
 
-def summarise(tokens: Tensor, windows: Tensor) -> Summary:
+def summarise_windows(tokens: Tensor, windows: Tensor) -> WindowSummary:
     cells = tissue_cells(windows, tokens.shape[1]).flatten(1).float()
     weights = cells / cells.sum(1, keepdim=True).clamp(min=1)
     means = (weights[:, None] @ tokens.flatten(1, 2).float())[:, 0]
-    return Summary(means, stain_hues(windows), cells.mean(1) >= LEAST_TISSUE)
+    return WindowSummary(means, stain_hues(windows), cells.mean(1) >= LEAST_TISSUE)
 
 
 def stain_hues(windows: Tensor) -> Tensor:

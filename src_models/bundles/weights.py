@@ -12,7 +12,7 @@ from src_models.bundles.atlas import FAMILIARITY, PROJECTION
 from src_models.bundles.bundle import ATLAS, EVIDENCE, REMEDY, WEIGHTS, Bundle
 from src_models.bundles.tensor_files import read_tensors, write_tensors
 from src_models.config import ModelConfig
-from src_models.encoders.checkpoint import Checkpoint, under
+from src_models.encoders.checkpoint import Checkpoint, tensors_under
 from src_models.encoders.vision import VisionEncoder, load_vision_encoder
 from src_models.errors import EvsegError, option
 from src_models.evidence.bank import Bank
@@ -84,11 +84,11 @@ def load_network(bundle: Bundle, encoder: Any = None) -> Segmenter:
     """The network for inference, with its adapters merged. An `encoder` has them in it already."""
     tensors = read_weights(bundle)
     sizes = bundle.config.architecture
-    text = TextEmbeddings(**under("text.", tensors))
+    text = TextEmbeddings(**tensors_under("text.", tensors))
     network = Segmenter(encoder or load_encoder(bundle.config), text, sizes)
     try:
-        network.head.load_state_dict(under("head.", tensors))
-        adapters = under("adapters.", tensors)
+        network.head.load_state_dict(tensors_under("head.", tensors))
+        adapters = tensors_under("adapters.", tensors)
         if {min(value.shape) for value in adapters.values()} != {sizes.lora_rank} - {0}:
             raise ValueError("the adapters have another rank")
         if adapters and not encoder:

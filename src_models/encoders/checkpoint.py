@@ -68,7 +68,7 @@ class Checkpoint:
             else:
                 loaded = torch.load(path, map_location="cpu", weights_only=True)
                 state |= loaded.get("state_dict", loaded)
-        return under(prefix, {key.removeprefix("module."): state[key] for key in state})
+        return tensors_under(prefix, {key.removeprefix("module."): state[key] for key in state})
 
     def pretrained(self, model_class: Any, **options: Any) -> Any:
         """A stock model of transformers. A missing tensor is an error."""
@@ -101,11 +101,11 @@ class Checkpoint:
             ) from error
 
 
-def under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def tensors_under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
 
 
-def fill(module: nn.Module, state: Mapping[str, Tensor], prefix: str) -> None:
+def fill_module(module: nn.Module, state: Mapping[str, Tensor], prefix: str) -> None:
     """Copy `prefix.weight` and its like into each parameter of `module`."""
     module.load_state_dict({name: state[f"{prefix}.{name}"] for name in module.state_dict()})
 

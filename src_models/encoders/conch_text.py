@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import CLIPTextConfig, CLIPTextModel
 
-from src_models.encoders.checkpoint import Checkpoint, fill
+from src_models.encoders.checkpoint import Checkpoint, fill_module
 from src_models.encoders.structure import blocks_of, count_blocks, fill_block
 from src_models.encoders.trunks import HEAD_WIDTH
 from src_models.errors import EvsegError, cause_of
@@ -47,7 +47,7 @@ class ConchText:
             prefix = f"transformer.resblocks.{index}."
             fill_block(block, self.state, {role: prefix + n for role, n in _BLOCK_NAMES.items()})
         self.norm = nn.LayerNorm(width)
-        fill(self.norm, self.state, "ln_final")
+        fill_module(self.norm, self.state, "ln_final")
         self.tokenizer = _read_tokenizer(tokenizer or _find_tokenizer(checkpoint.folder))
 
     def __call__(self, texts: list[str]) -> Tensor:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, cat
 from transformers import Dinov2Config, Dinov2Model, ViTConfig, ViTModel
 
-from src_models.encoders.checkpoint import Checkpoint, fill
+from src_models.encoders.checkpoint import Checkpoint, fill_module
 from src_models.encoders.structure import blocks_of, count_blocks, fill_block, layer_scales_of
 
 HEAD_WIDTH = 64
@@ -61,8 +61,8 @@ def _sizes(state: Mapping[str, Tensor]) -> dict[str, Any]:
 def _fill_trunk(model: Any, state: Mapping[str, Tensor]) -> None:
     model.embeddings.cls_token.data.copy_(state["cls_token"])
     model.embeddings.position_embeddings.data.copy_(state["pos_embed"])
-    fill(model.embeddings.patch_embeddings.projection, state, "patch_embed.proj")
-    fill(model.layernorm, state, "norm")
+    fill_module(model.embeddings.patch_embeddings.projection, state, "patch_embed.proj")
+    fill_module(model.layernorm, state, "norm")
     for index, block in enumerate(blocks_of(model)):
         names = {role: f"blocks.{index}.{name}.{{}}" for role, name in _BLOCK_NAMES.items()}
         fill_block(block, state, names)

@@ -12,7 +12,7 @@ from src_models.support.stored import Document
 LEAST_AGREEMENT, MOST_MIOU_LOSS = 99.0, 0.3
 
 
-class Trial(Document):
+class Int8Trial(Document):
     """8 bits against fp32, in percent. None if they have not been compared."""
 
     model: str
@@ -30,13 +30,13 @@ class Trial(Document):
 @dataclass(frozen=True)
 class Calibration:
     ranges: Ranges
-    trial: Trial
+    trial: Int8Trial
 
 
 def write_calibration(
     bundle: Bundle, ranges: Ranges, agreement: float | None = None, miou_loss: float | None = None
-) -> Trial:
-    trial = Trial(
+) -> Int8Trial:
+    trial = Int8Trial(
         model=bundle.fingerprint, sha256=checksum(ranges), agreement=agreement, miou_loss=miou_loss
     )
     write_tensors(ranges, bundle.folder / CALIBRATION, {"trial": trial.model_dump_json()})
@@ -50,7 +50,7 @@ def read_calibration(bundle: Bundle) -> Calibration | None:
         return None
     ranges, notes = read_unchecked(path)
     try:
-        trial = Trial.parse(json.loads(notes["trial"]), path, REMEDY)
+        trial = Int8Trial.parse(json.loads(notes["trial"]), path, REMEDY)
     except (KeyError, ValueError) as error:
         raise EvsegError(f"{path}: is damaged ({cause_of(error)}). {REMEDY}") from error
     if trial.sha256 != checksum(ranges):

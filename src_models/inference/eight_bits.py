@@ -25,7 +25,7 @@ def has_eight_bits() -> bool:
     )
 
 
-class Quantised(NamedTuple):
+class QuantisedLinear(NamedTuple):
     """A linear layer is `scales * (codes @ round(gain * inputs + offset)) + bias`."""
 
     gain: Tensor
@@ -35,7 +35,7 @@ class Quantised(NamedTuple):
     bias: Tensor
 
 
-def quantised(linear: nn.Linear, low: Tensor, high: Tensor, mean: Tensor) -> Quantised:
+def quantise_linear(linear: nn.Linear, low: Tensor, high: Tensor, mean: Tensor) -> QuantisedLinear:
     spread = (high - low).clamp(min=1e-4)
     step = spread**_SMOOTHING / linear.weight.abs().amax(0).clamp(min=1e-6) ** (1 - _SMOOTHING)
     step *= (spread / step).max() / 255
@@ -46,13 +46,13 @@ def quantised(linear: nn.Linear, low: Tensor, high: Tensor, mean: Tensor) -> Qua
     codes = (weight / scales[:, None]).round()
     # The mean input gives the exact output, whatever the rounding of the weights.
     bias = linear(mean) - scales * (codes @ mean_code)
-    return Quantised(1 / step, mean_code - mean / step, codes.to(torch.int8), scales, bias)
+    return QuantisedLinear(1 / step, mean_code - mean / step, codes.to(torch.int8), scales, bias)
 
 
 class Int8Linear(nn.Module):
     def __init__(self, linear: nn.Linear, low: Tensor, high: Tensor, mean: Tensor) -> None:
         super().__init__()
-        self.gain, offset, codes, self.scales, self.bias = quantised(linear, low, high, mean)
+        self.gain, offset, codes, self.scales, self.bias = quantise_linear(linear, low, high, mean)
         self.offset = offset + 0.5  # The cast to bytes rounds down.
         self.packed = torch.ops.onednn.qlinear_prepack(codes, None)
         self.zero_points = torch.zeros(len(codes), dtype=torch.long)
@@ -86,7 +86,7 @@ def measure_ranges(encoder: FusedEncoder, windows: Iterable[Tensor]) -> dict[str
 
 
 @torch.no_grad()
-def quantise(encoder: FusedEncoder, ranges: Ranges) -> None:
+def quantise_encoder(encoder: FusedEncoder, ranges: Ranges) -> None:
     for name, linear in _linears(encoder).items():
         block, _, role = name.rpartition(".")
         setattr(encoder.get_submodule(block), role, Int8Linear(linear, *ranges[name]))

@@ -35,7 +35,7 @@ class FusedBlock(nn.Module):
         return tokens + self.contract(self.activation(self.expand(self.norm2(tokens))))
 
 
-class Blocks(nn.ModuleList):
+class FusedBlocks(nn.ModuleList):
     def __init__(self, encoder: VisionEncoder) -> None:
         config = encoder.vit.config
         super().__init__(
@@ -82,7 +82,7 @@ class FusedEncoder(nn.Module):
             "mean": encoder.mean.flatten(),
             "constant": embeddings(zeros, **encoder.options),
         }
-        return cls(embedding, window, Blocks(encoder), first_norm)
+        return cls(embedding, window, FusedBlocks(encoder), first_norm)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """As `VisionEncoder.forward`."""

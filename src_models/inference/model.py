@@ -17,13 +17,13 @@ from src_models.errors import EvsegError, option
 from src_models.evidence.scoring import Scorer
 from src_models.inference.calibration import Calibration, read_calibration
 from src_models.inference.devices import choose_devices, cuda_half_precision, why_not_the_gpu
-from src_models.inference.eight_bits import has_eight_bits, quantise
-from src_models.inference.encoder import EMBEDDING, Blocks, FusedEncoder
+from src_models.inference.eight_bits import has_eight_bits, quantise_encoder
+from src_models.inference.encoder import EMBEDDING, FusedBlocks, FusedEncoder
 from src_models.inference.graph_cache import graph_path, keep_graph, read_graph
 from src_models.inference.lanes import Lanes
 from src_models.inference.lean import LeanNetwork
 from src_models.inference.predictor import Predictor, Replica
-from src_models.network.segmenter import Output, Segmenter
+from src_models.network.segmenter import NetworkOutput, Segmenter
 from src_models.outputs import Outputs, output_type
 
 _MOST_CPU_LANES = 8  # More would queue for the interpreter's lock.
@@ -80,7 +80,7 @@ class Model(Predictor):
     def _run_all(self, batches: Iterable[Tensor]) -> list[Outputs]:
         return self._lanes.map(self._run_halving, batches)
 
-    def _output_fields(self, output: Output, windows: Tensor) -> dict[str, Tensor]:
+    def _output_fields(self, output: NetworkOutput, windows: Tensor) -> dict[str, Tensor]:
         atlas = self._atlases.get(windows.device)
         fields = super()._output_fields(output, windows)
         return fields | (atlas(output.tokens, windows) if atlas else {})
@@ -106,7 +106,7 @@ def _fused_network(bundle: Bundle, eight_bits: Calibration | None) -> Segmenter:
     window, spare_threads = bundle.config.window, max(0, torch.get_num_threads() - _MOST_CPU_LANES)
     has_onnx = eight_bits and find_spec("onnx") and find_spec("onnxruntime")
     if eight_bits and has_onnx:
-        from src_models.inference.onnx_blocks import ACTIVATIONS, OnnxBlocks, describe
+        from src_models.inference.onnx_blocks import ACTIVATIONS, OnnxBlocks, build_graph
 
         sizes = bundle.config.architecture
         path = graph_path(bundle.fingerprint, eight_bits.trial.sha256, window, sizes.encoder_blocks)
@@ -117,16 +117,16 @@ def _fused_network(bundle: Bundle, eight_bits: Calibration | None) -> Segmenter:
     network = load_network(bundle)
     encoder = FusedEncoder.of(network.encoder, window)
     network.encoder = encoder  # type: ignore[assignment]
-    assert isinstance(encoder.blocks, Blocks)
+    assert isinstance(encoder.blocks, FusedBlocks)
     if eight_bits and has_onnx and encoder.blocks.activation in ACTIVATIONS:
-        graph = describe(encoder.blocks, eight_bits.ranges)
+        graph = build_graph(encoder.blocks, eight_bits.ranges)
         encoder.blocks = OnnxBlocks(graph, spare_threads)
         if isinstance(encoder.first_norm, nn.Identity):  # Only CLIP has one, outside the graph.
             tensors = {name: encoder.get_buffer(name) for name in EMBEDDING}
             stored = torch.frombuffer(bytearray(graph), dtype=torch.uint8)
             keep_graph(path, tensors | {"graph": stored})
     elif eight_bits:
-        quantise(encoder, eight_bits.ranges)
+        quantise_encoder(encoder, eight_bits.ranges)
     return network
 
 

@@ -10,8 +10,8 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-from src_models.inference.eight_bits import Quantised, Ranges, quantised
-from src_models.inference.encoder import Blocks
+from src_models.inference.eight_bits import QuantisedLinear, Ranges, quantise_linear
+from src_models.inference.encoder import FusedBlocks
 
 _CONTRIBUTED = "com.microsoft"
 ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -21,7 +21,7 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 class OnnxBlocks(nn.Module):
-    """Runs a graph of `describe`. Lanes share it, and `spare_threads` help them."""
+    """Runs a graph of `build_graph`. Lanes share it, and `spare_threads` help them."""
 
     def __init__(self, graph: bytes, spare_threads: int) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class _Graph:
         self.nodes.append(helper.make_node(kind, list(map(self._name, inputs)), names, **options))
         return names if outputs > 1 else names[0]
 
-    def linear(self, values: str, layer: Quantised, norm: nn.LayerNorm | None = None) -> str:
+    def linear(self, values: str, layer: QuantisedLinear, norm: nn.LayerNorm | None = None) -> str:
         if norm is None:
             scaled = self.add("Add", self.add("Mul", values, layer.gain), layer.offset)
         else:
@@ -68,14 +68,14 @@ class _Graph:
 
 
 @torch.no_grad()
-def describe(blocks: Blocks, ranges: Ranges) -> bytes:
+def build_graph(blocks: FusedBlocks, ranges: Ranges) -> bytes:
     """The graph of what `blocks` are after `quantise`."""
     graph, tokens, outputs = _Graph(), "in", []
     activation, settings = ACTIVATIONS[blocks.activation]
     for index, block in enumerate(blocks.children()):
         own: Any = block
         qkv, output, expand, contract = (
-            quantised(getattr(own, role), *ranges[f"blocks.{index}.{role}"])
+            quantise_linear(getattr(own, role), *ranges[f"blocks.{index}.{role}"])
             for role in ("qkv", "output", "expand", "contract")
         )
         joined = graph.linear(tokens, qkv, own.norm1)

@@ -13,7 +13,7 @@ from torch import Tensor
 from src_models.config import BACKGROUND, MASK_STRIDE, TUMOR, ModelConfig
 from src_models.errors import EvsegError, option
 from src_models.inference.devices import is_out_of_memory
-from src_models.network.segmenter import Output, Segmenter, mixed_logit
+from src_models.network.segmenter import NetworkOutput, Segmenter, mixed_logit
 from src_models.outputs import (
     QUERY_MASK_STRIDE,
     TUMOR_QUERIES,
@@ -29,14 +29,14 @@ _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _ROUNDS_AT_ONCE = 4
 
 
-class Segmented(NamedTuple):
+class SegmentedImage(NamedTuple):
     grid: WindowGrid
     outputs: Outputs  # in the order of the grid's cells
     probability: Pixels
 
 
 class Replica(NamedTuple):
-    forward: Callable[[Tensor], Output]
+    forward: Callable[[Tensor], NetworkOutput]
     device: torch.device
 
 
@@ -72,7 +72,7 @@ class Predictor:
         staged.numpy()[:] = windows
         return np.concatenate(self._run_all(staged.split(self.batch_size)))
 
-    def segment_image(self, image: Pixels) -> Segmented:
+    def segment_image(self, image: Pixels) -> SegmentedImage:
         """A whole image at the model's resolution, with the windows and blending of a slide."""
         grid = WindowGrid(image.shape[0], image.shape[1], self.window, self.stride)
         cells = grid.windows.cells()
@@ -86,7 +86,7 @@ class Predictor:
             groups = iter(lambda: list(islice(windows, at_once)), [])
             outputs = np.concatenate([self.infer(np.stack(group)) for group in groups])
         placed = zip(cells, coarse_probability(outputs), strict=True)
-        return Segmented(grid, outputs, blend(grid, grid.image, placed, self.config.blending))
+        return SegmentedImage(grid, outputs, blend(grid, grid.image, placed, self.config.blending))
 
     def at_precision(self) -> AbstractContextManager[object]:
         half = _HALF_TYPES.get(self.precision)
@@ -132,12 +132,12 @@ class Predictor:
             outputs[name] = values.numpy()
         return outputs
 
-    def _output_fields(self, output: Output, windows: Tensor) -> dict[str, Tensor]:
+    def _output_fields(self, output: NetworkOutput, windows: Tensor) -> dict[str, Tensor]:
         """The fields of `output_type`, and `is_finite`."""
         return _mask_and_queries(output, self.config.architecture.dense_share)
 
 
-def _mask_and_queries(output: Output, dense_share: float) -> dict[str, Tensor]:
+def _mask_and_queries(output: NetworkOutput, dense_share: float) -> dict[str, Tensor]:
     probability = mixed_logit(output.prediction, output.dense, dense_share).sigmoid()
     classes = output.prediction.classes.float().softmax(-1)
     masks = F.avg_pool2d(

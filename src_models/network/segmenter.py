@@ -27,7 +27,7 @@ class TextEmbeddings(NamedTuple):
     negative: Tensor
 
 
-class Output(NamedTuple):
+class NetworkOutput(NamedTuple):
     predictions: list[Prediction]  # before the first decoder layer, and after each
     vectors: Tensor  # Eq. 15: (batch, queries, text width)
     attention: Tensor | None  # Eq. 11: (batch, queries, positive statements)
@@ -76,13 +76,13 @@ class Segmenter(nn.Module):
         for name, embeddings in text._asdict().items():
             self.register_buffer(name, embeddings.float(), persistent=False)
 
-    def forward(self, images: Tensor, restyle: Restyle | None = None) -> Output:
+    def forward(self, images: Tensor, restyle: Restyle | None = None) -> NetworkOutput:
         """Segment uint8 (batch, y, x, 3). `restyle` is training's feature perturbation, Eq. 22."""
         return self.decode(self.encoder(images), (images.shape[1], images.shape[2]), restyle)
 
     def decode(
         self, features: list[Tensor], size: tuple[int, int], restyle: Restyle | None = None
-    ) -> Output:
+    ) -> NetworkOutput:
         """All that follows the encoder, for images of `size`."""
         head = self.head
         mask_features, maps = head.pixel_decoder(restyle(features) if restyle else features, size)
@@ -97,7 +97,7 @@ class Segmenter(nn.Module):
         needs_tokens = head.dense is not None or self.always_gives_tokens
         tokens = joined_tokens(features) if needs_tokens else None
         dense = None if head.dense is None else head.dense(tokens, size)
-        return Output(predictions, vectors, attention, mask_features, dense, tokens)
+        return NetworkOutput(predictions, vectors, attention, mask_features, dense, tokens)
 
     def dense_logit(self, images: Tensor) -> Tensor:
         """The tumor logits of the dense head alone, without running the queries."""

@@ -16,7 +16,7 @@ _NORMAL = np.cross(_HEMATOXYLIN, _EOSIN)
 _STAINS = np.array([_HEMATOXYLIN, _EOSIN, _NORMAL / np.linalg.norm(_NORMAL)])
 
 
-class Colours(NamedTuple):
+class FieldColours(NamedTuple):
     """A whole field's look, as optical densities of red, green and blue."""
 
     white: Floats
@@ -24,21 +24,21 @@ class Colours(NamedTuple):
     """Above the white."""
 
 
-def colours_of(image: Pixels) -> Colours:
+def colours_of(image: Pixels) -> FieldColours:
     step = max(1, min(image.shape[:2]) // 48)
     density = optical_density(image[::step, ::step]).reshape(-1, 3)
     total = density.sum(1)
     palest, median = np.quantile(total, [0.01, 0.5])
     white = density[total <= palest].mean(0)
-    return Colours(white, np.maximum(density[total >= median].mean(0) - white, 0.03))
+    return FieldColours(white, np.maximum(density[total >= median].mean(0) - white, 0.03))
 
 
-def white_balanced(image: Pixels, own: Colours) -> Pixels:
+def white_balanced(image: Pixels, own: FieldColours) -> Pixels:
     """Without the lamp's cast, which in camera pictures often goes with the label."""
     return as_bytes(image * np.exp(own.white - 0.06))
 
 
-def recolour(image: Pixels, own: Colours, other: Colours) -> Pixels:
+def recolour(image: Pixels, own: FieldColours, other: FieldColours) -> Pixels:
     """In another field's white and hue. Density tells of the tissue, so it moves only partly."""
     denser = other.tissue.sum() / own.tissue.sum()
     gain = np.clip(other.tissue / own.tissue / denser, 0.5, 2) * np.clip(denser**0.5, 0.6, 1.7)

@@ -10,23 +10,23 @@ import numpy as np
 
 from src_models.errors import writing
 from src_models.windows import Pixels
-from training.data.appearance import Colours, colours_of
+from training.data.appearance import FieldColours, colours_of
 from training.data.patch import Patch, resampled, resized_labels
 
 _AT_ONCE = 16
 _PLANES = 5  # red, green, blue, the given labels and the labels in use
 
 
-class Field(NamedTuple):
+class CachedPatch(NamedTuple):
     image: Pixels
     given_labels: Pixels
     labels: Pixels
     """Those that crops get. They may be rewritten in place."""
     mpp: float
-    colours: Colours
+    colours: FieldColours
 
 
-class FieldCache:
+class PatchCache:
     """Patches are kept no finer than `finest_mpp`. The file vanishes with the cache."""
 
     def __init__(self, patches: list[Patch], finest_mpp: float, folder: Path | None = None) -> None:
@@ -39,14 +39,14 @@ class FieldCache:
                 file.write(image.tobytes() + 2 * labels.tobytes())
             file.flush()
             stored = np.asarray(np.memmap(file, np.uint8, "r+"))
-        self._fields: dict[str, Field] = {}
+        self._fields: dict[str, CachedPatch] = {}
         for patch, (start, shape, mpp, colours) in zip(patches, entries, strict=True):
             planes = stored[start : start + _PLANES * shape[0] * shape[1]].reshape(_PLANES, *shape)
-            self._fields[patch.name] = Field(
+            self._fields[patch.name] = CachedPatch(
                 planes[:3].reshape(*shape, 3), planes[3], planes[4], mpp, colours
             )
 
-    def __getitem__(self, patch: Patch) -> Field:
+    def __getitem__(self, patch: Patch) -> CachedPatch:
         return self._fields[patch.name]
 
     def restore_labels(self) -> None:

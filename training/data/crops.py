@@ -14,7 +14,7 @@ from src_models.evidence.artifacts import ARTIFACTS
 from src_models.windows import Pixels
 from training.data.appearance import degrade, recolour, restain, white_balanced
 from training.data.artifacts import FAULTS, add_artifact
-from training.data.cache import FieldCache
+from training.data.cache import PatchCache
 from training.data.cutting import cut_out
 from training.data.marks import Marks
 from training.data.mosaics import blob, in_hue_of, inlaid_labels, nests, solidified, tiled
@@ -44,7 +44,7 @@ class Crops:
     """`mpp` is the model's resolution. Stages with another `seed` get other crops."""
 
     def __init__(
-        self, fields: FieldCache, recipe: Recipe, stage: Stage, mpp: float, marks: Marks, seed: int
+        self, fields: PatchCache, recipe: Recipe, stage: Stage, mpp: float, marks: Marks, seed: int
     ) -> None:
         self.fields, self.patches, self.marks = fields, fields.patches, marks
         self.stage, self.side, self.mpp, self.seed = stage, recipe.crop_side(stage), mpp, seed

@@ -14,7 +14,7 @@ _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
 @dataclass(frozen=True)
-class Pair:
+class PatchFiles:
     image: Path
     mask: Path | None
     ignore: Path | None
@@ -28,11 +28,11 @@ class Pair:
     """The name of its folder inside a class folder."""
 
 
-def find_pairs(root: Path, faults: list[str]) -> list[Pair]:
+def find_patch_files(root: Path, faults: list[str]) -> list[PatchFiles]:
     return [
-        pair
+        files
         for folder in _organ_folders(root)
-        for pair in (_beside_masks if _child(folder, "image") else _in_classes)(folder, faults)
+        for files in (_beside_masks if _child(folder, "image") else _in_classes)(folder, faults)
     ]
 
 
@@ -41,20 +41,20 @@ def name_key(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def _beside_masks(folder: Path, faults: list[str]) -> list[Pair]:
+def _beside_masks(folder: Path, faults: list[str]) -> list[PatchFiles]:
     images, masks, ignores = (
         _by_stem(_child(folder, kind), faults) for kind in ("image", "mask", "ignore")
     )
-    pairs, organ = [], folder.resolve().name
+    found, organ = [], folder.resolve().name
     for stem, image in images.items():
         mask = masks.pop(stem, None) or masks.pop(f"{stem}_mask", None)
-        pairs.append(Pair(image, mask, ignores.get(stem), folder, f"{organ}/{image.name}"))
+        found.append(PatchFiles(image, mask, ignores.get(stem), folder, f"{organ}/{image.name}"))
     faults += [f"{mask}: has no image. Add it, or remove the mask." for mask in masks.values()]
-    return pairs
+    return found
 
 
-def _in_classes(folder: Path, faults: list[str]) -> list[Pair]:
-    pairs = []
+def _in_classes(folder: Path, faults: list[str]) -> list[PatchFiles]:
+    found = []
     for child in _visible(folder):
         images, label = _pictures(child), _class_of(child)
         if images and not label:
@@ -66,8 +66,8 @@ def _in_classes(folder: Path, faults: list[str]) -> list[Pair]:
             inner = image.relative_to(folder)
             case = inner.parts[1] if len(inner.parts) > 2 and not _child(child, "image") else ""
             name = f"{folder.resolve().name}/{inner.as_posix()}"
-            pairs.append(Pair(image, None, None, folder, name, label, case))
-    return pairs
+            found.append(PatchFiles(image, None, None, folder, name, label, case))
+    return found
 
 
 def _organ_folders(root: Path) -> list[Path]:

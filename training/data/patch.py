@@ -12,7 +12,7 @@ from src_models.errors import EvsegError, cause_of
 from src_models.pixels import RESAMPLING, to_rgb
 from src_models.windows import Pixels
 from training.data.labels import IGNORED, Label, label_map
-from training.data.layout import Pair
+from training.data.layout import PatchFiles
 from training.data.masks import read_mask
 
 MAX_PATCH_PIXELS = 8192**2
@@ -27,7 +27,7 @@ class MaskValues(NamedTuple):
     ignored: frozenset[str] = frozenset()
 
 
-class Content(NamedTuple):
+class PatchContent(NamedTuple):
     picture: Image.Image
     labels: Pixels
     classes: frozenset[str]
@@ -36,7 +36,7 @@ class Content(NamedTuple):
 
 @dataclass(frozen=True)
 class Patch:
-    files: Pair
+    files: PatchFiles
     name: str
     """No other patch of a run has it."""
     organ: str
@@ -99,8 +99,8 @@ def resized_labels(labels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
 
 
 def read_content(
-    files: Pair, label: Label, values: MaskValues, faults: list[str]
-) -> Content | None:
+    files: PatchFiles, label: Label, values: MaskValues, faults: list[str]
+) -> PatchContent | None:
     """None if a file is unusable, which is then added to `faults`."""
     before = len(faults)
     image, masks = None, {}
@@ -134,4 +134,4 @@ def read_content(
         classes = masks[files.mask].classes_without(values.ignored)
     if files.ignore:
         labels[masks[files.ignore].marked()] = IGNORED
-    return Content(image, labels, classes)
+    return PatchContent(image, labels, classes)

@@ -12,7 +12,7 @@ from src_models.config import MAX_MPP, MIN_MPP, TUMOR
 from src_models.errors import EvsegError, cause_of, option
 from src_models.support.terminal import say
 from training.data.labels import IGNORED, Label
-from training.data.layout import Pair, find_pairs, name_key
+from training.data.layout import PatchFiles, find_patch_files, name_key
 from training.data.masks import (
     IGNORE_OPTION,
     TUMOR_OPTION,
@@ -22,7 +22,7 @@ from training.data.masks import (
     unlabelled_hint,
 )
 from training.data.patch import MaskValues, Patch, read_content
-from training.data.table import Description, describe
+from training.data.table import PatchDescription, describe_patches
 
 ENOUGH_CASES = 5
 
@@ -35,7 +35,7 @@ def as_folders(data: Folders) -> list[Path]:
     return list({folder.resolve(): folder for folder in folders}.values())
 
 
-def listed(data: Folders) -> str:
+def folder_names(data: Folders) -> str:
     """The folders, for the start of a message."""
     return ", ".join(map(str, as_folders(data)))
 
@@ -50,7 +50,7 @@ def load_patches(
     need_mpp: bool = True,
 ) -> list[Patch]:
     """Read every file of one folder or several once, and report all faults together."""
-    where = listed(data)
+    where = folder_names(data)
     if mpp is not None and not MIN_MPP <= mpp <= MAX_MPP:
         raise EvsegError(
             f"{where}: the resolution {mpp} is not between {MIN_MPP} and {MAX_MPP} microns per "
@@ -92,12 +92,12 @@ def _load_folder(
     root: Path, mpp: float | None, values: MaskValues, faults: list[str]
 ) -> list[Patch]:
     try:
-        pairs = find_pairs(root, faults)
+        listing = find_patch_files(root, faults)
     except OSError as error:
         raise EvsegError(
             f"{error.filename}: cannot be read ({cause_of(error)}). Check its permissions."
         ) from error
-    described = describe(root, pairs, mpp, faults)
+    described = describe_patches(root, listing, mpp, faults)
     patches, classes = [], set()
     with ThreadPoolExecutor(4) as pool:
         for patch, found, own_faults in pool.map(partial(_check, values), described):
@@ -121,34 +121,34 @@ def _load_folder(
 
 
 def _check(
-    values: MaskValues, described: tuple[Pair, Description]
+    values: MaskValues, described: tuple[PatchFiles, PatchDescription]
 ) -> tuple[Patch | None, frozenset[str], list[str]]:
     """The patch if its files can be read, the values in its mask, and its faults."""
-    pair, said = described
+    files, stated = described
     faults: list[str] = []
-    if (content := read_content(pair, said.label, values, faults)) is None:
+    if (content := read_content(files, stated.label, values, faults)) is None:
         return None, frozenset(), faults
     tumor = int((content.labels == TUMOR).sum())
-    if pair.mask and said.label != Label.MASK and said.label.holds_tumor != (tumor > 0):
+    if files.mask and stated.label != Label.MASK and stated.label.holds_tumor != (tumor > 0):
         faults.append(
-            f'{said.place}: has the label "{said.label}", but {pair.mask} marks '
+            f'{stated.place}: has the label "{stated.label}", but {files.mask} marks '
             f"{'some' if tumor else 'no'} tumor. Correct one of them."
         )
     patch = Patch(
-        files=pair,
-        name=pair.name,
-        organ=said.organ,
-        case=said.case,
-        mpp=said.mpp,
-        source=said.source,
-        tissue=said.tissue,
-        label=Label.MASK if pair.mask else said.label,
+        files=files,
+        name=files.name,
+        organ=stated.organ,
+        case=stated.case,
+        mpp=stated.mpp,
+        source=stated.source,
+        tissue=stated.tissue,
+        label=Label.MASK if files.mask else stated.label,
         values=values,
         labelled_pixels=int((content.labels != IGNORED).sum()),
         tumor_pixels=tumor,
         digest=hashlib.sha256(content.picture.tobytes()).hexdigest()[:16],
-        area=said.area,
-        half=said.half,
+        area=stated.area,
+        half=stated.half,
     )
     return patch, content.classes, faults
 

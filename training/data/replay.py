@@ -15,7 +15,7 @@ from training.data.crops import Batch, Crops
 _AT_ONCE = 8
 
 
-class Replay:
+class ReplayPool:
     def __init__(self, crops: Crops, size: int) -> None:
         self.stage, self.side, self.seed = crops.stage, crops.side, crops.seed
         self.patches = crops.patches

@@ -11,7 +11,7 @@ from training.data.layout import name_key
 from training.data.patch import Patch
 
 
-class Group(Record):
+class CaseGroup(Record):
     """The patches of one case, or of one area of a case, that come from one source."""
 
     case: str = ""
@@ -25,9 +25,9 @@ class Group(Record):
 class Split(Document):
     """`split.json`: all the data that a model and its parents have seen."""
 
-    training: tuple[Group, ...] = ()
-    validation: tuple[Group, ...] = ()
-    inherited: tuple[Group, ...] = ()
+    training: tuple[CaseGroup, ...] = ()
+    validation: tuple[CaseGroup, ...] = ()
+    inherited: tuple[CaseGroup, ...] = ()
     """What the parent models trained on."""
 
     @classmethod
@@ -89,17 +89,17 @@ def split_by_case(
     return [p for p in patches if p.unit not in held], [p for p in patches if p.unit in held]
 
 
-def _groups(patches: list[Patch]) -> tuple[Group, ...]:
+def _groups(patches: list[Patch]) -> tuple[CaseGroup, ...]:
     grouped: dict[tuple[str, str, str, str], dict[str, str]] = defaultdict(dict)
     for patch in patches:
         grouped[patch.case, patch.area, patch.organ, patch.source][patch.name] = patch.digest
     return tuple(
-        Group(case=case, area=area, organ=organ, source=source, patches=digests)
+        CaseGroup(case=case, area=area, organ=organ, source=source, patches=digests)
         for (case, area, organ, source), digests in grouped.items()
     )
 
 
-def _units_in(groups: Iterable[Group], patches: list[Patch]) -> set[str]:
+def _units_in(groups: Iterable[CaseGroup], patches: list[Patch]) -> set[str]:
     """The units that share a picture or a case with `groups`. Other areas of a case do not."""
     digests: set[str] = set()
     areas: dict[str, set[str]] = defaultdict(set)

@@ -8,15 +8,15 @@ from typing import NamedTuple
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.support.spreadsheet import Row, keyword, read_rows
 from training.data.labels import KNOWN_LABELS, Label, label_named
-from training.data.layout import Pair, name_key
+from training.data.layout import PatchFiles, name_key
 
-NAME = "patches.csv"
+TABLE_NAME = "patches.csv"
 COLUMNS = ("image", "organ", "case", "mpp", "source", "tissue", "area", "label", "half")
 _NO_CASE = {"na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-"}
 _LONGEST_TAIL = 4
 
 
-class Description(NamedTuple):
+class PatchDescription(NamedTuple):
     """What the table and the folders' names say of one picture."""
 
     place: str
@@ -32,7 +32,7 @@ class Description(NamedTuple):
     half: str
 
 
-class Table:
+class PatchTable:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._rows: dict[tuple[str, ...], list[Row]] = defaultdict(list)
@@ -56,40 +56,41 @@ class Table:
         return rows[0] if rows else None
 
 
-def describe(
-    root: Path, pairs: list[Pair], mpp: float | None, faults: list[str]
-) -> list[tuple[Pair, Description]]:
+def describe_patches(
+    root: Path, found: list[PatchFiles], mpp: float | None, faults: list[str]
+) -> list[tuple[PatchFiles, PatchDescription]]:
     """The pictures that have a label or a mask. `mpp` overrides the table."""
-    table = _find_table(root, pairs[0].folder) if pairs else None
-    rows = [table.row_for(pair.image, faults) if table else None for pair in pairs]
+    table = _find_table(root, found[0].folder) if found else None
+    rows = [table.row_for(files.image, faults) if table else None for files in found]
     # Beside a full set of masks, a label column with none of our words is the user's own.
-    has_labels = not all(pair.mask for pair in pairs) or any(
+    has_labels = not all(files.mask for files in found) or any(
         label_named(row.cells["label"]) == Label.MASK for row in rows if row
     )
     described = []
-    for pair, row in zip(pairs, rows, strict=True):
+    for files, row in zip(found, rows, strict=True):
         cells = row.cells if row else dict.fromkeys(COLUMNS, "")
-        place = f"{table.path}: line {row.line}" if table and row else str(pair.image)
+        place = f"{table.path}: line {row.line}" if table and row else str(files.image)
         own_mpp = mpp or _mpp(cells["mpp"], place, faults)
-        if label := _label(pair, cells["label"] if has_labels else "", place, faults):
-            names = cells["organ"] or pair.folder.resolve().name, cells["case"] or pair.case
+        if label := _label(files, cells["label"] if has_labels else "", place, faults):
+            names = cells["organ"] or files.folder.resolve().name, cells["case"] or files.case
             groups = (cells[column] for column in ("source", "tissue", "area", "half"))
-            described.append((pair, Description(place, label, own_mpp, *names, *groups)))
+            described.append((files, PatchDescription(place, label, own_mpp, *names, *groups)))
     return described
 
 
-def _label(pair: Pair, cell: str, place: str, faults: list[str]) -> Label | None:
+def _label(files: PatchFiles, cell: str, place: str, faults: list[str]) -> Label | None:
     stated = label_named(cell)
-    label = stated or pair.label or (Label.MASK if pair.mask else None)
+    label = stated or files.label or (Label.MASK if files.mask else None)
     if cell and not stated:
         fault = f"has the label {cell!r}, which is not known. Use one of: {KNOWN_LABELS}."
-    elif stated and pair.label and stated.holds_tumor != pair.label.holds_tumor:
-        fault = f'has the label "{stated}", but {pair.name} is in the other class. Correct one.'
-    elif label in (None, Label.MASK) and not pair.mask:
-        named = "" if place == str(pair.image) else f"{pair.image.name} "
+    elif stated and files.label and stated.holds_tumor != files.label.holds_tumor:
+        fault = f'has the label "{stated}", but {files.name} is in the other class. Correct one.'
+    elif label in (None, Label.MASK) and not files.mask:
+        named = "" if place == str(files.image) else f"{files.image.name} "
         fault = (
             f"{named}has no mask{'' if label else ' and no label'}. Add a mask of the same name "
-            f'to mask/, or give it the label "{Label.NO_TUMOR}" or "{Label.SOMEWHERE}" in {NAME}.'
+            f'to mask/, or give it the label "{Label.NO_TUMOR}" or "{Label.SOMEWHERE}" '
+            f"in {TABLE_NAME}."
         )
     else:
         return label
@@ -112,12 +113,12 @@ def _mpp(cell: str, place: str, faults: list[str]) -> float:
     return mpp
 
 
-def _find_table(root: Path, organ_folder: Path) -> Table | None:
+def _find_table(root: Path, organ_folder: Path) -> PatchTable | None:
     """The table lies in the folder that was given, or beside the organs' folders."""
     for folder in (root, organ_folder.resolve().parent):
         for path in folder.glob("*.[cC][sS][vV]"):
-            if path.name.lower() == NAME:
-                return Table(path)
+            if path.name.lower() == TABLE_NAME:
+                return PatchTable(path)
     return None
 
 

@@ -11,7 +11,7 @@ from src_models.errors import EvsegError
 from src_models.evidence.artifacts import artifact_named
 from src_models.evidence.bank import Bank, Statement, templates_for
 from training.evidence.answers import read_answers
-from training.evidence.screening import Candidate, Dropped, screen
+from training.evidence.screening import Candidate, Rejection, screen
 
 POSITIVE, NEGATIVE = 96, 24
 _SHARED_WORDS = 0.6
@@ -19,10 +19,10 @@ _FILLERS = {"a", "an", "the", "and", "or", "of", "in", "is", "are", "has", "have
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltBank:
     bank: Bank
     records: int
-    dropped: list[Dropped]
+    dropped: list[Rejection]
     spare: int
     """Sound statements for which the bank had no room."""
 
@@ -33,7 +33,7 @@ def build_bank(
     positive: int = POSITIVE,
     negative: int = NEGATIVE,
     author: str = "unknown",
-) -> Built:
+) -> BuiltBank:
     answers = read_answers(sources)
     candidates, dropped = screen(answers, author)
     distinct: dict[tuple[str, ...], Candidate] = {}
@@ -41,7 +41,7 @@ def build_bank(
         text = candidate.statement.text
         words = tuple(re.findall(r"\w+", text.casefold()))
         if distinct.setdefault(words, candidate) is not candidate:
-            dropped.append(Dropped(candidate.where, "it is a duplicate", text))
+            dropped.append(Rejection(candidate.where, "it is a duplicate", text))
 
     chosen = {}
     for kind, count in (("positive", positive), ("negative", negative)):
@@ -53,7 +53,7 @@ def build_bank(
     bank = Bank(
         positive=chosen["positive"], negative=chosen["negative"], templates=templates_for(organs)
     )
-    return Built(bank, len(answers), dropped, len(distinct) - sum(map(len, chosen.values())))
+    return BuiltBank(bank, len(answers), dropped, len(distinct) - sum(map(len, chosen.values())))
 
 
 def _round_robin(candidates: list[Candidate], count: int) -> tuple[Statement, ...]:

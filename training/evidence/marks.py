@@ -43,11 +43,11 @@ def read_marks(path: Path, bank: Bank, patches: list[Patch]) -> Marks:
             f"{path}: marks none of the bank's positive statements as true. "
             f"Give records whose {KEY} quote this bank."
         )
-    held_out = _a_third([patch for patch in patches if patch.name in truth])
+    held_out = _held_out_third([patch for patch in patches if patch.name in truth])
     return Marks(truth, known, frozenset(authors), held_out)
 
 
-def _a_third(marked: list[Patch]) -> frozenset[str]:
+def _held_out_third(marked: list[Patch]) -> frozenset[str]:
     """By whole cases. It depends on their names alone, so training and evaluation agree on it."""
     held: set[str] = set()
     for source in sorted({patch.source for patch in marked}):

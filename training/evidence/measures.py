@@ -10,7 +10,7 @@ from scipy import ndimage, stats
 
 from src_models.evidence.pooling import LEAST_AREA_MM2, means, pool_evidence
 from src_models.inference.model import Model
-from src_models.inference.predictor import Segmented
+from src_models.inference.predictor import SegmentedImage
 from src_models.windows import Floats, Pixels, is_tumor
 from training.data.artifacts import FAULTS, add_artifact
 from training.data.labels import IGNORED
@@ -40,7 +40,7 @@ class EvidenceMeasures:
         self.marked: dict[str, list[tuple[Floats, NDArray[np.bool_]]]] = defaultdict(list)
         self.authors: frozenset[str] = frozenset()
 
-    def add_clean(self, segmented: Segmented, labels: Pixels) -> None:
+    def add_clean(self, segmented: SegmentedImage, labels: Pixels) -> None:
         regions = self._regions(segmented)
         margins, scores = means(regions.sums)
         self.top_positive.update(self.scorer.top_statements(scores)[0].tolist())
@@ -122,13 +122,13 @@ class EvidenceMeasures:
             "authors": sorted(self.authors),
         }
 
-    def _regions(self, segmented: Segmented) -> _Regions:
+    def _regions(self, segmented: SegmentedImage) -> _Regions:
         parts, _ = ndimage.label(is_tumor(segmented.probability, self.model.config.threshold))
         pixels = np.bincount(parts.ravel())[1:]
         counted = np.flatnonzero(pixels * (self.model.mpp / 1000) ** 2 >= LEAST_AREA_MM2)
         return _Regions(parts, counted + 1, pixels[counted], self._pool(segmented, parts)[counted])
 
-    def _pool(self, segmented: Segmented, parts: NDArray[np.int32]) -> Floats:
+    def _pool(self, segmented: SegmentedImage, parts: NDArray[np.int32]) -> Floats:
         grid = segmented.grid
         outputs = zip(grid.windows.cells(), segmented.outputs, strict=True)
         return pool_evidence(grid, grid.image, parts, outputs, self.scorer)

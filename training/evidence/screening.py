@@ -73,25 +73,25 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Dropped:
+class Rejection:
     where: str
     reason: str
     text: str = ""
     """Empty if the whole record was dropped."""
 
 
-def screen(answers: list[Answer], author: str) -> tuple[list[Candidate], list[Dropped]]:
+def screen(answers: list[Answer], author: str) -> tuple[list[Candidate], list[Rejection]]:
     """`author` stands in where a record names none."""
     verdicts = [verdict for answer in answers for verdict in _screen(answer, author)]
     return (
         [verdict for verdict in verdicts if isinstance(verdict, Candidate)],
-        [verdict for verdict in verdicts if isinstance(verdict, Dropped)],
+        [verdict for verdict in verdicts if isinstance(verdict, Rejection)],
     )
 
 
-def _screen(answer: Answer, author: str) -> Iterator[Candidate | Dropped]:
+def _screen(answer: Answer, author: str) -> Iterator[Candidate | Rejection]:
     if answer.fault:
-        yield Dropped(answer.where, answer.fault)
+        yield Rejection(answer.where, answer.fault)
         return
     content = {key: value for key, value in answer.content.items() if value is not None}
     where = f"{answer.where} ({content['patch']})" if "patch" in content else answer.where
@@ -101,10 +101,10 @@ def _screen(answer: Answer, author: str) -> Iterator[Candidate | Dropped]:
             {name: content.get(name) for name in POSITIVE_FIELDS | NEGATIVE_FIELDS}
         )
     except ValueError as error:
-        yield Dropped(where, f"it does not follow the schema ({cause_of(error)})")
+        yield Rejection(where, f"it does not follow the schema ({cause_of(error)})")
         return
     if header.status.startswith("exclude") or not header.usable_for_training:
-        yield Dropped(where, "it is marked as not to be used")
+        yield Rejection(where, "it is marked as not to be used")
         return
     organ = header.organ or PureWindowsPath(header.patch).parent.name
     quality = is_altered_copy(header.patch), header.status == "usable", header.quality
@@ -112,7 +112,7 @@ def _screen(answer: Answer, author: str) -> Iterator[Candidate | Dropped]:
         kind: Kind = "positive" if field in POSITIVE_FIELDS else "negative"
         for text in (" ".join(text.split()) for text in texts):
             if reason := _objection(text, kind):
-                yield Dropped(where, reason, text or "(empty)")
+                yield Rejection(where, reason, text or "(empty)")
                 continue
             statement = Statement(
                 text=text, author=header.author or author, patch=header.patch or None, field=field

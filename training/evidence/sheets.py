@@ -31,7 +31,7 @@ def write_sheets(patches: list[Patch], out: Path, *, count: int, artifacts: int)
     """Show `count` patches with tumor, then `artifacts` altered copies. Counts the sheets."""
     if out.is_dir() and any(out.iterdir()):
         raise EvsegError(f"{out}: holds other files. Give --out a new or empty folder.")
-    chosen = spread(patches)[:count]
+    chosen = varied_order(patches)[:count]
     entries = [(patch, "") for patch in chosen]
     entries += islice(zip(cycle(chosen), cycle(FAULTS)), artifacts)
     starts = range(0, len(entries), PER_SHEET)
@@ -44,7 +44,7 @@ def write_sheets(patches: list[Patch], out: Path, *, count: int, artifacts: int)
     return len(starts)
 
 
-def spread(patches: list[Patch]) -> list[Patch]:
+def varied_order(patches: list[Patch]) -> list[Patch]:
     """Patches with tumor, taking turns by organ and source, and within those by case."""
     with_tumor = [patch for patch in patches if patch.tumor_pixels]
     with_tumor.sort(key=lambda patch: hashlib.sha256(patch.name.encode()).digest())

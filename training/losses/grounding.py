@@ -10,7 +10,7 @@ from src_models.evidence.artifacts import ARTIFACTS, artifact_named
 from src_models.evidence.bank import Bank
 from src_models.evidence.scoring import STANDS_OUT
 from src_models.network.decoder import Prediction
-from src_models.network.segmenter import Output, Segmenter
+from src_models.network.segmenter import NetworkOutput, Segmenter
 from training.data.crops import CLEAN, Batch
 from training.data.marks import Marks
 from training.losses.ranking import EPSILON, match_tumor_queries
@@ -43,7 +43,7 @@ class Grounding(nn.Module):
         self.register_buffer("known", torch.from_numpy(marks.known), persistent=False)
 
     def forward(
-        self, network: Segmenter, output: Output, targets: Targets, batch: Batch
+        self, network: Segmenter, output: NetworkOutput, targets: Targets, batch: Batch
     ) -> dict[str, Tensor]:
         final, weights = output.prediction, self.weights
         images = torch.arange(len(batch.labels), device=batch.labels.device)
@@ -65,7 +65,7 @@ class Grounding(nn.Module):
             confidence * (batch.artifacts >= 0)[:, None],
         )
         positive, negative = network.bank_scores(vectors[:, TUMOR])
-        calls = call_loss(positive, negative, precision, confidence[:, TUMOR], weights.margin)
+        calls = false_call_loss(positive, negative, precision, confidence[:, TUMOR], weights.margin)
         return {
             "statements": weights.statements * statements,
             "artifacts": weights.artifacts * artifacts,
@@ -122,7 +122,7 @@ def artifact_loss(scores: Tensor, answers: Tensor, weight: Tensor) -> Tensor:
     return (weight * (anything - right + standing_out)).sum() / weight.sum().clamp(min=1)
 
 
-def call_loss(
+def false_call_loss(
     positive: Tensor, negative: Tensor, precision: Tensor, weight: Tensor, margin: float
 ) -> Tensor:
     """h+ should clear the margin only where tumor was called rightly. h- is left alone."""

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from src_models.bundles.weights import trained_tensors
-from src_models.network.segmenter import Output, Segmenter, tumor_logit
+from src_models.network.segmenter import NetworkOutput, Segmenter, tumor_logit
 from training.data.crops import Batch
 from training.losses.grounding import Grounding
 from training.losses.ranking import match_tumor_queries, ranking_loss
@@ -74,7 +74,7 @@ class Objective(DenseObjective):
         with torch.autocast(batch.labels.device.type, enabled=False):
             return self._terms(output, batch) | style_terms
 
-    def _terms(self, output: Output, batch: Batch) -> dict[str, Tensor]:
+    def _terms(self, output: NetworkOutput, batch: Batch) -> dict[str, Tensor]:
         weights, final, dense = self.weights, output.prediction, output.dense
         from_queries = tumor_logit(final)
         targets = self._targets(batch, from_queries if dense is None else dense)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from src_models.network.segmenter import Output, Segmenter
+from src_models.network.segmenter import NetworkOutput, Segmenter
 from training.losses.grounding import TEMPERATURE, centred_scores, drawing_queries
 from training.losses.segmentation import Targets
 
@@ -15,7 +15,7 @@ class Retention(nn.Module):
         super().__init__()
         self.parent = parent.requires_grad_(False)
 
-    def forward(self, images: Tensor, output: Output, targets: Targets) -> Tensor:
+    def forward(self, images: Tensor, output: NetworkOutput, targets: Targets) -> Tensor:
         queries, confidence, _ = drawing_queries(output.prediction, targets)
         # Half of the crops tell much the same, for half the time.
         count = -(-len(images) // 2)

@@ -94,17 +94,17 @@ def assemble(
         bank = bank.model_copy(update={"templates": parent.bank.templates})
     elif not bank_file or sorted({template.organ for template in bank.templates}) != organs:
         bank = bank.model_copy(update={"templates": templates_for(organs)})
-    marks = _marks(records, bank, patches, validation, recipe)
+    marks = _training_marks(records, bank, patches, validation, recipe)
 
     if parent:
         spec, encoder = parent.config.encoder, load_encoder(parent.config)
     else:
         checkpoint = Checkpoint.find(ENCODERS.get(recipe.encoder, recipe.encoder))
         encoder = load_vision_encoder(checkpoint, recipe.window, recipe.architecture.encoder_blocks)
-        spec = _describe(checkpoint, recipe)
+        spec = _encoder_spec(checkpoint, recipe)
     keeps_evidence = all(stage.loss.parent_evidence > 0 for stage in stages)
     # A new statement was never grounded, whatever the parent's were.
-    is_parents_bank = bool(parent and _texts(bank) <= _texts(parent.bank))
+    is_parents_bank = bool(parent and _positive_texts(bank) <= _positive_texts(parent.bank))
     stays_grounded = bool(parent and parent.config.grounded and keeps_evidence and is_parents_bank)
     config = ModelConfig(
         architecture=recipe.architecture,
@@ -149,11 +149,11 @@ def _check_stages(stages: list[Stage], recipe: Recipe, parent: Bundle | None) ->
         )
 
 
-def _texts(bank: Bank) -> set[str]:
+def _positive_texts(bank: Bank) -> set[str]:
     return {statement.text for statement in bank.positive}
 
 
-def _marks(
+def _training_marks(
     records: Path | None, bank: Bank, patches: list[Patch], validation: list[Patch], recipe: Recipe
 ) -> Marks:
     if records is None:
@@ -191,7 +191,7 @@ def _clashes(recipe: Recipe, parent: Bundle) -> list[str]:
         if getattr(recipe.architecture, key) != getattr(config.architecture, key)
     ]
     for key, own in (("encoder", config.encoder.vision), ("text_encoder", config.encoder.text)):
-        if key in stated and _source(getattr(recipe, key)) != _source(own):
+        if key in stated and _encoder_source(getattr(recipe, key)) != _encoder_source(own):
             clashes.append(key)
     return clashes
 
@@ -213,14 +213,14 @@ def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
     return Recipe.parse(dict(recipe) | settings, parent.folder, "Set both window and stride.")
 
 
-def _source(name: str) -> str:
+def _encoder_source(name: str) -> str:
     source = ENCODERS.get(name, name)
     return str(Path(source).resolve()) if Path(source).is_dir() else source
 
 
-def _describe(checkpoint: Checkpoint, recipe: Recipe) -> EncoderSpec:
+def _encoder_spec(checkpoint: Checkpoint, recipe: Recipe) -> EncoderSpec:
     own_text = checkpoint.source if has_text_tower(checkpoint) else SENTENCE_ENCODER
-    text = _source(recipe.text_encoder) if recipe.text_encoder else own_text
+    text = _encoder_source(recipe.text_encoder) if recipe.text_encoder else own_text
     return EncoderSpec(
         vision=checkpoint.source,
         revision=checkpoint.revision,

@@ -6,34 +6,34 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from src_models.inference.calibration import Trial, write_calibration
+from src_models.inference.calibration import Int8Trial, write_calibration
 from src_models.inference.eight_bits import has_eight_bits, measure_ranges
 from src_models.inference.model import Model, load_model
 from src_models.windows import Pixels, pad_to_window
 from training.data.patch import Patch, resampled
-from training.scores.evaluation import Scored, headline, predict_mask, score_patches
+from training.scores.evaluation import Scored, headline_score, predict_mask, score_patches
 
 MOST_WINDOWS = 32
 
 
 @dataclass(frozen=True)
-class Calibrated:
+class CalibratedModel:
     model: Model
     """As the bundle now loads by default."""
     scored: list[Scored]
-    trial: Trial | None
+    trial: Int8Trial | None
 
 
 def calibrate(
     folder: Path, training: list[Patch], scored_on: list[Patch], device: str
-) -> Calibrated:
+) -> CalibratedModel:
     exact = load_model(folder, device=device, precision="fp32")
     chosen = training[:: -(-len(training) // MOST_WINDOWS)]
-    windows = (torch.tensor(_middle(patch, exact), device=exact.device) for patch in chosen)
+    windows = (torch.tensor(_middle_window(patch, exact), device=exact.device) for patch in chosen)
     ranges = measure_ranges(exact.encoder, windows)
     write_calibration(exact.bundle, ranges)
     if not has_eight_bits():
-        return Calibrated(exact, score_patches(exact, scored_on), None)
+        return CalibratedModel(exact, score_patches(exact, scored_on), None)
 
     quick = load_model(folder, device="cpu", precision="int8")
     before, after, agreeing, pixels = [], [], 0, 0
@@ -43,14 +43,14 @@ def calibrate(
         before.append(Scored.of(patch, labels, first))
         after.append(Scored.of(patch, labels, second))
         agreeing, pixels = agreeing + int((first == second).sum()), pixels + first.size
-    loss = float(np.nan_to_num(headline(before) - headline(after)))
+    loss = float(np.nan_to_num(headline_score(before) - headline_score(after)))
     trial = write_calibration(exact.bundle, ranges, 100 * agreeing / pixels, loss)
     if trial.passed and exact.device.type == "cpu":
-        return Calibrated(quick, after, trial)
-    return Calibrated(exact, before, trial)
+        return CalibratedModel(quick, after, trial)
+    return CalibratedModel(exact, before, trial)
 
 
-def _middle(patch: Patch, model: Model) -> Pixels:
+def _middle_window(patch: Patch, model: Model) -> Pixels:
     image = np.asarray(resampled(patch.read()[0], patch.mpp / model.mpp))
     top, left = (max(0, size - model.window) // 2 for size in image.shape[:2])
     return pad_to_window(image[top:, left:][: model.window, : model.window], model.window)

@@ -17,13 +17,13 @@ from training.data.split import Split, read_split, split_by_case
 from training.recipe import as_toml, load_recipe
 from training.runs.accelerator import make_accelerator
 from training.runs.assembly import Assembly, assemble, open_parent
+from training.runs.atlas_fitting import add_atlas
 from training.runs.budget import Budget
 from training.runs.calibrating import calibrate
-from training.runs.charting import add_atlas
 from training.runs.checkpoint import RunState
 from training.runs.destination import RECIPE, Destination
 from training.runs.report import Outcome, write_documents
-from training.runs.stages import Course, plan_legs
+from training.runs.stages import StageRunner, plan_stages
 from training.scores.comparison import compare
 from training.scores.evaluation import score_patches, summarise
 
@@ -81,7 +81,7 @@ def run_job(
     scored_on = validation or training[:: -(-len(training) // MAX_SCORED_TRAINING_PATCHES)]
     report(Progress("Loading the encoders"))
     assembly = assemble(recipe, training, validation, parent, job.bank, job.records)
-    legs = plan_legs(assembly, budget, (_described(training), parent and parent.fingerprint))
+    plan = plan_stages(assembly, budget, (_identity_of(training), parent and parent.fingerprint))
 
     with destination.claimed() if is_main else nullcontext():
         accelerator.wait_for_everyone()
@@ -91,14 +91,14 @@ def run_job(
             older = Model(parent, device)
             before = score_patches(older, validation)
         stop = stop or threading.Event()
-        course = Course(
-            assembly, legs, training, scored_on, destination, job.device, report, watch, stop
+        runner = StageRunner(
+            assembly, plan, training, scored_on, destination, job.device, report, watch, stop
         )
-        state = course.run(started)
+        state = runner.run(started)
         if not is_main:
             return None
 
-        with destination.finishing([leg.identity for leg in legs]) as draft:
+        with destination.finishing([planned.identity for planned in plan]) as draft:
             write_bundle(assembly, parent, draft)
             Split.of(training, validation, parents_split).write(draft / SPLIT)
             report(Progress("Noting which tissue is familiar"))
@@ -121,7 +121,7 @@ def run_job(
         return outcome
 
 
-def _described(patches: list[Patch]) -> list[tuple[object, ...]]:
+def _identity_of(patches: list[Patch]) -> list[tuple[object, ...]]:
     """What training knows of the patches, but for where their files lie."""
     return [
         (p.name, p.digest, p.organ, p.mpp, p.source, p.tissue, p.labelled_pixels, p.tumor_pixels)

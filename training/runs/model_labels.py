@@ -11,7 +11,7 @@ from src_models.network.segmenter import Segmenter
 from src_models.pixels import RESAMPLING
 from src_models.windows import Box, Pixels, WindowGrid, blend, pad_to_window
 from training.data.appearance import white_balanced
-from training.data.cache import Field, FieldCache
+from training.data.cache import CachedPatch, PatchCache
 from training.data.labels import IGNORED, SOMEWHERE
 from training.data.patch import resampled
 
@@ -20,7 +20,7 @@ SURE_TUMOR, SURE_BACKGROUND = 0.5, 0.08
 LEAST_FOUND = 0.2
 
 
-def label_fields(fields: FieldCache, network: Segmenter, config: ModelConfig) -> Iterator[float]:
+def label_fields(fields: PatchCache, network: Segmenter, config: ModelConfig) -> Iterator[float]:
     """Rewrite the cached labels of the fields with tumor and no mask. Yields the share done."""
     weak = [patch for patch in fields.patches if patch.label.holds_tumor]
     total, done = sum(fields[patch].labels.size for patch in weak), 0
@@ -48,7 +48,7 @@ def model_labels(given: Pixels, probability: Pixels) -> Pixels:
 
 
 @torch.no_grad()
-def _probability(field: Field, network: Segmenter, config: ModelConfig) -> Pixels:
+def _probability(field: CachedPatch, network: Segmenter, config: ModelConfig) -> Pixels:
     """The dense head's, at the field's own size, as the mean of two opposite views."""
     picture = Image.fromarray(white_balanced(field.image, field.colours))
     image = np.asarray(resampled(picture, field.mpp / config.mpp))

@@ -10,7 +10,7 @@ import jinja2
 import numpy as np
 
 from src_models.bundles.bundle import CARD
-from src_models.inference.calibration import Trial
+from src_models.inference.calibration import Int8Trial
 from src_models.inference.model import Model
 from training.data.patch import Patch
 from training.recipe import Recipe
@@ -35,7 +35,7 @@ class Outcome:
     scored: list[Scored]
     summary: Summary
     comparison: Comparison | None
-    trial: Trial | None
+    trial: Int8Trial | None
 
     @property
     def scored_on(self) -> str:

@@ -18,10 +18,10 @@ from src_models.bundles.weights import trained_tensors
 from src_models.errors import writing
 from src_models.network.dense import joined_tokens
 from src_models.support.progress import Progress, Report
-from training.data.cache import FieldCache
+from training.data.cache import PatchCache
 from training.data.crops import Crops
 from training.data.patch import Patch
-from training.data.replay import Replay
+from training.data.replay import ReplayPool
 from training.recipe import Stage
 from training.runs.accelerator import make_accelerator
 from training.runs.assembly import Assembly, part_of
@@ -37,7 +37,7 @@ _CROPS_TO_STANDARDISE = 32
 
 
 @dataclass(frozen=True)
-class Leg:
+class PlannedStage:
     """A stage, as one run takes it."""
 
     stage: Stage
@@ -49,7 +49,7 @@ class Leg:
     """A digest of all that decides the weights at its end, the earlier stages included."""
 
 
-def plan_legs(assembly: Assembly, budget: Budget, inputs: object) -> list[Leg]:
+def plan_stages(assembly: Assembly, budget: Budget, inputs: object) -> list[PlannedStage]:
     """`inputs` describes the data and the parent model."""
     recipe, config = assembly.recipe, assembly.config
     stages = recipe.all_stages()
@@ -60,23 +60,23 @@ def plan_legs(assembly: Assembly, budget: Budget, inputs: object) -> list[Leg]:
         repr((inputs, encoder, config.mpp, config.window, recipe.seed)).encode()
     )
     marks = {name: true.tolist() for name, true in assembly.marks.truth.items()}
-    legs = []
+    plan = []
     for number, stage in enumerate(stages):
         share = stage.schedule.steps / total
         own = budget.part(share)
         digest.update(repr((stage.model_dump(exclude_defaults=True), own)).encode())
         if stage.trains != "encoder":  # The encoder's stages know nothing of these.
             digest.update(repr((sizes, config.encoder.text, assembly.bank, marks)).encode())
-        legs.append(Leg(stage, number, own, share, digest.hexdigest()))
-    return legs
+        plan.append(PlannedStage(stage, number, own, share, digest.hexdigest()))
+    return plan
 
 
 @dataclass
-class Course:
+class StageRunner:
     """`watch` gets the state of the whole run after each step. Setting `stop` does as Ctrl-C."""
 
     assembly: Assembly
-    legs: list[Leg]
+    plan: list[PlannedStage]
     training: list[Patch]
     scored_on: list[Patch]
     destination: Destination
@@ -87,49 +87,51 @@ class Course:
 
     def run(self, started: float) -> RunState:
         """Train what is left. `started` is when the command began, on the monotonic clock."""
-        resumed = self.destination.state([leg.identity for leg in self.legs])
-        whole, kept = RunState(self.legs[-1].identity), dict[str, Tensor]()
-        for leg in self.legs:
+        resumed = self.destination.state([planned.identity for planned in self.plan])
+        whole, kept = RunState(self.plan[-1].identity), dict[str, Tensor]()
+        for planned in self.plan:
             kept |= {
                 name: tensor
                 for name, tensor in trained_tensors(self.assembly.network).items()
-                if leg.stage.trains in ("all", part_of(name))
+                if planned.stage.trains in ("all", part_of(name))
             }
-            finished = self.destination.finished_stage(leg.identity)
+            finished = self.destination.finished_stage(planned.identity)
             if finished.exists():
-                state = read_state(finished, [leg.identity])
+                state = read_state(finished, [planned.identity])
                 restore(finished, kept)
             else:
-                is_resumed = resumed is not None and resumed.identity == leg.identity
-                state = resumed if resumed and is_resumed else RunState(leg.identity)
-                accelerator = self._train(leg, state, whole, started)
-                if leg is not self.legs[-1] and accelerator.is_main_process:
+                is_resumed = resumed is not None and resumed.identity == planned.identity
+                state = resumed if resumed and is_resumed else RunState(planned.identity)
+                accelerator = self._train(planned, state, whole, started)
+                if planned is not self.plan[-1] and accelerator.is_main_process:
                     with writing(finished):
                         finished.parent.mkdir(exist_ok=True)
                     save_checkpoint(finished, state, kept)
-            whole, started = whole.followed_by(state, leg.share), time.monotonic()
+            whole, started = whole.followed_by(state, planned.share), time.monotonic()
         return replace(whole, progress=1)
 
     @cached_property
-    def _fields(self) -> FieldCache:
+    def _fields(self) -> PatchCache:
         self.report(Progress("Caching the patches"))
-        zoom = max(leg.stage.augmentation.scale for leg in self.legs)
-        return FieldCache(self.training, self.assembly.config.mpp / zoom, self.destination.folder)
+        zoom = max(planned.stage.augmentation.scale for planned in self.plan)
+        return PatchCache(self.training, self.assembly.config.mpp / zoom, self.destination.folder)
 
-    def _train(self, leg: Leg, state: RunState, before: RunState, started: float) -> Accelerator:
-        accelerator = make_accelerator(leg.stage.schedule, self.device)
+    def _train(
+        self, planned: PlannedStage, state: RunState, before: RunState, started: float
+    ) -> Accelerator:
+        accelerator = make_accelerator(planned.stage.schedule, self.device)
         self.assembly.network.to(accelerator.device)
-        crops = self._crops(leg, accelerator)
+        crops = self._crops(planned, accelerator)
         accelerator.wait_for_everyone()
         trainer = Trainer(
             self.assembly,
             crops,
             self.scored_on,
-            leg.budget,
+            planned.budget,
             accelerator,
             self.destination.checkpoint,
             state,
-            is_last=leg is self.legs[-1],
+            is_last=planned is self.plan[-1],
         )
         state.setup_seconds = state.setup_seconds or time.monotonic() - started
         with ExitStack() as stack:
@@ -141,49 +143,51 @@ class Course:
                 stack.enter_context(log)
             stack.enter_context(_deferred_interrupt(self.stop))
             for figures in trainer.run(self.stop.is_set):
-                whole = before.followed_by(state, leg.share)
+                whole = before.followed_by(state, planned.share)
                 self.watch(whole)
                 if log:
                     for name, value in figures.items():
                         log.add_scalar(name, value, whole.step)
                     left = whole.seconds * (1 - whole.progress) / whole.progress
-                    status = _status(leg.stage, whole, figures["loss"])
+                    status = _status(planned.stage, whole, figures["loss"])
                     self.report(Progress(status, min(1, whole.progress), max(0, left)))
         if state.progress < 1:
             raise KeyboardInterrupt
         return accelerator
 
-    def _crops(self, leg: Leg, accelerator: Accelerator) -> Crops | Replay:
-        assembly, stage, fields = self.assembly, leg.stage, self._fields
+    def _crops(self, planned: PlannedStage, accelerator: Accelerator) -> Crops | ReplayPool:
+        assembly, stage, fields = self.assembly, planned.stage, self._fields
         network, config, seed = assembly.network, assembly.config, assembly.recipe.seed
         fields.restore_labels()
         if stage.data.model_labels:
             with accelerator.autocast():
-                self._follow("Labelling the fields", label_fields(fields, network, config), leg)
+                self._follow("Labelling the fields", label_fields(fields, network, config), planned)
         marks = assembly.marks.without_any() if stage.trains == "encoder" else assembly.marks
-        crops = Crops(fields, assembly.recipe, stage, config.mpp, marks, seed + 1000 * leg.number)
-        if leg.number == 0 and not config.parent and network.head.dense is not None:
+        crops = Crops(
+            fields, assembly.recipe, stage, config.mpp, marks, seed + 1000 * planned.number
+        )
+        if planned.number == 0 and not config.parent and network.head.dense is not None:
             images = crops.batch(0, _CROPS_TO_STANDARDISE).images.to(accelerator.device)
             with torch.no_grad():
                 network.head.dense.standardise_for(joined_tokens(network.encoder(images)))
         if not stage.data.replay:
             return crops
-        drawn = (leg.budget.steps or stage.schedule.steps) * stage.schedule.batch_size
+        drawn = (planned.budget.steps or stage.schedule.steps) * stage.schedule.batch_size
         most = max(stage.schedule.batch_size, drawn * stage.schedule.accumulation // _LEAST_REPLAYS)
-        replay = Replay(crops, min(stage.data.replay, most))
+        replay = ReplayPool(crops, min(stage.data.replay, most))
         with accelerator.autocast():
-            self._follow("Encoding crops", replay.fill(network.encoder), leg)
+            self._follow("Encoding crops", replay.fill(network.encoder), planned)
         return replay
 
-    def _follow(self, text: str, shares: Iterator[float], leg: Leg) -> None:
+    def _follow(self, text: str, shares: Iterator[float], planned: PlannedStage) -> None:
         """Report on a stage's preparation, and leave it unfinished if time is short."""
-        began = time.monotonic()
+        began, minutes = time.monotonic(), planned.budget.minutes
         for share in shares:
             spent = time.monotonic() - began
             self.report(Progress(text, share, spent * (1 / share - 1)))
             if self.stop.is_set():
                 raise KeyboardInterrupt
-            if leg.budget.minutes and spent > _MOST_TIME_FOR_CACHING * 60 * leg.budget.minutes:
+            if minutes and spent > _MOST_TIME_FOR_CACHING * 60 * minutes:
                 return
 
 

@@ -19,13 +19,13 @@ from src_models.inference.devices import is_out_of_memory
 from src_models.inference.predictor import Predictor
 from training.data.crops import Batch, Crops
 from training.data.patch import Patch
-from training.data.replay import Replay
+from training.data.replay import ReplayPool
 from training.runs.assembly import Assembly
+from training.runs.atlas_fitting import atlas_window_count
 from training.runs.budget import Budget, learning_rate
 from training.runs.calibrating import MOST_WINDOWS
-from training.runs.charting import charting_windows
 from training.runs.checkpoint import RunState, restore, save_checkpoint
-from training.scores.evaluation import headline, score_patches
+from training.scores.evaluation import headline_score, score_patches
 
 QUICK_VALIDATION_WINDOWS = 100
 CURVE_POINTS = 400
@@ -51,7 +51,7 @@ class Trainer:
     def __init__(
         self,
         assembly: Assembly,
-        crops: Crops | Replay,
+        crops: Crops | ReplayPool,
         scored_on: list[Patch],
         budget: Budget,
         accelerator: Accelerator,
@@ -91,7 +91,7 @@ class Trainer:
         self.quick_validation = scored_on[:: math.ceil(windows / QUICK_VALIDATION_WINDOWS)]
         step_pixels = self.rounds * self.schedule.batch_size * crops.side**2
         windows += min(MOST_WINDOWS, len(crops.patches))
-        windows += charting_windows(crops.patches, config.parent is not None)
+        windows += atlas_window_count(crops.patches, config.parent is not None)
         closing_pixels = is_last * _INFERENCE_COST * windows * config.window**2
         self.closing_steps = closing_pixels / step_pixels
 
@@ -189,7 +189,7 @@ class Trainer:
 
     def _validate(self) -> float:
         with self.accelerator.autocast():
-            score = headline(score_patches(self.predictor, self.quick_validation))
+            score = headline_score(score_patches(self.predictor, self.quick_validation))
         self.state.validations.append((self.state.step, score))
         return score
 

@@ -12,7 +12,7 @@ from src_models.inference.model import load_model
 from src_models.support.progress import Progress, Report
 from training.data.layout import name_key
 from training.data.patch import Patch, resampled
-from training.data.patches import Folders, Values, as_folders, listed, load_patches
+from training.data.patches import Folders, Values, as_folders, folder_names, load_patches
 from training.data.split import read_split, split_by_case
 from training.evidence.marks import read_marks
 from training.evidence.measures import EvidenceMeasures
@@ -36,7 +36,7 @@ def evaluate(
 ) -> Summary:
     report(Progress("Checking the patches"))
     load = partial(load_patches, mpp=mpp, tumor_values=tumor_values, ignore_values=ignore_values)
-    everything, where = load(data, need_tumor=False), listed(data)
+    everything, where = load(data, need_tumor=False), folder_names(data)
     patches = [patch for patch in everything if not half or name_key(patch.half) == name_key(half)]
     if not patches:
         raise EvsegError(f"{where}: no patch has {half!r} in its half column. Check the spelling.")
@@ -64,11 +64,11 @@ def evaluate(
                 f"{records}: marks no case of {where} that is kept out of grounding. "
                 f"Name patches as {patches[0].name}, and mark more cases."
             )
-        for patch in _reported([p for p in marked if p.name in marks.truth], "Marks", report):
+        for patch in _with_progress([p for p in marked if p.name in marks.truth], "Marks", report):
             measures.add_marked(patch, marks)
 
     scored, unfamiliar = [], []
-    for patch in _reported(patches, "Scoring", report):
+    for patch in _with_progress(patches, "Scoring", report):
         picture, labels = patch.read()
         image = np.asarray(resampled(picture, patch.mpp / predictor.mpp))
         segmented = predictor.segment_image(image)
@@ -88,7 +88,7 @@ def evaluate(
     return summary | ({"evidence": measures.summary()} if measures else {})
 
 
-def _reported(patches: list[Patch], stage: str, report: Report) -> Iterator[Patch]:
+def _with_progress(patches: list[Patch], stage: str, report: Report) -> Iterator[Patch]:
     started, total, done = time.monotonic(), sum(patch.area_mm2 for patch in patches), 0.0
     for patch in patches:
         yield patch

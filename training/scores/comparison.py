@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from src_models.inference.predictor import Predictor
-from training.scores.evaluation import Scored, headline
+from training.scores.evaluation import Scored, headline_score
 from training.scores.overlays import overlay
 
 LEAST_GAIN = 1.0
@@ -34,7 +34,7 @@ def compare(
 
 def judge(old: list[Scored], new: list[Scored]) -> tuple[bool, str]:
     counts = np.array([sum(one.counts for one in scored) for scored in (old, new)])
-    before, after = headline(old), headline(new)
+    before, after = headline_score(old), headline_score(new)
     if counts.any():
         measure, things, has_both = "mIoU", "labelled pixels", counts[0].sum(1).all()
         wrong = 100 * (1 - np.trace(counts, axis1=1, axis2=2) / counts[0].sum())

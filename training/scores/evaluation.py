@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from src_models.inference.predictor import Predictor, Segmented
+from src_models.inference.predictor import Predictor, SegmentedImage
 from src_models.pixels import RESAMPLING
 from src_models.windows import Pixels, is_tumor
 from training.data.labels import Label
@@ -48,7 +48,9 @@ class Scored:
         return float(not self.is_called_rightly) if self.patch.holds_tumor else self.tumor_share
 
 
-def mask_of(segmented: Segmented, size: tuple[int, int], threshold: float) -> NDArray[np.bool_]:
+def mask_of(
+    segmented: SegmentedImage, size: tuple[int, int], threshold: float
+) -> NDArray[np.bool_]:
     """The tumor mask at the picture's own size, where its labels are."""
     probability = Image.fromarray(segmented.probability).resize(size, RESAMPLING)
     return is_tumor(np.asarray(probability), threshold)
@@ -67,11 +69,11 @@ def score_patches(predictor: Predictor, patches: Iterable[Patch]) -> list[Scored
     return scored
 
 
-def headline(scored: list[Scored]) -> float:
+def headline_score(scored: list[Scored]) -> float:
     """mIoU. Where there are no masks, the mean of the shares of fields found and kept clean."""
     if (counts := np.sum([one.counts for one in scored], axis=0)).any():
         return float(scores(counts)["miou"])
-    calls = _calls(scored) or {}
+    calls = _field_scores(scored) or {}
     return _mean([calls.get("found"), calls.get("clean")]) or 0
 
 
@@ -79,7 +81,7 @@ def summarise(scored: list[Scored], source_organs: Sequence[str]) -> Summary:
     """Tables 1 to 3 of the paper. A group with no patches is None."""
     sources = {name_key(organ) for organ in source_organs}
     organs = {
-        organ: _group([one for one in scored if one.patch.organ == organ])
+        organ: _group_scores([one for one in scored if one.patch.organ == organ])
         | {"seen": name_key(organ) in sources}
         for organ in sorted({one.patch.organ for one in scored})
     }
@@ -88,7 +90,7 @@ def summarise(scored: list[Scored], source_organs: Sequence[str]) -> Summary:
         members = [organ for organ in organs if organs[organ]["seen"] in kinds]
         summary[name] = None
         if members:
-            summary[name] = _group([one for one in scored if one.patch.organ in members])
+            summary[name] = _group_scores([one for one in scored if one.patch.organ in members])
             summary[name]["organ_mean_miou"] = _mean(organs[o]["miou"] for o in members)
             calls: Summary | None = summary[name]["fields"]
             if calls:
@@ -102,7 +104,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return float(np.mean(known)) if known else None
 
 
-def _calls(scored: list[Scored]) -> Summary | None:
+def _field_scores(scored: list[Scored]) -> Summary | None:
     """In percent: the tumor fields that were found, and the benign ones that were left clean."""
     fields = [one for one in scored if one.patch.label != Label.MASK]
     tumor, benign = (
@@ -115,7 +117,7 @@ def _calls(scored: list[Scored]) -> Summary | None:
     return counts | {"found": found, "clean": clean, "balanced": balanced} if fields else None
 
 
-def _group(scored: list[Scored]) -> Summary:
+def _group_scores(scored: list[Scored]) -> Summary:
     by_case: dict[str, Counts] = defaultdict(lambda: np.zeros((2, 2), np.int64))
     masked = [one for one in scored if one.patch.label == Label.MASK]
     for one in masked:
@@ -124,7 +126,7 @@ def _group(scored: list[Scored]) -> Summary:
     pooled = {name: None if np.isnan(v) else float(v) for name, v in scores(counts.sum(0)).items()}
     return pooled | {
         "intervals": intervals(counts),
-        "fields": _calls(scored),
+        "fields": _field_scores(scored),
         "patches": len(masked),
         "cases": len(by_case),
         "confusion": counts.sum(0).tolist(),

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from src_models.bundles.atlas import (
     Atlas,
-    Summary,
+    WindowSummary,
     stain_hues,
-    summarise,
+    summarise_windows,
     tissue_cells,
     unexplained,
 )
@@ -41,13 +41,13 @@ _EVENLY = Sampling(organ_balance=0.8, tissue_balance=0.7)
 _MILD_FAULTS = Augmentation(photometric=0, blur=0.2, compression=0.2)
 
 
-class Sample(NamedTuple):
-    summary: Summary
+class WindowSample(NamedTuple):
+    summary: WindowSummary
     tokens: Tensor  # some of each window's, all in one list
     zooms: Tensor  # as powers of 2
 
 
-def charting_windows(training: list[Patch], is_child: bool) -> int:
+def atlas_window_count(training: list[Patch], is_child: bool) -> int:
     """About how many windows `add_atlas` runs."""
     return round(2.5 * _known_count(training, is_child))
 
@@ -57,13 +57,13 @@ def add_atlas(
 ) -> None:
     """Add it to the bundle in `folder`. A child goes on knowing what its parent knew."""
     bundle = open_bundle(folder)
-    sampler, count = Sampler(bundle, device), _known_count(training, parent is not None)
+    sampler, count = WindowSampler(bundle, device), _known_count(training, parent is not None)
     known = sampler.sample(training, count)
     if parent is None:
         tensors = _projection(known.tokens)
         tensors |= _familiarity(known, sampler.sample(training, count, seed=1, is_zoomed=True))
     elif older := read_atlas(parent):
-        before = Sampler(parent, device, like=bundle).sample(training, count)
+        before = WindowSampler(parent, device, like=bundle).sample(training, count)
         tensors = _inherited(older, before, known)
     else:  # What such a parent knew is not on record.
         tensors = _projection(known.tokens)
@@ -78,7 +78,7 @@ def add_atlas(
     config.model_copy(update=changes).write(folder / CONFIG)
 
 
-class Sampler:
+class WindowSampler:
     """Runs a bundle's encoder on windows of patches, at the size and resolution of `like`."""
 
     def __init__(self, bundle: Bundle, device: str, like: Bundle | None = None) -> None:
@@ -94,7 +94,7 @@ class Sampler:
         seed: int = 0,
         is_zoomed: bool = False,
         restained: float = 0.4,
-    ) -> Sample:
+    ) -> WindowSample:
         """The same arguments give the same windows. A share of them gets another lab's stain."""
         rng = np.random.default_rng(seed)
         draws = rng.multinomial(count, patch_chances(patches, _EVENLY))
@@ -112,15 +112,15 @@ class Sampler:
                     window = degrade(window, _MILD_FAULTS, rng)
                 pixels = torch.tensor(window[None], device=self.device)
                 joined = joined_tokens(self.encoder(pixels))
-                summaries.append(summarise(joined, pixels)._replace(hues=hues))
+                summaries.append(summarise_windows(joined, pixels)._replace(hues=hues))
                 cells = tissue_cells(pixels, joined.shape[1]).flatten().cpu().numpy() + 0.1
                 places = rng.choice(len(cells), _TOKENS_A_WINDOW, p=cells / cells.sum())
                 tokens.append(joined.flatten(0, 2)[places])
                 zooms.append(zoom)
-        summary = Summary(*(torch.cat(part).cpu() for part in zip(*summaries, strict=True)))
+        summary = WindowSummary(*(torch.cat(part).cpu() for part in zip(*summaries, strict=True)))
         kept = summary.is_tissue | ~summary.is_tissue.any()
-        summary = Summary(*(part[kept] for part in summary))
-        return Sample(summary, torch.cat(tokens).cpu(), torch.tensor(zooms).float()[kept])
+        summary = WindowSummary(*(part[kept] for part in summary))
+        return WindowSample(summary, torch.cat(tokens).cpu(), torch.tensor(zooms).float()[kept])
 
 
 def _known_count(training: list[Patch], is_child: bool) -> int:
@@ -134,7 +134,7 @@ def _projection(tokens: Tensor) -> dict[str, Tensor]:
     return {"centre": tokens.mean(0), "projection": axes * scales}
 
 
-def _familiarity(known: Sample, zoomed: Sample) -> dict[str, Tensor]:
+def _familiarity(known: WindowSample, zoomed: WindowSample) -> dict[str, Tensor]:
     means = known.summary.tokens
     weights, bias = _ridge(
         torch.cat([means, zoomed.summary.tokens]), torch.cat([known.zooms, zoomed.zooms])[:, None]
@@ -148,7 +148,9 @@ def _familiarity(known: Sample, zoomed: Sample) -> dict[str, Tensor]:
     }
 
 
-def _inherited(older: dict[str, Tensor], before: Sample, after: Sample) -> dict[str, Tensor]:
+def _inherited(
+    older: dict[str, Tensor], before: WindowSample, after: WindowSample
+) -> dict[str, Tensor]:
     """The parent's atlas, with the new training windows added.
 
     Training has moved the encoder's tokens from `before` to `after`. The linear readings are
@@ -178,7 +180,7 @@ def _main_directions(values: Tensor, most: int) -> Tensor:
     return torch.linalg.svd(values, full_matrices=False).Vh[:count].T
 
 
-def _cuts(atlas: Atlas, held_out: Summary, cases: int, *, is_child: bool) -> Tensor:
+def _cuts(atlas: Atlas, held_out: WindowSummary, cases: int, *, is_child: bool) -> Tensor:
     """A child's few validation cases may widen its parent's cuts, but not narrow them."""
     cuts = atlas.distances(held_out)[0].quantile(FAMILIAR_SHARE, dim=0)
     if is_child:
