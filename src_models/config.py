@@ -9,6 +9,7 @@ from src_models.support.stored import Document, Record
 BACKGROUND, TUMOR, NO_OBJECT = 0, 1, 2
 CLASS_NAMES = ("background", "tumor", "no object")
 MASK_STRIDE = 4
+"""The network draws its masks on a grid that is this many times coarser than the window."""
 MIN_MPP, MAX_MPP = 0.05, 20.0
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
@@ -34,7 +35,7 @@ class Architecture(Record):
     recalibration_weight: float = 0.8  # lambda+ of Eq. 11
     bank_temperature: PositiveFloat = 0.1  # tau of Eq. 16
     encoder_blocks: NonNegativeInt = 0
-    """Only so many of the encoder's first blocks are run. With 0, all are."""
+    """How many of the encoder's first blocks are run. With 0, all are."""
     dense_share: float = Field(default=0, ge=0, le=1)
     """The dense head's share of the tumor logit. With 0 there is none, and the queries decide."""
 
@@ -61,6 +62,8 @@ class EncoderSpec(Record):
 
 
 class ModelConfig(Document):
+    """A model's network, and the windows and resolution at which it is run."""
+
     format_version: int = 2
     architecture: Architecture
     encoder: EncoderSpec
@@ -72,6 +75,7 @@ class ModelConfig(Document):
     source_organs: tuple[str, ...]
     parent: str | None = None
     grounded: bool = False
+    """Whether training taught the model which statements are true of which tissue."""
     feature_side: NonNegativeInt = 0
     """The cells of the feature map along a window's side. With 0, the model gives none."""
     knows_familiarity: bool = False

@@ -10,7 +10,10 @@ from pydantic_core import ValidationError
 
 
 class EvsegError(Exception):
-    """A failure whose message names the file, the cause and the remedy."""
+    """A failure that the user can act on, such as a damaged file or an unknown resolution.
+
+    Its message names the file, the cause and the remedy. The commands print it with no traceback.
+    """
 
 
 def option(name: str, value: str | bool = False, *, flag: str = "") -> str:
@@ -46,7 +49,7 @@ def _plain(kind: str, message: str) -> str:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Report a full, read-only or misplaced output by its name."""
+    """Turn a failure to write inside the block into an error that names `path` and a remedy."""
     try:
         yield
     except OSError as error:

@@ -15,15 +15,16 @@ FEATURE_CELL_MICRONS = 20
 FEATURE_SCALE = 24
 """A stored feature is the feature times this, as a signed byte."""
 ZOOM_TOLERANCE = 0.8
-"""Nuclei that look over 2 to this power too large or too small do not fit the resolution."""
+"""A `zoom` further from 0 than this suggests that the slide's resolution is wrong."""
 
 Outputs = NDArray[Any]
+"""An array with one record of `output_type` for each window."""
 
 
 def output_type(
     window: int, text_width: int, feature_side: int = 0, familiarity: bool = False
 ) -> np.dtype[np.void]:
-    """One window's record. Probabilities in a byte run from 0 to 255.
+    """The NumPy type of one window's record. Probabilities in a byte run from 0 to 255.
 
     `unfamiliarity` is above 1 for tissue that is unlike the training data. `zoom` is the base 2
     logarithm of how much too large the nuclei look. Both are NaN where there is too little tissue.
@@ -44,6 +45,7 @@ def output_type(
 
 
 def coarse_probability(outputs: Outputs) -> NDArray[np.float32]:
+    """Each window's tumor probability from 0 to 1, on the grid of the masks."""
     return as_fractions(outputs["probability"])
 
 

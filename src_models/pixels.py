@@ -7,7 +7,10 @@ WHITE = (255, 255, 255)
 
 
 def to_rgb(image: Image.Image, background: tuple[int, int, int] = WHITE) -> Image.Image:
-    """Transparent areas take the background. Dropped alpha leaves black, like dense tissue."""
+    """Convert any picture to 8-bit RGB, with `background` where it is transparent.
+
+    Merely dropping the alpha channel would leave black, which looks like dense tissue.
+    """
     if image.mode.startswith("I;16"):
         image = image.convert("I").point(lambda value: value / 257).convert("L")
     if not image.has_transparency_data:

@@ -32,23 +32,24 @@ class Box:
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
     def within(self, outer: "Box") -> tuple[slice, slice]:
-        """Our part of an array that holds `outer`."""
+        """The slices that take this box out of an array that covers `outer`."""
         rows = slice(self.top - outer.top, self.bottom - outer.top)
         return rows, slice(self.left - outer.left, self.right - outer.left)
 
     def cells(self) -> list[tuple[int, int]]:
+        """The row and column of each cell in the box, row by row."""
         return [(y, x) for y in range(self.top, self.bottom) for x in range(self.left, self.right)]
 
     def scaled(self, factor: int) -> "Box":
         return Box(self.top * factor, self.left * factor, self.bottom * factor, self.right * factor)
 
     def coarsened(self, factor: int) -> "Box":
-        """The cells that we touch, on a grid `factor` times coarser."""
+        """The cells that this box touches, on a grid that is `factor` times coarser."""
         bottom, right = -(-self.bottom // factor), -(-self.right // factor)
         return Box(self.top // factor, self.left // factor, bottom, right)
 
     def divided(self, y: float, x: float) -> "Box":
-        """As `coarsened`, by any factors."""
+        """The cells that this box touches, on a grid whose cells are `y` high and `x` wide."""
         bottom, right = math.ceil(self.bottom / y), math.ceil(self.right / x)
         return Box(math.floor(self.top / y), math.floor(self.left / x), bottom, right)
 
@@ -56,7 +57,7 @@ class Box:
         return Box(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
 
     def cut(self, rows: int, columns: int) -> list["Box"]:
-        """Our parts in the tiles of a grid that starts at the origin."""
+        """Cut the box along a grid of tiles of `rows` by `columns`, which starts at the origin."""
         return [
             Box(y * rows, x * columns, (y + 1) * rows, (x + 1) * columns) & self
             for y, x in self.divided(rows, columns).cells()
@@ -73,6 +74,7 @@ class Box:
 
     @classmethod
     def cell(cls, row: int, column: int) -> "Box":
+        """The box of a single cell."""
         return cls(row, column, row + 1, column + 1)
 
 
@@ -87,17 +89,19 @@ class WindowGrid:
 
     @property
     def image(self) -> Box:
+        """The whole image, in pixels."""
         return Box(0, 0, self.height, self.width)
 
     @property
     def windows(self) -> Box:
+        """All the windows, as a box of their rows and columns."""
         rows, columns = (
             1 + max(0, -(-(size - self.window) // self.stride)) for size in self.image.shape
         )
         return Box(0, 0, rows, columns)
 
     def extent(self, windows: Box) -> Box:
-        """The image pixels under some windows. The last row and column may overhang the image."""
+        """The image pixels under a box of windows, without what overhangs the image."""
         overlap = self.window - self.stride
         box = windows.scaled(self.stride)
         return Box(box.top, box.left, box.bottom + overlap, box.right + overlap) & self.image
@@ -109,7 +113,7 @@ class WindowGrid:
         return int(row), int(column)
 
     def touching(self, pixels: Box) -> Box:
-        """The windows that hold any of some pixels."""
+        """The box of the windows that overlap a box of pixels."""
         overlap = self.window - self.stride
         reach = Box(pixels.top - overlap, pixels.left - overlap, pixels.bottom, pixels.right)
         return reach.coarsened(self.stride) & self.windows
@@ -122,7 +126,7 @@ def pad_to_window(pixels: Pixels, window: int) -> Pixels:
 
 
 def upsample(coarse: Floats, window: int) -> Floats:
-    """Bilinear, over the last two axes."""
+    """Resize the last two axes of a probability to `window`, bilinearly."""
     matrix = interpolation(coarse.shape[-1], window)
     return np.clip(matrix @ coarse @ matrix.T, 0, 1)
 
@@ -130,7 +134,10 @@ def upsample(coarse: Floats, window: int) -> Floats:
 def blend(
     grid: WindowGrid, box: Box, outputs: Iterable[tuple[tuple[int, int], Floats]], mode: Blending
 ) -> Pixels:
-    """The probability in `box` as bytes, from coarse window outputs. 0 where there is none."""
+    """Blend the windows' coarse probabilities into that of `box`, from 0 to 255.
+
+    `outputs` pairs each window's row and column with its probability. Pixels under none are 0.
+    """
     weights = _weights(grid.window, grid.window - grid.stride if mode == "ramp" else 0)
     total, weight = np.zeros((2, *box.shape), np.float32)
     for cell, coarse in outputs:
@@ -149,14 +156,14 @@ def is_tumor(stored_probability: Pixels, threshold: float) -> NDArray[np.bool_]:
 
 @cache
 def interpolation(source: int, target: int) -> Floats:
-    """The (target, source) matrix of `upsample`."""
+    """The (target, source) matrix that resizes one axis linearly."""
     places = np.clip((np.arange(target) + 0.5) * source / target - 0.5, 0, source - 1)
     return np.maximum(0, 1 - np.abs(places[:, None] - np.arange(source))).astype(np.float32)
 
 
 @cache
 def _weights(window: int, ramp: int) -> Floats:
-    """Rises over `ramp` pixels from each edge, so that overlapping windows cross-fade."""
+    """A window's blending weights. They rise over `ramp` pixels, so that overlaps cross-fade."""
     from_edge = np.minimum(np.arange(window), np.arange(window)[::-1]) + 1
     profile = np.minimum(1, from_edge / (ramp + 1))
     return np.outer(profile, profile).astype(np.float32)

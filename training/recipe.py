@@ -21,11 +21,13 @@ from src_models.support.stored import Document, Record
 FOLDER = Path(__file__).with_name("recipes")
 Share = Annotated[float, Field(ge=0, le=1)]
 Trained = Literal["all", "encoder", "queries"]
-"""The encoder learns with the dense head, and the queries with the rest of the paper's head."""
+"""What a stage trains. `encoder` is the adapters and the dense head, and `queries` is the rest."""
 _TABLES = ("schedule", "loss", "augmentation", "data")
 
 
 class Schedule(Record):
+    """The `[schedule]` table: the steps, the batches and the optimiser."""
+
     steps: PositiveInt = 60_000
     warmup_steps: NonNegativeInt = 375
     batch_size: PositiveInt = 2
@@ -40,6 +42,8 @@ class Schedule(Record):
 
 
 class Losses(Record):
+    """The `[loss]` table: the weight of each term, and the terms' own settings."""
+
     classes: NonNegativeFloat = 2
     mask: NonNegativeFloat = 5
     dice: NonNegativeFloat = 5
@@ -60,13 +64,13 @@ class Losses(Record):
     false_calls: NonNegativeFloat = 1
     parent_evidence: NonNegativeFloat = 0
     dense: NonNegativeFloat = 10
-    """Only for a network with a dense head."""
+    """The weight of the dense head's loss, if the network has such a head."""
     somewhere: float = Field(default=0.25, gt=0, le=1)
-    """So much of a field that holds tumor somewhere is taken for tumor: its likeliest part."""
+    """The share of a field with tumor somewhere that is taken for tumor: its likeliest part."""
 
 
 class Augmentation(Record):
-    """Probabilities, apart from `scale`: the largest zoom in either direction."""
+    """The `[augmentation]` table. Each is a probability, but `scale` is the largest zoom."""
 
     flip: Share = 0.5
     photometric: Share = 1
@@ -78,25 +82,27 @@ class Augmentation(Record):
     compression: Share = 0
     mosaic: Share = 0
     nests: Share = 0
-    """Of the mosaics."""
+    """The share of the mosaics whose inlay is several islands."""
     solid: Share = 0
     artifact: Share = 0.25
-    """Only with grounding, or in a stage that trains the encoder alone."""
+    """It applies only with grounding, or in a stage that trains the encoder alone."""
     white_balance: Share = 0
     recolour: Share = 0
     sharpen: Share = 0
     tiling: Share = 0
-    """Of the crops whose field is too small to fill them."""
+    """The share that is filled with more fields, of the crops whose own field is too small."""
 
 
 class Sampling(Record):
+    """The `[data]` table: what is held out, and how crops are drawn from the rest."""
+
     validation: float = Field(default=0, ge=0, le=0.5)
     crop: int | None = Field(default=None, ge=32, multiple_of=4)
     replay: int = Field(default=0, ge=0, le=100_000)
     organ_balance: Share = 1
     tissue_balance: Share = 0
     emphasis: dict[str, PositiveFloat] = Field(default_factory=dict)
-    """Factors by the name of an organ, a source or a tissue."""
+    """Factors on how often patches are drawn, by the name of an organ, a source or a tissue."""
     model_labels: bool = False
     """Let the model so far turn the labels of whole fields into masks, before training on them."""
 
@@ -113,6 +119,8 @@ class Stage(Record):
 
 
 class Recipe(Document):
+    """Every setting of a run, as a TOML file gives them. docs/recipes.md lists the keys."""
+
     format_version: int = 2
     encoder: str = "conch"
     text_encoder: str | None = None
@@ -162,6 +170,7 @@ class Recipe(Document):
 
 
 def _changed(table: Record, changes: Record) -> Record:
+    """`table` with those settings replaced that `changes` states itself."""
     return table.model_copy(update=changes.model_dump(exclude_unset=True))
 
 
@@ -179,7 +188,7 @@ def load_recipe(recipe: str | Path) -> Recipe:
 
 
 def as_toml(recipe: Recipe) -> str:
-    """Every setting, but for those of the network that the recipe leaves to a parent model."""
+    """Write out every setting, except those of the network that the recipe leaves to a parent."""
     left_open = {
         "encoder",
         "window",
@@ -195,6 +204,7 @@ def as_toml(recipe: Recipe) -> str:
 
 
 def _settings(path: Path) -> dict[str, Any]:
+    """A recipe file's settings, laid over those of its `base`."""
     names = ", ".join(recipe_names())
     try:
         own = tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -1,5 +1,8 @@
-"""A bundle's `atlas.safetensors`: what turns the encoder's tokens into the feature map, and
-tells how far a window lies from the training data."""
+"""The atlas: a bundle's record of its training tissue, kept in `atlas.safetensors`.
+
+It turns the encoder's tokens into the feature map, and tells how far a window lies from the
+training data.
+"""
 
 import math
 from collections.abc import Mapping
@@ -21,7 +24,7 @@ _LEAST_CONTRAST, _DARKEST_GLASS = 5, 70  # in grey levels
 
 
 class WindowSummary(NamedTuple):
-    """What is compared of each window."""
+    """The figures by which windows are compared with the training data."""
 
     tokens: Tensor  # (windows, token width): the mean over its tissue
     hues: Tensor  # (windows, HUES): the root of each hue's share of its stain
@@ -29,7 +32,10 @@ class WindowSummary(NamedTuple):
 
 
 class Atlas(nn.Module):
-    """The tensors of `FAMILIARITY` are missing if the model cannot tell what is familiar."""
+    """Computes each window's feature map and its unfamiliarity.
+
+    The tensors named in `FAMILIARITY` are missing if the model cannot tell what is familiar.
+    """
 
     centre: Tensor  # (token width,)
     projection: Tensor  # (token width, FEATURE_WIDTH)
@@ -46,7 +52,7 @@ class Atlas(nn.Module):
             self.register_buffer(name, values.float())
 
     def forward(self, tokens: Tensor, windows: Tensor) -> dict[str, Tensor]:
-        """Fields of `output_type`, from the `joined_tokens` of uint8 `windows`."""
+        """The atlas's fields of `output_type`, from uint8 `windows` and their `joined_tokens`."""
         tokens = tokens.float()
         features = (tokens @ self.projection - self.centre @ self.projection).permute(0, 3, 1, 2)
         if features.shape[-1] != self.side:
@@ -90,7 +96,10 @@ def summarise_windows(tokens: Tensor, windows: Tensor) -> WindowSummary:
 
 
 def stain_hues(windows: Tensor) -> Tensor:
-    """The network is taught to overlook colour, so another stain must be told by the pixels."""
+    """A histogram of the hues of each window's stain, as `WindowSummary.hues` holds it.
+
+    The network is taught to overlook colour, so another stain can only be told from the pixels.
+    """
     density = -((windows[:, ::4, ::4].flatten(1, 2).float() + 8) / 263).log()
     palest = density.sum(-1).topk(max(1, density.shape[1] // 100), largest=False).indices
     white = density.take_along_dim(palest[..., None], dim=1).mean(1, keepdim=True)

@@ -19,18 +19,20 @@ REMEDY = "Copy or download the model again, or choose another."
 
 @dataclass(frozen=True)
 class Bundle:
+    """A model's folder, with its settings and its bank read but its weights not yet loaded."""
+
     name: str
     source: str
-    """What finds the bundle again, from any folder."""
+    """The name or absolute path that opens this bundle again, from any working folder."""
     folder: Path
     config: ModelConfig
     bank: Bank
     fingerprint: str
-    """Changes with the weights and with whatever else decides a window's output."""
+    """A digest of the weights, and of every setting that decides a window's output."""
 
 
 def open_bundle(model: str | Path) -> Bundle:
-    """`model` is `starter`, `starter-1`, a bundle folder or a Hugging Face repository id."""
+    """Open `starter`, `starter-1`, a bundle folder or a Hugging Face repository id."""
     folder = _locate(model)
     config = ModelConfig.read(folder / CONFIG, REMEDY)
     bank = Bank.read(folder / EVIDENCE, REMEDY)

@@ -17,13 +17,14 @@ from src_models.support.stored import replacing
 def write_tensors(
     tensors: Mapping[str, Tensor], path: Path, notes: Mapping[str, str] | None = None
 ) -> None:
+    """Write the file atomically, with `notes` and a checksum as its metadata."""
     packed = {name: value.contiguous() for name, value in tensors.items()}
     with replacing(path) as draft:
         draft.write_bytes(save(packed, {**(notes or {}), "sha256": checksum(packed)}))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors and the notes of a file whose checksum is right."""
+    """A file's tensors and notes. A checksum that does not match is an error."""
     tensors, notes = read_unchecked(path)
     if notes.get("sha256") != checksum(tensors):
         raise EvsegError(f"{path}: is damaged (its checksum does not match). {REMEDY}")

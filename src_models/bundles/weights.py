@@ -1,4 +1,7 @@
-"""A network to and from a bundle's `model.safetensors`, under names of our own."""
+"""Writing a network to a bundle's `model.safetensors`, and loading it from there.
+
+The tensors have names of our own, so that no rename in a library can break a stored model.
+"""
 
 import hashlib
 import json
@@ -27,7 +30,7 @@ _FIRST_FORMAT_TEXTS = {
 
 
 def trained_tensors(network: Segmenter) -> dict[str, Tensor]:
-    """The live adapters and head."""
+    """The parameters of the adapters and the head, by their stored names. They are not copies."""
     adapters = {f"adapters.{name}": value for name, value in network.encoder.adapters.items()}
     return {**adapters, **dict(network.head.named_parameters("head"))}
 
@@ -42,6 +45,7 @@ def write_weights(network: Segmenter, bank: Bank, path: Path, *, half: bool) -> 
 
 
 def read_weights(bundle: Bundle) -> dict[str, Tensor]:
+    """The stored tensors in fp32, after a check that they were trained with the bundle's bank."""
     tensors, notes = read_tensors(bundle.folder / WEIGHTS)
     stated = notes.get("texts") or _FIRST_FORMAT_TEXTS.get(notes["sha256"])
     counts = [
@@ -56,12 +60,13 @@ def read_weights(bundle: Bundle) -> dict[str, Tensor]:
 
 
 def texts_digest(bank: Bank) -> str:
-    """The stored embeddings are matched to the texts by their order alone."""
+    """A digest of the bank's texts in order, since only the order ties them to their embeddings."""
     texts = [[entry.text for entry in getattr(bank, name)] for name in TextEmbeddings._fields]
     return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
 
 
 def read_atlas(bundle: Bundle) -> dict[str, Tensor] | None:
+    """The tensors for an `Atlas`, or None if the model has none."""
     if not bundle.config.feature_side:
         return None
     tensors = read_tensors(bundle.folder / ATLAS)[0]
@@ -71,6 +76,7 @@ def read_atlas(bundle: Bundle) -> dict[str, Tensor] | None:
 
 
 def load_encoder(config: ModelConfig) -> VisionEncoder:
+    """The frozen vision encoder that a model was trained on, without its adapters."""
     checkpoint = Checkpoint.find(config.encoder.vision, config.encoder.revision)
     if checkpoint.sha256() != config.encoder.sha256:
         raise EvsegError(
@@ -81,7 +87,10 @@ def load_encoder(config: ModelConfig) -> VisionEncoder:
 
 
 def load_network(bundle: Bundle, encoder: Any = None) -> Segmenter:
-    """The network for inference, with its adapters merged. An `encoder` has them in it already."""
+    """The frozen network, with its adapters merged into the encoder.
+
+    An `encoder` that is passed in must have the adapters merged into it already.
+    """
     tensors = read_weights(bundle)
     sizes = bundle.config.architecture
     text = TextEmbeddings(**tensors_under("text.", tensors))

@@ -20,11 +20,14 @@ _SMALL_FILES = ["*.json", "*.txt"]
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The folder of a pretrained encoder. `source` is its hub id or its absolute path."""
+
     source: str
     folder: Path
 
     @classmethod
     def find(cls, source: str, revision: str | None = None) -> "Checkpoint":
+        """Find an encoder by its folder or its hub id, and download it if need be."""
         attempts = [[*_SMALL_FILES, "model*.safetensors"], [*_SMALL_FILES, "pytorch_model.bin"]]
         folder = fetch(source, attempts, lambda found: bool(_weight_files(found)), revision)
         if not _weight_files(folder):
@@ -41,13 +44,14 @@ class Checkpoint:
 
     @property
     def layout(self) -> str:
-        """`conch`, `keep`, or a model type of transformers."""
+        """How the weights are arranged: `conch`, `keep`, or a model type of transformers."""
         config = self.json("config.json")
         if "model_type" not in config and "text_config" not in config:
             return "conch"
         return str(config.get("model_type", "keep")).lower()
 
     def json(self, name: str) -> dict[str, Any]:
+        """The content of one of the folder's JSON files, which is empty if it is missing."""
         path = self.folder / name
         with self.loading():
             return json.loads(path.read_bytes()) if path.exists() else {}
@@ -60,7 +64,7 @@ class Checkpoint:
         return digest.hexdigest()
 
     def tensors(self, prefix: str) -> dict[str, Tensor]:
-        """The tensors under `prefix`, without it."""
+        """The tensors whose names start with `prefix`, by the rest of their names."""
         state: dict[str, Tensor] = {}
         for path in _weight_files(self.folder):
             if path.suffix == ".safetensors":
@@ -71,7 +75,7 @@ class Checkpoint:
         return tensors_under(prefix, {key.removeprefix("module."): state[key] for key in state})
 
     def pretrained(self, model_class: Any, **options: Any) -> Any:
-        """A stock model of transformers. A missing tensor is an error."""
+        """Load the weights into a model class of transformers. A missing tensor is an error."""
         from transformers.utils import logging
 
         logging.disable_progress_bar()  # type: ignore[no-untyped-call]
@@ -89,6 +93,7 @@ class Checkpoint:
 
     @contextmanager
     def loading(self) -> Iterator[None]:
+        """Turn any failure inside into an error that names this folder."""
         try:
             yield
         except EvsegError:
@@ -102,11 +107,12 @@ class Checkpoint:
 
 
 def tensors_under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors whose names start with `prefix`, by the rest of their names."""
     return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
 
 
 def fill_module(module: nn.Module, state: Mapping[str, Tensor], prefix: str) -> None:
-    """Copy `prefix.weight` and its like into each parameter of `module`."""
+    """Load each parameter of `module` from the tensor of its name under `prefix`."""
     module.load_state_dict({name: state[f"{prefix}.{name}"] for name in module.state_dict()})
 
 

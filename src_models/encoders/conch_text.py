@@ -31,6 +31,8 @@ _BLOCK_NAMES = {
 
 
 class ConchText:
+    """Turns a list of texts into CONCH's embeddings, which are not yet normalised."""
+
     def __init__(self, checkpoint: Checkpoint, tokenizer: Path | None) -> None:
         self.state = {key: value.float() for key, value in checkpoint.tensors("text.").items()}
         hidden, width = self.state["transformer.resblocks.0.mlp.c_fc.weight"].shape

@@ -1,4 +1,7 @@
-"""The parts of a transformer, found by structure: their names change between versions."""
+"""Finding the parts of a model of transformers, whose inner names change between versions.
+
+Parts are found by their type and their order where that is possible.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +12,7 @@ ROLES = ("query", "key", "value", "output", "expand", "contract")
 
 
 def blocks_of(model: Any) -> nn.ModuleList:
+    """The list of a model's transformer blocks."""
     depth = model.config.num_hidden_layers
     return next(m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth)
 
@@ -60,5 +64,6 @@ def fill_block(block: nn.Module, state: Mapping[str, Tensor], names: Mapping[str
 
 
 def count_blocks(state: Mapping[str, Tensor], prefix: str) -> int:
+    """How many numbered blocks a checkpoint holds under `prefix`."""
     numbers = (key.removeprefix(prefix).split(".")[0] for key in state if key.startswith(prefix))
     return 1 + max(map(int, numbers), default=0)

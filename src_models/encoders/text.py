@@ -1,4 +1,4 @@
-"""Texts to unit vectors. Only training needs this: a bundle stores its embeddings."""
+"""Embedding texts. A bundle stores its bank's embeddings, so only new texts need this."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -23,9 +23,10 @@ def has_text_tower(checkpoint: Checkpoint) -> bool:
 
 @torch.no_grad()
 def embed_texts(source: str, texts: Sequence[str], tokenizer: Path | None = None) -> Tensor:
-    """(len(texts), text width), normalised. `tokenizer` is CONCH's, which is not on the hub.
+    """A unit vector for each text: (len(texts), text width).
 
-    `source` is a folder or a hub id, which may end in @ and a commit.
+    `source` is a folder or a hub id, which may end in @ and a commit. `tokenizer` is the file of
+    CONCH's tokenizer, which is not on the hub.
     """
     name, _, revision = (source, "", "") if Path(source).is_dir() else source.partition("@")
     checkpoint = Checkpoint.find(name, revision or None)

@@ -23,6 +23,7 @@ _BLOCK_NAMES = {
 
 
 def conch_trunk(checkpoint: Checkpoint) -> Any:
+    """CONCH's vision weights in a stock `ViTModel`."""
     state = checkpoint.tensors("visual.trunk.")
     hidden = len(state["blocks.0.mlp.fc1.weight"])
     model = ViTModel(ViTConfig(**_sizes(state), intermediate_size=hidden), add_pooling_layer=False)
@@ -31,6 +32,7 @@ def conch_trunk(checkpoint: Checkpoint) -> Any:
 
 
 def keep_trunk(checkpoint: Checkpoint, window: int) -> Any:
+    """KEEP's vision weights in a stock `Dinov2Model`, with its positions resized to `window`."""
     state = checkpoint.tensors("visual.")
     patch = state["patch_embed.proj.weight"].shape[-1]
     state["pos_embed"] = _resized_positions(state["pos_embed"], window // patch)

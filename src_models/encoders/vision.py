@@ -24,6 +24,8 @@ _STOCK: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 class VisionEncoder(nn.Module):
+    """Wraps a ViT of transformers. `taps` are the blocks whose outputs are the four maps."""
+
     mean: Tensor
     std: Tensor
 
@@ -89,7 +91,7 @@ class VisionEncoder(nn.Module):
 
 
 def load_vision_encoder(checkpoint: Checkpoint, window: int, blocks: int = 0) -> VisionEncoder:
-    """The encoder with its first `blocks`, or with all of them for 0."""
+    """Load the encoder with only its first `blocks`, or with all of them if that is 0."""
     encoder = _whole_encoder(checkpoint, window)
     if blocks:
         encoder.keep_first_blocks(blocks)
@@ -107,7 +109,7 @@ def _prepare_lora_layer(layer: Any) -> tuple[nn.Parameter, nn.Parameter]:
 
 
 def _whole_encoder(checkpoint: Checkpoint, window: int) -> VisionEncoder:
-    import transformers  # It takes seconds, which a model with a cached graph is spared.
+    import transformers  # Imported late: it takes seconds, and a cached graph does without it.
 
     layout = checkpoint.layout
     with checkpoint.loading():

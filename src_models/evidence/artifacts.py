@@ -16,5 +16,6 @@ ARTIFACTS = tuple(_WORDS)
 
 
 def artifact_named(text: str) -> str | None:
+    """The one of `ARTIFACTS` that a statement speaks of, or None."""
     found = (kind for kind, words in _WORDS.items() if re.search(rf"\b({words})\b", text, re.I))
     return next(found, None)

@@ -25,6 +25,8 @@ _PHRASINGS = (
 
 
 class Statement(Record):
+    """A sentence about tissue, with its author, and the patch and record field that it is from."""
+
     text: Text
     author: str = "unknown"
     patch: str | None = None
@@ -36,12 +38,16 @@ class Statement(Record):
 
 
 class Template(Record):
+    """A short phrase that names one class in one organ."""
+
     text: Text
     organ: str
     label: Literal["background", "tumor"]
 
 
 class Bank(Document):
+    """A model's texts. Positive statements describe tumor, and negative ones what may mislead."""
+
     positive: tuple[Statement, ...] = Field(min_length=1, max_length=MAX_STATEMENTS)
     negative: tuple[Statement, ...] = Field(min_length=1, max_length=MAX_STATEMENTS)
     templates: tuple[Template, ...] = ()
@@ -52,7 +58,7 @@ def read_bank(path: Path) -> Bank:
 
 
 def templates_for(organs: Iterable[str]) -> tuple[Template, ...]:
-    """Organs x 2 classes x 8 phrasings, in that order."""
+    """Eight phrasings for each organ and class, sorted by organ, then class, then phrasing."""
     return tuple(
         Template.model_validate(
             {"text": phrasing.format(subject=subject, organ=organ), "organ": organ, "label": label}

@@ -14,6 +14,7 @@ from src_models.windows import Box, Floats, WindowGrid, interpolation
 LEAST_AREA_MM2 = 0.002
 """Smaller regions are specks: they are listed, but not counted in the figures."""
 WEIGHT, MARGIN, SCORES = 0, 1, slice(2, None)
+"""The columns of the sums that `pool_evidence` returns."""
 
 
 def pool_evidence(
@@ -23,9 +24,11 @@ def pool_evidence(
     outputs: Iterable[tuple[tuple[int, int], Outputs]],
     scorer: Scorer,
 ) -> Floats:
-    """Weighted sums for each of the `parts` (numbered from 1) of `box`, which add up across boxes.
+    """Sum the evidence of the windows' `outputs` over each part of `box`.
 
-    A query weighs as much as it drew of the part: its tumor probability times its mask there.
+    `parts` numbers the pixels of `box` from 1, and the result has a row for each number. A query
+    weighs as much as it drew of the part: its tumor probability times its mask there. The rows of a
+    region that spans several boxes can be added, and `means` turns them into scores.
     """
     places, weights = [], []
     vectors: list[Floats] = []
@@ -70,6 +73,9 @@ def _runs(parts: NDArray[np.integer]) -> tuple[NDArray[np.integer], ...]:
 
 
 def means(sums: Floats) -> tuple[Floats, Floats]:
-    """Margins and statement scores. They are NaN for a part that no stored query drew."""
+    """Each part's margin and statement scores, from the sums of `pool_evidence`.
+
+    They are NaN for a part that no stored query drew.
+    """
     with np.errstate(invalid="ignore"):
         return sums[:, MARGIN] / sums[:, WEIGHT], sums[:, SCORES] / sums[:, WEIGHT, None]

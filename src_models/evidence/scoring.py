@@ -1,4 +1,4 @@
-"""From query vectors (Eq. 15) to what users read. Importing this needs no torch."""
+"""Scoring query vectors (Eq. 15) against the statements. Importing this needs no torch."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,12 +13,15 @@ from src_models.evidence.bank import Bank, Statement
 from src_models.windows import Floats
 
 STANDS_OUT = 0.1
-"""Grounding puts an artifact's statement above this score if it is there, and below if not."""
+"""Training pushes an artifact's statement above this score only where the artifact is there."""
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """Scores are linear in the vectors, so a mean of vectors gives the mean of their scores."""
+    """A bank with the embeddings of its `positive` and `negative` statements.
+
+    Scores are linear in the vectors, so a mean of vectors gives the mean of their scores.
+    """
 
     bank: Bank
     positive: Floats
@@ -31,19 +34,21 @@ class Scorer:
 
     @cached_property
     def directions(self) -> Floats:
+        """Each statement's embedding, less the mean embedding of its side of the bank."""
         # All statements of a bank share one direction, which says nothing about any of them.
         return np.concatenate([bank - bank.mean(0) for bank in (self.positive, self.negative)])
 
     @cached_property
     def artifacts(self) -> list[str | None]:
+        """The artifact that each negative statement names, if any."""
         return [artifact_named(statement.text) for statement in self.bank.negative]
 
     def scores(self, vectors: Floats) -> Floats:
-        """(..., statements), positive first: each cosine less the mean cosine of its bank."""
+        """Each statement's cosine less the mean of its side: (..., statements), positive first."""
         return np.asarray(vectors, np.float32) @ self.directions.T
 
     def margins(self, vectors: Floats) -> Floats:
-        """h+ less h- (Eq. 16)."""
+        """How much better each vector fits the positive side than the negative (Eq. 16)."""
         positive, negative = (
             logsumexp(np.asarray(vectors, np.float32) @ bank.T / self.temperature, axis=-1)
             - np.log(len(bank))
@@ -52,7 +57,7 @@ class Scorer:
         return np.asarray(self.temperature * (positive - negative), np.float32)
 
     def top_statements(self, scores: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """The best positive and the best negative statement, as places in their own banks."""
+        """The indices of the best positive and the best negative statement, each in its side."""
         count = len(self.positive)
         return scores[..., :count].argmax(-1), scores[..., count:].argmax(-1)
 
@@ -63,7 +68,7 @@ class Scorer:
         return np.asarray(names_one[negative.argmax(-1)] & (negative.max(-1) > STANDS_OUT))
 
     def explain(self, scores: Floats, top: int | None = None) -> dict[str, Any]:
-        """One row of scores as statements, best first, with the artifact to warn of."""
+        """List the `top` statements of one row of scores, and name any artifact to warn of."""
 
         def listed(places: NDArray[np.intp]) -> list[dict[str, Any]]:
             return [

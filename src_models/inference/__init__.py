@@ -1,1 +1,1 @@
-"""The network, rearranged for speed. Training never uses this form."""
+"""Running a trained model fast: devices, batches, and the network in its quicker forms."""

@@ -1,4 +1,4 @@
-"""A bundle's `calibration.safetensors`: the scales of the 8-bit path, and how it fared."""
+"""A bundle's `calibration.safetensors`: the input ranges for 8 bits, and how well they did."""
 
 import json
 from dataclasses import dataclass
@@ -13,7 +13,11 @@ LEAST_AGREEMENT, MOST_MIOU_LOSS = 99.0, 0.3
 
 
 class Int8Trial(Document):
-    """8 bits against fp32, in percent. None if they have not been compared."""
+    """How the 8-bit form of a model compared with fp32.
+
+    `agreement` is the percentage of equal pixels, and `miou_loss` is in points. Both are None if no
+    comparison was made. `model` is the bundle's fingerprint, and `sha256` the ranges' checksum.
+    """
 
     model: str
     sha256: str
@@ -22,6 +26,7 @@ class Int8Trial(Document):
 
     @property
     def passed(self) -> bool:
+        """Whether 8 bits did well enough to be the default."""
         if self.agreement is None or self.miou_loss is None:
             return False
         return self.agreement >= LEAST_AGREEMENT and self.miou_loss <= MOST_MIOU_LOSS
@@ -29,6 +34,8 @@ class Int8Trial(Document):
 
 @dataclass(frozen=True)
 class Calibration:
+    """The ranges from which the encoder is quantised, and the trial of the result."""
+
     ranges: Ranges
     trial: Int8Trial
 
@@ -44,7 +51,7 @@ def write_calibration(
 
 
 def read_calibration(bundle: Bundle) -> Calibration | None:
-    """None if the bundle has none, or one that was made for other weights."""
+    """The bundle's calibration, or None if it has none that was made for its present weights."""
     path = bundle.folder / CALIBRATION
     if not path.exists():
         return None

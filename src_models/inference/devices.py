@@ -8,7 +8,7 @@ ALL_GPUS = "cuda:all"
 
 
 def choose_devices(names: str | None = None) -> list[torch.device]:
-    """One device, several with commas between them, or `cuda:all`."""
+    """The devices that `names` stands for: one name, several with commas, or `cuda:all`."""
     if names == ALL_GPUS:
         names = ",".join(f"cuda:{index}" for index in range(max(1, torch.cuda.device_count())))
     devices = [choose_device(name.strip()) for name in (names or "auto").split(",")]
@@ -30,7 +30,7 @@ def choose_device(name: str | None = None) -> torch.device:
 
 
 def why_not_the_gpu() -> str:
-    """A note for the user if there is a GPU that does not work, or else nothing."""
+    """A note for the user if there is a GPU that does not work, or else an empty string."""
     if (name := _gpu_name()) and (cause := _fault_of(name)):
         return (
             f"The GPU cannot be used ({cause}), so the CPU does the work. An older card needs a "
@@ -46,7 +46,10 @@ def _gpu_name() -> str | None:
 
 
 def _fault_of(name: str) -> str:
-    """A card that is too old for this torch can hold a tensor, and fails only when it computes."""
+    """Why a device cannot be used, or an empty string if it can.
+
+    A card that is too old for this torch can hold a tensor, and fails only when it computes.
+    """
     try:
         probe = torch.ones(2, 2, device=name)
         (probe @ probe).sum().item()
@@ -56,7 +59,7 @@ def _fault_of(name: str) -> str:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """MPS has no error type for it."""
+    """Whether a device ran out of memory. MPS says so only in the message."""
     return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
 
 
@@ -65,5 +68,8 @@ def cuda_half_precision() -> str:
 
 
 def has_fast_bfloat16() -> bool:
-    """Whether this CPU multiplies bfloat16 in hardware. Others emulate it, slowly."""
+    """Whether this CPU multiplies bfloat16 in hardware. Others emulate it, slowly.
+
+    The function of torch is private, but the oldest torch that we support has no public one.
+    """
     return torch.cpu._is_avx512_bf16_supported()

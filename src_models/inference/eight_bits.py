@@ -26,7 +26,7 @@ def has_eight_bits() -> bool:
 
 
 class QuantisedLinear(NamedTuple):
-    """A linear layer is `scales * (codes @ round(gain * inputs + offset)) + bias`."""
+    """A linear layer in 8 bits: `scales * (codes @ round(gain * inputs + offset)) + bias`."""
 
     gain: Tensor
     offset: Tensor
@@ -36,6 +36,7 @@ class QuantisedLinear(NamedTuple):
 
 
 def quantise_linear(linear: nn.Linear, low: Tensor, high: Tensor, mean: Tensor) -> QuantisedLinear:
+    """Quantise a layer, given the least, the greatest and the mean value of each input."""
     spread = (high - low).clamp(min=1e-4)
     step = spread**_SMOOTHING / linear.weight.abs().amax(0).clamp(min=1e-6) ** (1 - _SMOOTHING)
     step *= (spread / step).max() / 255
@@ -50,6 +51,8 @@ def quantise_linear(linear: nn.Linear, low: Tensor, high: Tensor, mean: Tensor) 
 
 
 class Int8Linear(nn.Module):
+    """Runs a quantised layer. It is the only user of torch's undocumented oneDNN operators."""
+
     def __init__(self, linear: nn.Linear, low: Tensor, high: Tensor, mean: Tensor) -> None:
         super().__init__()
         self.gain, offset, codes, self.scales, self.bias = quantise_linear(linear, low, high, mean)
@@ -67,6 +70,7 @@ class Int8Linear(nn.Module):
 
 @torch.no_grad()
 def measure_ranges(encoder: FusedEncoder, windows: Iterable[Tensor]) -> dict[str, Tensor]:
+    """Run the encoder on `windows`, and return the `Ranges` of its linear layers' inputs."""
     seen: dict[str, list[Tensor]] = {name: [] for name in _linears(encoder)}
 
     def note(name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -87,6 +91,7 @@ def measure_ranges(encoder: FusedEncoder, windows: Iterable[Tensor]) -> dict[str
 
 @torch.no_grad()
 def quantise_encoder(encoder: FusedEncoder, ranges: Ranges) -> None:
+    """Replace each of the encoder's linear layers with an `Int8Linear`."""
     for name, linear in _linears(encoder).items():
         block, _, role = name.rpartition(".")
         setattr(encoder.get_submodule(block), role, Int8Linear(linear, *ranges[name]))

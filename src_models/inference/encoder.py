@@ -1,4 +1,4 @@
-"""A merged ViT for windows of one size, with all that is constant folded into its weights."""
+"""A faster form of the vision encoder, for one window size and with its adapters merged."""
 
 import math
 from collections.abc import Mapping
@@ -15,6 +15,8 @@ EMBEDDING = ("projection", "mean", "constant")
 
 
 class FusedBlock(nn.Module):
+    """A ViT block with query, key and value in one product, and its layer scales folded in."""
+
     def __init__(self, block: nn.Module, heads: int, activation: str) -> None:
         from transformers.activations import get_activation
 
@@ -36,6 +38,8 @@ class FusedBlock(nn.Module):
 
 
 class FusedBlocks(nn.ModuleList):
+    """All of an encoder's blocks, each as a `FusedBlock`."""
+
     def __init__(self, encoder: VisionEncoder) -> None:
         config = encoder.vit.config
         super().__init__(
@@ -55,6 +59,8 @@ class FusedBlocks(nn.ModuleList):
 
 
 class FusedEncoder(nn.Module):
+    """Gives what a `VisionEncoder` gives, with all that is constant folded into its weights."""
+
     mean: Tensor
     projection: Tensor
     constant: Tensor
@@ -72,6 +78,7 @@ class FusedEncoder(nn.Module):
     @classmethod
     @torch.no_grad()
     def of(cls, encoder: VisionEncoder, window: int) -> Self:
+        """Fuse an encoder for square images with `window` pixels a side."""
         embeddings, first_norm = stem_of(encoder.vit)
         convolution = next(m for m in embeddings.modules() if isinstance(m, nn.Conv2d))
         weight = (convolution.weight / encoder.std).permute(0, 2, 3, 1).flatten(1)
@@ -85,7 +92,7 @@ class FusedEncoder(nn.Module):
         return cls(embedding, window, FusedBlocks(encoder), first_norm)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        """As `VisionEncoder.forward`."""
+        """uint8 (batch, y, x, 3) -> four maps (batch, width, y / patch, x / patch)."""
         side, patch = self.side, self.patch
         pixels = images[:, : side * patch, : side * patch] - self.mean
         patches = pixels.reshape(-1, side, patch, side, patch * 3).transpose(2, 3)
@@ -96,6 +103,7 @@ class FusedEncoder(nn.Module):
 
 
 def _joined(linears: list[nn.Linear], scale: Tensor | None = None) -> nn.Linear:
+    """One layer that gives the outputs of `linears` side by side, times `scale`."""
     weight = torch.cat([one.weight for one in linears])
     bias = torch.cat(
         [weight.new_zeros(one.out_features) if one.bias is None else one.bias for one in linears]

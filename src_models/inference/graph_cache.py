@@ -15,14 +15,14 @@ _VERSION = 1  # Raise it when the graph is built differently.
 
 
 def graph_path(*deciding: object) -> Path:
-    """`deciding` is all that the graph depends on."""
+    """Where a graph is cached. `deciding` is everything that the graph depends on."""
     name = hashlib.sha256(repr((_VERSION, deciding)).encode()).hexdigest()[:24]
     folder = platformdirs.user_cache_path("napari-evseg", appauthor=False) / "graphs"
     return folder / f"{name}.safetensors"
 
 
 def read_graph(path: Path) -> dict[str, Tensor] | None:
-    """None if it is missing or damaged, and must be built again."""
+    """The cached tensors, or None if they are missing or damaged and must be built again."""
     try:
         return read_tensors(path)[0]
     except EvsegError:
@@ -30,7 +30,7 @@ def read_graph(path: Path) -> dict[str, Tensor] | None:
 
 
 def keep_graph(path: Path, tensors: dict[str, Tensor]) -> None:
-    """The oldest graphs make room. A cache that cannot be written only costs time."""
+    """Cache a graph and delete the oldest ones. A failure only costs time, so it is ignored."""
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_tensors(tensors, path)

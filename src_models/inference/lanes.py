@@ -15,7 +15,10 @@ _starting = threading.Lock()
 
 
 class Lanes(Generic[Replica]):
-    """One for each of `replicas`. Small products run faster side by side than split over cores."""
+    """A thread for each of `replicas`, which gets an equal share of torch's CPU threads.
+
+    Small matrix products run faster side by side than each split over all cores.
+    """
 
     def __init__(self, replicas: Sequence[Replica]) -> None:
         self.count = len(replicas)
@@ -26,7 +29,7 @@ class Lanes(Generic[Replica]):
 
         def adopt(replica: Replica) -> None:
             own.replica = replica
-            torch.get_num_threads()  # Or a thread's first operation would reset its share.
+            torch.get_num_threads()  # Without this, its first operation would reset its share.
             torch.set_num_threads(max(1, threads // len(replicas)))
             everyone.wait()
 
@@ -36,4 +39,5 @@ class Lanes(Generic[Replica]):
             torch.set_num_threads(threads)  # The last value is the default of new threads.
 
     def map(self, work: Callable[[Replica, Item], Answer], items: Iterable[Item]) -> list[Answer]:
+        """Call `work` on each item with the replica of a free lane. Answers keep their order."""
         return list(self._pool.map(lambda item: work(self._own.replica, item), items))

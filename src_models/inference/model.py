@@ -35,7 +35,19 @@ Answer = TypeVar("Answer")
 
 
 class Model(Predictor):
-    """A trained model: `window` and `stride` in pixels, `mpp`, `bank` and `predict`."""
+    """A trained model, ready to run. `napari_evseg.load_model` makes one.
+
+    Attributes
+    ----------
+    window : int
+        The side of the square of pixels that `predict` takes.
+    stride : int
+        The distance in pixels between neighbouring windows on a slide.
+    mpp : float
+        The microns per pixel at which the model expects its windows.
+    bank : Bank
+        The evidence statements, as `bank.positive` and `bank.negative`. Each has a `text`.
+    """
 
     def __init__(
         self,
@@ -74,7 +86,10 @@ class Model(Predictor):
         self.lanes = self._lanes.count
 
     def on_a_lane(self, work: Callable[[], Answer]) -> Answer:
-        """Do other work with the network. A second thread on an Apple GPU kills the process."""
+        """Run `work` on one of the model's own threads, and return what it returns.
+
+        All use of the network goes through them: a second thread on an Apple GPU kills the process.
+        """
         return self._lanes.map(lambda *_: work(), [None])[0]
 
     def _run_all(self, batches: Iterable[Tensor]) -> list[Outputs]:
@@ -86,6 +101,7 @@ class Model(Predictor):
         return fields | (atlas(output.tokens, windows) if atlas else {})
 
     def _fitting_batch(self) -> int:
+        """The number of windows to run at once on this device."""
         if self.device.type == "cpu":
             return 1  # Its activations stay in the core's cache.
         if self.device.type != "cuda":

@@ -1,6 +1,6 @@
-"""An encoder's 8-bit blocks in ONNX Runtime, which is an extra.
+"""An encoder's 8-bit blocks in ONNX Runtime, which is an optional dependency.
 
-The graph is written here, since exporting it would take longer than most slides.
+The graph is built by hand, since exporting it from torch takes longer than most slides do.
 """
 
 from typing import Any
@@ -21,7 +21,7 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 class OnnxBlocks(nn.Module):
-    """Runs a graph of `build_graph`. Lanes share it, and `spare_threads` help them."""
+    """Runs a graph from `build_graph`. All lanes share it, with `spare_threads` more to help."""
 
     def __init__(self, graph: bytes, spare_threads: int) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class OnnxBlocks(nn.Module):
 
 
 class _Graph:
-    """Values are known by name, and tensors are constants."""
+    """An ONNX graph being built. An input is a tensor, for a constant, or an output's name."""
 
     def __init__(self) -> None:
         self.nodes: list[Any] = []
@@ -69,7 +69,7 @@ class _Graph:
 
 @torch.no_grad()
 def build_graph(blocks: FusedBlocks, ranges: Ranges) -> bytes:
-    """The graph of what `blocks` are after `quantise`."""
+    """The serialised ONNX graph of `blocks` in 8 bits, as `quantise_encoder` would make them."""
     graph, tokens, outputs = _Graph(), "in", []
     activation, settings = ACTIVATIONS[blocks.activation]
     for index, block in enumerate(blocks.children()):

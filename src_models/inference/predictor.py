@@ -30,18 +30,25 @@ _ROUNDS_AT_ONCE = 4
 
 
 class SegmentedImage(NamedTuple):
+    """A whole image's windows, their outputs, and the blended probability from 0 to 255."""
+
     grid: WindowGrid
     outputs: Outputs  # in the order of the grid's cells
     probability: Pixels
 
 
 class Replica(NamedTuple):
+    """One copy of the network, and the device that it is on."""
+
     forward: Callable[[Tensor], NetworkOutput]
     device: torch.device
 
 
 class Predictor:
-    """Runs a network on square windows at the model's resolution."""
+    """Runs a network on square windows at the model's resolution.
+
+    Training uses it on the network that it is changing. `Model` adds what makes it fast.
+    """
 
     def __init__(self, network: Segmenter, config: ModelConfig, precision: str = "fp32") -> None:
         self.network, self.config, self.precision = network, config, precision
@@ -53,7 +60,25 @@ class Predictor:
         self.replica = Replica(network, self.device)
 
     def predict(self, windows: Pixels) -> Floats:
-        """uint8 (n, window, window, 3) -> tumor probability (n, window, window)."""
+        """Give the probability of tumor at each pixel of some windows.
+
+        Parameters
+        ----------
+        windows : numpy.ndarray
+            RGB pixels at the model's `mpp`, as uint8 of shape (n, window, window, 3).
+
+        Returns
+        -------
+        numpy.ndarray
+            Probabilities from 0 to 1, as float32 of shape (n, window, window).
+
+        Raises
+        ------
+        ValueError
+            If `windows` has another type or shape.
+        EvsegError
+            If the device has too little memory, or the model gives values that are not numbers.
+        """
         return upsample(coarse_probability(self.infer(windows)), self.window)
 
     def infer(self, windows: Pixels) -> Outputs:
@@ -73,7 +98,7 @@ class Predictor:
         return np.concatenate(self._run_all(staged.split(self.batch_size)))
 
     def segment_image(self, image: Pixels) -> SegmentedImage:
-        """A whole image at the model's resolution, with the windows and blending of a slide."""
+        """Segment an image at the model's resolution, with the windows and blending of a slide."""
         grid = WindowGrid(image.shape[0], image.shape[1], self.window, self.stride)
         cells = grid.windows.cells()
         windows = (
@@ -89,6 +114,7 @@ class Predictor:
         return SegmentedImage(grid, outputs, blend(grid, grid.image, placed, self.config.blending))
 
     def at_precision(self) -> AbstractContextManager[object]:
+        """A context in which the network computes at this predictor's precision."""
         half = _HALF_TYPES.get(self.precision)
         return torch.autocast(self.device.type, half) if half else nullcontext()
 
@@ -96,6 +122,7 @@ class Predictor:
         return [self._run_halving(self.replica, batch) for batch in batches]
 
     def _run_halving(self, replica: Replica, windows: Tensor) -> Outputs:
+        """Run a batch, and halve the batch size for good whenever the device runs out of memory."""
         if len(windows) <= self.batch_size:
             try:
                 return self._run(replica, windows)

@@ -10,7 +10,7 @@ from src_models.windows import Pixels
 
 
 def describe_queries(model: Model, window: Pixels) -> list[dict[str, Any]]:
-    """As plain data, those that draw the most first."""
+    """Each query's class, mask, vector and attention as plain data, the largest mask first."""
     return model.on_a_lane(lambda: _describe(model, window))
 
 

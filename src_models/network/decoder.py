@@ -12,11 +12,15 @@ from src_models.network.pixel_decoder import LEVELS
 
 
 class Prediction(NamedTuple):
+    """The class and the mask of each query."""
+
     classes: Tensor  # logits (batch, queries, 3): background, tumor, no object
     masks: Tensor  # logits (batch, queries, y / 4, x / 4)
 
 
 class DecoderLayer(nn.Module):
+    """The queries attend to the image, then to each other."""
+
     def __init__(self, sizes: Architecture) -> None:
         super().__init__()
         self.cross = Attention(sizes.width, sizes.heads)
@@ -33,6 +37,8 @@ class DecoderLayer(nn.Module):
 
 
 class MaskedDecoder(nn.Module):
+    """Refines the queries in layers. In each, a query sees only what its last mask covers."""
+
     def __init__(self, sizes: Architecture) -> None:
         super().__init__()
         width = sizes.width

@@ -11,6 +11,8 @@ _CELLS_A_TOKEN = 2  # along each side
 
 
 class DenseHead(nn.Module):
+    """Predicts tumor straight from the encoder's tokens, without the queries."""
+
     def __init__(self, feature_width: int) -> None:
         super().__init__()
         self.centre = nn.Parameter(torch.zeros(feature_width))
@@ -22,7 +24,10 @@ class DenseHead(nn.Module):
 
     @torch.no_grad()
     def standardise_for(self, tokens: Tensor) -> None:
-        """Before training. A few huge and nearly constant channels would drown the rest."""
+        """Before training, set the input's centre and gain from a sample of tokens.
+
+        A few huge and nearly constant channels would otherwise drown the rest.
+        """
         spread, mean = torch.std_mean(tokens.flatten(0, -2).float(), dim=0)
         self.centre.copy_(mean)
         self.gain.copy_(1 / spread.clamp(min=0.02))

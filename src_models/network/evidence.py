@@ -9,6 +9,8 @@ from src_models.network.layers import Attention, as_tokens
 
 
 class SemanticQueryBooster(nn.Module):
+    """Eqs. 7 to 10: tells the queries which templates each part of the image resembles."""
+
     def __init__(
         self, encoder_width: int, text_width: int, templates: int, sizes: Architecture
     ) -> None:
@@ -35,7 +37,7 @@ class SemanticQueryBooster(nn.Module):
 
 
 class EvidenceRecalibration(nn.Module):
-    """Eq. 11."""
+    """Eq. 11: moves each query towards the positive statements that it attends to."""
 
     def __init__(self, text_width: int, sizes: Architecture) -> None:
         super().__init__()

@@ -28,6 +28,8 @@ class Attention(nn.Module):
 
 
 class FeedForward(nn.Module):
+    """Two linear layers as a residual, normalised afterwards."""
+
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.expand = nn.Linear(width, hidden)
@@ -47,7 +49,10 @@ def as_tokens(feature: Tensor) -> Tensor:
 
 
 def sine_positions(feature: Tensor) -> Tensor:
-    """(y * x, width) for a feature map. Always fp32: half precision blurs the high frequencies."""
+    """The position codes of a feature map's cells: (y * x, width).
+
+    They are always fp32, since half precision blurs the high frequencies.
+    """
     _, width, rows, columns = feature.shape
     steps = torch.arange(width // 4, device=feature.device, dtype=torch.float32)
     periods = 10000 ** (steps / (width // 4))

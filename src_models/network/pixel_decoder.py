@@ -18,6 +18,8 @@ Shape = tuple[int, int]
 
 
 class DeformableAttention(nn.Module):
+    """Each cell attends to a few points at each scale, at offsets that it chooses itself."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -64,6 +66,8 @@ class DeformableAttention(nn.Module):
 
 
 class PixelDecoder(nn.Module):
+    """Turns the encoder's four maps into the features from which the queries draw their masks."""
+
     def __init__(self, encoder_width: int, sizes: Architecture) -> None:
         super().__init__()
         width, layers = sizes.width, range(sizes.pixel_layers)
@@ -108,7 +112,7 @@ def _resize(feature: Tensor, shape: Shape) -> Tensor:
 
 
 def _sides(rows: int, columns: int, device: torch.device) -> Tensor:
-    """Made on the device: a copy from the host would wait for all its queued work."""
+    """The tensor `[columns, rows]`, made on the device: a copy would wait for its queued work."""
     return torch.arange(2, device=device) * (rows - columns) + columns
 
 

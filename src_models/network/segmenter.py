@@ -1,4 +1,4 @@
-"""The whole network, at any size."""
+"""The whole network and its one forward pass, which training and inference share."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -20,7 +20,7 @@ _MOST_QUERY_LOGIT = 4
 
 
 class TextEmbeddings(NamedTuple):
-    """Unit vectors, in the order of the bank."""
+    """The bank's texts as unit vectors, in the bank's order."""
 
     templates: Tensor  # Eq. 6
     positive: Tensor
@@ -28,6 +28,8 @@ class TextEmbeddings(NamedTuple):
 
 
 class NetworkOutput(NamedTuple):
+    """All that one forward pass gives."""
+
     predictions: list[Prediction]  # before the first decoder layer, and after each
     vectors: Tensor  # Eq. 15: (batch, queries, text width)
     attention: Tensor | None  # Eq. 11: (batch, queries, positive statements)
@@ -63,6 +65,8 @@ class Head(nn.Module):
 
 
 class Segmenter(nn.Module):
+    """The vision encoder, the head, and the embeddings of the bank's texts."""
+
     templates: Tensor
     positive: Tensor
     negative: Tensor
@@ -83,7 +87,7 @@ class Segmenter(nn.Module):
     def decode(
         self, features: list[Tensor], size: tuple[int, int], restyle: Restyle | None = None
     ) -> NetworkOutput:
-        """All that follows the encoder, for images of `size`."""
+        """Run the head on the encoder's `features` of images of `size`."""
         head = self.head
         mask_features, maps = head.pixel_decoder(restyle(features) if restyle else features, size)
         queries = head.queries.expand(len(mask_features), -1, -1)
@@ -105,7 +109,7 @@ class Segmenter(nn.Module):
         return self.head.dense(joined_tokens(self.encoder(images)), images.shape[1:3])
 
     def bank_scores(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """h+ and h- of Eq. 16."""
+        """How well each vector fits the positive and the negative statements: h+, h- of Eq. 16."""
         temperature = self.sizes.bank_temperature
         return (
             bank_score(vectors, self.positive, temperature),
@@ -114,7 +118,11 @@ class Segmenter(nn.Module):
 
 
 def tumor_logit(prediction: Prediction) -> Tensor:
-    """Its sigmoid is tumor's share of the two class scores: (batch, y / 4, x / 4)."""
+    """The queries' tumor logit: (batch, y / 4, x / 4).
+
+    Its sigmoid is tumor's share of the two class scores. A class's score is the sum over the
+    queries of their probability of that class times their mask.
+    """
     # In log space, since both scores underflow where no query claims a pixel.
     classes = prediction.classes.float().log_softmax(-1)[..., :NO_OBJECT, None, None]
     masks = F.logsigmoid(prediction.masks.float())[:, :, None]

@@ -15,7 +15,7 @@ _SMALLEST_SHOWN_BYTES = 1e6  # A model's small files come first, and would each 
 
 @contextmanager
 def byte_counter(name: str) -> Iterator[type[tqdm]]:
-    """A bar for the hub client or pooch. It reports to the listener, or else to stderr."""
+    """A tqdm class for the hub client or pooch, which reports to `LISTENER` or else to stderr."""
     with ExitStack() as stack:
         report = LISTENER.get() or stack.enter_context(Bar()).show
         share = 0.0

@@ -18,7 +18,11 @@ def fetch(
     is_complete: Callable[[Path], bool],
     revision: str | None = None,
 ) -> Path:
-    """The folder of `source`. Each attempt's file patterns are downloaded until it is complete."""
+    """The folder of `source`, which is a path or a hub id.
+
+    Each of `attempts` is a list of file patterns. They are tried in turn, first in the cache and
+    then on the hub, until the folder `is_complete`.
+    """
     if Path(source).is_dir():
         return Path(source)
     if not _is_hub_id(source):

@@ -26,7 +26,7 @@ class Progress:
     fraction: float | None = None
     seconds_left: float | None = None
     mask_changed: bool = False
-    """The result exists, and shows something new."""
+    """Whether the result exists and shows something new, so that a viewer should draw it again."""
     note: str = ""
     """A sentence that the user must get to read, such as where old corrections were kept."""
 
@@ -45,8 +45,9 @@ Steps = Generator[Progress, None, T]
 Fractions = Generator[float, None, T]
 """An inner loop that yields the fraction that is done. `staged` turns it into `Steps`."""
 Report = Callable[[Progress], None]
+"""A function that is told of each event."""
 LISTENER: ContextVar[Report | None] = ContextVar("listener", default=None)
-"""Hears of downloads, which begin deep inside other work."""
+"""The `Report` that is told of downloads, which begin too deep in other work to be passed one."""
 
 
 def time_left(seconds: float | None) -> str:
@@ -69,7 +70,10 @@ def staged(stage: str, fractions: Fractions[T]) -> Steps[T]:
 
 
 def with_downloads(stage: str, work: Callable[[], T]) -> Steps[T]:
-    """Run work that may have to download. Cancelling leaves it to finish, for the next time."""
+    """Run `work` on a thread, and yield the progress of whatever it downloads.
+
+    Cancelling leaves the thread to finish, so that the download is there the next time.
+    """
     latest = Progress(stage)
 
     def report(event: Progress) -> None:

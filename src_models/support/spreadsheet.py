@@ -1,4 +1,4 @@
-"""Rows of a CSV or Excel file, by column name, and users' text as a cell."""
+"""Reading CSV and Excel files by column name, and making text safe to write into a cell."""
 
 import csv
 import re
@@ -11,7 +11,7 @@ from zipfile import BadZipFile
 from src_models.errors import EvsegError, cause_of
 
 RESOLUTION = "mpp"
-"""The column of microns per pixel, which people head in many ways."""
+"""The column of microns per pixel. Many other headings are taken to mean it."""
 
 _MICRONS = r"([uμ]m|microns?|micromet(er|re)s?)"
 _UNIT = rf"(mpp|{_MICRONS}( (per )?(px|pix|pixel))?)"
@@ -24,6 +24,8 @@ _FILE_NAME = re.compile(r'\w\.[a-zA-Z]\w{1,7}[\s"]*$')
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a table: its line in the file, and the cells of the columns asked for."""
+
     line: int
     cells: dict[str, str]
     others: dict[str, str] = field(default_factory=dict)
@@ -32,10 +34,12 @@ class Row:
 
 @dataclass(frozen=True)
 class _Record:
+    """The cells of one row as the parser found them, before the header is known."""
+
     line: int
     cells: list[str]
     stray_quote: bool = False
-    """A quote opens here, and runs on into the lines below without closing properly."""
+    """Whether a quote opens here, and runs on into the lines below without closing properly."""
     later_lines: Sequence[list[str]] = ()
     """The further lines of a record with a line break in a cell, split as if they were rows."""
 
@@ -48,9 +52,11 @@ def read_rows(
     *,
     keep_unnamed: bool = False,
 ) -> list[Row]:
-    """The first of `columns` must be there. Rows that leave it empty need `keep_unnamed`.
+    """Read the rows under the header, which must have the first of `columns`.
 
-    Runs of white space become one space, but for those inside the column `verbatim`.
+    Rows that leave that column empty are dropped, unless `keep_unnamed` is set. `synonyms` maps
+    other headings to columns. Runs of white space become one space, except in the column
+    `verbatim`.
     """
     is_workbook, tables = path.suffix.lower() == ".xlsx", {}
     try:
@@ -85,7 +91,7 @@ def read_rows(
 
 
 def keyword(text: object) -> str:
-    """A word from a fixed list, however it was typed."""
+    """Normalise a typed word for comparison: no letter case, outer spaces or final full stop."""
     return unicodedata.normalize("NFKC", str(text)).strip().rstrip(".").casefold()
 
 
@@ -198,7 +204,10 @@ def _rows(
 
 
 def _swallows_rows(record: _Record, key: int, width: int) -> bool:
-    """Two stray quotes make one valid cell of the rows between them, each of which names a file."""
+    """Whether a cell with line breaks seems to hold whole rows, each of which names a file.
+
+    Two stray quotes make one valid cell of all the rows between them.
+    """
     is_in_key = "\n" in "".join(record.cells[key : key + 1])
     return any(
         _FILE_NAME.search("".join(cells[key : key + 1])) and (is_in_key or len(cells) == width)
@@ -214,6 +223,6 @@ def _unclosed_quote(path: Path, record: _Record) -> EvsegError:
 
 
 def as_cell(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return f"'{text}" if is_formula else text

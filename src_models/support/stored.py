@@ -27,17 +27,21 @@ class Record(BaseModel):
 
 
 class Document(Record):
-    """A record that users keep. The default of `format_version` is the newest that we read."""
+    """A record that is stored as a file, with a format version.
+
+    Each subclass's default for `format_version` is the newest version that can be read.
+    """
 
     format_version: int = 1
 
     @classmethod
     def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
-        """Turn the content of `version` into that of the next one. Each step is asked in turn."""
+        """Turn the content of `version` into that of the next. It is called once for each step."""
         return content
 
     @classmethod
     def parse(cls, content: object, source: Path, remedy: str) -> Self:
+        """Migrate and validate `content`. An error names `source` and ends with `remedy`."""
         version = content.get("format_version") if isinstance(content, dict) else None
         newest = cls.model_fields["format_version"].default
         if isinstance(version, int) and version > newest:
@@ -67,7 +71,10 @@ class Document(Record):
 
 
 def patiently(action: Callable[[], T]) -> T:
-    """Try again for a moment: Windows refuses a file that a reader or a virus scanner has open."""
+    """Call `action`, and try again for a moment if it is refused permission.
+
+    Windows refuses a file that a reader or a virus scanner has open.
+    """
     for seconds in RETRY_SECONDS:
         with suppress(PermissionError):
             return action()
@@ -85,7 +92,10 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def replacing_folder(path: Path, *, only_empty: bool = False) -> Iterator[Path]:
-    """As `replacing`, for a folder that the caller makes. An older one goes only afterwards."""
+    """Give a path at which to make a folder, which takes the place of `path` once it is complete.
+
+    With `only_empty`, an existing folder is replaced only if it is empty.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with _draft_of(path) as draft:
         yield draft
@@ -130,7 +140,10 @@ def _swap(draft: Path, path: Path, older: Path, only_empty: bool) -> None:
 
 @contextmanager
 def _draft_of(path: Path) -> Iterator[Path]:
-    """A name that no other writer has. A lock beside it tells a live draft from a dead one."""
+    """Give a temporary path beside `path`, and remove what is left there afterwards.
+
+    A lock file that is held meanwhile tells a live draft from one whose writer was killed.
+    """
     path.parent.stat()  # The lock would make a missing folder.
     clear_dead_drafts(path)
     draft = path.with_name(f"{_draft_prefix(path)}{uuid.uuid4().hex[:8]}.tmp")
@@ -148,7 +161,7 @@ def _draft_of(path: Path) -> Iterator[Path]:
 
 
 def _draft_prefix(path: Path) -> str:
-    """Short whatever the name, since file systems limit a name's length."""
+    """How the names of a path's drafts begin. It is short, since file systems limit a name."""
     return f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:6]}-"
 
 

@@ -21,11 +21,13 @@ _LOG_SECONDS = 20
 
 
 def say(text: str) -> None:
+    """Print a message for the user on stderr, which leaves stdout to results."""
     print(text, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def plain_failures() -> Iterator[None]:
+    """End a command with one line and an exit status, on an `EvsegError` or Ctrl-C."""
     try:
         yield
     except EvsegError as error:
@@ -37,7 +39,7 @@ def plain_failures() -> Iterator[None]:
 
 
 class Bar:
-    """A live bar on a terminal, and a line now and then in a log."""
+    """Shows progress: as a live bar on a terminal, and as a line now and then in a log."""
 
     def __init__(self) -> None:
         console = Console(stderr=True)
@@ -76,6 +78,7 @@ class Bar:
 
 
 def new_app(description: str) -> typer.Typer:
+    """A group of commands with the settings that all of ours share."""
     app = typer.Typer(
         help=description,
         add_completion=False,

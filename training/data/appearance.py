@@ -17,11 +17,11 @@ _STAINS = np.array([_HEMATOXYLIN, _EOSIN, _NORMAL / np.linalg.norm(_NORMAL)])
 
 
 class FieldColours(NamedTuple):
-    """A whole field's look, as optical densities of red, green and blue."""
+    """A whole field's colours, as optical densities of red, green and blue."""
 
     white: Floats
     tissue: Floats
-    """Above the white."""
+    """The density of the darker half of the field, less that of the white."""
 
 
 def colours_of(image: Pixels) -> FieldColours:
@@ -34,19 +34,22 @@ def colours_of(image: Pixels) -> FieldColours:
 
 
 def white_balanced(image: Pixels, own: FieldColours) -> Pixels:
-    """Without the lamp's cast, which in camera pictures often goes with the label."""
+    """Remove the lamp's colour cast, which in camera pictures often goes with the label."""
     return as_bytes(image * np.exp(own.white - 0.06))
 
 
 def recolour(image: Pixels, own: FieldColours, other: FieldColours) -> Pixels:
-    """In another field's white and hue. Density tells of the tissue, so it moves only partly."""
+    """Give an image the white and the hue of another field.
+
+    Density says something about the tissue, so it moves only part of the way.
+    """
     denser = other.tissue.sum() / own.tissue.sum()
     gain = np.clip(other.tissue / own.tissue / denser, 0.5, 2) * np.clip(denser**0.5, 0.6, 1.7)
     return as_bytes(256 * np.exp((own.white - optical_density(image)) * gain - other.white) - 1)
 
 
 def degrade(image: Pixels, chances: Augmentation, rng: Generator) -> Pixels:
-    """Mild faults of the scanner. Gives `image` itself if none was drawn."""
+    """Add mild scanner faults at random. If none is drawn, `image` itself is returned."""
     if rng.random() < chances.photometric:
         image = distort_photometrically(image, rng)
     if rng.random() < chances.blur:
@@ -60,7 +63,7 @@ def degrade(image: Pixels, chances: Augmentation, rng: Generator) -> Pixels:
 
 
 def restain(image: Pixels, rng: Generator) -> Pixels:
-    """Another lab's dyes, section thickness and glass."""
+    """Imitate another lab's dyes, section thickness and glass."""
     density = optical_density(image)
     strengths = np.exp(rng.normal(-0.1, 0.22) + rng.normal(0, [0.18, 0.35, 0.3]))
     dyes = strengths[:, None] * (_STAINS + rng.normal(0, 0.06, (3, 3)))
@@ -70,7 +73,7 @@ def restain(image: Pixels, rng: Generator) -> Pixels:
 
 
 def distort_photometrically(image: Pixels, rng: Generator) -> Pixels:
-    """mmsegmentation's settings: each change has even odds, and contrast comes first or last."""
+    """Change brightness, contrast, saturation and hue at even odds, as mmsegmentation does."""
     brightness, contrast, saturation, hue, contrast_first = rng.random(5) < 0.5
     gain = rng.uniform(0.5, 1.5) if contrast else 1.0
     if brightness:

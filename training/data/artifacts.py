@@ -12,7 +12,10 @@ _CASTS = np.array([(0.6, 1, 0.65), (1, 0.95, 0.4), (0.45, 0.9, 1), (0.9, 0.7, 0.
 
 
 def add_artifact(image: Pixels, fault: str, rng: Generator) -> tuple[Pixels, str]:
-    """Spoil an image at the model's resolution with one of `FAULTS`. Also gives the artifact."""
+    """Spoil an image at the model's resolution with one of `FAULTS`.
+
+    Returns the image, and the one of `ARTIFACTS` that it now shows.
+    """
     match fault:
         case "blur":
             return blur(image, rng.uniform(1, 3)), fault
@@ -61,7 +64,7 @@ def _trap_bubble(image: Pixels, rng: Generator) -> Pixels:
 
 
 def _coordinates(image: Pixels, rng: Generator) -> tuple[Floats, Floats]:
-    """In units of the shorter side, turned at random about a point near the middle."""
+    """Each pixel's y and x in units of the shorter side, on axes turned and shifted at random."""
     height, width = image.shape[:2]
     y, x = np.indices((height, width)) / min(height, width)
     y, x = y - y.mean() + rng.uniform(-0.2, 0.2), x - x.mean() + rng.uniform(-0.2, 0.2)
@@ -70,6 +73,7 @@ def _coordinates(image: Pixels, rng: Generator) -> tuple[Floats, Floats]:
 
 
 def _across_a_curve(image: Pixels, rng: Generator) -> Floats:
+    """Each pixel's signed distance from a random curve through the image."""
     y, x = _coordinates(image, rng)
     ripple = 0.012 * np.sin(x * rng.uniform(8, 25) + rng.uniform(0, 6))
     return np.asarray(y + rng.uniform(-0.5, 0.5) * x**2 + ripple)

@@ -18,16 +18,18 @@ _PLANES = 5  # red, green, blue, the given labels and the labels in use
 
 
 class CachedPatch(NamedTuple):
+    """A decoded patch. Its arrays are views of the cache's file."""
+
     image: Pixels
     given_labels: Pixels
     labels: Pixels
-    """Those that crops get. They may be rewritten in place."""
+    """The labels that crops get: `given_labels`, unless a stage has put the model's here."""
     mpp: float
     colours: FieldColours
 
 
 class PatchCache:
-    """Patches are kept no finer than `finest_mpp`. The file vanishes with the cache."""
+    """Holds each patch at about `finest_mpp` or coarser. Its file is deleted with it."""
 
     def __init__(self, patches: list[Patch], finest_mpp: float, folder: Path | None = None) -> None:
         self.patches = patches
@@ -50,6 +52,7 @@ class PatchCache:
         return self._fields[patch.name]
 
     def restore_labels(self) -> None:
+        """Undo any labelling by the model."""
         for field in self._fields.values():
             field.labels[:] = field.given_labels
 

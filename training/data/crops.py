@@ -27,6 +27,8 @@ _MOST_TILES = 4  # along a side
 
 
 class Batch(NamedTuple):
+    """The crops of one mini-batch, with all that the losses need to know of them."""
+
     images: Tensor  # uint8 (batch, y, x, 3)
     labels: Tensor  # uint8 (batch, y, x): 0, 1, IGNORED, or an area's number from SOMEWHERE on
     organs: Tensor  # (batch,), indices into the sorted organs
@@ -41,7 +43,10 @@ class Batch(NamedTuple):
 
 
 class Crops:
-    """`mpp` is the model's resolution. Stages with another `seed` get other crops."""
+    """Makes the augmented batches of one stage.
+
+    `mpp` is the model's resolution. Each `seed` gives other crops.
+    """
 
     def __init__(
         self, fields: PatchCache, recipe: Recipe, stage: Stage, mpp: float, marks: Marks, seed: int
@@ -66,6 +71,7 @@ class Crops:
         return Batch(images, labels, organs, marks, artifacts)
 
     def _sample(self, rng: Generator) -> tuple[Pixels, Pixels, int, NDArray[np.bool_], int]:
+        """One crop's image, labels, organ, marks and artifact, as `Batch` describes them."""
         chances = self.stage.augmentation
         may_be_spoilt = self.stage.loss.grounding or self.stage.trains == "encoder"
         is_spoilt = may_be_spoilt and rng.random() < chances.artifact
@@ -96,6 +102,7 @@ class Crops:
         return self.patches[_draw(self._cumulative, rng)]
 
     def _crop(self, patch: Patch, is_spoilt: bool, rng: Generator) -> tuple[Pixels, Pixels, bool]:
+        """An augmented crop of a patch, its labels, and whether it is free of added faults."""
         chances = self.stage.augmentation
         scale = chances.scale ** rng.uniform(-1, 1)
         field = self.fields[patch]
@@ -109,7 +116,7 @@ class Crops:
             image, labels = solidified(image, labels, rng)
         if rng.random() < chances.stain:
             image = restain(image, rng)
-        if is_spoilt:  # Its one artifact comes later.
+        if is_spoilt:  # `_sample` adds one artifact, which other faults would blur.
             return image, labels, False
         image = np.ascontiguousarray(image)
         degraded = degrade(image, chances, rng)
@@ -128,6 +135,7 @@ class Crops:
     def _piece(
         self, patch: Patch, side: int, scale: float, angle: float, rng: Generator
     ) -> tuple[Pixels, Pixels]:
+        """A square of a patch, turned, flipped and recoloured, with its labels."""
         chances, field = self.stage.augmentation, self.fields[patch]
         zoom = field.mpp / self.mpp * scale
         image, labels = cut_out(field.image, field.labels, side, angle, rng, zoom)
@@ -144,9 +152,13 @@ class Crops:
 
 
 def _draw(cumulative: NDArray[np.float64], rng: Generator) -> int:
+    """A random index, given the running totals of the chances."""
     return int(np.searchsorted(cumulative, rng.random() * cumulative[-1]))
 
 
 def _happens(chance: float, rng: Generator) -> bool:
-    """Draws no number if it is off, so that the other augmentations stay as they are."""
+    """True with the given chance.
+
+    A chance of 0 draws no random number, so an augmentation that is off leaves the others alone.
+    """
     return chance > 0 and rng.random() < chance

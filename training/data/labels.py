@@ -18,6 +18,8 @@ A crop that is joined from several fields numbers such areas from here on.
 
 
 class Label(StrEnum):
+    """What is known of a patch: its whole mask, or only whether and where it holds tumor."""
+
     MASK = "mask"
     NO_TUMOR = "no tumor"
     SOMEWHERE = "tumor somewhere"

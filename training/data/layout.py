@@ -15,20 +15,23 @@ _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 @dataclass(frozen=True)
 class PatchFiles:
+    """Where a patch's picture and masks are, and what their folders say of it."""
+
     image: Path
     mask: Path | None
     ignore: Path | None
     folder: Path
-    """The folder of its organ."""
+    """The folder of the patch's organ."""
     name: str
-    """Its path from that folder's name on, without `image/`."""
+    """The picture's path, starting with that folder's name and without `image/`."""
     label: Label | None = None
-    """What the name of its class folder says."""
+    """The label that its class folder stands for, if it is in one."""
     case: str = ""
     """The name of its folder inside a class folder."""
 
 
 def find_patch_files(root: Path, faults: list[str]) -> list[PatchFiles]:
+    """Find every picture under `root`. What is wrong with single files is added to `faults`."""
     return [
         files
         for folder in _organ_folders(root)
@@ -37,11 +40,12 @@ def find_patch_files(root: Path, faults: list[str]) -> list[PatchFiles]:
 
 
 def name_key(name: str) -> str:
-    """Names are equal whatever their letter case, and however macOS stored their accents."""
+    """A form for comparing names, whatever their letter case and however macOS stored accents."""
     return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _beside_masks(folder: Path, faults: list[str]) -> list[PatchFiles]:
+    """The patches of a folder that holds `image/`, and perhaps `mask/` and `ignore/`."""
     images, masks, ignores = (
         _by_stem(_child(folder, kind), faults) for kind in ("image", "mask", "ignore")
     )
@@ -54,6 +58,7 @@ def _beside_masks(folder: Path, faults: list[str]) -> list[PatchFiles]:
 
 
 def _in_classes(folder: Path, faults: list[str]) -> list[PatchFiles]:
+    """The patches of a folder that is sorted by class, as into `tumor/` and `benign/`."""
     found = []
     for child in _visible(folder):
         images, label = _pictures(child), _class_of(child)
@@ -116,6 +121,7 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _child(folder: Path, kind: str) -> Path | None:
+    """The folder inside `folder` that is named `kind` or its plural, in any letter case."""
     named = (path for path in _visible(folder) if path.name.lower() in (kind, f"{kind}s"))
     return next((path for path in named if path.is_dir()), None)
 

@@ -10,15 +10,18 @@ from training.data.patch import Patch
 
 @dataclass(frozen=True)
 class Marks:
+    """The marks of a set of patches."""
+
     truth: dict[str, NDArray[np.bool_]]
-    """By patch name, in the order of the positive bank."""
+    """For each patch's name, whether each positive statement is true of it."""
     known: NDArray[np.bool_]
-    """A statement that is marked nowhere may never have been asked about."""
+    """Whether each statement is true of any patch. The others may never have been asked about."""
     authors: frozenset[str] = frozenset()
     held_out: frozenset[str] = frozenset()
-    """A third of each source's marked patches never grounds a model, so that it can test one."""
+    """The marked patches that are kept out of grounding to test it: a third of each source's."""
 
     def of(self, patches: list[Patch], *, held_out: bool) -> "Marks":
+        """Keep only the marks of those `patches` that are held out, or of those that are not."""
         names = [p.name for p in patches if (p.name in self.held_out) == held_out]
         return replace(self, truth={name: self.truth[name] for name in names if name in self.truth})
 

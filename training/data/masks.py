@@ -22,7 +22,11 @@ _INVERTING_PALETTE = bytes(255 - index for index in range(256) for _ in "rgb")
 
 @dataclass(frozen=True)
 class Mask:
-    """A value is a number, or a colour such as `#ff0000`. Black is 0."""
+    """A mask file's pixels as integer `codes`, and the value that each code stands for.
+
+    A value is a number, or a colour such as `#ff0000`. Black is 0. `aliases` holds every spelling
+    by which a user may name a code, such as its index in a palette.
+    """
 
     codes: NDArray[np.integer]
     values: dict[int, str]
@@ -45,13 +49,13 @@ class Mask:
         return self.marked(tumor_values) & ~ignored, ignored
 
     def classes_without(self, named: frozenset[str]) -> frozenset[str]:
-        """Its values other than 0, less those that the user has named."""
+        """The mask's values other than 0 and those in `named`."""
         kept = (value for code, value in self.values.items() if not self.aliases[code] & named)
         return frozenset(kept) - {"0"}
 
 
 def read_mask(path: Path) -> Mask:
-    """The values as they are stored, also where ImageJ shows them through an inverting LUT."""
+    """Read the values as they are stored, even if ImageJ shows them through an inverting LUT."""
     with Image.open(path) as image:
         if image.format == "JPEG":
             return _numbered(_without_jpeg_noise(np.asarray(image.convert("RGB")).max(-1)))
@@ -71,7 +75,7 @@ def read_mask(path: Path) -> Mask:
 
 
 def parse_values(values: str | Iterable[int | str] | None, setting: str) -> frozenset[str]:
-    """From `1,2`, `#ff0000` or a list."""
+    """Parse mask values such as `1,2`, `#ff0000` or a list. An error names the `setting`."""
     words = re.findall(r"[^,;\s]+", values) if isinstance(values, str) else map(str, values or ())
     parsed = set()
     for word in words:
@@ -88,6 +92,7 @@ def parse_values(values: str | Iterable[int | str] | None, setting: str) -> froz
 
 
 def check_values(tumor_values: frozenset[str], ignore_values: frozenset[str]) -> None:
+    """Refuse a value that is named both as tumor and as unlabelled."""
     if shared := tumor_values & ignore_values:
         raise EvsegError(
             f"{IGNORE_OPTION}: {_listed(shared)} is in {TUMOR_OPTION} too. Give it to one of them."
@@ -97,9 +102,9 @@ def check_values(tumor_values: frozenset[str], ignore_values: frozenset[str]) ->
 def unlabelled_hint(
     classes: frozenset[str], tumor_values: frozenset[str], ignore_values: frozenset[str]
 ) -> str:
-    """A warning that names the values which become background unasked, or else nothing.
+    """A warning that names the mask values which count as background because nobody named them.
 
-    `classes` are those of all masks, from `classes_without(tumor_values | ignore_values)`.
+    It is empty if there are none. `classes` are the values of all masks, other than 0.
     """
     others = classes - tumor_values - ignore_values
     if not tumor_values or not others:
@@ -111,7 +116,10 @@ def unlabelled_hint(
 
 
 def holds_several_classes(classes_by_mask: set[frozenset[str]]) -> bool:
-    """1, 255 and one colour may each mark tumor in masks of their own; any other mix is unclear."""
+    """Whether the user must say which values are tumor.
+
+    1, 255 and one colour may each mark tumor in masks of their own. Any other mix is unclear.
+    """
     values = frozenset().union(*classes_by_mask)
     colours = {value for value in values if value.startswith("#")}
     numbers = {"1" if value in _FULL else value for value in values - colours}
@@ -123,7 +131,7 @@ def _listed(values: frozenset[str]) -> str:
 
 
 def _was_inverted(image: Image.Image) -> bool:
-    """Pillow inverts a TIFF of up to 8 bits in which white is zero."""
+    """Whether Pillow inverted the values, as it does for a TIFF of up to 8 bits with 0 as white."""
     return (
         isinstance(image, TiffImageFile)
         and image.mode in ("1", "L")
@@ -146,7 +154,10 @@ def _numbered(codes: NDArray[np.integer]) -> Mask:
 
 
 def _paletted(image: Image.Image) -> Mask:
-    """Colours decide, as programs reorder palettes. Users may name a class by its index too."""
+    """Read a mask with a palette by its colours, since programs reorder palettes.
+
+    Users may name a class by its index too.
+    """
     codes = np.asarray(image)
     palette = bytes(image.getpalette() or []).ljust(768, b"\0")
     if palette == _INVERTING_PALETTE:

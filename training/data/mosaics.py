@@ -25,11 +25,16 @@ def blob(side: int, rng: Generator, grain: int = 3) -> NDArray[np.bool_]:
 
 
 def nests(side: int, rng: Generator) -> NDArray[np.bool_]:
+    """A random shape of several islands, like nests of tumor."""
     return blob(side, rng, int(rng.integers(*_NEST_GRAINS)))
 
 
 def inlaid_labels(host: Pixels, guest: Pixels, inlay: NDArray[np.bool_]) -> Pixels:
-    """An area with tumor somewhere that loses over half of itself may have lost its tumor."""
+    """The labels of `host`, with those of `guest` inside `inlay`.
+
+    An area with tumor somewhere that loses over half of itself may have lost its tumor, so the rest
+    of it is ignored.
+    """
     guest = _renumbered(guest, int(host[host != IGNORED].max(initial=TUMOR)) - TUMOR)
     joined = np.where(inlay, guest, host)
     before, after = (np.bincount(np.ravel(one), minlength=256) for one in ([host, guest], joined))
@@ -38,7 +43,7 @@ def inlaid_labels(host: Pixels, guest: Pixels, inlay: NDArray[np.bool_]) -> Pixe
 
 
 def tiled(pieces: list[tuple[Pixels, Pixels]], side: int, rng: Generator) -> tuple[Pixels, Pixels]:
-    """Equal squares in a grid, which is rolled so that its seams lie anywhere."""
+    """Join equal squares and their labels into a grid, rolled so that its seams lie anywhere."""
     count, shift = math.isqrt(len(pieces)), rng.integers(side, size=2)
 
     def grid(squares: list[Pixels]) -> Pixels:
@@ -50,20 +55,20 @@ def tiled(pieces: list[tuple[Pixels, Pixels]], side: int, rng: Generator) -> tup
 
 
 def _renumbered(labels: Pixels, offset: int) -> Pixels:
-    """Areas with tumor somewhere get higher numbers, to stay apart from those of another field."""
+    """Raise the numbers of the areas with tumor somewhere, so that no other field shares them."""
     is_area = (labels >= SOMEWHERE) & (labels != IGNORED)
     return labels + is_area * np.uint8(max(0, offset))
 
 
 def in_hue_of(image: Pixels, host: Pixels) -> Pixels:
-    """As dense as before, but in the host's colour, so that colour does not show the seam."""
+    """Give an image the hue of `host` at its own density, so that colour does not show the seam."""
     density = optical_density(image)
     own, wanted = (one.mean((0, 1)) + 0.02 for one in (density, optical_density(host)))
     return as_bytes(256 * np.exp(-density * (wanted / wanted.sum()) / (own / own.sum())) - 1)
 
 
 def solidified(image: Pixels, labels: Pixels, rng: Generator) -> tuple[Pixels, Pixels]:
-    """Fill lumens and gaps from a turned copy: glands become sheets, and only the cells tell."""
+    """Fill lumens and gaps from a turned copy, so that tumor must be told by its cells alone."""
     turns = int(rng.integers(1, 4))
     brightness = ndimage.gaussian_filter(image.mean(-1), _LUMEN_SIGMA)
     is_paler = brightness > np.rot90(brightness, turns)

@@ -28,20 +28,24 @@ class MaskValues(NamedTuple):
 
 
 class PatchContent(NamedTuple):
+    """What a patch's files hold, decoded."""
+
     picture: Image.Image
     labels: Pixels
     classes: frozenset[str]
-    """The values in its mask, but for 0 and the ignored ones."""
+    """The values in its mask, other than 0 and the ignored ones."""
 
 
 @dataclass(frozen=True)
 class Patch:
+    """A checked patch: where its files are, what it shows, and counts of its pixels."""
+
     files: PatchFiles
     name: str
-    """No other patch of a run has it."""
+    """A name that no other patch of the run has."""
     organ: str
     case: str
-    """Empty if unknown."""
+    """The patient or slide that the patch is from. It is empty if that is unknown."""
     mpp: float
     source: str
     tissue: str
@@ -49,19 +53,20 @@ class Patch:
     values: MaskValues
     labelled_pixels: int
     tumor_pixels: int
-    """Those that a mask marks."""
+    """How many pixels its mask marks as tumor. Without a mask, this is 0."""
     digest: str
-    """Of the picture's pixels, so it stays when the file is moved or renamed."""
+    """A digest of the picture's pixels, which stays when the file is moved or renamed."""
     area: str = ""
-    """A part of the case. Empty unless the cases are too few to keep one out."""
+    """The part of the case that it is from. Empty unless the cases are too few to keep one out."""
     half: str = ""
+    """Its entry in the table's `half` column, by which an evaluation can choose patches."""
 
     @property
     def unit(self) -> str:
-        """What must not be split or counted twice: the area, the case, or else the patch.
+        """The name of the group that a split keeps together: the area, the case, or the patch.
 
-        Fields without masks mostly come several to a patient, so there the best guess at an
-        unknown case is a run of neighbouring file numbers.
+        Fields without masks mostly come several to a patient, so there the best guess at an unknown
+        case is a run of neighbouring file numbers.
         """
         if self.area or self.case:
             return f"{self.case}/{self.area}" if self.area else self.case
@@ -101,7 +106,7 @@ def resized_labels(labels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
 def read_content(
     files: PatchFiles, label: Label, values: MaskValues, faults: list[str]
 ) -> PatchContent | None:
-    """None if a file is unusable, which is then added to `faults`."""
+    """Decode a patch's files. If one is unusable, add that to `faults` and return None."""
     before = len(faults)
     image, masks = None, {}
     try:

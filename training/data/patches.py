@@ -1,4 +1,4 @@
-"""Checking patch folders. Only paths and counts stay in memory."""
+"""Loading patch folders, with a check of every file. Only paths and counts stay in memory."""
 
 import hashlib
 from collections import Counter
@@ -154,7 +154,7 @@ def _check(
 
 
 def _with_distinct_names(by_folder: dict[Path, list[Patch]]) -> list[Patch]:
-    """A name that several folders use gets its folder's number in front."""
+    """Join the folders' patches. A name that several use gets its folder's number in front."""
     uses = Counter(patch.name for patches in by_folder.values() for patch in patches)
     return [
         replace(patch, name=f"{number}/{patch.name}") if uses[patch.name] > 1 else patch
@@ -164,6 +164,7 @@ def _with_distinct_names(by_folder: dict[Path, list[Patch]]) -> list[Patch]:
 
 
 def _with_one_spelling(patches: list[Patch]) -> list[Patch]:
+    """Spell each organ and case as it was first spelt, so that `Lung` and `lung` are one."""
     spellings: dict[str, str] = {}
 
     def first_spelling(name: str) -> str:

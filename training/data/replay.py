@@ -16,6 +16,8 @@ _AT_ONCE = 8
 
 
 class ReplayPool:
+    """Stands in for `Crops`, with batches drawn from `size` crops that were encoded once."""
+
     def __init__(self, crops: Crops, size: int) -> None:
         self.stage, self.side, self.seed = crops.stage, crops.side, crops.seed
         self.patches = crops.patches
@@ -24,13 +26,13 @@ class ReplayPool:
 
     @torch.no_grad()
     def fill(self, encoder: VisionEncoder) -> Iterator[float]:
-        """Yields the share that is done. If it is left early, the pool is only smaller."""
+        """Encode the crops, and yield the share that is done. A pool left unfinished is smaller."""
         for start in range(0, self._size, _AT_ONCE):
             count = min(_AT_ONCE, self._size - start)
             batch = self._crops.batch(start // _AT_ONCE, count)
             features = encoder(batch.images.to(encoder.mean.device))
             parts = [batch.labels, batch.organs, batch.marks, batch.artifacts]
-            # Tokens last in memory as the encoder gives them, or each copy would transpose.
+            # Channels stay last in memory, as the encoder gives them, so no copy transposes.
             parts += [feature.permute(0, 2, 3, 1).half().cpu() for feature in features]
             self._pool = self._pool or [p.new_empty(self._size, *p.shape[1:]) for p in parts]
             for kept, part in zip(self._pool, parts, strict=True):

@@ -18,7 +18,10 @@ MARKED_BOOST = 6
 def patch_chances(
     patches: list[Patch], sampling: Sampling, marked: Container[str] = ()
 ) -> NDArray[np.float64]:
-    """A balance of 1 draws the groups equally often (Eq. 3, for organs), and 0 by their area."""
+    """The probability of drawing each patch. The names of patches with marks are in `marked`.
+
+    A balance of 1 draws the organs or tissues equally often (Eq. 3), and 0 draws them by area.
+    """
     # The centre that carries such a label is a ninth of its field.
     areas = np.array([p.area_mm2 * (9 if p.label == Label.CENTRE else 1) for p in patches])
     organs = [patch.organ for patch in patches]
@@ -41,6 +44,7 @@ def patch_chances(
 
 
 def _group_totals(values: NDArray[np.float64], groups: Sequence[Hashable]) -> NDArray[np.float64]:
+    """For each value, the sum of all the values in its group."""
     totals: dict[Hashable, float] = defaultdict(float)
     for group, value in zip(groups, values, strict=True):
         totals[group] += value

@@ -28,7 +28,7 @@ class Split(Document):
     training: tuple[CaseGroup, ...] = ()
     validation: tuple[CaseGroup, ...] = ()
     inherited: tuple[CaseGroup, ...] = ()
-    """What the parent models trained on."""
+    """The patches that the parent models trained on."""
 
     @classmethod
     def of(cls, training: list[Patch], validation: list[Patch], parent: "Split | None") -> Self:
@@ -36,15 +36,16 @@ class Split(Document):
         return cls(training=_groups(training), validation=_groups(validation), inherited=inherited)
 
     def trained_units(self, patches: list[Patch]) -> set[str]:
-        """The units of `patches` of which the model or a parent has trained on any part."""
+        """Each `Patch.unit` in `patches` of which the model or a parent trained on any part."""
         return _units_in((*self.training, *self.inherited), patches)
 
     def validation_units(self, patches: list[Patch]) -> set[str]:
+        """Each `Patch.unit` in `patches` that was held out, and that no parent trained on."""
         return _units_in(self.validation, patches) - self.trained_units(patches)
 
 
 def read_split(bundle: Bundle) -> Split | None:
-    """None for a model of format 1, which did not record its data."""
+    """The bundle's split, or None for a model of format 1, which did not record its data."""
     path = bundle.folder / SPLIT
     return Split.read(path, REMEDY) if path.exists() else None
 
@@ -100,7 +101,10 @@ def _groups(patches: list[Patch]) -> tuple[CaseGroup, ...]:
 
 
 def _units_in(groups: Iterable[CaseGroup], patches: list[Patch]) -> set[str]:
-    """The units that share a picture or a case with `groups`. Other areas of a case do not."""
+    """The units of `patches` that share a picture or a case with `groups`.
+
+    Two different areas of one case do not count as sharing it.
+    """
     digests: set[str] = set()
     areas: dict[str, set[str]] = defaultdict(set)
     for group in groups:

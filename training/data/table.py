@@ -20,10 +20,10 @@ class PatchDescription(NamedTuple):
     """What the table and the folders' names say of one picture."""
 
     place: str
-    """Its line of the table, or else its file, for messages."""
+    """The patch's line in the table, or else its file, for the start of a message."""
     label: Label
     mpp: float
-    """0 if it is not stated."""
+    """Its microns per pixel, or 0 if they are not stated."""
     organ: str
     case: str
     source: str
@@ -33,6 +33,8 @@ class PatchDescription(NamedTuple):
 
 
 class PatchTable:
+    """The rows of a `patches.csv`, found by the paths of the pictures."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._rows: dict[tuple[str, ...], list[Row]] = defaultdict(list)
@@ -59,7 +61,7 @@ class PatchTable:
 def describe_patches(
     root: Path, found: list[PatchFiles], mpp: float | None, faults: list[str]
 ) -> list[tuple[PatchFiles, PatchDescription]]:
-    """The pictures that have a label or a mask. `mpp` overrides the table."""
+    """Describe each picture that has a label or a mask. `mpp` overrides the table."""
     table = _find_table(root, found[0].folder) if found else None
     rows = [table.row_for(files.image, faults) if table else None for files in found]
     # Beside a full set of masks, a label column with none of our words is the user's own.
@@ -114,7 +116,7 @@ def _mpp(cell: str, place: str, faults: list[str]) -> float:
 
 
 def _find_table(root: Path, organ_folder: Path) -> PatchTable | None:
-    """The table lies in the folder that was given, or beside the organs' folders."""
+    """The table in the folder that was given, or else the one beside the organs' folders."""
     for folder in (root, organ_folder.resolve().parent):
         for path in folder.glob("*.[cC][sS][vV]"):
             if path.name.lower() == TABLE_NAME:
@@ -123,6 +125,6 @@ def _find_table(root: Path, organ_folder: Path) -> PatchTable | None:
 
 
 def _key(parts: tuple[str, ...]) -> tuple[str, ...]:
-    """Of a path through `image/`, only the organ's folder and what follows it count."""
+    """The end of a path, for matching. Of a path through `image/`, that starts at the organ."""
     keys = tuple(name_key(part) for part in parts[-_LONGEST_TAIL:])
     return keys[-3:] if keys[-2:-1] in (("image",), ("images",)) else keys

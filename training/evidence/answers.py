@@ -26,12 +26,15 @@ _OBJECT_START = re.compile(r"""\{\s*("|[^{}:\n]{1,60}:)""")
 
 @dataclass(frozen=True)
 class Answer:
+    """One record as it was read: its file and line, its content, and its fault if it has one."""
+
     where: str
     content: dict[str, Any]
     fault: str | None = None
 
 
 def read_answers(sources: Iterable[Path]) -> list[Answer]:
+    """Read the records of files, or of folders of them. A source with none is an error."""
     answers = []
     for source in sources:
         files = [source]
@@ -81,6 +84,7 @@ def _from_text(path: Path, text: str) -> Iterator[Answer]:
 
 
 def _unwrapped(where: str, content: Any) -> Iterator[Answer]:
+    """Find the records in a JSON value, however deep in lists and objects they are."""
     if isinstance(content, dict):
         named = {re.sub(r"[\s-]+", "_", key.strip().lower()): content[key] for key in content}
         if named.keys() & _KNOWN_KEYS:

@@ -1,4 +1,4 @@
-"""From screened statements to a bank: no duplicates, and round robin by quality."""
+"""Choosing a bank from the screened statements: the best, without duplicates, and varied."""
 
 import re
 from collections import Counter
@@ -20,11 +20,13 @@ _FILLERS = {"a", "an", "the", "and", "or", "of", "in", "is", "are", "has", "have
 
 @dataclass(frozen=True)
 class BuiltBank:
+    """A new bank, with how many records were read for it and what was left out."""
+
     bank: Bank
     records: int
     dropped: list[Rejection]
     spare: int
-    """Sound statements for which the bank had no room."""
+    """How many sound statements the bank had no room for."""
 
 
 def build_bank(
@@ -34,6 +36,7 @@ def build_bank(
     negative: int = NEGATIVE,
     author: str = "unknown",
 ) -> BuiltBank:
+    """Build a bank of at most so many `positive` and `negative` statements from records."""
     answers = read_answers(sources)
     candidates, dropped = screen(answers, author)
     distinct: dict[tuple[str, ...], Candidate] = {}
@@ -57,7 +60,10 @@ def build_bank(
 
 
 def _round_robin(candidates: list[Candidate], count: int) -> tuple[Statement, ...]:
-    """Each pick is from the least used organ, topic and patch. `candidates` come best first."""
+    """Pick `count` statements, each from the organ, topic and patch that are least used so far.
+
+    `candidates` come best first, and that order breaks ties.
+    """
     waiting = [(_groups(one), one.statement) for one in candidates]
     used: Counter[tuple[str, str | None]] = Counter()
     chosen: list[Statement] = []
@@ -72,6 +78,7 @@ def _round_robin(candidates: list[Candidate], count: int) -> tuple[Statement, ..
 
 
 def _groups(candidate: Candidate) -> list[tuple[str, str | None]]:
+    """The groups of a statement among which `_round_robin` takes turns, the weightiest first."""
     statement = candidate.statement
     if candidate.kind == "positive":
         return [("organ", candidate.organ), ("field", statement.field), ("patch", statement.patch)]

@@ -18,7 +18,7 @@ KEY = "true_statements"
 
 
 def read_marks(path: Path, bank: Bank, patches: list[Patch]) -> Marks:
-    """Marks of other patches are skipped, and so are statements that are not in the bank."""
+    """Read the marks of `patches`. Other patches, and statements not in the bank, are skipped."""
     places = {_text_key(one.text): place for place, one in enumerate(bank.positive)}
     names = {_patch_key(patch.name): patch.name for patch in patches}
     truth: dict[str, NDArray[np.bool_]] = {}
@@ -48,7 +48,10 @@ def read_marks(path: Path, bank: Bank, patches: list[Patch]) -> Marks:
 
 
 def _held_out_third(marked: list[Patch]) -> frozenset[str]:
-    """By whole cases. It depends on their names alone, so training and evaluation agree on it."""
+    """The names of about a third of each source's patches, taken by whole cases.
+
+    The choice depends on the cases' names alone, so training and evaluation agree on it.
+    """
     held: set[str] = set()
     for source in sorted({patch.source for patch in marked}):
         sizes = Counter(patch.unit for patch in marked if patch.source == source)

@@ -18,11 +18,15 @@ from training.data.marks import Marks
 from training.data.patch import Patch, resampled, resized_labels
 
 LEAST_OF_EACH = 5
+"""A statement is scored only if it is true of so many patches, and false of as many."""
 
 
 @dataclass(frozen=True)
 class _Regions:
-    """Those of one patch that are large enough to count."""
+    """The predicted regions of one patch that are large enough to count.
+
+    `parts` numbers the pixels. The other arrays hold each region's number, size and evidence.
+    """
 
     parts: NDArray[np.int32]
     numbers: NDArray[np.intp]
@@ -31,6 +35,8 @@ class _Regions:
 
 
 class EvidenceMeasures:
+    """Collects a model's evidence patch by patch, for `summary` to turn into figures."""
+
     def __init__(self, model: Model) -> None:
         self.model, self.scorer = model, model.scorer
         self.top_positive: Counter[int] = Counter()
@@ -41,6 +47,7 @@ class EvidenceMeasures:
         self.authors: frozenset[str] = frozenset()
 
     def add_clean(self, segmented: SegmentedImage, labels: Pixels) -> None:
+        """Note an unaltered patch's top statements and warnings, and which regions are tumor."""
         regions = self._regions(segmented)
         margins, scores = means(regions.sums)
         self.top_positive.update(self.scorer.top_statements(scores)[0].tolist())
@@ -54,7 +61,10 @@ class EvidenceMeasures:
                 self.calls.append((known.mean() > 0.5, margin, probability))
 
     def add_spoilt(self, image: Pixels) -> None:
-        """The faults take turns. The largest region must name it; with no region, it is a miss."""
+        """Add the next kind of artifact to an image, and note whether the model names it.
+
+        The largest predicted region must name it. With no region, it counts as missed.
+        """
         number = sum(map(len, self.named.values()))
         fault = FAULTS[number % len(FAULTS)]
         spoilt, artifact = add_artifact(image, fault, np.random.default_rng(number))
@@ -66,7 +76,10 @@ class EvidenceMeasures:
         self.named[fault].append(is_named)
 
     def add_marked(self, patch: Patch, marks: Marks) -> None:
-        """A patch is scored as one region: its predicted tumor, or all of it if there is none."""
+        """Note a patch's scores beside its marks.
+
+        The patch is scored as one region: its predicted tumor, or all of it if there is none.
+        """
         image = np.asarray(resampled(patch.read()[0], patch.mpp / self.model.mpp))
         segmented = self.model.segment_image(image)
         mask = is_tumor(segmented.probability, self.model.config.threshold)
@@ -78,7 +91,7 @@ class EvidenceMeasures:
         )
 
     def summary(self) -> dict[str, Any]:
-        """Shares are in percent. A figure that the data cannot give is None."""
+        """The figures, with shares in percent. A figure that the data cannot give is None."""
         regions = self.top_positive.total()
         is_true, margins, probabilities = np.reshape(self.calls, (-1, 3)).T
         return {
@@ -102,7 +115,10 @@ class EvidenceMeasures:
         }
 
     def _truth(self) -> dict[str, Any]:
-        """Within each source, so that telling the sources apart earns nothing."""
+        """How well the scores tell the patches of which a statement is true from the others.
+
+        It is measured within each source, so that telling the sources apart earns nothing.
+        """
         by_source: dict[str, Any] = {}
         values: list[Any] = []
         qualified: set[int] = set()

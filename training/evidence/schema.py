@@ -18,7 +18,7 @@ NEGATIVE_FIELDS = {
 
 
 def is_altered_copy(patch: str) -> bool:
-    """Sheets number the copies that were given an artifact."""
+    """Whether a patch's id is that of a copy with an added artifact, which ends in a number."""
     return bool(re.search(r"#\d+$", patch))
 
 

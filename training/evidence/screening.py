@@ -49,6 +49,8 @@ _STATEMENTS = TypeAdapter(dict[str, Annotated[list[str], BeforeValidator(_listed
 
 
 class _Header(BaseModel):
+    """The fields of a record other than its statements."""
+
     model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
 
     patch: str = ""
@@ -64,24 +66,28 @@ class _Header(BaseModel):
 
 @dataclass(frozen=True)
 class Candidate:
+    """A statement that passed the screening, and may be chosen for the bank."""
+
     statement: Statement
     kind: Kind
     organ: str
     quality: tuple[bool, bool, float]
-    """Altered copies, whose artifact is plain, come first; then sure records; then clear ones."""
+    """Sorts the best last: altered copies, then records marked usable, then the stated quality."""
     where: str
 
 
 @dataclass(frozen=True)
 class Rejection:
+    """A statement or a record that was dropped, and why."""
+
     where: str
     reason: str
     text: str = ""
-    """Empty if the whole record was dropped."""
+    """The statement. It is empty if the whole record was dropped."""
 
 
 def screen(answers: list[Answer], author: str) -> tuple[list[Candidate], list[Rejection]]:
-    """`author` stands in where a record names none."""
+    """Sort the records' statements into kept and dropped. `author` is for records with none."""
     verdicts = [verdict for answer in answers for verdict in _screen(answer, author)]
     return (
         [verdict for verdict in verdicts if isinstance(verdict, Candidate)],
@@ -121,6 +127,7 @@ def _screen(answer: Answer, author: str) -> Iterator[Candidate | Rejection]:
 
 
 def _objection(text: str, kind: Kind) -> str | None:
+    """Why a statement may not go into the bank, or None if it may."""
     if len(text.split()) < 4 and _NOTHING.match(text):
         return "it says nothing"
     if len(text) > MAX_TEXT:

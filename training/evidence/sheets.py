@@ -28,7 +28,10 @@ T = TypeVar("T")
 
 
 def write_sheets(patches: list[Patch], out: Path, *, count: int, artifacts: int) -> int:
-    """Show `count` patches with tumor, then `artifacts` altered copies. Counts the sheets."""
+    """Write sheets of `count` patches with tumor, then of `artifacts` altered copies.
+
+    Returns the number of sheets.
+    """
     if out.is_dir() and any(out.iterdir()):
         raise EvsegError(f"{out}: holds other files. Give --out a new or empty folder.")
     chosen = varied_order(patches)[:count]

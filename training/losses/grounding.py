@@ -26,6 +26,8 @@ _LEAST_CALL = 0.05
 
 
 class Grounding(nn.Module):
+    """The loss terms that teach true statements, named artifacts and an honest margin."""
+
     answers: Tensor
     prior_logits: Tensor
     known: Tensor
@@ -96,7 +98,7 @@ def statement_loss(logits: Tensor, true: Tensor, false: Tensor, weight: Tensor) 
 
 
 def favourite_loss(scores: Tensor, weight: Tensor) -> Tensor:
-    """No statement should score high on all tumor alike, which is the easy way to raise h+."""
+    """Penalise a statement that scores high on all tumor alike, the easy way to raise h+."""
     usual = weight @ scores / weight.sum().clamp(min=EPSILON)
     # A few tumors may well share a statement, so a small batch says little.
     return (F.relu(usual - _USUAL_SCORE) / TEMPERATURE).square().mean() * weight.mean()
@@ -125,10 +127,15 @@ def artifact_loss(scores: Tensor, answers: Tensor, weight: Tensor) -> Tensor:
 def false_call_loss(
     positive: Tensor, negative: Tensor, precision: Tensor, weight: Tensor, margin: float
 ) -> Tensor:
-    """h+ should clear the margin only where tumor was called rightly. h- is left alone."""
+    """The positive score h+ should clear the margin only where tumor was called rightly.
+
+    The negative score h- gets no gradient, since raising it would name artifacts that are not
+    there.
+    """
     logits = (positive - negative.detach() - margin) / MARGIN_TEMPERATURE
     return F.binary_cross_entropy_with_logits(logits, precision, weight)
 
 
 def centred_scores(vectors: Tensor, bank: Tensor) -> Tensor:
+    """Each statement's cosine less the mean of the bank's, as `Scorer.scores` shows it to users."""
     return vectors @ (bank - bank.mean(0)).T

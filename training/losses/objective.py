@@ -1,4 +1,4 @@
-"""Eq. 25: the network with the parts that only training has."""
+"""The training objective, Eq. 25: the network with the parts that only training has."""
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ from training.recipe import Losses
 
 
 class DenseObjective(nn.Module):
-    """For the encoder and the dense head alone. The queries are not run."""
+    """The loss of a stage that trains only the encoder and the dense head, and runs no queries."""
 
     def __init__(self, network: Segmenter, weights: Losses) -> None:
         super().__init__()
@@ -24,6 +24,7 @@ class DenseObjective(nn.Module):
         self.weights = weights
 
     def trained(self) -> dict[str, Tensor]:
+        """The parameters that the optimiser updates, by their names in a checkpoint."""
         own = {n: p for n, p in self.named_parameters() if not n.startswith("network.")}
         return {n: p for n, p in (trained_tensors(self.network) | own).items() if p.requires_grad}
 
@@ -37,6 +38,8 @@ class DenseObjective(nn.Module):
 
 
 class Objective(DenseObjective):
+    """The loss of a stage that runs the whole network."""
+
     def __init__(
         self,
         network: Segmenter,

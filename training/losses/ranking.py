@@ -13,7 +13,7 @@ EPSILON = 1e-6
 
 
 def soft_iou(masks: Tensor, targets: Targets) -> Tensor:
-    """Eq. 13: (batch, queries)."""
+    """Eq. 13: how well each query's mask overlaps the labelled tumor, as (batch, queries)."""
     predicted, truth = masks.float().sigmoid(), targets.masks[:, TUMOR, None]
     both = (predicted * truth * targets.valid).sum((2, 3))
     either = ((predicted + truth) * targets.valid).sum((2, 3)) - both

@@ -9,7 +9,7 @@ from training.losses.segmentation import Targets
 
 
 class Retention(nn.Module):
-    """The queries that draw the mask should score the parent's statements as the parent's do."""
+    """Penalises a change from the parent in how the queries that draw the mask score its bank."""
 
     def __init__(self, parent: Segmenter) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ _OVERSAMPLING, _UNCERTAIN_SHARE = 3, 0.75
 
 
 class Targets(NamedTuple):
-    """On the grid of the mask logits."""
+    """The labels of a batch, averaged onto the grid of the mask logits."""
 
     masks: Tensor  # (batch, 2, y, x): each class's share of a cell's labelled pixels
     valid: Tensor  # (batch, 1, y, x): the share of a cell that is labelled, times its weight

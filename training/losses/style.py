@@ -12,7 +12,7 @@ TEMPERATURE = 0.1
 
 
 class StyleGenerator(nn.Module):
-    """G of Eq. 20."""
+    """G of Eq. 20: draws style features from a map of text embeddings, with their KL term."""
 
     def __init__(self, text_width: int, encoder_width: int) -> None:
         super().__init__()
@@ -28,6 +28,8 @@ class StyleGenerator(nn.Module):
 
 
 class StyleBranch(nn.Module):
+    """Gives the encoder's features a random organ's style, so that the head overlooks style."""
+
     class_texts: Tensor
 
     def __init__(self, templates: Tensor, encoder_width: int, probability: float) -> None:
@@ -72,7 +74,10 @@ class StyleBranch(nn.Module):
         return regenerated, dict(zip(names, torch.stack(terms).mean(0), strict=True))
 
     def text_map(self, organs: Tensor, labels: Tensor, shape: tuple[int, ...]) -> Tensor:
-        """Eq. 19. Interpolation is linear, so the labels are resized in place of the texts."""
+        """Eq. 19: the embedding of each cell's class in its organ.
+
+        Interpolation is linear, so the labels are resized in place of the texts.
+        """
         tumor = F.interpolate((labels == TUMOR)[:, None].float(), shape, mode="bilinear")
         background_text, tumor_text = self.class_texts[organs, :, :, None, None].unbind(1)
         return torch.lerp(background_text, tumor_text, tumor)

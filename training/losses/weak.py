@@ -9,7 +9,7 @@ from training.data.labels import IGNORED, SOMEWHERE
 from training.losses.segmentation import Targets
 
 _MOST_SHARE = 0.6
-# As shares of a crop: what an area should give as tumor, and what that should weigh in all.
+# As shares of a crop: the least of an area that is taken for tumor, and its least total weight.
 _LEAST_TUMOR, _LEAST_SAY = 0.015, 0.1
 _LEAST_WEIGHT, _MOST_WEIGHT = 2, 8
 
@@ -19,7 +19,7 @@ def weak_targets(labels: Tensor, logits: Tensor, share: float) -> Targets:
     """Targets in which each such area's likeliest `share` is tumor, and the rest of it ignored.
 
     `labels` is (batch, y, x), and `logits` the model's tumor logits on the grid of the targets.
-    A benign field speaks with all its pixels, so the few pixels of a tumor field weigh more.
+    Every pixel of a benign field counts, so the few pixels of a tumor field get more weight.
     """
     is_somewhere = (labels >= SOMEWHERE) & (labels != IGNORED)
     images = is_somewhere.flatten(1).any(1).nonzero()[:, 0].tolist()

@@ -9,6 +9,7 @@ from training.recipe import Schedule
 
 
 def make_accelerator(schedule: Schedule, device_name: str | None) -> Accelerator:
+    """An accelerator for the named device, or the best one, at the schedule's precision."""
     device = choose_device(device_name)
     if device.type == "cuda" and device_name and ":" in device_name:
         torch.cuda.set_device(device)

@@ -44,12 +44,14 @@ _PARENT_OPTION = option("parent", flag="--from")
 
 @dataclass(frozen=True)
 class Assembly:
+    """The network that a run trains, with all that is needed to train it and to store it."""
+
     network: Segmenter
     config: ModelConfig
     bank: Bank
     marks: Marks
     recipe: Recipe
-    """With the parent's settings, if there is one."""
+    """The recipe, completed with the parent's settings if there is a parent."""
     organ_templates: torch.Tensor
     parent_network: Segmenter | None
 
@@ -81,6 +83,7 @@ def assemble(
     bank_file: Path | None,
     records: Path | None = None,
 ) -> Assembly:
+    """Build the network for the training `patches`, with the parent's weights if there is one."""
     organs = sorted({patch.organ for patch in patches})
     if parent:
         recipe = _inherit(recipe, parent)
@@ -90,7 +93,7 @@ def assemble(
         bank = read_bank(bank_file)
     else:
         bank = parent.bank if parent else read_bank(STARTER_FOLDER / EVIDENCE)
-    if parent:  # Their count is the width of W_sim.
+    if parent:  # The number of templates is the width of one of the booster's layers.
         bank = bank.model_copy(update={"templates": parent.bank.templates})
     elif not bank_file or sorted({template.organ for template in bank.templates}) != organs:
         bank = bank.model_copy(update={"templates": templates_for(organs)})
@@ -156,6 +159,7 @@ def _positive_texts(bank: Bank) -> set[str]:
 def _training_marks(
     records: Path | None, bank: Bank, patches: list[Patch], validation: list[Patch], recipe: Recipe
 ) -> Marks:
+    """The marks that may ground the model: those of training patches that are not held out."""
     if records is None:
         return Marks({}, np.zeros(len(bank.positive), bool))
     if not any(stage.loss.grounding for stage in recipe.all_stages()):
@@ -172,7 +176,10 @@ def _training_marks(
 
 
 def open_parent(model: str | Path, recipe: Recipe) -> Bundle:
-    """A recipe that was written for the first starter's network still finds it as `starter`."""
+    """Open the model to start from.
+
+    `starter` means `starter-1` if the recipe describes that network and not the present one.
+    """
     parent = open_bundle(model)
     if model == STARTER and _clashes(recipe, parent):
         first = open_bundle(FIRST_STARTER)
@@ -197,7 +204,7 @@ def _clashes(recipe: Recipe, parent: Bundle) -> list[str]:
 
 
 def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
-    """The parent decides the network. A recipe that asks for another is refused, not ignored."""
+    """Complete a recipe with the parent's settings, or refuse it if it asks for another network."""
     config, stated = parent.config, recipe.model_fields_set
     if clashes := _clashes(recipe, parent):
         raise EvsegError(
@@ -238,7 +245,10 @@ def _embed(
     parent: Bundle | None,
     inherited: dict[str, torch.Tensor],
 ) -> tuple[TextEmbeddings, torch.Tensor]:
-    """The bank's embeddings, and the style branch's: (organs, 2, phrasings, text width)."""
+    """Embed the bank, and the style branch's templates as (organs, 2, phrasings, text width).
+
+    Texts that the parent knows keep its embeddings, so they need no text encoder.
+    """
     known: dict[str, torch.Tensor] = {}
     for kind in TextEmbeddings._fields if parent else ():
         texts = [entry.text for entry in getattr(parent and parent.bank, kind)]

@@ -28,10 +28,10 @@ from training.data.sampling import patch_chances
 from training.recipe import Augmentation, Sampling
 
 FAMILIAR_SHARE = 0.98
-"""So many of the validation windows lie within each cut."""
+"""Each cut is set so that this share of the validation windows lies within it."""
 LOOK_AXES, ADDED_AXES = 96, 8
 MOST_KNOWN, MOST_ADDED = 800, 48
-"""The windows that stand for the training data of a new model, and for those of a child."""
+"""The most windows that stand for the training data, of a new model and of a fine-tuned one."""
 _LEAST_WINDOWS = 32
 _LEAST_CUTS = 1e-3, 0.1, ZOOM_TOLERANCE
 _WIDEST_ZOOM = 2.5  # as a power of 2
@@ -42,6 +42,8 @@ _MILD_FAULTS = Augmentation(photometric=0, blur=0.2, compression=0.2)
 
 
 class WindowSample(NamedTuple):
+    """What the encoder made of a random sample of windows."""
+
     summary: WindowSummary
     tokens: Tensor  # some of each window's, all in one list
     zooms: Tensor  # as powers of 2
@@ -55,7 +57,7 @@ def atlas_window_count(training: list[Patch], is_child: bool) -> int:
 def add_atlas(
     folder: Path, training: list[Patch], validation: list[Patch], parent: Bundle | None, device: str
 ) -> None:
-    """Add it to the bundle in `folder`. A child goes on knowing what its parent knew."""
+    """Fit an atlas to the bundle in `folder`. What was familiar to the `parent` stays so."""
     bundle = open_bundle(folder)
     sampler, count = WindowSampler(bundle, device), _known_count(training, parent is not None)
     known = sampler.sample(training, count)
@@ -95,7 +97,10 @@ class WindowSampler:
         is_zoomed: bool = False,
         restained: float = 0.4,
     ) -> WindowSample:
-        """The same arguments give the same windows. A share of them gets another lab's stain."""
+        """Encode `count` random windows, of which the share `restained` gets another lab's stain.
+
+        The same arguments give the same windows.
+        """
         rng = np.random.default_rng(seed)
         draws = rng.multinomial(count, patch_chances(patches, _EVENLY))
         summaries, tokens, zooms = [], [], []
@@ -128,13 +133,14 @@ def _known_count(training: list[Patch], is_child: bool) -> int:
 
 
 def _projection(tokens: Tensor) -> dict[str, Tensor]:
-    """Principal components, each divided by its variance's fourth root."""
+    """The feature map's tensors: principal components, each over its variance's fourth root."""
     axes, spreads = _principal_axes(tokens, FEATURE_WIDTH)
     scales = _FIRST_FEATURE_SPREAD / (spreads * spreads[0]).sqrt()
     return {"centre": tokens.mean(0), "projection": axes * scales}
 
 
 def _familiarity(known: WindowSample, zoomed: WindowSample) -> dict[str, Tensor]:
+    """The tensors that describe the training windows. The cuts are set later."""
     means = known.summary.tokens
     weights, bias = _ridge(
         torch.cat([means, zoomed.summary.tokens]), torch.cat([known.zooms, zoomed.zooms])[:, None]
@@ -175,13 +181,19 @@ def _inherited(
 
 
 def _main_directions(values: Tensor, most: int) -> Tensor:
-    """(width, axes). They are far fewer than the values, so that they also hold for unseen ones."""
+    """The axes along which `values` are largest, as (width, axes).
+
+    There are far fewer axes than values, so that they also hold for unseen values.
+    """
     count = min(most, max(1, min(values.shape) // 5))
     return torch.linalg.svd(values, full_matrices=False).Vh[:count].T
 
 
 def _cuts(atlas: Atlas, held_out: WindowSummary, cases: int, *, is_child: bool) -> Tensor:
-    """A child's few validation cases may widen its parent's cuts, but not narrow them."""
+    """The distances beyond which a window is unfamiliar.
+
+    A fine-tuned model's few validation cases may widen its parent's cuts, but not narrow them.
+    """
     cuts = atlas.distances(held_out)[0].quantile(FAMILIAR_SHARE, dim=0)
     if is_child:
         return torch.maximum(cuts, atlas.cuts)

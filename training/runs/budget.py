@@ -9,7 +9,7 @@ from training.recipe import Schedule
 
 @dataclass(frozen=True)
 class Budget:
-    """With both limits, the one that is nearer to its end leads."""
+    """How long to train, in steps or minutes. With both, it ends at whichever comes first."""
 
     steps: int | None
     minutes: float | None
@@ -26,7 +26,7 @@ class Budget:
         return Budget(steps, self.minutes and share * self.minutes)
 
     def progress(self, step: int, seconds: float, reserve_seconds: float = 0) -> float:
-        """From 0 to 1. `reserve_seconds` are kept free for setting up and the final scores."""
+        """The share that is spent. `reserve_seconds` are kept for setting up and the scores."""
         by_steps = step / self.steps if self.steps else 0
         allowed = 60 * (self.minutes or math.inf)
         return min(1, max(by_steps, seconds / (allowed - min(reserve_seconds, allowed / 2))))

@@ -18,8 +18,10 @@ MOST_WINDOWS = 32
 
 @dataclass(frozen=True)
 class CalibratedModel:
+    """A finished model, its scores, and its 8-bit trial if this machine could run one."""
+
     model: Model
-    """As the bundle now loads by default."""
+    """The model at the precision that the bundle now loads with by default."""
     scored: list[Scored]
     trial: Int8Trial | None
 
@@ -27,6 +29,7 @@ class CalibratedModel:
 def calibrate(
     folder: Path, training: list[Patch], scored_on: list[Patch], device: str
 ) -> CalibratedModel:
+    """Calibrate the bundle in `folder` on `training`, and score it on `scored_on`."""
     exact = load_model(folder, device=device, precision="fp32")
     chosen = training[:: -(-len(training) // MOST_WINDOWS)]
     windows = (torch.tensor(_middle_window(patch, exact), device=exact.device) for patch in chosen)

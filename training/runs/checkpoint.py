@@ -20,6 +20,8 @@ _START_AFRESH = f"Add {option('overwrite', True)} to start afresh, or choose ano
 
 @dataclass
 class RunState:
+    """How far a run or a stage has come. Its curves are lists of a step and a value."""
+
     identity: str
     """A digest of the data and the settings. Only an equal run may go on from a checkpoint."""
     step: int = 0
@@ -56,6 +58,7 @@ def save_checkpoint(
 
 
 def read_state(path: Path, identities: Container[str]) -> RunState:
+    """A checkpoint's state. It is an error if its identity is none of `identities`."""
     try:
         with safe_open(path, "pt") as file:
             state = RunState(**json.loads(file.metadata()["state"]))
@@ -69,6 +72,7 @@ def read_state(path: Path, identities: Container[str]) -> RunState:
 
 
 def restore(path: Path, parameters: dict[str, Tensor], optimizer: Optimizer | None = None) -> None:
+    """Copy a checkpoint's values into `parameters`, and its moments into `optimizer`."""
     with safe_open(path, "pt") as file:
         for key in sorted(file.keys()):
             kind, name = key.split("/")

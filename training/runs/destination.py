@@ -19,12 +19,15 @@ _FINISHED = (WEIGHTS, ATLAS, CALIBRATION, EVIDENCE, SPLIT, CARD, REPORT, RECIPE,
 
 
 class Destination:
+    """The output folder of a run: its checkpoint, its logs, and at last its model."""
+
     def __init__(self, folder: Path, *, overwrite: bool) -> None:
         self.folder, self.overwrite = folder, overwrite
         self.checkpoint = folder / checkpoint.NAME
         self.logs = folder / LOGS
 
     def check(self) -> None:
+        """Refuse a folder that holds other files, or a model that may not be replaced."""
         if self.folder.is_file():
             raise EvsegError(f"{self.folder}: is a file. Choose a folder for the model.")
         names = {path.name for path in self.folder.glob("[!.]*")}
@@ -39,6 +42,7 @@ class Destination:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
+        """Make the folder, and lock it against other runs."""
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             try:
@@ -55,7 +59,7 @@ class Destination:
         return self.folder / STAGES / f"{identity[:16]}.safetensors"
 
     def state(self, identities: list[str]) -> RunState | None:
-        """Where a run stopped in one of these stages, or None for a fresh start."""
+        """The state of a run that stopped in one of these stages, or None for a fresh start."""
         if self.checkpoint.exists():
             try:
                 return read_state(self.checkpoint, identities)

@@ -32,6 +32,8 @@ MAX_SCORED_TRAINING_PATCHES = 24
 
 @dataclass(frozen=True)
 class Job:
+    """What to train, and where to. The fields are the options of `evseg train`."""
+
     data: Folders
     out: Path
     recipe: str | Path | None = None
@@ -122,7 +124,7 @@ def run_job(
 
 
 def _identity_of(patches: list[Patch]) -> list[tuple[object, ...]]:
-    """What training knows of the patches, but for where their files lie."""
+    """All that training depends on in the patches, which leaves out where their files lie."""
     return [
         (p.name, p.digest, p.organ, p.mpp, p.source, p.tissue, p.labelled_pixels, p.tumor_pixels)
         + ((str(p.label),) if p.files.mask is None else ())
@@ -131,6 +133,7 @@ def _identity_of(patches: list[Patch]) -> list[tuple[object, ...]]:
 
 
 def write_bundle(assembly: Assembly, parent: Bundle | None, folder: Path) -> None:
+    """Write the trained network's weights, bank, settings and recipe into `folder`."""
     if parent and (share := assembly.recipe.schedule.keep_parent):
         # Part of the way back keeps most of what was learnt, and most of what the parent knew.
         inherited = read_weights(parent)

@@ -37,9 +37,10 @@ def label_fields(fields: PatchCache, network: Segmenter, config: ModelConfig) ->
 
 
 def model_labels(given: Pixels, probability: Pixels) -> Pixels:
-    """Where the model finds the tumor that is known to be there, its sure pixels become labels.
+    """A field's new labels, from its `given` ones and the model's tumor probability.
 
-    Where it does not, the field keeps its label, and goes on teaching what was missed.
+    If the model finds the tumor that is known to be there, its sure pixels become the labels. If
+    not, the field keeps its label, and goes on teaching what was missed.
     """
     is_tumor, is_background = probability > 255 * SURE_TUMOR, probability < 255 * SURE_BACKGROUND
     if is_tumor[given == SOMEWHERE].mean() < LEAST_FOUND:
@@ -49,7 +50,7 @@ def model_labels(given: Pixels, probability: Pixels) -> Pixels:
 
 @torch.no_grad()
 def _probability(field: CachedPatch, network: Segmenter, config: ModelConfig) -> Pixels:
-    """The dense head's, at the field's own size, as the mean of two opposite views."""
+    """The dense head's tumor probability at the field's own size, averaged over two views."""
     picture = Image.fromarray(white_balanced(field.image, field.colours))
     image = np.asarray(resampled(picture, field.mpp / config.mpp))
     patch = network.encoder.patch

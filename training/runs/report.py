@@ -27,6 +27,8 @@ _PLOT_WIDTH, _PLOT_HEIGHT = 400, 150
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a finished run trained on, and how its model scored."""
+
     name: str
     recipe: Recipe
     state: RunState
@@ -39,6 +41,7 @@ class Outcome:
 
     @property
     def scored_on(self) -> str:
+        """The patches that the scores are from, in words that follow "on"."""
         if self.validation:
             units = "areas of the same slides" if self.validation[0].area else "cases"
             return f"{len(self.validation)} validation patches, from {units} kept out of training"
@@ -46,6 +49,7 @@ class Outcome:
 
 
 def write_documents(outcome: Outcome, model: Model, folder: Path) -> None:
+    """Write the model card and the report into `folder`."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=jinja2.select_autoescape(["html"]),
@@ -83,6 +87,7 @@ def _markdown_text(text: object) -> str:
 
 
 def _plot(points: list[tuple[int, float]]) -> dict[str, Any]:
+    """A curve's points in the pixels of its plot, and the limits of its axes."""
     steps, values = np.array(points).T
     low, high = min(0, values.min()), values.max()
     x = _PLOT_WIDTH * steps / steps.max()

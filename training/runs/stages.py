@@ -38,19 +38,23 @@ _CROPS_TO_STANDARDISE = 32
 
 @dataclass(frozen=True)
 class PlannedStage:
-    """A stage, as one run takes it."""
+    """A stage of the recipe, with its place and its budget in one run."""
 
     stage: Stage
     number: int
     budget: Budget
     share: float
-    """Of the whole run's steps."""
+    """Its share of the whole run's steps."""
     identity: str
     """A digest of all that decides the weights at its end, the earlier stages included."""
 
 
 def plan_stages(assembly: Assembly, budget: Budget, inputs: object) -> list[PlannedStage]:
-    """`inputs` describes the data and the parent model."""
+    """Divide the budget among the stages. `inputs` describes the data and the parent model.
+
+    An identity digests the `repr` of the settings. So renaming one of their classes or fields stops
+    unfinished runs from being resumed.
+    """
     recipe, config = assembly.recipe, assembly.config
     stages = recipe.all_stages()
     total = sum(stage.schedule.steps for stage in stages)
@@ -65,7 +69,7 @@ def plan_stages(assembly: Assembly, budget: Budget, inputs: object) -> list[Plan
         share = stage.schedule.steps / total
         own = budget.part(share)
         digest.update(repr((stage.model_dump(exclude_defaults=True), own)).encode())
-        if stage.trains != "encoder":  # The encoder's stages know nothing of these.
+        if stage.trains != "encoder":  # These do not affect a stage that trains the encoder.
             digest.update(repr((sizes, config.encoder.text, assembly.bank, marks)).encode())
         plan.append(PlannedStage(stage, number, own, share, digest.hexdigest()))
     return plan
@@ -73,7 +77,10 @@ def plan_stages(assembly: Assembly, budget: Budget, inputs: object) -> list[Plan
 
 @dataclass
 class StageRunner:
-    """`watch` gets the state of the whole run after each step. Setting `stop` does as Ctrl-C."""
+    """Trains the planned stages in turn, and skips those that an equal run has finished.
+
+    `watch` gets the state of the whole run after each step. Setting `stop` does what Ctrl-C does.
+    """
 
     assembly: Assembly
     plan: list[PlannedStage]
@@ -119,6 +126,7 @@ class StageRunner:
     def _train(
         self, planned: PlannedStage, state: RunState, before: RunState, started: float
     ) -> Accelerator:
+        """Train one stage on from `state`. `before` is the state of all the earlier stages."""
         accelerator = make_accelerator(planned.stage.schedule, self.device)
         self.assembly.network.to(accelerator.device)
         crops = self._crops(planned, accelerator)
@@ -156,6 +164,7 @@ class StageRunner:
         return accelerator
 
     def _crops(self, planned: PlannedStage, accelerator: Accelerator) -> Crops | ReplayPool:
+        """Prepare the source of a stage's batches."""
         assembly, stage, fields = self.assembly, planned.stage, self._fields
         network, config, seed = assembly.network, assembly.config, assembly.recipe.seed
         fields.restore_labels()
@@ -199,7 +208,7 @@ def _status(stage: Stage, state: RunState, loss: float) -> str:
 
 @contextmanager
 def _deferred_interrupt(interrupted: threading.Event) -> Iterator[None]:
-    """Ctrl-C lets the step end and be saved. A second one stops at once."""
+    """Make Ctrl-C set `interrupted`, so that the step can be saved. A second one stops at once."""
 
     def defer(*_: object) -> None:
         interrupted.set()

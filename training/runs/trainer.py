@@ -30,7 +30,7 @@ from training.scores.evaluation import headline_score, score_patches
 QUICK_VALIDATION_WINDOWS = 100
 CURVE_POINTS = 400
 _BATCHES_AHEAD = 4
-_INFERENCE_COST = 0.8  # of a pixel in fp32 and in 8 bits, against training on it
+_INFERENCE_COST = 0.8  # Scoring a pixel in fp32 and in 8 bits costs this much of training on it.
 
 
 @contextmanager
@@ -48,6 +48,11 @@ def _within_memory(device: torch.device) -> Iterator[None]:
 
 
 class Trainer:
+    """Trains the one stage that `crops` belongs to, and keeps `state` and the checkpoint current.
+
+    The last stage of a run keeps some of its time free for the atlas and the final scores.
+    """
+
     def __init__(
         self,
         assembly: Assembly,
@@ -60,7 +65,6 @@ class Trainer:
         *,
         is_last: bool = True,
     ) -> None:
-        """Trains the stage of `crops`. The last one keeps time free for the final scores."""
         self.crops, self.budget, self.accelerator = crops, budget, accelerator
         self.checkpoint, self.state = checkpoint, state
         self.schedule = crops.stage.schedule
@@ -70,7 +74,7 @@ class Trainer:
             # The fused kernel's backward pass is several times slower there.
             objective.network.encoder.vit.set_attn_implementation("eager")
         config = assembly.config
-        if crops.stage.trains == "encoder":  # The queries lag behind, or have not begun.
+        if crops.stage.trains == "encoder":  # The queries are untrained, so the dense head decides.
             sizes = config.architecture.model_copy(update={"dense_share": 1})
             config = config.model_copy(update={"architecture": sizes})
         self.predictor = Predictor(objective.network, config)
@@ -156,7 +160,10 @@ class Trainer:
         return figures | {"learning_rate": rate}
 
     def _batches(self) -> Generator[tuple[int, Batch], None, None]:
-        """Read ahead on threads: worker processes would fork, or run the user's script again."""
+        """This process's batches with their numbers, from where the stage stopped.
+
+        Threads read ahead. A DataLoader's processes would fork, or run the user's script again.
+        """
         processes = self.accelerator.num_processes
         first = self.state.step * self.rounds * processes + self.accelerator.process_index
         numbers = count(first, processes)
@@ -170,7 +177,7 @@ class Trainer:
                 yield number, future.result()
 
     def _agree(self, progress: float, stop: bool) -> tuple[float, bool]:
-        """Clocks and signals differ between processes, which must stay in step."""
+        """Agree with the other processes on the progress and on stopping, since clocks differ."""
         if self.accelerator.num_processes == 1:
             return progress, stop
         own = torch.tensor([[progress, stop]], dtype=torch.float64, device=self.accelerator.device)

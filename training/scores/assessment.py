@@ -34,6 +34,7 @@ def evaluate(
     precision: str = "auto",
     report: Report = lambda *_: None,
 ) -> Summary:
+    """Score a model on patch folders. The arguments are the options of `evseg evaluate`."""
     report(Progress("Checking the patches"))
     load = partial(load_patches, mpp=mpp, tumor_values=tumor_values, ignore_values=ignore_values)
     everything, where = load(data, need_tumor=False), folder_names(data)

@@ -9,12 +9,14 @@ from training.scores.evaluation import Scored, headline_score
 from training.scores.overlays import overlay
 
 LEAST_GAIN = 1.0
-"""In points of mIoU, or of balanced accuracy where there are no masks."""
+"""A model counts as better from this gain on, in points of `headline_score`."""
 _PICTURES, _FEW_UNITS = 4, 5
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """Whether a new model beats its parent, with a verdict for the user and pictures."""
+
     is_better: bool
     verdict: str
     pictures: list[dict[str, str]]
@@ -33,6 +35,7 @@ def compare(
 
 
 def judge(old: list[Scored], new: list[Scored]) -> tuple[bool, str]:
+    """Whether the new scores are better than the old, and a verdict that says so in words."""
     counts = np.array([sum(one.counts for one in scored) for scored in (old, new)])
     before, after = headline_score(old), headline_score(new)
     if counts.any():

@@ -18,6 +18,7 @@ from training.data.patch import Patch, resampled
 from training.scores.metrics import Counts, confusion, intervals, scores
 
 Summary = dict[str, Any]
+"""Scores as plain data, in the form that `evseg evaluate --json` prints."""
 
 CALLED_SHARE = 0.1
 """A field is called tumor if more than this share of it is."""
@@ -25,9 +26,11 @@ CALLED_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Scored:
+    """How a model did on one patch."""
+
     patch: Patch
     counts: Counts
-    """Of its pixels. All 0 for a field that has a label and no mask."""
+    """The confusion matrix of its pixels. It is all 0 for a field with a label and no mask."""
     tumor_share: float = 0
     """How much of it the model calls tumor."""
 
@@ -42,7 +45,7 @@ class Scored:
 
     @property
     def wrong_share(self) -> float:
-        """Of its pixels, as far as its label tells."""
+        """The share of its pixels that the model got wrong, as far as its label tells."""
         if self.counts.any():
             return float(1 - np.trace(self.counts) / self.counts.sum())
         return float(not self.is_called_rightly) if self.patch.holds_tumor else self.tumor_share
@@ -70,7 +73,7 @@ def score_patches(predictor: Predictor, patches: Iterable[Patch]) -> list[Scored
 
 
 def headline_score(scored: list[Scored]) -> float:
-    """mIoU. Where there are no masks, the mean of the shares of fields found and kept clean."""
+    """One figure for a set of patches, in percent: mIoU, or balanced accuracy without masks."""
     if (counts := np.sum([one.counts for one in scored], axis=0)).any():
         return float(scores(counts)["miou"])
     calls = _field_scores(scored) or {}
@@ -78,7 +81,10 @@ def headline_score(scored: list[Scored]) -> float:
 
 
 def summarise(scored: list[Scored], source_organs: Sequence[str]) -> Summary:
-    """Tables 1 to 3 of the paper. A group with no patches is None."""
+    """The scores of each organ, and of the seen, the unseen and all organs together.
+
+    These are Tables 1 to 3 of the paper. A group with no patches is None.
+    """
     sources = {name_key(organ) for organ in source_organs}
     organs = {
         organ: _group_scores([one for one in scored if one.patch.organ == organ])

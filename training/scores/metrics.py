@@ -11,12 +11,16 @@ RESAMPLES = 2000
 
 
 def confusion(labels: Pixels, predicted: NDArray[np.bool_]) -> Counts:
+    """Count pixels by label and prediction. Only those labelled background or tumor count."""
     valid = labels <= TUMOR
     return np.bincount(2 * labels[valid] + predicted[valid], minlength=4).reshape(2, 2)
 
 
 def scores(counts: Counts) -> dict[str, NDArray[np.float64]]:
-    """A class that is neither present nor predicted has no IoU, and is left out of the mean."""
+    """mIoU, tumor IoU and both kinds of Dice.
+
+    A class that is neither present nor predicted has no IoU, and is left out of the mean.
+    """
     hits = np.diagonal(counts, axis1=-2, axis2=-1)
     unions = counts.sum(-1) + counts.sum(-2) - hits
     with np.errstate(invalid="ignore"):

@@ -18,7 +18,7 @@ _LABELLED, _PREDICTED = (255, 220, 0), (0, 255, 0)  # Green, as in the viewer.
 
 
 def overlay(patch: Patch, model: Predictor) -> str:
-    """A JPEG in base 64."""
+    """A thumbnail with the labelled tumor outlined and the predicted filled, as a base64 JPEG."""
     image, labels = patch.read()
     predicted = predict_mask(model, image, patch.mpp)
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))

@@ -36,6 +36,8 @@ def _mask_row(name: str, figures: dict[str, Any]) -> tuple[str, ...]:
 
 
 def evidence_lines(figures: dict[str, Any]) -> list[str]:
+    """The figures of `EvidenceMeasures.summary`, as lines for the terminal."""
+
     def shown(value: float | None, form: str = "{:.1f}%") -> str:
         return "not measurable" if value is None else form.format(value)
 
