@@ -15,17 +15,18 @@ import numpy as np
 
 from src_models.bundles.bundle import EVIDENCE, STARTER_FOLDER
 from src_models.inference.predictor import Predictor
-from training.data.cache import FieldCache
+from training.data.cache import PatchCache
 from training.data.crops import Crops
 from training.data.patch import Patch
 from training.data.patches import load_patches
 from training.data.split import split_by_case
 from training.recipe import Recipe, load_recipe
+from training.runs.accelerator import make_accelerator
 from training.runs.assembly import assemble
 from training.runs.budget import Budget
 from training.runs.checkpoint import RunState
 from training.runs.job import write_bundle
-from training.runs.trainer import Trainer, make_accelerator
+from training.runs.trainer import Trainer
 from training.scores.evaluation import score_patches
 from training.scores.metrics import scores
 from training.starter import MARKS
@@ -80,7 +81,7 @@ def run(variant: str, patches: list[Patch], organ: str, out: Path) -> dict[str, 
     bank = STARTER_FOLDER / EVIDENCE
     assembly = assemble(recipe, training, validation + left_out, None, bank, marks)
     (stage,), mpp = recipe.all_stages(), assembly.config.mpp
-    fields = FieldCache(training, mpp / stage.augmentation.scale)
+    fields = PatchCache(training, mpp / stage.augmentation.scale)
     crops = Crops(fields, recipe, stage, mpp, assembly.marks, recipe.seed)
     accelerator = make_accelerator(recipe.schedule, None)
     budget, state = Budget(recipe.schedule.steps, None), RunState(variant)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from src_models.config import MASK_STRIDE
+from src_models.config import CLASS_NAMES, MASK_STRIDE
 
 TUMOR_QUERIES = 3
 TOP_QUERIES = TUMOR_QUERIES + 1
@@ -15,15 +15,16 @@ FEATURE_CELL_MICRONS = 20
 FEATURE_SCALE = 24
 """A stored feature is the feature times this, as a signed byte."""
 ZOOM_TOLERANCE = 0.8
-"""Nuclei that look over 2 to this power too large or too small do not fit the resolution."""
+"""A `zoom` further from 0 than this suggests that the slide's resolution is wrong."""
 
 Outputs = NDArray[Any]
+"""An array with one record of `output_type` for each window."""
 
 
 def output_type(
     window: int, text_width: int, feature_side: int = 0, familiarity: bool = False
 ) -> np.dtype[np.void]:
-    """One window's record. Probabilities in a byte run from 0 to 255.
+    """The NumPy type of one window's record. Probabilities in a byte run from 0 to 255.
 
     `unfamiliarity` is above 1 for tissue that is unlike the training data. `zoom` is the base 2
     logarithm of how much too large the nuclei look. Both are NaN where there is too little tissue.
@@ -32,7 +33,7 @@ def output_type(
     fields: list[Any] = [
         ("probability", "u1", (side, side)),
         ("query", "<u2", (TOP_QUERIES,)),
-        ("classes", "<f2", (TOP_QUERIES, 3)),
+        ("classes", "<f2", (TOP_QUERIES, len(CLASS_NAMES))),
         ("masks", "u1", (TOP_QUERIES, query_side, query_side)),
         ("vectors", "<f2", (TOP_QUERIES, text_width)),
     ]
@@ -44,6 +45,7 @@ def output_type(
 
 
 def coarse_probability(outputs: Outputs) -> NDArray[np.float32]:
+    """Each window's tumor probability from 0 to 1, on the grid of the masks."""
     return as_fractions(outputs["probability"])
 
 

@@ -10,13 +10,13 @@ import torch
 from PIL import Image
 
 from src_models.errors import EvsegError
-from training.data.cache import FieldCache
+from training.data.cache import PatchCache
 from training.data.crops import Crops
 from training.data.cutting import cut_out
 from training.data.labels import IGNORED, SOMEWHERE, Label
+from training.data.marks import Marks
 from training.data.patches import load_patches
 from training.data.split import Split, read_split, split_by_case
-from training.evidence.marks import Marks
 from training.losses.weak import weak_targets
 from training.recipe import Augmentation, Recipe
 from training.runs.model_labels import model_labels
@@ -176,7 +176,7 @@ def test_tiled_fields_keep_their_own_areas(tmp_path):
     data = write_table(tmp_path, ["no tumor", "tumor in the centre"] * 2)
     chances = Augmentation(photometric=0, tiling=1, mosaic=0.5)
     recipe = Recipe(window=128, stride=96, augmentation=chances)
-    fields, marks = FieldCache(load_patches(data, mpp=2), 2), Marks({}, np.zeros(1, bool))
+    fields, marks = PatchCache(load_patches(data, mpp=2), 2), Marks({}, np.zeros(1, bool))
     batch = Crops(fields, recipe, recipe.all_stages()[0], 2, marks, 0).batch(0, 16)
     is_area = (batch.labels >= SOMEWHERE) & (batch.labels != IGNORED)
     assert (batch.images[..., 0][is_area] < 156).all()

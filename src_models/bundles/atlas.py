@@ -1,5 +1,8 @@
-"""A bundle's `atlas.safetensors`: what turns the encoder's tokens into the feature map, and
-tells how far a window lies from the training data."""
+"""The atlas: a bundle's record of its training tissue, kept in `atlas.safetensors`.
+
+It turns the encoder's tokens into the feature map, and tells how far a window lies from the
+training data.
+"""
 
 import math
 from collections.abc import Mapping
@@ -20,8 +23,8 @@ HUES = 12
 _LEAST_CONTRAST, _DARKEST_GLASS = 5, 70  # in grey levels
 
 
-class Summary(NamedTuple):
-    """What is compared of each window."""
+class WindowSummary(NamedTuple):
+    """The figures by which windows are compared with the training data."""
 
     tokens: Tensor  # (windows, token width): the mean over its tissue
     hues: Tensor  # (windows, HUES): the root of each hue's share of its stain
@@ -29,7 +32,10 @@ class Summary(NamedTuple):
 
 
 class Atlas(nn.Module):
-    """The tensors of `FAMILIARITY` are missing if the model cannot tell what is familiar."""
+    """Computes each window's feature map and its unfamiliarity.
+
+    The tensors named in `FAMILIARITY` are missing if the model cannot tell what is familiar.
+    """
 
     centre: Tensor  # (token width,)
     projection: Tensor  # (token width, FEATURE_WIDTH)
@@ -46,7 +52,7 @@ class Atlas(nn.Module):
             self.register_buffer(name, values.float())
 
     def forward(self, tokens: Tensor, windows: Tensor) -> dict[str, Tensor]:
-        """Fields of `output_type`, from the `joined_tokens` of uint8 `windows`."""
+        """The atlas's fields of `output_type`, from uint8 `windows` and their `joined_tokens`."""
         tokens = tokens.float()
         features = (tokens @ self.projection - self.centre @ self.projection).permute(0, 3, 1, 2)
         if features.shape[-1] != self.side:
@@ -54,13 +60,13 @@ class Atlas(nn.Module):
         stored = (features.permute(0, 2, 3, 1) * FEATURE_SCALE).round().clamp(-127, 127)
         fields = {"features": stored.to(torch.int8)}
         if self.knows_familiarity:
-            summary = summarise(tokens, windows)
+            summary = summarise_windows(tokens, windows)
             distances, zoom = self.distances(summary)
             judged = {"unfamiliarity": (distances / self.cuts).amax(1), "zoom": zoom}
             fields |= {name: v.where(summary.is_tissue, torch.nan) for name, v in judged.items()}
         return fields
 
-    def distances(self, summary: Summary) -> tuple[Tensor, Tensor]:
+    def distances(self, summary: WindowSummary) -> tuple[Tensor, Tensor]:
         """Each window's distances (windows, 3), in the order of `cuts`, and its zoom."""
         look = unexplained(summary.tokens - self.usual_look, self.look_axes).norm(dim=1)
         hues = torch.cdist(summary.hues, self.known_hues)
@@ -82,15 +88,18 @@ def tissue_cells(windows: Tensor, side: int) -> Tensor:
     return (square - mean.square() > _LEAST_CONTRAST**2) | (mean < _DARKEST_GLASS)
 
 
-def summarise(tokens: Tensor, windows: Tensor) -> Summary:
+def summarise_windows(tokens: Tensor, windows: Tensor) -> WindowSummary:
     cells = tissue_cells(windows, tokens.shape[1]).flatten(1).float()
     weights = cells / cells.sum(1, keepdim=True).clamp(min=1)
     means = (weights[:, None] @ tokens.flatten(1, 2).float())[:, 0]
-    return Summary(means, stain_hues(windows), cells.mean(1) >= LEAST_TISSUE)
+    return WindowSummary(means, stain_hues(windows), cells.mean(1) >= LEAST_TISSUE)
 
 
 def stain_hues(windows: Tensor) -> Tensor:
-    """The network is taught to overlook colour, so another stain must be told by the pixels."""
+    """A histogram of the hues of each window's stain, as `WindowSummary.hues` holds it.
+
+    The network is taught to overlook colour, so another stain can only be told from the pixels.
+    """
     density = -((windows[:, ::4, ::4].flatten(1, 2).float() + 8) / 263).log()
     palest = density.sum(-1).topk(max(1, density.shape[1] // 100), largest=False).indices
     white = density.take_along_dim(palest[..., None], dim=1).mean(1, keepdim=True)

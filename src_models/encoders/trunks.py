@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, cat
 from transformers import Dinov2Config, Dinov2Model, ViTConfig, ViTModel
 
-from src_models.encoders.checkpoint import Checkpoint, fill
-from src_models.encoders.structure import blocks_of, count_blocks, fill_block
+from src_models.encoders.checkpoint import Checkpoint, fill_module
+from src_models.encoders.structure import blocks_of, count_blocks, fill_block, layer_scales_of
 
 HEAD_WIDTH = 64
 _BLOCK_NAMES = {
@@ -23,6 +23,7 @@ _BLOCK_NAMES = {
 
 
 def conch_trunk(checkpoint: Checkpoint) -> Any:
+    """CONCH's vision weights in a stock `ViTModel`."""
     state = checkpoint.tensors("visual.trunk.")
     hidden = len(state["blocks.0.mlp.fc1.weight"])
     model = ViTModel(ViTConfig(**_sizes(state), intermediate_size=hidden), add_pooling_layer=False)
@@ -31,6 +32,7 @@ def conch_trunk(checkpoint: Checkpoint) -> Any:
 
 
 def keep_trunk(checkpoint: Checkpoint, window: int) -> Any:
+    """KEEP's vision weights in a stock `Dinov2Model`, with its positions resized to `window`."""
     state = checkpoint.tensors("visual.")
     patch = state["patch_embed.proj.weight"].shape[-1]
     state["pos_embed"] = _resized_positions(state["pos_embed"], window // patch)
@@ -39,10 +41,10 @@ def keep_trunk(checkpoint: Checkpoint, window: int) -> Any:
     model = Dinov2Model(config)
     _fill_trunk(model, state)
     for index, block in enumerate(blocks_of(model)):
-        for number in (1, 2):
+        for number, parameter in zip((1, 2), layer_scales_of(block), strict=True):
             name = f"blocks.{index}.ls{number}"
             scale = state[f"{name}.gamma" if f"{name}.gamma" in state else f"{name}.weight"]
-            block.get_submodule(f"layer_scale{number}").load_state_dict({"lambda1": scale})
+            parameter.data.copy_(scale.view_as(parameter))
     return model
 
 
@@ -61,8 +63,8 @@ def _sizes(state: Mapping[str, Tensor]) -> dict[str, Any]:
 def _fill_trunk(model: Any, state: Mapping[str, Tensor]) -> None:
     model.embeddings.cls_token.data.copy_(state["cls_token"])
     model.embeddings.position_embeddings.data.copy_(state["pos_embed"])
-    fill(model.embeddings.patch_embeddings.projection, state, "patch_embed.proj")
-    fill(model.layernorm, state, "norm")
+    fill_module(model.embeddings.patch_embeddings.projection, state, "patch_embed.proj")
+    fill_module(model.layernorm, state, "norm")
     for index, block in enumerate(blocks_of(model)):
         names = {role: f"blocks.{index}.{name}.{{}}" for role, name in _BLOCK_NAMES.items()}
         fill_block(block, state, names)

@@ -1,4 +1,4 @@
-"""A merged ViT for windows of one size, with all that is constant folded into its weights."""
+"""A faster form of the vision encoder, for one window size and with its adapters merged."""
 
 import math
 from collections.abc import Mapping
@@ -8,22 +8,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from src_models.encoders.structure import blocks_of, linears_of
+from src_models.encoders.structure import blocks_of, layer_scales_of, linears_of, norms_of, stem_of
 from src_models.encoders.vision import VisionEncoder
 
 EMBEDDING = ("projection", "mean", "constant")
 
 
 class FusedBlock(nn.Module):
+    """A ViT block with query, key and value in one product, and its layer scales folded in."""
+
     def __init__(self, block: nn.Module, heads: int, activation: str) -> None:
         from transformers.activations import get_activation
 
         super().__init__()
         own = linears_of(block)
         self.heads, self.activation = heads, get_activation(activation)
-        self.norm1, self.norm2 = (m for m in block.modules() if isinstance(m, nn.LayerNorm))
-        scales = [p for name, p in block.named_parameters() if name.endswith("lambda1")]
-        first, second = scales or (None, None)
+        self.norm1, self.norm2 = norms_of(block)
+        first, second = layer_scales_of(block) or (None, None)
         self.qkv: nn.Module = _joined([own["query"], own["key"], own["value"]])
         self.output: nn.Module = _joined([own["output"]], first)
         self.expand: nn.Module = own["expand"]
@@ -36,7 +37,9 @@ class FusedBlock(nn.Module):
         return tokens + self.contract(self.activation(self.expand(self.norm2(tokens))))
 
 
-class Blocks(nn.ModuleList):
+class FusedBlocks(nn.ModuleList):
+    """All of an encoder's blocks, each as a `FusedBlock`."""
+
     def __init__(self, encoder: VisionEncoder) -> None:
         config = encoder.vit.config
         super().__init__(
@@ -56,6 +59,8 @@ class Blocks(nn.ModuleList):
 
 
 class FusedEncoder(nn.Module):
+    """Gives what a `VisionEncoder` gives, with all that is constant folded into its weights."""
+
     mean: Tensor
     projection: Tensor
     constant: Tensor
@@ -73,21 +78,21 @@ class FusedEncoder(nn.Module):
     @classmethod
     @torch.no_grad()
     def of(cls, encoder: VisionEncoder, window: int) -> Self:
-        tower = getattr(encoder.vit, "vision_model", encoder.vit)
-        convolution = next(m for m in tower.embeddings.modules() if isinstance(m, nn.Conv2d))
+        """Fuse an encoder for square images with `window` pixels a side."""
+        embeddings, first_norm = stem_of(encoder.vit)
+        convolution = next(m for m in embeddings.modules() if isinstance(m, nn.Conv2d))
         weight = (convolution.weight / encoder.std).permute(0, 2, 3, 1).flatten(1)
         # The class token, registers, positions and bias are what an image of zeros gives.
         zeros = weight.new_zeros(1, 3, window, window)
         embedding = {
             "projection": weight.T.contiguous(),
             "mean": encoder.mean.flatten(),
-            "constant": tower.embeddings(zeros, **encoder.options),
+            "constant": embeddings(zeros, **encoder.options),
         }
-        first_norm = getattr(tower, "pre_layrnorm", nn.Identity())
-        return cls(embedding, window, Blocks(encoder), first_norm)
+        return cls(embedding, window, FusedBlocks(encoder), first_norm)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        """As `VisionEncoder.forward`."""
+        """uint8 (batch, y, x, 3) -> four maps (batch, width, y / patch, x / patch)."""
         side, patch = self.side, self.patch
         pixels = images[:, : side * patch, : side * patch] - self.mean
         patches = pixels.reshape(-1, side, patch, side, patch * 3).transpose(2, 3)
@@ -98,6 +103,7 @@ class FusedEncoder(nn.Module):
 
 
 def _joined(linears: list[nn.Linear], scale: Tensor | None = None) -> nn.Linear:
+    """One layer that gives the outputs of `linears` side by side, times `scale`."""
     weight = torch.cat([one.weight for one in linears])
     bias = torch.cat(
         [weight.new_zeros(one.out_features) if one.bias is None else one.bias for one in linears]

@@ -13,17 +13,17 @@ from src_models.bundles.atlas import Atlas
 from src_models.bundles.bundle import STARTER, Bundle, open_bundle
 from src_models.bundles.weights import load_network, read_atlas
 from src_models.config import PRECISIONS
-from src_models.errors import EvsegError
+from src_models.errors import EvsegError, option
 from src_models.evidence.scoring import Scorer
 from src_models.inference.calibration import Calibration, read_calibration
 from src_models.inference.devices import choose_devices, cuda_half_precision, why_not_the_gpu
-from src_models.inference.eight_bits import has_eight_bits, quantise
-from src_models.inference.encoder import EMBEDDING, Blocks, FusedEncoder
+from src_models.inference.eight_bits import has_eight_bits, quantise_encoder
+from src_models.inference.encoder import EMBEDDING, FusedBlocks, FusedEncoder
 from src_models.inference.graph_cache import graph_path, keep_graph, read_graph
-from src_models.inference.head import Final, LeanNetwork
 from src_models.inference.lanes import Lanes
+from src_models.inference.lean import LeanNetwork
 from src_models.inference.predictor import Predictor, Replica
-from src_models.network.segmenter import Segmenter
+from src_models.network.segmenter import NetworkOutput, Segmenter
 from src_models.outputs import Outputs, output_type
 
 _MOST_CPU_LANES = 8  # More would queue for the interpreter's lock.
@@ -35,7 +35,19 @@ Answer = TypeVar("Answer")
 
 
 class Model(Predictor):
-    """A trained model: `window` and `stride` in pixels, `mpp`, `bank` and `predict`."""
+    """A trained model, ready to run. `napari_evseg.load_model` makes one.
+
+    Attributes
+    ----------
+    window : int
+        The side of the square of pixels that `predict` takes.
+    stride : int
+        The distance in pixels between neighbouring windows on a slide.
+    mpp : float
+        The microns per pixel at which the model expects its windows.
+    bank : Bank
+        The evidence statements, as `bank.positive` and `bank.negative`. Each has a `text`.
+    """
 
     def __init__(
         self,
@@ -74,17 +86,22 @@ class Model(Predictor):
         self.lanes = self._lanes.count
 
     def on_a_lane(self, work: Callable[[], Answer]) -> Answer:
-        """Do other work with the network. A second thread on an Apple GPU kills the process."""
+        """Run `work` on one of the model's own threads, and return what it returns.
+
+        All use of the network goes through them: a second thread on an Apple GPU kills the process.
+        """
         return self._lanes.map(lambda *_: work(), [None])[0]
 
     def _run_all(self, batches: Iterable[Tensor]) -> list[Outputs]:
         return self._lanes.map(self._run_halving, batches)
 
-    def _kept(self, final: Final, windows: Tensor) -> dict[str, Tensor]:
+    def _output_fields(self, output: NetworkOutput, windows: Tensor) -> dict[str, Tensor]:
         atlas = self._atlases.get(windows.device)
-        return super()._kept(final, windows) | (atlas(final.tokens, windows) if atlas else {})
+        fields = super()._output_fields(output, windows)
+        return fields | (atlas(output.tokens, windows) if atlas else {})
 
     def _fitting_batch(self) -> int:
+        """The number of windows to run at once on this device."""
         if self.device.type == "cpu":
             return 1  # Its activations stay in the core's cache.
         if self.device.type != "cuda":
@@ -105,7 +122,7 @@ def _fused_network(bundle: Bundle, eight_bits: Calibration | None) -> Segmenter:
     window, spare_threads = bundle.config.window, max(0, torch.get_num_threads() - _MOST_CPU_LANES)
     has_onnx = eight_bits and find_spec("onnx") and find_spec("onnxruntime")
     if eight_bits and has_onnx:
-        from src_models.inference.onnx_blocks import ACTIVATIONS, OnnxBlocks, describe
+        from src_models.inference.onnx_blocks import ACTIVATIONS, OnnxBlocks, build_graph
 
         sizes = bundle.config.architecture
         path = graph_path(bundle.fingerprint, eight_bits.trial.sha256, window, sizes.encoder_blocks)
@@ -116,16 +133,16 @@ def _fused_network(bundle: Bundle, eight_bits: Calibration | None) -> Segmenter:
     network = load_network(bundle)
     encoder = FusedEncoder.of(network.encoder, window)
     network.encoder = encoder  # type: ignore[assignment]
-    assert isinstance(encoder.blocks, Blocks)
+    assert isinstance(encoder.blocks, FusedBlocks)
     if eight_bits and has_onnx and encoder.blocks.activation in ACTIVATIONS:
-        graph = describe(encoder.blocks, eight_bits.ranges)
+        graph = build_graph(encoder.blocks, eight_bits.ranges)
         encoder.blocks = OnnxBlocks(graph, spare_threads)
         if isinstance(encoder.first_norm, nn.Identity):  # Only CLIP has one, outside the graph.
             tensors = {name: encoder.get_buffer(name) for name in EMBEDDING}
             stored = torch.frombuffer(bytearray(graph), dtype=torch.uint8)
             keep_graph(path, tensors | {"graph": stored})
     elif eight_bits:
-        quantise(encoder, eight_bits.ranges)
+        quantise_encoder(encoder, eight_bits.ranges)
     return network
 
 
@@ -136,8 +153,12 @@ def _choose_precision(
         raise EvsegError(f"{name}: is not a precision. Choose one of: {', '.join(PRECISIONS)}.")
     can_quantise = device.type == "cpu" and has_eight_bits() and not compile
     if name == "int8" and not (can_quantise and calibration):
-        cause = "has no calibration" if can_quantise else "needs an x86 CPU, and no --compile,"
-        raise EvsegError(f"{bundle.folder}: {cause} for int8. Choose another --precision.")
+        cause = (
+            "has no calibration for int8"
+            if can_quantise
+            else "runs in int8 only on an x86 CPU, and only if it is not compiled"
+        )
+        raise EvsegError(f"{bundle.folder}: {cause}. Choose another {option('precision')}.")
     if name != "auto":
         return name
     if device.type == "cuda":

@@ -11,10 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from src_models.config import BACKGROUND, MASK_STRIDE, TUMOR, ModelConfig
-from src_models.errors import EvsegError
+from src_models.errors import EvsegError, option
 from src_models.inference.devices import is_out_of_memory
-from src_models.inference.head import Final
-from src_models.network.segmenter import Segmenter, mixed_logit
+from src_models.network.segmenter import NetworkOutput, Segmenter, mixed_logit
 from src_models.outputs import (
     QUERY_MASK_STRIDE,
     TUMOR_QUERIES,
@@ -30,19 +29,26 @@ _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _ROUNDS_AT_ONCE = 4
 
 
-class Segmented(NamedTuple):
+class SegmentedImage(NamedTuple):
+    """A whole image's windows, their outputs, and the blended probability from 0 to 255."""
+
     grid: WindowGrid
     outputs: Outputs  # in the order of the grid's cells
     probability: Pixels
 
 
 class Replica(NamedTuple):
-    forward: Callable[[Tensor], Final]
+    """One copy of the network, and the device that it is on."""
+
+    forward: Callable[[Tensor], NetworkOutput]
     device: torch.device
 
 
 class Predictor:
-    """Runs a network on square windows at the model's resolution."""
+    """Runs a network on square windows at the model's resolution.
+
+    Training uses it on the network that it is changing. `Model` adds what makes it fast.
+    """
 
     def __init__(self, network: Segmenter, config: ModelConfig, precision: str = "fp32") -> None:
         self.network, self.config, self.precision = network, config, precision
@@ -51,15 +57,28 @@ class Predictor:
         self.output_type = output_type(self.window, network.positive.shape[1])
         pixels = _BATCH_PIXELS.get(self.device.type, _ACCELERATOR_BATCH_PIXELS)
         self.batch_size, self.lanes = max(1, pixels // self.window**2), 1
-
-        def forward(images: Tensor) -> Final:
-            output = network(images)
-            return Final(output.predictions[-1], output.vectors, output.dense)
-
-        self.replica = Replica(forward, self.device)
+        self.replica = Replica(network, self.device)
 
     def predict(self, windows: Pixels) -> Floats:
-        """uint8 (n, window, window, 3) -> tumor probability (n, window, window)."""
+        """Give the probability of tumor at each pixel of some windows.
+
+        Parameters
+        ----------
+        windows : numpy.ndarray
+            RGB pixels at the model's `mpp`, as uint8 of shape (n, window, window, 3).
+
+        Returns
+        -------
+        numpy.ndarray
+            Probabilities from 0 to 1, as float32 of shape (n, window, window).
+
+        Raises
+        ------
+        ValueError
+            If `windows` has another type or shape.
+        EvsegError
+            If the device has too little memory, or the model gives values that are not numbers.
+        """
         return upsample(coarse_probability(self.infer(windows)), self.window)
 
     def infer(self, windows: Pixels) -> Outputs:
@@ -78,8 +97,8 @@ class Predictor:
         staged.numpy()[:] = windows
         return np.concatenate(self._run_all(staged.split(self.batch_size)))
 
-    def segment_image(self, image: Pixels) -> Segmented:
-        """A whole image at the model's resolution, with the windows and blending of a slide."""
+    def segment_image(self, image: Pixels) -> SegmentedImage:
+        """Segment an image at the model's resolution, with the windows and blending of a slide."""
         grid = WindowGrid(image.shape[0], image.shape[1], self.window, self.stride)
         cells = grid.windows.cells()
         windows = (
@@ -92,9 +111,10 @@ class Predictor:
             groups = iter(lambda: list(islice(windows, at_once)), [])
             outputs = np.concatenate([self.infer(np.stack(group)) for group in groups])
         placed = zip(cells, coarse_probability(outputs), strict=True)
-        return Segmented(grid, outputs, blend(grid, grid.image, placed, self.config.blending))
+        return SegmentedImage(grid, outputs, blend(grid, grid.image, placed, self.config.blending))
 
     def at_precision(self) -> AbstractContextManager[object]:
+        """A context in which the network computes at this predictor's precision."""
         half = _HALF_TYPES.get(self.precision)
         return torch.autocast(self.device.type, half) if half else nullcontext()
 
@@ -102,6 +122,7 @@ class Predictor:
         return [self._run_halving(self.replica, batch) for batch in batches]
 
     def _run_halving(self, replica: Replica, windows: Tensor) -> Outputs:
+        """Run a batch, and halve the batch size for good whenever the device runs out of memory."""
         if len(windows) <= self.batch_size:
             try:
                 return self._run(replica, windows)
@@ -111,7 +132,7 @@ class Predictor:
                 if len(windows) == 1:
                     raise EvsegError(
                         f"{replica.device}: has too little memory for one window. "
-                        "Close other programs that use it, or use --device cpu."
+                        f"Close other programs that use it, or use {option('device', 'cpu')}."
                     ) from error
             # Only here has the error let go of the failed batch's tensors.
             self.batch_size = min(self.batch_size, len(windows) // 2)
@@ -123,38 +144,41 @@ class Predictor:
         is_cuda = replica.device.type == "cuda"
         with self.at_precision():
             windows = windows.to(replica.device, non_blocking=is_cuda)
-            final = replica.forward(windows)
-        kept = {n: v.to("cpu", non_blocking=is_cuda) for n, v in self._kept(final, windows).items()}
+            output = replica.forward(windows)
+        fields = self._output_fields(output, windows)
+        kept = {name: values.to("cpu", non_blocking=is_cuda) for name, values in fields.items()}
         if is_cuda:  # Waits for this batch alone, and not for one that was queued behind it.
             torch.cuda.current_stream(replica.device).record_event().synchronize()
         if not kept.pop("is_finite"):
             raise EvsegError(
                 f"{replica.device}: the model gave values that are not numbers. "
-                "Try --precision fp32, --device cpu, or another model."
+                f"Try {option('precision', 'fp32')}, the CPU, or another model."
             )
         outputs = np.zeros(len(windows), self.output_type)
         for name, values in kept.items():
             outputs[name] = values.numpy()
         return outputs
 
-    def _kept(self, final: Final, windows: Tensor) -> dict[str, Tensor]:
+    def _output_fields(self, output: NetworkOutput, windows: Tensor) -> dict[str, Tensor]:
         """The fields of `output_type`, and `is_finite`."""
-        return _mask_and_queries(final, self.config.architecture.dense_share)
+        return _mask_and_queries(output, self.config.architecture.dense_share)
 
 
-def _mask_and_queries(final: Final, dense_share: float) -> dict[str, Tensor]:
-    probability = mixed_logit(final.prediction, final.dense, dense_share).sigmoid()
-    classes = final.prediction.classes.float().softmax(-1)
-    masks = F.avg_pool2d(final.prediction.masks.float().sigmoid(), QUERY_MASK_STRIDE // MASK_STRIDE)
+def _mask_and_queries(output: NetworkOutput, dense_share: float) -> dict[str, Tensor]:
+    probability = mixed_logit(output.prediction, output.dense, dense_share).sigmoid()
+    classes = output.prediction.classes.float().softmax(-1)
+    masks = F.avg_pool2d(
+        output.prediction.masks.float().sigmoid(), QUERY_MASK_STRIDE // MASK_STRIDE
+    )
     top = _top_queries(classes, masks)
     rows = torch.arange(len(top), device=top.device)[:, None]
     return {
-        "is_finite": probability.isfinite().all() & final.vectors.isfinite().all(),
+        "is_finite": probability.isfinite().all() & output.vectors.isfinite().all(),
         "probability": (probability * 255).round().byte(),
         "query": top,
         "classes": classes[rows, top],
         "masks": (masks[rows, top] * 255).round().byte(),
-        "vectors": final.vectors[rows, top],
+        "vectors": output.vectors[rows, top],
     }
 
 

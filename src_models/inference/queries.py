@@ -4,14 +4,13 @@ from typing import Any
 
 import torch
 
+from src_models.config import CLASS_NAMES
 from src_models.inference.model import Model
 from src_models.windows import Pixels
 
-CLASS_NAMES = ("background", "tumor", "no object")
-
 
 def describe_queries(model: Model, window: Pixels) -> list[dict[str, Any]]:
-    """As plain data, those that draw the most first."""
+    """Each query's class, mask, vector and attention as plain data, the largest mask first."""
     return model.on_a_lane(lambda: _describe(model, window))
 
 
@@ -19,8 +18,8 @@ def describe_queries(model: Model, window: Pixels) -> list[dict[str, Any]]:
 def _describe(model: Model, window: Pixels) -> list[dict[str, Any]]:
     with model.at_precision():
         output = model.network(torch.tensor(window[None], device=model.device))
-    classes = output.predictions[-1].classes[0].float().softmax(-1)
-    masks = output.predictions[-1].masks[0].float().sigmoid()
+    classes = output.prediction.classes[0].float().softmax(-1)
+    masks = output.prediction.masks[0].float().sigmoid()
     drawn = classes[:, :-1].sum(-1) * masks.mean((1, 2))
     return [
         {

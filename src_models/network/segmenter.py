@@ -1,4 +1,4 @@
-"""The whole network, at any size."""
+"""The whole network and its one forward pass, which training and inference share."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -20,19 +20,27 @@ _MOST_QUERY_LOGIT = 4
 
 
 class TextEmbeddings(NamedTuple):
-    """Unit vectors, in the order of the bank."""
+    """The bank's texts as unit vectors, in the bank's order."""
 
     templates: Tensor  # Eq. 6
     positive: Tensor
     negative: Tensor
 
 
-class Output(NamedTuple):
-    predictions: list[Prediction]  # the last is the final one
+class NetworkOutput(NamedTuple):
+    """All that one forward pass gives."""
+
+    predictions: list[Prediction]  # before the first decoder layer, and after each
     vectors: Tensor  # Eq. 15: (batch, queries, text width)
     attention: Tensor | None  # Eq. 11: (batch, queries, positive statements)
     mask_features: Tensor  # (batch, width, y / 4, x / 4)
     dense: Tensor | None  # the dense head's logits (batch, y / 4, x / 4)
+    tokens: Tensor | None  # `joined_tokens`, if there is a dense head or `always_gives_tokens`
+
+    @property
+    def prediction(self) -> Prediction:
+        """The last decoder layer's prediction, which is the network's answer."""
+        return self.predictions[-1]
 
 
 class Head(nn.Module):
@@ -57,9 +65,12 @@ class Head(nn.Module):
 
 
 class Segmenter(nn.Module):
+    """The vision encoder, the head, and the embeddings of the bank's texts."""
+
     templates: Tensor
     positive: Tensor
     negative: Tensor
+    always_gives_tokens = False
 
     def __init__(self, encoder: VisionEncoder, text: TextEmbeddings, sizes: Architecture) -> None:
         super().__init__()
@@ -69,14 +80,14 @@ class Segmenter(nn.Module):
         for name, embeddings in text._asdict().items():
             self.register_buffer(name, embeddings.float(), persistent=False)
 
-    def forward(self, images: Tensor, restyle: Restyle | None = None) -> Output:
+    def forward(self, images: Tensor, restyle: Restyle | None = None) -> NetworkOutput:
         """Segment uint8 (batch, y, x, 3). `restyle` is training's feature perturbation, Eq. 22."""
         return self.decode(self.encoder(images), (images.shape[1], images.shape[2]), restyle)
 
     def decode(
         self, features: list[Tensor], size: tuple[int, int], restyle: Restyle | None = None
-    ) -> Output:
-        """All that follows the encoder, for images of `size`."""
+    ) -> NetworkOutput:
+        """Run the head on the encoder's `features` of images of `size`."""
         head = self.head
         mask_features, maps = head.pixel_decoder(restyle(features) if restyle else features, size)
         queries = head.queries.expand(len(mask_features), -1, -1)
@@ -87,15 +98,18 @@ class Segmenter(nn.Module):
             queries, attention = head.recalibration(queries, self.positive)  # Eq. 11
         predictions, decoded = head.decoder(queries, mask_features, maps)  # Eq. 12
         vectors = F.normalize(head.to_text(decoded).float(), dim=-1)  # Eq. 15
-        dense = self.dense_logit(features, size)
-        return Output(predictions, vectors, attention, mask_features, dense)
+        needs_tokens = head.dense is not None or self.always_gives_tokens
+        tokens = joined_tokens(features) if needs_tokens else None
+        dense = None if head.dense is None else head.dense(tokens, size)
+        return NetworkOutput(predictions, vectors, attention, mask_features, dense, tokens)
 
-    def dense_logit(self, features: list[Tensor], size: tuple[int, int]) -> Tensor | None:
-        dense = self.head.dense
-        return None if dense is None else dense(joined_tokens(features), size)
+    def dense_logit(self, images: Tensor) -> Tensor:
+        """The tumor logits of the dense head alone, without running the queries."""
+        assert self.head.dense is not None
+        return self.head.dense(joined_tokens(self.encoder(images)), images.shape[1:3])
 
     def bank_scores(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """h+ and h- of Eq. 16."""
+        """How well each vector fits the positive and the negative statements: h+, h- of Eq. 16."""
         temperature = self.sizes.bank_temperature
         return (
             bank_score(vectors, self.positive, temperature),
@@ -104,7 +118,11 @@ class Segmenter(nn.Module):
 
 
 def tumor_logit(prediction: Prediction) -> Tensor:
-    """Its sigmoid is tumor's share of the two class scores: (batch, y / 4, x / 4)."""
+    """The queries' tumor logit: (batch, y / 4, x / 4).
+
+    Its sigmoid is tumor's share of the two class scores. A class's score is the sum over the
+    queries of their probability of that class times their mask.
+    """
     # In log space, since both scores underflow where no query claims a pixel.
     classes = prediction.classes.float().log_softmax(-1)[..., :NO_OBJECT, None, None]
     masks = F.logsigmoid(prediction.masks.float())[:, :, None]

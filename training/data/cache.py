@@ -7,28 +7,29 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from src_models.errors import writing
 from src_models.windows import Pixels
-from training.data.appearance import Colours, colours_of
-from training.data.patch import Patch, resampled
+from training.data.appearance import FieldColours, colours_of
+from training.data.patch import Patch, resampled, resized_labels
 
 _AT_ONCE = 16
 _PLANES = 5  # red, green, blue, the given labels and the labels in use
 
 
-class Field(NamedTuple):
+class CachedPatch(NamedTuple):
+    """A decoded patch. Its arrays are views of the cache's file."""
+
     image: Pixels
     given_labels: Pixels
     labels: Pixels
-    """Those that crops get. They may be rewritten in place."""
+    """The labels that crops get: `given_labels`, unless a stage has put the model's here."""
     mpp: float
-    colours: Colours
+    colours: FieldColours
 
 
-class FieldCache:
-    """Patches are kept no finer than `finest_mpp`. The file vanishes with the cache."""
+class PatchCache:
+    """Holds each patch at about `finest_mpp` or coarser. Its file is deleted with it."""
 
     def __init__(self, patches: list[Patch], finest_mpp: float, folder: Path | None = None) -> None:
         self.patches = patches
@@ -40,17 +41,18 @@ class FieldCache:
                 file.write(image.tobytes() + 2 * labels.tobytes())
             file.flush()
             stored = np.asarray(np.memmap(file, np.uint8, "r+"))
-        self._fields: dict[str, Field] = {}
+        self._fields: dict[str, CachedPatch] = {}
         for patch, (start, shape, mpp, colours) in zip(patches, entries, strict=True):
             planes = stored[start : start + _PLANES * shape[0] * shape[1]].reshape(_PLANES, *shape)
-            self._fields[patch.name] = Field(
+            self._fields[patch.name] = CachedPatch(
                 planes[:3].reshape(*shape, 3), planes[3], planes[4], mpp, colours
             )
 
-    def __getitem__(self, patch: Patch) -> Field:
+    def __getitem__(self, patch: Patch) -> CachedPatch:
         return self._fields[patch.name]
 
     def restore_labels(self) -> None:
+        """Undo any labelling by the model."""
         for field in self._fields.values():
             field.labels[:] = field.given_labels
 
@@ -62,8 +64,7 @@ def _decoded(patches: list[Patch], finest_mpp: float) -> Iterator[tuple[Pixels, 
         if patch.mpp > finest_mpp / 1.5:
             return np.asarray(picture), labels, patch.mpp
         picture = resampled(picture, patch.mpp / finest_mpp)
-        small = Image.fromarray(labels).resize(picture.size, Image.Resampling.NEAREST)
-        return np.asarray(picture), np.asarray(small), finest_mpp
+        return np.asarray(picture), resized_labels(labels, picture.size), finest_mpp
 
     with ThreadPoolExecutor(4) as pool:
         for start in range(0, len(patches), _AT_ONCE):

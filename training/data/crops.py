@@ -9,16 +9,17 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
+from src_models.config import TUMOR
 from src_models.evidence.artifacts import ARTIFACTS
 from src_models.windows import Pixels
 from training.data.appearance import degrade, recolour, restain, white_balanced
 from training.data.artifacts import FAULTS, add_artifact
-from training.data.cache import FieldCache
+from training.data.cache import PatchCache
 from training.data.cutting import cut_out
+from training.data.marks import Marks
 from training.data.mosaics import blob, in_hue_of, inlaid_labels, nests, solidified, tiled
 from training.data.patch import Patch
 from training.data.sampling import patch_chances
-from training.evidence.marks import Marks
 from training.recipe import Recipe, Stage
 
 UNCLEAR, CLEAN = -1, len(ARTIFACTS)
@@ -26,6 +27,8 @@ _MOST_TILES = 4  # along a side
 
 
 class Batch(NamedTuple):
+    """The crops of one mini-batch, with all that the losses need to know of them."""
+
     images: Tensor  # uint8 (batch, y, x, 3)
     labels: Tensor  # uint8 (batch, y, x): 0, 1, IGNORED, or an area's number from SOMEWHERE on
     organs: Tensor  # (batch,), indices into the sorted organs
@@ -40,10 +43,13 @@ class Batch(NamedTuple):
 
 
 class Crops:
-    """`mpp` is the model's resolution. Stages with another `seed` get other crops."""
+    """Makes the augmented batches of one stage.
+
+    `mpp` is the model's resolution. Each `seed` gives other crops.
+    """
 
     def __init__(
-        self, fields: FieldCache, recipe: Recipe, stage: Stage, mpp: float, marks: Marks, seed: int
+        self, fields: PatchCache, recipe: Recipe, stage: Stage, mpp: float, marks: Marks, seed: int
     ) -> None:
         self.fields, self.patches, self.marks = fields, fields.patches, marks
         self.stage, self.side, self.mpp, self.seed = stage, recipe.crop_side(stage), mpp, seed
@@ -65,6 +71,7 @@ class Crops:
         return Batch(images, labels, organs, marks, artifacts)
 
     def _sample(self, rng: Generator) -> tuple[Pixels, Pixels, int, NDArray[np.bool_], int]:
+        """One crop's image, labels, organ, marks and artifact, as `Batch` describes them."""
         chances = self.stage.augmentation
         may_be_spoilt = self.stage.loss.grounding or self.stage.trains == "encoder"
         is_spoilt = may_be_spoilt and rng.random() < chances.artifact
@@ -84,7 +91,7 @@ class Crops:
             image = np.where(inlay[..., None], other_image, image)
             labels = inlaid_labels(labels, other_labels, inlay)
             is_clean &= other_is_clean
-            marks = unmarked if (labels[inlay] == 1).any() else marks
+            marks = unmarked if (labels[inlay] == TUMOR).any() else marks
         artifact = CLEAN if is_clean else UNCLEAR
         if is_spoilt:
             image, name = add_artifact(image, FAULTS[rng.integers(len(FAULTS))], rng)
@@ -95,6 +102,7 @@ class Crops:
         return self.patches[_draw(self._cumulative, rng)]
 
     def _crop(self, patch: Patch, is_spoilt: bool, rng: Generator) -> tuple[Pixels, Pixels, bool]:
+        """An augmented crop of a patch, its labels, and whether it is free of added faults."""
         chances = self.stage.augmentation
         scale = chances.scale ** rng.uniform(-1, 1)
         field = self.fields[patch]
@@ -108,7 +116,7 @@ class Crops:
             image, labels = solidified(image, labels, rng)
         if rng.random() < chances.stain:
             image = restain(image, rng)
-        if is_spoilt:  # Its one artifact comes later.
+        if is_spoilt:  # `_sample` adds one artifact, which other faults would blur.
             return image, labels, False
         image = np.ascontiguousarray(image)
         degraded = degrade(image, chances, rng)
@@ -127,6 +135,7 @@ class Crops:
     def _piece(
         self, patch: Patch, side: int, scale: float, angle: float, rng: Generator
     ) -> tuple[Pixels, Pixels]:
+        """A square of a patch, turned, flipped and recoloured, with its labels."""
         chances, field = self.stage.augmentation, self.fields[patch]
         zoom = field.mpp / self.mpp * scale
         image, labels = cut_out(field.image, field.labels, side, angle, rng, zoom)
@@ -143,9 +152,13 @@ class Crops:
 
 
 def _draw(cumulative: NDArray[np.float64], rng: Generator) -> int:
+    """A random index, given the running totals of the chances."""
     return int(np.searchsorted(cumulative, rng.random() * cumulative[-1]))
 
 
 def _happens(chance: float, rng: Generator) -> bool:
-    """Draws no number if it is off, so that the other augmentations stay as they are."""
+    """True with the given chance.
+
+    A chance of 0 draws no random number, so an augmentation that is off leaves the others alone.
+    """
     return chance > 0 and rng.random() < chance

@@ -14,47 +14,52 @@ _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
 @dataclass(frozen=True)
-class Pair:
+class PatchFiles:
+    """Where a patch's picture and masks are, and what their folders say of it."""
+
     image: Path
     mask: Path | None
     ignore: Path | None
     folder: Path
-    """The folder of its organ."""
+    """The folder of the patch's organ."""
     name: str
-    """Its path from that folder's name on, without `image/`."""
+    """The picture's path, starting with that folder's name and without `image/`."""
     label: Label | None = None
-    """What the name of its class folder says."""
+    """The label that its class folder stands for, if it is in one."""
     case: str = ""
     """The name of its folder inside a class folder."""
 
 
-def find_pairs(root: Path, faults: list[str]) -> list[Pair]:
+def find_patch_files(root: Path, faults: list[str]) -> list[PatchFiles]:
+    """Find every picture under `root`. What is wrong with single files is added to `faults`."""
     return [
-        pair
+        files
         for folder in _organ_folders(root)
-        for pair in (_beside_masks if _child(folder, "image") else _in_classes)(folder, faults)
+        for files in (_beside_masks if _child(folder, "image") else _in_classes)(folder, faults)
     ]
 
 
 def name_key(name: str) -> str:
-    """Names are equal whatever their letter case, and however macOS stored their accents."""
+    """A form for comparing names, whatever their letter case and however macOS stored accents."""
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def _beside_masks(folder: Path, faults: list[str]) -> list[Pair]:
+def _beside_masks(folder: Path, faults: list[str]) -> list[PatchFiles]:
+    """The patches of a folder that holds `image/`, and perhaps `mask/` and `ignore/`."""
     images, masks, ignores = (
         _by_stem(_child(folder, kind), faults) for kind in ("image", "mask", "ignore")
     )
-    pairs, organ = [], folder.resolve().name
+    found, organ = [], folder.resolve().name
     for stem, image in images.items():
         mask = masks.pop(stem, None) or masks.pop(f"{stem}_mask", None)
-        pairs.append(Pair(image, mask, ignores.get(stem), folder, f"{organ}/{image.name}"))
+        found.append(PatchFiles(image, mask, ignores.get(stem), folder, f"{organ}/{image.name}"))
     faults += [f"{mask}: has no image. Add it, or remove the mask." for mask in masks.values()]
-    return pairs
+    return found
 
 
-def _in_classes(folder: Path, faults: list[str]) -> list[Pair]:
-    pairs = []
+def _in_classes(folder: Path, faults: list[str]) -> list[PatchFiles]:
+    """The patches of a folder that is sorted by class, as into `tumor/` and `benign/`."""
+    found = []
     for child in _visible(folder):
         images, label = _pictures(child), _class_of(child)
         if images and not label:
@@ -66,8 +71,8 @@ def _in_classes(folder: Path, faults: list[str]) -> list[Pair]:
             inner = image.relative_to(folder)
             case = inner.parts[1] if len(inner.parts) > 2 and not _child(child, "image") else ""
             name = f"{folder.resolve().name}/{inner.as_posix()}"
-            pairs.append(Pair(image, None, None, folder, name, label, case))
-    return pairs
+            found.append(PatchFiles(image, None, None, folder, name, label, case))
+    return found
 
 
 def _organ_folders(root: Path) -> list[Path]:
@@ -116,6 +121,7 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _child(folder: Path, kind: str) -> Path | None:
+    """The folder inside `folder` that is named `kind` or its plural, in any letter case."""
     named = (path for path in _visible(folder) if path.name.lower() in (kind, f"{kind}s"))
     return next((path for path in named if path.is_dir()), None)
 

@@ -2,16 +2,17 @@
 
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from src_models.errors import EvsegError, cause_of
 from src_models.pixels import RESAMPLING, to_rgb
 from src_models.windows import Pixels
 from training.data.labels import IGNORED, Label, label_map
-from training.data.layout import Pair
+from training.data.layout import PatchFiles
 from training.data.masks import read_mask
 
 MAX_PATCH_PIXELS = 8192**2
@@ -26,21 +27,25 @@ class MaskValues(NamedTuple):
     ignored: frozenset[str] = frozenset()
 
 
-class Content(NamedTuple):
+class PatchContent(NamedTuple):
+    """What a patch's files hold, decoded."""
+
     picture: Image.Image
     labels: Pixels
     classes: frozenset[str]
-    """The values in its mask, but for 0 and the ignored ones."""
+    """The values in its mask, other than 0 and the ignored ones."""
 
 
 @dataclass(frozen=True)
 class Patch:
-    files: Pair
+    """A checked patch: where its files are, what it shows, and counts of its pixels."""
+
+    files: PatchFiles
     name: str
-    """No other patch of a run has it."""
+    """A name that no other patch of the run has."""
     organ: str
     case: str
-    """Empty if unknown."""
+    """The patient or slide that the patch is from. It is empty if that is unknown."""
     mpp: float
     source: str
     tissue: str
@@ -48,19 +53,20 @@ class Patch:
     values: MaskValues
     labelled_pixels: int
     tumor_pixels: int
-    """Those that a mask marks."""
+    """How many pixels its mask marks as tumor. Without a mask, this is 0."""
     digest: str
-    """Of the picture's pixels, so it stays when the file is moved or renamed."""
+    """A digest of the picture's pixels, which stays when the file is moved or renamed."""
     area: str = ""
-    """A part of the case. Empty unless the cases are too few to keep one out."""
+    """The part of the case that it is from. Empty unless the cases are too few to keep one out."""
     half: str = ""
+    """Its entry in the table's `half` column, by which an evaluation can choose patches."""
 
     @property
     def unit(self) -> str:
-        """What must not be split or counted twice: the area, the case, or else the patch.
+        """The name of the group that a split keeps together: the area, the case, or the patch.
 
-        Fields without masks mostly come several to a patient, so there the best guess at an
-        unknown case is a run of neighbouring file numbers.
+        Fields without masks mostly come several to a patient, so there the best guess at an unknown
+        case is a run of neighbouring file numbers.
         """
         if self.area or self.case:
             return f"{self.case}/{self.area}" if self.area else self.case
@@ -92,10 +98,15 @@ def resampled(image: Image.Image, zoom: float) -> Image.Image:
     return image.resize(size, RESAMPLING)
 
 
+def resized_labels(labels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
+    """Resize a map of labels to `size`, which is width and height, without mixing its values."""
+    return np.asarray(Image.fromarray(labels).resize(size, Image.Resampling.NEAREST))
+
+
 def read_content(
-    files: Pair, label: Label, values: MaskValues, faults: list[str]
-) -> Content | None:
-    """None if a file is unusable, which is then added to `faults`."""
+    files: PatchFiles, label: Label, values: MaskValues, faults: list[str]
+) -> PatchContent | None:
+    """Decode a patch's files. If one is unusable, add that to `faults` and return None."""
     before = len(faults)
     image, masks = None, {}
     try:
@@ -128,4 +139,4 @@ def read_content(
         classes = masks[files.mask].classes_without(values.ignored)
     if files.ignore:
         labels[masks[files.ignore].marked()] = IGNORED
-    return Content(image, labels, classes)
+    return PatchContent(image, labels, classes)

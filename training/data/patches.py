@@ -1,4 +1,4 @@
-"""Checking patch folders. Only paths and counts stay in memory."""
+"""Loading patch folders, with a check of every file. Only paths and counts stay in memory."""
 
 import hashlib
 from collections import Counter
@@ -8,20 +8,21 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from src_models.config import MAX_MPP, MIN_MPP
-from src_models.errors import EvsegError, cause_of
+from src_models.config import MAX_MPP, MIN_MPP, TUMOR
+from src_models.errors import EvsegError, cause_of, option
 from src_models.support.terminal import say
 from training.data.labels import IGNORED, Label
-from training.data.layout import Pair, find_pairs, name_key
+from training.data.layout import PatchFiles, find_patch_files, name_key
 from training.data.masks import (
+    IGNORE_OPTION,
+    TUMOR_OPTION,
     check_values,
     holds_several_classes,
-    parse_tumor_values,
     parse_values,
     unlabelled_hint,
 )
 from training.data.patch import MaskValues, Patch, read_content
-from training.data.table import Description, describe
+from training.data.table import PatchDescription, describe_patches
 
 ENOUGH_CASES = 5
 
@@ -34,7 +35,7 @@ def as_folders(data: Folders) -> list[Path]:
     return list({folder.resolve(): folder for folder in folders}.values())
 
 
-def listed(data: Folders) -> str:
+def folder_names(data: Folders) -> str:
     """The folders, for the start of a message."""
     return ", ".join(map(str, as_folders(data)))
 
@@ -49,10 +50,15 @@ def load_patches(
     need_mpp: bool = True,
 ) -> list[Patch]:
     """Read every file of one folder or several once, and report all faults together."""
-    where = listed(data)
+    where = folder_names(data)
     if mpp is not None and not MIN_MPP <= mpp <= MAX_MPP:
-        raise EvsegError(f"{where}: --mpp {mpp} is not between {MIN_MPP} and {MAX_MPP} microns.")
-    values = MaskValues(parse_tumor_values(tumor_values), parse_values(ignore_values))
+        raise EvsegError(
+            f"{where}: the resolution {mpp} is not between {MIN_MPP} and {MAX_MPP} microns per "
+            f"pixel. Correct {option('mpp')}."
+        )
+    values = MaskValues(
+        parse_values(tumor_values, TUMOR_OPTION), parse_values(ignore_values, IGNORE_OPTION)
+    )
     check_values(*values)
     faults: list[str] = []
     by_folder = {root: _load_folder(root, mpp, values, faults) for root in as_folders(data)}
@@ -61,13 +67,13 @@ def load_patches(
     if need_mpp and (unknown := [patch for patch in patches if not patch.mpp]):
         faults.append(
             f"{unknown[0].files.image}: its resolution is unknown ({len(unknown)} such patches). "
-            "Give the microns per pixel with --mpp, or in an mpp column of patches.csv."
+            f"Give the microns per pixel with {option('mpp')}, or in an mpp column of patches.csv."
         )
     is_masked = all(patch.label == Label.MASK for patch in patches)
     if need_tumor and not is_masked and not any(patch.holds_tumor for patch in patches):
         faults.append(f"{where}: no field is labelled as holding tumor. Add some that do.")
     elif need_tumor and patches and not any(patch.holds_tumor for patch in patches):
-        advice = "Check --tumor-values" if values.tumor else "Add patches with tumor"
+        advice = f"Check {TUMOR_OPTION}" if values.tumor else "Add patches with tumor"
         faults.append(f"{where}: no mask marks any tumor. {advice}.")
     elif need_tumor and patches and all(patch.label.holds_tumor for patch in patches):
         faults.append(
@@ -86,12 +92,12 @@ def _load_folder(
     root: Path, mpp: float | None, values: MaskValues, faults: list[str]
 ) -> list[Patch]:
     try:
-        pairs = find_pairs(root, faults)
+        listing = find_patch_files(root, faults)
     except OSError as error:
         raise EvsegError(
             f"{error.filename}: cannot be read ({cause_of(error)}). Check its permissions."
         ) from error
-    described = describe(root, pairs, mpp, faults)
+    described = describe_patches(root, listing, mpp, faults)
     patches, classes = [], set()
     with ThreadPoolExecutor(4) as pool:
         for patch, found, own_faults in pool.map(partial(_check, values), described):
@@ -103,52 +109,52 @@ def _load_folder(
     if not values.tumor and holds_several_classes(classes):
         faults.append(
             f"{root}: the masks hold several classes ({held}). "
-            "Say which are tumor with --tumor-values."
+            f"Say which are tumor with {TUMOR_OPTION}."
         )
     if not any(patch.labelled_pixels for patch in patches):
         faults.append(f"{root}: holds no labelled patch. Add images with their masks or labels.")
     elif values.tumor and held and not any(patch.tumor_pixels for patch in patches):
-        faults.append(f"{root}: no mask marks any tumor (they hold {held}). Check --tumor-values.")
+        faults.append(f"{root}: no mask marks any tumor (they hold {held}). Check {TUMOR_OPTION}.")
     elif hint := unlabelled_hint(frozenset().union(*classes), *values):
         say(f"warning: {root}: {hint}")
     return patches
 
 
 def _check(
-    values: MaskValues, described: tuple[Pair, Description]
+    values: MaskValues, described: tuple[PatchFiles, PatchDescription]
 ) -> tuple[Patch | None, frozenset[str], list[str]]:
     """The patch if its files can be read, the values in its mask, and its faults."""
-    pair, said = described
+    files, stated = described
     faults: list[str] = []
-    if (content := read_content(pair, said.label, values, faults)) is None:
+    if (content := read_content(files, stated.label, values, faults)) is None:
         return None, frozenset(), faults
-    tumor = int((content.labels == 1).sum())
-    if pair.mask and said.label != Label.MASK and said.label.holds_tumor != (tumor > 0):
+    tumor = int((content.labels == TUMOR).sum())
+    if files.mask and stated.label != Label.MASK and stated.label.holds_tumor != (tumor > 0):
         faults.append(
-            f'{said.place}: has the label "{said.label}", but {pair.mask} marks '
+            f'{stated.place}: has the label "{stated.label}", but {files.mask} marks '
             f"{'some' if tumor else 'no'} tumor. Correct one of them."
         )
     patch = Patch(
-        files=pair,
-        name=pair.name,
-        organ=said.organ,
-        case=said.case,
-        mpp=said.mpp,
-        source=said.source,
-        tissue=said.tissue,
-        label=Label.MASK if pair.mask else said.label,
+        files=files,
+        name=files.name,
+        organ=stated.organ,
+        case=stated.case,
+        mpp=stated.mpp,
+        source=stated.source,
+        tissue=stated.tissue,
+        label=Label.MASK if files.mask else stated.label,
         values=values,
         labelled_pixels=int((content.labels != IGNORED).sum()),
         tumor_pixels=tumor,
         digest=hashlib.sha256(content.picture.tobytes()).hexdigest()[:16],
-        area=said.area,
-        half=said.half,
+        area=stated.area,
+        half=stated.half,
     )
     return patch, content.classes, faults
 
 
 def _with_distinct_names(by_folder: dict[Path, list[Patch]]) -> list[Patch]:
-    """A name that several folders use gets its folder's number in front."""
+    """Join the folders' patches. A name that several use gets its folder's number in front."""
     uses = Counter(patch.name for patches in by_folder.values() for patch in patches)
     return [
         replace(patch, name=f"{number}/{patch.name}") if uses[patch.name] > 1 else patch
@@ -158,6 +164,7 @@ def _with_distinct_names(by_folder: dict[Path, list[Patch]]) -> list[Patch]:
 
 
 def _with_one_spelling(patches: list[Patch]) -> list[Patch]:
+    """Spell each organ and case as it was first spelt, so that `Lung` and `lung` are one."""
     spellings: dict[str, str] = {}
 
     def first_spelling(name: str) -> str:

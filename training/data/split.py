@@ -11,7 +11,7 @@ from training.data.layout import name_key
 from training.data.patch import Patch
 
 
-class Group(Record):
+class CaseGroup(Record):
     """The patches of one case, or of one area of a case, that come from one source."""
 
     case: str = ""
@@ -25,10 +25,10 @@ class Group(Record):
 class Split(Document):
     """`split.json`: all the data that a model and its parents have seen."""
 
-    training: tuple[Group, ...] = ()
-    validation: tuple[Group, ...] = ()
-    inherited: tuple[Group, ...] = ()
-    """What the parent models trained on."""
+    training: tuple[CaseGroup, ...] = ()
+    validation: tuple[CaseGroup, ...] = ()
+    inherited: tuple[CaseGroup, ...] = ()
+    """The patches that the parent models trained on."""
 
     @classmethod
     def of(cls, training: list[Patch], validation: list[Patch], parent: "Split | None") -> Self:
@@ -36,15 +36,16 @@ class Split(Document):
         return cls(training=_groups(training), validation=_groups(validation), inherited=inherited)
 
     def trained_units(self, patches: list[Patch]) -> set[str]:
-        """The units of `patches` of which the model or a parent has trained on any part."""
+        """Each `Patch.unit` in `patches` of which the model or a parent trained on any part."""
         return _units_in((*self.training, *self.inherited), patches)
 
     def validation_units(self, patches: list[Patch]) -> set[str]:
+        """Each `Patch.unit` in `patches` that was held out, and that no parent trained on."""
         return _units_in(self.validation, patches) - self.trained_units(patches)
 
 
 def read_split(bundle: Bundle) -> Split | None:
-    """None for a model of format 1, which did not record its data."""
+    """The bundle's split, or None for a model of format 1, which did not record its data."""
     path = bundle.folder / SPLIT
     return Split.read(path, REMEDY) if path.exists() else None
 
@@ -89,18 +90,21 @@ def split_by_case(
     return [p for p in patches if p.unit not in held], [p for p in patches if p.unit in held]
 
 
-def _groups(patches: list[Patch]) -> tuple[Group, ...]:
+def _groups(patches: list[Patch]) -> tuple[CaseGroup, ...]:
     grouped: dict[tuple[str, str, str, str], dict[str, str]] = defaultdict(dict)
     for patch in patches:
         grouped[patch.case, patch.area, patch.organ, patch.source][patch.name] = patch.digest
     return tuple(
-        Group(case=case, area=area, organ=organ, source=source, patches=digests)
+        CaseGroup(case=case, area=area, organ=organ, source=source, patches=digests)
         for (case, area, organ, source), digests in grouped.items()
     )
 
 
-def _units_in(groups: Iterable[Group], patches: list[Patch]) -> set[str]:
-    """The units that share a picture or a case with `groups`. Other areas of a case do not."""
+def _units_in(groups: Iterable[CaseGroup], patches: list[Patch]) -> set[str]:
+    """The units of `patches` that share a picture or a case with `groups`.
+
+    Two different areas of one case do not count as sharing it.
+    """
     digests: set[str] = set()
     areas: dict[str, set[str]] = defaultdict(set)
     for group in groups:

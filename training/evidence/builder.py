@@ -1,4 +1,4 @@
-"""From screened statements to a bank: no duplicates, and round robin by quality."""
+"""Choosing a bank from the screened statements: the best, without duplicates, and varied."""
 
 import re
 from collections import Counter
@@ -11,7 +11,7 @@ from src_models.errors import EvsegError
 from src_models.evidence.artifacts import artifact_named
 from src_models.evidence.bank import Bank, Statement, templates_for
 from training.evidence.answers import read_answers
-from training.evidence.screening import Candidate, Dropped, screen
+from training.evidence.screening import Candidate, Rejection, screen
 
 POSITIVE, NEGATIVE = 96, 24
 _SHARED_WORDS = 0.6
@@ -19,12 +19,14 @@ _FILLERS = {"a", "an", "the", "and", "or", "of", "in", "is", "are", "has", "have
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltBank:
+    """A new bank, with how many records were read for it and what was left out."""
+
     bank: Bank
     records: int
-    dropped: list[Dropped]
+    dropped: list[Rejection]
     spare: int
-    """Sound statements for which the bank had no room."""
+    """How many sound statements the bank had no room for."""
 
 
 def build_bank(
@@ -33,7 +35,8 @@ def build_bank(
     positive: int = POSITIVE,
     negative: int = NEGATIVE,
     author: str = "unknown",
-) -> Built:
+) -> BuiltBank:
+    """Build a bank of at most so many `positive` and `negative` statements from records."""
     answers = read_answers(sources)
     candidates, dropped = screen(answers, author)
     distinct: dict[tuple[str, ...], Candidate] = {}
@@ -41,7 +44,7 @@ def build_bank(
         text = candidate.statement.text
         words = tuple(re.findall(r"\w+", text.casefold()))
         if distinct.setdefault(words, candidate) is not candidate:
-            dropped.append(Dropped(candidate.where, "it is a duplicate", text))
+            dropped.append(Rejection(candidate.where, "it is a duplicate", text))
 
     chosen = {}
     for kind, count in (("positive", positive), ("negative", negative)):
@@ -53,11 +56,14 @@ def build_bank(
     bank = Bank(
         positive=chosen["positive"], negative=chosen["negative"], templates=templates_for(organs)
     )
-    return Built(bank, len(answers), dropped, len(distinct) - sum(map(len, chosen.values())))
+    return BuiltBank(bank, len(answers), dropped, len(distinct) - sum(map(len, chosen.values())))
 
 
 def _round_robin(candidates: list[Candidate], count: int) -> tuple[Statement, ...]:
-    """Each pick is from the least used organ, topic and patch. `candidates` come best first."""
+    """Pick `count` statements, each from the organ, topic and patch that are least used so far.
+
+    `candidates` come best first, and that order breaks ties.
+    """
     waiting = [(_groups(one), one.statement) for one in candidates]
     used: Counter[tuple[str, str | None]] = Counter()
     chosen: list[Statement] = []
@@ -72,6 +78,7 @@ def _round_robin(candidates: list[Candidate], count: int) -> tuple[Statement, ..
 
 
 def _groups(candidate: Candidate) -> list[tuple[str, str | None]]:
+    """The groups of a statement among which `_round_robin` takes turns, the weightiest first."""
     statement = candidate.statement
     if candidate.kind == "positive":
         return [("organ", candidate.organ), ("field", statement.field), ("patch", statement.patch)]

@@ -1,8 +1,7 @@
-"""Which positive statements are true of which patches."""
+"""Reading marks from a file of records."""
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -11,32 +10,15 @@ from numpy.typing import NDArray
 from src_models.errors import EvsegError
 from src_models.evidence.bank import Bank
 from training.data.layout import name_key
+from training.data.marks import Marks
 from training.data.patch import Patch
 from training.evidence.answers import read_answers
 
 KEY = "true_statements"
 
 
-@dataclass(frozen=True)
-class Marks:
-    truth: dict[str, NDArray[np.bool_]]
-    """By patch name, in the order of the positive bank."""
-    known: NDArray[np.bool_]
-    """A statement that is marked nowhere may never have been asked about."""
-    authors: frozenset[str] = frozenset()
-    held_out: frozenset[str] = frozenset()
-    """A third of each source's marked patches never grounds a model, so that it can test one."""
-
-    def of(self, patches: list[Patch], *, held_out: bool) -> "Marks":
-        names = [p.name for p in patches if (p.name in self.held_out) == held_out]
-        return replace(self, truth={name: self.truth[name] for name in names if name in self.truth})
-
-    def without_any(self) -> "Marks":
-        return replace(self, truth={})
-
-
 def read_marks(path: Path, bank: Bank, patches: list[Patch]) -> Marks:
-    """Marks of other patches are skipped, and so are statements that are not in the bank."""
+    """Read the marks of `patches`. Other patches, and statements not in the bank, are skipped."""
     places = {_text_key(one.text): place for place, one in enumerate(bank.positive)}
     names = {_patch_key(patch.name): patch.name for patch in patches}
     truth: dict[str, NDArray[np.bool_]] = {}
@@ -61,12 +43,15 @@ def read_marks(path: Path, bank: Bank, patches: list[Patch]) -> Marks:
             f"{path}: marks none of the bank's positive statements as true. "
             f"Give records whose {KEY} quote this bank."
         )
-    held_out = _a_third([patch for patch in patches if patch.name in truth])
+    held_out = _held_out_third([patch for patch in patches if patch.name in truth])
     return Marks(truth, known, frozenset(authors), held_out)
 
 
-def _a_third(marked: list[Patch]) -> frozenset[str]:
-    """By whole cases. It depends on their names alone, so training and evaluation agree on it."""
+def _held_out_third(marked: list[Patch]) -> frozenset[str]:
+    """The names of about a third of each source's patches, taken by whole cases.
+
+    The choice depends on the cases' names alone, so training and evaluation agree on it.
+    """
     held: set[str] = set()
     for source in sorted({patch.source for patch in marked}):
         sizes = Counter(patch.unit for patch in marked if patch.source == source)

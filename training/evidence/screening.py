@@ -49,6 +49,8 @@ _STATEMENTS = TypeAdapter(dict[str, Annotated[list[str], BeforeValidator(_listed
 
 
 class _Header(BaseModel):
+    """The fields of a record other than its statements."""
+
     model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
 
     patch: str = ""
@@ -64,34 +66,38 @@ class _Header(BaseModel):
 
 @dataclass(frozen=True)
 class Candidate:
+    """A statement that passed the screening, and may be chosen for the bank."""
+
     statement: Statement
     kind: Kind
     organ: str
     quality: tuple[bool, bool, float]
-    """Altered copies, whose artifact is plain, come first; then sure records; then clear ones."""
+    """Sorts the best last: altered copies, then records marked usable, then the stated quality."""
     where: str
 
 
 @dataclass(frozen=True)
-class Dropped:
+class Rejection:
+    """A statement or a record that was dropped, and why."""
+
     where: str
     reason: str
     text: str = ""
-    """Empty if the whole record was dropped."""
+    """The statement. It is empty if the whole record was dropped."""
 
 
-def screen(answers: list[Answer], author: str) -> tuple[list[Candidate], list[Dropped]]:
-    """`author` stands in where a record names none."""
+def screen(answers: list[Answer], author: str) -> tuple[list[Candidate], list[Rejection]]:
+    """Sort the records' statements into kept and dropped. `author` is for records with none."""
     verdicts = [verdict for answer in answers for verdict in _screen(answer, author)]
     return (
         [verdict for verdict in verdicts if isinstance(verdict, Candidate)],
-        [verdict for verdict in verdicts if isinstance(verdict, Dropped)],
+        [verdict for verdict in verdicts if isinstance(verdict, Rejection)],
     )
 
 
-def _screen(answer: Answer, author: str) -> Iterator[Candidate | Dropped]:
+def _screen(answer: Answer, author: str) -> Iterator[Candidate | Rejection]:
     if answer.fault:
-        yield Dropped(answer.where, answer.fault)
+        yield Rejection(answer.where, answer.fault)
         return
     content = {key: value for key, value in answer.content.items() if value is not None}
     where = f"{answer.where} ({content['patch']})" if "patch" in content else answer.where
@@ -101,10 +107,10 @@ def _screen(answer: Answer, author: str) -> Iterator[Candidate | Dropped]:
             {name: content.get(name) for name in POSITIVE_FIELDS | NEGATIVE_FIELDS}
         )
     except ValueError as error:
-        yield Dropped(where, f"it does not follow the schema ({cause_of(error)})")
+        yield Rejection(where, f"it does not follow the schema ({cause_of(error)})")
         return
     if header.status.startswith("exclude") or not header.usable_for_training:
-        yield Dropped(where, "it is marked as not to be used")
+        yield Rejection(where, "it is marked as not to be used")
         return
     organ = header.organ or PureWindowsPath(header.patch).parent.name
     quality = is_altered_copy(header.patch), header.status == "usable", header.quality
@@ -112,7 +118,7 @@ def _screen(answer: Answer, author: str) -> Iterator[Candidate | Dropped]:
         kind: Kind = "positive" if field in POSITIVE_FIELDS else "negative"
         for text in (" ".join(text.split()) for text in texts):
             if reason := _objection(text, kind):
-                yield Dropped(where, reason, text or "(empty)")
+                yield Rejection(where, reason, text or "(empty)")
                 continue
             statement = Statement(
                 text=text, author=header.author or author, patch=header.patch or None, field=field
@@ -121,6 +127,7 @@ def _screen(answer: Answer, author: str) -> Iterator[Candidate | Dropped]:
 
 
 def _objection(text: str, kind: Kind) -> str | None:
+    """Why a statement may not go into the bank, or None if it may."""
     if len(text.split()) < 4 and _NOTHING.match(text):
         return "it says nothing"
     if len(text) > MAX_TEXT:

@@ -13,9 +13,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
+from src_models.config import TUMOR
 from src_models.errors import EvsegError, writing
 from training.data.artifacts import FAULTS, add_artifact
-from training.data.patch import Patch, resampled
+from training.data.patch import Patch, resampled, resized_labels
 from training.evidence.schema import record_schema
 
 PER_SHEET = 4
@@ -27,10 +28,13 @@ T = TypeVar("T")
 
 
 def write_sheets(patches: list[Patch], out: Path, *, count: int, artifacts: int) -> int:
-    """Show `count` patches with tumor, then `artifacts` altered copies. Counts the sheets."""
+    """Write sheets of `count` patches with tumor, then of `artifacts` altered copies.
+
+    Returns the number of sheets.
+    """
     if out.is_dir() and any(out.iterdir()):
         raise EvsegError(f"{out}: holds other files. Give --out a new or empty folder.")
-    chosen = spread(patches)[:count]
+    chosen = varied_order(patches)[:count]
     entries = [(patch, "") for patch in chosen]
     entries += islice(zip(cycle(chosen), cycle(FAULTS)), artifacts)
     starts = range(0, len(entries), PER_SHEET)
@@ -43,7 +47,7 @@ def write_sheets(patches: list[Patch], out: Path, *, count: int, artifacts: int)
     return len(starts)
 
 
-def spread(patches: list[Patch]) -> list[Patch]:
+def varied_order(patches: list[Patch]) -> list[Patch]:
     """Patches with tumor, taking turns by organ and source, and within those by case."""
     with_tumor = [patch for patch in patches if patch.tumor_pixels]
     with_tumor.sort(key=lambda patch: hashlib.sha256(patch.name.encode()).digest())
@@ -78,7 +82,7 @@ def _pictures(patch: Patch, artifact: str, seed: int) -> tuple[Image.Image, Imag
         pixels = np.asarray(resampled(image, patch.mpp / ARTIFACT_MPP))
         image = Image.fromarray(add_artifact(pixels, artifact, np.random.default_rng(seed))[0])
     image = resampled(image, SIDE / max(image.size))
-    tumor = np.asarray(Image.fromarray(labels).resize(image.size, Image.Resampling.NEAREST)) == 1
+    tumor = resized_labels(labels, image.size) == TUMOR
     overlay = np.array(image)
     overlay[tumor] = 0.78 * overlay[tumor] + 0.22 * _TINT
     overlay[tumor & ~ndimage.binary_erosion(tumor, border_value=1)] = _TINT

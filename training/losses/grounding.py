@@ -10,9 +10,9 @@ from src_models.evidence.artifacts import ARTIFACTS, artifact_named
 from src_models.evidence.bank import Bank
 from src_models.evidence.scoring import STANDS_OUT
 from src_models.network.decoder import Prediction
-from src_models.network.segmenter import Output, Segmenter
+from src_models.network.segmenter import NetworkOutput, Segmenter
 from training.data.crops import CLEAN, Batch
-from training.evidence.marks import Marks
+from training.data.marks import Marks
 from training.losses.ranking import EPSILON, match_tumor_queries
 from training.losses.segmentation import Targets
 from training.recipe import Losses
@@ -26,6 +26,8 @@ _LEAST_CALL = 0.05
 
 
 class Grounding(nn.Module):
+    """The loss terms that teach true statements, named artifacts and an honest margin."""
+
     answers: Tensor
     prior_logits: Tensor
     known: Tensor
@@ -43,12 +45,12 @@ class Grounding(nn.Module):
         self.register_buffer("known", torch.from_numpy(marks.known), persistent=False)
 
     def forward(
-        self, network: Segmenter, output: Output, targets: Targets, batch: Batch
+        self, network: Segmenter, output: NetworkOutput, targets: Targets, batch: Batch
     ) -> dict[str, Tensor]:
-        final, weights = output.predictions[-1], self.weights
+        final, weights = output.prediction, self.weights
         images = torch.arange(len(batch.labels), device=batch.labels.device)
         query, weight = match_tumor_queries(final, targets, weights.least_overlap)
-        scores = _centred(output.vectors[images, query], network.positive)
+        scores = centred_scores(output.vectors[images, query], network.positive)
         # With the priors given, a statement does not come first merely for being common.
         logits = scores / TEMPERATURE + PRIOR_SHARE * self.prior_logits
         true = batch.marks & self.known
@@ -60,12 +62,12 @@ class Grounding(nn.Module):
         drawing, confidence, precision = drawing_queries(final, targets)
         vectors = output.vectors[images[:, None], drawing]
         artifacts = artifact_loss(
-            _centred(vectors, network.negative),
+            centred_scores(vectors, network.negative),
             self.answers[batch.artifacts.clamp(min=0, max=CLEAN)],
             confidence * (batch.artifacts >= 0)[:, None],
         )
         positive, negative = network.bank_scores(vectors[:, TUMOR])
-        calls = call_loss(positive, negative, precision, confidence[:, TUMOR], weights.margin)
+        calls = false_call_loss(positive, negative, precision, confidence[:, TUMOR], weights.margin)
         return {
             "statements": weights.statements * statements,
             "artifacts": weights.artifacts * artifacts,
@@ -96,7 +98,7 @@ def statement_loss(logits: Tensor, true: Tensor, false: Tensor, weight: Tensor) 
 
 
 def favourite_loss(scores: Tensor, weight: Tensor) -> Tensor:
-    """No statement should score high on all tumor alike, which is the easy way to raise h+."""
+    """Penalise a statement that scores high on all tumor alike, the easy way to raise h+."""
     usual = weight @ scores / weight.sum().clamp(min=EPSILON)
     # A few tumors may well share a statement, so a small batch says little.
     return (F.relu(usual - _USUAL_SCORE) / TEMPERATURE).square().mean() * weight.mean()
@@ -122,13 +124,18 @@ def artifact_loss(scores: Tensor, answers: Tensor, weight: Tensor) -> Tensor:
     return (weight * (anything - right + standing_out)).sum() / weight.sum().clamp(min=1)
 
 
-def call_loss(
+def false_call_loss(
     positive: Tensor, negative: Tensor, precision: Tensor, weight: Tensor, margin: float
 ) -> Tensor:
-    """h+ should clear the margin only where tumor was called rightly. h- is left alone."""
+    """The positive score h+ should clear the margin only where tumor was called rightly.
+
+    The negative score h- gets no gradient, since raising it would name artifacts that are not
+    there.
+    """
     logits = (positive - negative.detach() - margin) / MARGIN_TEMPERATURE
     return F.binary_cross_entropy_with_logits(logits, precision, weight)
 
 
-def _centred(vectors: Tensor, bank: Tensor) -> Tensor:
+def centred_scores(vectors: Tensor, bank: Tensor) -> Tensor:
+    """Each statement's cosine less the mean of the bank's, as `Scorer.scores` shows it to users."""
     return vectors @ (bank - bank.mean(0)).T

@@ -1,10 +1,10 @@
-"""Eq. 25: the network with the parts that only training has."""
+"""The training objective, Eq. 25: the network with the parts that only training has."""
 
 import torch
 from torch import Tensor, nn
 
 from src_models.bundles.weights import trained_tensors
-from src_models.network.segmenter import Output, Segmenter, tumor_logit
+from src_models.network.segmenter import NetworkOutput, Segmenter, tumor_logit
 from training.data.crops import Batch
 from training.losses.grounding import Grounding
 from training.losses.ranking import match_tumor_queries, ranking_loss
@@ -16,7 +16,7 @@ from training.recipe import Losses
 
 
 class DenseObjective(nn.Module):
-    """For the encoder and the dense head alone. The queries are not run."""
+    """The loss of a stage that trains only the encoder and the dense head, and runs no queries."""
 
     def __init__(self, network: Segmenter, weights: Losses) -> None:
         super().__init__()
@@ -24,14 +24,13 @@ class DenseObjective(nn.Module):
         self.weights = weights
 
     def trained(self) -> dict[str, Tensor]:
+        """The parameters that the optimiser updates, by their names in a checkpoint."""
         own = {n: p for n, p in self.named_parameters() if not n.startswith("network.")}
         return {n: p for n, p in (trained_tensors(self.network) | own).items() if p.requires_grad}
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The weighted terms, whose sum is the loss."""
-        size = batch.labels.shape[1], batch.labels.shape[2]
-        logits = self.network.dense_logit(self.network.encoder(batch.images), size)
-        assert logits is not None
+        logits = self.network.dense_logit(batch.images)
         return {"dense": self.weights.dense * pixel_loss(logits, self._targets(batch, logits))}
 
     def _targets(self, batch: Batch, logits: Tensor) -> Targets:
@@ -39,6 +38,8 @@ class DenseObjective(nn.Module):
 
 
 class Objective(DenseObjective):
+    """The loss of a stage that runs the whole network."""
+
     def __init__(
         self,
         network: Segmenter,
@@ -76,8 +77,8 @@ class Objective(DenseObjective):
         with torch.autocast(batch.labels.device.type, enabled=False):
             return self._terms(output, batch) | style_terms
 
-    def _terms(self, output: Output, batch: Batch) -> dict[str, Tensor]:
-        weights, final, dense = self.weights, output.predictions[-1], output.dense
+    def _terms(self, output: NetworkOutput, batch: Batch) -> dict[str, Tensor]:
+        weights, final, dense = self.weights, output.prediction, output.dense
         from_queries = tumor_logit(final)
         targets = self._targets(batch, from_queries if dense is None else dense)
         layers = [segmentation_loss(layer, targets, weights) for layer in output.predictions]

@@ -3,25 +3,27 @@
 import torch
 from torch import Tensor, nn
 
-from src_models.network.segmenter import Output, Segmenter
-from training.losses.grounding import TEMPERATURE, drawing_queries
+from src_models.network.segmenter import NetworkOutput, Segmenter
+from training.losses.grounding import TEMPERATURE, centred_scores, drawing_queries
 from training.losses.segmentation import Targets
 
 
 class Retention(nn.Module):
-    """The queries that draw the mask should score the parent's statements as the parent's do."""
+    """Penalises a change from the parent in how the queries that draw the mask score its bank."""
 
     def __init__(self, parent: Segmenter) -> None:
         super().__init__()
         self.parent = parent.requires_grad_(False)
 
-    def forward(self, images: Tensor, output: Output, targets: Targets) -> Tensor:
-        queries, confidence, _ = drawing_queries(output.predictions[-1], targets)
+    def forward(self, images: Tensor, output: NetworkOutput, targets: Targets) -> Tensor:
+        queries, confidence, _ = drawing_queries(output.prediction, targets)
         # Half of the crops tell much the same, for half the time.
         count = -(-len(images) // 2)
         with torch.no_grad():
             wanted = self.parent(images[:count]).vectors
         drift = (output.vectors[:count] - wanted)[torch.arange(count)[:, None], queries[:count]]
         banks = self.parent.positive, self.parent.negative
-        errors = sum((drift @ (b - b.mean(0)).T / TEMPERATURE).square().mean(-1) for b in banks)
+        errors = sum(
+            (centred_scores(drift, bank) / TEMPERATURE).square().mean(-1) for bank in banks
+        )
         return (confidence[:count] * errors).sum() / confidence[:count].sum().clamp(min=1)

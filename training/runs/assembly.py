@@ -20,12 +20,13 @@ from src_models.config import EncoderSpec, ModelConfig
 from src_models.encoders.checkpoint import Checkpoint
 from src_models.encoders.text import embed_texts, has_text_tower
 from src_models.encoders.vision import load_vision_encoder
-from src_models.errors import EvsegError
+from src_models.errors import EvsegError, option
 from src_models.evidence.bank import Bank, read_bank, templates_for
 from src_models.network.segmenter import Segmenter, TextEmbeddings
 from src_models.support.terminal import say
+from training.data.marks import Marks
 from training.data.patch import Patch
-from training.evidence.marks import Marks, read_marks
+from training.evidence.marks import read_marks
 from training.losses.grounding import Grounding
 from training.losses.objective import DenseObjective, Objective
 from training.losses.retention import Retention
@@ -38,16 +39,19 @@ ENCODERS = {
     "phikon": "owkin/phikon",
 }
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_PARENT_OPTION = option("parent", flag="--from")
 
 
 @dataclass(frozen=True)
 class Assembly:
+    """The network that a run trains, with all that is needed to train it and to store it."""
+
     network: Segmenter
     config: ModelConfig
     bank: Bank
     marks: Marks
     recipe: Recipe
-    """With the parent's settings, if there is one."""
+    """The recipe, completed with the parent's settings if there is a parent."""
     organ_templates: torch.Tensor
     parent_network: Segmenter | None
 
@@ -79,6 +83,7 @@ def assemble(
     bank_file: Path | None,
     records: Path | None = None,
 ) -> Assembly:
+    """Build the network for the training `patches`, with the parent's weights if there is one."""
     organs = sorted({patch.organ for patch in patches})
     if parent:
         recipe = _inherit(recipe, parent)
@@ -88,21 +93,21 @@ def assemble(
         bank = read_bank(bank_file)
     else:
         bank = parent.bank if parent else read_bank(STARTER_FOLDER / EVIDENCE)
-    if parent:  # Their count is the width of W_sim.
+    if parent:  # The number of templates is the width of one of the booster's layers.
         bank = bank.model_copy(update={"templates": parent.bank.templates})
     elif not bank_file or sorted({template.organ for template in bank.templates}) != organs:
         bank = bank.model_copy(update={"templates": templates_for(organs)})
-    marks = _marks(records, bank, patches, validation, recipe)
+    marks = _training_marks(records, bank, patches, validation, recipe)
 
     if parent:
         spec, encoder = parent.config.encoder, load_encoder(parent.config)
     else:
         checkpoint = Checkpoint.find(ENCODERS.get(recipe.encoder, recipe.encoder))
         encoder = load_vision_encoder(checkpoint, recipe.window, recipe.architecture.encoder_blocks)
-        spec = _describe(checkpoint, recipe)
+        spec = _encoder_spec(checkpoint, recipe)
     keeps_evidence = all(stage.loss.parent_evidence > 0 for stage in stages)
     # A new statement was never grounded, whatever the parent's were.
-    is_parents_bank = bool(parent and _texts(bank) <= _texts(parent.bank))
+    is_parents_bank = bool(parent and _positive_texts(bank) <= _positive_texts(parent.bank))
     stays_grounded = bool(parent and parent.config.grounded and keeps_evidence and is_parents_bank)
     config = ModelConfig(
         architecture=recipe.architecture,
@@ -134,26 +139,27 @@ def assemble(
 def _check_stages(stages: list[Stage], recipe: Recipe, parent: Bundle | None) -> None:
     kinds = {stage.trains for stage in stages}
     if not parent and (stages[0].trains == "queries" or stages[0].data.model_labels):
-        raise EvsegError("--recipe: it refines a trained model. Name one with --from.")
+        raise EvsegError(f"The recipe refines a trained model. Name one with {_PARENT_OPTION}.")
     if not parent and kinds == {"encoder"}:
         raise EvsegError(
-            '--recipe: none of its stages trains the queries. Add one with trains = "queries".'
+            'No stage of the recipe trains the queries. Add one with trains = "queries".'
         )
     needs_dense = "encoder" in kinds or any(stage.data.model_labels for stage in stages)
     if needs_dense and not recipe.architecture.dense_share:
         raise EvsegError(
-            "--recipe: its stages need a network with a dense head. Set architecture.dense_share "
-            "above 0, or start --from a model that has one."
+            "The recipe's stages need a network with a dense head. Set architecture.dense_share "
+            f"above 0, or name a model that has one with {_PARENT_OPTION}."
         )
 
 
-def _texts(bank: Bank) -> set[str]:
+def _positive_texts(bank: Bank) -> set[str]:
     return {statement.text for statement in bank.positive}
 
 
-def _marks(
+def _training_marks(
     records: Path | None, bank: Bank, patches: list[Patch], validation: list[Patch], recipe: Recipe
 ) -> Marks:
+    """The marks that may ground the model: those of training patches that are not held out."""
     if records is None:
         return Marks({}, np.zeros(len(bank.positive), bool))
     if not any(stage.loss.grounding for stage in recipe.all_stages()):
@@ -170,7 +176,10 @@ def _marks(
 
 
 def open_parent(model: str | Path, recipe: Recipe) -> Bundle:
-    """A recipe that was written for the first starter's network still finds it as `starter`."""
+    """Open the model to start from.
+
+    `starter` means `starter-1` if the recipe describes that network and not the present one.
+    """
     parent = open_bundle(model)
     if model == STARTER and _clashes(recipe, parent):
         first = open_bundle(FIRST_STARTER)
@@ -189,18 +198,18 @@ def _clashes(recipe: Recipe, parent: Bundle) -> list[str]:
         if getattr(recipe.architecture, key) != getattr(config.architecture, key)
     ]
     for key, own in (("encoder", config.encoder.vision), ("text_encoder", config.encoder.text)):
-        if key in stated and _source(getattr(recipe, key)) != _source(own):
+        if key in stated and _encoder_source(getattr(recipe, key)) != _encoder_source(own):
             clashes.append(key)
     return clashes
 
 
 def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
-    """The parent decides the network. A recipe that asks for another is refused, not ignored."""
+    """Complete a recipe with the parent's settings, or refuse it if it asks for another network."""
     config, stated = parent.config, recipe.model_fields_set
     if clashes := _clashes(recipe, parent):
         raise EvsegError(
             f"{parent.folder}: differs from the recipe in {', '.join(clashes)}. "
-            "Use --recipe finetune, or train without --from."
+            "Use the recipe finetune, or train without a parent model."
         )
     settings = {
         key: getattr(config, key)
@@ -211,14 +220,14 @@ def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
     return Recipe.parse(dict(recipe) | settings, parent.folder, "Set both window and stride.")
 
 
-def _source(name: str) -> str:
+def _encoder_source(name: str) -> str:
     source = ENCODERS.get(name, name)
     return str(Path(source).resolve()) if Path(source).is_dir() else source
 
 
-def _describe(checkpoint: Checkpoint, recipe: Recipe) -> EncoderSpec:
+def _encoder_spec(checkpoint: Checkpoint, recipe: Recipe) -> EncoderSpec:
     own_text = checkpoint.source if has_text_tower(checkpoint) else SENTENCE_ENCODER
-    text = _source(recipe.text_encoder) if recipe.text_encoder else own_text
+    text = _encoder_source(recipe.text_encoder) if recipe.text_encoder else own_text
     return EncoderSpec(
         vision=checkpoint.source,
         revision=checkpoint.revision,
@@ -236,7 +245,10 @@ def _embed(
     parent: Bundle | None,
     inherited: dict[str, torch.Tensor],
 ) -> tuple[TextEmbeddings, torch.Tensor]:
-    """The bank's embeddings, and the style branch's: (organs, 2, phrasings, text width)."""
+    """Embed the bank, and the style branch's templates as (organs, 2, phrasings, text width).
+
+    Texts that the parent knows keep its embeddings, so they need no text encoder.
+    """
     known: dict[str, torch.Tensor] = {}
     for kind in TextEmbeddings._fields if parent else ():
         texts = [entry.text for entry in getattr(parent and parent.bank, kind)]

@@ -18,17 +18,18 @@ from src_models.bundles.weights import trained_tensors
 from src_models.errors import writing
 from src_models.network.dense import joined_tokens
 from src_models.support.progress import Progress, Report
-from training.data.cache import FieldCache
+from training.data.cache import PatchCache
 from training.data.crops import Crops
 from training.data.patch import Patch
-from training.data.replay import Replay
+from training.data.replay import ReplayPool
 from training.recipe import Stage
+from training.runs.accelerator import make_accelerator
 from training.runs.assembly import Assembly, part_of
 from training.runs.budget import Budget
 from training.runs.checkpoint import RunState, read_state, restore, save_checkpoint
 from training.runs.destination import Destination
 from training.runs.model_labels import label_fields
-from training.runs.trainer import Trainer, make_accelerator
+from training.runs.trainer import Trainer
 
 _MOST_TIME_FOR_CACHING = 0.4  # of a stage's minutes
 _LEAST_REPLAYS = 2
@@ -36,20 +37,24 @@ _CROPS_TO_STANDARDISE = 32
 
 
 @dataclass(frozen=True)
-class Leg:
-    """A stage, as one run takes it."""
+class PlannedStage:
+    """A stage of the recipe, with its place and its budget in one run."""
 
     stage: Stage
     number: int
     budget: Budget
     share: float
-    """Of the whole run's steps."""
+    """Its share of the whole run's steps."""
     identity: str
     """A digest of all that decides the weights at its end, the earlier stages included."""
 
 
-def plan_legs(assembly: Assembly, budget: Budget, inputs: object) -> list[Leg]:
-    """`inputs` describes the data and the parent model."""
+def plan_stages(assembly: Assembly, budget: Budget, inputs: object) -> list[PlannedStage]:
+    """Divide the budget among the stages. `inputs` describes the data and the parent model.
+
+    An identity digests the `repr` of the settings. So renaming one of their classes or fields stops
+    unfinished runs from being resumed.
+    """
     recipe, config = assembly.recipe, assembly.config
     stages = recipe.all_stages()
     total = sum(stage.schedule.steps for stage in stages)
@@ -59,23 +64,26 @@ def plan_legs(assembly: Assembly, budget: Budget, inputs: object) -> list[Leg]:
         repr((inputs, encoder, config.mpp, config.window, recipe.seed)).encode()
     )
     marks = {name: true.tolist() for name, true in assembly.marks.truth.items()}
-    legs = []
+    plan = []
     for number, stage in enumerate(stages):
         share = stage.schedule.steps / total
         own = budget.part(share)
         digest.update(repr((stage.model_dump(exclude_defaults=True), own)).encode())
-        if stage.trains != "encoder":  # The encoder's stages know nothing of these.
+        if stage.trains != "encoder":  # These do not affect a stage that trains the encoder.
             digest.update(repr((sizes, config.encoder.text, assembly.bank, marks)).encode())
-        legs.append(Leg(stage, number, own, share, digest.hexdigest()))
-    return legs
+        plan.append(PlannedStage(stage, number, own, share, digest.hexdigest()))
+    return plan
 
 
 @dataclass
-class Course:
-    """`watch` gets the state of the whole run after each step. Setting `stop` does as Ctrl-C."""
+class StageRunner:
+    """Trains the planned stages in turn, and skips those that an equal run has finished.
+
+    `watch` gets the state of the whole run after each step. Setting `stop` does what Ctrl-C does.
+    """
 
     assembly: Assembly
-    legs: list[Leg]
+    plan: list[PlannedStage]
     training: list[Patch]
     scored_on: list[Patch]
     destination: Destination
@@ -86,49 +94,52 @@ class Course:
 
     def run(self, started: float) -> RunState:
         """Train what is left. `started` is when the command began, on the monotonic clock."""
-        resumed = self.destination.state([leg.identity for leg in self.legs])
-        whole, kept = RunState(self.legs[-1].identity), dict[str, Tensor]()
-        for leg in self.legs:
+        resumed = self.destination.state([planned.identity for planned in self.plan])
+        whole, kept = RunState(self.plan[-1].identity), dict[str, Tensor]()
+        for planned in self.plan:
             kept |= {
                 name: tensor
                 for name, tensor in trained_tensors(self.assembly.network).items()
-                if leg.stage.trains in ("all", part_of(name))
+                if planned.stage.trains in ("all", part_of(name))
             }
-            finished = self.destination.finished_stage(leg.identity)
+            finished = self.destination.finished_stage(planned.identity)
             if finished.exists():
-                state = read_state(finished, [leg.identity])
+                state = read_state(finished, [planned.identity])
                 restore(finished, kept)
             else:
-                is_resumed = resumed is not None and resumed.identity == leg.identity
-                state = resumed if resumed and is_resumed else RunState(leg.identity)
-                accelerator = self._train(leg, state, whole, started)
-                if leg is not self.legs[-1] and accelerator.is_main_process:
+                is_resumed = resumed is not None and resumed.identity == planned.identity
+                state = resumed if resumed and is_resumed else RunState(planned.identity)
+                accelerator = self._train(planned, state, whole, started)
+                if planned is not self.plan[-1] and accelerator.is_main_process:
                     with writing(finished):
                         finished.parent.mkdir(exist_ok=True)
                     save_checkpoint(finished, state, kept)
-            whole, started = whole.followed_by(state, leg.share), time.monotonic()
+            whole, started = whole.followed_by(state, planned.share), time.monotonic()
         return replace(whole, progress=1)
 
     @cached_property
-    def _fields(self) -> FieldCache:
+    def _fields(self) -> PatchCache:
         self.report(Progress("Caching the patches"))
-        zoom = max(leg.stage.augmentation.scale for leg in self.legs)
-        return FieldCache(self.training, self.assembly.config.mpp / zoom, self.destination.folder)
+        zoom = max(planned.stage.augmentation.scale for planned in self.plan)
+        return PatchCache(self.training, self.assembly.config.mpp / zoom, self.destination.folder)
 
-    def _train(self, leg: Leg, state: RunState, before: RunState, started: float) -> Accelerator:
-        accelerator = make_accelerator(leg.stage.schedule, self.device)
+    def _train(
+        self, planned: PlannedStage, state: RunState, before: RunState, started: float
+    ) -> Accelerator:
+        """Train one stage on from `state`. `before` is the state of all the earlier stages."""
+        accelerator = make_accelerator(planned.stage.schedule, self.device)
         self.assembly.network.to(accelerator.device)
-        crops = self._crops(leg, accelerator)
+        crops = self._crops(planned, accelerator)
         accelerator.wait_for_everyone()
         trainer = Trainer(
             self.assembly,
             crops,
             self.scored_on,
-            leg.budget,
+            planned.budget,
             accelerator,
             self.destination.checkpoint,
             state,
-            is_last=leg is self.legs[-1],
+            is_last=planned is self.plan[-1],
         )
         state.setup_seconds = state.setup_seconds or time.monotonic() - started
         with ExitStack() as stack:
@@ -140,49 +151,52 @@ class Course:
                 stack.enter_context(log)
             stack.enter_context(_deferred_interrupt(self.stop))
             for figures in trainer.run(self.stop.is_set):
-                whole = before.followed_by(state, leg.share)
+                whole = before.followed_by(state, planned.share)
                 self.watch(whole)
                 if log:
                     for name, value in figures.items():
                         log.add_scalar(name, value, whole.step)
                     left = whole.seconds * (1 - whole.progress) / whole.progress
-                    status = _status(leg.stage, whole, figures["loss"])
+                    status = _status(planned.stage, whole, figures["loss"])
                     self.report(Progress(status, min(1, whole.progress), max(0, left)))
         if state.progress < 1:
             raise KeyboardInterrupt
         return accelerator
 
-    def _crops(self, leg: Leg, accelerator: Accelerator) -> Crops | Replay:
-        assembly, stage, fields = self.assembly, leg.stage, self._fields
+    def _crops(self, planned: PlannedStage, accelerator: Accelerator) -> Crops | ReplayPool:
+        """Prepare the source of a stage's batches."""
+        assembly, stage, fields = self.assembly, planned.stage, self._fields
         network, config, seed = assembly.network, assembly.config, assembly.recipe.seed
         fields.restore_labels()
         if stage.data.model_labels:
             with accelerator.autocast():
-                self._follow("Labelling the fields", label_fields(fields, network, config), leg)
+                self._follow("Labelling the fields", label_fields(fields, network, config), planned)
         marks = assembly.marks.without_any() if stage.trains == "encoder" else assembly.marks
-        crops = Crops(fields, assembly.recipe, stage, config.mpp, marks, seed + 1000 * leg.number)
-        if leg.number == 0 and not config.parent and network.head.dense is not None:
+        crops = Crops(
+            fields, assembly.recipe, stage, config.mpp, marks, seed + 1000 * planned.number
+        )
+        if planned.number == 0 and not config.parent and network.head.dense is not None:
             images = crops.batch(0, _CROPS_TO_STANDARDISE).images.to(accelerator.device)
             with torch.no_grad():
                 network.head.dense.standardise_for(joined_tokens(network.encoder(images)))
         if not stage.data.replay:
             return crops
-        drawn = (leg.budget.steps or stage.schedule.steps) * stage.schedule.batch_size
+        drawn = (planned.budget.steps or stage.schedule.steps) * stage.schedule.batch_size
         most = max(stage.schedule.batch_size, drawn * stage.schedule.accumulation // _LEAST_REPLAYS)
-        replay = Replay(crops, min(stage.data.replay, most))
+        replay = ReplayPool(crops, min(stage.data.replay, most))
         with accelerator.autocast():
-            self._follow("Encoding crops", replay.fill(network.encoder), leg)
+            self._follow("Encoding crops", replay.fill(network.encoder), planned)
         return replay
 
-    def _follow(self, text: str, shares: Iterator[float], leg: Leg) -> None:
+    def _follow(self, text: str, shares: Iterator[float], planned: PlannedStage) -> None:
         """Report on a stage's preparation, and leave it unfinished if time is short."""
-        began = time.monotonic()
+        began, minutes = time.monotonic(), planned.budget.minutes
         for share in shares:
             spent = time.monotonic() - began
             self.report(Progress(text, share, spent * (1 / share - 1)))
             if self.stop.is_set():
                 raise KeyboardInterrupt
-            if leg.budget.minutes and spent > _MOST_TIME_FOR_CACHING * 60 * leg.budget.minutes:
+            if minutes and spent > _MOST_TIME_FOR_CACHING * 60 * minutes:
                 return
 
 
@@ -194,7 +208,7 @@ def _status(stage: Stage, state: RunState, loss: float) -> str:
 
 @contextmanager
 def _deferred_interrupt(interrupted: threading.Event) -> Iterator[None]:
-    """Ctrl-C lets the step end and be saved. A second one stops at once."""
+    """Make Ctrl-C set `interrupted`, so that the step can be saved. A second one stops at once."""
 
     def defer(*_: object) -> None:
         interrupted.set()

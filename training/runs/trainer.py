@@ -11,53 +11,26 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
-from accelerate.state import AcceleratorState
+from accelerate import Accelerator
 from torch import Tensor
 
-from src_models.errors import EvsegError
-from src_models.inference.devices import (
-    choose_device,
-    cuda_half_precision,
-    has_fast_bfloat16,
-    is_out_of_memory,
-)
+from src_models.errors import EvsegError, option
+from src_models.inference.devices import is_out_of_memory
 from src_models.inference.predictor import Predictor
 from training.data.crops import Batch, Crops
 from training.data.patch import Patch
-from training.data.replay import Replay
-from training.recipe import Schedule
+from training.data.replay import ReplayPool
 from training.runs.assembly import Assembly
+from training.runs.atlas_fitting import atlas_window_count
 from training.runs.budget import Budget, learning_rate
 from training.runs.calibrating import MOST_WINDOWS
-from training.runs.charting import charting_windows
 from training.runs.checkpoint import RunState, restore, save_checkpoint
-from training.scores.evaluation import headline, score_patches
+from training.scores.evaluation import headline_score, score_patches
 
 QUICK_VALIDATION_WINDOWS = 100
 CURVE_POINTS = 400
 _BATCHES_AHEAD = 4
-_INFERENCE_COST = 0.8  # of a pixel in fp32 and in 8 bits, against training on it
-
-
-def make_accelerator(schedule: Schedule, device_name: str | None) -> Accelerator:
-    device = choose_device(device_name)
-    if device.type == "cuda" and device_name and ":" in device_name:
-        torch.cuda.set_device(device)
-    precision: str = schedule.precision
-    if precision == "auto" and device.type == "cuda":
-        precision = cuda_half_precision()
-    elif precision == "auto" and device.type == "cpu" and has_fast_bfloat16():
-        precision = "bf16"
-    # Or the first run's device and precision would bind every later one in this process.
-    AcceleratorState._reset_state(reset_partial_state=True)
-    # The ablations leave some parameters out of the loss.
-    handlers = [DistributedDataParallelKwargs(find_unused_parameters=True)]
-    return Accelerator(
-        cpu=device.type == "cpu",
-        mixed_precision="no" if precision in ("auto", "fp32") else precision,
-        kwargs_handlers=handlers,
-    )
+_INFERENCE_COST = 0.8  # Scoring a pixel in fp32 and in 8 bits costs this much of training on it.
 
 
 @contextmanager
@@ -69,15 +42,21 @@ def _within_memory(device: torch.device) -> Iterator[None]:
             raise
         raise EvsegError(
             f"{device}: has too little memory for a training step. In the recipe, lower "
-            "schedule.batch_size and raise schedule.accumulation to match; or use --device cpu."
+            "schedule.batch_size and raise schedule.accumulation to match; "
+            f"or use {option('device', 'cpu')}."
         ) from error
 
 
 class Trainer:
+    """Trains the one stage that `crops` belongs to, and keeps `state` and the checkpoint current.
+
+    The last stage of a run keeps some of its time free for the atlas and the final scores.
+    """
+
     def __init__(
         self,
         assembly: Assembly,
-        crops: Crops | Replay,
+        crops: Crops | ReplayPool,
         scored_on: list[Patch],
         budget: Budget,
         accelerator: Accelerator,
@@ -86,7 +65,6 @@ class Trainer:
         *,
         is_last: bool = True,
     ) -> None:
-        """Trains the stage of `crops`. The last one keeps time free for the final scores."""
         self.crops, self.budget, self.accelerator = crops, budget, accelerator
         self.checkpoint, self.state = checkpoint, state
         self.schedule = crops.stage.schedule
@@ -96,7 +74,7 @@ class Trainer:
             # The fused kernel's backward pass is several times slower there.
             objective.network.encoder.vit.set_attn_implementation("eager")
         config = assembly.config
-        if crops.stage.trains == "encoder":  # The queries lag behind, or have not begun.
+        if crops.stage.trains == "encoder":  # The queries are untrained, so the dense head decides.
             sizes = config.architecture.model_copy(update={"dense_share": 1})
             config = config.model_copy(update={"architecture": sizes})
         self.predictor = Predictor(objective.network, config)
@@ -117,7 +95,7 @@ class Trainer:
         self.quick_validation = scored_on[:: math.ceil(windows / QUICK_VALIDATION_WINDOWS)]
         step_pixels = self.rounds * self.schedule.batch_size * crops.side**2
         windows += min(MOST_WINDOWS, len(crops.patches))
-        windows += charting_windows(crops.patches, config.parent is not None)
+        windows += atlas_window_count(crops.patches, config.parent is not None)
         closing_pixels = is_last * _INFERENCE_COST * windows * config.window**2
         self.closing_steps = closing_pixels / step_pixels
 
@@ -182,7 +160,10 @@ class Trainer:
         return figures | {"learning_rate": rate}
 
     def _batches(self) -> Generator[tuple[int, Batch], None, None]:
-        """Read ahead on threads: worker processes would fork, or run the user's script again."""
+        """This process's batches with their numbers, from where the stage stopped.
+
+        Threads read ahead. A DataLoader's processes would fork, or run the user's script again.
+        """
         processes = self.accelerator.num_processes
         first = self.state.step * self.rounds * processes + self.accelerator.process_index
         numbers = count(first, processes)
@@ -196,7 +177,7 @@ class Trainer:
                 yield number, future.result()
 
     def _agree(self, progress: float, stop: bool) -> tuple[float, bool]:
-        """Clocks and signals differ between processes, which must stay in step."""
+        """Agree with the other processes on the progress and on stopping, since clocks differ."""
         if self.accelerator.num_processes == 1:
             return progress, stop
         own = torch.tensor([[progress, stop]], dtype=torch.float64, device=self.accelerator.device)
@@ -215,7 +196,7 @@ class Trainer:
 
     def _validate(self) -> float:
         with self.accelerator.autocast():
-            score = headline(score_patches(self.predictor, self.quick_validation))
+            score = headline_score(score_patches(self.predictor, self.quick_validation))
         self.state.validations.append((self.state.step, score))
         return score
 

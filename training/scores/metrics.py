@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from src_models.config import TUMOR
 from src_models.windows import Pixels
 
 Counts = NDArray[np.int64]
@@ -10,18 +11,22 @@ RESAMPLES = 2000
 
 
 def confusion(labels: Pixels, predicted: NDArray[np.bool_]) -> Counts:
-    valid = labels <= 1
+    """Count pixels by label and prediction. Only those labelled background or tumor count."""
+    valid = labels <= TUMOR
     return np.bincount(2 * labels[valid] + predicted[valid], minlength=4).reshape(2, 2)
 
 
 def scores(counts: Counts) -> dict[str, NDArray[np.float64]]:
-    """A class that is neither present nor predicted has no IoU, and is left out of the mean."""
+    """mIoU, tumor IoU and both kinds of Dice.
+
+    A class that is neither present nor predicted has no IoU, and is left out of the mean.
+    """
     hits = np.diagonal(counts, axis1=-2, axis2=-1)
     unions = counts.sum(-1) + counts.sum(-2) - hits
     with np.errstate(invalid="ignore"):
         iou = hits / unions
         mean = np.nansum(iou, axis=-1) / (unions > 0).sum(-1)  # Eq. 26
-    tumor = iou[..., 1]
+    tumor = iou[..., TUMOR]
     return {
         "miou": 100 * mean,
         "tumor_iou": 100 * tumor,

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from src_models.bundles.atlas import (
     Atlas,
-    Summary,
+    WindowSummary,
     stain_hues,
-    summarise,
+    summarise_windows,
     tissue_cells,
     unexplained,
 )
@@ -28,10 +28,10 @@ from training.data.sampling import patch_chances
 from training.recipe import Augmentation, Sampling
 
 FAMILIAR_SHARE = 0.98
-"""So many of the validation windows lie within each cut."""
+"""Each cut is set so that this share of the validation windows lies within it."""
 LOOK_AXES, ADDED_AXES = 96, 8
 MOST_KNOWN, MOST_ADDED = 800, 48
-"""The windows that stand for the training data of a new model, and for those of a child."""
+"""The most windows that stand for the training data, of a new model and of a fine-tuned one."""
 _LEAST_WINDOWS = 32
 _LEAST_CUTS = 1e-3, 0.1, ZOOM_TOLERANCE
 _WIDEST_ZOOM = 2.5  # as a power of 2
@@ -41,13 +41,15 @@ _EVENLY = Sampling(organ_balance=0.8, tissue_balance=0.7)
 _MILD_FAULTS = Augmentation(photometric=0, blur=0.2, compression=0.2)
 
 
-class Sample(NamedTuple):
-    summary: Summary
+class WindowSample(NamedTuple):
+    """What the encoder made of a random sample of windows."""
+
+    summary: WindowSummary
     tokens: Tensor  # some of each window's, all in one list
     zooms: Tensor  # as powers of 2
 
 
-def charting_windows(training: list[Patch], is_child: bool) -> int:
+def atlas_window_count(training: list[Patch], is_child: bool) -> int:
     """About how many windows `add_atlas` runs."""
     return round(2.5 * _known_count(training, is_child))
 
@@ -55,15 +57,15 @@ def charting_windows(training: list[Patch], is_child: bool) -> int:
 def add_atlas(
     folder: Path, training: list[Patch], validation: list[Patch], parent: Bundle | None, device: str
 ) -> None:
-    """Add it to the bundle in `folder`. A child goes on knowing what its parent knew."""
+    """Fit an atlas to the bundle in `folder`. What was familiar to the `parent` stays so."""
     bundle = open_bundle(folder)
-    sampler, count = Sampler(bundle, device), _known_count(training, parent is not None)
+    sampler, count = WindowSampler(bundle, device), _known_count(training, parent is not None)
     known = sampler.sample(training, count)
     if parent is None:
         tensors = _projection(known.tokens)
         tensors |= _familiarity(known, sampler.sample(training, count, seed=1, is_zoomed=True))
     elif older := read_atlas(parent):
-        before = Sampler(parent, device, like=bundle).sample(training, count)
+        before = WindowSampler(parent, device, like=bundle).sample(training, count)
         tensors = _inherited(older, before, known)
     else:  # What such a parent knew is not on record.
         tensors = _projection(known.tokens)
@@ -78,7 +80,7 @@ def add_atlas(
     config.model_copy(update=changes).write(folder / CONFIG)
 
 
-class Sampler:
+class WindowSampler:
     """Runs a bundle's encoder on windows of patches, at the size and resolution of `like`."""
 
     def __init__(self, bundle: Bundle, device: str, like: Bundle | None = None) -> None:
@@ -94,8 +96,11 @@ class Sampler:
         seed: int = 0,
         is_zoomed: bool = False,
         restained: float = 0.4,
-    ) -> Sample:
-        """The same arguments give the same windows. A share of them gets another lab's stain."""
+    ) -> WindowSample:
+        """Encode `count` random windows, of which the share `restained` gets another lab's stain.
+
+        The same arguments give the same windows.
+        """
         rng = np.random.default_rng(seed)
         draws = rng.multinomial(count, patch_chances(patches, _EVENLY))
         summaries, tokens, zooms = [], [], []
@@ -112,15 +117,15 @@ class Sampler:
                     window = degrade(window, _MILD_FAULTS, rng)
                 pixels = torch.tensor(window[None], device=self.device)
                 joined = joined_tokens(self.encoder(pixels))
-                summaries.append(summarise(joined, pixels)._replace(hues=hues))
+                summaries.append(summarise_windows(joined, pixels)._replace(hues=hues))
                 cells = tissue_cells(pixels, joined.shape[1]).flatten().cpu().numpy() + 0.1
                 places = rng.choice(len(cells), _TOKENS_A_WINDOW, p=cells / cells.sum())
                 tokens.append(joined.flatten(0, 2)[places])
                 zooms.append(zoom)
-        summary = Summary(*(torch.cat(part).cpu() for part in zip(*summaries, strict=True)))
+        summary = WindowSummary(*(torch.cat(part).cpu() for part in zip(*summaries, strict=True)))
         kept = summary.is_tissue | ~summary.is_tissue.any()
-        summary = Summary(*(part[kept] for part in summary))
-        return Sample(summary, torch.cat(tokens).cpu(), torch.tensor(zooms).float()[kept])
+        summary = WindowSummary(*(part[kept] for part in summary))
+        return WindowSample(summary, torch.cat(tokens).cpu(), torch.tensor(zooms).float()[kept])
 
 
 def _known_count(training: list[Patch], is_child: bool) -> int:
@@ -128,13 +133,14 @@ def _known_count(training: list[Patch], is_child: bool) -> int:
 
 
 def _projection(tokens: Tensor) -> dict[str, Tensor]:
-    """Principal components, each divided by its variance's fourth root."""
+    """The feature map's tensors: principal components, each over its variance's fourth root."""
     axes, spreads = _principal_axes(tokens, FEATURE_WIDTH)
     scales = _FIRST_FEATURE_SPREAD / (spreads * spreads[0]).sqrt()
     return {"centre": tokens.mean(0), "projection": axes * scales}
 
 
-def _familiarity(known: Sample, zoomed: Sample) -> dict[str, Tensor]:
+def _familiarity(known: WindowSample, zoomed: WindowSample) -> dict[str, Tensor]:
+    """The tensors that describe the training windows. The cuts are set later."""
     means = known.summary.tokens
     weights, bias = _ridge(
         torch.cat([means, zoomed.summary.tokens]), torch.cat([known.zooms, zoomed.zooms])[:, None]
@@ -148,7 +154,9 @@ def _familiarity(known: Sample, zoomed: Sample) -> dict[str, Tensor]:
     }
 
 
-def _inherited(older: dict[str, Tensor], before: Sample, after: Sample) -> dict[str, Tensor]:
+def _inherited(
+    older: dict[str, Tensor], before: WindowSample, after: WindowSample
+) -> dict[str, Tensor]:
     """The parent's atlas, with the new training windows added.
 
     Training has moved the encoder's tokens from `before` to `after`. The linear readings are
@@ -173,13 +181,19 @@ def _inherited(older: dict[str, Tensor], before: Sample, after: Sample) -> dict[
 
 
 def _main_directions(values: Tensor, most: int) -> Tensor:
-    """(width, axes). They are far fewer than the values, so that they also hold for unseen ones."""
+    """The axes along which `values` are largest, as (width, axes).
+
+    There are far fewer axes than values, so that they also hold for unseen values.
+    """
     count = min(most, max(1, min(values.shape) // 5))
     return torch.linalg.svd(values, full_matrices=False).Vh[:count].T
 
 
-def _cuts(atlas: Atlas, held_out: Summary, cases: int, *, is_child: bool) -> Tensor:
-    """A child's few validation cases may widen its parent's cuts, but not narrow them."""
+def _cuts(atlas: Atlas, held_out: WindowSummary, cases: int, *, is_child: bool) -> Tensor:
+    """The distances beyond which a window is unfamiliar.
+
+    A fine-tuned model's few validation cases may widen its parent's cuts, but not narrow them.
+    """
     cuts = atlas.distances(held_out)[0].quantile(FAMILIAR_SHARE, dim=0)
     if is_child:
         return torch.maximum(cuts, atlas.cuts)
