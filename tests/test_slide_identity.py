@@ -16,7 +16,7 @@ import tifffile
 from PIL import Image, PngImagePlugin
 
 import napari_evseg as evseg
-from napari_evseg.slides import digests
+from napari_evseg.slides.readers import digests
 from napari_evseg.slides.readers.reader import SlideChanged
 
 PICTURE = synthetic.paint(synthetic.layout(512, 640, [(0, 0, 128, 128)]))

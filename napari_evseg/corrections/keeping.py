@@ -1,27 +1,12 @@
 """Corrections that a result can no longer hold are kept in a file beside it."""
 
-from itertools import count
 from pathlib import Path
 
 from napari_evseg.maps.derive import refresh
 from napari_evseg.store.faults import Damaged
 from napari_evseg.store.files import write_file
-from napari_evseg.store.log import log_of, readable_lines
+from napari_evseg.store.log import keep_beside, log_of, readable_lines
 from napari_evseg.store.store import locked
-from src_models.errors import writing
-
-_STEM_BYTES = 200
-
-
-def keep_beside(result: Path, log: bytes) -> Path:
-    """An earlier copy is never replaced."""
-    stem = result.name.removesuffix(".zarr").removesuffix(".ome")
-    stem = stem.encode(errors="replace")[:_STEM_BYTES].decode(errors="ignore")
-    names = (result.with_name(f"{stem}.corrections-{number}.jsonl") for number in count(1))
-    with writing(result.parent):
-        copy = next(name for name in names if not name.exists() or name.read_bytes() == log)
-        write_file(copy, log)
-    return copy
 
 
 def drop_lost_edits(result: Path) -> str:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_evseg.corrections.keeping import keep_beside
 from napari_evseg.engine.planning import tissue_by_window
 from napari_evseg.results.library import is_result_of
 from napari_evseg.results.result import open_result
@@ -19,7 +18,7 @@ from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import detect_tissue
 from napari_evseg.store.creating import create_result
 from napari_evseg.store.faults import Busy
-from napari_evseg.store.log import log_of, readable_lines
+from napari_evseg.store.log import keep_beside, log_of, readable_lines
 from napari_evseg.store.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
 from napari_evseg.store.recognising import recognise
 from napari_evseg.store.store import is_result, read_provenance, write_lock

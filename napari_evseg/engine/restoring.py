@@ -8,8 +8,8 @@ import numpy as np
 
 from napari_evseg.engine.preparation import find_tissue
 from napari_evseg.maps.features import FeatureMap
-from napari_evseg.maps.mending import STATES_CHUNK, mend, states_by_records
 from napari_evseg.maps.painting import paint
+from napari_evseg.results.mending import STATES_CHUNK, mend, states_by_records
 from napari_evseg.results.wording import parts_of
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.store import layout

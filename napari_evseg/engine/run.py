@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import shapely
 
-from napari_evseg.corrections.carrying import carry_over, corrections_for
 from napari_evseg.engine.blocks import Block, Ran, Runner, Threads
+from napari_evseg.engine.carrying import carry_over, corrections_for
 from napari_evseg.engine.memory import bound_caches, release_freed_memory
 from napari_evseg.engine.planning import BlockQueue, Chosen, windows_in
 from napari_evseg.engine.preparation import in_frame_for, prepare_result, timestamp

@@ -17,11 +17,11 @@ from napari_evseg.maps.drawn import drawn_pyramid
 from napari_evseg.maps.familiarity import TissueScores, likely_mpp, unfamiliarity_map
 from napari_evseg.maps.features import FeatureMap
 from napari_evseg.maps.mask import Mask
-from napari_evseg.maps.mending import STATES_CHUNK, may_be_rebuilt, mend
 from napari_evseg.maps.tissue_map import tissue_area_mm2
-from napari_evseg.results.wording import parts_of, warnings_of
+from napari_evseg.results import wording
+from napari_evseg.results.audit import lost_files
+from napari_evseg.results.mending import STATES_CHUNK, may_be_rebuilt, mend
 from napari_evseg.store import ngff
-from napari_evseg.store.audit import lost_files
 from napari_evseg.store.faults import Busy, Damaged
 from napari_evseg.store.inventory import is_chunk
 from napari_evseg.store.store import Store, chunk_name, locked
@@ -121,7 +121,7 @@ class Result:
     @property
     def damage(self) -> list[str]:
         """The parts that have lost files which could not be rebuilt."""
-        return parts_of(self._lost | self.store.files.refused)
+        return wording.parts_of(self._lost | self.store.files.refused)
 
     @property
     def status(self) -> str:
@@ -135,7 +135,20 @@ class Result:
     @property
     def warnings(self) -> list[str]:
         """What to know before trusting the numbers, as sentences. The most serious come first."""
-        return warnings_of(self)
+        found = [wording.damage_warning(damage)] if (damage := self.damage) else []
+        # A check that needs a lost file is left out, and the warning of damage stands for it.
+        with suppress(Damaged):
+            if not self.finished:
+                found.append(wording.UNFINISHED)
+            if self.unreadable_windows:
+                found.append(wording.unreadable_warning(self.unreadable_area_mm2))
+        with suppress(Damaged):
+            if (likely := self.likely_mpp) is not None:
+                found.append(wording.resolution_warning(self.provenance.slide.mpp, likely))
+        with suppress(Damaged):
+            if (percent := self.unfamiliar_percent or 0) >= wording.UNFAMILIAR_PERCENT:
+                found.append(wording.unfamiliar_warning(percent))
+        return [*found, *self.provenance.slide.notes]
 
     def regions(self) -> Regions:
         """The connected parts of the mask with their evidence, largest first. It needs no model."""

@@ -1,18 +1,14 @@
 """What a user must know before trusting a result, in the words that every surface shows."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
 from napari_evseg.store import layout, ngff
-from napari_evseg.store.faults import Damaged
-
-if TYPE_CHECKING:
-    from napari_evseg.results.result import Result
 
 UNFAMILIAR_PERCENT = 25
+"""The share of unfamiliar tissue from which a result has a warning."""
+UNFINISHED = (
+    "The result is unfinished: tumor may lie where it shows none. Segment the slide again to go on."
+)
 _PARTS = {
     layout.WINDOWS: "the model's outputs",
     layout.FEATURES: "the feature map",
@@ -42,51 +38,32 @@ def parts_of(files: Iterable[str]) -> list[str]:
     ]
 
 
-def warnings_of(result: Result) -> list[str]:
-    """The most serious come first."""
-    found: list[str] = []
-    for check in (_damage, _gaps, _resolution, _unfamiliar):
-        with suppress(Damaged):  # The first warning says so.
-            found += check(result)
-    return [*found, *result.store.provenance.slide.notes]
+def damage_warning(parts: list[str]) -> str:
+    return (
+        f"The result is damaged: files are missing or cut in {', '.join(parts)}. "
+        "Restore it from a copy, or segment the slide again, which redoes only what is lost."
+    )
 
 
-def _damage(result: Result) -> Iterator[str]:
-    if damage := result.damage:
-        yield (
-            f"The result is damaged: files are missing or cut in {', '.join(damage)}. "
-            "Restore it from a copy, or segment the slide again, which redoes only what is lost."
-        )
+def unreadable_warning(area_mm2: float) -> str:
+    return (
+        f"The result is partly unreadable: tumor may lie in the {area_mm2:.3f} mm² of the slide "
+        "that could not be read. Copy or scan the slide again."
+    )
 
 
-def _gaps(result: Result) -> Iterator[str]:
-    if not result.finished:
-        yield (
-            "The result is unfinished: tumor may lie where it shows none. "
-            "Segment the slide again to go on."
-        )
-    if result.unreadable_windows:
-        yield (
-            "The result is partly unreadable: tumor may lie in the "
-            f"{result.unreadable_area_mm2:.3f} mm² of the slide that could not be read. "
-            "Copy or scan the slide again."
-        )
+def resolution_warning(stated_mpp: float, likely_mpp: float) -> str:
+    size = "large" if likely_mpp < stated_mpp else "small"
+    return (
+        f"The nuclei look too {size} for {stated_mpp:.3g} microns per pixel: the resolution is "
+        f"more likely about {likely_mpp:.2g}. Check it, and segment again with the right one, "
+        "since the mask and every area depend on it."
+    )
 
 
-def _resolution(result: Result) -> Iterator[str]:
-    if (likely := result.likely_mpp) is not None:
-        stated = sum(result.store.provenance.slide.pixel_size) / 2
-        yield (
-            f"The nuclei look too {'large' if likely < stated else 'small'} for {stated:.3g} "
-            f"microns per pixel: the resolution is more likely about {likely:.2g}. Check it, and "
-            "segment again with the right one, since the mask and every area depend on it."
-        )
-
-
-def _unfamiliar(result: Result) -> Iterator[str]:
-    if (percent := result.unfamiliar_percent or 0) >= UNFAMILIAR_PERCENT:
-        yield (
-            f"{percent:.0f}% of the tissue is unfamiliar to the model, so the mask may be wrong "
-            "there. Check the resolution, check that the stain is H&E, or teach the model by "
-            "correcting the mask and retraining."
-        )
+def unfamiliar_warning(percent: float) -> str:
+    return (
+        f"{percent:.0f}% of the tissue is unfamiliar to the model, so the mask may be wrong "
+        "there. Check the resolution, check that the stain is H&E, or teach the model by "
+        "correcting the mask and retraining."
+    )

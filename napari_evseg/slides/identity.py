@@ -10,8 +10,8 @@ from pathlib import Path
 
 import platformdirs
 
-from napari_evseg.slides import digests
 from napari_evseg.slides.location import Location, Stamp, stamp_of
+from napari_evseg.slides.readers import digests
 from napari_evseg.slides.readers.orientation import STEPS
 from napari_evseg.slides.readers.reader import Reader, SlideChanged
 from src_models.errors import EvsegError, cause_of

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
-from itertools import accumulate
+from itertools import accumulate, count
 from pathlib import Path
 from typing import Literal
 
@@ -20,6 +20,7 @@ from pydantic import Field
 
 from napari_evseg.shapes.raster import Scale, extent_of, rasterise
 from napari_evseg.store.faults import Damaged
+from napari_evseg.store.files import write_file
 from napari_evseg.store.provenance import read_derivation
 from napari_evseg.tiles import TileCache
 from src_models.errors import EvsegError, cause_of, writing
@@ -28,6 +29,7 @@ from src_models.windows import Box, Pixels
 
 NAME = "evseg/corrections.jsonl"
 MAX_BYTES = 2**30
+_STEM_BYTES = 200
 Label = Literal["tumor", "background", "ignore"]
 UNLABELLED, TUMOR, BACKGROUND, IGNORE = range(4)
 CODES = {"tumor": TUMOR, "background": BACKGROUND, "ignore": IGNORE}
@@ -106,11 +108,11 @@ class Corrections:
         if not near:
             return np.broadcast_to(np.uint8(0), box.shape)
         keys = list(accumulate(near, _chained, initial=0))
-        for count in range(len(near), -1, -1):
-            if (known := cache.peek((box, scale, keys[count]))) is not None:
+        for drawn in range(len(near), -1, -1):
+            if (known := cache.peek((box, scale, keys[drawn]))) is not None:
                 break
         labels = np.zeros(box.shape, np.uint8) if known is None else known.copy()
-        return cache.get((box, scale, keys[-1]), lambda: _paint(labels, near[count:], box, scale))
+        return cache.get((box, scale, keys[-1]), lambda: _paint(labels, near[drawn:], box, scale))
 
     def _near(self, box: Box, scale: Scale) -> list[Change]:
         y, x = scale
@@ -213,6 +215,17 @@ class Log:
             return read_derivation(self._result).corrections_revision
         except Damaged:  # Whoever needs the mask will say so.
             return 0
+
+
+def keep_beside(result: Path, log: bytes) -> Path:
+    """An earlier copy is never replaced."""
+    stem = result.name.removesuffix(".zarr").removesuffix(".ome")
+    stem = stem.encode(errors="replace")[:_STEM_BYTES].decode(errors="ignore")
+    names = (result.with_name(f"{stem}.corrections-{number}.jsonl") for number in count(1))
+    with writing(result.parent):
+        copy = next(name for name in names if not name.exists() or name.read_bytes() == log)
+        write_file(copy, log)
+    return copy
 
 
 def read_kept(path: Path) -> Corrections:

@@ -47,6 +47,10 @@ class SlideIdentity(Record):
         return self.mpp_y, self.mpp_x
 
     @property
+    def mpp(self) -> float:
+        return (self.mpp_y + self.mpp_x) / 2
+
+    @property
     def best_fingerprint(self) -> str:
         return self.pixel_fingerprint or self.fingerprint
 

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from napari_evseg.slides import digests
+from napari_evseg.slides.readers import digests
 from napari_evseg.slides.readers.reader import Shape
 
 _END_OF_FRAMES = b"\xfe\xff\xdd\xe0\0\0\0\0"

@@ -10,8 +10,8 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION
 
-from napari_evseg.slides import digests
 from napari_evseg.slides.location import Location, Remote
+from napari_evseg.slides.readers import digests
 from napari_evseg.slides.readers.orientation import valid_orientation
 from napari_evseg.slides.readers.reader import PixelSize, Shape, TooLarge, check_levels
 from napari_evseg.slides.readers.scenes import Choice, choose

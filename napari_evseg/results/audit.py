@@ -4,9 +4,9 @@ import json
 import os
 from contextlib import suppress
 
+from napari_evseg.results.implied import implied_chunks
 from napari_evseg.store import layout, ngff
 from napari_evseg.store.faults import Damaged
-from napari_evseg.store.implied import implied_chunks
 from napari_evseg.store.inventory import is_chunk
 from napari_evseg.store.store import Store
 from src_models.support.stored import patiently

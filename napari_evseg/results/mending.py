@@ -9,8 +9,8 @@ from zarr.storage import MemoryStore
 
 from napari_evseg.maps.derive import deriving
 from napari_evseg.maps.painting import paint
+from napari_evseg.results.audit import chunks_on_disk, lost_chunks, lost_files, lost_metadata
 from napari_evseg.store import layout, ngff
-from napari_evseg.store.audit import chunks_on_disk, lost_chunks, lost_files, lost_metadata
 from napari_evseg.store.faults import Damaged
 from napari_evseg.store.files import write_file
 from napari_evseg.store.provenance import Derivation
