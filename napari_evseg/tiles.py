@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+import platform
 import threading
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -14,6 +17,9 @@ from src_models.windows import Box, Pixels
 
 if TYPE_CHECKING:
     import dask.array as da
+
+_sources: WeakValueDictionary[str, TiledArray] = WeakValueDictionary()
+"""What each dask array reads from, by its name, for as long as the array lives."""
 
 
 class TileCache:
@@ -45,6 +51,11 @@ class TileCache:
         with self._lock:
             self._max_bytes = max_bytes
             self._trim()
+
+    def clear(self) -> None:
+        with self._lock:
+            self._tiles.clear()
+            self._bytes = 0
 
     def _trim(self) -> None:
         while self._bytes > self._max_bytes and len(self._tiles) > 1:
@@ -93,13 +104,21 @@ class TiledArray:
             fancy=False,
             meta=np.empty((0,) * self.ndim, self.dtype),
         )
+        _sources[array.name] = self
         return array
 
 
 def owner_of(array: object) -> object:
-    """What a dask array from `as_dask` reads from. None for any other array."""
-    import dask.array as da
+    """The slide or result that a dask array from `as_dask` shows. None for any other array."""
+    name = getattr(array, "name", None)
+    source = _sources.get(name) if isinstance(name, str) else None
+    return source.owner if source else None
 
-    if isinstance(array, da.Array) and array.name.startswith("evseg-"):
-        return array.dask[f"original-{array.name}"].owner
-    return None
+
+def release_freed_memory() -> None:
+    """Hand memory that was freed back to the system.
+
+    glibc keeps what each thread has freed, and would so hold the sum of all their peaks.
+    """
+    if platform.system() == "Linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -23,6 +23,7 @@ from napari_evseg.engine import run as engine
 from napari_evseg.engine.run import run_engine
 from napari_evseg.store.store import Store
 from napari_evseg.store.window_records import State
+from napari_evseg.tiles import release_freed_memory
 from src_models.outputs import FEATURE_SCALE
 from src_models.windows import Box
 
@@ -129,7 +130,7 @@ def test_memory_does_not_grow_with_the_slide(tmp_path, model, monkeypatch):
             tiff.write(iter([tile] * tiles), shape=(512, 128 * tiles, 3), dtype="u1", **options)
             overview = synthetic.paint(np.ones((16, 4 * tiles), np.uint8))
             tiff.write(overview, subfiletype=1, **options)
-        memory.release_freed_memory()
+        release_freed_memory()
         Path("/proc/self/clear_refs").write_text("5")
         assert evseg.segment(path, path.with_suffix(".zarr"), model=model, mpp=0.25).tissue_area_mm2
         peaks.append(int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]))

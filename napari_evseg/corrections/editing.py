@@ -13,7 +13,9 @@ from napari_evseg.maps.mask import Cell, Mask
 from napari_evseg.shapes.outlines import outline
 from napari_evseg.shapes.raster import area_of, extent_of, rasterise
 from napari_evseg.store import ngff
-from napari_evseg.store.log import BACKGROUND, IGNORE, Change, Entry, Label
+from napari_evseg.store.classes import BACKGROUND, IGNORE, Label
+from napari_evseg.store.frames import Point
+from napari_evseg.store.log import Change, Entry
 from napari_evseg.store.store import Store
 from src_models.errors import EvsegError
 from src_models.windows import Box
@@ -38,12 +40,17 @@ def mark_area(store: Store, area: shapely.Geometry, verdict: Verdict, tool: str)
 
 def mark_region(store: Store, x: float, y: float, verdict: Verdict) -> None:
     """The whole region at a point in level-0 pixels."""
-    scale, mask = store.provenance.downsample, Mask(store)
-    pixel = Box.cell(int(y // scale[0]), int(x // scale[1])) & store.grid.image
+    parts = trace_region(Mask(store), Point(x, y))
+    label: Label = "tumor" if verdict == "reviewed" else verdict
+    save(store, "region", [Change.of(label, part) for part in parts])
+
+
+def trace_region(mask: Mask, point: Point) -> list[shapely.Geometry]:
+    """The outline of the tumor region at a point, in pieces, as x and y in level-0 pixels."""
+    pixel = Box.cell(*mask.store.frame.pixel_at(point)) & mask.store.grid.image
     if not all(pixel.shape) or not mask.read(pixel).all():
         raise EvsegError("There is no tumor region at that point.")
-    label: Label = "tumor" if verdict == "reviewed" else verdict
-    save(store, "region", [Change.of(label, part) for part in _flood(mask, pixel)])
+    return list(_flood(mask, pixel))
 
 
 def step(store: Store, action: Literal["undo", "redo"]) -> bool:
@@ -62,7 +69,7 @@ def save(store: Store, tool: str, changes: Iterable[Change]) -> None:
 
 def confirmed(mask: Mask, area: shapely.Geometry) -> Iterator[Change]:
     """The mask of an area as labels, so that no later threshold or model changes it."""
-    store, scale = mask.store, mask.store.provenance.downsample
+    store, scale = mask.store, mask.store.frame.downsample
     for box in (extent_of(area, scale) & store.grid.image).cut(ngff.CHUNK, ngff.CHUNK):
         if (inside := rasterise(area, box, scale)).any():
             tumor = mask.read(box)
@@ -73,7 +80,7 @@ def confirmed(mask: Mask, area: shapely.Geometry) -> Iterator[Change]:
 def is_judged(mask: Mask, box: Box) -> NDArray[np.bool_]:
     """Where a 0 of the mask means no tumor."""
     store = mask.store
-    labels = mask.corrections.draw(box, store.provenance.downsample)
+    labels = mask.corrections.draw(box, store.frame.downsample)
     is_segmented = store.read(store.pyramids[ngff.COVERAGE][0], box) == ngff.SEGMENTED
     return (is_segmented & (labels != IGNORE)) | (labels == BACKGROUND)
 
@@ -81,7 +88,7 @@ def is_judged(mask: Mask, box: Box) -> NDArray[np.bool_]:
 def traced(label: Label, flags: NDArray[np.bool_], box: Box, store: Store) -> list[Change]:
     if not flags.any():
         return []
-    return [Change.of(label, outline(flags, box, store.provenance.downsample))]
+    return [Change.of(label, outline(flags, box, store.frame.downsample))]
 
 
 def _flood(mask: Mask, seed: Box) -> Iterator[shapely.Geometry]:
@@ -111,4 +118,4 @@ def _flood(mask: Mask, seed: Box) -> Iterator[shapely.Geometry]:
                     waiting.add(beside)
     for cell, numbers in sorted(reached.items()):
         flags = np.isin(parts_in(cell), list(numbers))
-        yield outline(flags, extent(cell), mask.store.provenance.downsample)
+        yield outline(flags, extent(cell), mask.store.frame.downsample)

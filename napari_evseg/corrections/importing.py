@@ -16,15 +16,8 @@ from napari_evseg.shapes.annotations import read_annotation_file
 from napari_evseg.shapes.frame import Frame
 from napari_evseg.shapes.raster import extent_of
 from napari_evseg.store import ngff
-from napari_evseg.store.log import (
-    BACKGROUND,
-    IGNORE,
-    TUMOR,
-    Change,
-    Corrections,
-    Entry,
-    Label,
-)
+from napari_evseg.store.classes import CLASSES, Label
+from napari_evseg.store.log import Change, Corrections, Entry
 from src_models.errors import EvsegError
 from src_models.support.progress import Fractions, Steps, staged
 
@@ -80,7 +73,7 @@ def compare(result: Result, path: Path, min_area_mm2: float = 0) -> Steps[Differ
 
 
 def _read(result: Result, path: Path) -> AnnotationFile:
-    slide = result.store.provenance.slide
+    slide = result.provenance.slide
     beside = result.path.parent / slide.name
     place = beside if beside.exists() and not Path(slide.path).exists() else slide.path
     frame = Frame(slide.origin, (slide.width, slide.height), slide.pixel_size, place)
@@ -92,7 +85,7 @@ def _differences(
     exported: Contents, annotations: list[Annotation], may_remove: bool
 ) -> Fractions[tuple[list[Change], dict[str, float]]]:
     store, current = exported.store, Mask(exported.store)
-    scale = store.provenance.downsample
+    scale = store.frame.downsample
     drawn = [_as_layer(annotations, kind) for kind in _KNOWN]
     extents = (extent_of(one.area, scale) & store.grid.image for one in annotations)
     cells = {
@@ -111,12 +104,13 @@ def _differences(
         removed = ours & ~theirs & ~ignored & (may_remove | reviewed)
         tumor = added | (reviewed & untouched & theirs)
         background = removed | (reviewed & untouched & ~theirs & is_judged(current, box))
-        # What is labelled so already is no difference, so a second import adds nothing.
         wanted: dict[Label, np.ndarray] = {
-            "background": background & (labels != BACKGROUND),
-            "tumor": tumor & (labels != TUMOR),
-            "ignore": ignored & (labels != IGNORE),
+            "background": background,
+            "tumor": tumor,
+            "ignore": ignored,
         }
+        # What is labelled so already is no difference, so a second import adds nothing.
+        wanted = {name: flags & (labels != CLASSES[name].code) for name, flags in wanted.items()}
         for label, flags in wanted.items():
             changes += traced(label, flags, box, store)
         is_new = wanted["tumor"] | wanted["background"]
@@ -124,7 +118,7 @@ def _differences(
         pixels.update(dict(zip(_KINDS, map(np.count_nonzero, counted), strict=True)))
         yield done / len(cells)
     exported.regions.mask.check_unchanged()
-    return changes, {kind: n * (exported.result.mpp / 1000) ** 2 for kind, n in pixels.items()}
+    return changes, {kind: n * store.frame.pixel_area_mm2 for kind, n in pixels.items()}
 
 
 def _class(annotation: Annotation) -> str:

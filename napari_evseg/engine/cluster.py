@@ -137,6 +137,11 @@ class _ClusterRunner:
         )
 
 
+def worker_threads() -> int:
+    """The threads of the dask worker that runs this task. dask has no public name for this."""
+    return distributed.get_worker().state.nthreads
+
+
 def _segment_blocks(model: _ModelOrder, slide: _SlideOrder, blocks: list[Block]) -> Ran:
     with _loading:
         loaded = _model(model)
@@ -154,7 +159,7 @@ def _model(order: _ModelOrder) -> Model:
     if bundle.fingerprint != order.fingerprint:
         raise EvsegError(f"{order.source}: is another model. Give every machine the same one.")
     # dask holds each worker to one thread of torch, however many cores it has.
-    torch.set_num_threads(distributed.get_worker().state.nthreads)
+    torch.set_num_threads(worker_threads())
     return Model(bundle, order.device, order.precision, order.compile)
 
 
@@ -164,6 +169,6 @@ def _image(order: _SlideOrder, mpp: float) -> Resampled:
     if slide is None:
         with open_slide(order.path) as other:  # It says why, if the file does not open at all.
             raise EvsegError(f"{other.path}: is another slide. Give every machine the same paths.")
-    bound_caches(slide, distributed.get_worker().state.nthreads)
+    bound_caches(slide, worker_threads())
     slide.pixel_size = order.pixel_size
     return Resampled(slide, mpp)

@@ -17,7 +17,7 @@ from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import detect_tissue
 from napari_evseg.store.creating import create_result
-from napari_evseg.store.faults import Busy
+from napari_evseg.store.faults import OVERWRITING, Busy
 from napari_evseg.store.log import keep_beside, log_of, readable_lines
 from napari_evseg.store.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
 from napari_evseg.store.recognising import recognise
@@ -39,7 +39,8 @@ def check_output(out: Path) -> None:
         clear_dead_drafts(out)
         if out.exists() and not is_result(out) and (out.is_file() or any(out.iterdir())):
             raise EvsegError(
-                f"{out}: exists and is not a result, so it is never replaced. Choose another --out."
+                f"{out}: exists and is not a result, so it is never replaced. "
+                "Choose another path (--out)."
             )
         out.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out if out.exists() else out.parent).close()
@@ -60,7 +61,7 @@ def prepare_result(
     if max(image.height, image.width) * model.mpp > MAX_SIDE_MM * 1000:
         raise EvsegError(
             f"{image.slide.path}: at {image.slide.mpp:g} microns per pixel it would be over "
-            f"{MAX_SIDE_MM} mm long. Give the right resolution with --mpp."
+            f"{MAX_SIDE_MM} mm long. Give the right resolution (--mpp, or mpp= in Python)."
         )
     check_output(out)
     provenance = provenance_for(image, model, detect)
@@ -111,7 +112,7 @@ def _check_same_work(out: Path, wanted: Provenance, slide: Slide) -> None:
     if difference:
         raise EvsegError(
             f"{out}: was made with {difference}. "
-            "Choose another --out, or add --overwrite to replace it."
+            f"Choose another path (--out), or replace it {OVERWRITING}."
         )
 
 

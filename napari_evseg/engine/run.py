@@ -13,7 +13,7 @@ import shapely
 
 from napari_evseg.engine.blocks import Block, Ran, Runner, Threads
 from napari_evseg.engine.carrying import carry_over, corrections_for
-from napari_evseg.engine.memory import bound_caches, release_freed_memory
+from napari_evseg.engine.memory import bound_caches
 from napari_evseg.engine.planning import BlockQueue, Chosen, windows_in
 from napari_evseg.engine.preparation import in_frame_for, prepare_result, timestamp
 from napari_evseg.engine.restoring import restore
@@ -25,6 +25,7 @@ from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.slide import Slide
 from napari_evseg.store.store import Store, locked
 from napari_evseg.store.window_records import BLOCK, Records, State
+from napari_evseg.tiles import release_freed_memory
 from src_models.errors import EvsegError
 from src_models.support.progress import Progress
 from src_models.windows import Box

@@ -99,7 +99,7 @@ class Contents:
 
     @property
     def slide_title(self) -> str:
-        slide = self.store.provenance.slide
+        slide = self.result.provenance.slide
         return titled(slide.name + f" (scene {slide.scene})" * bool(slide.scene), slide.is_example)
 
     def summary(self) -> str:
@@ -133,7 +133,7 @@ class Contents:
 
     def facts(self) -> dict[str, Any]:
         """With no path: an export is meant to be passed on."""
-        provenance = self.store.provenance.model_dump(mode="json", exclude_none=True)
+        provenance = self.result.provenance.model_dump(mode="json", exclude_none=True)
         provenance["slide"]["name"] = self.slide_title
         del provenance["slide"]["path"], provenance["model"]["source"]
         del provenance["model"]["text_encoder"]

@@ -53,12 +53,12 @@ def export_result(
             if slide:
                 stack.enter_context(slide)
                 if isinstance(slide.path, Path) and slide.path.resolve() == out.resolve():
-                    raise EvsegError(f"{out}: is the slide itself. Choose another --out.")
+                    raise EvsegError(f"{out}: is the slide itself. Choose another path (--out).")
                 yield from staged("Building a pyramid", slide.tiles.prepare())
             elif suffix == ".zarr":
                 raise EvsegError(
-                    f"{result.store.provenance.slide.path}: the slide is not there any more. "
-                    "Open it, or say where it is with --slide."
+                    f"{result.provenance.slide.path}: the slide is not there any more. "
+                    "Open it, or say where it is (--slide, or slide= in Python)."
                 )
         contents = gathered or (yield from gather(result, options.threshold, options.min_area_mm2))
         draft = stack.enter_context((replacing_folder if suffix == ".zarr" else replacing)(out))
@@ -92,17 +92,17 @@ def _check(result: Result, out: Path, options: Options) -> None:
         raise EvsegError(f"{out}: OME-Zarr {options.ngff} cannot be written. Choose 0.4 or 0.5.")
     with writing(out):
         if any(map(is_result, (out, *out.resolve().parents))):
-            raise EvsegError(f"{out}: is a result, or lies in one. Choose another --out.")
+            raise EvsegError(f"{out}: is a result, or lies in one. Choose another path (--out).")
         if out.suffix.lower() != ".zarr":
             is_in_the_way = out.is_dir()
         else:
             is_in_the_way = out.is_file() or (out.is_dir() and any(out.iterdir()))
-            is_slide = out.resolve() == Path(result.store.provenance.slide.path).resolve()
+            is_slide = out.resolve() == Path(result.provenance.slide.path).resolve()
             is_in_the_way &= is_slide or not is_export(out)
         if is_in_the_way:
             raise EvsegError(
                 f"{out}: exists and is not an export, so it is never replaced. "
-                "Choose another --out."
+                "Choose another path (--out)."
             )
         out.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out.parent).close()

@@ -18,12 +18,11 @@ _compact = partial(json.dumps, separators=(",", ":"), allow_nan=False)
 
 
 def write_geojson(contents: Contents, path: Path) -> Fractions[None]:
-    provenance = contents.store.provenance
-    scale, origin = np.array(provenance.downsample[::-1]), provenance.slide.origin
+    frame, slide = contents.result.frame, contents.result.provenance.slide
     shared = {"Status": contents.status, STAMP_KEY: contents.stamp.model_dump_json()}
     if contents.warning:
         shared["Slide warning"] = contents.warning
-    if provenance.slide.is_example:
+    if slide.is_example:
         shared["Slide"] = contents.slide_title
     head = {"type": "FeatureCollection", STAMP_KEY: contents.facts(), "features": []}
     with path.open("w", encoding="ascii", newline="\n") as file:
@@ -31,7 +30,8 @@ def write_geojson(contents: Contents, path: Path) -> Fractions[None]:
         separator = "\n"
         for share, finished in _traced(contents):
             for index, rings in finished:
-                placed = [(ring * scale - origin).round(2).tolist() for ring in rings]
+                on_slide = (frame.to_slide(ring[:, ::-1]) for ring in rings)
+                placed = [(ring - slide.origin).round(2).tolist() for ring in on_slide]
                 feature = {
                     "type": "Feature",
                     "geometry": {"type": "Polygon", "coordinates": placed},

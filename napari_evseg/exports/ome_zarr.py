@@ -72,12 +72,13 @@ def write_ome_zarr(
     }
     sources[ngff.TUMOR] = _cached(contents, lambda *cell: contents.chunk(*cell).view(np.uint8))
     layout = store.shapes[0], (contents.result.mpp,) * 2, CHUNK
-    is_example = store.provenance.slide.is_example
+    identity = contents.result.provenance.slide
+    is_example = identity.is_example
     group = root.create_group("probability") if slide else root
     levels = ngff.create_image(group, "probability", *layout, titled("probability", is_example))
     pyramids = [_Pyramid(levels, sources.pop(ngff.PROBABILITY), mean)]
     if slide:
-        layout = slide.shapes[0], store.provenance.slide.pixel_size, CHUNK
+        layout = slide.shapes[0], identity.pixel_size, CHUNK
         levels = ngff.create_image(root, "slide", *layout, titled("slide", is_example))
         pyramids.append(_Pyramid(levels, partial(_colours, slide), mean))
         sources = {name: partial(_on_slide, contents, source) for name, source in sources.items()}
@@ -111,7 +112,7 @@ def _stored(contents: Contents, name: str, row: int, column: int) -> Pixels:
 
 def _on_slide(contents: Contents, source: Source, box: Box) -> Pixels:
     """Each slide pixel takes the result's pixel that holds its centre."""
-    axes = box.slices, contents.store.provenance.downsample, contents.store.shapes[0]
+    axes = box.slices, contents.result.frame.downsample, contents.store.shapes[0]
     rows, columns = (
         np.minimum(((np.arange(span.start, span.stop) + 0.5) / step).astype(int), limit - 1)
         for span, step, limit in zip(*axes, strict=True)

@@ -23,14 +23,14 @@ from src_models.windows import Box, Pixels
 
 GALLERY_SIZE = 24
 _OVERVIEW_SIDE, _REGION_SIDE, _LEAST_REGION_SIDE = 2000, 640, 256
-_TISSUE_GREY, _UNREADABLE_RGB = 205, (255, 140, 0)
+_TISSUE_GREY = 205
 
 
 def write_page(contents: Contents, path: Path, slide: Slide | None) -> Fractions[None]:
-    store = contents.store
+    store, frame = contents.store, contents.result.frame
     scanned = store.grid.image
     if slide:
-        scanned &= slide.reader.bounds.divided(*store.provenance.downsample)
+        scanned &= frame.box_around(slide.reader.bounds)
     count = min(GALLERY_SIZE, contents.count)
     overview = _picture(contents, slide, scanned, _OVERVIEW_SIDE)
     gallery = []
@@ -38,7 +38,7 @@ def write_page(contents: Contents, path: Path, slide: Slide | None) -> Fractions
         yield (index + 1) / (count + 1)
         region = contents.regions.region(index, TOP_STATEMENTS)
         x0, y0, x1, y1 = region.bbox
-        box = Box(y0, x0, y1, x1).divided(*store.provenance.downsample)
+        box = frame.box_around(Box(y0, x0, y1, x1))
         picture = _picture(contents, slide, _around(box) & store.grid.image, _REGION_SIDE, index)
         corner = np.subtract((box.top, box.left), (scanned.top, scanned.left))
         gallery.append({"region": region, "place": 100 * corner / scanned.shape} | picture)
@@ -51,7 +51,7 @@ def write_page(contents: Contents, path: Path, slide: Slide | None) -> Fractions
     )
     page = templates.get_template("page.html").render(
         contents=contents,
-        provenance=store.provenance,
+        provenance=contents.result.provenance,
         tissue_mm2=contents.result.tissue_area_mm2,
         edits=len(contents.regions.mask.corrections.active),
         overview=overview,
@@ -74,7 +74,7 @@ def _picture(
     store = contents.store
     level = min(max(0, (max(box.shape) - 1) // side).bit_length(), len(store.shapes) - 1)
     box = box.coarsened(2**level) & Box(0, 0, *store.shapes[level])
-    mpp = contents.result.mpp * 2**level
+    mpp = contents.result.frame.at_level(level).mpp
     if slide:
         pixels = _tissue(Resampled(slide, mpp), box)
     else:
@@ -82,7 +82,7 @@ def _picture(
         pixels = np.dstack([grey.astype(np.uint8)] * 3)
     coverage = store.read(store.pyramids[ngff.COVERAGE][level], box)
     pixels[coverage == ngff.NOT_LOOKED_AT] //= 2
-    pixels[coverage == ngff.UNREADABLE] = _UNREADABLE_RGB
+    pixels[coverage == ngff.UNREADABLE] = ngff.UNREADABLE_RGB
     mask = contents.sampled(box, level, only)
     if only is None or not slide:
         tint = ngff.TUMOR_OPACITY * np.array(ngff.TUMOR_RGB)

@@ -22,7 +22,7 @@ _ROWS_A_STEP = 500
 
 
 def write_table(contents: Contents, path: Path) -> Fractions[None]:
-    provenance = contents.store.provenance
+    provenance = contents.result.provenance
     shared = {
         "slide": as_cell(contents.slide_title),
         "model": as_cell(provenance.model.name),

@@ -36,7 +36,7 @@ class Deriver:
         is_afresh = not before.whole or self._threshold != before.threshold
         edited = corrections.affected_since(0 if is_afresh else before.corrections_revision)
         parts = shapely.get_parts([change.area for change in edited])
-        boxes = [extent_of(part, store.provenance.downsample) & store.grid.image for part in parts]
+        boxes = [extent_of(part, store.frame.downsample) & store.grid.image for part in parts]
         if is_afresh:
             chunks = by_chunk([store.grid.image])
             segmented = [box for box in chunks if self._is_stored(ngff.PROBABILITY, box)]

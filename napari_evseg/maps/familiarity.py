@@ -64,7 +64,7 @@ def likely_mpp(store: Store) -> float | None:
     zooms = zooms[np.isfinite(zooms)]
     if not zooms.size or abs(zoom := float(np.median(zooms))) <= ZOOM_TOLERANCE:
         return None
-    return float(sum(store.provenance.slide.pixel_size) / 2 / 2**zoom)
+    return float(store.provenance.slide.mpp / 2**zoom)
 
 
 def _window_scores(store: Store, which: int) -> Floats:

@@ -23,9 +23,16 @@ def mean(a: Pixels, b: Pixels, c: Pixels, d: Pixels) -> Pixels:
     return ((a.astype(np.uint16) + b + c + d + 2) // 4).astype(np.uint8)
 
 
-def majority(a: Pixels, b: Pixels, c: Pixels, d: Pixels) -> Pixels:
-    """The first corner breaks ties, so that regions neither grow nor shrink."""
-    return (2 * a + b + c + d >= 3).view(np.uint8)
+def mode(a: Pixels, b: Pixels, c: Pixels, d: Pixels) -> Pixels:
+    """The commonest of four labels, whatever their values.
+
+    The first corner wins a tie, so that regions neither grow nor shrink from level to level.
+    """
+    commonest = a.copy()
+    is_alone = (a != b) & (a != c) & (a != d)  # Rare, since it happens only at a region's edge.
+    a, b, c, d = (corner[is_alone] for corner in (a, b, c, d))
+    commonest[is_alone] = np.select([(b == c) | (b == d), c == d], [b, c], a)
+    return commonest
 
 
 def least_certain(a: Pixels, b: Pixels, c: Pixels, d: Pixels) -> Pixels:
@@ -35,6 +42,6 @@ def least_certain(a: Pixels, b: Pixels, c: Pixels, d: Pixels) -> Pixels:
 
 REDUCTIONS: dict[str, Reduction] = {
     ngff.PROBABILITY: mean,
-    ngff.TUMOR: majority,
+    ngff.TUMOR: mode,
     ngff.COVERAGE: least_certain,
 }

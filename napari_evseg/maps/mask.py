@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_evseg.store import ngff
+from napari_evseg.store.classes import TUMOR, UNLABELLED
 from napari_evseg.store.faults import RESTORE, Damaged
-from napari_evseg.store.log import TUMOR, UNLABELLED, Corrections
+from napari_evseg.store.log import Corrections
 from napari_evseg.store.store import Store, chunk_name
 from src_models.errors import EvsegError
 from src_models.windows import Box, is_tumor
@@ -17,8 +18,8 @@ def tumor_in(
     store: Store, box: Box, threshold: float, corrections: Corrections
 ) -> NDArray[np.bool_]:
     mask = is_tumor(store.read(store.pyramids[ngff.PROBABILITY][0], box), threshold)
-    if corrections.touches(box, store.provenance.downsample):
-        labels = corrections.draw(box, store.provenance.downsample)
+    if corrections.touches(box, store.frame.downsample):
+        labels = corrections.draw(box, store.frame.downsample)
         mask = np.where(labels == UNLABELLED, mask, labels == TUMOR)
     return mask
 
@@ -46,7 +47,7 @@ class Mask:
             if store.has_chunk(chunk_name(source, 0, *cell))
             or (
                 not self.is_stored
-                and self.corrections.touches(self.extent(cell), store.provenance.downsample)
+                and self.corrections.touches(self.extent(cell), store.frame.downsample)
             )
         ]
 

@@ -5,7 +5,7 @@ import numpy as np
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.store import ngff
-from napari_evseg.store.log import IGNORE
+from napari_evseg.store.classes import IGNORE
 from napari_evseg.store.store import Store
 from src_models.windows import Box, Pixels
 
@@ -14,7 +14,7 @@ _MEASURING_SIDE = 4096
 
 def kinds_in(store: Store, box: Box, level: int = 0) -> Pixels:
     """Each pixel's GLASS, TISSUE or INK."""
-    return sample_cells(store.cells, box, store.provenance.settings.mpp * 2**level)
+    return sample_cells(store.cells, box, store.frame.at_level(level).mpp)
 
 
 def sample_cells(cells: Pixels, box: Box, mpp: float) -> Pixels:
@@ -29,10 +29,10 @@ def sample_cells(cells: Pixels, box: Box, mpp: float) -> Pixels:
 def tissue_area_mm2(store: Store) -> float:
     """Of what has been segmented, less the areas to ignore."""
     level = next(n for n, shape in enumerate(store.shapes) if max(shape) <= _MEASURING_SIDE)
-    box, (y, x) = Box(0, 0, *store.shapes[level]), store.provenance.downsample
+    box, frame = Box(0, 0, *store.shapes[level]), store.frame.at_level(level)
     counted = kinds_in(store, box, level) == TISSUE
     counted &= store.read(store.pyramids[ngff.COVERAGE][level]) == ngff.SEGMENTED
     # The lumen of a gland is glass to the tissue map, and tumor to the mask.
     counted |= store.read(store.pyramids[ngff.TUMOR][level]) > 0
-    counted &= store.log.read().draw(box, (y * 2**level, x * 2**level)) != IGNORE
-    return float(counted.sum() * (store.provenance.settings.mpp * 2**level / 1000) ** 2)
+    counted &= store.log.read().draw(box, frame.downsample) != IGNORE
+    return float(counted.sum() * frame.pixel_area_mm2)

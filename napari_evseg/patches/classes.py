@@ -14,14 +14,11 @@ from napari_evseg.shapes.account import (
     counted,
     listed,
 )
-from napari_evseg.store.log import Change, Corrections, Entry, Label
+from napari_evseg.store.classes import CLASSES, Label
+from napari_evseg.store.log import Change, Corrections, Entry
 
-# Of shapes that are equally large, the later kind lies on top.
-_ROLES: dict[Label, str] = {
-    "background": "as not tumor",
-    "tumor": "as tumor",
-    "ignore": "as unlabelled",
-}
+_BOTTOM_TO_TOP: tuple[Label, ...] = "background", "tumor", "ignore"
+"""How shapes that are equally large lie on each other."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +42,10 @@ def labels_of(
     shapes = [one for file in files for one in file.annotations]
     label = {names: classes.label(names) for names in {one.names for one in shapes}}
     # A shape that is drawn inside another lies on top.
-    shapes.sort(key=lambda one: (-round(one.area.area), list(_ROLES).index(label[one.names])))
+    shapes.sort(key=lambda one: (-round(one.area.area), _BOTTOM_TO_TOP.index(label[one.names])))
     changes = [Change.of(label[one.names], one.area) for one in shapes]
-    read = [f"{f.path}: {f.what_was_read(lambda one: _ROLES[label[one.names]])}" for f in files]
+    roles = {names: f"as {CLASSES[name].wording}" for names, name in label.items()}
+    read = [f"{file.path}: {file.what_was_read(lambda one: roles[one.names])}" for file in files]
     warnings = [f"{file.path}: {warning}" for file in files for warning in file.warnings]
     if covering := _lying_on_tumor(shapes, label):
         warnings.append(

@@ -13,7 +13,7 @@ from napari_evseg.shapes.raster import extent_of
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import GLASS, TISSUE
-from napari_evseg.store.log import BACKGROUND, TUMOR, UNLABELLED
+from napari_evseg.store.classes import BACKGROUND, TUMOR, UNLABELLED
 from src_models.windows import Box, Pixels
 
 _LEAST_PIXELS = 16

@@ -11,6 +11,8 @@ from PIL import Image
 from napari_evseg.patches.cutting import cut_patches
 from napari_evseg.patches.sources import Choices, Labelled, check_choices, find_sources, read_source
 from napari_evseg.shapes.account import counted
+from napari_evseg.slides.resampling import Resampled
+from napari_evseg.store.frames import MaskFrame
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError, writing
 from src_models.support.progress import Fractions, Steps, staged
@@ -52,12 +54,15 @@ def write_patches(
     arguments: Sequence[str], out: Path, choices: Choices, layout: Layout, *, overwrite: bool
 ) -> Steps[Tally]:
     if not MIN_MPP <= layout.mpp <= MAX_MPP:
-        raise EvsegError(f"{out}: give --patch-mpp between {MIN_MPP} and {MAX_MPP} microns.")
+        raise EvsegError(
+            f"{out}: give the patches between {MIN_MPP} and {MAX_MPP} microns per pixel "
+            "(--patch-mpp)."
+        )
     with writing(out):
         is_taken = out.is_file() or (out.is_dir() and any(out.iterdir()))
         if is_taken and not (overwrite and (out / _MARKER).exists()):
-            remedy = ", or add --overwrite" * (out / _MARKER).exists()
-            raise EvsegError(f"{out}: is not empty. Choose another --out{remedy}.")
+            remedy = ", or replace it (--overwrite)" * (out / _MARKER).exists()
+            raise EvsegError(f"{out}: is not empty. Choose another folder (--out){remedy}.")
     sources = find_sources(arguments)
     check_choices(sources, choices)
     tally, organ = Tally(), _plain(layout.organ)
@@ -100,11 +105,10 @@ def _write(
     tally: Tally,
     rows: dict[str, list[object]],
 ) -> Fractions[None]:
-    pixel_mm2 = (layout.mpp / 1000) ** 2
-    size_y, size_x = source.slide.known_pixel_size()
+    frame = MaskFrame(layout.mpp, Resampled(source.slide, layout.mpp).downsample)
     for share, cut in cut_patches(source, layout.mpp, layout.side):
         if cut and not cut.ignored.all():
-            (row, column), microns = cut.cell, layout.side * layout.mpp
+            row, column = cut.cell
             name = f"{case}_{row}_{column}.png"
             for kind, values in (
                 ("image", cut.pixels),
@@ -117,11 +121,11 @@ def _write(
                 *(f"{folder.name}/image/{name}", folder.name, case, layout.mpp),
                 "tumor" if cut.tumor.any() else "background",
                 f"{row // _AREA_SIDE}_{column // _AREA_SIDE}",
-                *(round(column * microns / size_x), round(row * microns / size_y)),
+                *map(round, frame.to_slide((row * layout.side, column * layout.side)).tolist()),
             ]
             tally.patches += 1
-            tally.tumor_mm2 += int(cut.tumor.sum()) * pixel_mm2
-            tally.background_mm2 += int((~cut.tumor & ~cut.ignored).sum()) * pixel_mm2
+            tally.tumor_mm2 += int(cut.tumor.sum()) * frame.pixel_area_mm2
+            tally.background_mm2 += int((~cut.tumor & ~cut.ignored).sum()) * frame.pixel_area_mm2
         tally.damaged += bool(cut and cut.has_holes)
         yield share
 

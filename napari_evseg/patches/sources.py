@@ -108,15 +108,16 @@ def check_choices(sources: list[Source], choices: Choices) -> None:
 def read_source(source: Source, choices: Choices) -> Steps[Labelled]:
     """The caller closes the slide."""
     if not source.annotations:
-        store = open_result(source.path).store
-        if not (slide := slide_of(store.path, choices.slides)):
+        result = open_result(source.path)
+        if not (slide := slide_of(result.path, choices.slides)):
             raise EvsegError(
-                f"{store.provenance.slide.path}: the slide of {store.path.name} is not there any "
-                "more. Open it, or say where it is with --slide."
+                f"{result.provenance.slide.path}: the slide of {result.path.name} is not there "
+                "any more. Open it, or say where it is (--slide)."
             )
         with ExitStack() as on_failure:
             _refuse_example(source.path, on_failure.enter_context(slide))
-            labelled = Labelled(slide, store.log.read(), store.cells, rest_is_background=False)
+            labels, kinds = result.store.log.read(), result.store.cells
+            labelled = Labelled(slide, labels, kinds, rest_is_background=False)
             on_failure.pop_all()
         return labelled
     with ExitStack() as on_failure:

@@ -82,7 +82,7 @@ def _derived(store: Store, present: set[str]) -> Iterator[str]:
     mask, lost = Mask(store, revision=derivation.corrections_revision), []
     for name, box in _absent(store, present, ngff.TUMOR, 0):
         has_source = name.removeprefix(f"{ngff.TUMOR}/") in present
-        if has_source or mask.corrections.touches(box, store.provenance.downsample):
+        if has_source or mask.corrections.touches(box, store.frame.downsample):
             lost += [name] * bool(tumor_in(store, box, mask.threshold, mask.corrections).any())
     for pyramid in layout.PYRAMIDS:
         for level in range(1, len(store.shapes)):

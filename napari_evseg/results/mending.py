@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from zarr.core.buffer import Buffer
+from zarr.abc.buffer import Buffer
 from zarr.storage import MemoryStore
 
 from napari_evseg.maps.derive import deriving

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from napari_evseg.results.library import model_of, newer_model_note
+from napari_evseg.store.faults import OVERWRITING
 from napari_evseg.store.store import read_provenance
 from src_models.bundles.bundle import STARTER, open_bundle
 from src_models.errors import EvsegError
@@ -34,8 +35,12 @@ def choose_model(result: Path, asked: str | None, *, overwrite: bool) -> Chosen:
     if not is_there:
         raise EvsegError(
             f"{result}: was made with another model ({made_with.name}), which is no longer at "
-            f"{own}. Say where it is with --model, or add --overwrite to use the starter."
+            f"{own}. Say where that model is (--model, or model= in Python), or replace the "
+            f"result with one by the starter {OVERWRITING}."
         )
     note = newer_model_note(result)
-    keeping = "Overwriting keeps your corrections, and --corrections takes them to a new result."
+    keeping = (
+        "Overwriting keeps your corrections, and a new result can take them over "
+        "(--corrections, or corrections= in Python)."
+    )
     return Chosen(own, note and f"{result}: {note} {keeping}")

@@ -23,10 +23,11 @@ from napari_evseg.results.audit import lost_files
 from napari_evseg.results.mending import STATES_CHUNK, may_be_rebuilt, mend
 from napari_evseg.store import ngff
 from napari_evseg.store.faults import Busy, Damaged
+from napari_evseg.store.frames import Point
 from napari_evseg.store.inventory import is_chunk
 from napari_evseg.store.store import Store, chunk_name, locked
 from napari_evseg.store.window_records import State, has_outputs
-from napari_evseg.tiles import TileCache, TiledArray
+from napari_evseg.tiles import TileCache, TiledArray, release_freed_memory
 from src_models.errors import EvsegError
 from src_models.support.progress import outcome
 from src_models.windows import Box, Pixels
@@ -77,7 +78,7 @@ class Result:
 
     @property
     def tumor_area_mm2(self) -> float:
-        return self.store.derivation.tumor_pixels * (self.mpp / 1000) ** 2
+        return self.store.derivation.tumor_pixels * self.frame.pixel_area_mm2
 
     @property
     def tissue_area_mm2(self) -> float:
@@ -86,7 +87,7 @@ class Result:
 
     @property
     def unreadable_area_mm2(self) -> float:
-        return self.store.derivation.unreadable_pixels * (self.mpp / 1000) ** 2
+        return self.store.derivation.unreadable_pixels * self.frame.pixel_area_mm2
 
     @property
     def finished(self) -> bool:
@@ -100,12 +101,12 @@ class Result:
     @property
     def features(self) -> FeatureMap | None:
         """What the model saw in each cell of tissue. None if the model gives no features."""
-        return FeatureMap(self.store) if self.store.provenance.model.feature_side else None
+        return FeatureMap(self.store) if self.provenance.model.feature_side else None
 
     @property
     def unfamiliarity(self) -> TissueScores | None:
         """A map of how unlike its training data the tissue is. None if the model cannot tell."""
-        can_tell = self.store.provenance.model.knows_familiarity
+        can_tell = self.provenance.model.knows_familiarity
         return unfamiliarity_map(self.store) if can_tell else None
 
     @property
@@ -116,7 +117,7 @@ class Result:
     @property
     def likely_mpp(self) -> float | None:
         """The slide's microns per pixel by the size of its nuclei, if the stated one is suspect."""
-        return likely_mpp(self.store) if self.store.provenance.model.knows_familiarity else None
+        return likely_mpp(self.store) if self.provenance.model.knows_familiarity else None
 
     @property
     def damage(self) -> list[str]:
@@ -185,17 +186,27 @@ class Result:
             self._mend()
             self._draw_if_stale()
 
+    def release(self) -> None:
+        """Free the cached chunks and the parsed corrections.
+
+        The result and its arrays stay usable, and read from disk again. A result holds no open
+        file, so it need not be closed.
+        """
+        self._cache.clear()
+        self.store.release()
+        release_freed_memory()
+
     def check_segmented_at(self, x: float, y: float) -> None:
         """So that a point which was never segmented does not read as free of tumor."""
-        slide, (down_y, down_x) = self.store.provenance.slide, self.store.provenance.downsample
+        slide, grid = self.provenance.slide, self.store.grid
         if not (0 <= x < slide.width and 0 <= y < slide.height):
             raise EvsegError(
                 f"{self.path}: {x:g},{y:g} lies outside the slide. "
                 f"Give X,Y within {slide.width} x {slide.height} pixels."
             )
-        row = min(int(y / down_y), self.store.grid.height - 1)
-        column = min(int(x / down_x), self.store.grid.width - 1)
-        is_drawn = self.store.log.read().draw(Box.cell(row, column), (down_y, down_x)).any()
+        row, column = self.frame.pixel_at(Point(x, y))
+        row, column = min(row, grid.height - 1), min(column, grid.width - 1)
+        is_drawn = self.store.log.read().draw(Box.cell(row, column), self.frame.downsample).any()
         if not is_drawn and self.coverage[0][row, column].compute() != ngff.SEGMENTED:
             raise EvsegError(
                 f"{self.path}: {x:g},{y:g} has not been segmented, or could not be read. "
@@ -204,7 +215,7 @@ class Result:
 
     def summary(self, tumor_area_mm2: float | None = None) -> str:
         """A sentence or two on what was found. An export passes the area that it holds."""
-        example = f"{TITLE.capitalize()}. " * self.store.provenance.slide.is_example
+        example = f"{TITLE.capitalize()}. " * self.provenance.slide.is_example
         damaged = " The result is damaged." * bool(self.damage)
         return example + self._findings(tumor_area_mm2) + damaged
 

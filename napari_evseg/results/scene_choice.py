@@ -4,6 +4,7 @@ from pathlib import Path
 
 from napari_evseg.slides.location import Location
 from napari_evseg.slides.opening import list_scenes
+from napari_evseg.slides.readers.scenes import CHOOSING
 from napari_evseg.store.store import is_result, read_provenance
 from src_models.errors import EvsegError
 
@@ -17,5 +18,5 @@ def choose_scene(slide: Location, result: Path) -> int | None:
         return read_provenance(result).slide.scene
     raise EvsegError(
         f"{slide}: holds {len(scenes)} scenes ({'; '.join(map(str, scenes[:8]))}), and a result "
-        "is of one. Choose it with --series, or give --out a folder to segment them all."
+        f"is of one. Choose it {CHOOSING}, or segment them all into a folder of results."
     )

@@ -1,5 +1,7 @@
 """A slide's tiles: decoded, halved where the file has no level, and mended where it is damaged."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -27,7 +29,7 @@ class Levels:
         self.shapes: list[Shape] = list(reader.shapes)
         while max(self.shapes[-1]) > COARSEST_SIDE:
             self.shapes.append((-(-self.shapes[-1][0] // 2), -(-self.shapes[-1][1] // 2)))
-        self.last_failure = ""
+        self.last_failure, self.is_closed = "", False
         self._holes: dict[tuple[int, Box], list[Box]] = {}
         self._empty_caches()
 
@@ -41,7 +43,9 @@ class Levels:
 
     def read(self, level: int, box: Box) -> Pixels:
         """What cannot be decoded is grey, and `holes` then lists it."""
-        return TiledArray((*self.shapes[level], 3), TILE, partial(self.tile, level), self).read(box)
+        tiles = TiledArray((*self.shapes[level], 3), TILE, partial(self.tile, level), self)
+        with self._outlasting_close():
+            return tiles.read(box)
 
     def holes(self, level: int, box: Box) -> list[Box]:
         """The unreadable parts of a box that has been read."""
@@ -62,7 +66,14 @@ class Levels:
     def tile(self, level: int, row: int, column: int) -> Pixels:
         box = self._extent(level, row, column)
         cache = self._decoded if level < len(self._reader.shapes) else self._halved
-        return cache.get((level, box), lambda: self._make(level, box))
+        with self._outlasting_close():
+            return cache.get((level, box), lambda: self._make(level, box))
+
+    def tile_to_show(self, level: int, row: int, column: int) -> Pixels:
+        """As `tile`, but grey once the slide is closed, so a viewer's late read decodes nothing."""
+        if self.is_closed:
+            return np.full((*self._extent(level, row, column).shape, 3), UNREADABLE_GREY, np.uint8)
+        return self.tile(level, row, column)
 
     def prepare(self) -> Fractions[None]:
         """Try failed tiles anew, and give a huge flat image its pyramid. Yields the share done."""
@@ -96,8 +107,20 @@ class Levels:
         self._halved.limit(self._budgets[1])
 
     def close(self) -> None:
+        self.is_closed = True
+        self._empty_caches()
         self._disk.close()
         self._reader.close()
+
+    @contextmanager
+    def _outlasting_close(self) -> Iterator[None]:
+        """A read that was under way when another thread closed the slide leaves nothing behind."""
+        was_open = not self.is_closed
+        try:
+            yield
+        finally:
+            if was_open and self.is_closed:
+                self.close()
 
     def _empty_caches(self) -> None:
         # Apart, since a halved tile costs many reads, and those would push it out.

@@ -43,7 +43,7 @@ def open_slide(
     if mpp is not None and not MIN_MPP <= mpp <= MAX_MPP:
         raise EvsegError(
             f"{place}: {mpp} is no slide's resolution. "
-            f"Give --mpp in microns per pixel, between {MIN_MPP} and {MAX_MPP}."
+            f"Give microns per pixel between {MIN_MPP} and {MAX_MPP} (--mpp, or mpp= in Python)."
         )
     try:
         if isinstance(place, Path) and not place.exists():

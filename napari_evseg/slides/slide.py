@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import asdict
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -14,7 +14,7 @@ from napari_evseg.slides.levels import TILE, Levels
 from napari_evseg.slides.location import Location
 from napari_evseg.slides.readers.orientation import STEPS, Turned
 from napari_evseg.slides.readers.reader import PixelSize, Reader, UnreadableArea
-from napari_evseg.tiles import TiledArray
+from napari_evseg.tiles import TiledArray, release_freed_memory
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError
 from src_models.windows import Box, Pixels
@@ -50,6 +50,7 @@ class Slide:
         self.scene_name = self.scenes[self.series - 1].name if self.series else ""
         self.tiles = Levels(reader, identity.cache_key(self.orientation))
         self.shapes = self.tiles.shapes
+        self.remembered: dict[Hashable, Any] = {}
         self._views = [self]
 
     @cached_property
@@ -117,7 +118,7 @@ class Slide:
     @cached_property
     def display_levels(self) -> list[da.Array]:
         """As `levels`, but a tile that cannot be decoded is grey instead of an error."""
-        return self._pyramid(self.tiles.tile)
+        return self._pyramid(self.tiles.tile_to_show)
 
     @property
     def origin_level0(self) -> tuple[int, int]:
@@ -135,7 +136,7 @@ class Slide:
             )
             raise EvsegError(
                 f"{self.path}: {reason or 'does not state its resolution'}. Give its microns per "
-                "pixel with --mpp (about 0.25 for a 40x scan, and 0.5 for 20x)."
+                "pixel, about 0.25 for a 40x scan and 0.5 for 20x (--mpp, or mpp= in Python)."
             )
         return self.pixel_size
 
@@ -160,6 +161,8 @@ class Slide:
         self._identity.is_closed = True
         for view in self._views:
             view.tiles.close()
+            view.remembered.clear()
+        release_freed_memory()
 
     def __enter__(self) -> Self:
         return self
@@ -179,6 +182,8 @@ class Slide:
     def _sound_tile(self, level: int, row: int, column: int) -> Pixels:
         pixels = self.tiles.tile(level, row, column)
         for hole in self.tiles.holes(level, Box.cell(row, column).scaled(TILE)):
+            if self.tiles.is_closed:
+                raise UnreadableArea(f"{self.path}: has been closed. Open it again to read it.")
             raise UnreadableArea(
                 f"{self.path}: level {level} cannot be decoded at x {hole.left}, y {hole.top} "
                 f"({self.tiles.last_failure}). Copy or scan the slide again."

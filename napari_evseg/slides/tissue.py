@@ -5,13 +5,11 @@ tissue is the denominator of every percentage.
 """
 
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_evseg.slides.readers.reader import PixelSize
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.survey import Cells, survey
 from src_models.errors import EvsegError
@@ -39,14 +37,11 @@ class TissueMap:
     """What is run. 0 where there is nothing to segment, and more where the tissue is denser."""
 
 
-_found: WeakKeyDictionary[Slide, tuple[PixelSize, TissueMap]] = WeakKeyDictionary()
-
-
 def detect_tissue(slide: Slide) -> Fractions[TissueMap]:
     """An open slide is looked at once, unless parts of it could not be read."""
-    size = slide.known_pixel_size()
-    if slide in _found and _found[slide][0] == size:
-        return _found[slide][1]
+    key = TissueMap, slide.known_pixel_size()
+    if remembered := slide.remembered.get(key):
+        return remembered
     cells = yield from survey(slide)
     slide.check_unchanged()
     kinds, density = np.zeros((2, *cells.texture.shape), np.uint8)
@@ -55,8 +50,8 @@ def detect_tissue(slide: Slide) -> Fractions[TissueMap]:
         _refuse_other_stains(slide, seen)
         kinds[box.slices], density[box.slices] = _classify(seen)
     found = TissueMap(kinds, density)
-    if not cells.unreadable.any():
-        _found[slide] = size, found
+    if not cells.unreadable.any() and not slide.tiles.is_closed:
+        slide.remembered[key] = found
     return found
 
 

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from src_models.errors import EvsegError, cause_of
 
-RESTORE = "Restore it from a copy, or segment the slide again with --overwrite."
+OVERWRITING = "(--overwrite, or overwrite=True in Python)"
+"""How a message tells where to ask that a result be replaced."""
+RESTORE = f"Restore it from a copy, or segment the slide again and replace it {OVERWRITING}."
 MEND = (
     "Run `evseg check` on it, in a folder that you may write to. "
-    "What that cannot mend needs a sound copy, or `evseg segment` again."
+    "For what that cannot mend, restore a sound copy or segment the slide again."
 )
 
 

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from zarr.core.buffer import Buffer, default_buffer_prototype
+from zarr.abc.buffer import Buffer
+from zarr.buffer import default_buffer_prototype
 from zarr.storage import LocalStore
 
 from napari_evseg.store.faults import MEND, Damaged
@@ -28,8 +29,12 @@ class PatientStore(LocalStore):
         self.put(key, value.to_bytes())
 
     def put(self, name: str, data: bytes) -> None:
-        self._check_writable()
+        self._refuse_if_read_only()
         write_file(self.root / name, data)
+
+    def _refuse_if_read_only(self) -> None:
+        if self.read_only:
+            raise ValueError(f"{self.root} was opened only for reading")
 
 
 class CheckedStore(PatientStore):
@@ -65,7 +70,7 @@ class CheckedStore(PatientStore):
             raise Damaged(f"{self.root}: is damaged (its file {name} {fault}). {MEND}")
 
     def put(self, name: str, data: bytes) -> None:
-        self._check_writable()
+        self._refuse_if_read_only()
         self.inventory.begin_writing()
         write_file(self.root / name, data)
         if is_chunk(name):

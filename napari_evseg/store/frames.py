@@ -32,6 +32,11 @@ class MaskFrame:
     def pixel_area_mm2(self) -> float:
         return (self.mpp / 1000) ** 2
 
+    def at_level(self, level: int) -> "MaskFrame":
+        """The grid of a coarser level of the result's pyramids. Each halves the one before."""
+        y, x = self.downsample
+        return MaskFrame(self.mpp * 2**level, (y * 2**level, x * 2**level))
+
     def to_slide(self, rows_and_columns: ArrayLike) -> NDArray[np.float64]:
         """Places in the mask, (..., 2), as x and y on the slide."""
         return (np.asarray(rows_and_columns, float) * self.downsample)[..., ::-1]
@@ -46,6 +51,10 @@ class MaskFrame:
 
     def centre_of(self, row: int, column: int) -> Point:
         return Point(*self.to_slide((row + 0.5, column + 0.5)).tolist())
+
+    def box_around(self, box_level0: Box) -> Box:
+        """All pixels of the mask that a box of the slide's pixels touches."""
+        return box_level0.divided(*self.downsample)
 
     def box_of(self, bounds_level0: ArrayLike) -> Box:
         """The mask's pixels between x0, y0, x1 and y1 on the slide."""

@@ -8,10 +8,11 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import accumulate, count
 from pathlib import Path
 from typing import Literal
+from weakref import WeakValueDictionary
 
 import numpy as np
 import shapely
@@ -19,6 +20,10 @@ from filelock import FileLock
 from pydantic import Field
 
 from napari_evseg.shapes.raster import Scale, extent_of, rasterise
+from napari_evseg.store.classes import BACKGROUND as BACKGROUND
+from napari_evseg.store.classes import CLASSES
+from napari_evseg.store.classes import TUMOR as TUMOR
+from napari_evseg.store.classes import Label as Label
 from napari_evseg.store.faults import Damaged
 from napari_evseg.store.files import write_file
 from napari_evseg.store.provenance import read_derivation
@@ -30,9 +35,7 @@ from src_models.windows import Box, Pixels
 NAME = "evseg/corrections.jsonl"
 MAX_BYTES = 2**30
 _STEM_BYTES = 200
-Label = Literal["tumor", "background", "ignore"]
-UNLABELLED, TUMOR, BACKGROUND, IGNORE = range(4)
-CODES = {"tumor": TUMOR, "background": BACKGROUND, "ignore": IGNORE}
+_DRAWN_CACHE_BYTES = 64 * 2**20
 _REMEDY = (
     "Restore that file from a copy, or go on without what is lost: "
     "`evseg check RESULT --drop-lost-edits`."
@@ -131,7 +134,8 @@ def _chained(key: int, change: Change) -> int:
 def _paint(labels: Pixels, changes: list[Change], box: Box, scale: Scale) -> Pixels:
     for change in changes:
         if all((part := extent_of(change.area, scale) & box).shape):
-            labels[part.within(box)][rasterise(change.area, part, scale)] = CODES[change.label]
+            code = CLASSES[change.label].code
+            labels[part.within(box)][rasterise(change.area, part, scale)] = code
     return labels
 
 
@@ -142,7 +146,9 @@ class Log:
         self._result, self.path = result, result / NAME
         self._parsed, self._corrections = b"", Corrections()
         self._version: tuple[int, int, int] | None = None
-        self._reading = threading.Lock()
+        self._reading = threading.RLock()
+        self.drawn_tiles = TileCache(_DRAWN_CACHE_BYTES)
+        """The cache for `Corrections.draw_cached`."""
 
     def read(self) -> Corrections:
         with self._reading:
@@ -166,6 +172,12 @@ class Log:
                 )
             self._version = version
             return self._corrections
+
+    def release(self) -> None:
+        """Forget what was parsed and drawn. The next `read` parses the file again."""
+        with self._reading:
+            self._parsed, self._corrections, self._version = b"", Corrections(), None
+        self.drawn_tiles.clear()
 
     def content(self) -> bytes:
         """A missing file counts as empty, since some ways of copying leave out empty files."""
@@ -198,14 +210,16 @@ class Log:
 
     def append(self, entries: Iterable[Entry]) -> None:
         """Only while the log is `held`."""
-        self.read()
+        with self._reading:  # Or a release on another thread could make the log look empty.
+            self.read()
+            sound = self._parsed
         lines = b"".join(entry.model_dump_json().encode() + b"\n" for entry in entries)
-        if self._parsed and not self._parsed.endswith(b"\n"):
+        if sound and not sound.endswith(b"\n"):
             lines = b"\n" + lines
-        if len(self._parsed) + len(lines) > MAX_BYTES:
+        if len(sound) + len(lines) > MAX_BYTES:
             raise EvsegError(f"{self.path}: would pass {MAX_BYTES >> 30} GB. Start a new result.")
         with self.path.open("ab") as file:
-            file.truncate(len(self._parsed))
+            file.truncate(len(sound))
             file.write(lines)
             file.flush()
             os.fsync(file.fileno())
@@ -283,7 +297,9 @@ def _without_torn_line(data: bytes) -> bytes:
     return data if _is_entry(data[end:]) else data[:end]
 
 
-@lru_cache(maxsize=8)
+_logs_in_use: WeakValueDictionary[Path, Log] = WeakValueDictionary()
+
+
 def log_of(result: Path) -> Log:
-    """Shared, so that each edit does not parse the earlier ones again."""
-    return Log(result)
+    """A result's log. All who hold it share one, so an edit does not parse the earlier ones."""
+    return _logs_in_use.setdefault(result, Log(result))

@@ -6,6 +6,8 @@ import zarr
 from numcodecs import Blosc
 from zarr.codecs import BloscCodec
 
+from napari_evseg.store.classes import CLASSES
+
 CHUNK = 2048
 COARSEST_SIDE = 1024
 COMPRESSOR = Blosc("zstd", clevel=1, shuffle=Blosc.NOSHUFFLE)
@@ -16,9 +18,10 @@ NOT_LOOKED_AT, SEGMENTED, UNREADABLE = 0, 1, 2
 # With any blue in it, the tint would look like bare H&E to red-green colour-blind eyes.
 TUMOR_RGB = (0, 255, 0)
 TUMOR_OPACITY = 0.45
+UNREADABLE_RGB = (255, 140, 0)
 _COLOURS = {
-    TUMOR: {1: (*TUMOR_RGB, 255)},
-    COVERAGE: {SEGMENTED: (255, 255, 255, 0), UNREADABLE: (255, 140, 0, 255)},
+    TUMOR: {CLASSES["tumor"].mask_value: (*TUMOR_RGB, 255)},
+    COVERAGE: {SEGMENTED: (255, 255, 255, 0), UNREADABLE: (*UNREADABLE_RGB, 255)},
 }
 _CHANNELS = {
     "probability": {"probability": "FFFFFF"},

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from napari_evseg.slides.slide import Slide
+from napari_evseg.store.faults import OVERWRITING
 from napari_evseg.store.provenance import SlideIdentity
 from src_models.errors import EvsegError
 from src_models.support.stored import Document
@@ -26,7 +27,7 @@ def recognise(result: Path, slide: Slide) -> None:
     notes = list(slide.notes)
     if misread := slide.misread_at_first:
         warning = f"The result was made from a misread picture: {misread}."
-        notes = [f"{warning} Segment the slide again with --overwrite."]
+        notes = [f"{warning} Segment the slide again and replace this result {OVERWRITING}."]
     learned = _Learned(
         pixel_fingerprint=slide.fingerprint, origin=slide.origin_level0, notes=tuple(notes)
     )

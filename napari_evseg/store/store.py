@@ -75,7 +75,7 @@ class Store:
     def __init__(self, path: Path, *, writable: bool = False) -> None:
         self.path = path
         self.provenance = read_provenance(path)
-        self.grid = self.provenance.grid
+        self.grid, self.frame = self.provenance.grid, self.provenance.frame
         self.record_type = record_type(self.provenance)
         self.shapes = ngff.level_shapes(self.grid.height, self.grid.width)
         self.log = log.log_of(path)
@@ -136,6 +136,11 @@ class Store:
         patiently(partial((self.path / name).unlink, missing_ok=True))
         self.inventory.forget(name)
         self.files.refused -= {name}
+
+    def release(self) -> None:
+        """Forget the tissue map and the parsed log. They are read again when they are needed."""
+        vars(self).pop("cells", None)
+        self.log.release()
 
     def settle(self) -> None:
         if self.inventory.is_unsaved:

@@ -18,10 +18,11 @@ class OpenSlideReader(Reader):
     def __init__(self, path: Path, tiff_sizes: list[PixelSize] | None = None) -> None:
         """`tiff_sizes` is what a TIFF's tags say of its resolution, and None for other files."""
         self._path, self.files = path, [path]
-        self._handle = openslide.OpenSlide(path)
-        self._downsamples = self._handle.level_downsamples
-        self.shapes = [(height, width) for width, height in self._handle.level_dimensions]
-        properties = self._handle.properties
+        handle = openslide.OpenSlide(path)
+        self._handle: openslide.OpenSlide | None = handle
+        self._downsamples = handle.level_downsamples
+        self.shapes = [(height, width) for width, height in handle.level_dimensions]
+        properties = handle.properties
         self.tile_shapes = [
             (_tile_side(properties, level, "height"), _tile_side(properties, level, "width"))
             for level in range(len(self.shapes))
@@ -64,17 +65,22 @@ class OpenSlideReader(Reader):
         downsample = self._downsamples[level]
         origin_level0 = round(box.left * downsample), round(box.top * downsample)
         size = box.shape[1], box.shape[0]
+        if (handle := self._handle) is None:
+            raise ValueError("the slide is closed")
         try:
-            image = self._handle.read_region(origin_level0, level, size)
+            image = handle.read_region(origin_level0, level, size)
         except openslide.OpenSlideError:
             # One bad tile breaks a handle for good, maybe through another thread's read.
-            self._handle = openslide.OpenSlide(self._path)
+            if self._handle is not None:
+                self._handle = openslide.OpenSlide(self._path)
             with openslide.OpenSlide(self._path) as unshared:
                 image = unshared.read_region(origin_level0, level, size)
         return np.asarray(to_rgb(image, self._background))
 
     def close(self) -> None:
-        self._handle.close()
+        # Closing a handle that another thread reads from would crash the program. It closes
+        # itself once nothing refers to it: at once, or when that read ends.
+        self._handle = None
 
 
 def vendor_of(path: Path) -> str | None:

@@ -16,6 +16,8 @@ _NEVER_A_SCAN = re.compile(r"(label|macro|barcode)([\s_-]?image)?", re.IGNORECAS
 _COARSEST_SCAN_MPP = 2.2
 _LARGEST_PHOTO_PIXELS = 25_000_000
 _NAMES_SHOWN = 12
+CHOOSING = "(--series, or series= in Python)"
+"""How a message tells where a scene is chosen."""
 
 
 @dataclass(frozen=True)
@@ -149,10 +151,12 @@ def _number_of(series: int | str, scenes: Sequence[Scene]) -> int:
     if len(found) == 1:
         return found[0].number
     if len(scenes) == 1:
-        raise NoSuchScene(f"holds one scan, and no scene {series}. Leave out --series.")
+        raise NoSuchScene(f"holds one scan, and no scene {series}. Choose no scene {CHOOSING}.")
     listed = "; ".join(map(str, scenes[:_NAMES_SHOWN])) + "; ..." * (len(scenes) > _NAMES_SHOWN)
     fault = f"{len(found)} scenes named" if found else "no scene"
-    raise NoSuchScene(f"has {fault} {series}. Give --series one of these numbers: {listed}.")
+    raise NoSuchScene(
+        f"has {fault} {series}. Choose one of these by its number {CHOOSING}: {listed}."
+    )
 
 
 def _size(picture: Scene | Picture) -> str:

@@ -43,10 +43,10 @@ class TiffSlideReader(Reader):
             files = {
                 one: SharedFile(opened.enter_context(one.open("rb"))) for one in self.files[1:]
             }
-            files[path], tiles = SharedFile(file), TileCache(_TILE_CACHE_BYTES)
+            files[path], self._tiles = SharedFile(file), TileCache(_TILE_CACHE_BYTES)
             self._levels = [
                 [
-                    PageValues(page, files[companion_of(page, tiff) or path], tiles)
+                    PageValues(page, files[companion_of(page, tiff) or path], self._tiles)
                     for page in level.pages
                 ]
                 for level in self._picture.levels
@@ -172,7 +172,8 @@ class TiffSlideReader(Reader):
         return channels[0] if len(channels) == 1 else np.concatenate(channels, -1)
 
     def release(self) -> None:
-        self._strips = TileCache(_STRIP_CACHE_BYTES)
+        self._strips.clear()
+        self._tiles.clear()
 
     def close(self) -> None:
         self.release()

@@ -47,7 +47,7 @@ class ZarrStore:
             grid = _grid(array)
             places = np.linspace(0, np.prod(grid) - 1, _WATCHED_CHUNKS).astype(int)
             cells = np.transpose(np.unravel_index(np.unique(places), grid)).tolist()
-            names += [array.metadata.encode_chunk_key(tuple(cell)) for cell in cells]
+            names += [chunk_key(array, tuple(cell)) for cell in cells]
         return [self._place / f"{array.path}/{name}" for name in names]
 
     def stamp_of_chunks(self, array: Any) -> bytes | None:
@@ -61,14 +61,13 @@ class ZarrStore:
         """How many of an array's chunks have no file, and of how many. None if too costly."""
         grid = _grid(array)
         total = int(np.prod(grid))
-        keys = (f"{array.path}/{array.metadata.encode_chunk_key(one)}" for one in np.ndindex(grid))
+        keys = (f"{array.path}/{chunk_key(array, one)}" for one in np.ndindex(grid))
         if isinstance(self._place, Remote):
             if total > MAX_ASKED_CHUNKS:
                 return None
             with ThreadPoolExecutor(16) as pool:
-                return list(pool.map(stamp_of, (self._place / key for key in keys))).count(
-                    None
-                ), total
+                stamps = list(pool.map(stamp_of, (self._place / key for key in keys)))
+            return stamps.count(None), total
         present = self._zipped or {
             f"{Path(folder).relative_to(self._place).as_posix()}/{name}"
             for folder, _, names in os.walk(self._place / array.path, followlinks=True)
@@ -79,6 +78,11 @@ class ZarrStore:
     def close(self) -> None:
         if self._zipped:
             self.root.store.close()
+
+
+def chunk_key(array: Any, cell: tuple[int, ...]) -> str:
+    """The path of a chunk's file within its array. zarr has no public name for this."""
+    return array.metadata.encode_chunk_key(cell)
 
 
 def _grid(array: Any) -> tuple[int, ...]:
