@@ -8,10 +8,11 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import cached_property, lru_cache
-from itertools import accumulate
+from functools import cached_property
+from itertools import accumulate, count
 from pathlib import Path
 from typing import Literal
+from weakref import WeakValueDictionary
 
 import numpy as np
 import shapely
@@ -19,7 +20,12 @@ from filelock import FileLock
 from pydantic import Field
 
 from napari_evseg.shapes.raster import Scale, extent_of, rasterise
+from napari_evseg.store.classes import BACKGROUND as BACKGROUND
+from napari_evseg.store.classes import CLASSES
+from napari_evseg.store.classes import TUMOR as TUMOR
+from napari_evseg.store.classes import Label as Label
 from napari_evseg.store.faults import Damaged
+from napari_evseg.store.files import write_file
 from napari_evseg.store.provenance import read_derivation
 from napari_evseg.tiles import TileCache
 from src_models.errors import EvsegError, cause_of, writing
@@ -28,9 +34,8 @@ from src_models.windows import Box, Pixels
 
 NAME = "evseg/corrections.jsonl"
 MAX_BYTES = 2**30
-Label = Literal["tumor", "background", "ignore"]
-UNLABELLED, TUMOR, BACKGROUND, IGNORE = range(4)
-CODES = {"tumor": TUMOR, "background": BACKGROUND, "ignore": IGNORE}
+_STEM_BYTES = 200
+_DRAWN_CACHE_BYTES = 64 * 2**20
 _REMEDY = (
     "Restore that file from a copy, or go on without what is lost: "
     "`evseg check RESULT --drop-lost-edits`."
@@ -106,11 +111,11 @@ class Corrections:
         if not near:
             return np.broadcast_to(np.uint8(0), box.shape)
         keys = list(accumulate(near, _chained, initial=0))
-        for count in range(len(near), -1, -1):
-            if (known := cache.peek((box, scale, keys[count]))) is not None:
+        for drawn in range(len(near), -1, -1):
+            if (known := cache.peek((box, scale, keys[drawn]))) is not None:
                 break
         labels = np.zeros(box.shape, np.uint8) if known is None else known.copy()
-        return cache.get((box, scale, keys[-1]), lambda: _paint(labels, near[count:], box, scale))
+        return cache.get((box, scale, keys[-1]), lambda: _paint(labels, near[drawn:], box, scale))
 
     def _near(self, box: Box, scale: Scale) -> list[Change]:
         y, x = scale
@@ -129,7 +134,8 @@ def _chained(key: int, change: Change) -> int:
 def _paint(labels: Pixels, changes: list[Change], box: Box, scale: Scale) -> Pixels:
     for change in changes:
         if all((part := extent_of(change.area, scale) & box).shape):
-            labels[part.within(box)][rasterise(change.area, part, scale)] = CODES[change.label]
+            code = CLASSES[change.label].code
+            labels[part.within(box)][rasterise(change.area, part, scale)] = code
     return labels
 
 
@@ -140,7 +146,9 @@ class Log:
         self._result, self.path = result, result / NAME
         self._parsed, self._corrections = b"", Corrections()
         self._version: tuple[int, int, int] | None = None
-        self._reading = threading.Lock()
+        self._reading = threading.RLock()
+        self.drawn_tiles = TileCache(_DRAWN_CACHE_BYTES)
+        """The cache for `Corrections.draw_cached`."""
 
     def read(self) -> Corrections:
         with self._reading:
@@ -164,6 +172,12 @@ class Log:
                 )
             self._version = version
             return self._corrections
+
+    def release(self) -> None:
+        """Forget what was parsed and drawn. The next `read` parses the file again."""
+        with self._reading:
+            self._parsed, self._corrections, self._version = b"", Corrections(), None
+        self.drawn_tiles.clear()
 
     def content(self) -> bytes:
         """A missing file counts as empty, since some ways of copying leave out empty files."""
@@ -196,14 +210,16 @@ class Log:
 
     def append(self, entries: Iterable[Entry]) -> None:
         """Only while the log is `held`."""
-        self.read()
+        with self._reading:  # Or a release on another thread could make the log look empty.
+            self.read()
+            sound = self._parsed
         lines = b"".join(entry.model_dump_json().encode() + b"\n" for entry in entries)
-        if self._parsed and not self._parsed.endswith(b"\n"):
+        if sound and not sound.endswith(b"\n"):
             lines = b"\n" + lines
-        if len(self._parsed) + len(lines) > MAX_BYTES:
+        if len(sound) + len(lines) > MAX_BYTES:
             raise EvsegError(f"{self.path}: would pass {MAX_BYTES >> 30} GB. Start a new result.")
         with self.path.open("ab") as file:
-            file.truncate(len(self._parsed))
+            file.truncate(len(sound))
             file.write(lines)
             file.flush()
             os.fsync(file.fileno())
@@ -213,6 +229,17 @@ class Log:
             return read_derivation(self._result).corrections_revision
         except Damaged:  # Whoever needs the mask will say so.
             return 0
+
+
+def keep_beside(result: Path, log: bytes) -> Path:
+    """An earlier copy is never replaced."""
+    stem = result.name.removesuffix(".zarr").removesuffix(".ome")
+    stem = stem.encode(errors="replace")[:_STEM_BYTES].decode(errors="ignore")
+    names = (result.with_name(f"{stem}.corrections-{number}.jsonl") for number in count(1))
+    with writing(result.parent):
+        copy = next(name for name in names if not name.exists() or name.read_bytes() == log)
+        write_file(copy, log)
+    return copy
 
 
 def read_kept(path: Path) -> Corrections:
@@ -270,7 +297,9 @@ def _without_torn_line(data: bytes) -> bytes:
     return data if _is_entry(data[end:]) else data[:end]
 
 
-@lru_cache(maxsize=8)
+_logs_in_use: WeakValueDictionary[Path, Log] = WeakValueDictionary()
+
+
 def log_of(result: Path) -> Log:
-    """Shared, so that each edit does not parse the earlier ones again."""
-    return Log(result)
+    """A result's log. All who hold it share one, so an edit does not parse the earlier ones."""
+    return _logs_in_use.setdefault(result, Log(result))

@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from zarr.core.buffer import Buffer
+from zarr.abc.buffer import Buffer
 from zarr.storage import MemoryStore
 
 from napari_evseg.maps.derive import deriving
 from napari_evseg.maps.painting import paint
+from napari_evseg.results.audit import chunks_on_disk, lost_chunks, lost_files, lost_metadata
 from napari_evseg.store import layout, ngff
-from napari_evseg.store.audit import chunks_on_disk, lost_chunks, lost_files, lost_metadata
 from napari_evseg.store.faults import Damaged
 from napari_evseg.store.files import write_file
 from napari_evseg.store.provenance import Derivation
