@@ -104,6 +104,12 @@ def test_no_cell_of_the_users_is_lost():
         assert (expected | {"site": "'=left"}).items() <= next(csv.DictReader(file)).items()
 
 
+def test_columns_with_the_same_heading_or_with_none_are_kept():
+    Path("slides.csv").write_text("slide,note,note,,\na.tif,x,y,z,\n")
+    (row,) = evseg.Cohort("results", slides="slides.csv").rows()
+    assert row.columns == {"note": "x", "note (2)": "y", "column 4": "z"}
+
+
 def test_slides_that_were_moved_keep_their_columns_and_are_run_once(finished, model):
     Path("moved").mkdir()
     for name in ("a.tif", "b.tif"):

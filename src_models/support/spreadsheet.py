@@ -179,11 +179,7 @@ def _rows(
     columns: Sequence[str],
     verbatim: str | None,
 ) -> Iterator[Row]:
-    others = {
-        place: " ".join(heading.split())
-        for place, heading in enumerate(headings)
-        if heading.strip() and place not in places.values()
-    }
+    others = _other_headings(headings, set(places.values()))
     for record in records:
         if record.stray_quote or _swallows_rows(record, places[columns[0]], len(headings)):
             raise _unclosed_quote(path, record)
@@ -200,7 +196,22 @@ def _rows(
                 name: typed[place].strip() if name == verbatim else cells[place]
                 for name, place in places.items()
             }
-            yield Row(record.line, named, {name: cells[place] for place, name in others.items()})
+            filled = (place for place in others if headings[place].strip() or cells[place])
+            yield Row(record.line, named, {others[place]: cells[place] for place in filled})
+
+
+def _other_headings(headings: list[str], taken: set[int]) -> dict[int, str]:
+    """Give each other column a heading of its own, also if the file's is empty or repeated."""
+    others: dict[int, str] = {}
+    for place, typed in enumerate(headings):
+        if place not in taken:
+            heading = first = " ".join(typed.split()) or f"column {place + 1}"
+            number = 1
+            while heading in others.values():
+                number += 1
+                heading = f"{first} ({number})"
+            others[place] = heading
+    return others
 
 
 def _swallows_rows(record: _Record, key: int, width: int) -> bool:
