@@ -23,7 +23,7 @@ _sources: WeakValueDictionary[str, TiledArray] = WeakValueDictionary()
 
 
 class TileCache:
-    """Drops the least recently used tiles."""
+    """A thread-safe cache of bounded size, which drops the least recently used tiles."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes, self._bytes = max_bytes, 0
@@ -31,12 +31,14 @@ class TileCache:
         self._lock = threading.Lock()
 
     def peek(self, key: Hashable) -> Pixels | None:
+        """The tile if it is cached, and else None."""
         with self._lock:
             if key in self._tiles:
                 self._tiles.move_to_end(key)
             return self._tiles.get(key)
 
     def get(self, key: Hashable, make: Callable[[], Pixels]) -> Pixels:
+        """The cached tile, or else the one that `make` gives, which is then cached."""
         if (tile := self.peek(key)) is not None:
             return tile
         tile = make()
@@ -63,7 +65,7 @@ class TileCache:
 
 
 class TiledArray:
-    """The array protocol that dask reads through."""
+    """An array that dask can read, whose square tiles come from `tile(row, column)`."""
 
     dtype = np.dtype(np.uint8)
 

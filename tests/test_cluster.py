@@ -34,6 +34,11 @@ def loads():
     return module._model.cache_info().misses if module else 0
 
 
+def test_a_task_knows_its_workers_threads(workers):
+    with distributed.Client(workers, set_as_default=False) as client:
+        assert {client.submit(clusters.worker_threads).result()} == set(client.nthreads().values())
+
+
 def test_a_cluster_gives_the_same_result_with_one_model_a_worker(
     tmp_path, workers, cli, slide_path, model, result
 ):

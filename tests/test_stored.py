@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import shapely
+import synthetic
 from test_stored_results import unpacked  # noqa: F401
 
 import napari_evseg as evseg
+from napari_evseg.corrections.editing import mark_area
 from napari_evseg.results.library import model_of
 from napari_evseg.store.window_records import State
 from src_models.evidence.bank import read_bank
@@ -37,6 +40,17 @@ def test_an_unfinished_result_goes_on_with_its_bundle_to_the_stored_probability(
     assert after[was_run].tobytes() == before[was_run].tobytes()
     difference = np.asarray(done.probability[0], int) - np.asarray(stored.probability[0])
     assert np.abs(difference).max() <= 3
+
+
+def test_the_command_takes_an_unfinished_result_to_its_end_with_no_model_named(cli):
+    mark_area(evseg.open_result("begun.ome.zarr").store, shapely.box(300, 0, 340, 10), "tumor", "")
+    cli("segment", "case.tif", "--out", "begun.ome.zarr", "--device", "cpu")
+    done, stored = evseg.open_result("begun.ome.zarr"), evseg.open_result("case.ome.zarr")
+    assert (done.status, done.verify(thorough=True)) == ("complete", frozenset())
+    assert (np.asarray(done.coverage[0]) == 1).all()
+    marked = np.asarray(done.corrections[0]) == 1
+    assert marked.sum() == 100
+    assert synthetic.iou(done.mask[0], marked | (np.asarray(stored.probability[0]) > 127)) > 0.97
 
 
 def test_a_result_that_lost_its_outputs_is_segmented_again_and_keeps_its_edits():

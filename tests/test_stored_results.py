@@ -9,6 +9,7 @@ import filelock
 import numpy as np
 import pytest
 import tifffile
+import zarr
 from harming import contents_of, harm_each_file
 
 import napari_evseg as evseg
@@ -54,6 +55,29 @@ def test_a_read_only_result_keeps_its_regions_and_their_evidence(monkeypatch, un
         assert result.features.read().present.mean() > 0.7
         assert 0 <= result.unfamiliar_percent <= 100
     assert contents_of(RESULT) == before
+
+
+@pytest.mark.parametrize(("name", "status"), [("case", "complete"), ("begun", "unfinished")])
+def test_every_level_reads_as_it_was_stored_and_no_file_is_missed(name, status):
+    path = Path(f"{name}.ome.zarr")
+    before, stored = contents_of(path), zarr.open_group(path, mode="r")
+    result = evseg.open_result(path)
+    assert (result.verify(thorough=True), result.status) == (frozenset(), status)
+    pyramids = {"": result.probability, "labels/tumor/": result.mask}
+    for prefix, pyramid in (pyramids | {"labels/coverage/": result.coverage}).items():
+        for level, values in enumerate(pyramid):
+            np.testing.assert_array_equal(values, stored[f"{prefix}{level}"][:])
+    pixels = np.count_nonzero(stored["labels/tumor/0"][:])
+    assert result.tumor_area_mm2 == pytest.approx(pixels * 4e-6)
+    assert contents_of(path) == before
+
+
+def test_a_result_exports_the_outlines_that_its_release_did():
+    def outlines(name):
+        return [one["geometry"] for one in json.loads(Path(name).read_bytes())["features"]]
+
+    evseg.export(RESULT, "again.geojson")
+    assert outlines("again.geojson") == outlines("case.geojson")
 
 
 def test_corrections_survive_a_new_threshold_and_can_be_redone():

@@ -25,7 +25,10 @@ _TILE = 512
 
 
 def mark_area(store: Store, area: shapely.Geometry, verdict: Verdict, tool: str) -> None:
-    """`area` is x and y in level-0 pixels."""
+    """Save an edit that gives an area, as x and y in level-0 pixels, a class.
+
+    The verdict `reviewed` fixes the mask there as it is now. `tool` is noted in the log.
+    """
     slide = store.provenance.slide
     area = area_of(area_of(area) & shapely.box(0, 0, slide.width, slide.height))
     if area.is_empty:
@@ -39,7 +42,7 @@ def mark_area(store: Store, area: shapely.Geometry, verdict: Verdict, tool: str)
 
 
 def mark_region(store: Store, x: float, y: float, verdict: Verdict) -> None:
-    """The whole region at a point in level-0 pixels."""
+    """Save an edit that gives the whole tumor region at a point in level-0 pixels a class."""
     parts = trace_region(Mask(store), Point(x, y))
     label: Label = "tumor" if verdict == "reviewed" else verdict
     save(store, "region", [Change.of(label, part) for part in parts])
@@ -54,7 +57,7 @@ def trace_region(mask: Mask, point: Point) -> list[shapely.Geometry]:
 
 
 def step(store: Store, action: Literal["undo", "redo"]) -> bool:
-    """Whether there was an edit to undo or redo."""
+    """Undo or redo one edit, and return whether there was one."""
     with store.log.held() as corrections:
         is_possible = bool(corrections.active if action == "undo" else corrections.undone)
         if is_possible:
@@ -63,12 +66,13 @@ def step(store: Store, action: Literal["undo", "redo"]) -> bool:
 
 
 def save(store: Store, tool: str, changes: Iterable[Change]) -> None:
+    """Append one edit to the log. The stored mask shows it after `Result.refresh`."""
     with store.log.held():
         store.log.append([Entry(action="edit", tool=tool, changes=tuple(changes))])
 
 
 def confirmed(mask: Mask, area: shapely.Geometry) -> Iterator[Change]:
-    """The mask of an area as labels, so that no later threshold or model changes it."""
+    """The mask within an area as changes, so that no later threshold or model alters it."""
     store, scale = mask.store, mask.store.frame.downsample
     for box in (extent_of(area, scale) & store.grid.image).cut(ngff.CHUNK, ngff.CHUNK):
         if (inside := rasterise(area, box, scale)).any():
@@ -78,7 +82,7 @@ def confirmed(mask: Mask, area: shapely.Geometry) -> Iterator[Change]:
 
 
 def is_judged(mask: Mask, box: Box) -> NDArray[np.bool_]:
-    """Where a 0 of the mask means no tumor."""
+    """The pixels where a 0 of the mask means no tumor, by the model's word or a person's."""
     store = mask.store
     labels = mask.corrections.draw(box, store.frame.downsample)
     is_segmented = store.read(store.pyramids[ngff.COVERAGE][0], box) == ngff.SEGMENTED
@@ -86,13 +90,17 @@ def is_judged(mask: Mask, box: Box) -> NDArray[np.bool_]:
 
 
 def traced(label: Label, flags: NDArray[np.bool_], box: Box, store: Store) -> list[Change]:
+    """The flagged pixels of a box as one change, or as none if no pixel is flagged."""
     if not flags.any():
         return []
     return [Change.of(label, outline(flags, box, store.frame.downsample))]
 
 
 def _flood(mask: Mask, seed: Box) -> Iterator[shapely.Geometry]:
-    """A region's outline in each tile. It costs what the region covers, whatever the slide."""
+    """A region's outline in each tile that it reaches.
+
+    The cost follows the region, not the slide.
+    """
     image = mask.store.grid.image
 
     def extent(cell: Cell) -> Box:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_evseg.corrections.editing import is_judged, traced
-from napari_evseg.exports.contents import STAMP_KEY, Contents, Stamp, gather
+from napari_evseg.exports.contents import STAMP_KEY, Contents, ExportStamp, gather
 from napari_evseg.maps.mask import Mask
 from napari_evseg.results.result import Result
 from napari_evseg.shapes.account import Annotation, AnnotationFile, listed
@@ -32,6 +32,8 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class Differences:
+    """What a file changes against its export: as edits, as areas by kind, and as notes."""
+
     changes: tuple[Change, ...]
     areas_mm2: dict[str, float]
     notes: tuple[str, ...]
@@ -42,11 +44,14 @@ class Differences:
 
 
 def compare(result: Result, path: Path, min_area_mm2: float = 0) -> Steps[Differences]:
-    """Nothing is written. `min_area_mm2` serves a file that no longer names its export."""
+    """Find what was edited in a GeoJSON export of this result. Nothing is written.
+
+    `min_area_mm2` is the export's smallest region, for a file that no longer names its export.
+    """
     file = _read(result, path)
     annotations = file.annotations
     stamp = _stamp_of(annotations, path)
-    now = Stamp.of(Mask(result.store), min_area_mm2)
+    now = ExportStamp.of(Mask(result.store), min_area_mm2)
     notes = [file.summary()]
     if stamp is None:
         stamp = now
@@ -122,31 +127,33 @@ def _differences(
 
 
 def _class(annotation: Annotation) -> str:
-    """One of the known classes, or else nothing."""
+    """Which of tumor, reviewed and ignore a shape is. Empty for any other class."""
     keys = annotation.names.keys
     return next((kind for kind in (_IGNORED, _REVIEWED, _TUMOR) if kind in keys), "")
 
 
 def _as_layer(annotations: list[Annotation], kind: str) -> Corrections:
+    """The shapes of one class as corrections, so that they can be drawn chunk by chunk."""
     changes = (Change.of("tumor", one.area) for one in annotations if _class(one) == kind)
     return Corrections([Entry(action="edit", changes=tuple(changes))])
 
 
-def _stamp_of(annotations: list[Annotation], path: Path) -> Stamp | None:
+def _stamp_of(annotations: list[Annotation], path: Path) -> ExportStamp | None:
     texts = {str(one.metadata[STAMP_KEY]) for one in annotations if STAMP_KEY in one.metadata}
     if len(texts) > 1:
         raise EvsegError(f"{path}: mixes {len(texts)} exports. Keep the shapes of one of them.")
     remedy = f"Delete the metadata {STAMP_KEY} from its shapes."
     try:
-        return Stamp.parse(json.loads(texts.pop()), path, remedy) if texts else None
+        return ExportStamp.parse(json.loads(texts.pop()), path, remedy) if texts else None
     except ValueError as error:
         raise EvsegError(f"{path}: its note of the export is damaged. {remedy}") from error
 
 
-def _check_origin(result: Result, stamp: Stamp, now: Stamp, path: Path) -> None:
+def _check_origin(result: Result, stamp: ExportStamp, now: ExportStamp, path: Path) -> None:
+    """Refuse a file that was exported from another slide or another result."""
     if stamp.slide != now.slide:
         raise EvsegError(f"{path}: was exported from another slide. Import it into its own result.")
-    then = Stamp.of(Mask(result.store, revision=stamp.corrections_revision), 0)
+    then = ExportStamp.of(Mask(result.store, revision=stamp.corrections_revision), 0)
     if (stamp.model, stamp.last_edit) != (then.model, then.last_edit):
         raise EvsegError(
             f"{path}: was exported from another result of this slide. Import it there; "

@@ -1,4 +1,4 @@
-"""Corrections that a result can no longer hold are kept in a file beside it."""
+"""Going on with a result whose corrections log is damaged. The old log is kept beside it."""
 
 from pathlib import Path
 

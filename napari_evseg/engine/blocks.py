@@ -1,4 +1,4 @@
-"""Step one: run a block's windows. It touches no result, so it may run on any machine."""
+"""Running the model on a block of windows. This touches no result, so it may run on any machine."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_evseg.engine.memory import bound_caches
-from napari_evseg.engine.planning import Chosen
+from napari_evseg.engine.planning import WindowFlags
 from napari_evseg.slides.resampling import Resampled
-from napari_evseg.store.window_records import Records, State, pack_unreadable
+from napari_evseg.store.window_records import State, WindowRecords, pack_unreadable
 from src_models.outputs import FEATURE_WIDTH
 from src_models.windows import Box, WindowGrid, pad_to_window
 
@@ -26,10 +26,12 @@ _READERS_A_GPU_LANE, _LEAST_READERS = 4, 2
 
 @dataclass(frozen=True)
 class Block:
+    """A square of windows, the unit of work, and which of them are still `missing`."""
+
     windows: Box
-    records: Records
-    """What the result holds of them so far."""
-    missing: Chosen
+    records: WindowRecords
+    """What the result holds of these windows so far."""
+    missing: WindowFlags
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,9 @@ class FilledBlock:
     """A block with the windows that have just been run."""
 
     block: Block
-    records: Records
+    records: WindowRecords
     features: NDArray[np.int8]
-    is_new: Chosen
+    is_new: WindowFlags
 
     @classmethod
     def starting(cls, block: Block, side: int) -> Self:
@@ -47,6 +49,7 @@ class FilledBlock:
         return cls(block, block.records.copy(), features, np.zeros_like(block.missing))
 
     def begin(self, y: int, x: int, unreadable: NDArray[np.bool_], window: int) -> None:
+        """Start a window's record afresh, and note which of its pixels could not be read."""
         self.records[y, x], self.is_new[y, x] = np.zeros((), self.records.dtype), True
         self.records["state"][y, x] = State.RUN
         if unreadable.any():
@@ -54,6 +57,7 @@ class FilledBlock:
             self.records["unreadable"][y, x] = pack_unreadable(unreadable, window)
 
     def keep(self, y: int, x: int, outputs: np.void) -> None:
+        """Enter the model's outputs for a window."""
         for name in self.records["outputs"].dtype.names or ():
             self.records["outputs"][name][y, x] = outputs[name]
         if self.features.size:
@@ -61,13 +65,15 @@ class FilledBlock:
 
 
 @dataclass(frozen=True)
-class Ran:
+class TaskOutput:
+    """The blocks that one task has run, and the device, precision and batch size that it used."""
+
     blocks: list[FilledBlock]
     details: dict[str, str | int]
 
 
 class Runner(Protocol):
-    """Where blocks are run."""
+    """Runs blocks, on threads or on a cluster."""
 
     @property
     def capacity(self) -> int:
@@ -77,14 +83,14 @@ class Runner(Protocol):
     def batch_size(self) -> int:
         """How many windows its model takes at once."""
 
-    def submit(self, blocks: list[Block]) -> Future[Ran]: ...
+    def submit(self, blocks: list[Block]) -> Future[TaskOutput]: ...
 
     def stop(self) -> None:
-        """Every block is then finished, cut short or cancelled."""
+        """End all work. On return, every task has finished, been cut short or been cancelled."""
 
 
 class Threads:
-    """Readers that run ahead of the model's lanes."""
+    """Runs blocks in this process, on threads that read the slide ahead of the model."""
 
     def __init__(self, image: Resampled, model: Predictor, readers: int | None = None) -> None:
         wanted = (
@@ -99,7 +105,7 @@ class Threads:
     def batch_size(self) -> int:
         return self._model.batch_size
 
-    def submit(self, blocks: list[Block]) -> Future[Ran]:
+    def submit(self, blocks: list[Block]) -> Future[TaskOutput]:
         return self._pool.submit(run_block, self._image, self._model, blocks, self._stopped.is_set)
 
     def stop(self) -> None:
@@ -109,8 +115,8 @@ class Threads:
 
 def run_block(
     image: Resampled, model: Predictor, blocks: list[Block], should_stop: Callable[[], bool] = bool
-) -> Ran:
-    """One block, or several where a GPU takes more windows at once than a block has."""
+) -> TaskOutput:
+    """Run the missing windows of one block, or of several where a GPU's batch holds more."""
     grid = WindowGrid(image.height, image.width, model.window, model.stride)
     done = [FilledBlock.starting(block, model.config.feature_side) for block in blocks]
     missing = [(one, y, x) for one in done for y, x in np.argwhere(one.block.missing).tolist()]
@@ -131,4 +137,4 @@ def run_block(
                 one.keep(y, x, outputs)
     image.slide.check_unchanged()  # Nothing that was read from an overwritten file is stored.
     details = {"device": model.device.type, "precision": model.precision}
-    return Ran(done, {**details, "batch_size": model.batch_size})
+    return TaskOutput(done, {**details, "batch_size": model.batch_size})

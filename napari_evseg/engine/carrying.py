@@ -13,7 +13,10 @@ from src_models.errors import EvsegError
 
 
 def corrections_for(slide: Slide, source: Path) -> Corrections:
-    """`source` is a result of the slide, or a log that was kept when a result was replaced."""
+    """Read the corrections that are to be taken over, and check that they fit the slide.
+
+    `source` is a result of the slide, or a log that was kept when a result was replaced.
+    """
     if source.is_file():
         return read_kept(source)
     identity = read_provenance(source).slide
@@ -31,7 +34,10 @@ def corrections_for(slide: Slide, source: Path) -> Corrections:
 
 
 def carry_over(theirs: Corrections, target: Path) -> None:
-    """Doing it again adds only what is new. Where edits overlap, the newer one holds."""
+    """Add corrections to the log of the result `target`.
+
+    Doing it again adds only what is new. Where edits overlap, the newer one holds.
+    """
     log = log_of(target)
     with log.held() as ours:
         known = [entry.id for entry in ours.entries]
@@ -45,7 +51,7 @@ def carry_over(theirs: Corrections, target: Path) -> None:
 
 
 def _merged(theirs: Corrections, ours: Corrections) -> Iterator[Entry]:
-    """Their edits that we lack. They will lie on top, so they are cut back from newer ones."""
+    """Their edits that our log lacks. These will lie on top, so our newer ones are cut out."""
     known = {entry.id for entry in ours.entries}
     places = {edit.id: place for place, edit in enumerate(theirs.active)}
     owners = [edit for edit in ours.active for _ in edit.changes]

@@ -1,4 +1,4 @@
-"""Blocks on dask.distributed. Workers read the slide and run the model; only we write."""
+"""Running blocks on dask.distributed. Workers read the slide and run the model, and never write."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self
 
 import distributed
 
-from napari_evseg.engine.blocks import Block, Ran, run_block
+from napari_evseg.engine.blocks import Block, TaskOutput, run_block
 from napari_evseg.engine.memory import bound_caches
 from napari_evseg.slides.location import locate
 from napari_evseg.slides.opening import find_slide, open_slide
@@ -30,7 +30,9 @@ _loading = threading.Lock()
 
 
 @dataclass(frozen=True)
-class _ModelOrder:
+class _ModelRequest:
+    """All that a worker needs to load the model."""
+
     source: str
     fingerprint: str
     device: str | None
@@ -39,16 +41,21 @@ class _ModelOrder:
 
 
 @dataclass(frozen=True)
-class _SlideOrder:
+class _SlideRequest:
+    """All that a worker needs to open the slide."""
+
     path: str
     fingerprint: str
     pixel_size: tuple[float, float]
     run: str
-    """Each run opens the slide anew, and so tries its bad tiles again."""
+    """New for each run, so that the worker opens the slide anew and tries bad tiles again."""
 
 
 class Cluster:
-    """`device`, `precision` and `compile` are those of each worker's model."""
+    """A connection to a dask scheduler.
+
+    `device`, `precision` and `compile` are those of the model that each worker loads.
+    """
 
     def __init__(
         self,
@@ -70,8 +77,8 @@ class Cluster:
         slide = image.slide
         return _ClusterRunner(
             self,
-            _ModelOrder(bundle.source, bundle.fingerprint, *self._options),
-            _SlideOrder(
+            _ModelRequest(bundle.source, bundle.fingerprint, *self._options),
+            _SlideRequest(
                 os.fspath(slide.path), slide.fingerprint, slide.known_pixel_size(), uuid.uuid4().hex
             ),
         )
@@ -84,27 +91,29 @@ class Cluster:
 
 
 class _ClusterRunner:
-    def __init__(self, cluster: Cluster, model: _ModelOrder, slide: _SlideOrder) -> None:
-        self._cluster, self._orders = cluster, (model, slide)
-        self._tasks: dict[distributed.Future[Ran], Future[Ran]] = {}
+    """The `Runner` that sends one slide's blocks to a cluster."""
+
+    def __init__(self, cluster: Cluster, model: _ModelRequest, slide: _SlideRequest) -> None:
+        self._cluster, self._requests = cluster, (model, slide)
+        self._tasks: dict[distributed.Future[TaskOutput], Future[TaskOutput]] = {}
         self._lock = threading.Lock()
         self.batch_size = 1
-        """That of the last worker to answer, since only it knows its device."""
+        """The batch size of the last worker to answer, since only a worker knows its device."""
 
     @property
     def capacity(self) -> int:
-        """Workers may come and go."""
+        """How many tasks keep the cluster busy now. Workers may come and go."""
         client = self._cluster.client
         if client.status == "running":
             with suppress(OSError, CancelledError):
                 return _TASKS_A_THREAD * sum(client.nthreads().values())
         raise self._lost("the scheduler has gone")
 
-    def submit(self, blocks: list[Block]) -> Future[Ran]:
-        answer: Future[Ran] = Future()
+    def submit(self, blocks: list[Block]) -> Future[TaskOutput]:
+        answer: Future[TaskOutput] = Future()
         if self._cluster.client.status != "running":
             raise self._lost("the scheduler has gone")
-        task = self._cluster.client.submit(_segment_blocks, *self._orders, blocks, pure=False)
+        task = self._cluster.client.submit(_segment_blocks, *self._requests, blocks, pure=False)
         with self._lock:
             self._tasks[task] = answer
         task.add_done_callback(partial(self._pass_on, answer))
@@ -117,11 +126,11 @@ class _ClusterRunner:
                 answer.cancel()
                 task.release()
 
-    def _pass_on(self, answer: Future[Ran], task: distributed.Future[Ran]) -> None:
+    def _pass_on(self, answer: Future[TaskOutput], task: distributed.Future[TaskOutput]) -> None:
         try:
-            ran = task.result()
-            self.batch_size = int(ran.details["batch_size"])
-            settle = partial(answer.set_result, ran)
+            output = task.result()
+            self.batch_size = int(output.details["batch_size"])
+            settle = partial(answer.set_result, output)
         except EvsegError as error:
             settle = partial(answer.set_exception, EvsegError(f"{error} (On a worker.)"))
         except BaseException as error:  # A worker can fail in any way, and we must hear of it.
@@ -132,7 +141,7 @@ class _ClusterRunner:
 
     def _lost(self, cause: str) -> EvsegError:
         return EvsegError(
-            f"{self._cluster.address}: failed on {locate(self._orders[1].path)} ({cause}). "
+            f"{self._cluster.address}: failed on {locate(self._requests[1].path)} ({cause}). "
             "See the cluster's logs, then run again; finished work is kept."
         )
 
@@ -142,7 +151,7 @@ def worker_threads() -> int:
     return distributed.get_worker().state.nthreads
 
 
-def _segment_blocks(model: _ModelOrder, slide: _SlideOrder, blocks: list[Block]) -> Ran:
+def _segment_blocks(model: _ModelRequest, slide: _SlideRequest, blocks: list[Block]) -> TaskOutput:
     with _loading:
         loaded = _model(model)
         image = _image(slide, loaded.mpp)
@@ -150,25 +159,25 @@ def _segment_blocks(model: _ModelOrder, slide: _SlideOrder, blocks: list[Block])
 
 
 @lru_cache(maxsize=1)
-def _model(order: _ModelOrder) -> Model:
+def _model(request: _ModelRequest) -> Model:
     import torch
 
     from src_models.inference.model import Model
 
-    bundle = open_bundle(order.source)
-    if bundle.fingerprint != order.fingerprint:
-        raise EvsegError(f"{order.source}: is another model. Give every machine the same one.")
+    bundle = open_bundle(request.source)
+    if bundle.fingerprint != request.fingerprint:
+        raise EvsegError(f"{request.source}: is another model. Give every machine the same one.")
     # dask holds each worker to one thread of torch, however many cores it has.
     torch.set_num_threads(worker_threads())
-    return Model(bundle, order.device, order.precision, order.compile)
+    return Model(bundle, request.device, request.precision, request.compile)
 
 
 @lru_cache(maxsize=2)
-def _image(order: _SlideOrder, mpp: float) -> Resampled:
-    slide = find_slide(order.path, order.fingerprint)
+def _image(request: _SlideRequest, mpp: float) -> Resampled:
+    slide = find_slide(request.path, request.fingerprint)
     if slide is None:
-        with open_slide(order.path) as other:  # It says why, if the file does not open at all.
+        with open_slide(request.path) as other:  # It says why, if the file does not open at all.
             raise EvsegError(f"{other.path}: is another slide. Give every machine the same paths.")
     bound_caches(slide, worker_threads())
-    slide.pixel_size = order.pixel_size
+    slide.pixel_size = request.pixel_size
     return Resampled(slide, mpp)

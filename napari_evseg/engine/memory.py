@@ -7,4 +7,5 @@ CACHE_BYTES_A_READER = 24 * 2**20
 
 
 def bound_caches(slide: Slide, readers: int = 2) -> None:
+    """Shrink a slide's tile caches to what a run with this many reading threads needs."""
     slide.tiles.limit_cache(readers * CACHE_BYTES_A_READER)

@@ -8,7 +8,8 @@ from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.store.window_records import BLOCK
 from src_models.windows import Box, Pixels, WindowGrid
 
-Chosen = NDArray[np.bool_]
+WindowFlags = NDArray[np.bool_]
+"""A yes or no for each window, by row and column."""
 
 
 def tissue_by_window(cells: Pixels, grid: WindowGrid, mpp: float) -> Pixels:
@@ -29,7 +30,7 @@ def tissue_by_window(cells: Pixels, grid: WindowGrid, mpp: float) -> Pixels:
 
 def windows_in(
     region: shapely.Geometry | None, grid: WindowGrid, downsample: tuple[float, float]
-) -> Chosen:
+) -> WindowFlags:
     """The windows that touch a region given as x and y in level-0 pixels."""
     if region is None:
         return np.ones(grid.windows.shape, bool)
@@ -45,9 +46,12 @@ def windows_in(
 
 
 class BlockQueue:
-    """Blocks in view come first. Work spreads from the densest tissue, the likeliest tumor."""
+    """The blocks that are still to be run, in the order in which to run them.
 
-    def __init__(self, grid: WindowGrid, to_run: Chosen, tissue: Pixels) -> None:
+    Blocks in view come first. Work spreads from the densest tissue, which is the likeliest tumor.
+    """
+
+    def __init__(self, grid: WindowGrid, to_run: WindowFlags, tissue: Pixels) -> None:
         self._grid = grid
         self._blocks = np.unique(np.argwhere(to_run) // BLOCK, axis=0)
         density = tissue * to_run

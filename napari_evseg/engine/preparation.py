@@ -47,7 +47,10 @@ def check_output(out: Path) -> None:
 
 
 def in_frame_for(slide: Slide, out: Path, corrections: Path | None, *, overwrite: bool) -> Slide:
-    """The first release ignored orientation tags. Its results and their edits keep that frame."""
+    """The slide, turned as it was for the work that this run goes on with or takes over.
+
+    The first release ignored orientation tags, so its results and their edits keep that frame.
+    """
     has_work = is_result_of(out, slide) and (not overwrite or log_of(out).content().strip())
     source = out if has_work else corrections
     if source and is_result_of(source, slide):
@@ -58,6 +61,7 @@ def in_frame_for(slide: Slide, out: Path, corrections: Path | None, *, overwrite
 def prepare_result(
     image: Resampled, model: Model, out: Path, *, overwrite: bool, detect: bool
 ) -> Steps[None]:
+    """Make the empty result at `out`, or check that the one there is of the same work."""
     if max(image.height, image.width) * model.mpp > MAX_SIDE_MM * 1000:
         raise EvsegError(
             f"{image.slide.path}: at {image.slide.mpp:g} microns per pixel it would be over "
@@ -138,6 +142,7 @@ def timestamp() -> str:
 
 
 def provenance_for(image: Resampled, model: Model, detect: bool) -> Provenance:
+    """What a result of this slide and model would record, if it were made now."""
     slide, config = image.slide, model.config
     mpp_y, mpp_x = slide.known_pixel_size()
     return Provenance(

@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 
 
 def restore(store: Store, image: Resampled, model: Model) -> Steps[None]:
-    """Windows whose outputs are lost become pending, so the run that follows does them again."""
+    """Make again what a result has lost for good, before a run goes on with it.
+
+    Windows whose outputs are lost become pending, so that the run does them again.
+    """
     lost = mend(store, thorough=True).lost
     if not lost:
         return
@@ -59,6 +62,7 @@ def restore(store: Store, image: Resampled, model: Model) -> Steps[None]:
 
 
 def _forget_features(store: Store, chunk: str) -> None:
+    """Give up a lost chunk of features, and the records of the windows that wrote it."""
     features, (row, column, _) = FeatureMap(store), map(int, chunk.split("/")[-3:])
     cells = Box.cell(row, column).scaled(layout.FEATURE_CHUNK) & Box(0, 0, *features.shape)
     for windows in features.windows_of(cells).cut(BLOCK, BLOCK):

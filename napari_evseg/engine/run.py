@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import shapely
 
-from napari_evseg.engine.blocks import Block, Ran, Runner, Threads
+from napari_evseg.engine.blocks import Block, Runner, TaskOutput, Threads
 from napari_evseg.engine.carrying import carry_over, corrections_for
 from napari_evseg.engine.memory import bound_caches
-from napari_evseg.engine.planning import BlockQueue, Chosen, windows_in
+from napari_evseg.engine.planning import BlockQueue, WindowFlags, windows_in
 from napari_evseg.engine.preparation import in_frame_for, prepare_result, timestamp
 from napari_evseg.engine.restoring import restore
 from napari_evseg.maps.derive import refresh
@@ -24,7 +24,7 @@ from napari_evseg.results.result import check_threshold
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.slide import Slide
 from napari_evseg.store.store import Store, locked
-from napari_evseg.store.window_records import BLOCK, Records, State
+from napari_evseg.store.window_records import BLOCK, State, WindowRecords
 from napari_evseg.tiles import release_freed_memory
 from src_models.errors import EvsegError
 from src_models.support.progress import Progress
@@ -57,6 +57,12 @@ def run_engine(
     readers: int | None = None,
     cluster: Cluster | None = None,
 ) -> Generator[Progress, None, None]:
+    """Segment a slide into the result `out`, or go on with the one that is there.
+
+    `region` is x and y in level-0 pixels, and limits the run to the windows that touch it.
+    `corrections` is a result or a log whose edits are taken over. The blocks in `view` go first.
+    They run on `readers` threads, or on the `cluster`.
+    """
     check_threshold(slide.path, threshold)
     slide = in_frame_for(slide, out, corrections, overwrite=overwrite)
     bound_caches(slide)
@@ -71,16 +77,18 @@ def run_engine(
         yield from restore(store, image, model)
         refresh(store, threshold)
         share = _WATCHED_PAINTING_SHARE if view else _PAINTING_SHARE
-        run = _Run(image, store, windows_in(region, store.grid, image.downsample), share)
+        run = _SegmentingRun(image, store, windows_in(region, store.grid, image.downsample), share)
         yield Progress("Segmenting", run.fraction, mask_changed=True)
         runner = cluster.runner(image, model.bundle) if cluster else Threads(image, model, readers)
         yield from run.events(view, runner)
         refresh(store)  # Edits may have come in since the last block.
 
 
-class _Run:
+class _SegmentingRun:
+    """One run's bookkeeping: it hands out blocks, stores what comes back and paints it."""
+
     def __init__(
-        self, image: Resampled, store: Store, wanted: Chosen, painting_share: float
+        self, image: Resampled, store: Store, wanted: WindowFlags, painting_share: float
     ) -> None:
         self.image, self.store, self.painting_share = image, store, painting_share
         self.started = timestamp()
@@ -93,7 +101,7 @@ class _Run:
         self.to_clear = wanted & (self.tissue == 0) & (self.states == State.PENDING)
         self.total, self.done = int(self.to_run.sum()), 0
         self.unpainted: list[Box] = []
-        self.running: set[Future[Ran]] = set()
+        self.running: set[Future[TaskOutput]] = set()
         self.features = FeatureMap(store) if store.provenance.model.feature_side else None
 
     @property
@@ -141,7 +149,7 @@ class _Run:
         yield Progress("Segmenting", 1, 0, True)
 
     def _start(self, queue: BlockQueue, view: Box | None, runner: Runner) -> None:
-        """One block, or as many as fit into a batch."""
+        """Submit the next block, or as many blocks as fit into a batch."""
         blocks: list[Block] = []
         room = max(runner.batch_size, BLOCK**2)
         while queue and room >= BLOCK**2:
@@ -157,14 +165,15 @@ class _Run:
         if blocks:
             self.running.add(runner.submit(blocks))
 
-    def _collect(self, finished: set[Future[Ran]]) -> None:
+    def _collect(self, finished: set[Future[TaskOutput]]) -> None:
+        """Store the outputs of tasks that have finished."""
         for task in finished:
             self.running.remove(task)
-            ran = task.result()
-            if ran.details not in self.recorded:
-                self.recorded.append(ran.details)
-                self.store.record_run({"started": self.started, **ran.details})
-            for filled in ran.blocks:
+            output = task.result()
+            if output.details not in self.recorded:
+                self.recorded.append(output.details)
+                self.store.record_run({"started": self.started, **output.details})
+            for filled in output.blocks:
                 windows, records = filled.block.windows, filled.records
                 if self.features:  # First, since a window counts as run once its record is stored.
                     self.features.write(windows, records, filled.features, filled.is_new)
@@ -172,7 +181,8 @@ class _Run:
                     self.store.write_windows(windows, records)
                 self._settle(windows, records)
 
-    def _settle(self, windows: Box, records: Records) -> None:
+    def _settle(self, windows: Box, records: WindowRecords) -> None:
+        """Take a stored block's states over, and queue it for painting."""
         stored = records["state"]
         np.copyto(self.states[windows.slices], stored, where=stored != State.PENDING)
         self.done += int(self.to_run[windows.slices].sum())
@@ -180,6 +190,7 @@ class _Run:
         self._clear_glass(self.store.grid.touching(self.store.grid.extent(windows)))
 
     def _clear_glass(self, windows: Box) -> None:
+        """Mark the windows that have no tissue as done, and queue them for painting."""
         glass = self.to_clear[windows.slices]
         self.states[windows.slices][glass] = State.GLASS
         blocks = np.unique(

@@ -26,7 +26,7 @@ class Canvas:
         self.eosin: Field = np.zeros((HEIGHT, WIDTH), np.float32)
 
     def noise(self, microns: float, shape: tuple[int, int] = PLAN_SHAPE) -> Field:
-        """Smooth, with a spread of about 1, and hills that are about `microns` wide."""
+        """A smooth random field with a spread of about 1, and hills about `microns` wide."""
         knots = [int(side * MPP / microns) + 2 for side in (HEIGHT, WIDTH)]
         return resized(self.rng.standard_normal(knots, np.float32) * 1.2, shape)
 

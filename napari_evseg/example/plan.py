@@ -13,7 +13,7 @@ _CELL_MICRONS = COARSE * MPP
 
 @dataclass(frozen=True)
 class Plan:
-    """The first five give the depth inside that tissue in microns, which is negative outside."""
+    """Maps of the tissues. The first five give the depth inside in microns, negative outside."""
 
     section: Field
     tumor: Field

@@ -148,7 +148,7 @@ def draw_fat(canvas: Canvas, plan: Plan) -> None:
 def _ovals(
     canvas: Canvas, places: Places, microns: Places, angles: Places
 ) -> list[shapely.Polygon]:
-    """Uneven ones, of these radii."""
+    """Uneven ovals at these places, with these radii in microns."""
     ovals, turn = [], np.linspace(0, 2 * np.pi, 28, endpoint=False)
     for place, radius, angle in zip(places, microns / MPP, angles, strict=True):
         phases, stretch = canvas.rng.uniform(0, 7, 2), canvas.rng.uniform(1.05, 1.7)

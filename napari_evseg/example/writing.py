@@ -39,7 +39,7 @@ def write_example(path: Path) -> Path:
 
 
 def cached_example() -> Path:
-    """In the user's cache folder, where it is drawn the first time."""
+    """The example's file in the user's cache folder. It is drawn the first time."""
     cache = platformdirs.user_cache_path("napari-evseg", appauthor=False)
     path = cache / _CACHE_FOLDER / f"{TITLE}.tif"
     return path if is_example(path) else write_example(path)

@@ -27,7 +27,7 @@ STAMP_KEY = "evseg_export"
 _DIGITS = 16
 
 
-class Stamp(Document):
+class ExportStamp(Document):
     """All that it takes to draw an export's mask again, when the export comes back edited."""
 
     slide: str
@@ -39,7 +39,7 @@ class Stamp(Document):
     segmented_windows: NonNegativeInt
 
     @classmethod
-    def of(cls, mask: Mask, min_area_mm2: float) -> "Stamp":
+    def of(cls, mask: Mask, min_area_mm2: float) -> "ExportStamp":
         store, entries = mask.store, mask.corrections.entries
         return cls(
             slide=store.provenance.slide.fingerprint[:_DIGITS],
@@ -54,9 +54,11 @@ class Stamp(Document):
 
 @dataclass(frozen=True)
 class Contents:
+    """The regions that an export holds and what is said of them, for every format alike."""
+
     result: Result
     regions: Regions
-    stamp: Stamp
+    stamp: ExportStamp
 
     @property
     def store(self) -> Store:
@@ -64,7 +66,7 @@ class Contents:
 
     @cached_property
     def count(self) -> int:
-        """The regions come largest first, so these are the first ones."""
+        """How many regions are large enough. They are the first ones of `regions`."""
         return self.regions.count_from(self.stamp.min_area_mm2)
 
     @cached_property
@@ -85,11 +87,12 @@ class Contents:
 
     @cached_property
     def warnings(self) -> list[str]:
-        """A complete result may have some too."""
+        """The result's warnings. A complete result may have some too."""
         return list(self.result.warnings)
 
     @property
     def warning(self) -> str:
+        """All warnings as one text."""
         return " ".join(self.warnings)
 
     @cached_property
@@ -111,7 +114,7 @@ class Contents:
         return np.where(indices < self.count, indices, -1)
 
     def chunk(self, row: int, column: int, only: int | None = None) -> NDArray[np.bool_]:
-        """Of the mask, or of `only` one region."""
+        """One chunk of the exported mask, or of the one region whose index is `only`."""
         cell, mask = (row, column), self.regions.mask
         indices = self.indices(cell) if cell in self.regions.indices_in else np.zeros(0, int)
         shown = indices >= 0 if only is None else indices == only
@@ -122,7 +125,7 @@ class Contents:
         return np.r_[False, shown][self.regions.parts_in(cell)]
 
     def sampled(self, box: Box, level: int, only: int | None = None) -> NDArray[np.bool_]:
-        """A box of a coarser level, from every so many pixels of level 0."""
+        """A box of the exported mask at a coarser level, from every so many pixels of level 0."""
         step, sampled = 2**level, np.zeros(box.shape, bool)
         side = ngff.CHUNK // step
         for part in box.cut(side, side):
@@ -132,7 +135,7 @@ class Contents:
         return sampled
 
     def facts(self) -> dict[str, Any]:
-        """With no path: an export is meant to be passed on."""
+        """The metadata of an export. It names no path, since an export is meant to be passed on."""
         provenance = self.result.provenance.model_dump(mode="json", exclude_none=True)
         provenance["slide"]["name"] = self.slide_title
         del provenance["slide"]["path"], provenance["model"]["source"]
@@ -147,11 +150,12 @@ class Contents:
 def gather(
     result: Result, threshold: float | None, min_area_mm2: float, revision: int | None = None
 ) -> Steps[Contents]:
+    """Find the regions to export. `revision` asks for an earlier state of the corrections."""
     check_threshold(result.path, threshold)
     if not 0 <= min_area_mm2 < math.inf:
         raise EvsegError(f"{result.path}: {min_area_mm2} is not an area. Give 0 or more mm2.")
     result.verify()
     mask = Mask(result.store, threshold, revision)
-    stamp = Stamp.of(mask, min_area_mm2)
+    stamp = ExportStamp.of(mask, min_area_mm2)
     regions = yield from staged("Finding regions", find_regions(mask))
     return Contents(result, regions, stamp)

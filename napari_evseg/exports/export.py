@@ -25,6 +25,8 @@ FORMATS = {".zarr": "OME-Zarr", ".geojson": "GeoJSON", ".csv": "CSV", ".html": "
 
 @dataclass(frozen=True)
 class Options:
+    """What the user chose for an export. With no `threshold`, the result's own is used."""
+
     threshold: float | None = None
     min_area_mm2: float = 0
     with_image: bool = False
@@ -35,6 +37,8 @@ class Options:
 
 @dataclass(frozen=True)
 class Exported:
+    """What to tell the user of an export that has been written."""
+
     summary: str
     warnings: tuple[str, ...]
     is_faulty: bool
@@ -44,6 +48,10 @@ class Exported:
 def export_result(
     result: Result, out: Path, options: Options, gathered: Contents | None = None
 ) -> Steps[Exported]:
+    """Write a result in the format that the suffix of `out` names.
+
+    `gathered` saves finding the regions again, where one result goes into several formats.
+    """
     suffix = out.suffix.lower()
     _check(result, out, options)
     with writing(out), ExitStack() as stack:
@@ -83,7 +91,7 @@ def export_result(
 
 
 def _check(result: Result, out: Path, options: Options) -> None:
-    """Fail before any slow work."""
+    """Refuse an unknown format or a target that must not be replaced, before any slow work."""
     if out.suffix.lower() not in FORMATS:
         raise EvsegError(
             f"{out}: its suffix names no format. End it in .ome.zarr, .geojson, .csv or .html."

@@ -44,6 +44,7 @@ def write_geojson(contents: Contents, path: Path) -> Fractions[None]:
 
 
 def _traced(contents: Contents) -> Iterator[tuple[float, Iterator[tuple[int, list[Ring]]]]]:
+    """For each chunk: the share that is done, and the rings of the regions that end in it."""
     regions = contents.regions
     cells = [cell for cell in regions.indices_in if (contents.indices(cell) >= 0).any()]
     last_chunk = np.zeros(len(regions), int)
@@ -61,7 +62,10 @@ def _traced(contents: Contents) -> Iterator[tuple[float, Iterator[tuple[int, lis
 
 
 def _properties(contents: Contents, index: int, shared: dict[str, str]) -> dict[str, Any]:
-    """QuPath takes only numbers as measurements, only text as metadata, and no null."""
+    """A region's properties, with numbers as measurements, text as metadata and no null.
+
+    QuPath accepts nothing else.
+    """
     region = contents.regions.region(index, TOP_STATEMENTS)
     measurements = {"Region": region.id, "Area mm2": round(region.area_mm2, 9)}
     measurements["Probability"] = region.probability

@@ -22,20 +22,22 @@ from src_models.windows import Box, Pixels
 CHUNK = 1024
 _CACHE_BYTES = 64 * 2**20
 
-Source = Callable[[Box], Pixels]
+ReadBox = Callable[[Box], Pixels]
 
 
 @dataclass(frozen=True)
 class _Pyramid:
+    """The levels to write, where level 0 comes from, and how a level is halved."""
+
     levels: list[zarr.Array[Any]]
-    source: Source
+    source: ReadBox
     reduce: Reduction
 
     def chunks(self, level: int) -> Box:
         return Box(0, 0, *self.levels[level].shape[-2:]).coarsened(CHUNK)
 
     def write(self, level: int, row: int, column: int) -> Generator[None, None, Pixels]:
-        """A chunk and all that lies under it. Yields once for each chunk of level 0."""
+        """Write a chunk and all finer ones under it. Yields once for each chunk of level 0."""
         array = self.levels[level]
         box = Box.cell(row, column).scaled(CHUNK) & Box(0, 0, *array.shape[-2:])
         if level == 0:
@@ -53,6 +55,7 @@ class _Pyramid:
 
 
 def is_export(path: Path) -> bool:
+    """Whether a folder is an OME-Zarr export of ours, which a new export may replace."""
     try:
         return STAMP_KEY in zarr.open_group(path, mode="r").attrs
     except (OSError, ValueError):
@@ -62,7 +65,10 @@ def is_export(path: Path) -> bool:
 def write_ome_zarr(
     contents: Contents, path: Path, slide: Slide | None, version: str
 ) -> Fractions[None]:
-    """Labels share their image's grid: the slide's if it is included, else the model's."""
+    """Write the probability and the labels, and the slide's picture if `slide` is given.
+
+    Labels share their image's grid: the slide's if it is included, else the model's.
+    """
     store, attributes = contents.store, {STAMP_KEY: contents.facts()}
     zarr_format: Literal[2, 3] = 2 if version == "0.4" else 3
     root = zarr.create_group(PatientStore(path), zarr_format=zarr_format, attributes=attributes)
@@ -96,7 +102,7 @@ def write_ome_zarr(
                 yield min(1, done / total)
 
 
-def _cached(contents: Contents, chunk: Callable[[int, int], Pixels]) -> Source:
+def _cached(contents: Contents, chunk: Callable[[int, int], Pixels]) -> ReadBox:
     cache = TileCache(_CACHE_BYTES)
 
     def tile(row: int, column: int) -> Pixels:
@@ -110,8 +116,8 @@ def _stored(contents: Contents, name: str, row: int, column: int) -> Pixels:
     return contents.store.read(contents.store.pyramids[name][0], box)
 
 
-def _on_slide(contents: Contents, source: Source, box: Box) -> Pixels:
-    """Each slide pixel takes the result's pixel that holds its centre."""
+def _on_slide(contents: Contents, source: ReadBox, box: Box) -> Pixels:
+    """A box of labels on the slide's grid. A pixel takes the mask's pixel under its centre."""
     axes = box.slices, contents.result.frame.downsample, contents.store.shapes[0]
     rows, columns = (
         np.minimum(((np.arange(span.start, span.stop) + 0.5) / step).astype(int), limit - 1)

@@ -63,7 +63,7 @@ def write_page(contents: Contents, path: Path, slide: Slide | None) -> Fractions
 
 
 def _around(box: Box) -> Box:
-    """A square with some room."""
+    """A square that holds a box with some room around it."""
     half = max(_LEAST_REGION_SIDE, round(1.15 * max(box.shape))) // 2
     return Box.cell((box.top + box.bottom) // 2, (box.left + box.right) // 2).grown(half)
 
@@ -71,6 +71,7 @@ def _around(box: Box) -> Box:
 def _picture(
     contents: Contents, slide: Slide | None, box: Box, side: int, only: int | None = None
 ) -> dict[str, Any]:
+    """A box of the slide as a JPEG, with all tumor tinted or the region `only` outlined."""
     store = contents.store
     level = min(max(0, (max(box.shape) - 1) // side).bit_length(), len(store.shapes) - 1)
     box = box.coarsened(2**level) & Box(0, 0, *store.shapes[level])
@@ -98,7 +99,7 @@ def _picture(
 
 
 def _tissue(image: Resampled, box: Box) -> Pixels:
-    """A level's last row and column may overhang the slide."""
+    """The slide's pixels in a box, and white where the box overhangs the slide."""
     pixels = np.full((*box.shape, 3), 255, np.uint8)
     if all((inside := box & Box(0, 0, image.height, image.width)).shape):
         pixels[inside.within(box)] = image.read(inside)[0]

@@ -25,6 +25,7 @@ class Deriver:
         self._unreadable = before.unreadable_pixels
 
     def write(self, name: str, box: Box, values: Pixels) -> None:
+        """Write a box of level 0 of the probability or the coverage."""
         if name == ngff.COVERAGE:
             replaced = self._stored_unreadable(box) if self._unreadable else 0
             self._unreadable += _unreadable(values) - replaced
@@ -32,6 +33,7 @@ class Deriver:
         self._changed[name].append(box)
 
     def derive(self) -> Derivation:
+        """Bring the tumor labels and the coarse levels up to date, and say what they show."""
         store, before, corrections = self._store, self._before, self._store.log.read()
         is_afresh = not before.whole or self._threshold != before.threshold
         edited = corrections.affected_since(0 if is_afresh else before.corrections_revision)
@@ -81,7 +83,10 @@ class Deriver:
 
 @contextmanager
 def deriving(store: Store, threshold: float | None = None) -> Iterator[Deriver]:
-    """Write level 0 through the deriver. Stale or half-written layers are rebuilt on the way."""
+    """Give a `Deriver` to write level 0 through, and derive the rest when the block ends.
+
+    Layers that were stale or half written are rebuilt on the way.
+    """
     before = store.derivation
     store.log.read()  # A damaged log is refused before anything changes.
     threshold = threshold or before.threshold
@@ -92,11 +97,13 @@ def deriving(store: Store, threshold: float | None = None) -> Iterator[Deriver]:
 
 
 def is_stale(store: Store) -> bool:
+    """Whether the stored mask is half written, or does not show the latest corrections."""
     derivation = store.derivation
     return not derivation.whole or derivation.corrections_revision != store.log.read().revision
 
 
 def refresh(store: Store, threshold: float | None = None) -> None:
+    """Draw the stored mask again if it is stale or the threshold is new. `store` must be locked."""
     if is_stale(store) or threshold not in (None, store.derivation.threshold):
         with deriving(store, threshold):
             pass

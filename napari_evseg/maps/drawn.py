@@ -16,6 +16,12 @@ _SIDE = 1024
 def drawn_pyramid(
     store: Store, corrections: Callable[[], Corrections], owner: object
 ) -> list[da.Array]:
+    """The class codes of the corrections at each level of a result, drawn as they are read.
+
+    `corrections` is called for each tile, so that the arrays follow later edits. `owner` is what
+    `tiles.owner_of` gives for them.
+    """
+
     def tile(level: int, row: int, column: int) -> Pixels:
         box = Box.cell(row, column).scaled(_SIDE) & Box(0, 0, *store.shapes[level])
         scale = store.frame.at_level(level).downsample

@@ -9,7 +9,7 @@ from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.store import layout
 from napari_evseg.store.store import Store
-from napari_evseg.store.window_records import Records, has_outputs, nearest_windows
+from napari_evseg.store.window_records import WindowRecords, has_outputs, nearest_windows
 from src_models.outputs import ZOOM_TOLERANCE
 from src_models.windows import Floats
 
@@ -18,7 +18,7 @@ _UNFAMILIARITY, _ZOOM = range(2)
 
 @dataclass(frozen=True)
 class TissueScores:
-    """A small map that starts at the slide's origin."""
+    """How unfamiliar each cell of tissue is, as a small map that starts at the slide's origin."""
 
     values: Floats
     """(y, x). Above 1 is unfamiliar, and NaN is not segmented tissue that could be judged."""
@@ -32,12 +32,13 @@ class TissueScores:
 
     @property
     def percent(self) -> float | None:
+        """The share of the judged cells that are unfamiliar. None if no cell was judged."""
         judged = np.count_nonzero(~np.isnan(self.values))
         return float(100 * np.count_nonzero(self.unfamiliar) / judged) if judged else None
 
 
-def scores_of(records: Records) -> NDArray[np.float16]:
-    """What `evseg/familiarity` repeats of the records, so that it can be read in one piece."""
+def scores_of(records: WindowRecords) -> NDArray[np.float16]:
+    """Each window's unfamiliarity and zoom, which `evseg/familiarity` holds in one piece."""
     outputs = records["outputs"]
     scores = np.stack([outputs["unfamiliarity"], outputs["zoom"]], -1)
     scores[outputs["unfamiliarity"] == 0] = np.nan  # The model never saw a window that was lost.

@@ -12,8 +12,8 @@ from napari_evseg.store import layout
 from napari_evseg.store.provenance import Provenance
 from napari_evseg.store.store import Store
 from napari_evseg.store.window_records import (
-    Records,
     State,
+    WindowRecords,
     has_outputs,
     nearest_windows,
     unpack_unreadable,
@@ -28,6 +28,8 @@ _RIM_CELLS = 2
 
 
 class Features(NamedTuple):
+    """The feature vectors of a box of cells."""
+
     values: Floats
     """(y, x, 64), and zeros where a cell is not `present`."""
     present: NDArray[np.bool_]
@@ -35,7 +37,7 @@ class Features(NamedTuple):
 
 
 class FeatureMap:
-    """Square cells that start at the slide's origin. Get it from `Result.features`.
+    """A vector for each square cell, from the slide's origin on. Get it from `Result.features`.
 
     Windows overlap, so each cell is taken from the window whose centre is nearest to it.
     """
@@ -48,7 +50,7 @@ class FeatureMap:
         y, x = provenance.downsample
         self.downsample = self._cell_pixels * y, self._cell_pixels * x
         """The slide's level-0 pixels in a cell, along y and x."""
-        self._rows, self._columns = (_Axis(provenance, axis) for axis in (0, 1))
+        self._rows, self._columns = (_CellsAlongAxis(provenance, axis) for axis in (0, 1))
 
     def read(self, box: Box | None = None) -> Features:
         """The part of a box of cells that lies on the map, or all of the map.
@@ -80,7 +82,7 @@ class FeatureMap:
         return Box(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)
 
     def write(
-        self, windows: Box, records: Records, features: Quantised, is_new: NDArray[np.bool_]
+        self, windows: Box, records: WindowRecords, features: Quantised, is_new: NDArray[np.bool_]
     ) -> None:
         """Store the (y, x, side, side, 64) `features` of those `windows` that are new."""
         top, bottom = np.searchsorted(self._rows.windows, (windows.top, windows.bottom)).tolist()
@@ -119,7 +121,7 @@ class FeatureMap:
         return ndimage.maximum_filter(is_tissue, 2 * _RIM_CELLS + 1)[box.within(around)]
 
 
-class _Axis:
+class _CellsAlongAxis:
     """For each cell along y or x: its window, and the pixel of that window at its centre."""
 
     def __init__(self, provenance: Provenance, axis: int) -> None:

@@ -11,7 +11,7 @@ Reduction = Callable[[Pixels, Pixels, Pixels, Pixels], Pixels]
 
 
 def halve(values: Pixels, reduce: Reduction) -> Pixels:
-    """Over the last two axes."""
+    """Reduce each 2 x 2 pixels of the last two axes to one. An odd edge is repeated."""
     if values.size and values.min() == values.max():  # Most of a slide is glass.
         return values[..., ::2, ::2]
     odd = [(0, 0)] * (values.ndim - 2) + [(0, size % 2) for size in values.shape[-2:]]
@@ -36,6 +36,7 @@ def mode(a: Pixels, b: Pixels, c: Pixels, d: Pixels) -> Pixels:
 
 
 def least_certain(a: Pixels, b: Pixels, c: Pixels, d: Pixels) -> Pixels:
+    """The coverage of four pixels: unreadable if any is, and segmented only if all are."""
     unreadable = (a | b | c | d) & ngff.UNREADABLE
     return np.asarray(unreadable | (a & b & c & d), np.uint8)
 

@@ -12,11 +12,13 @@ from src_models.errors import EvsegError
 from src_models.windows import Box, is_tumor
 
 Cell = tuple[int, int]
+"""The row and column of a chunk."""
 
 
 def tumor_in(
     store: Store, box: Box, threshold: float, corrections: Corrections
 ) -> NDArray[np.bool_]:
+    """Compute a box of the mask: the probability at a threshold, with the corrections on top."""
     mask = is_tumor(store.read(store.pyramids[ngff.PROBABILITY][0], box), threshold)
     if corrections.touches(box, store.frame.downsample):
         labels = corrections.draw(box, store.frame.downsample)
@@ -25,7 +27,11 @@ def tumor_in(
 
 
 class Mask:
-    """Level 0 by chunk. With another threshold or revision, it is computed and not written."""
+    """The finest level of a result's mask, at one threshold and one revision of the corrections.
+
+    It is read from disk if the stored mask shows just those. Otherwise it is computed as it is
+    read, and nothing is written.
+    """
 
     def __init__(
         self, store: Store, threshold: float | None = None, revision: int | None = None
@@ -52,6 +58,7 @@ class Mask:
         ]
 
     def extent(self, cell: Cell) -> Box:
+        """The pixels of one chunk."""
         return Box.cell(*cell).scaled(ngff.CHUNK) & self.store.grid.image
 
     def read(self, box: Box) -> NDArray[np.bool_]:
@@ -60,11 +67,12 @@ class Mask:
         return tumor_in(self.store, box, self.threshold, self.corrections)
 
     def check_unchanged(self) -> None:
+        """Raise if the stored mask has been drawn again since this object was made."""
         if self.store.derivation != self.derivation:
             raise EvsegError(f"{self.store.path}: its mask changed meanwhile. Try again.")
 
     def check_complete(self, tumor_pixels: int) -> None:
-        """A chunk that was lost in copying would read as free of tumor."""
+        """Raise if a count of all tumor pixels is not the stored one, as when a chunk is lost."""
         is_settled = self.derivation.whole and self.store.derivation == self.derivation
         if self.is_stored and is_settled and tumor_pixels != self.derivation.tumor_pixels:
             raise Damaged(

@@ -8,7 +8,7 @@ from napari_evseg.maps.tissue_map import kinds_in
 from napari_evseg.slides.tissue import INK
 from napari_evseg.store import layout, ngff
 from napari_evseg.store.store import Store
-from napari_evseg.store.window_records import Records, State, has_outputs, unpack_unreadable
+from napari_evseg.store.window_records import State, WindowRecords, has_outputs, unpack_unreadable
 from src_models.outputs import coarse_probability
 from src_models.windows import Box, Pixels, blend
 
@@ -17,7 +17,10 @@ _BLENDED_SIDE = 1024
 
 
 def paint(store: Store, states: Pixels, changed: list[Box]) -> None:
-    """Show the `changed` windows. The states are saved last, so a crash only repeats this step."""
+    """Write the probability and the coverage under the `changed` windows, and all that follows.
+
+    The states are saved last, so that a crash only repeats this step.
+    """
     grid, scores = store.grid, None
     if store.provenance.model.knows_familiarity:
         scores = store.read(store.array(layout.FAMILIARITY))
@@ -39,9 +42,9 @@ def paint(store: Store, states: Pixels, changed: list[Box]) -> None:
 
 
 def probability_in(
-    store: Store, states: Pixels, box: Box, records: Records, coverage: Pixels
+    store: Store, states: Pixels, box: Box, records: WindowRecords, coverage: Pixels
 ) -> Pixels:
-    """`records` are those of the windows that touch `box`."""
+    """Blend a box of the probability from `records`, those of the windows that touch it."""
     grid, settings = store.grid, store.provenance.settings
     windows, outputs = grid.touching(box), records["outputs"]
     probability = np.zeros(box.shape, np.uint8)
@@ -63,7 +66,7 @@ def probability_in(
 
 
 def coverage_in(store: Store, states: Pixels, box: Box) -> Pixels:
-    """A pixel counts once all its windows are settled, so its value never changes afterwards."""
+    """The coverage of a box. A pixel is segmented only once no window on it is pending."""
     grid, windows = store.grid, store.grid.touching(box)
     coverage = np.full(box.shape, ngff.SEGMENTED, np.uint8)
 

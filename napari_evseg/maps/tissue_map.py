@@ -13,11 +13,12 @@ _MEASURING_SIDE = 4096
 
 
 def kinds_in(store: Store, box: Box, level: int = 0) -> Pixels:
-    """Each pixel's GLASS, TISSUE or INK."""
+    """Whether each pixel of a box of one level is GLASS, TISSUE or INK."""
     return sample_cells(store.cells, box, store.frame.at_level(level).mpp)
 
 
 def sample_cells(cells: Pixels, box: Box, mpp: float) -> Pixels:
+    """Enlarge a map of the tissue map's cells to a box of pixels of `mpp` microns."""
     step = mpp / CELL_MICRONS
     rows, columns = (
         np.minimum(((np.arange(span.start, span.stop) + 0.5) * step).astype(int), limit - 1)
@@ -27,7 +28,7 @@ def sample_cells(cells: Pixels, box: Box, mpp: float) -> Pixels:
 
 
 def tissue_area_mm2(store: Store) -> float:
-    """Of what has been segmented, less the areas to ignore."""
+    """The area of the tissue that has been segmented, less the areas marked to ignore."""
     level = next(n for n, shape in enumerate(store.shapes) if max(shape) <= _MEASURING_SIDE)
     box, frame = Box(0, 0, *store.shapes[level]), store.frame.at_level(level)
     counted = kinds_in(store, box, level) == TISSUE

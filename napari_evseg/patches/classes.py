@@ -9,7 +9,7 @@ from napari_evseg.shapes.account import (
     UNCLASSIFIED,
     Annotation,
     AnnotationFile,
-    Names,
+    ShapeNames,
     class_key,
     counted,
     listed,
@@ -22,11 +22,13 @@ _BOTTOM_TO_TOP: tuple[Label, ...] = "background", "tumor", "ignore"
 
 
 @dataclass(frozen=True)
-class Classes:
+class ClassChoice:
+    """Which classes of the annotation files the user calls tumor, and which to ignore."""
+
     tumor: Sequence[str]
     ignored: Sequence[str]
 
-    def label(self, names: Names) -> Label:
+    def label(self, names: ShapeNames) -> Label:
         keys = names.keys
         if keys & set(map(class_key, self.ignored)):
             return "ignore"
@@ -36,7 +38,7 @@ class Classes:
 
 
 def labels_of(
-    files: list[AnnotationFile], classes: Classes, rest_is_background: bool
+    files: list[AnnotationFile], classes: ClassChoice, rest_is_background: bool
 ) -> tuple[Corrections, list[str], list[str]]:
     """One slide's labels, a line on what each of its files held, and warnings."""
     shapes = [one for file in files for one in file.annotations]
@@ -65,8 +67,11 @@ def labels_of(
     return Corrections([Entry(action="edit", changes=tuple(changes))]), read, warnings
 
 
-def _lying_on_tumor(shapes: list[Annotation], label: dict[Names, Label]) -> list[Annotation]:
-    """`shapes` come from the bottom up. Those that are to be ignored were asked for."""
+def _lying_on_tumor(shapes: list[Annotation], label: dict[ShapeNames, Label]) -> list[Annotation]:
+    """The shapes that cut a hole into a tumor shape, unless their class is one to ignore.
+
+    `shapes` come from the bottom up.
+    """
     tumors = [n for n, one in enumerate(shapes) if label[one.names] == "tumor"]
     others = [
         n

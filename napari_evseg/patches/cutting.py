@@ -8,7 +8,7 @@ import shapely
 from numpy.typing import NDArray
 
 from napari_evseg.maps.tissue_map import sample_cells
-from napari_evseg.patches.sources import Labelled
+from napari_evseg.patches.sources import LabelledSlide
 from napari_evseg.shapes.raster import extent_of
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.slides.survey import CELL_MICRONS
@@ -20,7 +20,9 @@ _LEAST_PIXELS = 16
 
 
 @dataclass(frozen=True)
-class Cut:
+class Patch:
+    """A square of a slide with its labels. `cell` is its row and column among all patches."""
+
     cell: tuple[int, int]
     pixels: Pixels
     tumor: NDArray[np.bool_]
@@ -28,8 +30,10 @@ class Cut:
     has_holes: bool
 
 
-def cut_patches(source: Labelled, mpp: float, side: int) -> Iterator[tuple[float, Cut | None]]:
-    """The share that is done, and a patch unless that place holds nothing to learn from."""
+def cut_patches(
+    source: LabelledSlide, mpp: float, side: int
+) -> Iterator[tuple[float, Patch | None]]:
+    """Yield the share that is done, with a patch unless that place has nothing to teach."""
     image = Resampled(source.slide, mpp)
     whole = Box(0, 0, image.height, image.width)
     drawn = [change.area for change in source.labels.changes if change.label != "ignore"]
@@ -46,8 +50,8 @@ def cut_patches(source: Labelled, mpp: float, side: int) -> Iterator[tuple[float
 
 
 def _cut(
-    source: Labelled, image: Resampled, cell: tuple[int, int], box: Box, mpp: float
-) -> Cut | None:
+    source: LabelledSlide, image: Resampled, cell: tuple[int, int], box: Box, mpp: float
+) -> Patch | None:
     if not all(box.shape):
         return None
     labels = source.labels.draw(box, image.downsample)
@@ -59,4 +63,4 @@ def _cut(
     if labelled.sum() < _LEAST_PIXELS or is_glass:
         return None
     pixels, unreadable = image.read(box)
-    return Cut(cell, pixels, tumor & ~unreadable, ~labelled | unreadable, bool(unreadable.any()))
+    return Patch(cell, pixels, tumor & ~unreadable, ~labelled | unreadable, bool(unreadable.any()))

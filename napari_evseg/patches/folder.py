@@ -9,7 +9,13 @@ from pathlib import Path
 from PIL import Image
 
 from napari_evseg.patches.cutting import cut_patches
-from napari_evseg.patches.sources import Choices, Labelled, check_choices, find_sources, read_source
+from napari_evseg.patches.sources import (
+    Choices,
+    LabelledSlide,
+    check_choices,
+    find_sources,
+    read_source,
+)
 from napari_evseg.shapes.account import counted
 from napari_evseg.slides.resampling import Resampled
 from napari_evseg.store.frames import MaskFrame
@@ -21,18 +27,22 @@ from src_models.support.stored import replacing_folder
 _TABLE, _MARKER = "patches.csv", ".evseg-patches"
 _COLUMNS = ("image", "organ", "case", "mpp", "tissue", "area", "x", "y")
 _AREA_SIDE = 2
-"""In patches. With few cases, training keeps whole areas out for validation."""
+"""Patches along the side of an area. With few cases, validation gets whole areas."""
 
 
 @dataclass(frozen=True)
 class Layout:
+    """The patches' microns per pixel, their side in pixels, and the organ to file them under."""
+
     mpp: float
     side: int
     organ: str = "unknown"
 
 
 @dataclass
-class Tally:
+class PatchTotals:
+    """What a patch folder holds. `damaged` counts the patches with unreadable parts."""
+
     patches: int = 0
     cases: int = 0
     tumor_mm2: float = 0
@@ -52,7 +62,8 @@ class Tally:
 
 def write_patches(
     arguments: Sequence[str], out: Path, choices: Choices, layout: Layout, *, overwrite: bool
-) -> Steps[Tally]:
+) -> Steps[PatchTotals]:
+    """Cut corrected results, or slides with annotation files, into the patch folder `out`."""
     if not MIN_MPP <= layout.mpp <= MAX_MPP:
         raise EvsegError(
             f"{out}: give the patches between {MIN_MPP} and {MAX_MPP} microns per pixel "
@@ -65,7 +76,7 @@ def write_patches(
             raise EvsegError(f"{out}: is not empty. Choose another folder (--out){remedy}.")
     sources = find_sources(arguments)
     check_choices(sources, choices)
-    tally, organ = Tally(), _plain(layout.organ)
+    totals, organ = PatchTotals(), _plain(layout.organ)
     rows: dict[str, list[object]] = {}
     cases: dict[str, str] = {}
     with writing(out), replacing_folder(out) as draft:
@@ -73,8 +84,8 @@ def write_patches(
             (draft / organ / kind).mkdir(parents=True)
         for source in sources:
             labelled = yield from read_source(source, choices)
-            tally.read += labelled.read
-            tally.warnings += labelled.warnings
+            totals.read += labelled.read
+            totals.warnings += labelled.warnings
             with labelled.slide as slide:
                 if slide.fingerprint in cases:
                     raise EvsegError(
@@ -84,7 +95,7 @@ def write_patches(
                 case = cases[slide.fingerprint] = (
                     f"{_plain(slide.path.stem)}-{slide.fingerprint[:6]}"
                 )
-                work = _write(labelled, case, draft / organ, layout, tally, rows)
+                work = _write(labelled, case, draft / organ, layout, totals, rows)
                 yield from staged(f"Cutting {slide.path.name}", work)
         if not rows:
             raise EvsegError(
@@ -93,43 +104,45 @@ def write_patches(
         with (draft / _TABLE).open("w", encoding="utf-8-sig", newline="") as file:
             csv.writer(file).writerows([_COLUMNS, *rows.values()])
         (draft / _MARKER).touch()
-    tally.cases = len({row[_COLUMNS.index("case")] for row in rows.values()})
-    return tally
+    totals.cases = len({row[_COLUMNS.index("case")] for row in rows.values()})
+    return totals
 
 
 def _write(
-    source: Labelled,
+    source: LabelledSlide,
     case: str,
     folder: Path,
     layout: Layout,
-    tally: Tally,
+    totals: PatchTotals,
     rows: dict[str, list[object]],
 ) -> Fractions[None]:
     frame = MaskFrame(layout.mpp, Resampled(source.slide, layout.mpp).downsample)
-    for share, cut in cut_patches(source, layout.mpp, layout.side):
-        if cut and not cut.ignored.all():
-            row, column = cut.cell
+    for share, patch in cut_patches(source, layout.mpp, layout.side):
+        if patch and not patch.ignored.all():
+            row, column = patch.cell
             name = f"{case}_{row}_{column}.png"
             for kind, values in (
-                ("image", cut.pixels),
-                ("mask", cut.tumor),
-                ("ignore", cut.ignored),
+                ("image", patch.pixels),
+                ("mask", patch.tumor),
+                ("ignore", patch.ignored),
             ):
                 stored = values if kind == "image" else values.view("u1") * 255
                 Image.fromarray(stored).save(folder / kind / name, compress_level=2)
             rows[name] = [
                 *(f"{folder.name}/image/{name}", folder.name, case, layout.mpp),
-                "tumor" if cut.tumor.any() else "background",
+                "tumor" if patch.tumor.any() else "background",
                 f"{row // _AREA_SIDE}_{column // _AREA_SIDE}",
                 *map(round, frame.to_slide((row * layout.side, column * layout.side)).tolist()),
             ]
-            tally.patches += 1
-            tally.tumor_mm2 += int(cut.tumor.sum()) * frame.pixel_area_mm2
-            tally.background_mm2 += int((~cut.tumor & ~cut.ignored).sum()) * frame.pixel_area_mm2
-        tally.damaged += bool(cut and cut.has_holes)
+            totals.patches += 1
+            totals.tumor_mm2 += int(patch.tumor.sum()) * frame.pixel_area_mm2
+            totals.background_mm2 += (
+                int((~patch.tumor & ~patch.ignored).sum()) * frame.pixel_area_mm2
+            )
+        totals.damaged += bool(patch and patch.has_holes)
         yield share
 
 
 def _plain(name: str) -> str:
-    """Fit for a file name and for a CSV cell."""
+    """A name without the characters that are unfit for a file name or a CSV cell."""
     return re.sub(r"[^\w -]+", "_", name).strip(" -_")[:48] or "unnamed"

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from napari_evseg.example.mark import TITLE
-from napari_evseg.patches.classes import Classes, labels_of
+from napari_evseg.patches.classes import ClassChoice, labels_of
 from napari_evseg.results.library import slide_of
 from napari_evseg.results.result import open_result
-from napari_evseg.shapes.account import AnnotationFile, Names, class_key, listed
+from napari_evseg.shapes.account import AnnotationFile, ShapeNames, class_key, listed
 from napari_evseg.shapes.annotations import SUFFIXES, read_annotation_file, refuse_other_formats
 from napari_evseg.slides.opening import open_slide
 from napari_evseg.slides.slide import Slide
@@ -24,6 +24,8 @@ from src_models.windows import Pixels
 
 @dataclass(frozen=True)
 class Choices:
+    """What the user said about how to read the slides and their annotation files."""
+
     tumor_classes: Sequence[str] = ()
     ignored_classes: Sequence[str] = ()
     rest_is_background: bool | None = None
@@ -35,14 +37,18 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Source:
+class LabelSource:
+    """A corrected result, or a slide with its annotation files."""
+
     path: str
     annotations: tuple[Path, ...] = ()
-    """A result has none."""
+    """The slide's annotation files. A result has none."""
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledSlide:
+    """An open slide with its labels, ready to be cut into patches."""
+
     slide: Slide
     labels: Corrections
     kinds: Pixels
@@ -53,8 +59,11 @@ class Labelled:
     warnings: Sequence[str] = ()
 
 
-def find_sources(arguments: Sequence[str]) -> list[Source]:
-    """An annotation file belongs to the slide of its name, or else to the slide before it."""
+def find_sources(arguments: Sequence[str]) -> list[LabelSource]:
+    """Pair the paths that the user gave into sources.
+
+    An annotation file belongs to the slide of its name, or else to the slide before it.
+    """
     for argument in arguments:
         refuse_other_formats(argument)
     files = [Path(one) for one in arguments if one.lower().endswith(SUFFIXES)]
@@ -80,12 +89,12 @@ def find_sources(arguments: Sequence[str]) -> list[Source]:
                     f"{slide}: has {len(paired[slide]) or 'no'} annotation files of its name. "
                     "Give its annotation file right after it."
                 )
-    return [Source(path, tuple(dict.fromkeys(found))) for path, found in paired.items()]
+    return [LabelSource(path, tuple(dict.fromkeys(found))) for path, found in paired.items()]
 
 
-def check_choices(sources: list[Source], choices: Choices) -> None:
-    """Before any slow work. A class that is misspelt must not turn tumor into background."""
-    names: set[Names] = set()
+def check_choices(sources: list[LabelSource], choices: Choices) -> None:
+    """Refuse missing or misspelt class names early, since they would make tumor background."""
+    names: set[ShapeNames] = set()
     for source in filter(lambda source: source.annotations, sources):
         with open_slide(source.path, mpp=choices.mpp, series=choices.series) as slide:
             files = _read_files(source, slide, choices)
@@ -105,8 +114,8 @@ def check_choices(sources: list[Source], choices: Choices) -> None:
             raise EvsegError(f"{first}: no annotation has the class {name}. {classes}")
 
 
-def read_source(source: Source, choices: Choices) -> Steps[Labelled]:
-    """The caller closes the slide."""
+def read_source(source: LabelSource, choices: Choices) -> Steps[LabelledSlide]:
+    """Open a source's slide and read its labels. The caller closes the slide."""
     if not source.annotations:
         result = open_result(source.path)
         if not (slide := slide_of(result.path, choices.slides)):
@@ -117,14 +126,14 @@ def read_source(source: Source, choices: Choices) -> Steps[Labelled]:
         with ExitStack() as on_failure:
             _refuse_example(source.path, on_failure.enter_context(slide))
             labels, kinds = result.store.log.read(), result.store.cells
-            labelled = Labelled(slide, labels, kinds, rest_is_background=False)
+            labelled = LabelledSlide(slide, labels, kinds, rest_is_background=False)
             on_failure.pop_all()
         return labelled
     with ExitStack() as on_failure:
         slide = on_failure.enter_context(
             open_slide(source.path, mpp=choices.mpp, series=choices.series)
         )
-        classes = Classes(choices.tumor_classes, choices.ignored_classes)
+        classes = ClassChoice(choices.tumor_classes, choices.ignored_classes)
         rest_is_background = bool(choices.rest_is_background)
         files = _read_files(source, slide, choices)
         labels, read, warnings = labels_of(files, classes, rest_is_background)
@@ -132,10 +141,10 @@ def read_source(source: Source, choices: Choices) -> Steps[Labelled]:
         yield from staged("Building a pyramid", slide.tiles.prepare())
         tissue = yield from staged("Finding tissue", detect_tissue(slide))
         on_failure.pop_all()
-    return Labelled(slide, labels, tissue.kinds, rest_is_background, read, warnings)
+    return LabelledSlide(slide, labels, tissue.kinds, rest_is_background, read, warnings)
 
 
-def _read_files(source: Source, slide: Slide, choices: Choices) -> list[AnnotationFile]:
+def _read_files(source: LabelSource, slide: Slide, choices: Choices) -> list[AnnotationFile]:
     _refuse_example(source.path, slide)
     if slide.scenes and choices.series is None:
         raise EvsegError(

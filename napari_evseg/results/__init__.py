@@ -1,1 +1,1 @@
-"""The OME-Zarr result: its layout, its writer and its readers."""
+"""A result as a whole: reading it, finding it, checking it and mending it."""

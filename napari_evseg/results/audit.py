@@ -13,11 +13,15 @@ from src_models.support.stored import patiently
 
 
 def lost_files(store: Store, *, thorough: bool = False) -> set[str]:
-    """By their paths in the result. Only if it is `thorough` is every chunk read."""
+    """The paths, within the result, of all files that are missing, cut short or changed.
+
+    A `thorough` search reads every chunk. Otherwise their sizes are compared.
+    """
     return lost_metadata(store) | lost_chunks(store, thorough=thorough)
 
 
 def lost_metadata(store: Store) -> set[str]:
+    """The files that describe groups and arrays, and are missing or not JSON."""
     needed = set(layout.metadata_names(store.provenance))
     optional = {f"{array}/.zattrs" for array in layout.array_names(store.provenance)}
     lost = set()

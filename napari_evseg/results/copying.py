@@ -11,7 +11,10 @@ from src_models.support.stored import replacing_folder
 
 
 def copy_result(source: Path, folder: Path) -> Fractions[Path]:
-    """File by file, since `copytree` would keep the folders read-only."""
+    """Copy a result into a folder under a free name, and return the copy's path.
+
+    It goes file by file, since `copytree` would keep the folders read-only.
+    """
     stem = source.stem.removesuffix(".ome")
     names = (folder / f"{stem}-copy{number if number > 1 else ''}{SUFFIX}" for number in count(1))
     target = next(name for name in names if not name.exists())

@@ -22,7 +22,7 @@ from src_models.windows import Box
 
 
 def implied_chunks(store: Store, present: set[str]) -> set[str]:
-    """Those that are not among the `present` ones."""
+    """The chunks that the result's records call for, but that are not `present`."""
     found = {f"{layout.POSITIVE}/0/0", f"{layout.NEGATIVE}/0/0"}
     for search in (_by_coverage, _by_states, _by_tissue, _by_cells, _painted, _derived):
         with suppress(Damaged):  # What this search needs is itself reported as lost.
@@ -61,7 +61,7 @@ def _by_cells(store: Store, _: set[str]) -> Iterator[str]:
 
 
 def _painted(store: Store, present: set[str]) -> Iterator[str]:
-    """The states are saved after the pixels, so all that they call for has been painted."""
+    """Chunks of level 0 that the states call for. States are saved after the pixels."""
     states = store.read(store.states)
     for name, box in _absent(store, present, ngff.COVERAGE, 0):
         is_begun = (states[store.grid.touching(box).slices] != State.PENDING).any()
@@ -76,6 +76,7 @@ def _painted(store: Store, present: set[str]) -> Iterator[str]:
 
 
 def _derived(store: Store, present: set[str]) -> Iterator[str]:
+    """Chunks of the mask and of coarse levels whose sources hold more than zeros."""
     derivation = store.derivation
     if not derivation.whole:
         return
@@ -98,6 +99,7 @@ def _derived(store: Store, present: set[str]) -> Iterator[str]:
 
 
 def _absent(store: Store, present: set[str], pyramid: str, level: int) -> Iterator[tuple[str, Box]]:
+    """The name and the box of each chunk of a level that has no file."""
     for box in Box(0, 0, *store.shapes[level]).cut(ngff.CHUNK, ngff.CHUNK):
         name = chunk_name(pyramid, level, box.top // ngff.CHUNK, box.left // ngff.CHUNK)
         if name not in present:

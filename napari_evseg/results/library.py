@@ -23,7 +23,10 @@ _STEM_LENGTH, _STEM_BYTES = 60, 200
 
 
 def path_by_name(folder: Path, slide: Slide, has_namesake: bool = False) -> Path:
-    """Named after the slide. Namesakes get a suffix, so that jobs side by side cannot collide."""
+    """Where a slide's result lies or will go in a folder, named after the slide.
+
+    Slides of one name get a suffix each, so that jobs that run side by side cannot collide.
+    """
     file_stem = _stem(slide.path)
     stem = f"{file_stem}-scene{slide.series}" if slide.series else file_stem
     plain = folder / f"{stem}{SUFFIX}"
@@ -45,7 +48,7 @@ def path_by_name(folder: Path, slide: Slide, has_namesake: bool = False) -> Path
 
 
 def is_result_of(path: Path, slide: Slide) -> bool:
-    """False also where no result can be read."""
+    """Whether `path` is a result of the slide. False also if no result can be read there."""
     try:
         identity = read_provenance(path).slide
     except EvsegError:
@@ -54,12 +57,12 @@ def is_result_of(path: Path, slide: Slide) -> bool:
 
 
 def stem_key(place: Location) -> str:
-    """Equal for all slides whose results might get one name, on any file system."""
+    """A key that is equal for slides whose results might get one name, on any file system."""
     return unicodedata.normalize("NFC", _stem(place)).casefold()
 
 
 def path_by_settings(folder: Path, slide: Slide, made: Provenance) -> Path:
-    """One result for each slide, model and setting, so that none is ever in the way."""
+    """A path that differs for each slide, model and setting, so no result is in the way."""
     parts = slide.fingerprint, slide.pixel_size, made.model.fingerprint, made.settings
     return (
         folder
@@ -74,7 +77,7 @@ def results_of(folder: Path, slide: Slide) -> list[Path]:
 
 
 def model_of(result: Path) -> str | None:
-    """What loads the model that made a result. None if no result can be read there."""
+    """The name or path that loads the model of a result. None if no result can be read there."""
     try:
         return read_provenance(result).model.source
     except EvsegError:
@@ -94,7 +97,10 @@ def newer_model_note(result: Path) -> str:
 
 
 def slide_of(result: Path, elsewhere: Sequence[str | os.PathLike[str]] = ()) -> Slide | None:
-    """The result's slide, if it is `elsewhere`, where it was, or beside the result."""
+    """Open a result's slide, or return None if it is not found. The caller closes it.
+
+    It is looked for `elsewhere`, then where it was, then beside the result.
+    """
     provenance = read_provenance(result)
     identity = provenance.slide
     for candidate in (*elsewhere, identity.path, result.parent / identity.name):

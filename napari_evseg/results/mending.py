@@ -24,21 +24,25 @@ _PERMANENT = layout.WINDOWS, layout.FEATURES, layout.CELLS, layout.BANK
 
 
 @dataclass(frozen=True)
-class Findings:
-    """Files, by their paths in the result."""
+class Repairs:
+    """The files that `mend` rebuilt and those that stay lost, by their paths in the result."""
 
     rebuilt: frozenset[str] = frozenset()
     lost: frozenset[str] = frozenset()
 
 
 def may_be_rebuilt(name: str) -> bool:
+    """Whether a lost file follows from the others, with no need of the slide or the model."""
     is_layout = name.endswith((".zgroup", ".zattrs")) and name != f"{layout.BANK}/.zattrs"
     is_layout |= name in (f"{layout.WINDOWS}/.zarray", f"{layout.FEATURES}/.zarray")
     return is_layout or not name.startswith(_PERMANENT)
 
 
-def mend(store: Store, *, thorough: bool = False) -> Findings:
-    """`store` must be locked. Nothing is given up unless it can be made again."""
+def mend(store: Store, *, thorough: bool = False) -> Repairs:
+    """Rebuild the lost files that follow from others. `store` must be locked.
+
+    A damaged file is deleted only if it can be made again.
+    """
     metadata = lost_metadata(store)
     _restore_metadata(store, set(filter(may_be_rebuilt, metadata)))
     chunks = lost_chunks(store, thorough=thorough)
@@ -47,15 +51,16 @@ def mend(store: Store, *, thorough: bool = False) -> Findings:
             draft.unlink()
         store.inventory.start_over(chunks_on_disk(store) - chunks, chunks)
     if not metadata and not chunks:
-        return Findings()
+        return Repairs()
     for rebuild in (_rebuild_tissue, _repaint):
         with suppress(Damaged):  # It needs a part that is lost for good.
             rebuild(store, chunks)
     lost = lost_files(store)
-    return Findings(frozenset((metadata | chunks) - lost), frozenset(lost))
+    return Repairs(frozenset((metadata | chunks) - lost), frozenset(lost))
 
 
 def states_by_records(store: Store) -> Pixels:
+    """Work out each window's state again, from its stored record and its tissue."""
     states = np.where(store.read(store.tissue) > 0, State.PENDING, State.GLASS).astype(np.uint8)
     for windows in store.grid.windows.cut(BLOCK, BLOCK):
         if store.has_chunk(f"{layout.WINDOWS}/{windows.top // BLOCK}/{windows.left // BLOCK}/0"):
@@ -79,7 +84,10 @@ def _restore_metadata(store: Store, names: set[str]) -> None:
 
 
 def _rebuild_tissue(store: Store, lost: set[str]) -> None:
-    """The densities only order the work, so a finished result needs no more than yes or no."""
+    """Restore which windows have tissue, if the result is finished.
+
+    Their densities are lost, but those only put the work in order.
+    """
     if TISSUE_CHUNK in lost and STATES_CHUNK not in lost:
         states = store.read(store.states)
         if not (states == State.PENDING).any():

@@ -10,24 +10,26 @@ from src_models.bundles.bundle import STARTER, open_bundle
 from src_models.errors import EvsegError
 
 
-class Chosen(NamedTuple):
+class ModelChoice(NamedTuple):
+    """The name or path of the model to load, and what to tell the user about it."""
+
     source: str
     note: str = ""
     """Tells of a newer model, and how to get it."""
 
 
-def choose_model(result: Path, asked: str | None, *, overwrite: bool) -> Chosen:
-    """`asked` is what the user named, if anything.
+def choose_model(result: Path, asked: str | None, *, overwrite: bool) -> ModelChoice:
+    """Decide which model segments into `result`. `asked` is what the user named, if anything.
 
     `starter` names the newest starter. A result that an earlier starter made under that name goes
     on all the same, so that a script does not fail when the program is upgraded.
     """
     own = None if overwrite else model_of(result)
     if own is None:
-        return Chosen(asked or STARTER)
+        return ModelChoice(asked or STARTER)
     made_with = read_provenance(result).model
     if asked is not None and not (asked == STARTER and made_with.is_superseded):
-        return Chosen(asked)
+        return ModelChoice(asked)
     try:
         is_there = open_bundle(own).fingerprint == made_with.fingerprint
     except EvsegError:
@@ -43,4 +45,4 @@ def choose_model(result: Path, asked: str | None, *, overwrite: bool) -> Chosen:
         "Overwriting keeps your corrections, and a new result can take them over "
         "(--corrections, or corrections= in Python)."
     )
-    return Chosen(own, note and f"{result}: {note} {keeping}")
+    return ModelChoice(own, note and f"{result}: {note} {keeping}")

@@ -36,10 +36,36 @@ CACHE_BYTES = 192 * 2**20
 
 
 class Result:
-    """A segmented slide. Get one from `segment` or `open_result`.
+    """A segmented slide: its tumor mask, probability, regions and areas.
 
-    The pyramids are lists of dask arrays (y, x) of uint8, finest first. Level 0 has `mpp` microns
-    per pixel and the slide's origin, and each level halves the one before.
+    Get one from `segment` or `open_result`. It reads its folder on demand, so it follows a run
+    that is still writing, and it needs neither the slide nor the model.
+
+    Attributes
+    ----------
+    path : pathlib.Path
+        The result's OME-Zarr folder.
+    mpp : float
+        Microns per pixel at level 0 of the result's pyramids. This is the model's resolution,
+        and not the slide's.
+    frame : MaskFrame
+        Converts between (x, y) in level-0 pixels of the slide and (row, column) at level 0 of
+        the result, with `to_mask` and `to_slide`.
+    provenance : Provenance
+        The `slide`, `model` and `settings` that the result was made from.
+
+    Notes
+    -----
+    `mask`, `probability`, `coverage` and `corrections` are pyramids: lists of lazy dask arrays
+    (row, column) of uint8, finest first. They all start at the slide's top left corner, and level
+    `n` has `mpp * 2**n` microns per pixel. Points and boxes, such as those of `regions`, are x and
+    y in level-0 pixels of the slide.
+
+    Examples
+    --------
+    >>> result = evseg.open_result("case.ome.zarr")
+    >>> percent = 100 * result.tumor_area_mm2 / result.tissue_area_mm2
+    >>> overview = result.mask[-1].compute()
     """
 
     def __init__(self, path: Path) -> None:
@@ -54,79 +80,111 @@ class Result:
 
     @property
     def mask(self) -> list[da.Array]:
-        """1 on tumor. A 0 means no tumor only where `coverage` is 1."""
+        """The tumor mask as a pyramid: 1 on tumor and 0 elsewhere.
+
+        It is the probability at `threshold`, with the corrections on top. A 0 means no tumor only
+        where `coverage` is 1.
+        """
         return self._pyramid(ngff.TUMOR)
 
     @property
     def probability(self) -> list[da.Array]:
-        """Tumor probability, from 0 to 255."""
+        """The model's tumor probability as a pyramid, from 0 to 255 for 0 to 1.
+
+        Corrections never change it. It is 0 on glass that was skipped, and where `coverage` is
+        not 1.
+        """
         return self._pyramid(ngff.PROBABILITY)
 
     @property
     def coverage(self) -> list[da.Array]:
-        """0 not looked at, 1 segmented, 2 unreadable."""
+        """What was segmented, as a pyramid: 0 not looked at, 1 segmented, 2 unreadable."""
         return self._pyramid(ngff.COVERAGE)
 
     @property
     def corrections(self) -> list[da.Array]:
-        """What a person said: 0 nothing, 1 tumor, 2 not tumor, 3 to ignore."""
+        """What a person marked, as a pyramid: 0 nothing, 1 tumor, 2 not tumor, 3 to ignore."""
         return drawn_pyramid(self.store, self.store.log.read, self)
 
     @property
     def threshold(self) -> float:
+        """The probability, between 0 and 1, above which `mask` shows tumor."""
         return self.store.derivation.threshold
 
     @property
     def tumor_area_mm2(self) -> float:
+        """The area of `mask` in square millimetres, corrections included."""
         return self.store.derivation.tumor_pixels * self.frame.pixel_area_mm2
 
     @property
     def tissue_area_mm2(self) -> float:
-        """Of what has been segmented, less the areas marked to ignore."""
+        """The area of the segmented tissue in square millimetres, tumor included.
+
+        Glass, ink and the areas marked to ignore do not count. It is measured on a coarse level.
+        """
         return tissue_area_mm2(self.store)
 
     @property
     def unreadable_area_mm2(self) -> float:
+        """The area of the slide that could not be decoded, in square millimetres."""
         return self.store.derivation.unreadable_pixels * self.frame.pixel_area_mm2
 
     @property
     def finished(self) -> bool:
-        """Whether the whole slide has been looked at."""
+        """Whether the whole slide has been looked at. If not, `segment` goes on with it."""
         return not (self.store.read(self.store.states) == State.PENDING).any()
 
     @property
     def unreadable_windows(self) -> int:
+        """How many of the model's windows held pixels that could not be decoded."""
         return int((self.store.read(self.store.states) == State.UNREADABLE).sum())
 
     @property
     def features(self) -> FeatureMap | None:
-        """What the model saw in each cell of tissue. None if the model gives no features."""
+        """What the model saw in each cell of tissue, as a vector. None if it gives no features.
+
+        The map's `read()` gives `values` (row, column, 64) and which cells are `present`. Cells are
+        `cell_microns` wide, and start at the slide's top left corner.
+        """
         return FeatureMap(self.store) if self.provenance.model.feature_side else None
 
     @property
     def unfamiliarity(self) -> TissueScores | None:
-        """A map of how unlike its training data the tissue is. None if the model cannot tell."""
+        """How unlike the model's training data the tissue is. None if the model cannot tell.
+
+        Its `values` are (row, column) in cells of 32 microns from the slide's top left corner.
+        Above 1 is unfamiliar, and NaN was not judged.
+        """
         can_tell = self.provenance.model.knows_familiarity
         return unfamiliarity_map(self.store) if can_tell else None
 
     @property
     def unfamiliar_percent(self) -> float | None:
-        """Of the segmented tissue. None if the model cannot tell, or has seen too little tissue."""
+        """The share of the segmented tissue that is unfamiliar to the model, from 0 to 100.
+
+        It is None if the model cannot tell, or has seen too little tissue.
+        """
         return scores.percent if (scores := self.unfamiliarity) else None
 
     @property
     def likely_mpp(self) -> float | None:
-        """The slide's microns per pixel by the size of its nuclei, if the stated one is suspect."""
+        """The slide's microns per level-0 pixel as the size of its nuclei suggests them.
+
+        It is None if the stated resolution fits the nuclei, or if the model cannot tell.
+        """
         return likely_mpp(self.store) if self.provenance.model.knows_familiarity else None
 
     @property
     def damage(self) -> list[str]:
-        """The parts that have lost files which could not be rebuilt."""
+        """The parts of the result, in words, that have lost files which could not be rebuilt."""
         return wording.parts_of(self._lost | self.store.files.refused)
 
     @property
     def status(self) -> str:
-        """`complete`, or any of `damaged`, `unfinished` and `partly unreadable`, joined by and."""
+        """`complete`, or what keeps the result from being that.
+
+        This is any of `damaged`, `unfinished` and `partly unreadable`, joined by ` and `.
+        """
         gaps = []
         with suppress(Damaged):
             gaps += ["unfinished"] * (not self.finished)
@@ -152,21 +210,51 @@ class Result:
         return [*found, *self.provenance.slide.notes]
 
     def regions(self) -> Regions:
-        """The connected parts of the mask with their evidence, largest first. It needs no model."""
+        """Find the connected parts of the mask, with the evidence for each.
+
+        Returns
+        -------
+        Regions
+            A sequence of `Region`, largest first. Areas are in square millimetres, and boxes are
+            x0, y0, x1, y1 in level-0 pixels of the slide. Ids change with the threshold and with
+            corrections.
+        """
         self._mend()
         return outcome(find_regions(Mask(self.store)))
 
     def set_threshold(self, threshold: float) -> None:
-        """Draw the mask again from the stored probability. It needs no model."""
+        """Draw the mask again from the stored probability, and save it. Corrections stay.
+
+        Parameters
+        ----------
+        threshold : float
+            The probability above which a pixel is tumor, between 0 and 1, both excluded.
+
+        Raises
+        ------
+        EvsegError
+            If the threshold is out of range, the folder is read-only, or another program is
+            writing the result.
+        """
         check_threshold(self.path, threshold)
         self._mend()
         with locked(self.path) as store:
             refresh(store, threshold)
 
     def verify(self, *, thorough: bool = False) -> frozenset[str]:
-        """Look for lost files, rebuild those that follow from others, and return their names.
+        """Look for lost files, and rebuild those that follow from the others.
 
-        The rest show in `damage`. Only a `thorough` look reads each file to its end.
+        What cannot be rebuilt then shows in `damage`, `status` and `warnings`.
+
+        Parameters
+        ----------
+        thorough : bool, default False
+            Read every file to its end, and do not only compare its size.
+
+        Returns
+        -------
+        frozenset of str
+            The files that were rebuilt, by their paths within the result.
         """
         rebuilt = self._mend(thorough=thorough)
         self.store.log.read()
@@ -179,7 +267,10 @@ class Result:
         return rebuilt
 
     def refresh(self) -> None:
-        """Draw what a crash or an edit left undrawn. A program that is writing does so itself."""
+        """Bring the stored mask up to date after an edit or a crash.
+
+        It does nothing while another program is writing the result, since that one does it.
+        """
         try:
             self._draw_if_stale()
         except Damaged:
@@ -197,7 +288,18 @@ class Result:
         release_freed_memory()
 
     def check_segmented_at(self, x: float, y: float) -> None:
-        """So that a point which was never segmented does not read as free of tumor."""
+        """Make sure that the mask has an answer at a point, so that a 0 there means no tumor.
+
+        Parameters
+        ----------
+        x, y : float
+            The point, in level-0 pixels of the slide.
+
+        Raises
+        ------
+        EvsegError
+            If the point lies outside the slide, or was neither segmented nor marked by a person.
+        """
         slide, grid = self.provenance.slide, self.store.grid
         if not (0 <= x < slide.width and 0 <= y < slide.height):
             raise EvsegError(
@@ -214,7 +316,18 @@ class Result:
             )
 
     def summary(self, tumor_area_mm2: float | None = None) -> str:
-        """A sentence or two on what was found. An export passes the area that it holds."""
+        """Say in a sentence or two how much tumor was found, and what is missing.
+
+        Parameters
+        ----------
+        tumor_area_mm2 : float, optional
+            The area to state in place of the mask's own, in square millimetres. An export that
+            leaves out small regions gives its own.
+
+        Returns
+        -------
+        str
+        """
         example = f"{TITLE.capitalize()}. " * self.provenance.slide.is_example
         damaged = " The result is damaged." * bool(self.damage)
         return example + self._findings(tumor_area_mm2) + damaged
@@ -294,9 +407,25 @@ class Result:
 
 
 def open_result(path: str | os.PathLike[str]) -> Result:
-    """Open a result, finished or not. What a crash or a bad copy lost is rebuilt if it can be.
+    """Open a result, finished or not.
 
-    `Result.status` and `Result.warnings` tell of the rest.
+    What a crash or a bad copy has lost is rebuilt if it can be. `Result.status` and
+    `Result.warnings` tell of the rest.
+
+    Parameters
+    ----------
+    path : str or os.PathLike
+        The `.ome.zarr` folder that `segment` wrote, with this release or an earlier one. It may be
+        read-only.
+
+    Returns
+    -------
+    Result
+
+    Raises
+    ------
+    EvsegError
+        If the path is no result, is of a newer format, or is too damaged to open.
     """
     result = Result(Path(path).expanduser().absolute())
     result.verify()

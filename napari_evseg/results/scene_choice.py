@@ -10,7 +10,10 @@ from src_models.errors import EvsegError
 
 
 def choose_scene(slide: Location, result: Path) -> int | None:
-    """A result that exists goes on with its own. A new one would leave the other scenes out."""
+    """The number of the scene that an existing result is of. None for a file with one scan.
+
+    A new result of a file with several is refused, since it would silently leave the others out.
+    """
     scenes = list_scenes(slide)
     if not scenes:
         return None

@@ -16,7 +16,7 @@ UNCLASSIFIED = "unclassified"
 _MOST_LISTED, _LONGEST_NAME = 20, 60
 
 
-class Omitted(Enum):
+class Omission(Enum):
     """Why a shape is left out. Each value has a place for the plural."""
 
     DETECTION = "detection{s}"
@@ -32,7 +32,7 @@ class Omitted(Enum):
 
 
 @dataclass(frozen=True)
-class Names:
+class ShapeNames:
     """All that a file calls a shape."""
 
     label: str = ""
@@ -59,9 +59,11 @@ class Names:
 
 @dataclass(frozen=True)
 class Annotation:
+    """One area that was read from a file, with its class and other names."""
+
     area: shapely.Geometry
     """Valid, as x and y in level-0 pixels."""
-    names: Names = Names()
+    names: ShapeNames = ShapeNames()
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -71,12 +73,14 @@ class Annotation:
 
 @dataclass(frozen=True)
 class AnnotationFile:
+    """The areas of one file on a slide, with an account of what was left out."""
+
     path: Path
     frame: Frame
     annotations: list[Annotation]
-    left_out: Counter[tuple[Omitted, str]]
+    left_out: Counter[tuple[Omission, str]]
     """How many shapes, for each reason and class."""
-    open_lines: list[tuple[shapely.LineString, Names]]
+    open_lines: list[tuple[shapely.LineString, ShapeNames]]
     """Outlines that were never closed, so that what they were meant to enclose is not known."""
     notes: list[str]
 
@@ -102,7 +106,7 @@ class AnnotationFile:
     @property
     def warnings(self) -> list[str]:
         """Sentences on what was left out, or read in a way that should be checked."""
-        reasons: dict[Omitted, Counter[str]] = defaultdict(Counter)
+        reasons: dict[Omission, Counter[str]] = defaultdict(Counter)
         for (reason, name), count in self.left_out.items():
             reasons[reason][name] += count
         parts = [
@@ -115,7 +119,7 @@ class AnnotationFile:
         return " ".join([self.what_was_read(), *self.warnings])
 
     def area_text(self, areas: Sequence[shapely.Geometry]) -> str:
-        """Overlaps count once."""
+        """The area that shapes cover, with its unit. Overlaps count once."""
         pixels = united(areas).area
         if self.frame.pixel_size is None:
             return f"{pixels:,.0f} pixels"
@@ -128,22 +132,24 @@ def united(areas: Sequence[shapely.Geometry]) -> shapely.Geometry:
 
 
 def class_key(name: str) -> str:
-    """Classes are equal whatever their letter case or English. QuPath ends some in a star."""
+    """A class name as it is compared: without letter case, British spelling or QuPath's star."""
     words = unicodedata.normalize("NFKC", name).strip().rstrip("*").casefold().split()
     return " ".join(words).replace("tumour", "tumor")
 
 
 def plain_name(name: str) -> str:
-    """Fit for one line of a message."""
+    """A name cut down to printable characters that fit one line of a message."""
     printable = "".join(c if c.isprintable() else " " for c in name[: 2 * _LONGEST_NAME])
     return " ".join(printable.split())[:_LONGEST_NAME]
 
 
 def counted(count: int, noun: str) -> str:
+    """A number with its noun, in which `{s}` stands for the plural ending."""
     return f"{count:,} {noun.format(s='s' * (count != 1))}"
 
 
 def listed(names: Iterable[str]) -> str:
+    """Names in order, each once, with a count in place of those that are too many."""
     ordered = sorted(set(names))
     more = len(ordered) - _MOST_LISTED
     return ", ".join(ordered[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")

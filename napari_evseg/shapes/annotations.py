@@ -15,14 +15,14 @@ from zlib import error as ZlibError
 
 import shapely
 
-from napari_evseg.shapes.account import Annotation, AnnotationFile, Omitted, united
+from napari_evseg.shapes.account import Annotation, AnnotationFile, Omission, united
 from napari_evseg.shapes.formats.asap import read_asap
 from napari_evseg.shapes.formats.layers import read_layers
 from napari_evseg.shapes.formats.ndpa import read_ndpa
 from napari_evseg.shapes.formats.qupath import read_qupath
 from napari_evseg.shapes.frame import Frame
+from napari_evseg.shapes.ledger import ShapeLedger
 from napari_evseg.shapes.mending import Tangled
-from napari_evseg.shapes.reading import Reading
 from src_models.errors import EvsegError, cause_of
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ _OTHER_FORMATS = {
     ".roi": "Import it into QuPath, and export it from there as GeoJSON.",
     ".mld": "Convert Visiopharm's file to GeoJSON first.",
 }
-_MACHINE_MADE = {Omitted.DETECTION, Omitted.ANALYSIS, Omitted.CORE}
+_MACHINE_MADE = {Omission.DETECTION, Omission.ANALYSIS, Omission.CORE}
 _MALFORMED = (
     *(EOFError, ZlibError, gzip.BadGzipFile, ElementTree.ParseError, shapely.errors.ShapelyError),
     *(ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError),
@@ -62,13 +62,13 @@ def read_annotation_file(
     path, frame = Path(path).expanduser(), Frame.of(place)
     try:
         enter = _parsed(path)
-        enter(reading := Reading(path, frame))
-        file = reading.finished()
+        enter(ledger := ShapeLedger(path, frame))
+        file = ledger.finished()
         reasons = {reason for reason, _ in file.left_out}
         if not file.annotations and not as_labels and reasons & _MACHINE_MADE:
-            enter(reading := Reading(path, frame, with_machine_made=True))
-            reading.notes.append("The file holds no drawn outline, so a program's shapes are used.")
-            file = reading.finished()
+            enter(ledger := ShapeLedger(path, frame, with_machine_made=True))
+            ledger.notes.append("The file holds no drawn outline, so a program's shapes are used.")
+            file = ledger.finished()
     except Tangled as error:
         raise EvsegError(f"{path}: {error}. Draw it again, or export less.") from error
     except _MALFORMED as error:
@@ -82,7 +82,7 @@ def read_annotation_file(
         ) from error
     if file.annotations:
         return file
-    if any(reason is Omitted.OUTSIDE for reason, _ in file.left_out):
+    if any(reason is Omission.OUTSIDE for reason, _ in file.left_out):
         raise EvsegError(
             f"{path}: its shapes lie outside {Path(str(frame.slide)).name}. "
             "Give the annotations of that slide."
@@ -93,14 +93,17 @@ def read_annotation_file(
 
 
 def read_annotations(path: str | os.PathLike[str], place: Place) -> list[Annotation]:
-    """The areas alone, for a caller that reports nothing."""
+    """A file's areas without the account of what was left out."""
     return read_annotation_file(path, place).annotations
 
 
 def read_region(
     path: str | os.PathLike[str], place: Place, say: Callable[[str], None] | None = None
 ) -> shapely.Geometry:
-    """All of a file's areas together. `say` hears the account; else what is left out warns."""
+    """All of a file's areas as one geometry, as x and y in level-0 pixels.
+
+    `say` is told what was read. Without it, what was left out is a Python warning.
+    """
     file = read_annotation_file(path, place)
     if say:
         say(f"{path}: {file.summary()}".replace("²", "2"))
@@ -114,7 +117,8 @@ def refuse_other_formats(path: str | os.PathLike[str]) -> None:
         raise EvsegError(f"{path}: is a kind of annotation file that cannot be read. {remedy}")
 
 
-def _parsed(path: Path) -> Callable[[Reading], None]:
+def _parsed(path: Path) -> Callable[[ShapeLedger], None]:
+    """Parse a file, and return the function that enters its shapes in a ledger."""
     refuse_other_formats(path)
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         data = file.read(MAX_BYTES + 1)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Frame:
+    """A slide's origin, size and resolution, as far as they are known."""
+
     origin: tuple[int, int] = (0, 0)
     """x and y of the scanned area's corner, from which QuPath and HALO count."""
     size: tuple[int, int] | None = None

@@ -23,7 +23,7 @@ class Tangled(ValueError):
 
 
 def as_points(values: ArrayLike) -> Points:
-    """Without any z."""
+    """Coordinates as x and y, without any z. Those beyond any slide are refused."""
     points = np.asarray(values, float)
     points = points[:, :2] if points.size else points.reshape(0, 2)
     if not (np.abs(points) < MAX_COORDINATE).all():
@@ -32,7 +32,7 @@ def as_points(values: ArrayLike) -> Points:
 
 
 def polygon_of(shell: Points, holes: list[Points] | None = None) -> shapely.Polygon:
-    """Perhaps not valid. Rings of fewer than three points enclose nothing."""
+    """A polygon that may not be valid. Rings of fewer than three points are dropped."""
     if len(shell) < 3:
         return shapely.Polygon()
     return shapely.Polygon(shell, [hole for hole in holes or () if len(hole) > 2])
@@ -45,7 +45,7 @@ def ellipse_in(left: float, top: float, right: float, bottom: float) -> Points:
 
 
 def check_overlaps(areas: Sequence[shapely.Geometry]) -> None:
-    """Uniting shapes costs as much as they cross each other, which may be all with all."""
+    """Raise `Tangled` if shapes cross each other so often that uniting them would be slow."""
     if len(areas) <= _FEW_SHAPES:
         return
     parts = shapely.get_parts(areas)
@@ -56,8 +56,8 @@ def check_overlaps(areas: Sequence[shapely.Geometry]) -> None:
             raise Tangled(f"its shapes cross each other over {overlaps // 2:,} times")
 
 
-class Mender:
-    """One for each file, since the crossings of all its shapes have a limit too."""
+class OutlineMender:
+    """Makes the outlines of one file valid, and limits how often they may cross in all."""
 
     def __init__(self) -> None:
         self._crossings = 0
@@ -98,7 +98,7 @@ def _edges(geometry: shapely.Geometry) -> NDArray[np.float64]:
 
 
 def _check_crowding(geometry: shapely.Geometry) -> None:
-    """Even the test for validity compares each pair of edges whose boxes overlap."""
+    """Raise if so many edges lie on each other that even testing validity would be slow."""
     sides = np.abs(np.diff(_edges(geometry), axis=1))[:, 0]
     left, top, right, bottom = geometry.bounds
     depth = sides.prod(1).sum() / max((right - left) * (bottom - top), 1)

@@ -22,7 +22,11 @@ Ring = NDArray[np.int32]
 
 
 def corners_of(parts: NDArray[np.integer], box: Box, regions: NDArray[np.integer]) -> Corners:
-    """`parts` numbers a block's side-connected parts from 1. Those of region -1 are left out."""
+    """The corners of the regions in one block.
+
+    `parts` numbers its side-connected parts from 1, and `regions` gives the region of each. The
+    parts of region -1 are left out.
+    """
     filled = np.pad(parts > 0, 1).view(np.int8)
     rising = filled[1:] - filled[:-1]
     y, x = np.divmod(np.flatnonzero(rising[:, 1:] != rising[:, :-1]), parts.shape[1] + 1)
@@ -67,7 +71,7 @@ def rings_of(corners: Corners) -> Iterator[tuple[int, list[Ring]]]:
 
 
 def outline(flags: NDArray[np.bool_], box: Box, scale: Scale) -> shapely.MultiPolygon:
-    """The flagged pixels of one block."""
+    """The flagged pixels of one block as polygons, in the units of `scale`."""
     parts, count = ndimage.label(flags)
     rings = rings_of(corners_of(parts, box, np.arange(count)))
     scaled = ([ring * scale[::-1] for ring in polygon] for _, polygon in rings)

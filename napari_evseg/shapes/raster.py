@@ -11,6 +11,7 @@ Scale = tuple[float, float]
 
 
 def extent_of(geometry: shapely.Geometry, scale: Scale) -> Box:
+    """The box of pixels that holds a geometry."""
     if geometry.is_empty:
         return Box(0, 0, 0, 0)
     left, top, right, bottom = geometry.bounds

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import KDTree
 
-from napari_evseg.shapes.account import Names
+from napari_evseg.shapes.account import ShapeNames
 from napari_evseg.shapes.mending import Points
 
 REACH = 30
@@ -18,8 +18,10 @@ _NEIGHBOURS = 6
 
 @dataclass(frozen=True)
 class Stroke:
+    """A line that was drawn with a pen, and may be all or part of an outline."""
+
     points: Points
-    names: Names
+    names: ShapeNames
     is_line: bool = True
     """False where the file does not tell a line from a polygon."""
 
@@ -33,10 +35,14 @@ class Stroke:
 
     @property
     def reach(self) -> float:
+        """How far, in pixels, another end may lie from one of ours and still meet it."""
         return max(REACH, _REACH_SHARE * self.length)
 
     def ends_meet(self, reach: float, edges: float) -> bool:
-        """Programs do not repeat a polygon's first vertex, so a gap may be as long as `edges`."""
+        """Whether the gap between the ends is within `reach`, or `edges` times the longest edge.
+
+        The second is for programs that do not repeat a polygon's first vertex.
+        """
         if len(self.points) < 3:
             return False
         gap = np.hypot(*(self.points[0] - self.points[-1]))

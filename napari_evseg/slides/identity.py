@@ -10,9 +10,9 @@ from pathlib import Path
 
 import platformdirs
 
-from napari_evseg.slides.location import Location, Stamp, stamp_of
+from napari_evseg.slides.location import FileStamp, Location, stamp_of
 from napari_evseg.slides.readers import digests
-from napari_evseg.slides.readers.orientation import STEPS
+from napari_evseg.slides.readers.orientation import ORIENTATIONS
 from napari_evseg.slides.readers.reader import Reader, SlideChanged
 from src_models.errors import EvsegError, cause_of
 
@@ -20,7 +20,10 @@ _DIGEST_BYTES = 32
 
 
 class Identity:
-    """`reopen` gives a new reader of the same scan."""
+    """The fingerprints of an open slide, and a watch on whether its file is overwritten.
+
+    `reopen` gives a new reader of the same scan.
+    """
 
     def __init__(self, path: Location, reader: Reader, reopen: Callable[[], Reader]) -> None:
         self._path, self._reopen = path, reopen
@@ -40,14 +43,16 @@ class Identity:
         self._version = _hash(repr((version, reader.shapes)).encode())
 
     def cache_key(self, orientation: int) -> str:
-        """Quick to get, and never the same for two pictures."""
+        """A key for caches on disk. It is quick to get, and no two pictures share one."""
         return _hash(f"{self._version} {orientation}".encode())
 
     def fingerprint(self, orientation: int) -> str:
+        """A hash of the pixels, the size and the orientation."""
         return _hash(self._pixels() + repr((self._reader.shapes[0], orientation)).encode())
 
     @cached_property
     def first_fingerprint(self) -> str | None:
+        """The hash by which release 0.1 knew this slide, if it could open it."""
         if self._reader.choice.index:  # That release read only a file's first picture.
             return None
         with self.reading() as reader:
@@ -57,10 +62,11 @@ class Identity:
 
     def orientation_of(self, fingerprint: str) -> int | None:
         """The frame in which this slide has that fingerprint, if it has it in any."""
-        found = next((one for one in STEPS if self.fingerprint(one) == fingerprint), None)
+        found = next((one for one in ORIENTATIONS if self.fingerprint(one) == fingerprint), None)
         return found or (1 if fingerprint == self.first_fingerprint else None)
 
     def check_unchanged(self) -> None:
+        """Raise `SlideChanged` if the file no longer holds the picture that was opened."""
         stamps = self._read_stamps()
         pairs = [(a, b) for a, b in zip(self._stamps, stamps, strict=True) if a and b]
         if all(then == now for then, now in pairs):
@@ -75,7 +81,7 @@ class Identity:
             "When it is no longer being written, open or segment it again."
         )
 
-    def _read_stamps(self) -> list[Stamp | None]:
+    def _read_stamps(self) -> list[FileStamp | None]:
         return [stamp_of(file) for file in self._reader.files]
 
     def _has_same_pixels(self) -> bool:
@@ -85,7 +91,7 @@ class Identity:
         return False
 
     def _pixels(self) -> bytes:
-        """A digest that takes decoding is made at its first use. A costly one is kept on disk."""
+        """The digest of the picture. It is made at first use, and a costly one is kept on disk."""
         if self._digest:
             return self._digest
         cache = platformdirs.user_cache_path("napari-evseg", appauthor=False)
@@ -107,7 +113,7 @@ class Identity:
 
     @contextmanager
     def reading(self) -> Iterator[Reader]:
-        """For what is read late, maybe after the slide was closed."""
+        """Give a reader of the slide, which is opened again if the slide has been closed."""
         try:
             if self.is_closed:
                 with closing(self._reopen()) as reader:

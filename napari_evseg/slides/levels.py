@@ -23,6 +23,8 @@ _LEAST_PIECE = 32
 
 
 class Levels:
+    """The cached tiles of all levels of a slide: the file's own, and halved ones above them."""
+
     def __init__(self, reader: Reader, cache_key: str) -> None:
         self._reader = reader
         self._budgets = CACHE_BYTES, HALVED_CACHE_BYTES
@@ -42,7 +44,7 @@ class Levels:
         self._is_ready = not self._on_disk or self._disk.open()
 
     def read(self, level: int, box: Box) -> Pixels:
-        """What cannot be decoded is grey, and `holes` then lists it."""
+        """The RGB pixels of a box. What cannot be decoded is grey, and `holes` then lists it."""
         tiles = TiledArray((*self.shapes[level], 3), TILE, partial(self.tile, level), self)
         with self._outlasting_close():
             return tiles.read(box)
@@ -101,7 +103,7 @@ class Levels:
         self._reader.release()
 
     def limit_cache(self, max_bytes: int) -> None:
-        """A run passes over each tile once, so it needs less than a viewer does."""
+        """Shrink the caches. A run passes over each tile once, and needs less than a viewer."""
         self._budgets = min(CACHE_BYTES, max_bytes), min(HALVED_CACHE_BYTES, max_bytes)
         self._decoded.limit(self._budgets[0])
         self._halved.limit(self._budgets[1])

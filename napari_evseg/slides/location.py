@@ -10,13 +10,13 @@ from urllib.parse import unquote, urlsplit
 _BLOCK_BYTES, _BLOCKS = 2**17, 128
 _VERSION_KEYS = "ETag", "Last-Modified", "LastModified", "generation", "mtime"
 
-Stamp = tuple[int | str, ...]
+FileStamp = tuple[int | str, ...]
 """A file's size, and then what else changes when it is written."""
 
 
 @dataclass(frozen=True)
 class Remote:
-    """As text it has no password and no query, since a signed URL is a secret."""
+    """A file at a URL. It prints with no password and no query, since a signed URL is a secret."""
 
     url: str = field(repr=False)
 
@@ -26,7 +26,7 @@ class Remote:
 
     @property
     def stem(self) -> str:
-        """Fit to name a file on any system."""
+        """The name without its suffix, fit to name a file on any system."""
         return re.sub(r'[<>:"\\|?*\x00-\x1f]', "_", PurePosixPath(self.name).stem) or "slide"
 
     def open(self, mode: str = "rb") -> IO[bytes]:
@@ -39,7 +39,7 @@ class Remote:
         }
         return system.open(key, mode, block_size=_BLOCK_BYTES, **cache)
 
-    def stamp(self) -> "Stamp":
+    def stamp(self) -> "FileStamp":
         import fsspec
 
         system, key = fsspec.url_to_fs(self.url)
@@ -63,12 +63,13 @@ Location = Path | Remote
 
 
 def locate(path: str | os.PathLike[str]) -> Location:
+    """Tell a URL from a path."""
     text = os.fspath(path)
     return Remote(text) if re.match(r"[a-zA-Z][\w+.-]+://", text) else Path(text).expanduser()
 
 
-def stamp_of(place: Location) -> Stamp | None:
-    """None if the file is out of reach, which reading it will report."""
+def stamp_of(place: Location) -> FileStamp | None:
+    """A file's size and dates. None if it is out of reach, which reading it will report."""
     try:
         if isinstance(place, Remote):
             return place.stamp()

@@ -34,10 +34,33 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 def open_slide(
     path: str | os.PathLike[str], *, mpp: float | None = None, series: int | str | None = None
 ) -> Slide:
-    """Open a whole-slide image, a DICOM or OME-Zarr folder, a JPEG, PNG or TIFF, or a URL.
+    """Open a slide as a lazy pyramid. The file's content, and not its name, picks the reader.
 
-    `mpp` is its microns per pixel at level 0, and overrides what the file says. `series` picks
-    one of several scans in a file, by its number from 1 or its name; the default is the first.
+    Parameters
+    ----------
+    path : str or os.PathLike
+        A whole-slide image, a DICOM or OME-Zarr folder, a JPEG, PNG or TIFF, or a URL.
+    mpp : float, optional
+        The slide's microns per pixel at level 0. It overrides what the file says.
+    series : int or str, optional
+        Which scan to open in a file that holds several, by its number from 1 or by its name. The
+        default is the first.
+
+    Returns
+    -------
+    Slide
+        Close it when you are done, or use it in a `with` block.
+
+    Raises
+    ------
+    EvsegError
+        If the file is missing, cut off or no slide, if it has no such scene, or if `mpp` is not
+        plausible. A file that does not state its resolution opens, with `Slide.mpp` None.
+
+    Examples
+    --------
+    >>> with evseg.open_slide("case.svs") as slide:
+    ...     overview = slide.levels[-1].compute()
     """
     place = locate(path)
     if mpp is not None and not MIN_MPP <= mpp <= MAX_MPP:
@@ -63,7 +86,11 @@ def open_slide(
 
 
 def list_scenes(path: str | os.PathLike[str]) -> list[Scene]:
-    """Empty for a file with one scan, and for one that does not open: `open_slide` says why."""
+    """The scans in a file that holds several.
+
+    The list is empty for a file with one scan, and for one that does not open: `open_slide` says
+    why.
+    """
     from napari_evseg.slides.readers.tiff import has_scenes
 
     place = locate(path)
@@ -76,7 +103,10 @@ def list_scenes(path: str | os.PathLike[str]) -> list[Scene]:
 
 
 def find_slide(path: str | os.PathLike[str], fingerprint: str) -> Slide | None:
-    """The scan in a file that a result was made from, in that result's frame."""
+    """Open the scan in a file that has a result's fingerprint, turned as for that result.
+
+    It returns None if the file holds no such scan. The caller closes the slide.
+    """
     numbers: list[int | None] = [scene.number for scene in list_scenes(path)]
     for series in numbers or [None]:
         with suppress(EvsegError):
@@ -92,6 +122,7 @@ def is_slide_folder(folder: Path) -> bool:
 
 
 def _explain(place: Location, error: Exception) -> str:
+    """A reader's error as a cause and a remedy, to follow the file's name."""
     cause = cause_of(error)
     if isinstance(error, NoSuchScene):
         return str(error)
@@ -124,6 +155,7 @@ def _is_zarr(place: Location) -> bool:
 
 
 def _head(place: Location) -> bytes:
+    """The first four bytes of a file, which tell its format."""
     if isinstance(place, Path) and not place.is_file():
         raise ValueError("it is not a file")
     with place.open("rb") as file:

@@ -18,7 +18,10 @@ _CODEC = Zstd(level=1, checksum=True)
 
 
 class PyramidCache:
-    """One file a slide. A tile that is absent or damaged is simply read from the slide again."""
+    """One slide's coarse tiles in an SQLite file.
+
+    A tile that is absent or damaged is simply read from the slide again.
+    """
 
     def __init__(self, key: str) -> None:
         folder = platformdirs.user_cache_path("napari-evseg", appauthor=False) / "pyramids"
@@ -28,7 +31,7 @@ class PyramidCache:
         self._lock = threading.RLock()
 
     def open(self) -> bool:
-        """Whether there is a finished pyramid."""
+        """Open the finished pyramid, and return whether there is one."""
         with self._lock, suppress(OSError, sqlite3.Error):
             self.close()
             if self.path.exists():
@@ -47,6 +50,7 @@ class PyramidCache:
         return None
 
     def begin(self) -> None:
+        """Start a draft, which `put` fills and `finish` puts in place."""
         with writing(self.path.parent):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._make_room()
@@ -90,7 +94,7 @@ class PyramidCache:
                 raise OSError(str(error)) from error
 
     def _make_room(self) -> None:
-        """The pyramids that were used longest ago go first."""
+        """Keep the folder within its limit. The pyramids used longest ago go first."""
         files = sorted((file.stat().st_mtime, file) for file in self.path.parent.iterdir())
         total = 0
         for _, file in reversed(files):

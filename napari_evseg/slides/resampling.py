@@ -13,6 +13,8 @@ LEVEL_TOLERANCE = 1.05
 
 
 class Resampled:
+    """A slide at `mpp` microns per pixel, read from its nearest finer level."""
+
     def __init__(self, slide: Slide, mpp: float) -> None:
         self.slide = slide
         size_y, size_x = slide.known_pixel_size()

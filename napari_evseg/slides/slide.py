@@ -12,7 +12,7 @@ from napari_evseg.example import mark
 from napari_evseg.slides.identity import Identity
 from napari_evseg.slides.levels import TILE, Levels
 from napari_evseg.slides.location import Location
-from napari_evseg.slides.readers.orientation import STEPS, Turned
+from napari_evseg.slides.readers.orientation import ORIENTATIONS, TurnedReader
 from napari_evseg.slides.readers.reader import PixelSize, Reader, UnreadableArea
 from napari_evseg.tiles import TiledArray, release_freed_memory
 from src_models.config import MAX_MPP, MIN_MPP
@@ -24,12 +24,34 @@ if TYPE_CHECKING:
 
 
 class Slide:
-    """A slide as a lazy pyramid. Get one from `open_slide`.
+    """A slide as a lazy pyramid of RGB pixels.
 
-    `levels` are dask arrays (y, x, 3) of uint8, finest first. Where the file's own levels end
-    above 2,048 pixels a side, halved ones follow. `mpp` is the microns per pixel at level 0,
-    or None if unknown. In a file of several scans, `scenes` lists them, and `series` is the number
-    of this one. `notes` say what was assumed or left out in reading it.
+    Get one from `open_slide`. Close it when you are done, or use it in a `with` block.
+
+    Attributes
+    ----------
+    path : pathlib.Path or Remote
+        The absolute path of the file or folder, or its URL.
+    height, width : int
+        The size of level 0 in pixels.
+    shapes : list of tuple of int
+        The (height, width) of each of `levels`.
+    pixel_size : tuple of float or None
+        Microns per level-0 pixel along (y, x), or None if they are not known.
+    scenes : list of Scene
+        The scans in the file, each with its `number`, `name`, `height` and `width`. It is empty if
+        the file holds only one.
+    series : int or None
+        The number of this scan among `scenes`, from 1. None if the file holds only one.
+    scene_name : str
+        The name of this scan among `scenes`, or an empty string.
+    orientation : int
+        How the stored picture was turned for reading, as a TIFF orientation number. 1 is unturned.
+
+    Notes
+    -----
+    Level 0 is the finest. Arrays are indexed (y, x), whereas points on a slide are given as (x, y)
+    in level-0 pixels. Both count from the top left corner of the upright picture.
     """
 
     def __init__(
@@ -42,7 +64,9 @@ class Slide:
     ) -> None:
         self.path, self._stored, self._identity = path, stored, identity
         self.orientation = orientation or stored.orientation
-        self.reader = reader = stored if self.orientation == 1 else Turned(stored, self.orientation)
+        self.reader = reader = (
+            stored if self.orientation == 1 else TurnedReader(stored, self.orientation)
+        )
         self.height, self.width = reader.shapes[0]
         plausible = (s for s in reader.stated_sizes if all(MIN_MPP <= v <= MAX_MPP for v in s))
         self.pixel_size: PixelSize | None = (mpp, mpp) if mpp else next(plausible, None)
@@ -50,21 +74,25 @@ class Slide:
         self.scene_name = self.scenes[self.series - 1].name if self.series else ""
         self.tiles = Levels(reader, identity.cache_key(self.orientation))
         self.shapes = self.tiles.shapes
+        # What others have worked out from the pixels, such as the tissue map. Closing empties it.
         self.remembered: dict[Hashable, Any] = {}
         self._views = [self]
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the picture and its frame. No name, tag, label or place in the file counts."""
+        """A hash of the picture and of how it is turned, by which results know their slide.
+
+        Moving, renaming or de-identifying the file leaves it the same.
+        """
         return self._identity.fingerprint(self.orientation)
 
     @property
     def first_fingerprint(self) -> str | None:
-        """As release 0.1 knew it. None for a scan which that release never opened."""
+        """The hash by which release 0.1 knew this slide. None for a scan that it never opened."""
         return self._identity.first_fingerprint
 
     def matches(self, fingerprint: str) -> bool:
-        """Whether a result with that fingerprint is of this slide, by any release, in any frame."""
+        """Whether a result's fingerprint is of this slide, by any release and turned any way."""
         return self._identity.orientation_of(fingerprint) is not None
 
     def in_frame_of(self, fingerprint: str) -> Slide:
@@ -75,23 +103,24 @@ class Slide:
             view = Slide(self.path, self._stored, self._identity, None, orientation)
             view._views = self._views
             self._views.append(view)
-        is_swapped = STEPS[orientation][0] != STEPS[self.orientation][0]
+        is_swapped = ORIENTATIONS[orientation][0] != ORIENTATIONS[self.orientation][0]
         size = self.pixel_size
         view.pixel_size = (size[1], size[0]) if size and is_swapped else size
         return view
 
     @cached_property
     def misread_at_first(self) -> str:
-        """What release 0.1 got wrong about this picture, if anything."""
+        """What release 0.1 got wrong about this picture, in words. Empty if nothing."""
         with self._identity.reading() as reader:
             return reader.first_misreading()
 
     def check_unchanged(self) -> None:
-        """Raises `SlideChanged` if the file was overwritten since it was opened. It is cheap."""
+        """Raise an `EvsegError` if the file was overwritten since it was opened. It is quick."""
         self._identity.check_unchanged()
 
     @cached_property
     def notes(self) -> list[str]:
+        """What was assumed or left out in reading the file, as sentences."""
         with self._identity.reading() as reader:
             notes = [*reader.choice.notes, *reader.notes()]
         if self.orientation != self._stored.orientation:
@@ -105,30 +134,64 @@ class Slide:
 
     @cached_property
     def is_example(self) -> bool:
+        """Whether this is the drawn example, which is not real tissue."""
         return mark.is_example(self.path)
 
     @property
     def mpp(self) -> float | None:
+        """Microns per pixel at level 0, as the mean of `pixel_size`. None if they are not known."""
         return sum(self.pixel_size) / 2 if self.pixel_size else None
 
     @cached_property
     def levels(self) -> list[da.Array]:
+        """The pyramid, as lazy dask arrays (y, x, 3) of uint8 RGB, finest first.
+
+        Where the file's own levels end above 2,048 pixels a side, halved ones follow. Computing a
+        part that cannot be decoded raises an `EvsegError`.
+        """
         return self._pyramid(self._sound_tile)
 
     @cached_property
     def display_levels(self) -> list[da.Array]:
-        """As `levels`, but a tile that cannot be decoded is grey instead of an error."""
+        """The pyramid for a viewer: as `levels`, but it never raises.
+
+        A tile is grey if it cannot be decoded, and once the slide is closed.
+        """
         return self._pyramid(self.tiles.tile_to_show)
 
     @property
     def origin_level0(self) -> tuple[int, int]:
-        """x and y of the scanned area's corner, from which QuPath counts."""
+        """The (x, y) of the scanned area's corner in level-0 pixels, from which QuPath counts."""
         return self.reader.bounds.left, self.reader.bounds.top
 
     def downsamples(self, level: int) -> tuple[float, float]:
+        """How much coarser a level is than level 0.
+
+        Parameters
+        ----------
+        level : int
+            An index into `levels`.
+
+        Returns
+        -------
+        tuple of float
+            The level-0 pixels in one pixel of that level, along (y, x).
+        """
         return self.height / self.shapes[level][0], self.width / self.shapes[level][1]
 
     def known_pixel_size(self) -> PixelSize:
+        """Get `pixel_size`, for work that cannot do without it.
+
+        Returns
+        -------
+        tuple of float
+            Microns per level-0 pixel along (y, x).
+
+        Raises
+        ------
+        EvsegError
+            If the file states no plausible resolution, and `open_slide` was given none.
+        """
         if self.pixel_size is None:
             stated = [x for _, x in self.reader.stated_sizes if x and math.isfinite(x)]
             reason = (
@@ -141,6 +204,15 @@ class Slide:
         return self.pixel_size
 
     def describe(self) -> dict[str, Any]:
+        """Collect the facts that `evseg info --json` prints.
+
+        Returns
+        -------
+        dict
+            `path`; `width` and `height` in level-0 pixels; `mpp`; the file's own `levels`, each
+            with its `width`, `height` and `downsample`; `reader`; `series`; `scenes`; `notes`; and
+            `example`.
+        """
         return {
             "path": str(self.path),
             "width": self.width,
@@ -158,6 +230,11 @@ class Slide:
         }
 
     def close(self) -> None:
+        """Close the slide's files, and free its cached tiles and any decoded picture.
+
+        The size, the resolution and the fingerprint stay available. Compute what you need of
+        `levels` first. It is safe to close a slide twice, or while another thread reads it.
+        """
         self._identity.is_closed = True
         for view in self._views:
             view.tiles.close()

@@ -16,7 +16,10 @@ from src_models.support.stored import replacing
 
 
 def snapshot(array: Any, name: str) -> Slide:
-    """`array` is (y, x, 3 or 4). The same pixels give the same slide, and so the same result."""
+    """Save an array (y, x, 3 or 4) as a TIFF in the user's cache folder, and open that.
+
+    The same pixels give the same slide, and so the same result.
+    """
     if array.shape[0] * array.shape[1] > MAX_PIXELS_AT_ONCE:
         raise EvsegError(f"{name}: is too large to copy. Open its file with Open slide.")
     pixels = np.ascontiguousarray(array)

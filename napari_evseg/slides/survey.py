@@ -22,7 +22,9 @@ _SHADE_RANK = 5
 
 
 @dataclass(frozen=True)
-class Cells:
+class CellMeasures:
+    """What was measured in each cell, as maps (y, x)."""
+
     colour: Pixels  # (y, x, 3)
     texture: Pixels
     """The range of green."""
@@ -32,18 +34,18 @@ class Cells:
     """Fine detail in whichever colour gets through, in percent of the brightness."""
     unreadable: NDArray[np.bool_]
 
-    def within(self, box: Box) -> "Cells":
-        return Cells(*(getattr(self, one.name)[box.slices] for one in fields(self)))
+    def within(self, box: Box) -> "CellMeasures":
+        return CellMeasures(*(getattr(self, one.name)[box.slices] for one in fields(self)))
 
 
-def survey(slide: Slide) -> Fractions[Cells]:
-    """What was not scanned is white."""
+def survey(slide: Slide) -> Fractions[CellMeasures]:
+    """Measure every cell of a slide on a coarse level. What was not scanned is white."""
     overview = Resampled(slide, OVERVIEW_MPP)
     image = Box(0, 0, overview.height, overview.width)
     shape = image.coarsened(CELL).shape
     texture, grain = np.zeros((2, *shape), np.uint8)
     colour, shade = np.full((*shape, 3), 255, np.uint8), np.full(shape, 255, np.uint8)
-    cells = Cells(colour, texture, shade, grain, np.zeros(shape, bool))
+    cells = CellMeasures(colour, texture, shade, grain, np.zeros(shape, bool))
     side = CELL * _CELLS_A_READ
     scanned = overview.from_level0(slide.reader.bounds).coarsened(side).cells()
     reads = [cell for cell in scanned if not overview.is_blank(Box.cell(*cell).scaled(side))]
@@ -72,6 +74,6 @@ def survey(slide: Slide) -> Fractions[Cells]:
 
 
 def _members(values: np.ndarray) -> np.ndarray:
-    """(16, y, x): the pixels of each cell."""
+    """The 16 pixels of each cell, as (16, y, x)."""
     values = np.pad(values, [(0, -size % CELL) for size in values.shape], mode="edge")
     return np.stack([values[y::CELL, x::CELL] for y in range(CELL) for x in range(CELL)])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from napari_evseg.slides.slide import Slide
-from napari_evseg.slides.survey import Cells, survey
+from napari_evseg.slides.survey import CellMeasures, survey
 from src_models.errors import EvsegError
 from src_models.support.progress import Fractions
 from src_models.windows import Box, Floats, Pixels
@@ -31,6 +31,8 @@ Flags = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class TissueMap:
+    """Where a slide's tissue lies, in cells of 32 microns from the slide's origin."""
+
     kinds: Pixels
     """What is counted. Each cell is GLASS, TISSUE or INK. Ink with tissue beneath it is tissue."""
     density: Pixels
@@ -38,7 +40,7 @@ class TissueMap:
 
 
 def detect_tissue(slide: Slide) -> Fractions[TissueMap]:
-    """An open slide is looked at once, unless parts of it could not be read."""
+    """Find the tissue. An open slide remembers it, unless parts could not be read."""
     key = TissueMap, slide.known_pixel_size()
     if remembered := slide.remembered.get(key):
         return remembered
@@ -55,8 +57,8 @@ def detect_tissue(slide: Slide) -> Fractions[TissueMap]:
     return found
 
 
-def _not_white(cells: Cells) -> Box | None:
-    """A huge canvas may be nearly all unscanned."""
+def _not_white(cells: CellMeasures) -> Box | None:
+    """The box around all that was scanned, which may be a small part of a huge canvas."""
     is_seen = (_darkest(cells) < 255) | cells.unreadable
     rows, columns = np.flatnonzero(is_seen.any(1)), np.flatnonzero(is_seen.any(0))
     if not len(rows):
@@ -65,7 +67,8 @@ def _not_white(cells: Cells) -> Box | None:
     return box.grown(_INKED_REACH) & Box(0, 0, *is_seen.shape)
 
 
-def _classify(cells: Cells) -> tuple[Pixels, Pixels]:
+def _classify(cells: CellMeasures) -> tuple[Pixels, Pixels]:
+    """The `kinds` and the `density` of a `TissueMap`."""
     glass = _glass_colour(cells)
     densities = np.log((glass[:, None] + 1) / (np.arange(256, dtype=np.float32) + 1))
     red, green, blue = (densities[c][cells.colour[..., c]] for c in range(3))
@@ -107,7 +110,10 @@ def _classify(cells: Cells) -> tuple[Pixels, Pixels]:
 
 
 def _tinted_glass(likely: Flags, green: Floats, shade: Floats, texture: Floats) -> Flags:
-    """Dye that has leaked, or a shadow, fades into the clear glass. A section has an edge."""
+    """The cells that are only leaked dye or a shadow.
+
+    Those fade into the clear glass, whereas a section has an edge.
+    """
     is_even = (texture <= _SMOOTH) & (green < _DEEPEST_TINT)
     # Only even neighbours count, since the others lie in or at the section.
     lowest = ndimage.minimum_filter(np.where(is_even, shade.clip(0), np.inf), 3)
@@ -118,7 +124,7 @@ def _tinted_glass(likely: Flags, green: Floats, shade: Floats, texture: Floats) 
 
 
 def _with_fat(tissue: Flags) -> Flags:
-    """A fat cell is a small empty hole."""
+    """The tissue with its small empty holes filled in, since those are fat cells."""
     parts, _ = ndimage.label(np.pad(~tissue, 1, constant_values=True))
     is_small = np.bincount(parts.ravel()) <= _FAT_CELLS
     is_small[parts[0, 0]] = False
@@ -134,7 +140,7 @@ def _mostly_glass(tissue: Flags, green: Floats, shade: Floats, glass: Floats, in
 
 
 def _inked(red: Floats, green: Floats, blue: Floats, stain: Floats) -> Flags:
-    """Colours, as optical densities, that no mixture of the two dyes has."""
+    """The cells whose optical densities no mixture of the two dyes has."""
     is_green_or_blue = (red > 1.3 * green + 0.05) & (red > 0.2)
     is_deep_blue = (green > 1) & (red > 0.9 * green) & (blue < 0.33 * green)
     is_red = (green > 1.3) & (blue > 0.75 * green) & (red < 0.3 * green)
@@ -151,16 +157,16 @@ def _without_specks(flags: Flags) -> Flags:
     return flags & (np.bincount(parts.ravel()) >= min(_SPECK_CELLS, flags.size))[parts]
 
 
-def _darkest(cells: Cells) -> Pixels:
+def _darkest(cells: CellMeasures) -> Pixels:
     return np.minimum.reduce([cells.colour[..., c] for c in range(3)])
 
 
-def _brightest(cells: Cells) -> Pixels:
+def _brightest(cells: CellMeasures) -> Pixels:
     return np.maximum.reduce([cells.colour[..., c] for c in range(3)])
 
 
-def _glass_colour(cells: Cells) -> NDArray[np.float32]:
-    """Glass is plain, nearly neutral and about as bright as anything, however dim the light."""
+def _glass_colour(cells: CellMeasures) -> NDArray[np.float32]:
+    """The RGB of the glass: plain, nearly neutral and about the brightest, however dim."""
     darkest, brightest = _darkest(cells), _brightest(cells)
     is_lit = brightest > _BLACK
     # Pure white is often area that was never scanned, around glass of another tint.
@@ -176,7 +182,7 @@ def _glass_colour(cells: Cells) -> NDArray[np.float32]:
     return np.full(3, min(_WHITE, 1.25 * light), np.float32)
 
 
-def _refuse_other_stains(slide: Slide, cells: Cells) -> None:
+def _refuse_other_stains(slide: Slide, cells: CellMeasures) -> None:
     is_seen = (_darkest(cells) < 254) & ~cells.unreadable
     if not is_seen.any():
         return

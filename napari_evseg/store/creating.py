@@ -24,7 +24,11 @@ def create_result(
     *,
     overwrite: bool,
 ) -> None:
-    """`corrections` is the content of its corrections log."""
+    """Make a result in which nothing is segmented yet. It appears whole or not at all.
+
+    `tissue` is each window's density of tissue, `cells` is the tissue map, and `corrections` is the
+    content of the corrections log.
+    """
     derivation = Derivation(threshold=threshold)
     with replacing_folder(path, only_empty=not overwrite) as draft:
         (draft / log.NAME).parent.mkdir(parents=True)
@@ -40,11 +44,13 @@ def create_result(
 
 
 def write_bank(root: zarr.Group, scorer: Scorer) -> None:
+    """Store the model's statements with their embeddings, so that evidence needs no model."""
     root.create_group(layout.BANK, attributes=scorer.bank.model_dump(mode="json"), overwrite=True)
     write_whole(root, layout.POSITIVE, scorer.positive.astype("<f4"))
     write_whole(root, layout.NEGATIVE, scorer.negative.astype("<f4"))
 
 
 def write_whole(root: zarr.Group, name: str, values: Pixels | Floats) -> None:
+    """Create an array of one chunk. The chunk gets a file even if it holds only zeros."""
     array = ngff.create_array(root, name, values.shape, values.shape, values.dtype.str)
     array.with_config({"write_empty_chunks": True})[:] = values

@@ -1,4 +1,4 @@
-"""The folders that zarr reads and writes through."""
+"""The zarr stores through which a result's files are read and written."""
 
 import asyncio
 import uuid
@@ -16,7 +16,7 @@ from src_models.support.stored import patiently
 
 
 class PatientStore(LocalStore):
-    """Tries again where Windows refuses to replace a file that is open for a moment."""
+    """A folder store that tries again when Windows refuses to replace a file that is in use."""
 
     async def set(self, key: str, value: Buffer) -> None:
         await asyncio.to_thread(self.set_sync, key, value)
@@ -38,7 +38,7 @@ class PatientStore(LocalStore):
 
 
 class CheckedStore(PatientStore):
-    """Lists each chunk that is written, and refuses one that is not as it was written."""
+    """A store that lists each chunk it writes, and refuses to read one that has changed since."""
 
     def __init__(self, root: Path, inventory: Inventory, *, read_only: bool) -> None:
         super().__init__(root, read_only=read_only)
@@ -49,13 +49,13 @@ class CheckedStore(PatientStore):
         return await asyncio.to_thread(self.get_sync, key, prototype=prototype)
 
     def get_sync(self, key: str, *, prototype: Any = None, byte_range: Any = None) -> Buffer | None:
-        """Chunks are not sharded, so zarr always asks for a whole file."""
+        """Read a whole file. Chunks are not sharded, so zarr never asks for a range."""
         data = self.checked(key) if is_chunk(key) else _read_file(self.root / key)
         buffer = (prototype or default_buffer_prototype()).buffer
         return None if data is None else buffer.from_bytes(data)
 
     def checked(self, name: str) -> bytes | None:
-        """A chunk's bytes, or None if it was never written."""
+        """A chunk's bytes, or None if it was never written. A lost one raises `Damaged`."""
         while True:
             data = _read_file(self.root / name)
             is_accepted = self.inventory.accepts(name, data)
@@ -78,7 +78,7 @@ class CheckedStore(PatientStore):
 
 
 def write_file(path: Path, data: bytes) -> None:
-    """Whole or not at all. A result has one writer, so its drafts need no locks."""
+    """Write a file whole or not at all. A result has one writer, so its drafts need no locks."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:

@@ -22,6 +22,8 @@ _UNKNOWN = -1, 0
 
 
 class _Listing(Document):
+    """The content of `evseg/inventory.json`."""
+
     stamp: str = Field(default_factory=lambda: uuid.uuid4().hex)
     """New at each save, so that a reader can tell that a writer has been at work."""
     settled: bool = False
@@ -32,7 +34,10 @@ class _Listing(Document):
 
 
 class Inventory:
-    """`is_kept` is False for a first-release result, which has no list and is given none."""
+    """The chunks that a result has written, each with its size and checksum.
+
+    `is_kept` is False for a first-release result, which has no such list and is given none.
+    """
 
     def __init__(self, result: Path, *, is_kept: bool) -> None:
         self._result, self.is_kept = result, is_kept
@@ -44,11 +49,12 @@ class Inventory:
 
     @property
     def is_exact(self) -> bool:
-        """Whether every chunk is listed, as it must be now."""
+        """Whether the list can be trusted to name every chunk as it is now."""
         return self._listing.settled
 
     @property
     def derivation(self) -> Derivation | None:
+        """What the mask showed when the list was saved, if the list can be trusted."""
         return self._listing.derivation if self.is_exact else None
 
     @property
@@ -56,7 +62,7 @@ class Inventory:
         return {*self._listing.chunks, *self.implied}
 
     def reload(self) -> bool:
-        """Whether another program has saved the list since it was last read."""
+        """Read the list again, and return whether another program has saved it meanwhile."""
         if self._is_writing or not self.is_kept:
             return False
         try:
@@ -82,7 +88,7 @@ class Inventory:
         return _is_whole(data, len(data))
 
     def accepts_file(self, name: str) -> bool:
-        """As `accepts`, but quick: it looks only at the file's size."""
+        """Whether a chunk's file looks sound. It is quick, since it checks only the size."""
         listing, file = self._listing, self._result / name
         try:
             if self._is_known_exactly(name):
@@ -95,7 +101,7 @@ class Inventory:
             return False
 
     def begin_writing(self) -> None:
-        """Call it before any file changes."""
+        """Mark the saved list as not to be trusted. Call this before any file changes."""
         with self._beginning:  # zarr writes chunks from several threads.
             if self.is_kept and self.is_exact and not self._is_writing:
                 self._save(_Listing(chunks=self._listing.chunks))
@@ -117,10 +123,11 @@ class Inventory:
 
     @property
     def is_unsaved(self) -> bool:
+        """Whether this program has written chunks that the saved list does not name yet."""
         return self.is_kept and self.is_exact and self._is_writing
 
     def settle(self, derivation: Derivation) -> None:
-        """Call it when all writing is done."""
+        """Save the list as one that can be trusted. Call this when all writing is done."""
         chunks = dict(sorted(self._listing.chunks.items()))
         self._save(_Listing(settled=True, derivation=derivation, chunks=chunks))
         self._is_writing = False
@@ -143,5 +150,5 @@ def _entry(data: bytes) -> tuple[int, int]:
 
 
 def _is_whole(header: bytes, size: int) -> bool:
-    """Blosc states a chunk's length, but would read past the end of one that was cut."""
+    """Whether a chunk is as long as its header says. Blosc would read past the end of a cut one."""
     return size >= _BLOSC_HEADER_BYTES and int.from_bytes(header[12:16], "little") == size

@@ -23,7 +23,7 @@ FEATURE_CHUNK = 128
 
 
 def create_layout(files: Files, provenance: Provenance, derivation: Derivation) -> zarr.Group:
-    """All that follows from the provenance, with no chunk yet."""
+    """Create the groups and empty arrays whose shapes follow from the provenance."""
     root = zarr.create_group(files, zarr_format=2, attributes={KEY: provenance.model_dump()})
     grid, model = provenance.grid, provenance.model
     image = grid.image.shape, (provenance.settings.mpp,) * 2, ngff.CHUNK
@@ -46,6 +46,7 @@ def create_layout(files: Files, provenance: Provenance, derivation: Derivation) 
 
 
 def feature_shape(provenance: Provenance) -> tuple[int, int]:
+    """The rows and columns of cells in the feature map."""
     side, window = provenance.model.feature_side, provenance.settings.window
     return math.ceil(provenance.height * side / window), math.ceil(provenance.width * side / window)
 

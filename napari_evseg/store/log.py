@@ -47,6 +47,8 @@ class ReadOnly(EvsegError):
 
 
 class Change(Record):
+    """One area that an edit gives a class."""
+
     label: Label
     wkb: str
     """A valid polygon or multipolygon, as x and y in level-0 pixels."""
@@ -61,6 +63,8 @@ class Change(Record):
 
 
 class Entry(Document):
+    """One line of the log: an edit with its changes, an undo or a redo."""
+
     action: Literal["edit", "undo", "redo"]
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
@@ -70,7 +74,11 @@ class Entry(Document):
 
 
 class Corrections:
-    """The log as it stood after some entries."""
+    """The state of the log after some entries.
+
+    `active` holds the edits that are in force, oldest first, and `undone` those that a redo would
+    bring back.
+    """
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries = tuple(entries)
@@ -89,24 +97,28 @@ class Corrections:
 
     @property
     def revision(self) -> int:
+        """The number of entries, undos and redos included. It only ever grows."""
         return len(self.entries)
 
     @cached_property
     def changes(self) -> list[Change]:
+        """The changes that are in force, from the bottom one to the top one."""
         return [change for edit in self.active for change in edit.changes]
 
     def affected_since(self, revision: int) -> list[Change]:
+        """The changes that were made, undone or redone after a revision."""
         return [change for changes in self._affected[revision:] for change in changes]
 
     def touches(self, box: Box, scale: Scale) -> bool:
+        """Whether any change may reach into a box of pixels of this scale."""
         return bool(self._near(box, scale))
 
     def draw(self, box: Box, scale: Scale) -> Pixels:
-        """What a person said of each pixel: UNLABELLED, TUMOR, BACKGROUND or IGNORE."""
+        """The class code of each pixel of a box, or UNLABELLED where nobody has corrected it."""
         return _paint(np.zeros(box.shape, np.uint8), self._near(box, scale), box, scale)
 
     def draw_cached(self, box: Box, scale: Scale, cache: TileCache) -> Pixels:
-        """A new edit is drawn over the tile as it was, so it costs no earlier one again."""
+        """As `draw`, but only new edits are drawn, over the tile that the cache holds."""
         near = self._near(box, scale)
         if not near:
             return np.broadcast_to(np.uint8(0), box.shape)
@@ -140,7 +152,7 @@ def _paint(labels: Pixels, changes: list[Change], box: Box, scale: Scale) -> Pix
 
 
 class Log:
-    """A crash loses at most the line that is being written."""
+    """A result's log file. A crash loses at most the line that is being written."""
 
     def __init__(self, result: Path) -> None:
         self._result, self.path = result, result / NAME
@@ -151,6 +163,7 @@ class Log:
         """The cache for `Corrections.draw_cached`."""
 
     def read(self) -> Corrections:
+        """The corrections as the file has them now. Only lines that are new are parsed."""
         with self._reading:
             version = None
             with suppress(OSError):
@@ -180,7 +193,10 @@ class Log:
         self.drawn_tiles.clear()
 
     def content(self) -> bytes:
-        """A missing file counts as empty, since some ways of copying leave out empty files."""
+        """The file's bytes.
+
+        A missing file is empty, since some ways of copying drop empty files.
+        """
         try:
             return self.path.read_bytes()
         except OSError as error:
@@ -192,7 +208,7 @@ class Log:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """For one writer at a time. The log has its own lock, so the engine never delays it."""
+        """Admit one writer at a time. This is not the engine's lock, so a run delays no edit."""
         with writing(self._result):
             try:
                 with FileLock(self.path.with_suffix(".lock"), timeout=30):
@@ -204,12 +220,12 @@ class Log:
 
     @contextmanager
     def held(self) -> Iterator[Corrections]:
-        """The log as it stands, locked so that it can be appended to."""
+        """Lock the log for appending, and give the corrections as they stand."""
         with self.lock():
             yield self.read()
 
     def append(self, entries: Iterable[Entry]) -> None:
-        """Only while the log is `held`."""
+        """Add entries and flush them to disk. Call this only while the log is `held`."""
         with self._reading:  # Or a release on another thread could make the log look empty.
             self.read()
             sound = self._parsed
@@ -232,7 +248,7 @@ class Log:
 
 
 def keep_beside(result: Path, log: bytes) -> Path:
-    """An earlier copy is never replaced."""
+    """Save a log's content in a file beside the result. An earlier copy is never replaced."""
     stem = result.name.removesuffix(".zarr").removesuffix(".ome")
     stem = stem.encode(errors="replace")[:_STEM_BYTES].decode(errors="ignore")
     names = (result.with_name(f"{stem}.corrections-{number}.jsonl") for number in count(1))
@@ -243,7 +259,7 @@ def keep_beside(result: Path, log: bytes) -> Path:
 
 
 def read_kept(path: Path) -> Corrections:
-    """A log that lies outside a result."""
+    """Read a log that lies outside a result, such as one that `keep_beside` saved."""
     try:
         data = path.read_bytes() if path.stat().st_size <= MAX_BYTES else b""
     except OSError as error:
@@ -261,6 +277,7 @@ def read_kept(path: Path) -> Corrections:
 
 
 def readable_lines(data: bytes) -> bytes:
+    """The lines of a damaged log that are still valid entries."""
     return b"".join(line + b"\n" for line in data.splitlines() if _is_entry(line))
 
 
@@ -292,7 +309,7 @@ def _is_entry(line: bytes) -> bool:
 
 
 def _without_torn_line(data: bytes) -> bytes:
-    """A last line that lacks only its line break counts."""
+    """Drop a last line that a crash cut short. One that lacks only its line break stays."""
     end = data.rfind(b"\n") + 1
     return data if _is_entry(data[end:]) else data[:end]
 

@@ -30,6 +30,7 @@ _CHANNELS = {
 
 
 def level_shapes(height: int, width: int) -> list[tuple[int, int]]:
+    """The height and width of each level of a pyramid, finest first. There are at least two."""
     shapes = [(height, width)]
     while len(shapes) < 2 or max(shapes[-1]) > COARSEST_SIDE:
         shapes.append((-(-shapes[-1][0] // 2), -(-shapes[-1][1] // 2)))
@@ -63,7 +64,10 @@ def create_image(
     chunk: int,
     title: str | None = None,
 ) -> list[zarr.Array[Any]]:
-    """`name` is `probability` or `slide`, and `size` is microns per pixel along y and x."""
+    """Create the empty levels of an image, with its OME metadata.
+
+    `name` is `probability` or `slide`, and `size` is microns per pixel along y and x.
+    """
     window = {"min": 0, "max": 255, "start": 0, "end": 255}
     channels = [
         {"label": label, "color": colour, "active": True, "window": window}
@@ -76,6 +80,7 @@ def create_image(
 def create_labels(
     image: zarr.Group, shape: tuple[int, int], size: tuple[float, float], chunk: int
 ) -> dict[str, list[zarr.Array[Any]]]:
+    """Create the empty tumor and coverage pyramids of an image, and return them by path."""
     names = {path: path.removeprefix("labels/") for path in (TUMOR, COVERAGE)}
     _describe(image.create_group("labels"), {"labels": list(names.values())})
     pyramids = {}

@@ -17,6 +17,7 @@ from src_models.windows import Box, Pixels
 
 
 def is_plane(array: zarr.Array[Any]) -> bool:
+    """Whether an array is a flat map of bytes, which this module can read and write."""
     return array.ndim == 2 and array.dtype == np.uint8
 
 
@@ -29,7 +30,7 @@ def read_plane(files: CheckedStore, array: zarr.Array[Any], box: Box) -> Pixels:
 
 
 def write_plane(files: CheckedStore, array: zarr.Array[Any], box: Box, values: Pixels) -> None:
-    """A chunk gets no file until it holds more than zeros."""
+    """Write a box of a level. A chunk gets no file until it holds more than zeros."""
     for name, extent, part in _parts(array, box):
         piece, data = values[part.within(box)], files.checked(name)
         if data or piece.any():

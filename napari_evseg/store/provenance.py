@@ -19,13 +19,15 @@ KEY = "evseg"
 
 
 class SlideIdentity(Record):
+    """Which slide a result was made from, with its size in level-0 pixels and its resolution."""
+
     path: str
     fingerprint: str
-    """As the release that made the result knew the slide. Exports name it so."""
+    """The hash by which the release that made the result knew the slide. Exports quote it."""
     pixel_fingerprint: str | None = None
-    """None in a first-release result that has not met its slide since."""
+    """A hash of the picture alone. A first-release result gets it when its slide is next opened."""
     first_fingerprint: str | None = None
-    """As the first release knew it, if that release read this picture in this frame."""
+    """The hash of the first release, if that release read this picture turned this way."""
     height: PositiveInt
     width: PositiveInt
     mpp_y: PositiveFloat
@@ -44,6 +46,7 @@ class SlideIdentity(Record):
 
     @property
     def pixel_size(self) -> tuple[float, float]:
+        """Microns per level-0 pixel, along y and x."""
         return self.mpp_y, self.mpp_x
 
     @property
@@ -52,23 +55,27 @@ class SlideIdentity(Record):
 
     @property
     def best_fingerprint(self) -> str:
+        """The fingerprint that survives de-identifying, if the result has one."""
         return self.pixel_fingerprint or self.fingerprint
 
     def matches(self, slide: Slide) -> bool:
-        """In any frame. `in_own_frame` then turns the slide as the result needs it."""
+        """Whether an open slide is this one, whichever way it is turned."""
         return slide.matches(self.best_fingerprint)
 
     def in_own_frame(self, slide: Slide) -> Slide:
+        """A slide that `matches`, turned as it was when the result was made."""
         return slide.in_frame_of(self.best_fingerprint)
 
     def is_same_slide(self, other: Self) -> bool:
-        """And in the same frame."""
+        """Whether another result is of the same slide, turned the same way."""
         if self.pixel_fingerprint and other.pixel_fingerprint:
             return self.pixel_fingerprint == other.pixel_fingerprint
         return bool(self.first_fingerprint) and self.first_fingerprint == other.first_fingerprint
 
 
 class ModelIdentity(Record):
+    """Which model made a result, and which outputs that model gives."""
+
     name: str
     source: str
     fingerprint: str
@@ -86,12 +93,14 @@ class ModelIdentity(Record):
         return shipped_name(self.fingerprint) not in (None, STARTER)
 
     def as_named_today(self) -> Self:
-        """`starter` is always the newest shipped model, so an older one has another name now."""
+        """This identity with today's name: `starter` always means the newest shipped model."""
         name = shipped_name(self.fingerprint) if self.source == STARTER else None
         return self.model_copy(update={"name": name, "source": name}) if name else self
 
 
 class Settings(Record):
+    """How the slide was cut into windows and how they were blended. Sizes are mask pixels."""
+
     mpp: PositiveFloat
     window: PositiveInt
     stride: PositiveInt
@@ -100,7 +109,10 @@ class Settings(Record):
 
 
 class Provenance(Document):
-    """Written once, when the result is made."""
+    """The slide, model and settings that a result was made from. It is written once.
+
+    `height` and `width` are those of the mask's finest level.
+    """
 
     format_version: int = 2
     slide: SlideIdentity
@@ -115,7 +127,7 @@ class Provenance(Document):
 
     @classmethod
     def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
-        """Only in memory, so that a result opens from a read-only folder and stays as it is."""
+        """Bring an older format up to date in memory. The stored files stay as they are."""
         if version == 1 and isinstance(slide := content.get("slide"), dict):
             slide = slide | {"first_fingerprint": slide.get("fingerprint")}
             return content | {"slide": slide, "is_first_release": True}
@@ -135,7 +147,7 @@ class Provenance(Document):
         return MaskFrame(self.settings.mpp, self.downsample)
 
     def difference(self, other: "Provenance") -> str | None:
-        """Why `other` cannot go on with this result, if it cannot."""
+        """What this result has that `other` has not, in words. None if `other` may go on."""
         if not self.slide.is_same_slide(other.slide):
             return f"another slide ({self.slide.path})"
         outputs = {"fingerprint", "feature_side", "knows_familiarity"}
@@ -149,17 +161,18 @@ class Provenance(Document):
 
 
 class Derivation(Record):
-    """What the tumor labels and all coarse levels show."""
+    """The threshold and the corrections that the stored mask shows, and its pixel counts."""
 
     threshold: float = Field(gt=0, lt=1)
     corrections_revision: int = 0
     tumor_pixels: int = 0
     unreadable_pixels: int = 0
     whole: bool = True
-    """False while they are being written, so that a crash is noticed."""
+    """False while the layers are being written, so that a crash is noticed."""
 
 
 def own_attributes(group: Path) -> Any:
+    """This program's entry in the attributes of a zarr group."""
     return json.loads(patiently((group / ".zattrs").read_bytes))[KEY]
 
 

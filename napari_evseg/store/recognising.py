@@ -16,19 +16,24 @@ from src_models.support.stored import Document
 NAME = "evseg/slide.json"
 
 
-class _Learned(Document):
+class _LearnedIdentity(Document):
+    """The content of `evseg/slide.json`."""
+
     pixel_fingerprint: str
     origin: tuple[int, int]
     notes: tuple[str, ...]
 
 
 def recognise(result: Path, slide: Slide) -> None:
-    """`slide` matches the result, and is in its frame. A read-only result learns nothing."""
+    """Note the slide's pixel fingerprint in its result, unless the result is read-only.
+
+    `slide` must match the result, and be turned as it was for the result.
+    """
     notes = list(slide.notes)
     if misread := slide.misread_at_first:
         warning = f"The result was made from a misread picture: {misread}."
         notes = [f"{warning} Segment the slide again and replace this result {OVERWRITING}."]
-    learned = _Learned(
+    learned = _LearnedIdentity(
         pixel_fingerprint=slide.fingerprint, origin=slide.origin_level0, notes=tuple(notes)
     )
     with suppress(OSError):
@@ -36,8 +41,9 @@ def recognise(result: Path, slide: Slide) -> None:
 
 
 def as_recognised(result: Path, identity: SlideIdentity) -> SlideIdentity:
+    """A first-release identity, completed by what `recognise` has noted, if anything."""
     try:
-        learned = _Learned.read(result / NAME, "")
+        learned = _LearnedIdentity.read(result / NAME, "")
     except EvsegError:
         return identity
     return identity.model_copy(update=learned.model_dump(exclude={"format_version"}))

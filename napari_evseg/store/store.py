@@ -25,7 +25,7 @@ from napari_evseg.store.provenance import (
     read_derivation,
 )
 from napari_evseg.store.recognising import as_recognised
-from napari_evseg.store.window_records import Records, has_outputs, record_type
+from napari_evseg.store.window_records import WindowRecords, has_outputs, record_type
 from src_models.errors import EvsegError, writing
 from src_models.evidence.bank import Bank
 from src_models.evidence.scoring import Scorer
@@ -35,7 +35,7 @@ from src_models.windows import Box, Pixels
 
 
 def is_result(path: Path) -> bool:
-    """Any one of these marks it, so that a result which lost a file is still known as one."""
+    """Whether a folder is a result. Any one of several files marks it, since some may be lost."""
     marks = f"{KEY}/.zgroup", log.NAME, f"{layout.WINDOWS}/.zarray"
     if any((path / mark).is_file() for mark in marks):
         return True
@@ -46,6 +46,7 @@ def is_result(path: Path) -> bool:
 
 
 def read_provenance(path: Path) -> Provenance:
+    """What a result was made from. It is quick, and raises if the path is no result."""
     if not path.exists():
         raise EvsegError(f"{path}: does not exist. Check the path.")
     if not is_result(path):
@@ -61,7 +62,7 @@ def read_provenance(path: Path) -> Provenance:
 
 
 class _Pyramids(dict[str, list[zarr.Array[Any]]]):
-    """Opened on first use: an edit needs few of them, and has to be quick."""
+    """Each pyramid's levels by its name. They open on first use, so that an edit is quick."""
 
     def __init__(self, open_array: Callable[[str], zarr.Array[Any]], levels: int) -> None:
         self._open_array, self._levels = open_array, levels
@@ -72,6 +73,8 @@ class _Pyramids(dict[str, list[zarr.Array[Any]]]):
 
 
 class Store:
+    """The arrays and records of one result. Get one that may be written from `locked`."""
+
     def __init__(self, path: Path, *, writable: bool = False) -> None:
         self.path = path
         self.provenance = read_provenance(path)
@@ -86,10 +89,12 @@ class Store:
 
     @property
     def windows(self) -> zarr.Array[Any]:
+        """The record of each window as bytes. `read_windows` gives them their fields."""
         return self.array(layout.WINDOWS)
 
     @property
     def states(self) -> zarr.Array[Any]:
+        """Each window's `State`."""
         return self.array(layout.STATES)
 
     @property
@@ -99,7 +104,7 @@ class Store:
 
     @cached_property
     def cells(self) -> Pixels:
-        """The tissue map."""
+        """The tissue map: GLASS, TISSUE or INK for each cell of 32 microns."""
         return self.read(self.array(layout.CELLS))
 
     def array(self, name: str) -> zarr.Array[Any]:
@@ -117,6 +122,7 @@ class Store:
             )
 
     def read(self, array: zarr.Array[Any], box: Box | None = None) -> NDArray[Any]:
+        """Read a box of an array's first two axes, or all of it. A lost chunk raises `Damaged`."""
         whole = Box(0, 0, *array.shape[:2])
         with reading(self.path):
             if is_plane(array):
@@ -127,7 +133,10 @@ class Store:
         write_plane(self.files, level, box, values)
 
     def has_chunk(self, name: str) -> bool:
-        """Also if it was written and is lost, so that reading it tells so."""
+        """Whether a chunk was ever written.
+
+        A lost one counts, so that reading it reports the loss.
+        """
         return not self.inventory.accepts(name, None) or (self.path / name).exists()
 
     def discard(self, name: str) -> None:
@@ -143,10 +152,11 @@ class Store:
         self.log.release()
 
     def settle(self) -> None:
+        """Save the inventory if chunks have been written."""
         if self.inventory.is_unsaved:
             self.inventory.settle(self.derivation)
 
-    def read_windows(self, windows: Box) -> Records:
+    def read_windows(self, windows: Box) -> WindowRecords:
         return np.ascontiguousarray(self.read(self.windows, windows)).view(self.record_type)[..., 0]
 
     def outputs(self, windows: Box) -> Iterator[tuple[tuple[int, int], Outputs]]:
@@ -155,10 +165,11 @@ class Store:
         for y, x in np.argwhere(has_outputs(records["state"])).tolist():
             yield (windows.top + y, windows.left + x), records["outputs"][y, x]
 
-    def write_windows(self, windows: Box, records: Records) -> None:
+    def write_windows(self, windows: Box, records: WindowRecords) -> None:
         self.windows[windows.slices] = records[..., None].view(np.uint8)
 
     def scorer(self) -> Scorer:
+        """The statements that the result was made with, ready to score regions."""
         with reading(self.path, file=(file := f"{layout.BANK}/.zattrs")):
             content = json.loads((self.path / file).read_bytes())
         bank = Bank.parse(content, self.path, RESTORE)
@@ -174,6 +185,7 @@ class Store:
         self.group(ngff.TUMOR).update_attributes({KEY: derivation.model_dump()})
 
     def record_run(self, details: dict[str, Any]) -> None:
+        """Add a run's device, precision and batch size to the result's history."""
         group = self.group(KEY)
         runs: Any = group.attrs.get("runs", [])
         group.update_attributes({"runs": [*runs, details]})
@@ -189,7 +201,7 @@ def chunk_name(pyramid: str, level: int, row: int, column: int) -> str:
 
 @contextmanager
 def write_lock(path: Path, patience: float = 1) -> Iterator[None]:
-    """Admits one writer at a time. `patience` is in seconds."""
+    """Admit one writer at a time. It raises `Busy` after `patience` seconds of waiting."""
     with writing(path):
         try:
             lock = FileLock(path / KEY / ".lock").acquire(timeout=patience)
@@ -201,7 +213,10 @@ def write_lock(path: Path, patience: float = 1) -> Iterator[None]:
 
 @contextmanager
 def locked(path: Path, patience: float = 1) -> Iterator[Store]:
-    """The result, to write. After a failure its inventory stays unsettled, as after a crash."""
+    """Open a result for writing, under its lock.
+
+    After a failure its inventory stays unsettled, as after a crash.
+    """
     read_provenance(path)
     with write_lock(path, patience):
         store = Store(path, writable=True)

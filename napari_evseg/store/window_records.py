@@ -11,21 +11,23 @@ from src_models.config import MASK_STRIDE
 from src_models.outputs import output_type
 from src_models.windows import Pixels, WindowGrid
 
-Records = NDArray[Any]
+WindowRecords = NDArray[Any]
 BLOCK = 4
 """Windows along a side of a block: the unit of work, and one chunk of `evseg/windows`."""
 
 
 class State(IntEnum):
+    """How far one window has come."""
+
     PENDING = 0
     GLASS = 1
     RUN = 2
     UNREADABLE = 3
-    """In part or in whole. What could be read has been run."""
+    """Some or all of its pixels could not be decoded. The rest has been run."""
 
 
 def record_type(provenance: Provenance) -> np.dtype[np.void]:
-    """A window's features are not in it: they are kept once, in the feature map."""
+    """The fields of a window's record. Its features are kept apart, in the feature map."""
     window, model = provenance.settings.window, provenance.model
     flag_bytes = -(-((window // MASK_STRIDE) ** 2) // 8)
     outputs = output_type(window, model.text_width, familiarity=model.knows_familiarity)
@@ -37,6 +39,7 @@ def has_outputs(states: Pixels) -> NDArray[np.bool_]:
 
 
 def pack_unreadable(unreadable: NDArray[np.bool_], window: int) -> Pixels:
+    """A window's unreadable pixels as bits, one for each cell of the model's coarse output."""
     padded = np.pad(unreadable, [(0, window - size) for size in unreadable.shape])
     side = window // MASK_STRIDE
     return np.packbits(padded.reshape(side, MASK_STRIDE, side, MASK_STRIDE).any((1, 3)))

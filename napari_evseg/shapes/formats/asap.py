@@ -5,27 +5,27 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from napari_evseg.shapes.account import Names, Omitted
+from napari_evseg.shapes.account import Omission, ShapeNames
 from napari_evseg.shapes.formats.vertices import points_of
+from napari_evseg.shapes.ledger import ShapeLedger
 from napari_evseg.shapes.mending import Points, polygon_of
-from napari_evseg.shapes.reading import Reading
 
-_NOT_AREAS = {"dot": Omitted.POINT, "pointset": Omitted.POINT, "measurement": Omitted.MEASURE}
+_NOT_AREAS = {"dot": Omission.POINT, "pointset": Omission.POINT, "measurement": Omission.MEASURE}
 _AREAS = ("polygon", "rectangle", "spline", "none", "")
 _STEPS, _MOST_PARENTS = 12, 8
 _MOST_CURVE_POINTS = 20_000
 
 
-def read_asap(root: Element, reading: Reading) -> None:
+def read_asap(root: Element, ledger: ShapeLedger) -> None:
     parents = {group.get("Name", "").strip(): _group_of(group) for group in root.iter("Group")}
     for shape in root.iter("Annotation"):
         names, kind = _names(shape, parents), shape.get("Type", "").lower()
         if kind not in _AREAS:
-            reading.leave_out(_NOT_AREAS.get(kind, Omitted.UNKNOWN), names)
+            ledger.leave_out(_NOT_AREAS.get(kind, Omission.UNKNOWN), names)
             continue
         points = points_of(sorted(shape.iter("Coordinate"), key=lambda p: int(p.get("Order", 0))))
         outline = closed_spline(points) if kind == "spline" else points
-        reading.add(reading.mended(polygon_of(outline)), names)
+        ledger.add(ledger.mended(polygon_of(outline)), names)
 
 
 def closed_spline(knots: Points) -> Points:
@@ -50,12 +50,12 @@ def _group_of(element: Element) -> str:
     return "" if group == "None" else group
 
 
-def _names(shape: Element, parents: dict[str, str]) -> Names:
+def _names(shape: Element, parents: dict[str, str]) -> ShapeNames:
     """A shape belongs to the groups above its own too. One with no group may have a name."""
     groups = [_group_of(shape)]
     while groups[-1] and parents.get(groups[-1]) and len(groups) < _MOST_PARENTS:
         groups.append(parents[groups[-1]])
     name = shape.get("Name", "").strip()
     if groups[0] or re.fullmatch(r"(Annotation|_)? ?\d*", name):
-        return Names(groups[0], tuple(groups[1:]))
-    return Names(aliases=(name,))
+        return ShapeNames(groups[0], tuple(groups[1:]))
+    return ShapeNames(aliases=(name,))

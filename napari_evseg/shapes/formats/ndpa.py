@@ -5,19 +5,19 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from napari_evseg.shapes.account import Names, Omitted
+from napari_evseg.shapes.account import Omission, ShapeNames
 from napari_evseg.shapes.formats.vertices import number, unnumbered
 from napari_evseg.shapes.frame import Frame
+from napari_evseg.shapes.ledger import ShapeLedger
 from napari_evseg.shapes.mending import Points, as_points, ellipse_in, polygon_of
-from napari_evseg.shapes.reading import Reading
 from napari_evseg.shapes.strokes import Stroke
 from src_models.errors import EvsegError
 
-_NOT_AREAS = {"pin": Omitted.POINT, "pointer": Omitted.MEASURE, "linearmeasure": Omitted.MEASURE}
+_NOT_AREAS = {"pin": Omission.POINT, "pointer": Omission.MEASURE, "linearmeasure": Omission.MEASURE}
 _OFFSET_TAGS = 65422, 65423
 
 
-def read_ndpa(root: Element, reading: Reading) -> None:
+def read_ndpa(root: Element, ledger: ShapeLedger) -> None:
     outlines = []
     for view in root.iter("ndpviewstate"):
         if (unit := view.findtext("coordformat", "nanometers").strip()) != "nanometers":
@@ -30,41 +30,40 @@ def read_ndpa(root: Element, reading: Reading) -> None:
             elif kind == "freehand":
                 nanometres = np.array([_numbers(point, "x", "y") for point in shape.iter("point")])
             else:
-                reading.leave_out(_NOT_AREAS.get(kind, Omitted.UNKNOWN), names)
+                ledger.leave_out(_NOT_AREAS.get(kind, Omission.UNKNOWN), names)
                 continue
             is_open = shape.findtext("closed", "1").strip() == "0"
             outlines.append((nanometres.reshape(-1, 2), names, is_open))
     if not outlines:
         return
-    corner, pixel = _placement(np.vstack([points for points, *_ in outlines]), reading)
+    corner, pixel = _placement(np.vstack([points for points, *_ in outlines]), ledger)
     strokes = []
     for nanometres, names, is_open in outlines:
         points = as_points((nanometres - corner) / pixel)
         if is_open:
             strokes.append(Stroke(points, names))
         else:
-            reading.add(reading.mended(polygon_of(points)), names)
-    for area, names in reading.enclosed_by(strokes):
-        reading.add(area, names)
+            ledger.add(ledger.mended(polygon_of(points)), names)
+    for area, names in ledger.enclosed_by(strokes):
+        ledger.add(area, names)
 
 
 def _numbers(element: Element, *tags: str) -> list[float]:
     return [number(element.findtext(tag, "")) for tag in tags]
 
 
-def _names(view: Element, shape: Element) -> Names:
-    """NDP.view has no classes, so people use titles or colours."""
+def _names(view: Element, shape: Element) -> ShapeNames:
+    """A shape's title and colour, which people use since NDP.view has no classes."""
     title, colour = view.findtext("title", "").strip(), shape.get("color", "").strip()
-    return Names(title, (*unnumbered(title), *[colour] * bool(colour)))
+    return ShapeNames(title, (*unnumbered(title), *[colour] * bool(colour)))
 
 
-def _placement(drawn: Points, reading: Reading) -> tuple[Points, Points]:
+def _placement(drawn: Points, ledger: ShapeLedger) -> tuple[Points, Points]:
     """Where the scan's corner lies, and the size of a pixel: both as x and y in nanometres."""
-    frame = reading.frame
+    frame = ledger.frame
     if frame.size is None or frame.slide is None:
         raise EvsegError(
-            f"{reading.path}: only its slide says where NDP.view's shapes lie. "
-            "Open the slide first."
+            f"{ledger.path}: only its slide says where NDP.view's shapes lie. Open the slide first."
         )
     if stated := _stated_by_scanner(frame):
         centre, pixel = stated
@@ -79,13 +78,13 @@ def _placement(drawn: Points, reading: Reading) -> tuple[Points, Points]:
             if ((drawn >= corner - pixel) & (drawn <= corner + extent + pixel)).all()
         ]
         if len(fitting) == 1:
-            reading.notes.append(
+            ledger.notes.append(
                 "The slide does not say where it lay on the glass, so the shapes are counted "
                 f"from its {fitting[0][0]}. Check their place in the viewer."
             )
             return fitting[0][1], pixel
     raise EvsegError(
-        f"{reading.path}: its shapes cannot be placed, because the slide is not there or does not "
+        f"{ledger.path}: its shapes cannot be placed, because the slide is not there or does not "
         "say where it lay on the glass. Use the Hamamatsu file that they were drawn on."
     )
 

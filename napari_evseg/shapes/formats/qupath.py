@@ -6,22 +6,24 @@ from typing import Any
 
 import shapely
 
-from napari_evseg.shapes.account import Names, Omitted, united
+from napari_evseg.shapes.account import Omission, ShapeNames, united
+from napari_evseg.shapes.ledger import ShapeLedger
 from napari_evseg.shapes.mending import Points, as_points, check_overlaps, polygon_of
-from napari_evseg.shapes.reading import Reading
 from napari_evseg.shapes.strokes import Stroke
 
 # Today's object types, and the ids that QuPath wrote before version 0.3.
 _NOT_ANNOTATIONS = {
-    **dict.fromkeys(("detection", "cell", "tile"), Omitted.DETECTION),
-    **dict.fromkeys(("pathdetectionobject", "pathcellobject", "pathtileobject"), Omitted.DETECTION),
-    **dict.fromkeys(("tmacore", "tma_core", "tmacoreobject"), Omitted.CORE),
+    **dict.fromkeys(("detection", "cell", "tile"), Omission.DETECTION),
+    **dict.fromkeys(
+        ("pathdetectionobject", "pathcellobject", "pathtileobject"), Omission.DETECTION
+    ),
+    **dict.fromkeys(("tmacore", "tma_core", "tmacoreobject"), Omission.CORE),
 }
 _NAME_KEYS = ("name", "label", "class")
 
 
-def read_qupath(content: Any, reading: Reading) -> None:
-    lines: dict[Names, list[Stroke]] = defaultdict(list)
+def read_qupath(content: Any, ledger: ShapeLedger) -> None:
+    lines: dict[ShapeNames, list[Stroke]] = defaultdict(list)
     for feature in _features(content):
         properties = feature.get("properties") or {}
         names = _names(properties)
@@ -29,32 +31,32 @@ def read_qupath(content: Any, reading: Reading) -> None:
         if kind == "root":
             continue
         reason = _NOT_ANNOTATIONS.get(str(kind).lower())
-        if reason and not reading.with_machine_made:
-            reading.leave_out(reason, Names(names.label))
+        if reason and not ledger.with_machine_made:
+            ledger.leave_out(reason, ShapeNames(names.label))
             continue
         polygons, parts = [], list(_parts(feature["geometry"]))
         for part, coordinates in parts:
             if part == "Polygon":
-                shell, *holes = [_placed(ring, reading) for ring in coordinates or [[]]]
-                polygons.append(reading.mended(polygon_of(shell, holes)))
+                shell, *holes = [_placed(ring, ledger) for ring in coordinates or [[]]]
+                polygons.append(ledger.mended(polygon_of(shell, holes)))
             elif part == "LineString" and len(coordinates) < 3:
-                reading.leave_out(Omitted.MEASURE, names)
+                ledger.leave_out(Omission.MEASURE, names)
             elif part == "LineString":
-                lines[names].append(Stroke(_placed(coordinates, reading), names))
+                lines[names].append(Stroke(_placed(coordinates, ledger), names))
             else:
-                reading.leave_out(Omitted.POINT if part == "Point" else Omitted.UNKNOWN, names)
+                ledger.leave_out(Omission.POINT if part == "Point" else Omission.UNKNOWN, names)
         if polygons or not parts:
             areas = [polygon for polygon in polygons if not polygon.is_empty]
             check_overlaps(areas)
             area = united(areas) if areas else shapely.Polygon()
-            reading.add(area, names, dict(properties.get("metadata") or {}))
+            ledger.add(area, names, dict(properties.get("metadata") or {}))
     for strokes in lines.values():
-        for area, names in reading.enclosed_by(strokes):
-            reading.add(area, names)
+        for area, names in ledger.enclosed_by(strokes):
+            ledger.add(area, names)
 
 
 def _features(content: Any) -> Iterator[dict[str, Any]]:
-    """Also those that an export of QuPath's hierarchy holds inside their parents."""
+    """Every feature, also those that an export of QuPath's hierarchy holds in their parents."""
     if isinstance(content, list) or content["type"] == "FeatureCollection":
         for member in content if isinstance(content, list) else content["features"]:
             yield from _features(member)
@@ -80,16 +82,16 @@ def _parts(geometry: dict[str, Any] | None) -> Iterator[tuple[str, Any]]:
         yield kind, geometry.get("coordinates")
 
 
-def _names(properties: dict[str, Any]) -> Names:
+def _names(properties: dict[str, Any]) -> ShapeNames:
     named = properties.get("classification") or ""
     if isinstance(named, dict):
         named = named.get("name") or named.get("names") or ""
     label = (": ".join(named) if isinstance(named, list) else str(named)).strip()
     if label:
-        return Names(label)
+        return ShapeNames(label)
     given = (properties[key] for key in _NAME_KEYS if properties.get(key) is not None)
-    return Names(aliases=tuple(filter(None, (str(name).strip() for name in given))))
+    return ShapeNames(aliases=tuple(filter(None, (str(name).strip() for name in given))))
 
 
-def _placed(coordinates: Any, reading: Reading) -> Points:
-    return as_points(coordinates) + reading.frame.origin
+def _placed(coordinates: Any, ledger: ShapeLedger) -> Points:
+    return as_points(coordinates) + ledger.frame.origin

@@ -8,7 +8,7 @@ from napari_evseg.shapes.mending import Points, as_points
 
 
 def number(text: str) -> float:
-    """These programs write the decimal comma of the computer that they ran on."""
+    """Parse a number that may have a decimal comma, as these programs write on some computers."""
     return float(text.replace(",", "."))
 
 
@@ -17,6 +17,6 @@ def points_of(vertices: Iterable[Element]) -> Points:
 
 
 def unnumbered(text: str) -> tuple[str, ...]:
-    """People number the shapes that they title: `Tumor 2` is Tumor too."""
+    """A title without the number that it ends in, if it has one: `Tumor 2` is Tumor too."""
     stem = text.rstrip("0123456789").rstrip(" _-#.")
     return (stem,) if stem != text and re.search(r"\w", stem) else ()

@@ -40,9 +40,10 @@ def _order(primaries: list[int | None]) -> list[int] | None:
 
 
 def bits_in_use(values_in: Callable[[Box], NDArray[Any]], shape: Shape, stated: int) -> int:
-    """Of 16. A brightfield picture comes near white somewhere, so its values tell.
+    """How many bits of a 16-bit picture are in use.
 
-    A stated depth holds unless they exceed it. Writers state 16 when they know no better.
+    A brightfield picture comes near white somewhere, so its values tell. A stated depth holds
+    unless they exceed it. Writers state 16 when they know no better.
     """
     brightest = 0
     samples = spread(shape, 6, 128) if shape[0] * shape[1] > _WHOLE_PIXELS else []

@@ -16,14 +16,14 @@ _MAX_FILES = 10_000
 
 
 @dataclass(frozen=True)
-class Member:
+class DicomFile:
     """One file of a series."""
 
     path: Path
     series: str | None = None
     is_whole: bool = True
     shape: Shape = (0, 0)
-    """Of a level of the scan. A label or an overview has none."""
+    """The height and width of its level of the scan. A label or an overview has zeros."""
     spacing: float = 0
     frames: tuple[int, int] | None = None
     """The start and length of its pixel data, if that is compressed."""
@@ -46,7 +46,7 @@ def main_files(folder: Path) -> list[Path]:
     return sorted(map(largest, series)) or [one.path for one in nameless]
 
 
-def members_of(path: Path) -> list[Member]:
+def members_of(path: Path) -> list[DicomFile]:
     """The series that a file belongs to, or a folder's only series."""
     series, nameless = _series_in(path if path.is_dir() else path.parent)
     chosen = [files for files in series if path.is_dir() or any(one.path == path for one in files)]
@@ -63,12 +63,12 @@ def members_of(path: Path) -> list[Member]:
     return members
 
 
-def largest(members: list[Member]) -> Path:
+def largest(members: list[DicomFile]) -> Path:
     return max((one.path for one in members), key=lambda file: file.stat().st_size)
 
 
-def digest_of(members: list[Member]) -> bytes | None:
-    """Of the finest level's frames, which de-identifying leaves alone, unlike UIDs and names."""
+def digest_of(members: list[DicomFile]) -> bytes | None:
+    """A hash of the finest level's frames, which de-identifying leaves alone."""
     finest = max(members, key=lambda one: (one.shape, (one.frames and one.frames[1]) or 0))
     if finest.frames is None:
         return None
@@ -76,15 +76,16 @@ def digest_of(members: list[Member]) -> bytes | None:
         return digests.of_pieces(file, [finest.frames[0]], [finest.frames[1]])
 
 
-def _series_in(folder: Path) -> tuple[list[list[Member]], list[Member]]:
-    series: dict[str | None, list[Member]] = defaultdict(list)
+def _series_in(folder: Path) -> tuple[list[list[DicomFile]], list[DicomFile]]:
+    """A folder's files by series, and the cut-off files that name no series."""
+    series: dict[str | None, list[DicomFile]] = defaultdict(list)
     for member in map(_inspect, dicom_files(folder)):
         series[member.series].append(member)
     nameless = [one for one in series.pop(None, []) if not one.is_whole]
     return list(series.values()), nameless
 
 
-def _inspect(path: Path) -> Member:
+def _inspect(path: Path) -> DicomFile:
     import pydicom
 
     size = path.stat().st_size
@@ -95,17 +96,17 @@ def _inspect(path: Path) -> Member:
                 header.file_meta.MediaStorageSOPClassUID
                 != pydicom.uid.VLWholeSlideMicroscopyImageStorage
             ):
-                return Member(path)
+                return DicomFile(path)
             start, uid = file.tell() + 12, str(header.SeriesInstanceUID)
         except Exception:  # pydicom has no one error for a header that ends early.
-            return Member(path, is_whole=False)
+            return DicomFile(path, is_whole=False)
         if not header.file_meta.TransferSyntaxUID.is_encapsulated:
             length = file.read(12)[8:]
             is_whole = len(length) == 4 and start + int.from_bytes(length, "little") <= size
-            return Member(path, uid, is_whole, *_level(header))
+            return DicomFile(path, uid, is_whole, *_level(header))
         tail = file.seek(max(file.tell(), size - _TAIL_BYTES))
         end = file.read().rfind(_END_OF_FRAMES)
-        return Member(path, uid, end >= 0, *_level(header), (start, tail + end - start))
+        return DicomFile(path, uid, end >= 0, *_level(header), (start, tail + end - start))
 
 
 def _level(header: Any) -> tuple[Shape, float]:

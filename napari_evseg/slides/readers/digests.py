@@ -18,7 +18,7 @@ _PLAIN_RANGE = 24
 
 
 def of_pieces(file: IO[bytes], offsets: ArrayLike, sizes: ArrayLike) -> bytes:
-    """Of compressed tiles, wherever in the file they lie.
+    """Hash a sample of a picture's compressed tiles, wherever in the file they lie.
 
     A change to a tile nearly always changes its size, so the sizes speak for the whole picture.
     """
@@ -37,7 +37,7 @@ def of_pieces(file: IO[bytes], offsets: ArrayLike, sizes: ArrayLike) -> bytes:
 
 
 def of_pixels(reader: Reader, level: int, boxes: Iterable[Box] = ()) -> tuple[bytes, bool]:
-    """Of some boxes or else a whole level, and whether all of it could be decoded."""
+    """Hash some boxes or else a whole level, and say whether all of it could be decoded."""
     height, width = reader.shapes[level]
     boxes = list(boxes) or Box(0, 0, height, width).cut(512, _BAND_PIXELS // 512)
     digest, is_sound = hashlib.sha256(), True
@@ -55,10 +55,10 @@ def of_pixels(reader: Reader, level: int, boxes: Iterable[Box] = ()) -> tuple[by
 
 
 def of_overview(reader: Reader) -> tuple[bytes, bool]:
-    """Of a coarse level, in which every pixel has a share.
+    """Hash a coarse level, in which every pixel has a share, as `of_pixels` does.
 
-    With no such level, a sample tells pictures full of detail apart. It says nothing of one that
-    is largely glass, which is read whole, as showing it or finding its tissue has to anyway.
+    With no such level, a sample tells pictures full of detail apart. It says nothing of one that is
+    largely glass, which is read whole, as showing it or finding its tissue has to anyway.
     """
     sizes = [height * width for height, width in reader.shapes]
     small = [level for level, size in enumerate(sizes) if level and size <= SMALL_PIXELS]

@@ -33,6 +33,8 @@ _PNG_DEPTH_AT, _PNG_DEEP_COLOUR = 24, (b"\x10\x02", b"\x10\x06")
 
 
 class FlatReader(Reader):
+    """Reads a JPEG or a PNG as a slide of one level."""
+
     name = "pillow"
 
     def __init__(self, path: Location, format_: type[ImageFile.ImageFile]) -> None:
@@ -75,7 +77,7 @@ class FlatReader(Reader):
         self.release()
 
     def _image(self) -> Image.Image:
-        """A failure is kept too, or each tile would try the image again."""
+        """The picture, decoded once. A failure is kept too, or each tile would try again."""
         decoded = self._decoded
         with self._decoding:
             if not decoded.done():

@@ -13,6 +13,8 @@ from src_models.windows import Box, Pixels
 
 
 class OpenSlideReader(Reader):
+    """Reads every format that OpenSlide knows."""
+
     name = "openslide"
 
     def __init__(self, path: Path, tiff_sizes: list[PixelSize] | None = None) -> None:
@@ -46,7 +48,7 @@ class OpenSlideReader(Reader):
             self.bounds &= Box(top, left, top + height, left + width)
 
     def drop_padding(self, spacings: Mapping[Shape, float]) -> None:
-        """`spacings` are the pixel sizes that the levels state. OpenSlide goes by their shapes."""
+        """Cut padded levels down to their true size, by the pixel sizes that they state."""
         if finest := spacings.get(self.shapes[0]):
             stored = self.shapes
             self.shapes = [

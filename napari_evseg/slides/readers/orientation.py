@@ -6,7 +6,7 @@ from napari_evseg.slides.readers.reader import Reader
 from src_models.windows import Box, Pixels
 
 # Whether to swap the axes, and then whether to reverse the rows and the columns.
-STEPS = {
+ORIENTATIONS = {
     1: (False, False, False),
     2: (False, False, True),
     3: (False, True, True),
@@ -19,13 +19,15 @@ STEPS = {
 
 
 def valid_orientation(tag: object) -> int:
-    return int(tag) if isinstance(tag, int) and tag in STEPS else 1
+    return int(tag) if isinstance(tag, int) and tag in ORIENTATIONS else 1
 
 
-class Turned(Reader):
+class TurnedReader(Reader):
+    """Another reader's picture, turned or mirrored by a TIFF orientation number."""
+
     def __init__(self, stored: Reader, orientation: int) -> None:
         self._stored, self.name = stored, stored.name
-        self._swaps, self._flips_rows, self._flips_columns = STEPS[orientation]
+        self._swaps, self._flips_rows, self._flips_columns = ORIENTATIONS[orientation]
         self.shapes, self.tile_shapes = stored.shapes, stored.tile_shapes
         self.stated_sizes = stored.stated_sizes
         if self._swaps:

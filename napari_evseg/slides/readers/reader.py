@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from napari_evseg.slides.location import Location
-from napari_evseg.slides.readers.scenes import Choice
+from napari_evseg.slides.readers.scenes import SceneChoice
 from src_models.errors import EvsegError
 from src_models.pixels import to_rgb
 from src_models.windows import Box, Pixels
@@ -41,6 +41,8 @@ class TooLarge(ValueError):
 
 
 class Reader(ABC):
+    """One scan in a file, as levels from which boxes of pixels can be read."""
+
     name: str
     shapes: list[Shape]
     """Height and width of each level, finest first."""
@@ -52,18 +54,18 @@ class Reader(ABC):
     """What the file says of its resolution, most trusted first, plausible or not."""
     files: Sequence[Location]
     """Whoever overwrites the slide changes at least one of these. The main file is first."""
-    choice = Choice()
+    choice = SceneChoice()
     """Which of the file's scans this is."""
     orientation = 1
     """How the stored picture is to be turned, by the numbers of TIFF and EXIF."""
     digest: bytes | None = None
-    """Of the picture's compressed data, and of nothing else in the file."""
+    """A hash of the picture's compressed data, and of nothing else in the file."""
     is_exact = False
     """Whether every decoder gives the same values, which is not so for JPEG."""
 
     @abstractmethod
     def read(self, level: int, box: Box) -> Pixels:
-        """RGB, in the level's own coordinates."""
+        """The RGB pixels (y, x, 3) of a box in the level's own coordinates."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -81,7 +83,7 @@ class Reader(ABC):
         return []
 
     def first_digest(self) -> bytes:
-        """Of bytes from all over the file, tags too. Results of release 0.1 know slides by it."""
+        """The hash by which release 0.1 knew a slide: of bytes from all over its file."""
         with self.files[0].open("rb") as file:
             size = file.seek(0, os.SEEK_END)
             digest = hashlib.sha256(str(size).encode())
@@ -100,7 +102,7 @@ class Reader(ABC):
 
 
 def check_size(shapes: list[Shape], tile_shapes: list[Shape]) -> None:
-    """From the header alone, before anything is decoded."""
+    """Refuse a picture that is empty or past our limits, before anything is decoded."""
     check_levels(len(shapes))
     for (height, width), (rows, columns) in zip(shapes, tile_shapes, strict=True):
         size = f"it has {width} x {height} pixels"
@@ -120,9 +122,10 @@ def check_levels(count: int) -> None:
 
 
 def without_padding(shape: Shape, tile: Shape, finest: Shape, downsample: float) -> Shape:
-    """Some scanners pad each level to whole tiles. Only its stated spacing then gives its scale.
+    """A level's true shape, where a scanner has padded it to whole tiles.
 
-    A spacing that does not explain the level's size is taken to be wrong.
+    Only its stated spacing then gives its scale. A spacing that does not explain the level's size
+    is taken to be wrong.
     """
     if not downsample > 1:
         return shape
@@ -137,6 +140,7 @@ def without_padding(shape: Shape, tile: Shape, finest: Shape, downsample: float)
 
 
 def tile_around(part: Box, tile: Shape) -> Box:
+    """The whole tile that holds the top left corner of `part`."""
     top, left = part.top - part.top % tile[0], part.left - part.left % tile[1]
     return Box(top, left, top + tile[0], left + tile[1])
 
@@ -152,7 +156,7 @@ def spread(shape: Shape, count: int, side: int) -> list[Box]:
 
 
 def as_rgb(values: NDArray[Any], bits: int, mode: str | None = None) -> Pixels:
-    """From unsigned (y, x, channels), of which `bits` are in use."""
+    """Convert unsigned values (y, x, channels), of which `bits` are in use, to 8-bit RGB."""
     if values.dtype != np.uint8:
         values = np.minimum(values >> (bits - 8), 255).astype(np.uint8)
     mode = mode or ("L", "LA", "RGB", "RGBA")[values.shape[2] - 1]

@@ -34,7 +34,7 @@ class Scene:
 
 
 @dataclass(frozen=True)
-class Picture:
+class PictureHeader:
     """What a file's header says of any picture in it."""
 
     name: str
@@ -50,9 +50,11 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Choice:
+class SceneChoice:
+    """Which picture of a file is read, which scenes the file has, and what to say of that."""
+
     index: int = 0
-    """Among all the file's pictures."""
+    """The chosen picture's place among all the file's pictures, labels included."""
     scenes: tuple[Scene, ...] = ()
     """Empty if the file has one scan."""
     number: int | None = None
@@ -60,10 +62,11 @@ class Choice:
 
 
 class NoSuchScene(ValueError):
-    """Its text is a whole message, but for the file's name."""
+    """The file lacks the scene that was asked for. Its text follows the file's name."""
 
 
 def is_aside(name: str) -> bool:
+    """Whether a picture's name calls it a label, an overview or the like, and so no scan."""
     return bool(_ASIDE.search(name.strip()))
 
 
@@ -75,8 +78,13 @@ def is_reduced_copy(small: tuple[int, int], large: tuple[int, int]) -> bool:
     return is_smaller and gap <= 2 * (full_height + full_width)
 
 
-def choose(pictures: Sequence[Picture], series: int | str | None, absent: int = 0) -> Choice:
-    """`absent` counts the pictures that the file lists, but does not hold."""
+def choose(
+    pictures: Sequence[PictureHeader], series: int | str | None, absent: int = 0
+) -> SceneChoice:
+    """Pick the scene that `series` names among a file's pictures, or else the first.
+
+    `absent` counts the pictures that the file lists, but does not hold.
+    """
     scans, doubted = _sort_out(pictures)
     scenes = tuple(
         Scene(number, " ".join(one.name.split()), one.height, one.width)
@@ -93,18 +101,18 @@ def choose(pictures: Sequence[Picture], series: int | str | None, absent: int = 
         sizes = "; ".join(_size(pictures[index]) for index in doubted[:_NAMES_SHOWN])
         notes.append(f"Left out, as a label or an overview by its size and resolution: {sizes}.")
     if len(scenes) == 1:
-        return Choice(scans[0], notes=tuple(notes))
+        return SceneChoice(scans[0], notes=tuple(notes))
     hint = " Choose another with --series." if series is None else ""
     notes.append(f"The file holds {len(scenes)} scenes, and this is only scene {number}.{hint}")
-    return Choice(scans[number - 1], scenes, number, tuple(notes))
+    return SceneChoice(scans[number - 1], scenes, number, tuple(notes))
 
 
 def check_single(series: int | str | None) -> None:
-    """For the formats that hold one scan."""
-    choose([Picture("", 1, 1)], series)
+    """Refuse any `series` but the first, for the formats that hold one scan."""
+    choose([PictureHeader("", 1, 1)], series)
 
 
-def _sort_out(pictures: Sequence[Picture]) -> tuple[list[int], list[int]]:
+def _sort_out(pictures: Sequence[PictureHeader]) -> tuple[list[int], list[int]]:
     """The scans, and the other pictures that no name or mark gave away."""
     if len(pictures) == 1 and not _NEVER_A_SCAN.fullmatch(pictures[0].name.strip()):
         return [0], []
@@ -118,13 +126,13 @@ def _sort_out(pictures: Sequence[Picture]) -> tuple[list[int], list[int]]:
     return scans, [n for n, one in left.items() if n not in scans and not _is_thumbnail(one, main)]
 
 
-def _may_be_scan(picture: Picture) -> bool:
+def _may_be_scan(picture: PictureHeader) -> bool:
     is_large = picture.height * picture.width > _LARGEST_PHOTO_PIXELS
     return is_large or 0 < picture.known_mpp <= _COARSEST_SCAN_MPP
 
 
-def _is_scene(one: Picture, main: Picture) -> bool:
-    """In doubt it is one, since a needless row is seen and a lost scan is not."""
+def _is_scene(one: PictureHeader, main: PictureHeader) -> bool:
+    """Whether a picture is a scan too. In doubt it is, since nobody notices a lost scan."""
     if one.known_mpp and main.known_mpp and abs(one.known_mpp / main.known_mpp - 1) < 0.1:
         return True
     if _is_thumbnail(one, main):
@@ -134,7 +142,7 @@ def _is_scene(one: Picture, main: Picture) -> bool:
     return _may_be_scan(one) or 4 * one.height * one.width > main.height * main.width
 
 
-def _is_thumbnail(one: Picture, main: Picture) -> bool:
+def _is_thumbnail(one: PictureHeader, main: PictureHeader) -> bool:
     if one.known_mpp and main.known_mpp:
         if abs(one.known_mpp * one.width / (main.known_mpp * main.width) - 1) > 0.05:
             return False
@@ -159,5 +167,5 @@ def _number_of(series: int | str, scenes: Sequence[Scene]) -> int:
     )
 
 
-def _size(picture: Scene | Picture) -> str:
+def _size(picture: Scene | PictureHeader) -> str:
     return f"{picture.width} x {picture.height} pixels"

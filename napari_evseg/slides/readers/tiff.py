@@ -14,13 +14,13 @@ from napari_evseg.slides.location import Location, Remote
 from napari_evseg.slides.readers import digests
 from napari_evseg.slides.readers.orientation import valid_orientation
 from napari_evseg.slides.readers.reader import PixelSize, Shape, TooLarge, check_levels
-from napari_evseg.slides.readers.scenes import Choice, choose
+from napari_evseg.slides.readers.scenes import SceneChoice, choose
 from napari_evseg.slides.readers.tiff_pictures import (
     TiffPicture,
     companion_of,
     count_absent,
+    headers_of,
     of_page,
-    outlines,
     pictures_in,
 )
 
@@ -33,7 +33,9 @@ _EXACT = (
 
 @dataclass(frozen=True)
 class TiffFacts:
-    choice: Choice
+    """What a TIFF's tags say of the chosen scan, and which library can read it."""
+
+    choice: SceneChoice
     shapes: list[Shape]
     stated_sizes: list[PixelSize]
     orientation: int
@@ -62,7 +64,7 @@ def inspect_tiff(
             pictures[0].name, pictures[0].stated_sizes = "", of_page(tiff.pages.first).stated_sizes
         else:
             pictures = pictures_in(tiff)
-        choice = choose(outlines(pictures), series, count_absent(tiff, pictures))
+        choice = choose(headers_of(pictures), series, count_absent(tiff, pictures))
         picture = pictures[choice.index]
         page = picture.page
         orientation = valid_orientation(page.tags.valueof("Orientation"))
@@ -87,7 +89,7 @@ def has_scenes(path: Location) -> bool:
     with path.open("rb") as file, _parsed(file, path) as tiff:
         if len(list(islice(tiff.pages, MAX_PAGES + 1))) > MAX_PAGES:
             return False
-        return bool(choose(outlines(pictures_in(tiff)), None).scenes)
+        return bool(choose(headers_of(pictures_in(tiff)), None).scenes)
 
 
 def _parsed(file: IO[bytes], path: Location) -> tifffile.TiffFile:
@@ -101,7 +103,7 @@ def _looks_like_vendors(tiff: Any) -> bool:
 
 
 def _digest(file: IO[bytes], tiff: Any, picture: TiffPicture) -> bytes | None:
-    """Uncompressed tiles all have one size, so a sample of them would prove nothing."""
+    """Hash the compressed tiles. None for uncompressed ones, of which a sample proves nothing."""
     if picture.page.compression == COMPRESSION.NONE:
         return None
     digest = bytes(picture.order)
@@ -113,7 +115,7 @@ def _digest(file: IO[bytes], tiff: Any, picture: TiffPicture) -> bytes | None:
 
 
 def _check_whole(tiff: Any) -> None:
-    """Slide libraries open a cut-off file, and show what is missing as empty glass."""
+    """Refuse a cut-off file. Slide libraries would show what is missing as empty glass."""
     size = tiff.filehandle.size
     pages = list(islice(tiff.pages, MAX_PAGES + 1))
     if len(pages) > MAX_PAGES:

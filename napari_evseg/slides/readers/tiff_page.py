@@ -18,7 +18,7 @@ _SYCC = b"colr\x01\0\0\0\0\0\x12"
 
 
 class SharedFile:
-    """One file for many threads."""
+    """An open file that many threads may read from."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._lock = file, threading.Lock()
@@ -33,6 +33,8 @@ class SharedFile:
 
 
 class PageValues:
+    """Decodes boxes of one TIFF page, from its tiles or strips."""
+
     def __init__(self, page: Any, file: SharedFile, tiles: TileCache) -> None:
         self._page, self._file, self._tiles = page, file, tiles
         self._key = key = page.keyframe
@@ -51,7 +53,7 @@ class PageValues:
         """Strips whose rows can be read in parts."""
 
     def read(self, box: Box) -> NDArray[Any]:
-        """(y, x, channels). What was not scanned is white."""
+        """The stored values (y, x, channels) of a box. What was not scanned is white."""
         key = self._key
         blank = 0 if key.photometric == PHOTOMETRIC.SEPARATED else np.iinfo(key.dtype).max
         values = np.full((*box.shape, self._layers, self._samples), blank, key.dtype)
@@ -103,7 +105,7 @@ class PageValues:
 
 
 def _decodes_as_rgb(tile: bytes) -> bool:
-    """The JPEG 2000 codec converts YCbCr itself if the chroma is subsampled or declared."""
+    """Whether the JPEG 2000 codec converts a tile's YCbCr itself, as it does if subsampled."""
     head = tile[:_HEAD_BYTES]
     at = head.find(_SIZE_MARKER) + _SECOND_STEP_AT
     return _SYCC in head or head[at : at + 1] > b"\x01"

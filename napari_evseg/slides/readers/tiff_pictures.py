@@ -12,7 +12,7 @@ import numpy as np
 
 from napari_evseg.slides.readers.colours import RGB, channel_order
 from napari_evseg.slides.readers.reader import PixelSize, Shape, without_padding
-from napari_evseg.slides.readers.scenes import Picture, is_aside, is_reduced_copy
+from napari_evseg.slides.readers.scenes import PictureHeader, is_aside, is_reduced_copy
 from napari_evseg.slides.readers.units import microns_in
 from src_models.config import MAX_MPP, MIN_MPP
 
@@ -24,6 +24,8 @@ _KIND_IN_DESCRIPTION = re.compile(
 
 @dataclass
 class TiffLevel:
+    """The pages of one level, and its height and width without padding."""
+
     pages: list[Any]
     """One that holds all channels, or one for each."""
     shape: Shape
@@ -35,6 +37,8 @@ class TiffLevel:
 
 @dataclass
 class TiffPicture:
+    """One picture of a TIFF with its levels, finest first. It may be a scan or a label."""
+
     name: str
     levels: list[TiffLevel]
     stated_sizes: list[PixelSize]
@@ -53,8 +57,11 @@ class TiffPicture:
         return next((x for _, x in self.stated_sizes if MIN_MPP <= x <= MAX_MPP), 0)
 
 
-def outlines(pictures: list[TiffPicture]) -> list[Picture]:
-    """A thumbnail in strips may repeat its tiled scan's resolution, which then misleads."""
+def headers_of(pictures: list[TiffPicture]) -> list[PictureHeader]:
+    """What is needed to tell the scans from the other pictures.
+
+    A thumbnail in strips may repeat its tiled scan's resolution, so it is marked as no scan.
+    """
     tiled = {one.levels[0].shape for one in pictures if one.page.is_tiled}
     found = []
     for one in pictures:
@@ -62,7 +69,7 @@ def outlines(pictures: list[TiffPicture]) -> list[Picture]:
         is_copy = any(is_reduced_copy(shape, other) for other in tiled)
         is_photo = bool(tiled) and page.description.startswith("Aperio")
         is_marked = page.is_reduced or (not page.is_tiled and (is_copy or is_photo))
-        found.append(Picture(one.name, *shape, one.mpp, bool(is_marked)))
+        found.append(PictureHeader(one.name, *shape, one.mpp, bool(is_marked)))
     return found
 
 
@@ -72,7 +79,7 @@ def companion_of(page: Any, tiff: Any) -> Path | None:
 
 
 def count_absent(tiff: Any, pictures: list[TiffPicture]) -> int:
-    """The images that OME metadata describes, but no page holds. A removed label is no loss."""
+    """Count the images that OME metadata describes but no page holds, labels aside."""
     if not tiff.is_ome or tiff.series[0].kind != "ome":
         return 0
     images = ElementTree.fromstring(tiff.ome_metadata).iterfind("{*}Image")

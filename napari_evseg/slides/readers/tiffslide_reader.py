@@ -28,6 +28,8 @@ _REMOTE_ROWS = 32
 
 
 class TiffSlideReader(Reader):
+    """Reads one picture of a TIFF page by page."""
+
     name = "tiffslide"
 
     def __init__(self, path: Location, facts: TiffFacts) -> None:
@@ -123,7 +125,10 @@ class TiffSlideReader(Reader):
         return colours.bits_in_use(partial(self._values, last), self.shapes[-1], self._stated_bits)
 
     def _settle_empty(self, level: int, box: Box, pixels: Pixels) -> Pixels:
-        """An empty tile is glass that was not scanned, unless another level shows otherwise."""
+        """Fill tiles that the file left empty from a finer level, or raise if one is lost.
+
+        An empty tile is glass that was not scanned, unless another level shows otherwise.
+        """
         page, last = self._levels[level][0], len(self.shapes) - 1
         if not last or page.stored[box.divided(*page.piece).slices].all():
             return pixels
@@ -143,6 +148,7 @@ class TiffSlideReader(Reader):
         return pixels
 
     def _carried(self, box: Box, source: int, target: int) -> Box:
+        """A box of the level `source`, in the pixels of the level `target`."""
         scale = np.divide(self.shapes[source], self.shapes[target])
         return box.divided(*scale) & Box(0, 0, *self.shapes[target])
 
@@ -155,7 +161,7 @@ class TiffSlideReader(Reader):
         return self._from_strips(level, box) if is_striped else self._decode(level, box)
 
     def _from_strips(self, level: int, box: Box) -> Any:
-        """Whole rows are kept, and failures too: each tile would cost its strips again."""
+        """Read a box from cached whole rows, or each tile would decode its strips again."""
         rows = box.coarsened(self.tile_shapes[level][0]).scaled(self.tile_shapes[level][0])
         height, width = self.shapes[level]
         key = level, Box(rows.top, 0, min(rows.bottom, height), width)

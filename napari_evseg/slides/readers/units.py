@@ -18,6 +18,6 @@ _MICRONS = {word: microns for microns, words in _SPELLINGS.items() for word in w
 
 
 def microns_in(unit: object) -> float:
-    """0 for a unit that is no length, such as "pixel"."""
+    """The microns in one of a unit. 0 for a unit that is no length, such as a pixel."""
     word = unicodedata.normalize("NFKC", str(unit)).casefold().strip().removesuffix("s")
     return _MICRONS.get(re.sub("metre$", "meter", word), 0)

@@ -20,7 +20,7 @@ from napari_evseg.slides.readers.reader import (
     tile_around,
     without_padding,
 )
-from napari_evseg.slides.readers.scenes import Picture, choose
+from napari_evseg.slides.readers.scenes import PictureHeader, choose
 from napari_evseg.slides.readers.units import microns_in
 from napari_evseg.slides.readers.zarr_store import ZarrStore
 from src_models.windows import Box, Pixels
@@ -32,13 +32,15 @@ _LEAST_COMPARED = 4  # Pixels a side, of a chunk as another level shows it
 
 
 class ZarrReader(Reader):
+    """Reads one image of an OME-Zarr."""
+
     name = "zarr"
 
     def __init__(self, path: Location, series: int | str | None = None) -> None:
         self._store = ZarrStore(path)
         try:
             groups, absent = _images_in(self._store.root)
-            self.choice = choose([_outline(group) for group in groups], series, absent)
+            self.choice = choose([_header_of(group) for group in groups], series, absent)
             self._open(groups[self.choice.index])
             if len(self.shapes) > 1 and not any(one.any() for one in self._samples()):
                 raise ValueError("it is cut off: its smallest level is empty")
@@ -85,7 +87,7 @@ class ZarrReader(Reader):
                 raise ValueError(f"it has {size} planes along {axis}, and we read one picture")
 
     def first_digest(self) -> bytes:
-        """As release 0.1 knew an OME-Zarr."""
+        """The hash by which release 0.1 knew an OME-Zarr: of samples of its last level."""
         return hashlib.sha256(b"".join(one.tobytes() for one in self._samples())).digest()
 
     def stamp_of_parts(self) -> bytes:
@@ -112,7 +114,7 @@ class ZarrReader(Reader):
         return self._as_rgb(values)
 
     def _check_not_lost(self, level: int, part: Box, is_fill: Any, fill: int) -> None:
-        """An absent chunk reads as the fill value. Another level tells unscanned from lost."""
+        """Raise if a chunk reads as the fill value where another level shows tissue."""
         last, white = len(self.shapes) - 1, 2**self._bits - 1
         if not last:
             # With no other level, only the loss of one colour of a bright picture shows.
@@ -194,7 +196,10 @@ def _ome(group: Any) -> dict[str, Any]:
 
 
 def _images_in(root: Any) -> tuple[list[Any], int]:
-    """And how many more it lists. bioformats2raw numbers all pictures, the label among them."""
+    """The groups that are images, and how many more are listed but absent.
+
+    bioformats2raw numbers all pictures, the label among them.
+    """
     groups, listed = [root], None
     if "bioformats2raw.layout" in _ome(root):
         listed = _ome(meta).get("series") if (meta := root.get("OME")) is not None else None
@@ -211,11 +216,11 @@ def _images_in(root: Any) -> tuple[list[Any], int]:
     return groups, len(listed or groups) - len(groups)
 
 
-def _outline(group: Any) -> Picture:
+def _header_of(group: Any) -> PictureHeader:
     image = _ome(group)["multiscales"][0]
     axes, shape = _axes(image), group[image["datasets"][0]["path"]].shape
     y, x = axes.index("y"), axes.index("x")
-    return Picture(str(image.get("name") or ""), shape[y], shape[x], _microns(image, x))
+    return PictureHeader(str(image.get("name") or ""), shape[y], shape[x], _microns(image, x))
 
 
 def _axes(image: dict[str, Any]) -> list[str]:

@@ -19,6 +19,8 @@ _WATCHED_CHUNKS = 8
 
 
 class ZarrStore:
+    """An OME-Zarr's root group, and what can be learned from its files without decoding them."""
+
     def __init__(self, place: Location) -> None:
         self._place, self._zipped = place, set[str]()
         if isinstance(place, Remote) or place.is_dir():
@@ -39,7 +41,7 @@ class ZarrStore:
         )
 
     def watched(self, array: Any) -> list[Location]:
-        """Whoever writes an array again replaces these."""
+        """A few files that change whenever an array is written again."""
         if self._zipped:
             return [self._place]
         names = ["zarr.json" if array.metadata.zarr_format == 3 else ".zarray"]
@@ -51,7 +53,7 @@ class ZarrStore:
         return [self._place / f"{array.path}/{name}" for name in names]
 
     def stamp_of_chunks(self, array: Any) -> bytes | None:
-        """None unless they lie in a folder."""
+        """A hash of the chunks' sizes and dates. None unless they lie in a folder."""
         if isinstance(self._place, Remote) or self._zipped:
             return None
         stamps = [(path.name, stamp_of(path)) for path in (self._place / array.path).rglob("*")]

@@ -10,54 +10,56 @@ import shapely
 from napari_evseg.shapes.account import (
     Annotation,
     AnnotationFile,
-    Names,
-    Omitted,
+    Omission,
+    ShapeNames,
     counted,
     listed,
 )
 from napari_evseg.shapes.frame import Frame
-from napari_evseg.shapes.mending import Mender, check_overlaps, polygon_of
+from napari_evseg.shapes.mending import OutlineMender, check_overlaps, polygon_of
 from napari_evseg.shapes.strokes import Stroke, joined
 
 
-class Reading:
+class ShapeLedger:
+    """Collects one file's shapes as they are read, and makes an `AnnotationFile` of them."""
+
     def __init__(self, path: Path, frame: Frame, *, with_machine_made: bool = False) -> None:
         self.path, self.frame = path, frame
         self.with_machine_made = with_machine_made
         """Whether detections and analysis layers are read too."""
         self.notes: list[str] = []
-        self.mended = Mender().mended
+        self.mended = OutlineMender().mended
         self._annotations: list[Annotation] = []
-        self._left_out: Counter[tuple[Omitted, str]] = Counter()
-        self._open_lines: list[tuple[shapely.LineString, Names]] = []
+        self._left_out: Counter[tuple[Omission, str]] = Counter()
+        self._open_lines: list[tuple[shapely.LineString, ShapeNames]] = []
         self._joined_strokes = 0
         self._forced_shut: list[str] = []
 
     def add(
-        self, area: shapely.Geometry, names: Names, metadata: Mapping[str, Any] | None = None
+        self, area: shapely.Geometry, names: ShapeNames, metadata: Mapping[str, Any] | None = None
     ) -> None:
-        """`area` is valid, and in level-0 pixels."""
+        """Enter a valid area in level-0 pixels. One that is empty or off the slide is left out."""
         if area.is_empty:
-            self.leave_out(Omitted.EMPTY, names)
+            self.leave_out(Omission.EMPTY, names)
         elif self._is_outside(area):
-            self.leave_out(Omitted.OUTSIDE, names)
+            self.leave_out(Omission.OUTSIDE, names)
         else:
             self._annotations.append(Annotation(area, names, metadata or {}))
 
-    def leave_out(self, reason: Omitted, names: Names, count: int = 1) -> None:
+    def leave_out(self, reason: Omission, names: ShapeNames, count: int = 1) -> None:
         if count:
             self._left_out[reason, str(names)] += count
 
-    def enclosed_by(self, strokes: list[Stroke]) -> Iterator[tuple[shapely.Geometry, Names]]:
+    def enclosed_by(self, strokes: list[Stroke]) -> Iterator[tuple[shapely.Geometry, ShapeNames]]:
         """The areas that strokes enclose. What stays open is entered as that."""
         for stroke in strokes:
             if len(stroke.points) < 2:
-                self.leave_out(Omitted.EMPTY, stroke.names)
+                self.leave_out(Omission.EMPTY, stroke.names)
         for outline, count, is_closed in joined([s for s in strokes if len(s.points) > 1]):
             if not is_closed and len(outline.points) > 2:
                 self._open_lines.append((shapely.LineString(outline.points), outline.names))
             if not is_closed and (outline.is_line or len(outline.points) < 3):
-                self.leave_out(Omitted.LINE, outline.names, count)
+                self.leave_out(Omission.LINE, outline.names, count)
                 continue
             self._joined_strokes += count if count > 1 else 0
             if not is_closed:
