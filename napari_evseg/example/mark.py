@@ -9,6 +9,8 @@ _HEADER_BYTES = 1024
 
 
 class _Place(Protocol):
+    """A path or a URL that can be opened."""
+
     def open(self, mode: Any, /) -> IO[Any]: ...
 
 
