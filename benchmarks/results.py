@@ -21,8 +21,8 @@ from qtpy.QtCore import QEventLoop, QTimer
 import napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area
 from napari_evseg.maps.derive import deriving
-from napari_evseg.plugin.widgets.controls import show_panel
 from napari_evseg.plugin.launch import open_window
+from napari_evseg.plugin.widgets.controls import show_panel
 from napari_evseg.store import ngff
 from napari_evseg.store.store import locked
 

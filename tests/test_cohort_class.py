@@ -163,7 +163,8 @@ def test_a_thumbnail_follows_the_mask_and_needs_no_slide(finished):
     assert picture[:, 140:].mean((0, 1)) == pytest.approx(synthetic.COLOURS[1], abs=4)
     store = evseg.open_result(row.result).store
     mark_area(store, shapely.box(0, 0, 240, 60), "background", "polygon")
-    shutil.rmtree(row.result / summary.CACHE)
+    assert not list(row.result.rglob("*.jpg"))
+    shutil.rmtree("results/.overviews")
     assert is_green(row.thumbnail())[[30, 100], 60].tolist() == [False, True]
 
 
@@ -175,6 +176,7 @@ def test_a_read_only_cohort_does_without_the_cache(finished, monkeypatch):
     picture = rows[0].thumbnail()
     for row in rows:
         shutil.rmtree(row.result / summary.CACHE)
+    shutil.rmtree("results/.overviews")
     monkeypatch.setattr(Path, "mkdir", refuse)
     assert evseg.Cohort("results").rows() == rows
     assert np.abs(rows[0].thumbnail().astype(int) - picture).mean() < 4

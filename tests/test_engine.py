@@ -36,14 +36,14 @@ def out(tmp_path):
 @pytest.fixture
 def windows_run(monkeypatch):
     """How often each window reached the model, by its bounds."""
-    seen, read = Counter(), engine.Resampled.read
+    seen, read = Counter(), engine.ResampledSlide.read
 
     def counted(image, box):
         if image.downsample[0] == synthetic.MPP:
             seen[box] += 1
         return read(image, box)
 
-    monkeypatch.setattr(engine.Resampled, "read", counted)
+    monkeypatch.setattr(engine.ResampledSlide, "read", counted)
     return seen
 
 

@@ -105,7 +105,7 @@ def test_an_installed_copy_segments_real_slides(tmp_path, real_data, source):
     python(tmp_path / "site/bin/evseg", "segment", slide, "--out", "skin.ome.zarr", **outside)
     assert_valid_ome_zarr(tmp_path / "skin.ome.zarr")
     assert evseg.open_result(tmp_path / "skin.ome.zarr").finished
-    for data in ("recipes/paper.toml", "templates/report.html", "evidence/instruction.md"):
+    for data in ("recipes/paper.toml", "runs/templates/report.html", "evidence/instruction.md"):
         assert (tmp_path / "site/training" / data).exists()
     python(tmp_path / "site/bin/evseg", "export", "skin.ome.zarr", "--out", "a.html", **outside)
 

@@ -19,7 +19,7 @@ from training.data.labels import IGNORED
 from training.data.patches import load_patches
 from training.data.split import split_by_case
 from training.scores.comparison import judge
-from training.scores.evaluation import Scored
+from training.scores.evaluation import ScoredPatch
 
 SMALL = "--patch-mpp", 2, "--size", 96
 
@@ -90,7 +90,7 @@ def test_one_class_alone_is_warned_of(copy):
 
 def test_a_model_that_is_no_better_is_called_so(patches):
     patch = load_patches(patches, mpp=2)[0]
-    poor, good = ([Scored(patch, np.array([[n, 100 - n], [0, 100]]))] for n in (50, 90))
+    poor, good = ([ScoredPatch(patch, np.array([[n, 100 - n], [0, 100]]))] for n in (50, 90))
     assert [judge(*pair)[0] for pair in ((poor, good), (good, good), (good, poor))] == [1, 0, 0]
     assert "no better" in judge(good, poor)[1]
     assert "mIoU 58.3 before and 90.5 now" in judge(poor, good)[1]

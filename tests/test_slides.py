@@ -10,7 +10,7 @@ from PIL import Image
 
 import napari_evseg as evseg
 from napari_evseg.slides.readers.tiffslide_reader import TiffSlideReader
-from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.resampling import ResampledSlide
 from src_models.windows import Box
 
 PICTURE = synthetic.paint(synthetic.layout(600, 700, [(50, 60, 600, 700)], [(300, 400, 600, 700)]))
@@ -171,7 +171,7 @@ def test_resampling_keeps_the_far_corner_in_place(tmp_path, seed):
     pixels = np.full((height, width, 3), 255, np.uint8)
     pixels[-90:-30, -100:-40] = 0
     path = synthetic.write_slide(tmp_path / "a.tif", pixels, size, (1, 2, 4))
-    image = Resampled(evseg.open_slide(path), 1.4)
+    image = ResampledSlide(evseg.open_slide(path), 1.4)
     square = 255 - image.read(Box(0, 0, image.height, image.width))[0][..., 0].astype(float)
     centre = (np.indices(square.shape) + 0.5).reshape(2, -1) @ square.ravel() / square.sum()
     np.testing.assert_allclose(centre, np.array([height - 60, width - 70]) * size / 1.4, atol=1)
@@ -181,4 +181,4 @@ def test_a_downsample_just_above_two_serves_for_two(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
         tiff.write(PICTURE[:599, :699], tile=(64, 64), metadata=None)
         tiff.write(PICTURE[:598:2, :698:2], tile=(64, 64), subfiletype=1, metadata=None)
-    assert Resampled(evseg.open_slide(tmp_path / "a.tif", mpp=0.7), 1.4).level == 1
+    assert ResampledSlide(evseg.open_slide(tmp_path / "a.tif", mpp=0.7), 1.4).level == 1

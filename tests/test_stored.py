@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_stored_results import ARCHIVES, unpacked  # noqa: F401
 import shapely
 import synthetic
+from test_stored_results import ARCHIVES, unpacked  # noqa: F401
 
 import napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area

@@ -8,7 +8,7 @@ from napari_evseg.cohorts.failures import explain
 from napari_evseg.cohorts.summary import kept_summary, measure
 from napari_evseg.cohorts.thumbnail import draw_thumbnail
 from napari_evseg.example.mark import titled
-from napari_evseg.exports.contents import Contents
+from napari_evseg.exports.contents import ExportContents
 from napari_evseg.results.result import open_result
 from src_models.support.progress import Steps
 from src_models.windows import Pixels
@@ -93,7 +93,7 @@ class CohortRow:
 
 def read_row(
     entry: SlideEntry, threshold: float | None = None, min_area_mm2: float = 0
-) -> Steps[tuple[CohortRow, Contents | None]]:
+) -> Steps[tuple[CohortRow, ExportContents | None]]:
     """Return a slide's row, and its regions if they had to be found for that."""
     results = entry.results
     row = CohortRow(

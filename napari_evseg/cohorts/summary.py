@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from napari_evseg.cohorts.failures import storable
-from napari_evseg.exports.contents import Contents, gather
+from napari_evseg.exports.contents import ExportContents, gather
 from napari_evseg.results.result import Result
 from src_models.errors import EvsegError
 from src_models.support.progress import Steps
@@ -64,7 +64,7 @@ def kept_summary(result: Path) -> Summary | None:
 
 def measure(
     result: Result, threshold: float | None = None, min_area_mm2: float = 0
-) -> Steps[tuple[Summary, Contents]]:
+) -> Steps[tuple[Summary, ExportContents]]:
     """Find the result's regions and sum them up. With the default options, the summary is kept."""
     digest, sizes = _digest_records(result.path), _file_sizes(result.path)
     contents = yield from gather(result, threshold, min_area_mm2)
@@ -91,7 +91,7 @@ def caching(result: Path) -> Iterator[None]:
         yield
 
 
-def _summarise(contents: Contents) -> Summary:
+def _summarise(contents: ExportContents) -> Summary:
     result, provenance = contents.result, contents.store.provenance
     summary = Summary(
         status=contents.status,

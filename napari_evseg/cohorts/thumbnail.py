@@ -1,7 +1,7 @@
 """A small picture of a slide with its mask.
 
-Only the slide's part is kept with the result. The mask is laid over it each time, so it is never
-out of date, and the slide need not be at hand.
+Only the slide's part is kept, so that the slide need not be at hand. It lies beside the result,
+which may be shared and so holds none of the slide's pixels. The mask is laid over it each time.
 """
 
 from contextlib import suppress
@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from napari_evseg.cohorts.summary import CACHE, caching
 from napari_evseg.maps.tissue_map import kinds_in
 from napari_evseg.results.library import slide_of
 from napari_evseg.results.result import Result
@@ -23,7 +22,7 @@ from src_models.support.stored import replacing
 from src_models.windows import Box, Pixels
 
 SIDE = 256
-_NAME = f"{CACHE}/overview.jpg"
+OVERVIEWS = ".overviews"
 _TISSUE_GREY, _UNREADABLE_RGB = 205, (255, 140, 0)
 
 
@@ -47,7 +46,7 @@ def draw_thumbnail(path: Path) -> Pixels:
 
 
 def keep_overview(result: Result, slide: Slide) -> Steps[Image.Image]:
-    """Return the slide's picture, and keep it with the result if it is not there yet."""
+    """Return the slide's picture, and keep it beside the result if it is not there yet."""
     if kept := _kept_overview(result):
         return kept
     slide = result.provenance.slide.in_own_frame(slide)
@@ -55,13 +54,19 @@ def keep_overview(result: Result, slide: Slide) -> Steps[Image.Image]:
     coarsest = Image.fromarray(np.asarray(slide.display_levels[-1]))
     overview = coarsest.resize(_size_of(result), Image.Resampling.BOX)
     if not slide.tiles.has_holes:  # A better copy of the slide may follow.
-        with caching(result.path), replacing(result.path / _NAME) as draft:
-            overview.save(draft, "JPEG", quality=90)
+        with suppress(OSError):  # A read-only folder does without.
+            _file_of(result).parent.mkdir(exist_ok=True)
+            with replacing(_file_of(result)) as draft:
+                overview.save(draft, "JPEG", quality=90)
     return overview
 
 
+def _file_of(result: Result) -> Path:
+    return result.path.parent / OVERVIEWS / f"{result.provenance.slide.fingerprint}.jpg"
+
+
 def _kept_overview(result: Result) -> Image.Image | None:
-    with suppress(OSError), Image.open(result.path / _NAME) as file:
+    with suppress(OSError), Image.open(_file_of(result)) as file:
         return file.convert("RGB") if file.size == _size_of(result) else None
     return None
 

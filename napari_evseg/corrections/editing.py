@@ -13,26 +13,31 @@ from napari_evseg.maps.mask import Cell, Mask
 from napari_evseg.shapes.outlines import outline
 from napari_evseg.shapes.raster import area_of, extent_of, rasterise
 from napari_evseg.store import ngff
-from napari_evseg.store.classes import BACKGROUND, IGNORE, Label
+from napari_evseg.store.classes import BACKGROUND, IGNORE, Erased, Label
 from napari_evseg.store.frames import Point
 from napari_evseg.store.log import Change, Entry
 from napari_evseg.store.store import Store
 from src_models.errors import EvsegError
 from src_models.windows import Box
 
-Verdict = Label | Literal["reviewed"]
+Verdict = Label | Erased | Literal["reviewed"]
 _TILE = 512
 
 
 def mark_area(store: Store, area: shapely.Geometry, verdict: Verdict, tool: str) -> None:
     """Save an edit that gives an area, as x and y in level-0 pixels, a class.
 
-    The verdict `reviewed` fixes the mask there as it is now. `tool` is noted in the log.
+    The verdict `reviewed` fixes the mask there as it is now, and `erased` gives the area back to
+    the model. `tool` is noted in the log.
     """
     slide = store.provenance.slide
     area = area_of(area_of(area) & shapely.box(0, 0, slide.width, slide.height))
     if area.is_empty:
         raise EvsegError("That shape encloses no part of the slide.")
+    if verdict == "erased":
+        marks = (one.area for one in store.log.read().changes if one.label != "erased")
+        if not any(map(area.intersects, marks)):
+            raise EvsegError("There is no mark of yours there. To remove tumor, mark it Not tumor.")
     if verdict != "reviewed":
         save(store, tool, [Change.of(verdict, area)])
     elif changes := list(confirmed(Mask(store), area)):
@@ -44,7 +49,7 @@ def mark_area(store: Store, area: shapely.Geometry, verdict: Verdict, tool: str)
 def mark_region(store: Store, x: float, y: float, verdict: Verdict) -> None:
     """Save an edit that gives the whole tumor region at a point in level-0 pixels a class."""
     parts = trace_region(Mask(store), Point(x, y))
-    label: Label = "tumor" if verdict == "reviewed" else verdict
+    label: Label | Erased = "tumor" if verdict == "reviewed" else verdict
     save(store, "region", [Change.of(label, part) for part in parts])
 
 

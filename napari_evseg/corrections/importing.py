@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_evseg.corrections.editing import is_judged, traced
-from napari_evseg.exports.contents import STAMP_KEY, Contents, ExportStamp, gather
+from napari_evseg.exports.contents import STAMP_KEY, ExportContents, ExportStamp, gather
 from napari_evseg.maps.mask import Mask
 from napari_evseg.results.result import Result
 from napari_evseg.shapes.account import Annotation, AnnotationFile, listed
@@ -87,7 +87,7 @@ def _read(result: Result, path: Path) -> AnnotationFile:
 
 
 def _differences(
-    exported: Contents, annotations: list[Annotation], may_remove: bool
+    exported: ExportContents, annotations: list[Annotation], may_remove: bool
 ) -> Fractions[tuple[list[Change], dict[str, float]]]:
     store, current = exported.store, Mask(exported.store)
     scale = store.frame.downsample

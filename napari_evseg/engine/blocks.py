@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from napari_evseg.engine.memory import bound_caches
 from napari_evseg.engine.planning import WindowFlags
-from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.resampling import ResampledSlide
 from napari_evseg.store.window_records import State, WindowRecords, pack_unreadable
 from src_models.outputs import FEATURE_WIDTH
 from src_models.windows import Box, WindowGrid, pad_to_window
@@ -92,7 +92,7 @@ class Runner(Protocol):
 class Threads:
     """Runs blocks in this process, on threads that read the slide ahead of the model."""
 
-    def __init__(self, image: Resampled, model: Predictor, readers: int | None = None) -> None:
+    def __init__(self, image: ResampledSlide, model: Predictor, readers: int | None = None) -> None:
         wanted = (
             model.lanes // 2 if model.device.type == "cpu" else model.lanes * _READERS_A_GPU_LANE
         )
@@ -114,7 +114,10 @@ class Threads:
 
 
 def run_block(
-    image: Resampled, model: Predictor, blocks: list[Block], should_stop: Callable[[], bool] = bool
+    image: ResampledSlide,
+    model: Predictor,
+    blocks: list[Block],
+    should_stop: Callable[[], bool] = bool,
 ) -> TaskOutput:
     """Run the missing windows of one block, or of several where a GPU's batch holds more."""
     grid = WindowGrid(image.height, image.width, model.window, model.stride)

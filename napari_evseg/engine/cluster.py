@@ -17,7 +17,7 @@ from napari_evseg.engine.blocks import Block, TaskOutput, run_block
 from napari_evseg.engine.memory import bound_caches
 from napari_evseg.slides.location import locate
 from napari_evseg.slides.opening import find_slide, open_slide
-from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.resampling import ResampledSlide
 from src_models.bundles.bundle import Bundle, open_bundle
 from src_models.errors import EvsegError, cause_of
 
@@ -73,7 +73,7 @@ class Cluster:
                 "Give the address that `dask scheduler` prints."
             ) from error
 
-    def runner(self, image: Resampled, bundle: Bundle) -> _ClusterRunner:
+    def runner(self, image: ResampledSlide, bundle: Bundle) -> _ClusterRunner:
         slide = image.slide
         return _ClusterRunner(
             self,
@@ -173,11 +173,11 @@ def _model(request: _ModelRequest) -> Model:
 
 
 @lru_cache(maxsize=2)
-def _image(request: _SlideRequest, mpp: float) -> Resampled:
+def _image(request: _SlideRequest, mpp: float) -> ResampledSlide:
     slide = find_slide(request.path, request.fingerprint)
     if slide is None:
         with open_slide(request.path) as other:  # It says why, if the file does not open at all.
             raise EvsegError(f"{other.path}: is another slide. Give every machine the same paths.")
     bound_caches(slide, worker_threads())
     slide.pixel_size = request.pixel_size
-    return Resampled(slide, mpp)
+    return ResampledSlide(slide, mpp)

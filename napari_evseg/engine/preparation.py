@@ -13,7 +13,7 @@ import numpy as np
 from napari_evseg.engine.planning import tissue_by_window
 from napari_evseg.results.library import is_result_of
 from napari_evseg.results.result import open_result
-from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.resampling import ResampledSlide
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import detect_tissue
 from napari_evseg.store.creating import create_result
@@ -59,7 +59,7 @@ def in_frame_for(slide: Slide, out: Path, corrections: Path | None, *, overwrite
 
 
 def prepare_result(
-    image: Resampled, model: Model, out: Path, *, overwrite: bool, detect: bool
+    image: ResampledSlide, model: Model, out: Path, *, overwrite: bool, detect: bool
 ) -> Steps[None]:
     """Make the empty result at `out`, or check that the one there is of the same work."""
     if max(image.height, image.width) * model.mpp > MAX_SIDE_MM * 1000:
@@ -94,7 +94,7 @@ def prepare_result(
         )  # fmt: skip
 
 
-def find_tissue(image: Resampled, provenance: Provenance) -> Steps[tuple[Pixels, Pixels]]:
+def find_tissue(image: ResampledSlide, provenance: Provenance) -> Steps[tuple[Pixels, Pixels]]:
     """Each window's density of tissue, and the tissue map."""
     grid, settings = provenance.grid, provenance.settings
     found = yield from staged("Finding tissue", detect_tissue(image.slide))
@@ -141,7 +141,7 @@ def timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def provenance_for(image: Resampled, model: Model, detect: bool) -> Provenance:
+def provenance_for(image: ResampledSlide, model: Model, detect: bool) -> Provenance:
     """What a result of this slide and model would record, if it were made now."""
     slide, config = image.slide, model.config
     mpp_y, mpp_x = slide.known_pixel_size()

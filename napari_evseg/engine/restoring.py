@@ -11,7 +11,7 @@ from napari_evseg.maps.features import FeatureMap
 from napari_evseg.maps.painting import paint
 from napari_evseg.results.mending import STATES_CHUNK, mend, states_by_records
 from napari_evseg.results.wording import parts_of
-from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.resampling import ResampledSlide
 from napari_evseg.store import layout
 from napari_evseg.store.creating import write_bank, write_whole
 from napari_evseg.store.faults import RESTORE, Damaged
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from src_models.inference.model import Model
 
 
-def restore(store: Store, image: Resampled, model: Model) -> Steps[None]:
+def restore(store: Store, image: ResampledSlide, model: Model) -> Steps[None]:
     """Make again what a result has lost for good, before a run goes on with it.
 
     Windows whose outputs are lost become pending, so that the run does them again.

@@ -21,7 +21,7 @@ from napari_evseg.maps.derive import refresh
 from napari_evseg.maps.features import FeatureMap
 from napari_evseg.maps.painting import paint
 from napari_evseg.results.result import check_threshold
-from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.resampling import ResampledSlide
 from napari_evseg.slides.slide import Slide
 from napari_evseg.store.store import Store, locked
 from napari_evseg.store.window_records import BLOCK, State, WindowRecords
@@ -69,7 +69,7 @@ def run_engine(
     if region is not None and not region.intersects(shapely.box(0, 0, slide.width, slide.height)):
         raise EvsegError(f"{slide.path}: the chosen area lies outside the slide. Choose another.")
     carried = corrections_for(slide, corrections) if corrections else None
-    image = Resampled(slide, model.mpp)
+    image = ResampledSlide(slide, model.mpp)
     yield from prepare_result(image, model, out, overwrite=overwrite, detect=detect_tissue)
     if carried:
         carry_over(carried, out)
@@ -88,7 +88,7 @@ class _SegmentingRun:
     """One run's bookkeeping: it hands out blocks, stores what comes back and paints it."""
 
     def __init__(
-        self, image: Resampled, store: Store, wanted: WindowFlags, painting_share: float
+        self, image: ResampledSlide, store: Store, wanted: WindowFlags, painting_share: float
     ) -> None:
         self.image, self.store, self.painting_share = image, store, painting_share
         self.started = timestamp()

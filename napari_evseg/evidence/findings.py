@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from napari_evseg.evidence.finding import find_regions
 from napari_evseg.evidence.regions import Region, Regions
 from napari_evseg.maps.mask import Mask
+from napari_evseg.store.classes import CLASSES, TUMOR, UNLABELLED
 from napari_evseg.store.frames import Point
-from napari_evseg.store.log import CODES, TUMOR, UNLABELLED
 from src_models.evidence.pooling import LEAST_AREA_MM2
 from src_models.support.progress import outcome
 from src_models.windows import Box
@@ -147,7 +147,7 @@ def _taken_out(mask: Mask) -> list[Finding]:
         shape = shapely.GeometryCollection([change.area for change in edit.changes])
         point = Point(*edit.changes[0].area.representative_point().coords[0])
         now = mask.corrections.draw(Box.cell(*frame.pixel_at(point)), frame.downsample).item()
-        if now == CODES[label] != TUMOR:
+        if label != "erased" and now == CLASSES[label].code != TUMOR:
             standing = Standing.IGNORED if label == "ignore" else Standing.REJECTED
             area_mm2 = shape.area * slide_pixel_mm2
             found[point] = Finding(standing, point, shape.bounds, area_mm2, shape=shape)

@@ -53,7 +53,7 @@ class ExportStamp(Document):
 
 
 @dataclass(frozen=True)
-class Contents:
+class ExportContents:
     """The regions that an export holds and what is said of them, for every format alike."""
 
     result: Result
@@ -149,7 +149,7 @@ class Contents:
 
 def gather(
     result: Result, threshold: float | None, min_area_mm2: float, revision: int | None = None
-) -> Steps[Contents]:
+) -> Steps[ExportContents]:
     """Find the regions to export. `revision` asks for an earlier state of the corrections."""
     check_threshold(result.path, threshold)
     if not 0 <= min_area_mm2 < math.inf:
@@ -158,4 +158,4 @@ def gather(
     mask = Mask(result.store, threshold, revision)
     stamp = ExportStamp.of(mask, min_area_mm2)
     regions = yield from staged("Finding regions", find_regions(mask))
-    return Contents(result, regions, stamp)
+    return ExportContents(result, regions, stamp)

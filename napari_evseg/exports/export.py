@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_evseg.exports.contents import Contents, gather
+from napari_evseg.exports.contents import ExportContents, gather
 from napari_evseg.exports.geojson import write_geojson
 from napari_evseg.exports.ome_zarr import is_export, write_ome_zarr
 from napari_evseg.exports.page import write_page
@@ -46,7 +46,7 @@ class Exported:
 
 
 def export_result(
-    result: Result, out: Path, options: Options, gathered: Contents | None = None
+    result: Result, out: Path, options: Options, gathered: ExportContents | None = None
 ) -> Steps[Exported]:
     """Write a result in the format that the suffix of `out` names.
 

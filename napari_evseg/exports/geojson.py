@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from napari_evseg.evidence.wording import NO_EVIDENCE, warning_text
-from napari_evseg.exports.contents import STAMP_KEY, TOP_STATEMENTS, Contents
+from napari_evseg.exports.contents import STAMP_KEY, TOP_STATEMENTS, ExportContents
 from napari_evseg.shapes.outlines import Corners, Ring, corners_of, rings_of
 from src_models.support.progress import Fractions
 
 _compact = partial(json.dumps, separators=(",", ":"), allow_nan=False)
 
 
-def write_geojson(contents: Contents, path: Path) -> Fractions[None]:
+def write_geojson(contents: ExportContents, path: Path) -> Fractions[None]:
     frame, slide = contents.result.frame, contents.result.provenance.slide
     shared = {"Status": contents.status, STAMP_KEY: contents.stamp.model_dump_json()}
     if contents.warning:
@@ -43,7 +43,7 @@ def write_geojson(contents: Contents, path: Path) -> Fractions[None]:
         file.write("\n]}\n")
 
 
-def _traced(contents: Contents) -> Iterator[tuple[float, Iterator[tuple[int, list[Ring]]]]]:
+def _traced(contents: ExportContents) -> Iterator[tuple[float, Iterator[tuple[int, list[Ring]]]]]:
     """For each chunk: the share that is done, and the rings of the regions that end in it."""
     regions = contents.regions
     cells = [cell for cell in regions.indices_in if (contents.indices(cell) >= 0).any()]
@@ -61,7 +61,7 @@ def _traced(contents: Contents) -> Iterator[tuple[float, Iterator[tuple[int, lis
         yield (place + 1) / len(cells), rings_of(ready)
 
 
-def _properties(contents: Contents, index: int, shared: dict[str, str]) -> dict[str, Any]:
+def _properties(contents: ExportContents, index: int, shared: dict[str, str]) -> dict[str, Any]:
     """A region's properties, with numbers as measurements, text as metadata and no null.
 
     QuPath accepts nothing else.

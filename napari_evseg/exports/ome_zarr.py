@@ -10,7 +10,7 @@ import numpy as np
 import zarr
 
 from napari_evseg.example.mark import titled
-from napari_evseg.exports.contents import STAMP_KEY, Contents
+from napari_evseg.exports.contents import STAMP_KEY, ExportContents
 from napari_evseg.maps.halving import REDUCTIONS, Reduction, halve, mean
 from napari_evseg.slides.slide import Slide
 from napari_evseg.store import ngff
@@ -63,7 +63,7 @@ def is_export(path: Path) -> bool:
 
 
 def write_ome_zarr(
-    contents: Contents, path: Path, slide: Slide | None, version: str
+    contents: ExportContents, path: Path, slide: Slide | None, version: str
 ) -> Fractions[None]:
     """Write the probability and the labels, and the slide's picture if `slide` is given.
 
@@ -102,7 +102,7 @@ def write_ome_zarr(
                 yield min(1, done / total)
 
 
-def _cached(contents: Contents, chunk: Callable[[int, int], Pixels]) -> ReadBox:
+def _cached(contents: ExportContents, chunk: Callable[[int, int], Pixels]) -> ReadBox:
     cache = TileCache(_CACHE_BYTES)
 
     def tile(row: int, column: int) -> Pixels:
@@ -111,12 +111,12 @@ def _cached(contents: Contents, chunk: Callable[[int, int], Pixels]) -> ReadBox:
     return TiledArray(contents.store.shapes[0], ngff.CHUNK, tile, contents).read
 
 
-def _stored(contents: Contents, name: str, row: int, column: int) -> Pixels:
+def _stored(contents: ExportContents, name: str, row: int, column: int) -> Pixels:
     box = contents.regions.mask.extent((row, column))
     return contents.store.read(contents.store.pyramids[name][0], box)
 
 
-def _on_slide(contents: Contents, source: ReadBox, box: Box) -> Pixels:
+def _on_slide(contents: ExportContents, source: ReadBox, box: Box) -> Pixels:
     """A box of labels on the slide's grid. A pixel takes the mask's pixel under its centre."""
     axes = box.slices, contents.result.frame.downsample, contents.store.shapes[0]
     rows, columns = (

@@ -11,10 +11,10 @@ from PIL import Image
 from scipy import ndimage
 
 from napari_evseg.evidence import wording
-from napari_evseg.exports.contents import TOP_STATEMENTS, Contents
+from napari_evseg.exports.contents import TOP_STATEMENTS, ExportContents
 from napari_evseg.maps.hatching import HATCH_RGB, hatched
 from napari_evseg.maps.tissue_map import kinds_in
-from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.resampling import ResampledSlide
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.store import ngff
@@ -26,7 +26,7 @@ _OVERVIEW_SIDE, _REGION_SIDE, _LEAST_REGION_SIDE = 2000, 640, 256
 _TISSUE_GREY = 205
 
 
-def write_page(contents: Contents, path: Path, slide: Slide | None) -> Fractions[None]:
+def write_page(contents: ExportContents, path: Path, slide: Slide | None) -> Fractions[None]:
     store, frame = contents.store, contents.result.frame
     scanned = store.grid.image
     if slide:
@@ -69,7 +69,7 @@ def _around(box: Box) -> Box:
 
 
 def _picture(
-    contents: Contents, slide: Slide | None, box: Box, side: int, only: int | None = None
+    contents: ExportContents, slide: Slide | None, box: Box, side: int, only: int | None = None
 ) -> dict[str, Any]:
     """A box of the slide as a JPEG, with all tumor tinted or the region `only` outlined."""
     store = contents.store
@@ -77,7 +77,7 @@ def _picture(
     box = box.coarsened(2**level) & Box(0, 0, *store.shapes[level])
     mpp = contents.result.frame.at_level(level).mpp
     if slide:
-        pixels = _tissue(Resampled(slide, mpp), box)
+        pixels = _tissue(ResampledSlide(slide, mpp), box)
     else:
         grey = np.where(kinds_in(store, box, level) == TISSUE, _TISSUE_GREY, 255)
         pixels = np.dstack([grey.astype(np.uint8)] * 3)
@@ -98,7 +98,7 @@ def _picture(
     return {"jpeg": encoded, "width_mm": box.shape[1] * mpp / 1000}
 
 
-def _tissue(image: Resampled, box: Box) -> Pixels:
+def _tissue(image: ResampledSlide, box: Box) -> Pixels:
     """The slide's pixels in a box, and white where the box overhangs the slide."""
     pixels = np.full((*box.shape, 3), 255, np.uint8)
     if all((inside := box & Box(0, 0, image.height, image.width)).shape):

@@ -3,7 +3,7 @@
 import csv
 from pathlib import Path
 
-from napari_evseg.exports.contents import TOP_STATEMENTS, Contents
+from napari_evseg.exports.contents import TOP_STATEMENTS, ExportContents
 from src_models.support.progress import Fractions
 from src_models.support.spreadsheet import as_cell
 
@@ -21,7 +21,7 @@ COLUMNS = (
 _ROWS_A_STEP = 500
 
 
-def write_table(contents: Contents, path: Path) -> Fractions[None]:
+def write_table(contents: ExportContents, path: Path) -> Fractions[None]:
     provenance = contents.result.provenance
     shared = {
         "slide": as_cell(contents.slide_title),

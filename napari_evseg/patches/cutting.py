@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from napari_evseg.maps.tissue_map import sample_cells
 from napari_evseg.patches.sources import LabelledSlide
 from napari_evseg.shapes.raster import extent_of
-from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.resampling import ResampledSlide
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import GLASS, TISSUE
 from napari_evseg.store.classes import BACKGROUND, TUMOR, UNLABELLED
@@ -34,9 +34,9 @@ def cut_patches(
     source: LabelledSlide, mpp: float, side: int
 ) -> Iterator[tuple[float, Patch | None]]:
     """Yield the share that is done, with a patch unless that place has nothing to teach."""
-    image = Resampled(source.slide, mpp)
+    image = ResampledSlide(source.slide, mpp)
     whole = Box(0, 0, image.height, image.width)
-    drawn = [change.area for change in source.labels.changes if change.label != "ignore"]
+    drawn = [one.area for one in source.labels.changes if one.label not in ("ignore", "erased")]
     boxes = [extent_of(part, image.downsample) & whole for part in shapely.get_parts(drawn or None)]
     cells = {cell for box in boxes if all(box.shape) for cell in box.coarsened(side).cells()}
     if source.rest_is_background:
@@ -50,7 +50,7 @@ def cut_patches(
 
 
 def _cut(
-    source: LabelledSlide, image: Resampled, cell: tuple[int, int], box: Box, mpp: float
+    source: LabelledSlide, image: ResampledSlide, cell: tuple[int, int], box: Box, mpp: float
 ) -> Patch | None:
     if not all(box.shape):
         return None

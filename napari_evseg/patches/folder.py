@@ -17,7 +17,7 @@ from napari_evseg.patches.sources import (
     read_source,
 )
 from napari_evseg.shapes.account import counted
-from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.resampling import ResampledSlide
 from napari_evseg.store.frames import MaskFrame
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError, writing
@@ -116,7 +116,7 @@ def _write(
     totals: PatchTotals,
     rows: dict[str, list[object]],
 ) -> Fractions[None]:
-    frame = MaskFrame(layout.mpp, Resampled(source.slide, layout.mpp).downsample)
+    frame = MaskFrame(layout.mpp, ResampledSlide(source.slide, layout.mpp).downsample)
     for share, patch in cut_patches(source, layout.mpp, layout.side):
         if patch and not patch.ignored.all():
             row, column = patch.cell

@@ -10,7 +10,7 @@ from qtpy.QtWidgets import QWidget
 from napari_evseg.plugin.napari_private import main_window
 from napari_evseg.plugin.pointer import Pointer
 from napari_evseg.plugin.session import Session
-from napari_evseg.store.log import Label
+from napari_evseg.store.classes import Label
 
 
 class Keys(QObject):

@@ -12,7 +12,8 @@ from napari_evseg.maps.tissue_map import kinds_in
 from napari_evseg.results.result import open_result
 from napari_evseg.shapes.raster import extent_of
 from napari_evseg.slides.tissue import GLASS
-from napari_evseg.store.log import BACKGROUND, TUMOR, log_of
+from napari_evseg.store.classes import BACKGROUND, TUMOR
+from napari_evseg.store.log import log_of
 from napari_evseg.store.provenance import SlideIdentity
 from napari_evseg.store.store import read_provenance
 from napari_evseg.training_access import import_training

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from napari_evseg.patches.folder import Layout, write_patches
 from napari_evseg.patches.sources import Choices
@@ -16,6 +16,9 @@ from src_models.bundles.bundle import open_bundle
 from src_models.errors import writing
 from src_models.evidence.bank import read_bank
 from src_models.support.progress import LISTENER, Progress
+
+if TYPE_CHECKING:
+    from napari_evseg.training_access import RunState
 
 _HEARTBEAT_SECONDS = 0.3
 _PATCH_MARGIN = 32
@@ -81,7 +84,7 @@ def run_plan(plan: Plan) -> Generator[Progress | Curves, None, Trained]:
         nonlocal latest
         latest = event
 
-    def watch(state: Any) -> None:
+    def watch(state: "RunState") -> None:
         nonlocal curves
         curves = Curves(list(state.losses), list(state.validations))
 
@@ -92,7 +95,9 @@ def run_plan(plan: Plan) -> Generator[Progress | Curves, None, Trained]:
                 yield from (latest, curves)
         finally:
             stop.set()
-    comparison = running.result().comparison
+    finished = running.result()
+    assert finished  # Only the later processes of a run on several GPUs get none.
+    comparison = finished.comparison
     with suppress(OSError):
         plan.file.unlink()
     yield curves

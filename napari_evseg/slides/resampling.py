@@ -12,7 +12,7 @@ from src_models.windows import Box, Pixels
 LEVEL_TOLERANCE = 1.05
 
 
-class Resampled:
+class ResampledSlide:
     """A slide at `mpp` microns per pixel, read from its nearest finer level."""
 
     def __init__(self, slide: Slide, mpp: float) -> None:

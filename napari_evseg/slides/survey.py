@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.resampling import ResampledSlide
 from napari_evseg.slides.slide import Slide
 from src_models.support.progress import Fractions
 from src_models.windows import Box, Pixels
@@ -40,7 +40,7 @@ class CellMeasures:
 
 def survey(slide: Slide) -> Fractions[CellMeasures]:
     """Measure every cell of a slide on a coarse level. What was not scanned is white."""
-    overview = Resampled(slide, OVERVIEW_MPP)
+    overview = ResampledSlide(slide, OVERVIEW_MPP)
     image = Box(0, 0, overview.height, overview.width)
     shape = image.coarsened(CELL).shape
     texture, grain = np.zeros((2, *shape), np.uint8)

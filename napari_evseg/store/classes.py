@@ -5,6 +5,8 @@ from typing import Literal
 
 Label = Literal["tumor", "background", "ignore"]
 """A class as the corrections log names it."""
+Erased = Literal["erased"]
+"""What the log has in place of a class where marks were taken away."""
 
 
 @dataclass(frozen=True)

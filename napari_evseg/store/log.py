@@ -20,10 +20,7 @@ from filelock import FileLock
 from pydantic import Field
 
 from napari_evseg.shapes.raster import Scale, extent_of, rasterise
-from napari_evseg.store.classes import BACKGROUND as BACKGROUND
-from napari_evseg.store.classes import CLASSES
-from napari_evseg.store.classes import TUMOR as TUMOR
-from napari_evseg.store.classes import Label as Label
+from napari_evseg.store.classes import CLASSES, UNLABELLED, Erased, Label
 from napari_evseg.store.faults import Damaged
 from napari_evseg.store.files import write_file
 from napari_evseg.store.provenance import read_derivation
@@ -47,14 +44,14 @@ class ReadOnly(EvsegError):
 
 
 class Change(Record):
-    """One area that an edit gives a class."""
+    """One area that an edit gives a class, or from which it erases the earlier marks."""
 
-    label: Label
+    label: Label | Erased
     wkb: str
     """A valid polygon or multipolygon, as x and y in level-0 pixels."""
 
     @classmethod
-    def of(cls, label: Label, area: shapely.Geometry) -> "Change":
+    def of(cls, label: Label | Erased, area: shapely.Geometry) -> "Change":
         return cls(label=label, wkb=area.wkb_hex)
 
     @cached_property
@@ -65,6 +62,7 @@ class Change(Record):
 class Entry(Document):
     """One line of the log: an edit with its changes, an undo or a redo."""
 
+    format_version: int = 2  # Version 1 is the same without erasures.
     action: Literal["edit", "undo", "redo"]
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
@@ -146,7 +144,7 @@ def _chained(key: int, change: Change) -> int:
 def _paint(labels: Pixels, changes: list[Change], box: Box, scale: Scale) -> Pixels:
     for change in changes:
         if all((part := extent_of(change.area, scale) & box).shape):
-            code = CLASSES[change.label].code
+            code = UNLABELLED if change.label == "erased" else CLASSES[change.label].code
             labels[part.within(box)][rasterise(change.area, part, scale)] = code
     return labels
 

@@ -15,7 +15,7 @@ from napari_evseg.engine.preparation import check_output, provenance_for
 from napari_evseg.engine.run import run_engine
 from napari_evseg.results.library import SUFFIX, path_by_settings, results_of, slide_of
 from napari_evseg.retraining.running import run_plan
-from napari_evseg.slides.resampling import Resampled
+from napari_evseg.slides.resampling import ResampledSlide
 from napari_evseg.slides.slide import Slide
 from napari_evseg.store.provenance import Provenance, SlideIdentity
 from napari_evseg.store.store import is_result, read_provenance
@@ -96,7 +96,7 @@ class Services:
             )
         slide, grid = self._slide_of(job.result, provenance, job.slides), provenance.grid
         extent = grid.extent(Box.cell(*grid.nearest(job.row + 0.5, job.column + 0.5)))
-        pixels = Resampled(slide, provenance.settings.mpp).read(extent)[0]
+        pixels = ResampledSlide(slide, provenance.settings.mpp).read(extent)[0]
         model = self._model.for_queries(bundle)
         from src_models.inference.queries import describe_queries
 
@@ -126,7 +126,7 @@ class Services:
 
 def _place_result(slide: Slide, model: Model, job: messages.Segment) -> tuple[Path, Path | None]:
     """The result to write, and the one whose corrections it takes over."""
-    wanted = provenance_for(Resampled(slide, model.mpp), model, job.detect_tissue)
+    wanted = provenance_for(ResampledSlide(slide, model.mpp), model, job.detect_tissue)
     known = [job.shown] if job.shown and is_result(job.shown) else []
     known = [path for path in known if read_provenance(path).slide.matches(slide)]
     known += results_of(job.folder, slide)

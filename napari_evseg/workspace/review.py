@@ -18,8 +18,8 @@ from napari_evseg.evidence.findings import (
 from napari_evseg.evidence.small_regions import SmallRegions, find_small_regions
 from napari_evseg.maps.mask import Mask
 from napari_evseg.results.result import Result
+from napari_evseg.store.classes import Label
 from napari_evseg.store.frames import Point
-from napari_evseg.store.log import Label
 from napari_evseg.store.store import Store
 from napari_evseg.workspace.editing import Editing, judged_text
 from napari_evseg.workspace.on_screen import OnScreen

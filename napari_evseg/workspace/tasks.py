@@ -72,7 +72,8 @@ class Tasks:
 
     def _call_waiting(self) -> None:
         for callback, topics in list(self._waiting.items()):
-            if not self.is_running(*topics) and self._waiting.pop(callback, None):
+            if callback in self._waiting and not self.is_running(*topics):
+                del self._waiting[callback]
                 self._call(callback)
 
     def _call(self, callback: Callback) -> None:

@@ -36,6 +36,7 @@ def make(folder):
     for left, verdict in ((250, "tumor"), (100, "background"), (320, "ignore"), (30, "tumor")):
         mark_area(result.store, shapely.box(left, 100, left + 30, 140), verdict, "polygon")
     step(result.store, "undo")
+    mark_area(result.store, shapely.box(330, 130, 350, 140), "erased", "eraser")
     result.refresh()
     evseg.export(result, folder / "case.geojson")
     regions = [

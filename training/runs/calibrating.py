@@ -11,7 +11,7 @@ from src_models.inference.eight_bits import has_eight_bits, measure_ranges
 from src_models.inference.model import Model, load_model
 from src_models.windows import Pixels, pad_to_window
 from training.data.patch import Patch, resampled
-from training.scores.evaluation import Scored, headline_score, predict_mask, score_patches
+from training.scores.evaluation import ScoredPatch, headline_score, predict_mask, score_patches
 
 MOST_WINDOWS = 32
 
@@ -22,7 +22,7 @@ class CalibratedModel:
 
     model: Model
     """The model at the precision that the bundle now loads with by default."""
-    scored: list[Scored]
+    scored: list[ScoredPatch]
     trial: Int8Trial | None
 
 
@@ -43,8 +43,8 @@ def calibrate(
     for patch in scored_on:
         image, labels = patch.read()
         first, second = (predict_mask(model, image, patch.mpp) for model in (exact, quick))
-        before.append(Scored.of(patch, labels, first))
-        after.append(Scored.of(patch, labels, second))
+        before.append(ScoredPatch.of(patch, labels, first))
+        after.append(ScoredPatch.of(patch, labels, second))
         agreeing, pixels = agreeing + int((first == second).sum()), pixels + first.size
     loss = float(np.nan_to_num(headline_score(before) - headline_score(after)))
     trial = write_calibration(exact.bundle, ranges, 100 * agreeing / pixels, loss)

@@ -17,7 +17,7 @@ from training.recipe import Recipe
 from training.runs.checkpoint import RunState
 from training.runs.destination import REPORT
 from training.scores.comparison import Comparison
-from training.scores.evaluation import Scored, Summary
+from training.scores.evaluation import ScoredPatch, Summary
 from training.scores.overlays import overlay
 from training.scores.tables import score_tables
 
@@ -34,7 +34,7 @@ class Outcome:
     state: RunState
     training: list[Patch]
     validation: list[Patch]
-    scored: list[Scored]
+    scored: list[ScoredPatch]
     summary: Summary
     comparison: Comparison | None
     trial: Int8Trial | None
@@ -95,6 +95,6 @@ def _plot(points: list[tuple[int, float]]) -> dict[str, Any]:
     return {"points": np.c_[x, y].round(1).tolist(), "low": low, "high": high, "end": steps.max()}
 
 
-def _overlay(one: Scored, model: Model) -> dict[str, Any]:
+def _overlay(one: ScoredPatch, model: Model) -> dict[str, Any]:
     jpeg = overlay(one.patch, model)
     return {"name": one.patch.name, "wrong": 100 * one.wrong_share, "jpeg": jpeg}

@@ -16,7 +16,7 @@ from training.data.patches import Folders, Values, as_folders, folder_names, loa
 from training.data.split import read_split, split_by_case
 from training.evidence.marks import read_marks
 from training.evidence.measures import EvidenceMeasures
-from training.scores.evaluation import Scored, Summary, mask_of, summarise
+from training.scores.evaluation import ScoredPatch, Summary, mask_of, summarise
 
 
 def evaluate(
@@ -74,7 +74,7 @@ def evaluate(
         image = np.asarray(resampled(picture, patch.mpp / predictor.mpp))
         segmented = predictor.segment_image(image)
         mask = mask_of(segmented, picture.size, predictor.config.threshold)
-        scored.append(Scored.of(patch, labels, mask))
+        scored.append(ScoredPatch.of(patch, labels, mask))
         if predictor.config.knows_familiarity:
             distances = segmented.outputs["unfamiliarity"]
             unfamiliar += [(distances > 1).mean()] if np.isfinite(distances).any() else []

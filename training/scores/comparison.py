@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from src_models.inference.predictor import Predictor
-from training.scores.evaluation import Scored, headline_score
+from training.scores.evaluation import ScoredPatch, headline_score
 from training.scores.overlays import overlay
 
 LEAST_GAIN = 1.0
@@ -24,7 +24,7 @@ class Comparison:
 
 
 def compare(
-    old: list[Scored], new: list[Scored], parent: Predictor, model: Predictor
+    old: list[ScoredPatch], new: list[ScoredPatch], parent: Predictor, model: Predictor
 ) -> Comparison:
     changes = [abs(a.wrong_share - b.wrong_share) for a, b in zip(old, new, strict=True)]
     patches = [new[place].patch for place in np.argsort(changes)[::-1][:_PICTURES]]
@@ -34,7 +34,7 @@ def compare(
     return Comparison(*judge(old, new), pictures)
 
 
-def judge(old: list[Scored], new: list[Scored]) -> tuple[bool, str]:
+def judge(old: list[ScoredPatch], new: list[ScoredPatch]) -> tuple[bool, str]:
     """Whether the new scores are better than the old, and a verdict that says so in words."""
     counts = np.array([sum(one.counts for one in scored) for scored in (old, new)])
     before, after = headline_score(old), headline_score(new)

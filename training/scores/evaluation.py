@@ -25,7 +25,7 @@ CALLED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredPatch:
     """How a model did on one patch."""
 
     patch: Patch
@@ -35,7 +35,7 @@ class Scored:
     """How much of it the model calls tumor."""
 
     @classmethod
-    def of(cls, patch: Patch, labels: Pixels, mask: NDArray[np.bool_]) -> "Scored":
+    def of(cls, patch: Patch, labels: Pixels, mask: NDArray[np.bool_]) -> "ScoredPatch":
         counts = confusion(labels, mask) * (patch.label == Label.MASK)
         return cls(patch, counts, float(mask.mean()))
 
@@ -64,15 +64,15 @@ def predict_mask(predictor: Predictor, image: Image.Image, mpp: float) -> NDArra
     return mask_of(segmented, image.size, predictor.config.threshold)
 
 
-def score_patches(predictor: Predictor, patches: Iterable[Patch]) -> list[Scored]:
+def score_patches(predictor: Predictor, patches: Iterable[Patch]) -> list[ScoredPatch]:
     scored = []
     for patch in patches:
         image, labels = patch.read()
-        scored.append(Scored.of(patch, labels, predict_mask(predictor, image, patch.mpp)))
+        scored.append(ScoredPatch.of(patch, labels, predict_mask(predictor, image, patch.mpp)))
     return scored
 
 
-def headline_score(scored: list[Scored]) -> float:
+def headline_score(scored: list[ScoredPatch]) -> float:
     """One figure for a set of patches, in percent: mIoU, or balanced accuracy without masks."""
     if (counts := np.sum([one.counts for one in scored], axis=0)).any():
         return float(scores(counts)["miou"])
@@ -80,7 +80,7 @@ def headline_score(scored: list[Scored]) -> float:
     return _mean([calls.get("found"), calls.get("clean")]) or 0
 
 
-def summarise(scored: list[Scored], source_organs: Sequence[str]) -> Summary:
+def summarise(scored: list[ScoredPatch], source_organs: Sequence[str]) -> Summary:
     """The scores of each organ, and of the seen, the unseen and all organs together.
 
     These are Tables 1 to 3 of the paper. A group with no patches is None.
@@ -110,7 +110,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return float(np.mean(known)) if known else None
 
 
-def _field_scores(scored: list[Scored]) -> Summary | None:
+def _field_scores(scored: list[ScoredPatch]) -> Summary | None:
     """In percent: the tumor fields that were found, and the benign ones that were left clean."""
     fields = [one for one in scored if one.patch.label != Label.MASK]
     tumor, benign = (
@@ -123,7 +123,7 @@ def _field_scores(scored: list[Scored]) -> Summary | None:
     return counts | {"found": found, "clean": clean, "balanced": balanced} if fields else None
 
 
-def _group_scores(scored: list[Scored]) -> Summary:
+def _group_scores(scored: list[ScoredPatch]) -> Summary:
     by_case: dict[str, Counts] = defaultdict(lambda: np.zeros((2, 2), np.int64))
     masked = [one for one in scored if one.patch.label == Label.MASK]
     for one in masked:

@@ -17,14 +17,19 @@ from napari_evseg.plugin.pointer import Pointer
 from napari_evseg.plugin.preferences import remembered
 from napari_evseg.plugin.session import Session
 from napari_evseg.plugin.widgets.controls import Note, column, row, scrolled
+from napari_evseg.store.classes import BACKGROUND, IGNORE, TUMOR
 from napari_evseg.store.frames import Point
-from napari_evseg.store.log import CODES
 
 VERDICTS: dict[str, Verdict] = {
     "Tumor": "tumor",
     "Not tumor": "background",
     "Reviewed": "reviewed",
     "Ignore": "ignore",
+}
+_STROKE_COLOURS = {
+    "Tumor": MARK_COLOURS[TUMOR],
+    "Not tumor": MARK_COLOURS[BACKGROUND],
+    "Ignore": MARK_COLOURS[IGNORE],
 }
 _HINTS = {
     PAN: "Point at a region, and press A to accept it or R to reject it.",
@@ -113,12 +118,12 @@ class CorrectStep(QWidget):
         self._show()
 
     def _style_tool(self) -> None:
-        code = None if self.tool.value == ERASER else CODES.get(VERDICTS[self.verdict.value])
-        self.drawing.colour = QColor(*MARK_COLOURS.get(code or 0, (255, 255, 255)))
+        rgb = None if self.tool.value == ERASER else _STROKE_COLOURS.get(self.verdict.value)
+        self.drawing.colour = QColor(*rgb) if rgb else QColor("white")
         self.drawing.brush_microns = self.brush.value
 
     def _drawn(self, shape: shapely.Geometry, tool: str) -> None:
-        verdict = "erased" if tool == ERASER else VERDICTS[self.verdict.value]
+        verdict: Verdict = "erased" if tool == ERASER else VERDICTS[self.verdict.value]
         if tool == REGION:
             self._workspace.editing.judge(Point(shape.x, shape.y), verdict)
         else:

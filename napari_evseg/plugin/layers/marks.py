@@ -16,14 +16,15 @@ from numpy.typing import NDArray
 from napari_evseg.plugin.layers.sources import ROLE, LayerData
 from napari_evseg.results.result import Result
 from napari_evseg.shapes.raster import extent_of, rasterise
-from napari_evseg.store.log import BACKGROUND, IGNORE, TUMOR, Corrections
-from napari_evseg.tiles import TileCache, TiledArray
+from napari_evseg.store.classes import BACKGROUND, IGNORE, TUMOR
+from napari_evseg.store.log import Corrections
+from napari_evseg.tiles import TiledArray
 from src_models.windows import Box, Pixels
 
 MARK_COLOURS = {TUMOR: (255, 130, 0), BACKGROUND: (0, 235, 255), IGNORE: (0, 0, 0)}
 """No stain has them, and each has a hatching of its own for those who cannot tell them apart."""
 _SELECTION_COLOURS = (255, 255, 0), (0, 0, 0)
-_SIDE, _CACHE_BYTES = 1024, 64 * 2**20
+_SIDE = 1024
 _LINE, _PERIOD = 2, 16
 
 
@@ -42,10 +43,10 @@ def lazy_pyramid(result: Result, draw: Callable[[int, Box], Pixels]) -> list[da.
 
 def marks_layer(result: Result, pending: Corrections | None = None) -> LayerData:
     """The result's marks, or else some that are about to be imported."""
-    cache = TileCache(_CACHE_BYTES)
+    cache = result.store.log.drawn_tiles
 
     def draw(level: int, box: Box) -> Pixels:
-        marks, scale = pending or result.store.log.read(), _scale(result, level)
+        marks, scale = pending or result.store.log.read(), result.frame.at_level(level).downsample
         if not marks.touches(box, scale):
             return np.broadcast_to(np.uint8(0), box.shape)
         labels = marks.draw_cached(box.grown(_LINE), scale, cache)
@@ -60,7 +61,8 @@ def selection_layer(result: Result, outline: shapely.Geometry | None) -> LayerDa
     """A yellow line with a black one outside it, so that it shows on glass and on nuclei."""
 
     def draw(level: int, box: Box) -> Pixels:
-        lines, scale, reach = np.zeros(box.shape, np.uint8), _scale(result, level), 2 * _LINE
+        lines, reach = np.zeros(box.shape, np.uint8), 2 * _LINE
+        scale = result.frame.at_level(level).downsample
         if outline and all((near := extent_of(outline, scale).grown(reach) & box).shape):
             inside = rasterise(outline, near.grown(reach), scale)
             is_outside = ~inside[reach:-reach, reach:-reach]
@@ -71,11 +73,6 @@ def selection_layer(result: Result, outline: shapely.Geometry | None) -> LayerDa
 
     look = _look("selected region", "selection", _SELECTION_COLOURS)
     return lazy_pyramid(result, draw), look, "image"
-
-
-def _scale(result: Result, level: int) -> tuple[float, float]:
-    y, x = result.frame.downsample
-    return y * 2**level, x * 2**level
 
 
 def _edges(padded: NDArray[Any], width: int) -> NDArray[np.bool_]:

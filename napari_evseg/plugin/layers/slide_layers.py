@@ -1,10 +1,9 @@
 """Keeping one slide on the canvas: the workspace's, with the layers that the user made on it."""
 
-import os
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-import numpy as np
 from qtpy.QtCore import QObject, QTimer
 
 from napari_evseg.plugin.layers import geometry
@@ -155,11 +154,11 @@ class SlideLayers(QObject):
 
 def _borrow(layer: Any) -> ListedSlide:
     """An entry for a picture that another reader opened, or that a program added."""
-    source, size = source_of(layer), geometry.stated_size(layer)
-    path, series = (source.path, source.series) if isinstance(source, Slide) else (None, None)
-    path = path or layer.source.path
-    is_plausible = size and np.all((np.array(size) >= MIN_MPP) & (np.array(size) <= MAX_MPP))
-    size = size if is_plausible else source.pixel_size if isinstance(source, Slide) else None
-    return ListedSlide(
-        layer.name, path and os.fspath(path), series, size, None, finest_level(layer)
-    )
+    listed = ListedSlide(layer.name, layer.source.path)
+    if isinstance(source := source_of(layer), Slide):
+        listed = replace(ListedSlide.of(source), name=layer.name)
+    size = geometry.stated_size(layer)
+    if size and min(size) >= MIN_MPP and max(size) <= MAX_MPP:
+        listed.pixel_size = size
+    listed.pixels = finest_level(layer)
+    return listed

@@ -100,12 +100,12 @@ class QueriesTab(QWidget):
         assert scorer
         vector = np.array(query.vector, np.float32)
         weighed = zip(scorer.bank.positive, query.attention or (), strict=False)
-        attention = [{"text": statement.text, "score": weight} for statement, weight in weighed]
+        ranked = sorted(weighed, key=lambda pair: pair[1], reverse=True)
         self.details.set(
             f"Query {query.number}: {query.label}, confidence {query.confidence:.2f}, "
             f"margin {scorer.margins(vector):.2f}",
             **scorer.explain(scorer.scores(vector)),
-            attention=sorted(attention, key=lambda one: one["score"], reverse=True),
+            attention=[{"text": statement.text, "score": weight} for statement, weight in ranked],
         )
         rows, columns = (-(-size // MASK_STRIDE) for size in extent.shape)
         look = {
