@@ -12,7 +12,7 @@ from napari_evseg.plugin.layers.sources import is_slide
 from napari_evseg.plugin.napari_private import canvas_widget, main_window
 from napari_evseg.store.frames import Point
 
-PATIENCE = 120_000
+PATIENCE = 40_000
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import shapely
-from magicgui.widgets import PushButton, RadioButtons, SpinBox
+from magicgui.widgets import FloatSpinBox, PushButton, RadioButtons
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QFileDialog, QWidget
 
@@ -58,10 +58,11 @@ class CorrectStep(QWidget):
             value="Not tumor",
             tooltip="What the tool marks",
         )
-        self.brush = SpinBox(
+        self.brush = FloatSpinBox(
             label="Brush width", min=5, max=5000, step=10, value=60, tooltip="Also of the eraser"
         )
         self.brush.native.setSuffix(" µm")
+        self.brush.native.setDecimals(0)
         remembered("correct/brush_microns", self.brush)
         remembered("correct/verdict", self.verdict)
         self.review = PushButton(
