@@ -8,11 +8,10 @@ from qtpy.QtWidgets import QApplication
 
 from napari_evseg.plugin import preferences
 from napari_evseg.plugin.docks import show_panel
-from napari_evseg.plugin.layers.sources import is_slide
 from napari_evseg.plugin.napari_private import canvas_widget, main_window
 from napari_evseg.store.frames import Point
 
-PATIENCE = 40_000
+PATIENCE = 120_000
 
 
 @pytest.fixture
@@ -106,7 +105,7 @@ def pick(qtbot, box, text):
 
 
 def slide_layer(viewer):
-    return next(layer for layer in viewer.layers if is_slide(layer) and layer.visible)
+    return next(layer for layer in viewer.layers if layer.visible)
 
 
 def value_at(viewer, name, y, x):

@@ -11,6 +11,7 @@ from qtpy.QtCore import QPoint, Qt
 from screen import click_slide, drag, move_to, on_canvas, pick
 
 import napari_evseg as evseg
+from napari_evseg.plugin.layers.sources import source_of
 from napari_evseg.plugin.napari_private import canvas_widget
 from napari_evseg.results.result import Result
 from napari_evseg.slides.slide import Slide
@@ -98,6 +99,21 @@ def test_only_the_visible_slides_result_changes_in_any_order(
         if action is not segment:
             assert (after[name] != before[name]) == (could_undo or action is not undo)
         assert panel.workspace.result.path.name.startswith(name)
+
+
+def test_the_user_chooses_among_a_slides_results(qtbot, viewer, panel, settle, slide_path, result):
+    for name in "ab":
+        shutil.copytree(result.path, panel.workspace.choices.folder / f"{name}.zarr")
+    panel.workspace.open(slide_path)
+    settle()
+    assert len(viewer.layers) == 1
+    for name in "ab":
+        pick(qtbot, panel.header.result, name)
+        settle()
+        assert source_of(viewer.layers["tumor"]).path.name == f"{name}.zarr"
+    viewer.layers.remove("tumor")
+    settle()
+    assert (panel.workspace.result, len(viewer.layers)) == (None, 1)
 
 
 def test_a_stroke_or_a_polygon_does_not_outlast_a_switch(

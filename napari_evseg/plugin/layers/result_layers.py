@@ -41,6 +41,8 @@ class ResultLayers(QObject):
         self.display = Display()
         self.is_held = False
         """Nothing is redrawn during a stroke, so that the window hears every move of the mouse."""
+        self._result: Result | None = None
+        """It lags behind the workspace's while the other listeners hear of a switch."""
         self._outdated: set[str] = set()
         self._seen: set[str] = set()
         """The roles that have had a layer. One that the user removes is not added again."""
@@ -94,7 +96,7 @@ class ResultLayers(QObject):
     def update(self) -> None:
         """Redraw what is outdated, and add one missing layer. All at once would stall napari."""
         result = self._workspace.result
-        if not result or self.is_held:
+        if not result or result is not self._result or self.is_held:
             return
         layers, wanted = self._layers(), self._wanted(result)
         if "mask" in self._seen and "mask" not in layers:  # The user has removed it.
@@ -171,7 +173,7 @@ class ResultLayers(QObject):
             if role_of(layer) not in (None, "slide", *_ORDER):
                 self._viewer.layers.remove(layer)
         self._outdated, self._seen, self._styled, self._unfamiliar = set(), set(), set(), None
-        self._has_marks = False
+        self._result, self._has_marks = self._workspace.result, False
         self._next.start()
 
     def _outdate(self, *roles: str) -> None:
