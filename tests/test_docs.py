@@ -1,9 +1,10 @@
-"""The commands and the Python that the docs show, on a tiny model."""
+"""The docs are true: their commands and Python run on a tiny model, and they match the source."""
 
 import json
 import re
 import shlex
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,13 @@ NOT_RUN = {
     "export ": "sets variables",
 }
 ONLY_PARSED = "--scheduler"
+SOURCE_PATH = re.compile(
+    r"""(?<![\w./-])(?:
+        (?:napari_evseg|training|src_models|tests|benchmarks|plugin|\.ci|\.github)/[\w./-]*[\w/]
+        | [\w./-]+\.(?:py|yaml)\b
+    )""",
+    re.VERBOSE,
+)
 
 
 def blocks_of(page):
@@ -146,3 +154,30 @@ def test_the_readmes_links_lead_somewhere():
     targets = re.findall(r"\]\((?!http)([^)#]+)", (ROOT / "README.md").read_text("utf-8"))
     assert targets
     assert [target for target in targets if not (ROOT / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: str(p.relative_to(ROOT)))
+def test_the_source_files_that_a_page_names_exist(page):
+    named = SOURCE_PATH.findall(page.read_text("utf-8"))
+    roots = [ROOT, ROOT / "napari_evseg"] if page.name == "architecture.md" else [ROOT]
+    assert [name for name in named if not any((root / name).exists() for root in roots)] == []
+
+
+def test_the_picture_of_the_layers_shows_the_import_contracts():
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    (picture,) = re.findall(r"^```text\n(.*?)^```", page, re.M | re.S)
+    drawn = {}
+    for line in picture.splitlines()[:-1]:
+        if title := re.match(r"[┌├]─ (\w+):", line):
+            rows = drawn[title[1]] = []
+        else:
+            rows.append(line.strip("│ ").split("  ")[0].replace(", ", " | "))
+
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    orders = {
+        tuple(contract.get("containers", ())): contract["layers"]
+        for contract in settings["tool"]["importlinter"]["contracts"]
+        if contract["type"] == "layers"
+    }
+    assert list(drawn) == orders.pop(())
+    assert {(package,): rows for package, rows in drawn.items()} == orders
