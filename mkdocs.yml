@@ -36,28 +36,32 @@ validation:
   anchors: warn
 nav:
   - Home: index.md
-  - Tutorial: tutorial.md
-  - How to:
+  - User guide:
+      - Tutorial: tutorial.md
       - Install: installing.md
-      - Segment your own slides: segmenting.md
+      - Open and segment slides: segmenting.md
       - Can I trust this mask?: trust.md
-      - Read the evidence: evidence.md
-      - Correct and retrain: correcting.md
-      - Use annotation files: annotations.md
+      - Review regions and their evidence: reviewing.md
+      - Correct the mask and retrain: correcting.md
       - Export: exports.md
-      - Train on patches: training.md
-      - Run cohorts and clusters: cohorts.md
-  - The model:
-      - The starter's card: starter/README.md
-      - The first starter's card: starter-1/README.md
-      - Method: method.md
-      - Figures: figures.md
-  - Reference:
+      - Run a cohort: cohorts.md
+      - Use annotation files: annotations.md
+      - Keep and share results: results.md
+      - Slide formats: formats.md
+      - Troubleshooting: troubleshooting.md
+      - Glossary: glossary.md
       - Commands and Python: reference.md
       - Python API: api.md
+  - The model and its validation:
+      - The starter's card: starter/README.md
+      - Figures: figures.md
+      - The method: method.md
+      - The evidence bank: evidence.md
+      - Train and score a model: training.md
       - Recipes: recipes.md
-      - Formats: formats.md
-      - Results: results.md
-  - For contributors:
+      - The first starter's card: starter-1/README.md
+  - Development:
       - Contributing: contributing.md
       - Architecture: architecture.md
+      - Add a reader, a loss or an export: extending.md
+      - Stored formats: storage.md
