@@ -18,7 +18,6 @@ from PIL import Image
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from src_models.inference.model import Model, load_model
-from src_models.network.segmenter import mixed_logit
 
 Network = Callable[[np.ndarray], np.ndarray]
 LEVEL, LEVEL_MPP, CELL_MICRONS, CHUNK = 1, 1.0, 32, 2048
@@ -57,19 +56,6 @@ class Stopwatch:
             self.busy += (now - self._since) * (self._calls > 0)
             self._calls, self._since = self._calls + change, now
             self.windows += windows
-
-
-def plain_network(model: Model) -> Network:
-    """In fp32, with LoRA merged and only the final masks."""
-
-    @torch.no_grad()
-    def predict(windows: np.ndarray) -> np.ndarray:
-        final = model.replica.forward(torch.from_numpy(np.ascontiguousarray(windows)))
-        share = model.config.architecture.dense_share
-        coarse = mixed_logit(final.prediction, final.dense, share).sigmoid()[:, None]
-        return F.interpolate(coarse, model.window, mode="bilinear")[:, 0].numpy()
-
-    return predict
 
 
 def ours(task: Task, model: Model, network: Network) -> Callable[[], float | None]:
@@ -164,8 +150,8 @@ def tiatoolbox(task: Task, model: Model, network: Network) -> Callable[[], None]
 
 
 def main(task: Task) -> dict[str, float]:
-    model = load_model(device="cpu", precision="fp32" if task.network == "plain" else "auto")
-    network = {"plain": plain_network(model), "predict": model.predict, "own": model.infer}
+    model = load_model(device="cpu")
+    network = {"predict": model.predict, "own": model.infer}
     watch = Stopwatch(network[task.network])
     engine = {"ours": ours, "tiatoolbox": tiatoolbox}.get(task.engine, monai)
     run = engine(task, model, watch)

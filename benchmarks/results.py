@@ -22,7 +22,7 @@ import napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area
 from napari_evseg.maps.derive import deriving
 from napari_evseg.plugin.launch import open_window
-from napari_evseg.plugin.widgets.controls import show_panel
+from napari_evseg.plugin.napari_private import canvas_widget
 from napari_evseg.store import ngff
 from napari_evseg.store.store import locked
 
@@ -46,20 +46,20 @@ def scatter_regions(path: Path, count: int) -> None:
 
 def time_edits(path: Path) -> dict[str, list[float]]:
     """From the request until the canvas shows the new labels, and until it shows the new mask."""
-    viewer = open_window().viewer
+    panel = open_window()
+    viewer, workspace, loop = panel.viewer, panel.workspace, QEventLoop()
     viewer.window.resize(1366, 768)
     viewer.open(path, plugin="napari-evseg")
-    editing, loop = show_panel(viewer, "Correct").editing, QEventLoop()
+    editing = workspace.editing
     painted: dict[str, float] = {}
 
     def paint(layer: str) -> None:
-        viewer.window._qt_viewer.canvas.native.repaint()
-        painted[layer] = time.perf_counter()
+        canvas_widget(viewer).repaint()
+        painted.setdefault(layer, time.perf_counter())
 
-    editing.saved.connect(partial(paint, "labels"))
-    editing.changed.connect(partial(paint, "mask"))
-    editing.said.connect(loop.quit)
-    editing.failed.connect(sys.exit)
+    workspace.marks_changed.connect(partial(paint, "labels"))
+    workspace.mask_changed.connect(partial(paint, "mask"))
+    workspace.mask_changed.connect(lambda: loop.quit())
     regions, camera = evseg.open_result(path).regions(), viewer.scene.camera
     seconds: dict[str, list[float]] = defaultdict(list)
     for index in range(EDITS):
@@ -71,12 +71,13 @@ def time_edits(path: Path) -> dict[str, list[float]]:
         stroke = shapely.LineString([(x, y + 300), (x + 1500, y + 900)]).buffer(100)
         brush = partial(mark_area, area=stroke, verdict="tumor", tool="brush")
         for name, edit in (
-            ("reject", partial(editing.judge, "background", (x, y))),
+            ("reject", partial(editing.judge, regions.point_in(index), "background")),
             ("brush", partial(editing.submit, brush, "")),
             ("undo", editing.undo),
         ):
             QTimer.singleShot(500, loop.quit)
             loop.exec()
+            painted.clear()
             started = time.perf_counter()
             edit()
             loop.exec()

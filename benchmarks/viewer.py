@@ -1,4 +1,4 @@
-"""How soon the first tumor shows after a click on Segment, and how long the window stalls.
+"""How soon the first tumor shows, how long the window stalls, and what switching slides leaves.
 
 xvfb-run -s "-screen 0 1440x900x24" python benchmarks/viewer.py
 """
@@ -7,17 +7,20 @@ import json
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 from big_slide import write_big_slide
 from qtpy.QtCore import QEventLoop, QTimer
 
 from napari_evseg.plugin.launch import open_window
-from napari_evseg.plugin.preferences import remember_results_folder, results_folder
+from napari_evseg.plugin.panel import Panel
+from napari_evseg.plugin.preferences import recall_choices, remember_choices
 from napari_evseg.plugin.widgets.table import Column, Table
 
-SIDE = 50_000
+SIDE, SLIDES = 50_000, 20
 LOOK_SECONDS, WATCH_SECONDS, MOVES = 20, 10, 20
 TABLE_ROWS = 50_000
 
@@ -44,27 +47,49 @@ def after(seconds: float) -> Callable[[], bool]:
     return lambda: time.perf_counter() > end
 
 
+def switch_slides(panel: Panel, folder: Path) -> dict[str, float]:
+    """Open the slide under twenty names in turn. Each shows the result that was begun."""
+    workspace, stalls, held = panel.workspace, [], []
+
+    def is_shown(path: Path) -> bool:
+        is_open = workspace.listed is not None and workspace.listed.name == path.stem
+        return is_open and bool(workspace.summary) and not panel.session.layers.is_busy
+
+    for number in range(SLIDES):
+        (path := folder / f"{number}.tif").hardlink_to(folder / "big.tif")
+        stalls.append(longest_stall(partial(workspace.open, path), partial(is_shown, path)))
+        stalls[-1] = max(stalls[-1], longest_stall(lambda: None, after(0.5)))
+        held.append((psutil.Process().memory_info().rss >> 20, len(panel.viewer.layers)))
+    return {
+        "stall_switching_median": float(np.median(stalls)),
+        "stall_switching": max(stalls),
+        **dict(zip(("mb_after_first", "layers_after_first"), held[0], strict=True)),
+        **dict(zip(("mb_after_last", "layers_after_last"), held[-1], strict=True)),
+    }
+
+
 def measure(folder: Path) -> dict[str, float]:
     write_big_slide(folder / "big.tif", SIDE, copies=9, mpp=0.5)
     panel = open_window()
     viewer = panel.viewer
     viewer.window.resize(1366, 768)
-    form, camera = panel.form, viewer.scene.camera
-    form.folder.value = folder
+    workspace, camera = panel.workspace, viewer.scene.camera
+    workspace.choose(folder=folder, model="starter")
     longest_stall(lambda: None, after(2))
     figures = {
         "stall_opening": longest_stall(
-            lambda: panel.open(folder / "big.tif"), lambda: panel.choice.slide
+            lambda: workspace.open(folder / "big.tif"), lambda: workspace.slide
         )
     }
     figures["stall_while_looking"] = longest_stall(lambda: None, after(LOOK_SECONDS))
 
     def shows_tumor() -> bool:
-        """The area is written once the layers have been redrawn."""
-        return form.area.text().startswith("Tumor") and "0.000" not in form.area.text()
+        """The summary is measured after the layers have been redrawn."""
+        has_tumor = workspace.summary and workspace.summary.version[0].tumor_pixels
+        return bool(has_tumor) and panel.session.layers.mask is not None
 
     clicked = time.perf_counter()
-    figures["stall_until_first_tumor"] = longest_stall(form.segment.native.click, shows_tumor)
+    figures["stall_until_first_tumor"] = longest_stall(workspace.segment, shows_tumor)
     figures["seconds_to_first_tumor"] = round(time.perf_counter() - clicked, 1)
     figures["stall_while_filling_in"] = longest_stall(lambda: None, after(WATCH_SECONDS))
 
@@ -76,7 +101,8 @@ def measure(folder: Path) -> dict[str, float]:
 
     stalls = [longest_stall(jump, after(1)) for _ in range(MOVES)]
     figures |= {"stall_jumping_median": float(np.median(stalls)), "stall_jumping": max(stalls)}
-    figures["stall_cancelling"] = longest_stall(form.cancel.native.click, lambda: not panel.run)
+    figures["stall_cancelling"] = longest_stall(panel.header.stop.click, lambda: not workspace.run)
+    figures |= switch_slides(panel, folder)
 
     table = Table()
     table.show()
@@ -92,9 +118,9 @@ def measure(folder: Path) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    usual_folder = results_folder()
+    usual = recall_choices()
     with tempfile.TemporaryDirectory() as scratch:
         try:
             print(json.dumps(measure(Path(scratch)), indent=1))
         finally:
-            remember_results_folder(usual_folder)
+            remember_choices(usual)

@@ -139,6 +139,9 @@ def test_a_verdict_goes_on_to_the_next_region_and_stays_in_the_table(
     assert [mark_at(copy, y, x) for x, y in (accepted, rejected)] == [1, 2]
     verdicts = [table.index(row, table.columnCount() - 1).data() for row in range(table.rowCount())]
     assert sorted(filter(None, verdicts)) == ["accepted", "rejected"]
+    click(panel.review.regions.undo)
+    settle()
+    assert mark_at(copy, rejected.y, rejected.x) == 0
 
 
 def test_another_programs_edit_shows(qtbot, viewer, correct, copy):

@@ -46,10 +46,10 @@ def test_one_click_puts_the_mask_on_the_tumor(qtbot, viewer, panel, opened, segm
     header, result = panel.header, panel.workspace.result
     tissue, tumor = result.tissue_area_mm2, result.tumor_area_mm2
     assert header.numbers.text() == (
-        f"Tissue {tissue:.2f} mm² · Tumor {tumor:.3f} mm² · {100 * tumor / tissue:.1f}% · complete"
+        f"Tissue {tissue:.2f} mm² · Tumor {tumor:.3f} mm² · {100 * tumor / tissue:.1f}%"
     )
     assert (header.slide.currentText(), header.result.currentText()[:6]) == ("case", "tiny ·")
-    assert not header.bar.isVisible()
+    assert (header.state.text(), header.bar.isVisible()) == ("complete", False)
     viewer.scene.camera.zoom = 2
     assert header.display.magnification.text() == "View 20×"
     viewer.reset_view()

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from qtpy.QtWidgets import QDockWidget, QWidget
+from qtpy.QtWidgets import QDockWidget, QSizePolicy, QWidget
 
 from napari_evseg.plugin.napari_private import main_window, unwrapped
 from napari_evseg.plugin.panel import Panel
@@ -21,12 +21,14 @@ class Dock(QWidget):
         self.panel: Panel = self._window.findChild(Panel) or Panel(viewer, self._window)
         self._layout = stack(self, margin=0)
         self.setMinimumWidth(PANEL_WIDTH)
+        # Or napari gives a share of the height to empty space.
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
     def showEvent(self, _: Any) -> None:
         holder = self.panel.parentWidget()
         if holder is self:
             return
-        self._layout.addWidget(self.panel)
+        self._layout.addWidget(self.panel, 1)
         if isinstance(holder, Dock) and isinstance(dock := holder.parentWidget(), QDockWidget):
             dock.hide()
         self.panel.show()

@@ -47,8 +47,11 @@ class Header(QWidget):
         self.menu.addAction("A folder: OME-Zarr, DICOM or a result…", self._choose_folder)
         self.menu.addAction("The sample: breast cancer, 4 MB", partial(workspace.open, None))
         self.open.setMenu(self.menu)
-        self.result = narrow_list("The result on screen: its model, its date and its resolution")
-        self.numbers, self.status, self.legend, self.warnings = Aside(), Aside(), Aside(), Note()
+        self.result = narrow_list("The result on screen: its model, and when it was begun")
+        self.state = QLabel(toolTip="Whether all of the slide was read and segmented")
+        self.numbers, self.status, self.legend, self.warnings = Aside(), Note(), Aside(), Note()
+        # Most messages fit, so the buttons below do not move away under the mouse.
+        self.status.setMinimumHeight(2 * self.status.fontMetrics().lineSpacing() + 4)
         self.numbers.setStyleSheet("font-weight: bold;")
         self._warning_area = _Shortened(self.warnings)
         self.bar, self.stage = QProgressBar(textVisible=False), Note()
@@ -68,7 +71,7 @@ class Header(QWidget):
         self._layout = stack(
             self,
             side_by_side(titles[0], self.slide, self.open, stretched=self.slide),
-            side_by_side(titles[1], self.result, stretched=self.result),
+            side_by_side(titles[1], self.result, self.state, stretched=self.result),
             self.numbers,
             self._warning_area,
             self.display,
@@ -95,11 +98,13 @@ class Header(QWidget):
         self.result.setPlaceholderText(f"Choose one of {len(results)}" if results else "None yet")
         set_choices(self.result, results, result and result.path)
         self.result.setEnabled(bool(results))
+        self.state.setText(wording.state_of(workspace))
         self.numbers.setText(wording.numbers_of(workspace))
         self.warnings.alert("\n".join(wording.warnings_of(workspace)))
         self._warning_area.fit()
         self.legend.say(wording.legend_of(workspace))
         self.status.say(*wording.status_of(workspace))
+        self.status.setVisible(workspace.question is None)
         progress = wording.progress_of(workspace)
         self._progress.setVisible(progress is not None)
         if progress:

@@ -78,8 +78,7 @@ class StoredResult:
     @property
     def label(self) -> str:
         made = datetime.fromisoformat(self.provenance.created).astimezone()
-        mpp = sum(self.provenance.slide.pixel_size) / 2
-        return f"{self.provenance.model.name} · {made:%d %b %Y, %H:%M} · {mpp:.3g} µm/px"
+        return f"{self.provenance.model.name} · {made:%d %b %Y %H:%M}"
 
 
 def name_of(slide: Slide) -> str:

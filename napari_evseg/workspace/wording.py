@@ -10,7 +10,7 @@ from napari_evseg.workspace.workspace import ASK_RESOLUTION, Workspace
 from src_models.bundles.bundle import STARTER
 from src_models.support.progress import Progress
 
-BEGIN = "Open a slide to begin, or try the sample."
+BEGIN = "Open a slide to begin. The Open button also has a sample."
 READY = "Not segmented yet. Click Segment."
 
 
@@ -43,7 +43,14 @@ def status_of(workspace: Workspace) -> Message:
 def numbers_of(workspace: Workspace) -> str:
     if not (summary := workspace.summary):
         return "Measuring…" if workspace.tasks.is_running("summary") else ""
-    return summary.areas if workspace.is_filling_in else f"{summary.areas} · {summary.status}"
+    return summary.areas
+
+
+def state_of(workspace: Workspace) -> str:
+    """The result's status. One with several faults shows its worst, and warns of them all."""
+    if workspace.is_filling_in:
+        return "running"
+    return workspace.summary.status.split(" and ")[0] if workspace.summary else ""
 
 
 def warnings_of(workspace: Workspace) -> list[str]:
