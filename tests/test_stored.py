@@ -55,11 +55,12 @@ def test_the_command_takes_an_unfinished_result_to_its_end_with_no_model_named(c
 
 
 def test_a_result_that_lost_its_outputs_is_segmented_again_and_keeps_its_edits():
-    area = evseg.open_result("case.ome.zarr").tumor_area_mm2
+    stored = evseg.open_result("case.ome.zarr")
+    area, edits = stored.tumor_area_mm2, stored.store.log.read().active
     Path("case.ome.zarr/evseg/windows/0/0/0").unlink()
     model = evseg.load_model("model", device="cpu", precision="fp32")
     again = evseg.segment("case.tif", "case.ome.zarr", model=model)
-    assert (again.status, len(again.store.log.read().active)) == ("complete", 3)
+    assert (again.status, again.store.log.read().active) == ("complete", edits)
     assert again.tumor_area_mm2 == pytest.approx(area, rel=0.01)
 
 
@@ -67,7 +68,7 @@ def test_a_folder_of_results_with_no_list_opens_as_a_cohort():
     shutil.rmtree("begun.ome.zarr")
     (row,) = evseg.Cohort(".").rows()
     areas = [region["area_mm2"] for region in json.loads(Path("expected.json").read_text())]
-    assert (row.slide, row.status, row.edits) == ("case.tif", "complete", 3)
+    assert (row.slide, row.status, row.edits >= 3) == ("case.tif", "complete", True)
     assert (row.regions, row.tumor_area_mm2) == (len(areas), pytest.approx(sum(areas), abs=1e-6))
     assert row.thumbnail().shape == (192, 256, 3)
 

@@ -14,6 +14,7 @@ import synthetic
 
 import napari_evseg as evseg
 from napari_evseg.maps.derive import deriving
+from napari_evseg.retraining.amounts import of_results
 from napari_evseg.store import ngff
 from napari_evseg.store.frames import Point
 from napari_evseg.store.store import locked
@@ -161,6 +162,36 @@ def test_a_result_whose_slide_has_moved_meets_it_again(workspace, settle, other,
     workspace.open(moved)
     settle()
     assert (workspace.listed.name, workspace.result.path) == ("moved", made.path)
+
+
+def test_a_file_that_was_replaced_inherits_nothing(workspace, settle, other):
+    workspace.open(other)
+    settle()
+    workspace.set_resolution((3, 3))
+    workspace.close_slide()
+    synthetic.write_slide(other, synthetic.paint(synthetic.layout(90, 90)), mpp=0.5)
+    workspace.switch_to(workspace.slides[0])
+    settle()
+    assert [listed.pixel_size for listed in workspace.slides] == [pytest.approx((0.5, 0.5))]
+
+
+def test_erasing_gives_an_area_back_to_the_model_also_in_the_next_result(
+    workspace, settle, copy, slide_path, model, tmp_path
+):
+    before, tumor = copy.tumor_area_mm2, shapely.box(100, 100, 500, 500)
+    workspace.open(copy.path)
+    settle()
+    workspace.editing.mark(tumor, "erased", "eraser")
+    settle()
+    assert "no mark of yours there" in workspace.message.text
+    workspace.editing.mark(tumor, "background", "brush")
+    workspace.editing.mark(tumor.buffer(9), "erased", "eraser")
+    settle()
+    again = evseg.segment(slide_path, tmp_path / "b.zarr", model=model, corrections=copy.path)
+    for result in (copy, again):
+        assert (revision(result), result.corrections[0].max().compute()) == (2, 0)
+        assert result.tumor_area_mm2 == pytest.approx(before, rel=1e-3)
+    assert of_results([copy.path]).background_mm2 == 0
 
 
 def test_a_large_reviewed_area_asks_first_and_a_switch_ends_the_question(

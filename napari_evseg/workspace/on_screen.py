@@ -144,14 +144,7 @@ class OnScreen:
             return
         if slide and self.result and not self.slide and opening.lies_on(self.result, slide):
             result = result or Result(self.result.path)
-        if slide:
-            new = ListedSlide.of(slide)
-        else:
-            assert result
-            new = ListedSlide(Path(result.provenance.slide.name).stem, None)
-        place = new.path, new.series, new.name, False
-        same = (s for s in self.slides if (s.path, s.series, s.name, s.is_borrowed) == place)
-        self._switch(next(same, new), slide, result)
+        self._switch(self._entry_for(slide, result), slide, result)
         self.find_results()
         if not slide:
             self.alert("The result's slide is not where it was. Open it to see it under the mask.")
@@ -260,6 +253,20 @@ class OnScreen:
 
         self.tasks.run("summary", work, done, self._lose)
 
+    def _entry_for(self, slide: Slide | None, result: Result | None) -> ListedSlide:
+        if not slide:
+            assert result
+            same = (one for one in self.slides if _holds_only(one, result))
+            return next(same, ListedSlide(Path(result.provenance.slide.name).stem, None))
+        new = ListedSlide.of(slide)
+        for listed in self.slides:
+            if (listed.path, listed.series) == (new.path, new.series) and not listed.is_borrowed:
+                if slide.matches(listed.fingerprint):
+                    return listed
+                self.slides.remove(listed)  # The file holds another slide now.
+                break
+        return new
+
     def _attach(self, listed: ListedSlide, opened: Opened) -> None:
         self.slide = slide = opened.slide
         if slide and slide.pixel_size and _is_near(listed.pixel_size, slide.pixel_size):
@@ -299,6 +306,11 @@ def _open_borrowed(listed: ListedSlide) -> Opened:
     if slide := listed.open_file():
         _ = slide.fingerprint, slide.notes  # Their first use reads from the file.
     return Opened(slide)
+
+
+def _holds_only(listed: ListedSlide, result: Result) -> bool:
+    """Whether an entry is that of a result whose slide has gone."""
+    return not listed.path and not listed.is_borrowed and listed.last_result == result.path
 
 
 def _is_near(stated: PixelSize | None, own: PixelSize) -> bool:

@@ -29,13 +29,15 @@ class ListedSlide:
     series: int | None = None
     pixel_size: PixelSize | None = None
     """As its file states it, or as the user typed it."""
+    fingerprint: str = ""
     last_result: Path | None = None
     pixels: Any = None
     """The finest level of a picture that the user put on screen, and we did not open."""
 
     @classmethod
     def of(cls, slide: Slide) -> "ListedSlide":
-        return cls(name_of(slide), os.fspath(slide.path), slide.series, slide.pixel_size)
+        path = os.fspath(slide.path)
+        return cls(name_of(slide), path, slide.series, slide.pixel_size, slide.fingerprint)
 
     @property
     def is_borrowed(self) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 import shapely
 from psygnal import Signal
 
-from napari_evseg.corrections.editing import mark_area, trace_region
+from napari_evseg.corrections.editing import save, trace_region
 from napari_evseg.evidence.findings import (
     REGION_TOOL,
     Finding,
@@ -20,6 +20,7 @@ from napari_evseg.maps.mask import Mask
 from napari_evseg.results.result import Result
 from napari_evseg.store.classes import Label
 from napari_evseg.store.frames import Point
+from napari_evseg.store.log import Change
 from napari_evseg.store.store import Store
 from napari_evseg.workspace.editing import Editing, judged_text
 from napari_evseg.workspace.on_screen import OnScreen
@@ -155,10 +156,15 @@ def _examine(
     return list_findings(regions), find_small_regions(regions, least_mm2) if least_mm2 else None
 
 
-def _shape_of(finding: Finding, store: Store) -> shapely.Geometry:
+def _pieces_of(finding: Finding, store: Store) -> list[shapely.Geometry]:
     mask = lenient(Mask(store)) if finding.standing is Standing.MISSED else Mask(store)
-    return shapely.union_all(finding.shape or trace_region(mask, finding.point))
+    return list(finding.shape.geoms) if finding.shape else trace_region(mask, finding.point)
+
+
+def _shape_of(finding: Finding, store: Store) -> shapely.Geometry:
+    """The pieces are not merged, which would be slow and would draw the same pixels."""
+    return shapely.multipolygons(shapely.get_parts(_pieces_of(finding, store)))
 
 
 def _judge(finding: Finding, label: Label, store: Store) -> None:
-    mark_area(store, _shape_of(finding, store), label, REGION_TOOL)
+    save(store, REGION_TOOL, [Change.of(label, piece) for piece in _pieces_of(finding, store)])

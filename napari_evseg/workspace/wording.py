@@ -85,11 +85,14 @@ def slide_names(workspace: Workspace) -> list[str]:
 
 
 def result_names(workspace: Workspace) -> list[str]:
-    """The slide's results by their model and date, and by their folder where those are equal."""
-    counts = Counter(stored.label for stored in workspace.results)
+    """The slide's results by their model and date, and by what else tells them apart."""
+    results = workspace.results
+    names = [stored.label for stored in results]
+    if len(set(mpps := [stored.provenance.slide.mpp for stored in results])) > 1:
+        names = [f"{mpp:.3g} µm/px · {name}" for mpp, name in zip(mpps, names, strict=True)]
     return [
-        f"{one.path.name} · {one.label}" if counts[one.label] > 1 else one.label
-        for one in workspace.results
+        f"{stored.path.name} · {name}" if names.count(name) > 1 else name
+        for stored, name in zip(results, names, strict=True)
     ]
 
 
