@@ -15,6 +15,7 @@ from PIL import Image
 import napari_evseg as evseg
 from napari_evseg import sample
 from napari_evseg.results.result import Result
+from src_models.inference.model import Model
 
 SKIN, SQUAMOUS, SQUAMOUS_MPP = "CMU-1-Small-Region.svs", "TCGA-CR-7395-01A-01-TS1.svs", 1.0
 SAMPLE_CLASSES = {"invasive cancer": 1, "connective tissue": 2, "fat": 3, "glands": 4}
@@ -41,7 +42,7 @@ def describe(name: str, result: Result) -> None:
     )
 
 
-def agreement(path: Path, mpp: float, model: evseg.Model, out: Path) -> dict[str, float]:
+def agreement(path: Path, mpp: float, model: Model, out: Path) -> dict[str, float]:
     """Dice between the mask of a picture and those of its flipped and its shifted copy."""
     picture = Image.fromarray(evseg.open_slide(path).levels[0].compute())
     size = [round(side * mpp / model.mpp) for side in picture.size]
