@@ -42,9 +42,12 @@ nav:
       - Open and segment slides: segmenting.md
       - Can I trust this mask?: trust.md
       - Review regions and their evidence: reviewing.md
+      - Teach it with a few dabs: teaching.md
       - Correct the mask and retrain: correcting.md
+      - Measure: measuring.md
       - Export: exports.md
       - Run a cohort: cohorts.md
+      - A study from start to finish: study.md
       - Use annotation files: annotations.md
       - Keep and share results: results.md
       - Slide formats: formats.md

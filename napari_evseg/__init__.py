@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from napari_evseg.api.exporting import export
+    from napari_evseg.api.measuring import measure, measure_spots
     from napari_evseg.api.models import evaluate, load_model, train
     from napari_evseg.api.segmenting import segment
+    from napari_evseg.api.teaching import teach
     from napari_evseg.cohorts.cohort import Cohort
     from napari_evseg.cohorts.rows import CohortRow
     from napari_evseg.cohorts.running import SlideFailed, SlideFinished, SlideProgress
@@ -29,9 +31,12 @@ __all__ = [
     "evaluate",
     "export",
     "load_model",
+    "measure",
+    "measure_spots",
     "open_result",
     "open_slide",
     "segment",
+    "teach",
     "train",
 ]
 
@@ -49,9 +54,12 @@ _MODULES = {
     "evaluate": "napari_evseg.api.models",
     "export": "napari_evseg.api.exporting",
     "load_model": "napari_evseg.api.models",
+    "measure": "napari_evseg.api.measuring",
+    "measure_spots": "napari_evseg.api.measuring",
     "open_result": "napari_evseg.results.result",
     "open_slide": "napari_evseg.slides.opening",
     "segment": "napari_evseg.api.segmenting",
+    "teach": "napari_evseg.api.teaching",
     "train": "napari_evseg.api.models",
 }
 

@@ -7,14 +7,17 @@ from napari_evseg.commands.download import download
 from napari_evseg.commands.example import example
 from napari_evseg.commands.info import info
 from napari_evseg.commands.labels import correct, patches
+from napari_evseg.commands.measure import measure
 from napari_evseg.commands.results import evidence, export
 from napari_evseg.commands.segment import segment
+from napari_evseg.commands.teach import teach
 from napari_evseg.commands.view import view
 from napari_evseg.training_access import import_training
 from src_models.support.terminal import new_app, plain_failures
 
 app = new_app("Segment tumor in whole-slide H&E images. For research, not for diagnosis.")
-for own in (view, info, segment, evidence, export, check, correct, patches, download, example):
+_ON_RESULTS = evidence, measure, export, check, correct, teach, patches
+for own in (view, info, segment, *_ON_RESULTS, download, example):
     app.command()(own)
 
 

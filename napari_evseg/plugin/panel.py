@@ -5,10 +5,12 @@ from typing import Any
 
 from qtpy.QtWidgets import QTabWidget, QWidget
 
+from napari_evseg.plugin.cohort.step import CohortStep
 from napari_evseg.plugin.correct.step import CorrectStep
 from napari_evseg.plugin.export.step import ExportStep
 from napari_evseg.plugin.header import Header
 from napari_evseg.plugin.keys import Keys
+from napari_evseg.plugin.measure.step import MeasureStep
 from napari_evseg.plugin.pointer import Pointer
 from napari_evseg.plugin.review.step import ReviewStep
 from napari_evseg.plugin.segment.step import SegmentStep
@@ -28,7 +30,8 @@ class Panel(QWidget):
         self.header = Header(session)
         self.segment, self.review = SegmentStep(session), ReviewStep(session, self.pointer)
         self.correct, self.train = CorrectStep(session, self.pointer), TrainStep(session)
-        self.export = ExportStep(session)
+        self.measure, self.export = MeasureStep(session), ExportStep(session)
+        self.cohort = CohortStep(session)
         self.keys = Keys(session, self.pointer, self.review, self.correct)
         self.steps = QTabWidget(usesScrollButtons=False)
         self._steps = {
@@ -36,7 +39,9 @@ class Panel(QWidget):
             "Review": (self.review, "Go through the regions, and read their evidence"),
             "Correct": (self.correct, "Change the mask by hand"),
             "Train": (self.train, "Retrain the model on your marks"),
+            "Measure": (self.measure, "Measure the tumor bed, its margin and your outlines"),
             "Export": (self.export, "Save the mask for other programs"),
+            "Cohort": (self.cohort, "Segment and review many slides"),
         }
         for name, (step, tip) in self._steps.items():
             self.steps.setTabToolTip(self.steps.addTab(step, name), tip)

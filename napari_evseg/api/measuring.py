@@ -1,0 +1,6 @@
+def measure() -> None:
+    raise NotImplementedError
+
+
+def measure_spots() -> None:
+    raise NotImplementedError

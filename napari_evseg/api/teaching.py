@@ -1,0 +1,2 @@
+def teach() -> None:
+    raise NotImplementedError

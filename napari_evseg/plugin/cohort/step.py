@@ -1,0 +1,8 @@
+from qtpy.QtWidgets import QWidget
+
+from napari_evseg.plugin.session import Session
+
+
+class CohortStep(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
