@@ -42,7 +42,9 @@ def test_a_printed_recipe_is_the_same_recipe(cli, tmp_path, name):
     copy = load_recipe(tmp_path / "copy.toml")
     assert copy.model_dump() == load_recipe(name).model_dump()
     # A copy of finetune must go on leaving the network to the parent.
-    assert ("encoder" in copy.model_fields_set) == (name not in ("finetune", "ground", "harden"))
+    assert ("encoder" in copy.model_fields_set) == (
+        not name.startswith(("finetune", "ground", "harden"))
+    )
 
 
 @pytest.mark.parametrize(

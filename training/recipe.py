@@ -20,8 +20,11 @@ from src_models.support.stored import Document, Record
 
 FOLDER = Path(__file__).with_name("recipes")
 Share = Annotated[float, Field(ge=0, le=1)]
-Trained = Literal["all", "encoder", "queries"]
-"""What a stage trains. `encoder` is the adapters and the dense head, and `queries` is the rest."""
+Trained = Literal["all", "encoder", "queries", "dense"]
+"""What a stage trains. `encoder` is the adapters and the dense head, and `queries` is the rest.
+
+`dense` is the dense head alone, on a parent model's cached tokens.
+"""
 _TABLES = ("schedule", "loss", "augmentation", "data")
 
 
@@ -63,10 +66,16 @@ class Losses(Record):
     artifacts: NonNegativeFloat = 0.7
     false_calls: NonNegativeFloat = 1
     parent_evidence: NonNegativeFloat = 0
+    rehearsal: NonNegativeFloat = 0
     dense: NonNegativeFloat = 10
     """The weight of the dense head's loss, if the network has such a head."""
     somewhere: float = Field(default=0.25, gt=0, le=1)
     """The share of a field with tumor somewhere that is taken for tumor: its likeliest part."""
+    steadiness: NonNegativeFloat = 0
+    """The weight of giving a place the same answer when it is mirrored and has other neighbours.
+
+    It applies only in a stage that trains the encoder alone.
+    """
 
 
 class Augmentation(Record):
@@ -151,7 +160,7 @@ class Recipe(Document):
                 raise ValueError("data.replay needs loss.style = 0")
             if stage.data.replay and stage.loss.parent_evidence:
                 raise ValueError("data.replay needs loss.parent_evidence = 0")
-            if stage.data.replay and stage.trains != "queries":
+            if stage.data.replay and stage.trains not in ("queries", "dense"):
                 raise ValueError('a stage with data.replay needs trains = "queries"')
         return self
 

@@ -4,12 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from src_models.bundles.weights import trained_tensors
+from src_models.config import MASK_STRIDE
 from src_models.network.segmenter import NetworkOutput, Segmenter, tumor_logit
 from training.data.crops import Batch
 from training.losses.grounding import Grounding
 from training.losses.ranking import match_tumor_queries, ranking_loss
 from training.losses.retention import Retention
 from training.losses.segmentation import Targets, pixel_loss, segmentation_loss
+from training.losses.steadiness import cut_anew, disagreement, targets_cut_anew
 from training.losses.style import StyleBranch
 from training.losses.weak import weak_targets
 from training.recipe import Losses
@@ -30,8 +32,25 @@ class DenseObjective(nn.Module):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The weighted terms, whose sum is the loss."""
+        if self.weights.steadiness:
+            return self._steady_terms(batch)
         logits = self.network.dense_logit(batch.images)
         return {"dense": self.weights.dense * pixel_loss(logits, self._targets(batch, logits))}
+
+    def _steady_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """Learn on crops that are cut anew, and agree with a mirrored view of the uncut ones."""
+        axis, mirrored = torch.randint(1, 3, (2,)).tolist()
+        with torch.no_grad():
+            wanted = self.network.dense_logit(batch.images.flip(mirrored)).flip(mirrored)
+        torch.clear_autocast_cache()  # It would hold casts of the weights that have no gradient.
+        offset = int(torch.randint(wanted.shape[axis], ()))
+        logits = self.network.dense_logit(cut_anew(batch.images, offset * MASK_STRIDE, axis))
+        targets = targets_cut_anew(self._targets(batch, wanted), offset, axis)
+        apart = disagreement(logits, cut_anew(wanted, offset, axis))
+        return {
+            "dense": self.weights.dense * pixel_loss(logits, targets),
+            "steadiness": self.weights.steadiness * apart,
+        }
 
     def _targets(self, batch: Batch, logits: Tensor) -> Targets:
         return weak_targets(batch.labels, logits, self.weights.somewhere)
