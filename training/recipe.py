@@ -139,6 +139,8 @@ class Recipe(Document):
     mpp: float | None = Field(default=None, ge=MIN_MPP, le=MAX_MPP)
     blending: Blending = "mean"
     threshold: float = Field(default=0.5, gt=0, lt=1)
+    bank: Literal["starter", "starter-1"] = "starter-1"
+    """Whose statements a new model gets if it is given none. Those of starter-1 follow the paper."""
     half_weights: bool = False
     seed: NonNegativeInt = 0
     architecture: Architecture = Architecture()

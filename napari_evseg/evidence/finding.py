@@ -7,14 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
+from napari_evseg.evidence.places import Cells, Places
 from napari_evseg.evidence.regions import Parts, Regions
 from napari_evseg.maps.mask import Cell, Mask
 from napari_evseg.store import ngff
 from napari_evseg.store.store import Store
 from src_models.errors import EvsegError
 from src_models.evidence.pooling import WEIGHT, means, pool_evidence
+from src_models.evidence.readings import Fit
+from src_models.evidence.scoring import Scorer
 from src_models.support.progress import Fractions
-from src_models.windows import Box
+from src_models.windows import Box, Floats
 
 MAX_PARTS = 2_000_000
 _LEAST_DRAWN = 0.1
@@ -28,6 +31,7 @@ def find_regions(mask: Mask) -> Fractions[Regions]:
     checksums: dict[Cell, int] = {}
     count = 0
     sums = [np.zeros((0, 2 + len(scorer.statements)), np.float32)]
+    on_map = _OnFeatureMap(store, scorer)
     facts = [np.zeros((0, 7))]
     joins = [np.zeros((2, 0), int)]
     bottoms: dict[Cell, Parts] = {}
@@ -54,6 +58,7 @@ def find_regions(mask: Mask) -> Fractions[Regions]:
         if found:
             facts.append(_measure(store, box, parts, found))
             sums.append(pool_evidence(grid, box, parts, store.outputs(grid.touching(box)), scorer))
+            on_map.add(box, parts)
         yield done / len(cells)
 
     pairs = np.concatenate(joins, axis=1)
@@ -94,10 +99,40 @@ def find_regions(mask: Mask) -> Fractions[Regions]:
         frame.to_slide(first_pixels + 0.5),
         probability,
         *means(pooled),
+        *on_map.of_regions(members),
         mask,
         {cell: index_of[span] for cell, span in numbers.items()},
         parts_in,
     )
+
+
+class _OnFeatureMap:
+    """Adds up, for each part, how unfamiliar its tissue is and how the statements fit it."""
+
+    def __init__(self, store: Store, scorer: Scorer) -> None:
+        self._cells = Cells(store) if store.provenance.model.feature_side else None
+        self._places = Places.of(store, scorer)
+        self._judged: list[Floats] = []
+        self._sums: list[Floats] = []
+
+    def add(self, box: Box, parts: Parts) -> None:
+        if self._cells:
+            cells, pixels = self._cells.overlap(box, parts)
+            values = self._cells.unfamiliarity(cells).ravel()
+            self._judged.append(pixels @ np.c_[values > 1, ~np.isnan(values)].astype(np.float32))
+            if places := self._places:
+                self._sums.append(places.reader.sums(pixels, places.confidence(cells)))
+
+    def of_regions(self, members: sparse.csr_array) -> tuple[Floats, Fit | None]:
+        """Each region's unfamiliar share and its fit, given which parts it is made of."""
+        if not self._judged:
+            return np.full(members.shape[0], np.nan, np.float32), None
+        unfamiliar, judged = (members @ np.concatenate(self._judged)).T
+        fit = (
+            self._places.reader.fit(members @ np.concatenate(self._sums)) if self._places else None
+        )
+        with np.errstate(invalid="ignore"):
+            return unfamiliar / judged, fit
 
 
 def _checksum(flags: NDArray[np.bool_]) -> int:

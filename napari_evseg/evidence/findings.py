@@ -81,15 +81,15 @@ class Findings:
         return self.regions.point_in(index) if is_region else self[index].point
 
     def to_review(self, least_mm2: float = 0) -> list[int]:
-        """Those with no verdict that are no specks, the nearest to the threshold first."""
+        """Those with no verdict that are no specks, the mask's likeliest mistakes first."""
         regions = self.regions
         is_open = self.standings == Standing.OPEN
         indices = np.flatnonzero(is_open & (regions.areas_mm2 >= max(least_mm2, LEAST_AREA_MM2)))
-        probabilities = dict(zip(indices.tolist(), regions.probabilities[indices], strict=True))
+        doubts = dict(zip(indices.tolist(), regions.doubts[indices], strict=True))
         for index, finding in enumerate(self.outside, len(regions)):
             if finding.region and finding.area_mm2 >= least_mm2:
-                probabilities[index] = finding.region.probability
-        return sorted(probabilities, key=lambda at: abs(probabilities[at] - regions.mask.threshold))
+                doubts[index] = 1 - (finding.region.doubt or 0)  # Here the mask says no tumor.
+        return sorted(doubts, key=lambda at: -doubts[at])
 
 
 def list_findings(regions: Regions) -> Findings:

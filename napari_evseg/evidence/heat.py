@@ -1,10 +1,12 @@
 """Where on the slide one statement matches."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
+from napari_evseg.evidence.places import Places
 from napari_evseg.store import ngff
 from napari_evseg.store.store import Store
 from napari_evseg.store.window_records import BLOCK, has_outputs
@@ -13,19 +15,45 @@ from src_models.evidence.scoring import Scorer
 from src_models.windows import Box, Floats
 
 MAX_SIDE = 2048
+MAX_CELLS_A_SIDE = 4096
+"""A heat map of a slide over 8 cm long shows every second cell."""
+LEAST_LIKENESS = 0.75
+"""The cosine from which a typed statement is taken to ask what one of the bank's says."""
 _BLOCKS_A_READ = 4
+_DENIAL = re.compile(r"\b(no|not|non|none|without|lacks?|lacking|absent|absence|never)\b", re.I)
 
 
 @dataclass(frozen=True)
 class HeatMap:
     scores: Floats
     """NaN where the statement does not apply."""
-    downsample: int
+    downsample: float
     """Against level 0 of the result."""
 
 
+def confidence_map(places: Places, index: int) -> HeatMap:
+    """A statement's calibrated confidence in each cell of all tissue, tumor or not."""
+    cells = places.cells
+    step = -(-max(cells.whole.shape) // MAX_CELLS_A_SIDE)
+    scores = np.full(cells.whole.coarsened(step).shape, np.nan, np.float32)
+    for box in cells.features.boxes():
+        kept = places.confidence(box)[-box.top % step :: step, -box.left % step :: step, index]
+        top, left = -(-box.top // step), -(-box.left // step)
+        scores[top : top + kept.shape[0], left : left + kept.shape[1]] = kept
+    return HeatMap(scores, cells.pixels * step)
+
+
+def nearest_statement(scorer: Scorer, text: str, embedding: Floats) -> int | None:
+    """The bank's statement that says what a typed one says, if there is one."""
+    likeness = np.concatenate([scorer.positive, scorer.negative]) @ embedding
+    nearest = int(likeness.argmax())
+    # A text encoder finds a sentence and its denial much alike.
+    denials = {bool(_DENIAL.search(one)) for one in (text, scorer.statements[nearest].text)}
+    return nearest if likeness[nearest] >= LEAST_LIKENESS and len(denials) == 1 else None
+
+
 def heat_map(store: Store, direction: Floats, *, is_positive: bool) -> HeatMap:
-    """A positive statement shows on the mask, and a negative one on all tissue."""
+    """The queries' raw scores, by window. A positive statement shows on the mask alone."""
     grid = store.grid
     ran = has_outputs(store.read(store.states))
     totals, weights = np.zeros((2, *ran.shape), np.float32)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 from napari_evseg.maps.mask import Cell, Mask
 from napari_evseg.store import ngff
 from napari_evseg.store.frames import Point
+from src_models.evidence.doubt import doubt
 from src_models.evidence.pooling import LEAST_AREA_MM2
+from src_models.evidence.readings import Fit
 from src_models.evidence.scoring import Scorer
 from src_models.windows import Floats
 
@@ -33,10 +36,19 @@ class Region:
     None if the model did not draw the region, as when a person did. It then has no statements.
     """
     positive: list[dict[str, Any]]
-    """Each statement's `text` and `score`, best first."""
+    """The statements that describe tumor. Those to be `shown` come first, and the rest by `score`.
+
+    Each has its `text`, its raw `score`, its calibrated `confidence`, and the `share` of the region
+    that it fits. The last two are None for a model whose statements are not calibrated.
+    """
     negative: list[dict[str, Any]]
+    """In the same form, the statements that describe benign tissue or artifacts."""
     warning: str | None
     """The artifact whose statement stands out, if one does."""
+    unfamiliar_percent: float | None = None
+    """How much of it is unlike the model's training data. None if the model cannot tell."""
+    doubt: float | None = None
+    """From 0 to 1, how much its probability and its evidence speak against tumor."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +63,9 @@ class Regions(Sequence[Region]):
     probabilities: NDArray[np.float64]
     margins: Floats
     scores: Floats
+    unfamiliar_shares: Floats
+    fit: Fit | None
+    """None if the model's statements are not calibrated."""
     mask: Mask
     indices_in: dict[Cell, NDArray[np.intp]]
     """For each chunk that holds tumor, the region of each of its parts."""
@@ -95,9 +110,22 @@ class Regions(Sequence[Region]):
         """How many have at least that area. They come first."""
         return int((self.areas_mm2 >= least_mm2).sum())
 
+    @cached_property
+    def doubts(self) -> NDArray[np.float64]:
+        reader, fit = self.scorer.reader, self.fit
+        return doubt(self.probabilities, reader, fit) if reader and fit else 1 - self.probabilities
+
+    @property
+    def warns(self) -> NDArray[np.bool_]:
+        """Whether each region has a warning of an artifact."""
+        if (reader := self.scorer.reader) and self.fit:
+            is_named = (reader.may_show(self.fit) & reader.is_artifact).any(-1)
+            return np.asarray(is_named & ~np.isnan(self.margins))
+        return self.scorer.warns(self.scores)
+
     def by_doubt(self) -> NDArray[np.intp]:
-        """Indices, most doubtful first. docs/evidence.md says why this score was chosen."""
-        return np.lexsort((self.probabilities, self.areas_mm2 < LEAST_AREA_MM2))
+        """Indices, most doubtful first, and specks last."""
+        return np.lexsort((-self.doubts, self.areas_mm2 < LEAST_AREA_MM2))
 
     def __repr__(self) -> str:
         return f"<{len(self)} regions>"
@@ -106,11 +134,14 @@ class Regions(Sequence[Region]):
         """With only the `top` statements of each kind."""
         has_evidence = not np.isnan(self.margins[index])
         nothing: dict[str, Any] = {"positive": [], "negative": [], "warning": None}
+        fit, unfamiliar = self.fit and self.fit.row(index), float(self.unfamiliar_shares[index])
         return Region(
             id=index + 1,
             area_mm2=float(self.areas_mm2[index]),
             bbox=tuple(self.boxes_level0[index].tolist()),
             probability=round(float(self.probabilities[index]), 4),
             margin=round(float(self.margins[index]), 4) if has_evidence else None,
-            **(self.scorer.explain(self.scores[index], top) if has_evidence else nothing),
+            **(self.scorer.explain(self.scores[index], top, fit) if has_evidence else nothing),
+            unfamiliar_percent=None if np.isnan(unfamiliar) else round(100 * unfamiliar, 1),
+            doubt=round(float(self.doubts[index]), 4),
         )

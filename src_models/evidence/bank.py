@@ -1,15 +1,24 @@
 """The evidence bank: statements with their origin, and the class-domain templates of Eq. 6."""
 
-from collections.abc import Iterable
+import base64
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeInt, StringConstraints, field_validator
 
+from src_models.outputs import FEATURE_WIDTH
 from src_models.support.stored import Document, Record
 
 MAX_STATEMENTS, MAX_TEXT = 2000, 1000
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_TEXT)]
+Share = Annotated[float, Field(ge=0, le=1)]
+MIMIC_FIELD = "mimic_tissue"
+"""The record field of the negative statements that describe benign tissue."""
+READING_SIDES = 1, 3, 7
+"""A reading averages the feature map over squares of so many cells around each cell."""
 
 _SUBJECTS = {"background": "non-neoplastic tissue", "tumor": "adenocarcinoma"}
 _PHRASINGS = (
@@ -24,6 +33,39 @@ _PHRASINGS = (
 )
 
 
+class Reading(Record):
+    """How one model's feature map tells whether a statement fits, and how far to trust that."""
+
+    packed_weights: str
+    """The `weights` as half-precision numbers in Base64."""
+    cut: Share | None
+    """The confidence from which the statement is shown. None if it is too unreliable to show."""
+    reliability: Share | None
+    """How often it was true where it would have been shown, on held-out cases."""
+    auroc: Share | None
+    cases: NonNegativeInt
+    """How many held-out cases it was true of."""
+    meaning: NonNegativeInt
+    """Statements with the same number say the same thing, so only one of them is shown."""
+
+    @field_validator("packed_weights")
+    @classmethod
+    def _is_whole(cls, packed: str) -> str:
+        weights = np.frombuffer(base64.b64decode(packed, validate=True), "<f2")
+        if len(weights) != len(READING_SIDES) * FEATURE_WIDTH + 1 or not np.isfinite(weights).all():
+            raise ValueError("the weights are damaged")
+        return packed
+
+    @staticmethod
+    def pack(weights: NDArray[np.floating]) -> str:
+        return base64.b64encode(weights.astype("<f2").tobytes()).decode()
+
+    @property
+    def weights(self) -> NDArray[np.float32]:
+        """They turn `surroundings` into the logit of the confidence. The bias comes last."""
+        return np.frombuffer(base64.b64decode(self.packed_weights), "<f2").astype(np.float32)
+
+
 class Statement(Record):
     """A sentence about tissue, with its author, and the patch and record field that it is from."""
 
@@ -31,6 +73,11 @@ class Statement(Record):
     author: str = "unknown"
     patch: str | None = None
     field: str | None = None
+    reading: Reading | None = None
+
+    @property
+    def is_mimic(self) -> bool:
+        return self.field == MIMIC_FIELD
 
     @property
     def origin(self) -> str:
@@ -48,9 +95,34 @@ class Template(Record):
 class Bank(Document):
     """A model's texts. Positive statements describe tumor, and negative ones what may mislead."""
 
+    format_version: int = 2
     positive: tuple[Statement, ...] = Field(min_length=1, max_length=MAX_STATEMENTS)
     negative: tuple[Statement, ...] = Field(min_length=1, max_length=MAX_STATEMENTS)
     templates: tuple[Template, ...] = ()
+
+    @classmethod
+    def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        return content | {"format_version": version + 1}  # Version 2 only added the readings.
+
+    @property
+    def statements(self) -> tuple[Statement, ...]:
+        return self.positive + self.negative
+
+    @property
+    def readings(self) -> dict[str, Reading]:
+        """The readings that there are, by the text of their statements."""
+        return {one.text: one.reading for one in self.statements if one.reading}
+
+    def with_readings(self, readings: Mapping[str, Reading]) -> Self:
+        """The same statements with these readings and no others."""
+        sides = {
+            side: tuple(
+                one.model_copy(update={"reading": readings.get(one.text)})
+                for one in getattr(self, side)
+            )
+            for side in ("positive", "negative")
+        }
+        return self.model_copy(update=sides)
 
 
 def read_bank(path: Path) -> Bank:

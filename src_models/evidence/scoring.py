@@ -1,5 +1,6 @@
 """Scoring query vectors (Eq. 15) against the statements. Importing this needs no torch."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,10 +11,13 @@ from scipy.special import logsumexp
 
 from src_models.evidence.artifacts import artifact_named
 from src_models.evidence.bank import Bank, Statement
+from src_models.evidence.readings import Fit, Reader
 from src_models.windows import Floats
 
 STANDS_OUT = 0.1
 """Training pushes an artifact's statement above this score only where the artifact is there."""
+UNCALIBRATED_SHOWN = 3
+"""A model without readings shows its best statements of each side, as many as this."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,12 @@ class Scorer:
 
     @cached_property
     def statements(self) -> tuple[Statement, ...]:
-        return self.bank.positive + self.bank.negative
+        return self.bank.statements
+
+    @cached_property
+    def reader(self) -> Reader | None:
+        """It judges the statements on the feature map. None if the bank has no readings."""
+        return Reader(self.bank) if self.bank.readings else None
 
     @cached_property
     def directions(self) -> Floats:
@@ -41,7 +50,7 @@ class Scorer:
     @cached_property
     def artifacts(self) -> list[str | None]:
         """The artifact that each negative statement names, if any."""
-        return [artifact_named(statement.text) for statement in self.bank.negative]
+        return [None if one.is_mimic else artifact_named(one.text) for one in self.bank.negative]
 
     def scores(self, vectors: Floats) -> Floats:
         """Each statement's cosine less the mean of its side: (..., statements), positive first."""
@@ -67,20 +76,43 @@ class Scorer:
         names_one = np.array([artifact is not None for artifact in self.artifacts])
         return np.asarray(names_one[negative.argmax(-1)] & (negative.max(-1) > STANDS_OUT))
 
-    def explain(self, scores: Floats, top: int | None = None) -> dict[str, Any]:
-        """List the `top` statements of one row of scores, and name any artifact to warn of."""
+    def explain(
+        self,
+        scores: Floats,
+        top: int | None = None,
+        fit: Fit | None = None,
+        *,
+        is_tumor: bool = True,
+    ) -> dict[str, Any]:
+        """List the `top` statements of one row of scores, and name any artifact to warn of.
 
-        def listed(places: NDArray[np.intp]) -> list[dict[str, Any]]:
+        With the `fit` of the same area, those that it shows come first, and the rest by score.
+        """
+        count = len(self.positive)
+        order = np.argsort(-scores, kind="stable").tolist()
+        sides = [at for at in order if at < count], [at for at in order if at >= count]
+        if fit and self.reader:
+            shown = self.reader.shown(fit, is_tumor=is_tumor)
+            warning = next(filter(None, (self.reader.artifacts[at] for at in shown)), None)
+        else:
+            shown = [at for side in sides for at in side[:UNCALIBRATED_SHOWN]]
+            warning = self.artifacts[sides[1][0] - count] if self.warns(scores) else None
+
+        def listed(side: list[int]) -> list[dict[str, Any]]:
+            places = [at for at in shown if at in side] + [at for at in side if at not in shown]
             return [
-                {"text": self.statements[place].text, "score": round(float(scores[place]), 4)}
-                for place in places[:top].tolist()
+                {
+                    "text": self.statements[at].text,
+                    "score": round(float(scores[at]), 4),
+                    "confidence": _rounded(fit.confidence[at]) if fit else None,
+                    "share": _rounded(fit.share[at]) if fit else None,
+                    "shown": at in shown,
+                }
+                for at in places[:top]
             ]
 
-        count = len(self.positive)
-        order = np.argsort(-scores, kind="stable")
-        artifact = self.artifacts[self.top_statements(scores)[1]]
-        return {
-            "positive": listed(order[order < count]),
-            "negative": listed(order[order >= count]),
-            "warning": artifact if self.warns(scores) else None,
-        }
+        return {"positive": listed(sides[0]), "negative": listed(sides[1]), "warning": warning}
+
+
+def _rounded(value: float) -> float | None:
+    return None if math.isnan(value) else round(float(value), 3)

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from src_models.errors import EvsegError, cause_of
+from src_models.evidence.bank import MIMIC_FIELD
 from src_models.support.spreadsheet import keyword, read_rows
-from training.evidence.schema import NEGATIVE_FIELDS, POSITIVE_FIELDS
+from training.evidence.schema import FIELDS
 
 MAX_BYTES, MAX_BROKEN = 64 * 2**20, 1000
 _SPREADSHEETS = {".csv", ".tsv", ".xlsx"}
@@ -19,8 +20,9 @@ _COLUMNS = ("statement", "kind", "field", "patch", "organ", "author", "quality",
 _FIELD_OF_KIND = {
     "positive": "stable_positive_evidence",
     "negative": "artifact_or_unreliable_evidence",
+    "mimic": MIMIC_FIELD,
 }
-_KNOWN_KEYS = {"patch", *POSITIVE_FIELDS, *NEGATIVE_FIELDS}
+_KNOWN_KEYS = {"patch", "true_statements", *FIELDS}
 _OBJECT_START = re.compile(r"""\{\s*("|[^{}:\n]{1,60}:)""")
 
 
@@ -99,9 +101,11 @@ def _from_spreadsheet(path: Path) -> Iterator[Answer]:
     for row in read_rows(path, _COLUMNS, {"text": "statement", "statements": "statement"}):
         where, cells = f"{path.name}, line {row.line}", row.cells
         field = keyword(cells["field"]).replace(" ", "_")
-        if field not in POSITIVE_FIELDS | NEGATIVE_FIELDS:
+        if field not in FIELDS:
             field = _FIELD_OF_KIND.get(keyword(cells["kind"]), "")
         if field:
             yield Answer(where, {k: v for k, v in cells.items() if v} | {field: cells["statement"]})
         else:
-            yield Answer(where, {}, f"its kind is {cells['kind']!r}, not positive or negative")
+            yield Answer(
+                where, {}, f"its kind is {cells['kind']!r}, not positive, negative or mimic"
+            )

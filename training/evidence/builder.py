@@ -34,16 +34,24 @@ def build_bank(
     *,
     positive: int = POSITIVE,
     negative: int = NEGATIVE,
+    mimics: int = 0,
     author: str = "unknown",
 ) -> BuiltBank:
-    """Build a bank of at most so many `positive` and `negative` statements from records."""
+    """Build a bank of at most so many `positive` and `negative` statements from records.
+
+    Up to so many `mimics` join the negative ones. The paper's rules allow none.
+    """
     answers = read_answers(sources)
     candidates, dropped = screen(answers, author)
     distinct: dict[tuple[str, ...], Candidate] = {}
     for candidate in sorted(candidates, key=lambda one: one.quality, reverse=True):
         text = candidate.statement.text
         words = tuple(re.findall(r"\w+", text.casefold()))
-        if distinct.setdefault(words, candidate) is not candidate:
+        if candidate.kind == "mimic" and not mimics:
+            dropped.append(
+                Rejection(candidate.where, "it is a mimic; add --mimics to keep it", text)
+            )
+        elif distinct.setdefault(words, candidate) is not candidate:
             dropped.append(Rejection(candidate.where, "it is a duplicate", text))
 
     chosen = {}
@@ -52,6 +60,7 @@ def build_bank(
         if not chosen[kind]:
             example = f" For example, {dropped[0].where}: {dropped[0].reason}." if dropped else ""
             raise EvsegError(f"{sources[0]}: gives no usable {kind} statement. Add some.{example}")
+    chosen["negative"] += _round_robin([c for c in distinct.values() if c.kind == "mimic"], mimics)
     organs = sorted({one.organ for one in candidates} - {""})
     bank = Bank(
         positive=chosen["positive"], negative=chosen["negative"], templates=templates_for(organs)
@@ -80,7 +89,7 @@ def _round_robin(candidates: list[Candidate], count: int) -> tuple[Statement, ..
 def _groups(candidate: Candidate) -> list[tuple[str, str | None]]:
     """The groups of a statement among which `_round_robin` takes turns, the weightiest first."""
     statement = candidate.statement
-    if candidate.kind == "positive":
+    if candidate.kind != "negative":
         return [("organ", candidate.organ), ("field", statement.field), ("patch", statement.patch)]
     # Artifacts take turns first, so that each has a statement to name it.
     artifact = artifact_named(statement.text)

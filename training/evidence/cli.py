@@ -10,6 +10,7 @@ from typer import Argument, Option
 from src_models.bundles.bundle import open_bundle
 from src_models.errors import EvsegError, writing
 from src_models.evidence.bank import MAX_STATEMENTS, Bank, read_bank
+from src_models.evidence.readings import track_record
 from src_models.support.terminal import new_app, plain_failures, say
 from training.options import Data, Mpp, TumorValues
 
@@ -42,6 +43,10 @@ def build(
     out: Annotated[Path, Option(help="The bank, a JSON file.")],
     positive: Annotated[int, Option(min=1, max=MAX_STATEMENTS, help="At most so many.")] = 96,
     negative: Annotated[int, Option(min=1, max=MAX_STATEMENTS, help="At most so many.")] = 24,
+    mimics: Annotated[
+        int,
+        Option(min=0, max=MAX_STATEMENTS // 2, help="Also so many that describe benign tissue."),
+    ] = 0,
     author: Annotated[str, Option(help="For records that name none.")] = "unknown",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
 ) -> None:
@@ -51,7 +56,10 @@ def build(
     with plain_failures():
         if out.exists() and not overwrite:
             raise EvsegError(f"{out}: exists already. Choose another --out, or add --overwrite.")
-        built = build_bank(answers, positive=positive, negative=negative, author=author)
+        negative = min(negative, MAX_STATEMENTS - mimics)
+        built = build_bank(
+            answers, positive=positive, negative=negative, mimics=mimics, author=author
+        )
         with writing(out):
             out.parent.mkdir(parents=True, exist_ok=True)
             built.bank.write(out)
@@ -83,6 +91,8 @@ def show(
         print(f"\n{title}")
         for number, statement in enumerate(statements, 1):
             print(f"{number:3}. {statement.text}\n     ({statement.origin})")
+            if statement.reading:
+                print(f"     {track_record(statement.reading)}")
 
 
 def _counts(bank: Bank) -> str:

@@ -2,46 +2,38 @@
 
 import hashlib
 from collections import Counter
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from src_models.errors import EvsegError
 from src_models.evidence.bank import Bank
-from training.data.layout import name_key
 from training.data.marks import Marks
 from training.data.patch import Patch
-from training.evidence.answers import read_answers
-
-KEY = "true_statements"
+from training.evidence.claims import TRUE, patch_key, read_claims
 
 
 def read_marks(path: Path, bank: Bank, patches: list[Patch]) -> Marks:
-    """Read the marks of `patches`. Other patches, and statements not in the bank, are skipped."""
-    places = {_text_key(one.text): place for place, one in enumerate(bank.positive)}
-    names = {_patch_key(patch.name): patch.name for patch in patches}
+    """The positive statements that are true of each of `patches`, or of any marked part of it."""
+    names = {patch_key(patch.name): patch.name for patch in patches}
     truth: dict[str, NDArray[np.bool_]] = {}
     known = np.zeros(len(bank.positive), bool)
     authors = set()
-    for answer in read_answers([path]):
-        texts = answer.content.get(KEY)
-        if answer.fault or not isinstance(texts, list | None) or "patch" not in answer.content:
-            cause = answer.fault or f"it needs a patch and a list of {KEY}"
-            raise EvsegError(f"{path.parent / answer.where}: {cause}. Correct the record.")
-        if texts is None:
+    for claim in read_claims(path, bank):
+        if not (subject := claim.subject).patch:
             continue
-        true = np.zeros_like(known)
-        true[[places[key] for key in map(_text_key, texts) if key in places]] = True
+        true = claim.truth[: len(known)] == TRUE
         known |= true
-        authors.add(str(answer.content.get("author", "unknown")))
-        name = names.get(_patch_key(str(answer.content["patch"])))
-        if name and (truth.setdefault(name, true) != true).any():
-            raise EvsegError(f"{path.parent / answer.where}: marks {name} a second time. Keep one.")
+        authors.add(subject.author)
+        if name := names.get(patch_key(subject.patch)):
+            if not subject.box and (truth.get(name, true) != true).any():
+                raise EvsegError(f"{claim.where}: marks {name} a second time. Keep one.")
+            truth[name] = truth.get(name, true) | true
     if not known.any():
         raise EvsegError(
             f"{path}: marks none of the bank's positive statements as true. "
-            f"Give records whose {KEY} quote this bank."
+            "Give records whose true_statements quote this bank."
         )
     held_out = _held_out_third([patch for patch in patches if patch.name in truth])
     return Marks(truth, known, frozenset(authors), held_out)
@@ -63,11 +55,3 @@ def _held_out_third(marked: list[Patch]) -> frozenset[str]:
                 held.add(unit)
                 room -= sizes[unit]
     return frozenset(patch.name for patch in marked if patch.unit in held)
-
-
-def _text_key(text: object) -> str:
-    return name_key(" ".join(str(text).split()).rstrip("."))
-
-
-def _patch_key(name: str) -> str:
-    return name_key("/".join(PureWindowsPath(name.strip()).parts))

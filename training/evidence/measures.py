@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage, stats
+from numpy.typing import NDArray
+from scipy import ndimage
 
 from src_models.evidence.pooling import LEAST_AREA_MM2, means, pool_evidence
 from src_models.inference.model import Model
@@ -16,9 +17,8 @@ from training.data.artifacts import FAULTS, add_artifact
 from training.data.labels import IGNORED
 from training.data.marks import Marks
 from training.data.patch import Patch, resampled, resized_labels
-
-LEAST_OF_EACH = 5
-"""A statement is scored only if it is true of so many patches, and false of as many."""
+from training.evidence.place_measures import LEAST_OF_EACH, JudgedImage, PlaceMeasures
+from training.evidence.ranking import auroc, percent
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,10 @@ class _Regions:
 class EvidenceMeasures:
     """Collects a model's evidence patch by patch, for `summary` to turn into figures."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, records: Path | None = None) -> None:
         self.model, self.scorer = model, model.scorer
+        reader = self.scorer.reader
+        self.places = PlaceMeasures(model, reader, records) if reader else None
         self.top_positive: Counter[int] = Counter()
         self.alarms: list[bool] = []
         self.named: dict[str, list[bool]] = {fault: [] for fault in FAULTS}
@@ -46,12 +48,24 @@ class EvidenceMeasures:
         self.marked: dict[str, list[tuple[Floats, NDArray[np.bool_]]]] = defaultdict(list)
         self.authors: frozenset[str] = frozenset()
 
+    def add(self, patch: Patch, image: Pixels, segmented: SegmentedImage, labels: Pixels) -> None:
+        """Note a patch, given its `image` at the model's resolution, and a spoilt copy of it."""
+        if self.places:
+            judged = JudgedImage(self.model, self.places.reader, image, segmented)
+            self.places.add(patch, judged, segmented, labels)
+            self.alarms.append(bool(judged.artifacts()))
+        if not patch.label.holds_tumor:
+            self.add_clean(segmented, labels)
+        if patch.holds_tumor:
+            self.add_spoilt(image)
+
     def add_clean(self, segmented: SegmentedImage, labels: Pixels) -> None:
         """Note an unaltered patch's top statements and warnings, and which regions are tumor."""
         regions = self._regions(segmented)
         margins, scores = means(regions.sums)
         self.top_positive.update(self.scorer.top_statements(scores)[0].tolist())
-        self.alarms.append(bool(self.scorer.warns(scores).any()))
+        if not self.places:
+            self.alarms.append(bool(self.scorer.warns(scores).any()))
         height, width = regions.parts.shape
         labels = resized_labels(labels, (width, height))
         for number, margin in zip(regions.numbers, margins, strict=True):
@@ -63,12 +77,18 @@ class EvidenceMeasures:
     def add_spoilt(self, image: Pixels) -> None:
         """Add the next kind of artifact to an image, and note whether the model names it.
 
-        The largest predicted region must name it. With no region, it counts as missed.
+        With calibrated statements, it must be shown for the image. Otherwise the largest predicted
+        region must name it, and with no region it counts as missed.
         """
         number = sum(map(len, self.named.values()))
         fault = FAULTS[number % len(FAULTS)]
         spoilt, artifact = add_artifact(image, fault, np.random.default_rng(number))
-        regions = self._regions(self.model.segment_image(spoilt))
+        segmented = self.model.segment_image(spoilt)
+        if self.places:
+            judged = JudgedImage(self.model, self.places.reader, spoilt, segmented)
+            self.named[fault].append(artifact in judged.artifacts())
+            return
+        regions = self._regions(segmented)
         tops = self.scorer.top_statements(means(regions.sums)[1])[1]
         is_named = (
             len(tops) > 0 and self.scorer.artifacts[tops[regions.pixels.argmax()]] == artifact
@@ -102,16 +122,15 @@ class EvidenceMeasures:
             else None,
             "truth": self._truth() if self.marked else None,
             "artifact_patches": sum(map(len, self.named.values())),
-            "artifacts_named": _percent([hit for hits in self.named.values() for hit in hits]),
-            "artifacts_named_by_kind": {
-                fault: _percent(hits) for fault, hits in self.named.items()
-            },
+            "artifacts_named": percent([hit for hits in self.named.values() for hit in hits]),
+            "artifacts_named_by_kind": {fault: percent(hits) for fault, hits in self.named.items()},
             "clean_patches": len(self.alarms),
-            "false_alarms": _percent(self.alarms),
+            "false_alarms": percent(self.alarms),
             "true_regions": int(is_true.sum()),
             "false_regions": int(len(is_true) - is_true.sum()),
             "margin_auroc": auroc(margins, is_true),
             "probability_auroc": auroc(probabilities, is_true),
+            "by_place": self.places and self.places.summary(),
         }
 
     def _truth(self) -> dict[str, Any]:
@@ -148,16 +167,3 @@ class EvidenceMeasures:
         grid = segmented.grid
         outputs = zip(grid.windows.cells(), segmented.outputs, strict=True)
         return pool_evidence(grid, grid.image, parts, outputs, self.scorer)
-
-
-def auroc(scores: ArrayLike, is_true: ArrayLike) -> float | None:
-    """The chance that a true case outscores a false one. Ties count half."""
-    truth = np.asarray(is_true, bool)
-    true, false = int(truth.sum()), int((~truth).sum())
-    if not true or not false:
-        return None
-    return float((stats.rankdata(scores)[truth].sum() - true * (true + 1) / 2) / (true * false))
-
-
-def _percent(flags: list[bool]) -> float | None:
-    return 100 * float(np.mean(flags)) if flags else None

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from src_models.evidence.bank import MIMIC_FIELD
+
 POSITIVE_FIELDS = {
     "target_region_morphology": "The overall growth pattern of the tinted tissue.",
     "tumor_stroma_interface": "How the tinted tissue meets what surrounds it.",
@@ -15,6 +17,9 @@ NEGATIVE_FIELDS = {
     "artifact_or_unreliable_evidence": "Artifacts that are visible here.",
     "negative_shortcut_evidence": "Other looks of this picture that a model might wrongly rely on.",
 }
+MIMIC_FIELDS = {MIMIC_FIELD: "Benign tissue here that could be taken for tumor."}
+"""Not in the paper, whose negative statements never describe tissue."""
+FIELDS = POSITIVE_FIELDS | NEGATIVE_FIELDS | MIMIC_FIELDS
 
 
 def is_altered_copy(patch: str) -> bool:
@@ -25,7 +30,7 @@ def is_altered_copy(patch: str) -> bool:
 def record_schema() -> dict[str, Any]:
     statements = {
         name: {"type": "array", "items": {"type": "string"}, "description": description}
-        for name, description in (POSITIVE_FIELDS | NEGATIVE_FIELDS).items()
+        for name, description in FIELDS.items()
     }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

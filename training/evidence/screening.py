@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
 from src_models.errors import cause_of
-from src_models.evidence.bank import MAX_TEXT, Statement
+from src_models.evidence.bank import MAX_TEXT, MIMIC_FIELD, Statement
 from src_models.support.spreadsheet import keyword
 from training.evidence.answers import Answer
-from training.evidence.schema import NEGATIVE_FIELDS, POSITIVE_FIELDS, is_altered_copy
+from training.evidence.schema import FIELDS, POSITIVE_FIELDS, is_altered_copy
 
-Kind = Literal["positive", "negative"]
+Kind = Literal["positive", "negative", "mimic"]
 
 _ANNOTATION = r"mask\w*|overlay\w*|annotat\w+|label\w*|outlined|tinted (area|region|tissue)\w*"
 _BARRED: dict[Kind, dict[str, str]] = {
@@ -36,6 +36,10 @@ _BARRED: dict[Kind, dict[str, str]] = {
             r"tumou?r\w*|\w*carcinoma\w*|cancer\w*|malignan\w+|neoplas\w+|gland\w*|lum(en|ina)\w*|"
             r"nucle\w+|cell\w*|epitheli\w+|stroma\w*|atypi\w+|mito[st]\w+"
         ),
+    },
+    "mimic": {
+        "it speaks of the annotation": _ANNOTATION,
+        "it speaks of tumor": r"tumou?r\w*|\w*carcinoma\w*|cancer\w*|malignan\w+|neoplas\w+",
     },
 }
 _NOTHING = re.compile(r"(none|no|n/?a|nothing|not (seen|visible|applicable))\b.{0,25}$|\W*$", re.I)
@@ -103,9 +107,7 @@ def _screen(answer: Answer, author: str) -> Iterator[Candidate | Rejection]:
     where = f"{answer.where} ({content['patch']})" if "patch" in content else answer.where
     try:
         header = _Header.model_validate(content)
-        fields = _STATEMENTS.validate_python(
-            {name: content.get(name) for name in POSITIVE_FIELDS | NEGATIVE_FIELDS}
-        )
+        fields = _STATEMENTS.validate_python({name: content.get(name) for name in FIELDS})
     except ValueError as error:
         yield Rejection(where, f"it does not follow the schema ({cause_of(error)})")
         return
@@ -116,6 +118,7 @@ def _screen(answer: Answer, author: str) -> Iterator[Candidate | Rejection]:
     quality = is_altered_copy(header.patch), header.status == "usable", header.quality
     for field, texts in fields.items():
         kind: Kind = "positive" if field in POSITIVE_FIELDS else "negative"
+        kind = "mimic" if field == MIMIC_FIELD else kind
         for text in (" ".join(text.split()) for text in texts):
             if reason := _objection(text, kind):
                 yield Rejection(where, reason, text or "(empty)")

@@ -49,7 +49,7 @@ def write_sheets(patches: list[Patch], out: Path, *, count: int, artifacts: int)
 
 def varied_order(patches: list[Patch]) -> list[Patch]:
     """Patches with tumor, taking turns by organ and source, and within those by case."""
-    with_tumor = [patch for patch in patches if patch.tumor_pixels]
+    with_tumor = [patch for patch in patches if patch.holds_tumor]
     with_tumor.sort(key=lambda patch: hashlib.sha256(patch.name.encode()).digest())
     by_case = take_turns(with_tumor, lambda patch: patch.unit)
     return take_turns(by_case, lambda patch: (patch.organ, patch.source))

@@ -36,7 +36,7 @@ class Grounding(nn.Module):
         super().__init__()
         self.weights = weights
         # A row for each artifact, and an empty one for clean crops.
-        named = [artifact_named(statement.text) for statement in bank.negative]
+        named = [None if one.is_mimic else artifact_named(one.text) for one in bank.negative]
         answers = [[name == kind for name in named] for kind in ARTIFACTS] + [[False] * len(named)]
         truth = np.reshape(list(marks.truth.values()), (-1, len(marks.known)))
         priors = torch.tensor((truth.sum(0) + 2) / (len(truth) + 4), dtype=torch.float32)

@@ -49,7 +49,7 @@ def evaluate(
         patches = stored or split_by_case(patches, validation, split)[1]
     if not patches:
         raise EvsegError(f"{where}: has too few cases to keep any for validation. Add some.")
-    measures = EvidenceMeasures(predictor) if evidence or records else None
+    measures = EvidenceMeasures(predictor, records) if evidence or records else None
 
     if measures and records:
         marked = everything
@@ -78,10 +78,8 @@ def evaluate(
         if predictor.config.knows_familiarity:
             distances = segmented.outputs["unfamiliarity"]
             unfamiliar += [(distances > 1).mean()] if np.isfinite(distances).any() else []
-        if measures and not patch.label.holds_tumor:
-            measures.add_clean(segmented, labels)
-            if patch.tumor_pixels:
-                measures.add_spoilt(image)
+        if measures:
+            measures.add(patch, image, segmented, labels)
     summary = summarise(scored, predictor.config.source_organs)
     trained = split.trained_units(patches) if split else set()
     summary["trained_on"] = sum(patch.unit in trained for patch in patches) if split else None

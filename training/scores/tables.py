@@ -48,7 +48,22 @@ def evidence_lines(figures: dict[str, Any]) -> list[str]:
             f"qualified. Their truth is only as good as the marks: {'; '.join(marked['authors'])}"
         )
     kinds = ", ".join(f"{k} {shown(v)}" for k, v in figures["artifacts_named_by_kind"].items())
+    by_place = []
+    if places := figures["by_place"]:
+        aurocs = places["tissue_auroc_by_statement"]
+        by_place = [
+            f"Statements reliable enough to show: {places['reliable_statements']} of "
+            f"{places['statements']}",
+            f"Tumor area with a shown statement: {shown(places['tumor_with_a_statement'])}",
+            "Solid tumor area with a shown gland statement: "
+            + shown(places["solid_tumor_called_glandular"]),
+            f"Against the tissue column: mean AUROC {shown(places['tissue_auroc'], '{:.3f}')}",
+            *(f"  {value:.3f}  {text}" for text, value in aurocs.items()),
+            f"AUROC for finding false regions: doubt {shown(places['doubt_auroc'], '{:.3f}')}, "
+            f"probability {shown(places['probability_auroc'], '{:.3f}')}",
+        ]
     return [
+        *by_place,
         f"Regions with the commonest top statement: {shown(figures['commonest_top_statement'])} "
         f"of {figures['regions']}",
         f"Statements against held-out marks: {truth}",

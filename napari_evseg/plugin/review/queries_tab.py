@@ -6,9 +6,11 @@ import numpy as np
 from napari.utils.colormaps import Colormap
 from qtpy.QtWidgets import QWidget
 
+from napari_evseg.evidence.spots import UnderWindow
 from napari_evseg.plugin.layers.geometry import placed_on
+from napari_evseg.plugin.review.evidence_view import EvidenceView
+from napari_evseg.plugin.review.frames import frame_around
 from napari_evseg.plugin.session import Session
-from napari_evseg.plugin.widgets.bars import Details
 from napari_evseg.plugin.widgets.controls import stack
 from napari_evseg.plugin.widgets.table import Column, Table
 from napari_evseg.store.frames import Point
@@ -31,7 +33,8 @@ class QueriesTab(QWidget):
         self._scorer: Scorer | None = None
         self.queries: list[Query] = []
         self._extent = Box(0, 0, 0, 0)
-        self.table, self.details = Table(), Details("")
+        self._under: UnderWindow | None = None
+        self.table, self.details = Table(), EvidenceView()
         self.table.setToolTip("Click a query to see its mask and its evidence")
         layout = stack(self, self.table, self.details, margin=2)
         layout.setStretchFactor(self.table, 2)
@@ -39,7 +42,7 @@ class QueriesTab(QWidget):
         self.table.picked.connect(self._select)
 
     def set_scorer(self, scorer: Scorer | None) -> None:
-        self._scorer = scorer
+        self._scorer, self.details.readings = scorer, scorer.bank.readings if scorer else {}
         self.reset()
 
     def reset(self) -> None:
@@ -58,15 +61,17 @@ class QueriesTab(QWidget):
         if 0 <= row < result.provenance.height and 0 <= column < result.provenance.width:
             self.details.set("Running the model on this square…")
             job = InspectWindow(result.path, workspace.slide_paths, row, column)
-            workspace.tasks.run(
-                "queries",
-                lambda: WORKER.request(job).follow(),
-                partial(self._list, row, column),
-                self.details.heading.alert,
-            )
 
-    def _list(self, row: int, column: int, answer: WindowQueries | None) -> None:
-        assert answer
+            def work() -> tuple[WindowQueries, UnderWindow | None]:
+                answer = WORKER.request(job).follow()
+                assert answer
+                return answer, UnderWindow.of(result.store, answer.extent)
+
+            show = partial(self._list, row, column)
+            workspace.tasks.run("queries", work, show, self.details.heading.alert)
+
+    def _list(self, row: int, column: int, found: tuple[WindowQueries, UnderWindow | None]) -> None:
+        answer, self._under = found
         self.queries, self._extent = queries, extent = answer.queries, answer.extent
         labels = np.array([query.label for query in queries])
         confidences = np.array([query.confidence for query in queries])
@@ -79,7 +84,7 @@ class QueriesTab(QWidget):
                 Column("Covers", masks.mean((1, 2)), "{:.0%}".format),
             ]
         )
-        self._frame(extent)
+        self._layers.show_overlay("window", frame_around(self._layers.mask, extent, "window"))
         at_click = masks[
             :, (row - extent.top) // MASK_STRIDE, (column - extent.left) // MASK_STRIDE
         ]
@@ -87,25 +92,24 @@ class QueriesTab(QWidget):
         self.table.choose(drawing)
         self._select(drawing)
 
-    def _frame(self, box: Box) -> None:
-        """As vectors, since a shape would count as an area that the user has drawn."""
-        corners = np.array([(0, 0), (0, 1), (1, 1), (1, 0)]) * box.shape + (box.top, box.left) - 0.5
-        sides = np.stack([corners, np.roll(corners, -1, axis=0) - corners], axis=1)
-        look = {"name": "window", "edge_color": "cyan", "edge_width": 2, "vector_style": "line"}
-        look |= {"opacity": 1} | placed_on(self._layers.mask, 1)
-        self._layers.show_overlay("window", (sides, look, "vectors"))
-
     def _select(self, place: int) -> None:
         query, scorer, extent = self.queries[place], self._scorer, self._extent
         assert scorer
         vector = np.array(query.vector, np.float32)
+        mask, is_tumor = np.array(query.mask, np.uint8), query.label == "tumor"
+        fit = self._under.fit_of(mask) if self._under else None
+        evidence = scorer.explain(scorer.scores(vector), fit=fit, is_tumor=is_tumor)
         weighed = zip(scorer.bank.positive, query.attention or (), strict=False)
         ranked = sorted(weighed, key=lambda pair: pair[1], reverse=True)
         self.details.set(
             f"Query {query.number}: {query.label}, confidence {query.confidence:.2f}, "
             f"margin {scorer.margins(vector):.2f}",
-            **scorer.explain(scorer.scores(vector)),
-            attention=[{"text": statement.text, "score": weight} for statement, weight in ranked],
+            # Only a query that draws tumor was trained on the statements about tumor.
+            evidence["positive"] if is_tumor else (),
+            evidence["negative"],
+            evidence["warning"],
+            attention=[{"text": one.text, "score": weight} for one, weight in ranked if is_tumor],
+            is_tumor=is_tumor,
         )
         rows, columns = (-(-size // MASK_STRIDE) for size in extent.shape)
         look = {
@@ -115,5 +119,4 @@ class QueriesTab(QWidget):
             "interpolation2d": "linear",
             **placed_on(self._layers.mask, MASK_STRIDE, (extent.top, extent.left)),
         }
-        mask = np.array(query.mask, np.uint8)[:rows, :columns]
-        self._layers.show_overlay("query", (mask, look, "image"))
+        self._layers.show_overlay("query", (mask[:rows, :columns], look, "image"))

@@ -19,7 +19,7 @@ class ReviewStep(QWidget):
     def __init__(self, session: Session, pointer: Pointer) -> None:
         super().__init__()
         self._workspace = workspace = session.workspace
-        self.regions, self.bank = RegionsTab(workspace), BankTab(workspace)
+        self.regions, self.bank = RegionsTab(session), BankTab(workspace)
         self.queries, self.statements = QueriesTab(session), StatementsTab(session)
         self.tabs, self.caveat = QTabWidget(usesScrollButtons=False), Note()
         for tab, title, tip in (
@@ -49,21 +49,21 @@ class ReviewStep(QWidget):
         """One tab's overlays would hide the next one's, and A or R would judge an unseen region."""
         self.queries.reset()
         self.statements.reset()
+        self.regions.look.look_at(None)
         self._workspace.review.select(None)
 
     def _click(self, point: Point) -> None:
         if self.queries.isVisible():
             self.queries.click(point)
         elif self.regions.isVisible():
-            self._workspace.review.select_at(point)
+            self.regions.click(point)
 
     def _begin(self) -> None:
         result, self._has_bank = self._workspace.result, False
         self.tabs.setEnabled(result is not None)
-        if result:
-            self.caveat.say(caveat(grounded=result.provenance.model.grounded))
-        else:
-            self.caveat.say("Segment a slide, or open a result, to review its regions.")
+        self.caveat.say(
+            "" if result else "Segment a slide, or open a result, to review its regions."
+        )
         for tab in (self.queries, self.statements, self.bank):
             tab.set_scorer(None)
 
@@ -71,5 +71,7 @@ class ReviewStep(QWidget):
         findings = self._workspace.review.findings
         if findings is not None and not self._has_bank:
             self._has_bank = True
+            grounded = findings.regions.mask.store.provenance.model.grounded
+            self.caveat.say(caveat(findings.regions.scorer.bank, grounded=grounded))
             for tab in (self.queries, self.statements, self.bank):
                 tab.set_scorer(findings.regions.scorer)

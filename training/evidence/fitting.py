@@ -1,0 +1,126 @@
+"""Fitting each statement's reading, and calibrating it on cases that the fit did not see."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from scipy import sparse, special
+
+from src_models.evidence.bank import Bank, Reading
+from src_models.evidence.readings import Reader
+from src_models.windows import Floats
+from training.evidence.claims import FALSE, TRUE, UNSURE
+from training.evidence.examples import Example
+from training.evidence.ranking import auroc
+
+FOLDS = 4
+WANTED_RELIABILITY = 0.88
+"""A statement's cut is the lowest at which it is true so often on held-out cases."""
+LEAST_CASES = 4
+"""It must have been rightly shown on so many held-out cases."""
+_CUTS = np.arange(50, 96, 5) / 100
+_SHRINKAGE = 0.3  # as so many examples' worth of loss for a squared weight
+_SAME_MEANING = 0.75  # the share of two statements' examples that they have in common
+_LEAST_EXAMPLES = 8
+
+
+class _Table:
+    """The cells of all examples, each example weighing as much as any other."""
+
+    def __init__(self, examples: list[Example]) -> None:
+        self.cells = np.concatenate([example.cells for example in examples])
+        self.truth = np.array([example.truth for example in examples])
+        counts = np.array([len(example.cells) for example in examples])
+        self.owners = np.repeat(np.arange(len(examples)), counts)
+        self.weights = (1 / counts[self.owners]).astype(np.float32)
+        self.means = sparse.csr_array((self.weights, (self.owners, range(len(self.owners)))))
+        cases = [f"{example.patch.source}/{example.patch.unit}" for example in examples]
+        self.cases = np.unique(cases, return_inverse=True)[1]
+
+    def regress(self, inputs: Floats, rows: NDArray[np.bool_], columns: slice) -> Floats:
+        """Logistic regression of some statements on some cells. The last row is the bias."""
+        truth = self.truth[self.owners[rows], columns]
+        weights = torch.from_numpy((truth != UNSURE) * self.weights[rows, None])
+        values, wanted = torch.from_numpy(inputs[rows]), torch.from_numpy(truth == TRUE).float()
+        centre = values.mean(0)
+        values = values - centre
+        slopes = torch.zeros(values.shape[1], wanted.shape[1], requires_grad=True)
+        bias = ((weights * wanted).sum(0) + 1).div(weights.sum(0) + 2).logit().requires_grad_()
+        search = torch.optim.LBFGS([slopes, bias], max_iter=50, line_search_fn="strong_wolfe")
+
+        def loss() -> torch.Tensor:
+            search.zero_grad()
+            logits = values @ slopes + bias
+            total = F.binary_cross_entropy_with_logits(logits, wanted, weights, reduction="sum")
+            total = total + _SHRINKAGE / 2 * slopes.square().sum()
+            torch.autograd.backward(total)
+            return total.detach()
+
+        search.step(loss)  # type: ignore[no-untyped-call]
+        return torch.vstack([slopes, bias - centre @ slopes]).detach().numpy()
+
+
+def fit_readings(examples: list[Example], bank: Bank) -> dict[str, Reading]:
+    """A reading for each statement that is true of some examples and false of others."""
+    table, everything = _Table(examples), slice(None)
+    folds, all_rows = table.cases[table.owners] % FOLDS, np.ones(len(table.cells), bool)
+    held_out = np.zeros((len(table.cells), len(bank.statements)), np.float32)
+    if table.cases.max() < FOLDS:
+        return {}
+    for fold in range(FOLDS):
+        weights = table.regress(table.cells, folds != fold, everything)
+        held_out[folds == fold] = table.cells[folds == fold] @ weights[:-1] + weights[-1]
+    final, meanings = table.regress(table.cells, all_rows, everything), _meanings(table, bank)
+
+    readings, least_shares = {}, Reader(bank).least_shares
+    for at, statement in enumerate(bank.statements):
+        truth = table.truth[:, at]
+        if min((truth == TRUE).sum(), (truth == FALSE).sum()) < _LEAST_EXAMPLES:
+            continue
+        # Platt's scaling: on unseen cases, the logits are too sure of themselves.
+        slope, offset = table.regress(held_out[:, at, None], all_rows, slice(at, at + 1))[:, 0]
+        slope = max(0, slope)
+        confidence = special.expit(slope * held_out[:, at] + offset)
+        weights = slope * final[:, at]
+        weights[-1] += offset
+        cut, reliability = _cut(table, confidence, truth, least_shares[at])
+        is_known = truth != UNSURE
+        readings[statement.text] = Reading(
+            packed_weights=Reading.pack(weights),
+            cut=cut,
+            reliability=reliability,
+            auroc=round(auroc((table.means @ confidence)[is_known], truth[is_known]) or 0, 3),
+            cases=len(set(table.cases[truth == TRUE])),
+            meaning=meanings[at],
+        )
+    return readings
+
+
+def _cut(
+    table: _Table, confidence: Floats, truth: NDArray[np.int8], least_share: float
+) -> tuple[float | None, float | None]:
+    """The lowest cut that is reliable, with its reliability. Or None, with the best there was."""
+    tried = []
+    for cut in _CUTS.tolist():
+        is_shown = (table.means @ (confidence >= cut) >= least_share) & (truth != UNSURE)
+        is_right = is_shown & (truth == TRUE)
+        if len(set(table.cases[is_right])) >= LEAST_CASES:
+            tried.append(round(float(is_right.sum() / is_shown.sum()), 3))
+            # One more miss is counted, so that a few lucky examples are not enough.
+            if is_right.sum() / (is_shown.sum() + 1) >= WANTED_RELIABILITY:
+                return cut, tried[-1]
+    return None, max(tried, default=None)
+
+
+def _meanings(table: _Table, bank: Bank) -> list[int]:
+    """For each statement, the first one that is true of much the same examples."""
+    true, false = ((table.truth == value).astype(np.float32) for value in (TRUE, FALSE))
+    both, apart = true.T @ true, true.T @ false
+    is_same = (both > _SAME_MEANING * (both + apart + apart.T)) & (both >= _LEAST_EXAMPLES)
+    # A mimic is never a rewording of a tumor's statement.
+    sides = np.arange(len(both)) < len(bank.positive)
+    is_same &= sides[:, None] == sides
+    meanings: list[int] = []
+    for at, row in enumerate(is_same):
+        meanings.append(next((meanings[other] for other in range(at) if row[other]), at))
+    return meanings
