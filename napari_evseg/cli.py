@@ -4,11 +4,12 @@ import typer
 
 from napari_evseg.commands.check import check
 from napari_evseg.commands.download import download
+from napari_evseg.commands.evidence import evidence
 from napari_evseg.commands.example import example
 from napari_evseg.commands.info import info
 from napari_evseg.commands.labels import correct, patches
 from napari_evseg.commands.measure import measure
-from napari_evseg.commands.results import evidence, export
+from napari_evseg.commands.results import export
 from napari_evseg.commands.segment import segment
 from napari_evseg.commands.teach import teach
 from napari_evseg.commands.view import view

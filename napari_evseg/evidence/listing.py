@@ -11,9 +11,13 @@ from napari_evseg.evidence.spots import Spot
 def as_json(regions: Iterable[Region], top: int | None, facts: dict[str, object]) -> Iterator[str]:
     yield json.dumps(facts | {"regions": []}).removesuffix("]}")
     for place, region in enumerate(regions):
-        best = {"positive": region.positive[:top], "negative": region.negative[:top]}
-        yield ("," if place else "") + "\n" + json.dumps(vars(region) | best)
+        yield ("," if place else "") + "\n" + json.dumps(with_top(region, top))
     yield "\n]}\n"
+
+
+def with_top(area: Region | Spot, top: int | None) -> dict[str, object]:
+    """As plain data, with only the first statements of each kind."""
+    return vars(area) | {"positive": area.positive[:top], "negative": area.negative[:top]}
 
 
 def as_text(regions: Iterable[Region], top: int | None) -> Iterator[str]:
