@@ -140,7 +140,7 @@ class Recipe(Document):
     blending: Blending = "mean"
     threshold: float = Field(default=0.5, gt=0, lt=1)
     bank: Literal["starter", "starter-1"] = "starter-1"
-    """Whose statements a new model gets if it is given none. Those of starter-1 follow the paper."""
+    """Whose statements a new model gets by default. Those of starter-1 follow the paper."""
     half_weights: bool = False
     seed: NonNegativeInt = 0
     architecture: Architecture = Architecture()

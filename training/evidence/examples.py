@@ -97,8 +97,8 @@ class ExampleMaker:
         for claim in source.claims:
             truth = claim.truth.copy()
             truth[self.is_artifact] = FALSE
-            if restained:  # Another lab's stain may well look faded or tinted.
-                truth[self._named("cast", "fading")] = UNSURE
+            if restained:  # Another lab's stain may well look tinted.
+                truth[self._named("cast")] = UNSURE
             if subject.map:
                 chosen = self._shares(labels == claim.subject.value) > _MOSTLY
             elif source.patch.label == Label.MASK and source.patch.holds_tumor:

@@ -1,5 +1,7 @@
 """Fitting each statement's reading, and calibrating it on cases that the fit did not see."""
 
+from collections import Counter
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -14,7 +16,7 @@ from training.evidence.examples import Example
 from training.evidence.ranking import auroc
 
 FOLDS = 4
-WANTED_RELIABILITY = 0.88
+WANTED_RELIABILITY = 0.85
 """A statement's cut is the lowest at which it is true so often on held-out cases."""
 LEAST_CASES = 4
 """It must have been rightly shown on so many held-out cases."""
@@ -22,18 +24,22 @@ _CUTS = np.arange(50, 96, 5) / 100
 _SHRINKAGE = 0.3  # as so many examples' worth of loss for a squared weight
 _SAME_MEANING = 0.75  # the share of two statements' examples that they have in common
 _LEAST_EXAMPLES = 8
+_MOST_VIEWS = 3  # More views of an area teach more, but are no more proof.
 
 
 class _Table:
-    """The cells of all examples, each example weighing as much as any other."""
+    """The cells of all examples, weighted so that each marked area counts alike."""
 
     def __init__(self, examples: list[Example]) -> None:
         self.cells = np.concatenate([example.cells for example in examples])
         self.truth = np.array([example.truth for example in examples])
         counts = np.array([len(example.cells) for example in examples])
         self.owners = np.repeat(np.arange(len(examples)), counts)
-        self.weights = (1 / counts[self.owners]).astype(np.float32)
-        self.means = sparse.csr_array((self.weights, (self.owners, range(len(self.owners)))))
+        self.means = sparse.csr_array((1 / counts[self.owners], (self.owners, range(counts.sum()))))
+        areas = [(one.patch.name, (one.truth == TRUE).tobytes()) for one in examples]
+        views = Counter(areas)
+        self.says = np.array([min(1, _MOST_VIEWS / views[area]) for area in areas])
+        self.weights = (self.says / counts)[self.owners].astype(np.float32)
         cases = [f"{example.patch.source}/{example.patch.unit}" for example in examples]
         self.cases = np.unique(cases, return_inverse=True)[1]
 
@@ -105,9 +111,10 @@ def _cut(
         is_shown = (table.means @ (confidence >= cut) >= least_share) & (truth != UNSURE)
         is_right = is_shown & (truth == TRUE)
         if len(set(table.cases[is_right])) >= LEAST_CASES:
-            tried.append(round(float(is_right.sum() / is_shown.sum()), 3))
+            right, shown = table.says @ is_right, table.says @ is_shown
+            tried.append(round(float(right / shown), 3))
             # One more miss is counted, so that a few lucky examples are not enough.
-            if is_right.sum() / (is_shown.sum() + 1) >= WANTED_RELIABILITY:
+            if right / (shown + 1) >= WANTED_RELIABILITY:
                 return cut, tried[-1]
     return None, max(tried, default=None)
 
