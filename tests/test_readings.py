@@ -1,0 +1,115 @@
+"""Learning from marks where statements fit, and which of them can be trusted."""
+
+import json
+
+import numpy as np
+import pytest
+import synthetic
+from PIL import Image
+
+import napari_evseg as evseg
+from napari_evseg.evidence.wording import only_shown
+from src_models.bundles.bundle import open_bundle
+from src_models.evidence.bank import MIMIC_FIELD, Bank, Statement, read_bank
+from training.evidence.builder import build_bank
+from training.evidence.claims import FALSE, TRUE, UNSURE, read_claims
+from training.evidence.place_measures import STARTER_MARKS
+from training.recipe import load_recipe
+
+SOLID, PACKED, CHANCE = "Cells form sheets.", "Cells are packed.", "It is a Tuesday."
+STROMA, CELLS = "Pink stroma is all there is.", "Collagen fills this class."
+BANK = Bank(
+    positive=[Statement(text=text) for text in (SOLID, PACKED, CHANCE)],
+    negative=[Statement(text=text, field=MIMIC_FIELD) for text in (STROMA, CELLS)],
+)
+
+
+def write_lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+@pytest.fixture(scope="module")
+def grounded(tmp_path_factory, model):
+    """Even patches are mostly tumor, and odd ones all stroma."""
+    root = tmp_path_factory.mktemp("grounded")
+    data = synthetic.write_patches(root / "data", ["colon"], 48, 64, [(0, 0.2), (0, 1)])
+    rows = [f"colon/image/{n}.png,{('carcinoma', 'stroma')[n % 2]}\n" for n in range(48)]
+    (data / "patches.csv").write_text("image,tissue\n" + "".join(rows))
+    (data / "colon/cells").mkdir()
+    for number in range(48):
+        is_tumor = np.asarray(Image.open(data / f"colon/mask/{number}.png"))
+        Image.fromarray(3 - is_tumor).save(data / f"colon/cells/{number}.png")
+    chance = np.random.default_rng(0).random(48) < 0.4
+    records = [
+        {"patch": f"colon/{n}.png", "true_statements": [SOLID, PACKED] + [CHANCE] * int(chance[n])}
+        for n in range(0, 48, 2)
+    ]
+    records += [
+        {"tissue": "Stroma", "true_statements": [STROMA], "unsure_statements": [CELLS]},
+        {"tissue": "carcinoma", "true_statements": [], "false_statements": [STROMA]},
+        {"map": "cells", "value": 3, "true_statements": [CELLS], "false_statements": []},
+    ]
+    BANK.write(root / "bank.json")
+    (root / "r.toml").write_text('base = "ground"\n[data]\nreplay = 16\nvalidation = 0')
+    options = {"recipe": root / "r.toml", "bank": root / "bank.json", "steps": 2, "mpp": 2}
+    options |= {"records": write_lines(root / "marks.jsonl", records), "device": "cpu"}
+    evseg.train(data, root / "model", parent=model.bundle.folder, **options)
+    return root
+
+
+def test_true_statements_are_shown_once_and_one_of_chance_never(tmp_path, grounded, slide_path):
+    readings = open_bundle(grounded / "model").bank.readings
+    assert [bool(readings[text].cut) for text in (SOLID, STROMA, CELLS, CHANCE)] == [1, 1, 1, 0]
+    assert readings[SOLID].meaning == readings[PACKED].meaning != readings[CHANCE].meaning
+    assert readings[SOLID].reliability >= 0.85
+    region = evseg.segment(slide_path, tmp_path / "a.zarr", model=grounded / "model").regions()[0]
+    shown = [one["text"] for one in only_shown(region.positive + region.negative)]
+    assert shown in ([SOLID], [PACKED])
+
+
+def test_evaluate_measures_them_against_the_tissue_column(cli, grounded):
+    options = "--model", grounded / "model", "--mpp", 2, "--records", grounded / "marks.jsonl"
+    figures = json.loads(cli("evaluate", grounded / "data", *options, "--json").stdout)
+    by_place = figures["evidence"]["by_place"]
+    assert by_place["tissue_auroc_by_statement"][STROMA] > 0.95
+    assert by_place["tumor_with_a_statement"] > 90
+
+
+def test_a_child_keeps_the_readings_of_the_statements_that_it_keeps(tmp_path, grounded, recipe):
+    parent, options = open_bundle(grounded / "model"), {"steps": 2, "mpp": 2, "device": "cpu"}
+    edited = parent.bank.model_copy(update={"positive": parent.bank.positive[1:]})
+    edited.write(bank := tmp_path / "bank.json")
+    child = evseg.train(
+        grounded / "data", tmp_path / "a", parent=parent.folder, bank=bank, **options
+    )
+    assert child.bank.readings == edited.readings
+    stranger = evseg.train(grounded / "data", tmp_path / "b", recipe=recipe, bank=bank, **options)
+    assert not stranger.bank.readings
+
+
+def test_what_a_record_leaves_out_is_false_unless_it_lists_the_false(tmp_path):
+    records = [
+        {"tissue": "a", "true_statements": [SOLID.upper()], "unsure_statements": [PACKED]},
+        {"tissue": "a", "true_statements": [SOLID], "false_statements": [PACKED]},
+    ]
+    claims = read_claims(write_lines(tmp_path / "m.jsonl", records), BANK)
+    assert [claim.truth[:3].tolist() for claim in claims] == [
+        [TRUE, UNSURE, FALSE],
+        [TRUE, FALSE, UNSURE],
+    ]
+    for bad in ({"true_statements": []}, {"patch": "a", "true_statements": [], "box": [1, 2]}):
+        with pytest.raises(evseg.EvsegError, match=r"m\.jsonl, line 3"):
+            read_claims(write_lines(tmp_path / "m.jsonl", [*records, bad]), BANK)
+
+
+def test_the_starters_bank_comes_from_its_records_and_the_papers_has_no_mimics():
+    records = [STARTER_MARKS.with_name("records.jsonl")]
+    built = build_bank(records, mimics=12).bank
+    assert built == read_bank(STARTER_MARKS.with_name("bank.json"))
+    assert built.statements == open_bundle("starter").bank.with_readings({}).statements
+    assert sum(one.is_mimic for one in built.negative) == 9
+    by_the_paper = build_bank(records)
+    assert any("--mimics" in dropped.reason for dropped in by_the_paper.dropped)
+    for bank in (by_the_paper.bank, open_bundle(load_recipe("paper").bank).bank):
+        assert not any(one.is_mimic for one in bank.negative)
