@@ -123,8 +123,8 @@ def test_selection_takes_turns_and_prefers_quality(tmp_path):
     assert Counter(one.field for one in chosen) == dict.fromkeys(fields, 2)
 
 
-def test_the_starters_bank_is_what_its_records_give():
-    built, shipped = build_bank([STARTER_RECORDS]), open_bundle("starter").bank
+def test_the_first_starters_bank_is_what_its_records_give():
+    built, shipped = build_bank([STARTER_RECORDS]), open_bundle("starter-1").bank
     assert built.bank == shipped
     assert built.records >= 180
     assert (len(shipped.positive), len(shipped.negative), len(shipped.templates)) == (96, 24, 48)
@@ -172,7 +172,7 @@ def marked(tmp_path_factory):
     root = synthetic.write_patches(
         tmp_path_factory.mktemp("marked"), ["colon"], count=48, side=64, shares=[(0.2, 0.5)]
     )
-    texts = [statement.text for statement in open_bundle("starter").bank.positive[:2]]
+    texts = [statement.text for statement in open_bundle("starter-1").bank.positive[:2]]
     for number in range(0, 48, 2):
         pixels = np.array(Image.open(path := root / f"colon/image/{number}.png"))
         pixels[(pixels[..., 0] < 130) & (np.arange(64) % 4 < 2)] = (20, 10, 60)
@@ -184,7 +184,7 @@ def marked(tmp_path_factory):
 
 def test_a_third_of_the_marks_is_kept_out_of_grounding(marked):
     patches = load_patches(marked, mpp=2)
-    marks = read_marks(marked / "marks.json", open_bundle("starter").bank, patches)
+    marks = read_marks(marked / "marks.json", open_bundle("starter-1").bank, patches)
     used, held = (marks.of(patches, held_out=held_out).truth.keys() for held_out in (False, True))
     assert (len(used), len(held), used & held) == (32, 16, set())
     assert marks.known.sum() == 2

@@ -38,7 +38,9 @@ def grounded(tmp_path_factory, model):
     (data / "patches.csv").write_text("image,tissue\n" + "".join(rows))
     (data / "colon/cells").mkdir()
     for number in range(48):
-        is_tumor = np.asarray(Image.open(data / f"colon/mask/{number}.png"))
+        mask = data / f"colon/mask/{number}.png"
+        is_tumor = np.asarray(Image.open(mask)) * (number % 2 == 0)
+        Image.fromarray(is_tumor).save(mask)
         Image.fromarray(3 - is_tumor).save(data / f"colon/cells/{number}.png")
     chance = np.random.default_rng(0).random(48) < 0.4
     records = [
