@@ -1,14 +1,11 @@
 """Real slides and patches, with the starter model."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import shapely
 from validators import assert_valid_ome_zarr
 
 import napari_evseg as evseg
-import training
 from napari_evseg import sample
 from napari_evseg.maps.tissue_map import kinds_in
 from napari_evseg.shapes.annotations import read_annotations
@@ -20,7 +17,9 @@ from src_models.bundles.bundle import open_bundle
 from src_models.inference.calibration import read_calibration
 from src_models.windows import Box
 from training.data.patches import load_patches
+from training.evidence.claims import patch_key, read_claims
 from training.evidence.marks import read_marks
+from training.evidence.place_measures import STARTER_MARKS
 
 
 @pytest.fixture(scope="module")
@@ -33,12 +32,15 @@ def slides(real_data):
     return real_data / "slides"
 
 
-def test_the_starter_gives_the_output_that_it_gave_when_it_was_trained():
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("starter-1", [-0.028, 0.036, 0.0148, -0.0607]), ("starter", [0, 0, 0, 0])],
+)
+def test_a_starter_gives_the_output_that_it_gave_when_it_was_trained(name, expected):
     """A change in transformers, or in our head, must not change a stored model."""
     window = np.random.default_rng(0).integers(256, size=(1, 56, 56, 3), dtype=np.uint8)
-    exact = evseg.load_model(device="cpu", precision="fp32")
+    exact = evseg.load_model(name, device="cpu", precision="fp32")
     (output,) = exact.infer(window.repeat(4, 1).repeat(4, 2))
-    expected = [-0.028, 0.036, 0.0148, -0.0607]
     np.testing.assert_allclose(output["vectors"][-1, :4], expected, atol=2e-3)
 
 
@@ -128,7 +130,9 @@ def test_few_windows_are_run_on_a_slide_that_is_nearly_all_glass(tmp_path, slide
 
 
 def test_every_mark_names_a_training_patch(real_data, starter):
-    marks = Path(training.__file__).with_name("starter_records") / "marks.jsonl"
-    read = read_marks(marks, starter.bank, load_patches(real_data / "patches" / "train"))
-    assert len(read.truth) == len(marks.read_text().splitlines())
-    assert read.known.all()
+    patches = load_patches([real_data / kind / "train" for kind in ("patches", "fields")])
+    names = {patch_key(patch.name) for patch in patches}
+    first = STARTER_MARKS.parents[1] / "marks.jsonl"
+    for marks, bank in ((first, open_bundle("starter-1").bank), (STARTER_MARKS, starter.bank)):
+        assert {patch_key(one.subject.patch) for one in read_claims(marks, bank)} - {""} <= names
+        assert read_marks(marks, bank, patches).known.all()
