@@ -67,7 +67,7 @@ def sources_of(claims: list[Claim], patches: list[Patch]) -> list[Source]:
     maps = defaultdict(list)
     for claim in (claim for claim in claims if not claim.subject.patch):
         covered = take_turns(filter(claim.subject.covers, shuffled), lambda patch: patch.unit)
-        by_source = defaultdict(list)
+        by_source: dict[str, list[Source]] = defaultdict(list)
         for patch in covered:
             if claim.subject.map:
                 maps[patch].append(claim)

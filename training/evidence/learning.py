@@ -9,7 +9,7 @@ from src_models.inference.model import Model
 from src_models.support.progress import Progress, Report
 from training.data.patch import Patch
 from training.evidence.claims import TRUE, read_claims
-from training.evidence.examples import ExampleMaker, sources_of
+from training.evidence.examples import Example, ExampleMaker, sources_of
 from training.evidence.fitting import fit_readings
 
 VIEWS, VIEWS_OF_THE_RARE = 3, 8
@@ -22,7 +22,8 @@ def learn_readings(
 ) -> dict[str, Reading]:
     """Learn from the marks of `patches` how to read each statement. The mask is not touched."""
     sources = sources_of(read_claims(records, model.bank), patches)
-    maker, rng, examples = ExampleMaker(model), np.random.default_rng(0), []
+    maker, rng = ExampleMaker(model), np.random.default_rng(0)
+    examples: list[Example] = []
     true = np.array([source.claims[0].truth == TRUE for source in sources])
     for done, source in enumerate(sources):
         report(Progress("Learning where the statements fit", done / len(sources)))

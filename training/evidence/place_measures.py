@@ -86,7 +86,7 @@ class PlaceMeasures:
             if known.size and SOMEWHERE not in known and not patch.label.holds_tumor:
                 probability = found.probability[region].mean() / 255
                 self.calls.append(
-                    (known.mean() <= 0.5, doubt(probability, self.reader, fit), probability)
+                    (known.mean() <= 0.5, float(doubt(probability, self.reader, fit)), probability)
                 )
         if claim:
             self._add_labelled(patch, judged, claim)

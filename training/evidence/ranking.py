@@ -16,4 +16,7 @@ def auroc(scores: ArrayLike, is_true: ArrayLike) -> float | None:
 
 def percent(flags: ArrayLike = (), weights: ArrayLike | None = None) -> float | None:
     """The share of the flags that are set. None if there are no flags."""
-    return 100 * float(np.average(np.asarray(flags), weights=weights)) if np.size(flags) else None
+    if not np.size(flags):
+        return None
+    own = np.ones(np.shape(flags)) if weights is None else np.asarray(weights, float)
+    return 100 * float(own @ np.asarray(flags, float) / own.sum())
