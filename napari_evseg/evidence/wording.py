@@ -6,15 +6,13 @@ from typing import Any
 from src_models.evidence.bank import Bank
 
 SIMILARITIES = "Scores are similarities, not findings."
-CALIBRATED = (
-    "A statement is shown only where the model is reliable and confident. It is no finding."
-)
+CALIBRATED = "Evidence is an estimate, not a finding."
 UNCALIBRATED = (
     "This model's statements are not calibrated, so the best ones show even if none fits."
 )
-MODEL_WRITTEN = "The statements are model-written, and no pathologist has reviewed them."
+MODEL_WRITTEN = "The statements are model-written, and not reviewed by a pathologist."
 NOTHING_FITS = "No statement fits well."
-UNFAMILIAR = "This tissue is unfamiliar to the model, so its mask and its evidence may be wrong."
+UNFAMILIAR = "Unfamiliar tissue: its mask and evidence may be wrong."
 MOSTLY_UNFAMILIAR_PERCENT = 100 / 3
 UNGROUNDED = "This model was trained without grounding: single statements are not to be trusted."
 NO_EVIDENCE = "No query of the model drew this region, so it has no evidence."
