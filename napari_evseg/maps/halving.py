@@ -44,5 +44,6 @@ def least_certain(a: Pixels, b: Pixels, c: Pixels, d: Pixels) -> Pixels:
 REDUCTIONS: dict[str, Reduction] = {
     ngff.PROBABILITY: mean,
     ngff.TUMOR: mode,
+    ngff.TISSUE_CLASSES: mode,
     ngff.COVERAGE: least_certain,
 }

@@ -9,7 +9,7 @@ from napari_evseg.store.faults import RESTORE, Damaged
 from napari_evseg.store.log import Corrections
 from napari_evseg.store.store import Store, chunk_name
 from src_models.errors import EvsegError
-from src_models.windows import Box, is_tumor
+from src_models.windows import Box, Pixels, is_tumor
 
 Cell = tuple[int, int]
 """The row and column of a chunk."""
@@ -43,6 +43,7 @@ class Mask:
             self.corrections = Corrections(self.corrections.entries[:revision])
         shown = self.derivation.threshold, self.derivation.corrections_revision
         self.is_stored = (self.threshold, self.corrections.revision) == shown
+        self.lesson, self.legend = self.derivation.lesson, self.derivation.legend
 
     def cells(self) -> list[Cell]:
         """The chunks that may hold tumor, row by row."""
@@ -65,6 +66,10 @@ class Mask:
         if self.is_stored:
             return self.store.read(self.store.pyramids[ngff.TUMOR][0], box).view(bool)
         return tumor_in(self.store, box, self.threshold, self.corrections)
+
+    def read_classes(self, box: Box) -> Pixels:
+        """The codes of `legend` in a box. They are Tumor just where `read` is true."""
+        return self.store.read(self.store.pyramids[ngff.TISSUE_CLASSES][0], box)
 
     def check_unchanged(self) -> None:
         """Raise if the stored mask has been drawn again since this object was made."""

@@ -1,5 +1,6 @@
 """A result, as programs and the viewer read it."""
 
+import hashlib
 import os
 import threading
 from contextlib import suppress
@@ -20,11 +21,13 @@ from napari_evseg.maps.mask import Mask
 from napari_evseg.maps.tissue_map import tissue_area_mm2
 from napari_evseg.results import wording
 from napari_evseg.results.audit import lost_files
+from napari_evseg.results.class_map import ClassMap
 from napari_evseg.results.mending import STATES_CHUNK, may_be_rebuilt, mend
 from napari_evseg.store import ngff
 from napari_evseg.store.faults import Busy, Damaged
 from napari_evseg.store.frames import Point
 from napari_evseg.store.inventory import is_chunk
+from napari_evseg.store.provenance import LessonNote
 from napari_evseg.store.store import Store, chunk_name, locked
 from napari_evseg.store.window_records import State, has_outputs
 from napari_evseg.tiles import TileCache, TiledArray, release_freed_memory
@@ -105,6 +108,31 @@ class Result:
     def corrections(self) -> list[da.Array]:
         """What a person marked, as a pyramid: 0 nothing, 1 tumor, 2 not tumor, 3 to ignore."""
         return drawn_pyramid(self.store, self.store.log.read, self)
+
+    @property
+    def classes(self) -> ClassMap | None:
+        """The tissue classes that were marked or taught. None if there is none but tumor.
+
+        The map has their `legend` (each with `code`, `name` and `rgb`), their `areas_mm2` by name,
+        and `levels`, a pyramid of codes like `mask`.
+        """
+        if not (derivation := self.store.derivation).legend:
+            return None
+        return ClassMap(self.store, derivation, self._pyramid(ngff.TISSUE_CLASSES))
+
+    @property
+    def lesson(self) -> LessonNote | None:
+        """The lesson that shaped `mask`, or None if nothing was taught.
+
+        It has a `name` and a `fingerprint`, and counts the `marks` and `slides` that taught it.
+        """
+        return self.store.derivation.lesson
+
+    @property
+    def version(self) -> str:
+        """A short text that changes whenever the mask, the marks, the classes or the lesson do."""
+        last = [entry.id for entry in self.store.log.read().entries[-1:]]
+        return hashlib.sha256(repr((self.store.derivation, last)).encode()).hexdigest()[:16]
 
     @property
     def threshold(self) -> float:

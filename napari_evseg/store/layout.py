@@ -28,8 +28,8 @@ def create_layout(files: Files, provenance: Provenance, derivation: Derivation) 
     grid, model = provenance.grid, provenance.model
     image = grid.image.shape, (provenance.settings.mpp,) * 2, ngff.CHUNK
     ngff.create_image(root, "probability", *image)
-    ngff.create_labels(root, *image)
-    root[ngff.TUMOR].update_attributes({KEY: derivation.model_dump()})
+    ngff.create_labels(root, *image, derivation.legend)
+    root[ngff.TUMOR].update_attributes(derivation.as_attribute())
     root.create_group(KEY, attributes={"runs": []})
     root.create_group(BANK)
     shape, record_bytes = grid.windows.shape, record_type(provenance).itemsize

@@ -7,16 +7,18 @@ from numcodecs import Blosc
 from zarr.codecs import BloscCodec
 
 from napari_evseg.store.classes import CLASSES
+from napari_evseg.store.legend import TUMOR_CLASS, Legend
 
 CHUNK = 2048
 COARSEST_SIDE = 1024
 COMPRESSOR = Blosc("zstd", clevel=1, shuffle=Blosc.NOSHUFFLE)
 VERSIONS = ("0.4", "0.5")
 PROBABILITY, TUMOR, COVERAGE = "", "labels/tumor", "labels/coverage"
+TISSUE_CLASSES = "labels/classes"
 NOT_LOOKED_AT, SEGMENTED, UNREADABLE = 0, 1, 2
 
 # With any blue in it, the tint would look like bare H&E to red-green colour-blind eyes.
-TUMOR_RGB = (0, 255, 0)
+TUMOR_RGB = TUMOR_CLASS.rgb
 TUMOR_OPACITY = 0.45
 UNREADABLE_RGB = (255, 140, 0)
 _COLOURS = {
@@ -78,17 +80,27 @@ def create_image(
 
 
 def create_labels(
-    image: zarr.Group, shape: tuple[int, int], size: tuple[float, float], chunk: int
+    image: zarr.Group,
+    shape: tuple[int, int],
+    size: tuple[float, float],
+    chunk: int,
+    legend: Legend = (),
 ) -> dict[str, list[zarr.Array[Any]]]:
-    """Create the empty tumor and coverage pyramids of an image, and return them by path."""
-    names = {path: path.removeprefix("labels/") for path in (TUMOR, COVERAGE)}
+    """Create the empty label pyramids of an image, and return them by path.
+
+    They are the tumor, the coverage and, if there is a `legend`, the tissue classes.
+    """
+    colours = _COLOURS | {TISSUE_CLASSES: {one.code: (*one.rgb, 255) for one in legend}}
+    names = {path: path.removeprefix("labels/") for path in colours if colours[path]}
     _describe(image.create_group("labels"), {"labels": list(names.values())})
     pyramids = {}
     for path, name in names.items():
-        colours = [{"label-value": v, "rgba": list(rgba)} for v, rgba in _COLOURS[path].items()]
-        rendering = {"image-label": {"colors": colours, "source": {"image": "../../"}}}
+        listed = [{"label-value": v, "rgba": list(rgba)} for v, rgba in colours[path].items()]
+        label: dict[str, Any] = {"colors": listed, "source": {"image": "../../"}}
+        if path == TISSUE_CLASSES:
+            label["properties"] = [{"label-value": one.code, "name": one.name} for one in legend]
         group = image.create_group(path)
-        pyramids[path] = _create_pyramid(group, name, shape, size, chunk, rendering)
+        pyramids[path] = _create_pyramid(group, name, shape, size, chunk, {"image-label": label})
     return pyramids
 
 

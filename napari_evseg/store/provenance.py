@@ -6,9 +6,11 @@ from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from napari_evseg.shapes.account import counted
 from napari_evseg.slides.slide import Slide
 from napari_evseg.store.faults import RESTORE, reading
 from napari_evseg.store.frames import MaskFrame
+from napari_evseg.store.legend import Legend
 from src_models.bundles.bundle import STARTER, shipped_name
 from src_models.config import Blending
 from src_models.support.stored import Document, Record, patiently
@@ -160,8 +162,22 @@ class Provenance(Document):
         return f"other settings ({', '.join(changed)})" if changed else None
 
 
+class LessonNote(Record):
+    """Which lesson shaped a mask, and how many marks on how many slides it was learnt from."""
+
+    name: str
+    fingerprint: str
+    """It is the same wherever the same was taught, whatever the lesson is called."""
+    marks: NonNegativeInt
+    slides: NonNegativeInt
+
+    def __str__(self) -> str:
+        marks, slides = counted(self.marks, "mark{s}"), counted(self.slides, "slide{s}")
+        return f"{self.name} ({self.fingerprint[:8]}, {marks} on {slides})"
+
+
 class Derivation(Record):
-    """The threshold and the corrections that the stored mask shows, and its pixel counts."""
+    """The threshold, corrections and lesson that the stored mask shows, and its pixel counts."""
 
     threshold: float = Field(gt=0, lt=1)
     corrections_revision: int = 0
@@ -169,6 +185,21 @@ class Derivation(Record):
     unreadable_pixels: int = 0
     whole: bool = True
     """False while the layers are being written, so that a crash is noticed."""
+    lesson: LessonNote | None = None
+    taught_pixels: tuple[int, int] = (0, 0)
+    """The tumor that the lesson adds to the model's own mask, and the tumor that it removes."""
+    awaits_lesson: bool = False
+    """True while parts that a run has just segmented are drawn without the lesson."""
+    legend: Legend = ()
+    """The classes of `labels/classes`. Without any, the result has no such labels."""
+    class_pixels: tuple[int, ...] = ()
+    """The pixels of each class of the legend."""
+
+    def as_attribute(self) -> dict[str, Any]:
+        """A mask that was never taught is described as the first release did, which can read it."""
+        later = {"lesson", "taught_pixels", "awaits_lesson", "legend", "class_pixels"}
+        is_taught = self.lesson or self.legend or self.awaits_lesson
+        return {KEY: self.model_dump(mode="json", exclude=None if is_taught else later)}
 
 
 def own_attributes(group: Path) -> Any:

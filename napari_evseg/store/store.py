@@ -182,7 +182,7 @@ class Store:
 
     @derivation.setter
     def derivation(self, derivation: Derivation) -> None:
-        self.group(ngff.TUMOR).update_attributes({KEY: derivation.model_dump()})
+        self.group(ngff.TUMOR).update_attributes(derivation.as_attribute())
 
     def record_run(self, details: dict[str, Any]) -> None:
         """Add a run's device, precision and batch size to the result's history."""
