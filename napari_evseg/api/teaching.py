@@ -1,2 +1,80 @@
-def teach() -> None:
-    raise NotImplementedError
+"""Teaching results from marks and from saved lessons."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from napari_evseg.api.models import PathLike
+from napari_evseg.api.reporting import warn_caller
+from src_models.errors import EvsegError
+
+if TYPE_CHECKING:
+    from napari_evseg.cohorts.cohort import Cohort
+    from napari_evseg.results.result import Result
+
+
+def teach(
+    results: Result | Cohort | PathLike | Iterable[Result | PathLike],
+    *,
+    marks: PathLike | None = None,
+    lesson: PathLike | None = None,
+    save: PathLike | None = None,
+    forget: bool = False,
+) -> list[Result]:
+    """Let marks change all tissue that looks like them, as `evseg teach` does.
+
+    With no option, each result learns from the marks that it has. This needs neither the slide
+    nor the model, and never alters the model's own probability.
+
+    Parameters
+    ----------
+    results
+        A result or a cohort, the path of either, or several results.
+    marks
+        An annotation file, whose polygons, points and lines are added to the result's marks by
+        their class names. Any class but Tumor and Ignore is not tumor.
+    lesson
+        A saved lesson to apply. With `marks` or `save`, the results' own marks add to it.
+    save
+        Where to save what all these results were taught, as one lesson.
+    forget
+        Go back to the model's own mask. The marks stay.
+
+    Returns
+    -------
+    list of Result
+        The results, whose `mask`, `classes` and `lesson` show what was taught.
+
+    Raises
+    ------
+    EvsegError
+        If a result has no feature map, the lesson is for another model, or there is nothing to
+        learn from. Of several results, all that can be taught are taught first.
+
+    Examples
+    --------
+    >>> evseg.teach("results/a.ome.zarr", marks="a.geojson", save="colon.lesson.json")
+    >>> evseg.teach("results", lesson="colon.lesson.json")
+    """
+    from napari_evseg.cohorts.cohort import Cohort
+    from napari_evseg.results.library import results_at
+    from napari_evseg.results.result import Result
+    from napari_evseg.teaching.job import Job
+
+    given = [results.folder] if isinstance(results, Cohort) else results
+    given = [given] if isinstance(given, Result | str | os.PathLike) else given
+    paths = results_at(one.path if isinstance(one, Result) else one for one in given)
+    marks, lesson, save = (Path(one) if one else None for one in (marks, lesson, save))
+    job = Job(paths, marks, lesson, save, forget=forget)
+    outcomes = list(job.outcomes())
+    warn_caller(warning for outcome in outcomes for warning in outcome.warnings)
+    errors = [outcome.error for outcome in outcomes if outcome.error]
+    if len(errors) < len(outcomes):
+        job.finish()
+    if errors:
+        count = f" {len(errors)} of {len(outcomes)} results failed." * (len(outcomes) > 1)
+        raise EvsegError(errors[0] + count)
+    return [outcome.result for outcome in outcomes if outcome.result]

@@ -24,9 +24,9 @@ def check(
     ] = False,
 ) -> None:
     """Read every file of results, and rebuild the lost ones that follow from the others."""
-    named = (Path(name).expanduser() for name in expand_patterns(results))
-    paths = [path for place in named for path in _results_at(place)]
-    failed = 0
+    from napari_evseg.results.library import results_at
+
+    paths, failed = results_at(expand_patterns(results)), 0
     with plain_failures():
         for path in paths:
             try:
@@ -38,14 +38,6 @@ def check(
         say(f"Results sound: {len(paths) - failed}. Failed: {failed}.")
     if failed:
         raise typer.Exit(FAILED if failed == len(paths) else PARTLY_READ)
-
-
-def _results_at(path: Path) -> list[Path]:
-    from napari_evseg.store.store import is_result
-
-    if not path.is_dir() or is_result(path):
-        return [path]
-    return sorted(filter(is_result, path.glob("[!.]*"))) or [path]
 
 
 def _check(path: Path, may_drop_edits: bool) -> str:

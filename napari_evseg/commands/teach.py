@@ -1,2 +1,54 @@
-def teach() -> None:
-    raise NotImplementedError
+"""`evseg teach`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from napari_evseg.cohorts.patterns import expand_patterns
+from napari_evseg.commands.printing import print_outcome, print_remark, print_warnings
+from src_models.support.terminal import FAILED, PARTLY_READ, plain_failures
+
+
+def teach(
+    results: Annotated[
+        list[str], Argument(help="Results, folders of results, or patterns with *.")
+    ],
+    marks: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Add an annotation file's shapes as marks, by their classes."),
+    ] = None,
+    lesson: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Apply a saved lesson. With --marks or --save, add to it."),
+    ] = None,
+    save: Annotated[
+        Path | None, Option(metavar="FILE", help="Save what all these results were taught.")
+    ] = None,
+    forget: Annotated[
+        bool, Option("--forget", help="Go back to the model's own mask. Marks stay.")
+    ] = False,
+) -> None:
+    """Let marks change all tissue that looks like them, or apply a saved lesson."""
+    from napari_evseg.results.library import results_at
+    from napari_evseg.teaching.job import Job, misuse
+
+    paths, failed = results_at(expand_patterns(results)), 0
+    if problem := misuse(len(paths), marks, lesson or save, forget):
+        raise typer.BadParameter(problem)
+    with plain_failures():
+        job = Job(paths, marks, lesson, save, forget=forget)
+        for outcome in job.outcomes():
+            print_warnings(outcome.warnings)
+            if outcome.error:
+                print_remark(f"error: {outcome.error}")
+                failed += 1
+            else:
+                print_outcome(f"{outcome.path}: {outcome.text}")
+        if failed < len(paths) and (saved := job.finish()):
+            print_outcome(saved)
+    if len(paths) > 1:
+        print_remark(f"Results done: {len(paths) - failed}. Failed: {failed}.")
+    if failed:
+        raise typer.Exit(FAILED if failed == len(paths) else PARTLY_READ)

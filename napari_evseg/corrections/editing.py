@@ -13,8 +13,9 @@ from napari_evseg.maps.mask import Cell, Mask
 from napari_evseg.shapes.outlines import outline
 from napari_evseg.shapes.raster import area_of, extent_of, rasterise
 from napari_evseg.store import ngff
-from napari_evseg.store.classes import BACKGROUND, IGNORE, Erased, Label
+from napari_evseg.store.classes import BACKGROUND, FIRST_TISSUE, IGNORE, Erased, Label
 from napari_evseg.store.frames import Point
+from napari_evseg.store.legend import check_class_count
 from napari_evseg.store.log import Change, Entry
 from napari_evseg.store.store import Store
 from src_models.errors import EvsegError
@@ -24,11 +25,13 @@ Verdict = Label | Erased | Literal["reviewed"]
 _TILE = 512
 
 
-def mark_area(store: Store, area: shapely.Geometry, verdict: Verdict, tool: str) -> None:
+def mark_area(
+    store: Store, area: shapely.Geometry, verdict: Verdict, tool: str, tissue: str | None = None
+) -> None:
     """Save an edit that gives an area, as x and y in level-0 pixels, a class.
 
     The verdict `reviewed` fixes the mask there as it is now, and `erased` gives the area back to
-    the model. `tool` is noted in the log.
+    the model. `tool` is noted in the log. `tissue` names the class of an area that is not tumor.
     """
     slide = store.provenance.slide
     area = area_of(area_of(area) & shapely.box(0, 0, slide.width, slide.height))
@@ -39,18 +42,20 @@ def mark_area(store: Store, area: shapely.Geometry, verdict: Verdict, tool: str)
         if not any(map(area.intersects, marks)):
             raise EvsegError("There is no mark of yours there. To remove tumor, mark it Not tumor.")
     if verdict != "reviewed":
-        save(store, tool, [Change.of(verdict, area)])
+        save(store, tool, [Change.of(verdict, area, tissue)])
     elif changes := list(confirmed(Mask(store), area)):
         save(store, tool, changes)
     else:
         raise EvsegError("Nothing there has been segmented, so there is no mask to confirm.")
 
 
-def mark_region(store: Store, x: float, y: float, verdict: Verdict) -> None:
+def mark_region(
+    store: Store, x: float, y: float, verdict: Verdict, tissue: str | None = None
+) -> None:
     """Save an edit that gives the whole tumor region at a point in level-0 pixels a class."""
     parts = trace_region(Mask(store), Point(x, y))
     label: Label | Erased = "tumor" if verdict == "reviewed" else verdict
-    save(store, "region", [Change.of(label, part) for part in parts])
+    save(store, "region", [Change.of(label, part, tissue) for part in parts])
 
 
 def trace_region(mask: Mask, point: Point) -> list[shapely.Geometry]:
@@ -64,7 +69,7 @@ def trace_region(mask: Mask, point: Point) -> list[shapely.Geometry]:
 def step(store: Store, action: Literal["undo", "redo"]) -> bool:
     """Undo or redo one edit, and return whether there was one."""
     with store.log.held() as corrections:
-        is_possible = bool(corrections.active if action == "undo" else corrections.undone)
+        is_possible = bool(corrections.done if action == "undo" else corrections.undone)
         if is_possible:
             store.log.append([Entry(action=action)])
     return is_possible
@@ -72,8 +77,12 @@ def step(store: Store, action: Literal["undo", "redo"]) -> bool:
 
 def save(store: Store, tool: str, changes: Iterable[Change]) -> None:
     """Append one edit to the log. The stored mask shows it after `Result.refresh`."""
-    with store.log.held():
-        store.log.append([Entry(action="edit", tool=tool, changes=tuple(changes))])
+    edit = Entry(action="edit", tool=tool, changes=tuple(changes))
+    with store.log.held() as corrections:
+        if named := [change.tissue for change in edit.changes if change.tissue]:
+            taught = corrections.teaching.lesson.classes if corrections.teaching else []
+            check_class_count([*taught, *corrections.tissues, *named], store.path)
+        store.log.append([edit])
 
 
 def confirmed(mask: Mask, area: shapely.Geometry) -> Iterator[Change]:
@@ -82,7 +91,10 @@ def confirmed(mask: Mask, area: shapely.Geometry) -> Iterator[Change]:
     for box in (extent_of(area, scale) & store.grid.image).cut(ngff.CHUNK, ngff.CHUNK):
         if (inside := rasterise(area, box, scale)).any():
             tumor = mask.read(box)
-            yield from traced("background", inside & ~tumor & is_judged(mask, box), box, store)
+            # A mark that names its tissue is not tumor already, and keeps its name.
+            is_named = mask.corrections.draw(box, scale, by_tissue=True) >= FIRST_TISSUE
+            is_clear = inside & ~tumor & ~is_named & is_judged(mask, box)
+            yield from traced("background", is_clear, box, store)
             yield from traced("tumor", inside & tumor, box, store)
 
 

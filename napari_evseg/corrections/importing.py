@@ -22,6 +22,7 @@ from src_models.errors import EvsegError
 from src_models.support.progress import Fractions, Steps, staged
 
 _KNOWN = _TUMOR, _REVIEWED, _IGNORED = "tumor", "reviewed", "ignore"
+_SIMPLIFIED_KEY = "Simplified um"
 _KINDS = {
     "added": "tumor added",
     "removed": "tumor removed",
@@ -62,7 +63,9 @@ def compare(result: Result, path: Path, min_area_mm2: float = 0) -> Steps[Differ
         notes.append(
             "More was segmented after that export, so removals count only in Reviewed areas."
         )
-    if others := [str(one.names) for one in annotations if not _class(one)]:
+    classed = [one for one in annotations if not _class(one)]
+    # The export's own outlines of other classes are no edits, and need no word.
+    if others := [str(one.names) for one in classed if STAMP_KEY not in one.metadata]:
         if len(others) == len(annotations):
             raise EvsegError(
                 f"{path}: has no shape of the class Tumor, Reviewed or Ignore. Class them first. "
@@ -77,13 +80,23 @@ def compare(result: Result, path: Path, min_area_mm2: float = 0) -> Steps[Differ
     return Differences(tuple(changes), areas, tuple(notes))
 
 
-def _read(result: Result, path: Path) -> AnnotationFile:
+def frame_of(result: Result) -> Frame:
+    """What it takes to lay an annotation file on a result's slide, which need not be there."""
     slide = result.provenance.slide
     beside = result.path.parent / slide.name
     place = beside if beside.exists() and not Path(slide.path).exists() else slide.path
-    frame = Frame(slide.origin, (slide.width, slide.height), slide.pixel_size, place)
+    return Frame(slide.origin, (slide.width, slide.height), slide.pixel_size, place)
+
+
+def _read(result: Result, path: Path) -> AnnotationFile:
     remedy = "To remove all tumor, outline the tissue and give that the class Reviewed."
-    return read_annotation_file(path, frame, as_labels=True, remedy=remedy)
+    file = read_annotation_file(path, frame_of(result), as_labels=True, remedy=remedy)
+    if any(_SIMPLIFIED_KEY in one.metadata for one in file.annotations):
+        raise EvsegError(
+            f"{path}: was exported simplified, so every outline would count as an edit. "
+            "Export it again without --simplify."
+        )
+    return file
 
 
 def _differences(
@@ -92,7 +105,7 @@ def _differences(
     store, current = exported.store, Mask(exported.store)
     scale = store.frame.downsample
     drawn = [_as_layer(annotations, kind) for kind in _KNOWN]
-    extents = (extent_of(one.area, scale) & store.grid.image for one in annotations)
+    extents = (extent_of(one.area, scale) & store.grid.image for one in annotations if _class(one))
     cells = {
         cell for box in extents if all(box.shape) for cell in box.coarsened(ngff.CHUNK).cells()
     }

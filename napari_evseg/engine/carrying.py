@@ -5,10 +5,11 @@ from pathlib import Path
 
 import shapely
 
+from napari_evseg.maps.examples import teaching_in
 from napari_evseg.shapes.raster import area_of
 from napari_evseg.slides.slide import Slide
 from napari_evseg.store.log import Change, Corrections, Entry, log_of, read_kept
-from napari_evseg.store.store import read_provenance
+from napari_evseg.store.store import Store, read_provenance
 from src_models.errors import EvsegError
 
 
@@ -50,6 +51,18 @@ def carry_over(theirs: Corrections, target: Path) -> None:
             log.append(new)
 
 
+def lesson_left_behind(store: Store, carried: Corrections | None) -> str:
+    """A sentence for the user if marks came from a taught result without its lesson."""
+    ours = store.log.read()
+    teaching = (carried and carried.teaching) or ours.teaching
+    if not teaching or teaching_in(store, ours):
+        return ""
+    return (
+        f"{store.path}: has the marks of the earlier result, but not what they taught "
+        f"{teaching.lesson.model_name}. Teach it again, in the panel or with `evseg teach`."
+    )
+
+
 def _merged(theirs: Corrections, ours: Corrections) -> Iterator[Entry]:
     """Their edits that our log lacks. These will lie on top, so our newer ones are cut out."""
     known = {entry.id for entry in ours.entries}
@@ -68,7 +81,7 @@ def _merged(theirs: Corrections, ours: Corrections) -> Iterator[Entry]:
                 continue
             area = area_of(change.area - shapely.union_all(index.geometries[newer]))
             if not area.is_empty:
-                yield Change.of(change.label, area)
+                yield Change.of(change.label, area, change.tissue)
 
     for edit in theirs.active:
         if edit.id not in known:

@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from napari_evseg.engine.blocks import Block, Runner, TaskOutput, Threads
-from napari_evseg.engine.carrying import carry_over, corrections_for
+from napari_evseg.engine.carrying import carry_over, corrections_for, lesson_left_behind
 from napari_evseg.engine.memory import bound_caches
 from napari_evseg.engine.planning import BlockQueue, WindowFlags, windows_in
 from napari_evseg.engine.preparation import in_frame_for, prepare_result, timestamp
@@ -76,12 +76,17 @@ def run_engine(
     with locked(out) as store:
         yield from restore(store, image, model)
         refresh(store, threshold)
+        note = lesson_left_behind(store, carried)
         share = _WATCHED_PAINTING_SHARE if view else _PAINTING_SHARE
         run = _SegmentingRun(image, store, windows_in(region, store.grid, image.downsample), share)
-        yield Progress("Segmenting", run.fraction, mask_changed=True)
+        yield Progress("Segmenting", run.fraction, mask_changed=True, note=note)
         runner = cluster.runner(image, model.bundle) if cluster else Threads(image, model, readers)
-        yield from run.events(view, runner)
-        refresh(store)  # Edits may have come in since the last block.
+        try:
+            yield from run.events(view, runner)
+        except GeneratorExit:
+            refresh(store)
+            raise
+        refresh(store)  # A lesson waits for the end, and edits may have come in meanwhile.
 
 
 class _SegmentingRun:

@@ -1,36 +1,28 @@
-"""The tumor mask as a function of the probability, a threshold and the corrections."""
+"""The tumor mask as a function of the probability, a threshold, a lesson and the marks."""
+
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_evseg.maps.composing import Composer
 from napari_evseg.store import ngff
-from napari_evseg.store.classes import TUMOR, UNLABELLED
 from napari_evseg.store.faults import RESTORE, Damaged
 from napari_evseg.store.log import Corrections
+from napari_evseg.store.provenance import LessonNote
 from napari_evseg.store.store import Store, chunk_name
 from src_models.errors import EvsegError
-from src_models.windows import Box, Pixels, is_tumor
+from src_models.windows import Box, Pixels
 
 Cell = tuple[int, int]
 """The row and column of a chunk."""
 
 
-def tumor_in(
-    store: Store, box: Box, threshold: float, corrections: Corrections
-) -> NDArray[np.bool_]:
-    """Compute a box of the mask: the probability at a threshold, with the corrections on top."""
-    mask = is_tumor(store.read(store.pyramids[ngff.PROBABILITY][0], box), threshold)
-    if corrections.touches(box, store.frame.downsample):
-        labels = corrections.draw(box, store.frame.downsample)
-        mask = np.where(labels == UNLABELLED, mask, labels == TUMOR)
-    return mask
-
-
 class Mask:
     """The finest level of a result's mask, at one threshold and one revision of the corrections.
 
-    It is read from disk if the stored mask shows just those. Otherwise it is computed as it is
-    read, and nothing is written.
+    The revision also says which lesson holds. The mask is read from disk if the stored one shows
+    just those. Otherwise it is computed as it is read, and nothing is written.
     """
 
     def __init__(
@@ -43,20 +35,22 @@ class Mask:
             self.corrections = Corrections(self.corrections.entries[:revision])
         shown = self.derivation.threshold, self.derivation.corrections_revision
         self.is_stored = (self.threshold, self.corrections.revision) == shown
-        self.lesson, self.legend = self.derivation.lesson, self.derivation.legend
+        self.composer = Composer(store, self.threshold, self.corrections)
+        self.legend = self.composer.legend
+        """The classes that `read_classes` gives. It is empty if there are none."""
+
+    @cached_property
+    def lesson(self) -> LessonNote | None:
+        """The lesson that shapes this mask."""
+        if self.is_stored:
+            return self.derivation.lesson
+        return lesson.note if (lesson := self.composer.lesson) else None
 
     def cells(self) -> list[Cell]:
         """The chunks that may hold tumor, row by row."""
-        store, source = self.store, ngff.TUMOR if self.is_stored else ngff.PROBABILITY
-        return [
-            cell
-            for cell in store.grid.image.coarsened(ngff.CHUNK).cells()
-            if store.has_chunk(chunk_name(source, 0, *cell))
-            or (
-                not self.is_stored
-                and self.corrections.touches(self.extent(cell), store.frame.downsample)
-            )
-        ]
+        return list(
+            filter(self._may_hold_tumor, self.store.grid.image.coarsened(ngff.CHUNK).cells())
+        )
 
     def extent(self, cell: Cell) -> Box:
         """The pixels of one chunk."""
@@ -65,11 +59,14 @@ class Mask:
     def read(self, box: Box) -> NDArray[np.bool_]:
         if self.is_stored:
             return self.store.read(self.store.pyramids[ngff.TUMOR][0], box).view(bool)
-        return tumor_in(self.store, box, self.threshold, self.corrections)
+        return self.composer.compose(box, with_classes=False).tumor
 
     def read_classes(self, box: Box) -> Pixels:
         """The codes of `legend` in a box. They are Tumor just where `read` is true."""
-        return self.store.read(self.store.pyramids[ngff.TISSUE_CLASSES][0], box)
+        if self.is_stored and self.legend:
+            return self.store.read(self.store.pyramids[ngff.TISSUE_CLASSES][0], box)
+        tumor, classes, _ = self.composer.compose(box)
+        return tumor.view(np.uint8) if classes is None else classes
 
     def check_unchanged(self) -> None:
         """Raise if the stored mask has been drawn again since this object was made."""
@@ -83,3 +80,13 @@ class Mask:
             raise Damaged(
                 f"{self.store.path}: is damaged (a part of its mask is missing). {RESTORE}"
             )
+
+    def _may_hold_tumor(self, cell: Cell) -> bool:
+        store, box = self.store, self.extent(cell)
+        if self.is_stored:
+            return store.has_chunk(chunk_name(ngff.TUMOR, 0, *cell))
+        return (
+            store.has_chunk(chunk_name(ngff.PROBABILITY, 0, *cell))
+            or self.corrections.touches(box, store.frame.downsample)
+            or self.composer.may_hold_tissue(box)
+        )

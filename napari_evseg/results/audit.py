@@ -22,8 +22,9 @@ def lost_files(store: Store, *, thorough: bool = False) -> set[str]:
 
 def lost_metadata(store: Store) -> set[str]:
     """The files that describe groups and arrays, and are missing or not JSON."""
-    needed = set(layout.metadata_names(store.provenance))
-    optional = {f"{array}/.zattrs" for array in layout.array_names(store.provenance)}
+    made = store.provenance, store.has_classes
+    needed = set(layout.metadata_names(*made))
+    optional = {f"{array}/.zattrs" for array in layout.array_names(*made)}
     lost = set()
     for name in needed | optional:
         try:
@@ -52,7 +53,7 @@ def lost_chunks(store: Store, *, thorough: bool = False) -> set[str]:
 
 def chunks_on_disk(store: Store) -> set[str]:
     names = set()
-    for array in layout.array_names(store.provenance):
+    for array in layout.array_names(store.provenance, has_classes=True):
         for folder, _, files in os.walk(store.path / array):
             inside = os.path.relpath(folder, store.path).replace(os.sep, "/")
             names |= {f"{inside}/{file}" for file in files if is_chunk(file)}

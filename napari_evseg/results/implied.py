@@ -11,7 +11,7 @@ import numpy as np
 
 from napari_evseg.maps.features import FeatureMap
 from napari_evseg.maps.halving import REDUCTIONS, halve
-from napari_evseg.maps.mask import Mask, tumor_in
+from napari_evseg.maps.mask import Mask
 from napari_evseg.maps.painting import coverage_in, probability_in
 from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.store import layout, ngff
@@ -80,12 +80,17 @@ def _derived(store: Store, present: set[str]) -> Iterator[str]:
     derivation = store.derivation
     if not derivation.whole:
         return
-    mask, lost = Mask(store, revision=derivation.corrections_revision), []
-    for name, box in _absent(store, present, ngff.TUMOR, 0):
-        has_source = name.removeprefix(f"{ngff.TUMOR}/") in present
-        if has_source or mask.corrections.touches(box, store.frame.downsample):
-            lost += [name] * bool(tumor_in(store, box, mask.threshold, mask.corrections).any())
-    for pyramid in layout.PYRAMIDS:
+    composer, lost = Mask(store, revision=derivation.corrections_revision).composer, []
+    for pyramid in [ngff.TUMOR, *[ngff.TISSUE_CLASSES] * bool(derivation.legend)]:
+        for name, box in _absent(store, present, pyramid, 0):
+            has_source = name.removeprefix(f"{pyramid}/") in present or composer.may_hold_tissue(
+                box
+            )
+            is_marked = composer.corrections.touches(box, store.frame.downsample)
+            if (has_source or is_marked) and not derivation.awaits_lesson:  # Or all is drawn again.
+                tumor, classes, _ = composer.compose(box, with_classes=pyramid != ngff.TUMOR)
+                lost += [name] * bool((tumor if classes is None else classes).any())
+    for pyramid in layout.pyramid_names(bool(derivation.legend)):
         for level in range(1, len(store.shapes)):
             for name, box in _absent(store, present, pyramid, level):
                 finer = box.scaled(2) & Box(0, 0, *store.shapes[level - 1])

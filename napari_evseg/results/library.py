@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from napari_evseg.slides.location import Location
@@ -74,6 +74,17 @@ def results_of(folder: Path, slide: Slide) -> list[Path]:
     """The slide's results in a folder, the last one worked on first."""
     found = [path for path in folder.glob("*.zarr") if is_result_of(path, slide)]
     return sorted(found, key=_last_change, reverse=True)
+
+
+def results_at(places: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    """These results, and those in these folders, each once. A path with none stays, to fail."""
+    found: dict[Path, Path] = {}
+    for place in (Path(name).expanduser() for name in places):
+        is_folder = place.is_dir() and not is_result(place)
+        inside = sorted(filter(is_result, place.glob("[!.]*"))) if is_folder else []
+        for path in inside or [place]:
+            found.setdefault(path.resolve(), path)
+    return list(found.values())
 
 
 def model_of(result: Path) -> str | None:

@@ -4,10 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from zarr.abc.buffer import Buffer
-from zarr.storage import MemoryStore
 
-from napari_evseg.maps.derive import deriving
+from napari_evseg.maps.derive import refresh
 from napari_evseg.maps.painting import paint
 from napari_evseg.results.audit import chunks_on_disk, lost_chunks, lost_files, lost_metadata
 from napari_evseg.store import layout, ngff
@@ -75,12 +73,11 @@ def _restore_metadata(store: Store, names: set[str]) -> None:
         names = names - {_DERIVATION}
     if not names:
         return
-    files: dict[str, Buffer] = {}
-    derivation = derivation or Derivation(threshold=0.5)
-    layout.create_layout(MemoryStore(files), store.provenance, derivation)
+    with suppress(Damaged):
+        derivation = derivation or store.derivation
+    files = layout.metadata_files(store.provenance, derivation or Derivation(threshold=0.5))
     for name in names:
-        made = files.get(name)
-        write_file(store.path / name, made.to_bytes() if made else b"{}")
+        write_file(store.path / name, files.get(name, b"{}"))
 
 
 def _rebuild_tissue(store: Store, lost: set[str]) -> None:
@@ -111,9 +108,7 @@ def _repaint(store: Store, lost: set[str]) -> None:
         store.discard(name)
     if changed:
         paint(store, states, changed)
-    else:
-        with deriving(store):
-            pass
+    refresh(store)
 
 
 def _check_sources(store: Store, changed: list[Box]) -> None:

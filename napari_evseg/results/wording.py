@@ -18,6 +18,7 @@ _PARTS = {
     layout.CELLS: "the tissue map",
     layout.BANK: "the statements",
     ngff.TUMOR: "the mask",
+    ngff.TISSUE_CLASSES: "the tissue classes",
     ngff.COVERAGE: "the coverage",
     "labels": "the layout",
     "evseg": "the layout",
@@ -64,6 +65,6 @@ def resolution_warning(stated_mpp: float, likely_mpp: float) -> str:
 def unfamiliar_warning(percent: float) -> str:
     return (
         f"{percent:.0f}% of the tissue is unfamiliar to the model, so the mask may be wrong "
-        "there. Check the resolution, check that the stain is H&E, or teach the model by "
-        "correcting the mask and retraining."
+        "there. Check the resolution, check that the stain is H&E, or teach the model with "
+        "a few marks."
     )

@@ -53,16 +53,18 @@ def read_annotation_file(
     *,
     as_labels: bool = False,
     remedy: str = "Outline an area, and export it again.",
+    dab_microns: float = 0,
 ) -> AnnotationFile:
     """A file's areas on a slide, with an account of the rest. A file with no area is refused.
 
     Detections and analysis layers are a program's work, so they are never read `as_labels`.
-    Otherwise they are read where the file holds nothing else.
+    Otherwise they are read where the file holds nothing else. With `dab_microns`, points and open
+    lines are areas of that width.
     """
     path, frame = Path(path).expanduser(), Frame.of(place)
     try:
         enter = _parsed(path)
-        enter(ledger := ShapeLedger(path, frame))
+        enter(ledger := ShapeLedger(path, frame, dab_microns=dab_microns))
         file = ledger.finished()
         reasons = {reason for reason, _ in file.left_out}
         if not file.annotations and not as_labels and reasons & _MACHINE_MADE:

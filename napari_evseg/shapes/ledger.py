@@ -1,7 +1,7 @@
 """The ledger in which a format's reader enters each shape, as read or as left out."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,19 @@ from napari_evseg.shapes.account import (
     listed,
 )
 from napari_evseg.shapes.frame import Frame
-from napari_evseg.shapes.mending import OutlineMender, check_overlaps, polygon_of
+from napari_evseg.shapes.mending import OutlineMender, Points, check_overlaps, polygon_of
 from napari_evseg.shapes.strokes import Stroke, joined
 
 
 class ShapeLedger:
     """Collects one file's shapes as they are read, and makes an `AnnotationFile` of them."""
 
-    def __init__(self, path: Path, frame: Frame, *, with_machine_made: bool = False) -> None:
+    def __init__(
+        self, path: Path, frame: Frame, *, with_machine_made: bool = False, dab_microns: float = 0
+    ) -> None:
         self.path, self.frame = path, frame
+        self.dab_microns = dab_microns
+        """How wide an area a point or an open line stands for. With 0 they are left out."""
         self.with_machine_made = with_machine_made
         """Whether detections and analysis layers are read too."""
         self.notes: list[str] = []
@@ -46,6 +50,14 @@ class ShapeLedger:
         else:
             self._annotations.append(Annotation(area, names, metadata or {}))
 
+    def add_points(self, points: Callable[[], Points], names: ShapeNames) -> None:
+        """Enter a shape of points, in level-0 pixels. They are read only if they are wanted."""
+        if not self.dab_microns:
+            self.leave_out(Omission.POINT, names)
+        else:
+            for point in shapely.points(points()):
+                self.add(self._dabbed(point), names)
+
     def leave_out(self, reason: Omission, names: ShapeNames, count: int = 1) -> None:
         if count:
             self._left_out[reason, str(names)] += count
@@ -58,6 +70,9 @@ class ShapeLedger:
         for outline, count, is_closed in joined([s for s in strokes if len(s.points) > 1]):
             if not is_closed and len(outline.points) > 2:
                 self._open_lines.append((shapely.LineString(outline.points), outline.names))
+            if not is_closed and outline.is_line and self.dab_microns:
+                yield self._dabbed(shapely.LineString(outline.points)), outline.names
+                continue
             if not is_closed and (outline.is_line or len(outline.points) < 3):
                 self.leave_out(Omission.LINE, outline.names, count)
                 continue
@@ -85,6 +100,11 @@ class ShapeLedger:
         return AnnotationFile(
             self.path, self.frame, self._annotations, self._left_out, self._open_lines, notes
         )
+
+    def _dabbed(self, path: shapely.Geometry) -> shapely.Geometry:
+        assert self.frame.pixel_size
+        radius = self.dab_microns / sum(self.frame.pixel_size)
+        return path.simplify(radius / 10).buffer(radius, quad_segs=4)
 
     def _is_outside(self, area: shapely.Geometry) -> bool:
         if self.frame.size is None:

@@ -29,3 +29,5 @@ CLASSES: dict[Label, LabelClass] = {
 UNLABELLED = 0
 """The code of a pixel that nobody has corrected."""
 TUMOR, BACKGROUND, IGNORE = (CLASSES[name].code for name in ("tumor", "background", "ignore"))
+FIRST_TISSUE = 4
+"""Where marks are drawn by tissue, a named class has this code or a later one."""

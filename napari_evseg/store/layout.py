@@ -3,7 +3,9 @@
 import math
 
 import zarr
+from zarr.abc.buffer import Buffer
 from zarr.abc.store import Store as Files
+from zarr.storage import MemoryStore
 
 from napari_evseg.store import ngff
 from napari_evseg.store.provenance import KEY, Derivation, Provenance
@@ -45,6 +47,13 @@ def create_layout(files: Files, provenance: Provenance, derivation: Derivation) 
     return root
 
 
+def metadata_files(provenance: Provenance, derivation: Derivation) -> dict[str, bytes]:
+    """The content of each file that `create_layout` writes, by its path in the result."""
+    files: dict[str, Buffer] = {}
+    create_layout(MemoryStore(files), provenance, derivation)
+    return {name: content.to_bytes() for name, content in files.items()}
+
+
 def feature_shape(provenance: Provenance) -> tuple[int, int]:
     """The rows and columns of cells in the feature map."""
     side, window = provenance.model.feature_side, provenance.settings.window
@@ -55,21 +64,25 @@ def level_name(pyramid: str, level: int) -> str:
     return f"{pyramid}/{level}".lstrip("/")
 
 
-def array_names(provenance: Provenance) -> list[str]:
+def pyramid_names(has_classes: bool) -> list[str]:
+    return [*PYRAMIDS, *[ngff.TISSUE_CLASSES] * has_classes]
+
+
+def array_names(provenance: Provenance, has_classes: bool = False) -> list[str]:
     levels = range(len(ngff.level_shapes(provenance.height, provenance.width)))
     return [
-        *(level_name(pyramid, level) for pyramid in PYRAMIDS for level in levels),
+        *(level_name(pyramid, level) for pyramid in pyramid_names(has_classes) for level in levels),
         *(WINDOWS, STATES, TISSUE, *SURVEYED),
         *[FAMILIARITY] * provenance.model.knows_familiarity,
         *[FEATURES] * bool(provenance.model.feature_side),
     ]
 
 
-def metadata_names(provenance: Provenance) -> list[str]:
+def metadata_names(provenance: Provenance, has_classes: bool = False) -> list[str]:
     """The files that describe the groups and arrays. An array's empty `.zattrs` is not needed."""
-    groups = "labels", ngff.TUMOR, ngff.COVERAGE, KEY, BANK
+    groups = "labels", ngff.TUMOR, ngff.COVERAGE, KEY, BANK, *[ngff.TISSUE_CLASSES] * has_classes
     return [
         ".zgroup",
         *(f"{group}/{file}" for group in groups for file in (".zgroup", ".zattrs")),
-        *(f"{array}/.zarray" for array in array_names(provenance)),
+        *(f"{array}/.zarray" for array in array_names(provenance, has_classes)),
     ]

@@ -12,6 +12,8 @@ from src_models.support.stored import Record
 Colour = tuple[int, int, int]
 MAX_CLASSES = 32
 """Of the user's own, in one result or lesson."""
+MAX_SPELLINGS = 200
+"""Marks keep a name as it was spelt, and each spelling needs a code in a byte."""
 
 
 class TissueClass(Record):
@@ -68,7 +70,9 @@ def code_in(legend: Legend, name: str) -> int:
 
 
 def check_class_count(names: Iterable[str], source: object) -> None:
-    own = {class_key(name) for name in set(names)} - {"tumor", "other"}
+    spellings = set(names)
+    own = {class_key(name) for name in spellings} - {"tumor", "other"}
+    own = spellings if len(spellings) > MAX_SPELLINGS else own
     if len(own) > MAX_CLASSES:
         raise EvsegError(
             f"{source}: that would make {len(own):,} classes, and {MAX_CLASSES} is the most. "

@@ -1,4 +1,4 @@
-"""The append-only log of corrections: a line of JSON for each edit, undo and redo."""
+"""The append-only log of corrections: a line of JSON for each edit, lesson, undo and redo."""
 
 import errno
 import json
@@ -20,9 +20,10 @@ from filelock import FileLock
 from pydantic import Field
 
 from napari_evseg.shapes.raster import Scale, extent_of, rasterise
-from napari_evseg.store.classes import CLASSES, UNLABELLED, Erased, Label
+from napari_evseg.store.classes import BACKGROUND, CLASSES, FIRST_TISSUE, UNLABELLED, Erased, Label
 from napari_evseg.store.faults import Damaged
 from napari_evseg.store.files import write_file
+from napari_evseg.store.lesson import Teaching
 from napari_evseg.store.provenance import read_derivation
 from napari_evseg.tiles import TileCache
 from src_models.errors import EvsegError, cause_of, writing
@@ -49,10 +50,14 @@ class Change(Record):
     label: Label | Erased
     wkb: str
     """A valid polygon or multipolygon, as x and y in level-0 pixels."""
+    tissue: str | None = None
+    """What kind of tissue it is, if it is marked as not tumor and that was named."""
 
     @classmethod
-    def of(cls, label: Label | Erased, area: shapely.Geometry) -> "Change":
-        return cls(label=label, wkb=area.wkb_hex)
+    def of(
+        cls, label: Label | Erased, area: shapely.Geometry, tissue: str | None = None
+    ) -> "Change":
+        return cls(label=label, wkb=area.wkb_hex, tissue=tissue if label == "background" else None)
 
     @cached_property
     def area(self) -> shapely.Geometry:
@@ -62,36 +67,50 @@ class Change(Record):
 class Entry(Document):
     """One line of the log: an edit with its changes, an undo or a redo."""
 
-    format_version: int = 2  # Version 1 is the same without erasures.
+    format_version: int = 2  # Version 1 has no erasures, named tissue or teaching.
     action: Literal["edit", "undo", "redo"]
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
     tool: str = ""
     changes: tuple[Change, ...] = ()
     """Later ones lie on top."""
+    teaching: Teaching | None = None
+    """An edit that has this changes how the result is taught, and marks nothing."""
 
 
 class Corrections:
     """The state of the log after some entries.
 
-    `active` holds the edits that are in force, oldest first, and `undone` those that a redo would
-    bring back.
+    `done` holds the edits that are in force, oldest first, and `undone` those that a redo would
+    bring back. `active` holds those of `done` that are marks.
     """
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries = tuple(entries)
-        self.active: list[Entry] = []
+        self.done: list[Entry] = []
         self.undone: list[Entry] = []
         self._affected: list[tuple[Change, ...]] = []
         for entry in self.entries:
-            source, target = self.active, self.undone
+            source, target = self.done, self.undone
             if entry.action == "edit":
-                source, target, self.undone = [entry], self.active, []
+                source, target, self.undone = [entry], self.done, []
             elif entry.action == "redo":
                 source, target = target, source
             self._affected.append(source[-1].changes if source else ())
             if source:
                 target.append(source.pop())
+        self.active = [edit for edit in self.done if edit.teaching is None]
+
+    @cached_property
+    def teaching(self) -> Teaching | None:
+        """How the result is taught now. None if it never was, or has forgotten it."""
+        last = next((edit.teaching for edit in reversed(self.done) if edit.teaching), None)
+        return last if last and not last.is_void else None
+
+    @cached_property
+    def tissues(self) -> tuple[str, ...]:
+        """The classes that marks name, in the order in which they were first used."""
+        return tuple(dict.fromkeys(change.tissue for change in self.changes if change.tissue))
 
     @property
     def revision(self) -> int:
@@ -111,13 +130,18 @@ class Corrections:
         """Whether any change may reach into a box of pixels of this scale."""
         return bool(self._near(box, scale))
 
-    def draw(self, box: Box, scale: Scale) -> Pixels:
-        """The class code of each pixel of a box, or UNLABELLED where nobody has corrected it."""
-        return _paint(np.zeros(box.shape, np.uint8), self._near(box, scale), box, scale)
+    def draw(self, box: Box, scale: Scale, *, by_tissue: bool = False) -> Pixels:
+        """The class code of each pixel of a box, or UNLABELLED where nobody has corrected it.
 
-    def draw_cached(self, box: Box, scale: Scale, cache: TileCache) -> Pixels:
+        `by_tissue` gives each of `tissues` a code of its own, from FIRST_TISSUE on.
+        """
+        return _paint(np.zeros(box.shape, np.uint8), self._coded(box, scale, by_tissue), box, scale)
+
+    def draw_cached(
+        self, box: Box, scale: Scale, cache: TileCache, *, by_tissue: bool = False
+    ) -> Pixels:
         """As `draw`, but only new edits are drawn, over the tile that the cache holds."""
-        near = self._near(box, scale)
+        near = self._coded(box, scale, by_tissue)
         if not near:
             return np.broadcast_to(np.uint8(0), box.shape)
         keys = list(accumulate(near, _chained, initial=0))
@@ -127,24 +151,32 @@ class Corrections:
         labels = np.zeros(box.shape, np.uint8) if known is None else known.copy()
         return cache.get((box, scale, keys[-1]), lambda: _paint(labels, near[drawn:], box, scale))
 
+    @cached_property
+    def index(self) -> shapely.STRtree:
+        """The areas of `changes`."""
+        return shapely.STRtree([change.area for change in self.changes])
+
     def _near(self, box: Box, scale: Scale) -> list[Change]:
         y, x = scale
         frame = shapely.box(box.left * x, box.top * y, box.right * x, box.bottom * y)
-        return [self.changes[place] for place in np.sort(self._index.query(frame))]
+        return [self.changes[place] for place in np.sort(self.index.query(frame)).tolist()]
 
-    @cached_property
-    def _index(self) -> shapely.STRtree:
-        return shapely.STRtree([change.area for change in self.changes])
+    def _coded(self, box: Box, scale: Scale, by_tissue: bool) -> list[tuple[Change, int]]:
+        codes = {"erased": UNLABELLED} | {label: one.code for label, one in CLASSES.items()}
+        named = dict(zip(self.tissues if by_tissue else (), range(FIRST_TISSUE, 256), strict=False))
+        return [
+            (one, named.get(one.tissue, BACKGROUND) if one.tissue else codes[one.label])
+            for one in self._near(box, scale)
+        ]
 
 
-def _chained(key: int, change: Change) -> int:
-    return hash((key, change.label, change.wkb))
+def _chained(key: int, coded: tuple[Change, int]) -> int:
+    return hash((key, coded[0].wkb, coded[1]))
 
 
-def _paint(labels: Pixels, changes: list[Change], box: Box, scale: Scale) -> Pixels:
-    for change in changes:
+def _paint(labels: Pixels, coded: list[tuple[Change, int]], box: Box, scale: Scale) -> Pixels:
+    for change, code in coded:
         if all((part := extent_of(change.area, scale) & box).shape):
-            code = UNLABELLED if change.label == "erased" else CLASSES[change.label].code
             labels[part.within(box)][rasterise(change.area, part, scale)] = code
     return labels
 
@@ -227,7 +259,9 @@ class Log:
         with self._reading:  # Or a release on another thread could make the log look empty.
             self.read()
             sound = self._parsed
-        lines = b"".join(entry.model_dump_json().encode() + b"\n" for entry in entries)
+        lines = b"".join(
+            entry.model_dump_json(exclude_none=True).encode() + b"\n" for entry in entries
+        )
         if sound and not sound.endswith(b"\n"):
             lines = b"\n" + lines
         if len(sound) + len(lines) > MAX_BYTES:

@@ -13,9 +13,10 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from napari_evseg.store import layout, log, ngff
-from napari_evseg.store.faults import RESTORE, Busy, reading
+from napari_evseg.store.faults import RESTORE, Busy, Damaged, reading
 from napari_evseg.store.files import CheckedStore
 from napari_evseg.store.inventory import Inventory
+from napari_evseg.store.memo import memo_of
 from napari_evseg.store.planes import is_plane, read_plane, write_plane
 from napari_evseg.store.provenance import (
     KEY,
@@ -81,7 +82,7 @@ class Store:
         self.grid, self.frame = self.provenance.grid, self.provenance.frame
         self.record_type = record_type(self.provenance)
         self.shapes = ngff.level_shapes(self.grid.height, self.grid.width)
-        self.log = log.log_of(path)
+        self.log, self.memo = log.log_of(path), memo_of(path)
         self.inventory = Inventory(path, is_kept=not self.provenance.is_first_release)
         self.files = CheckedStore(path, self.inventory, read_only=not writable)
         self.pyramids = _Pyramids(self.array, len(self.shapes))
@@ -147,9 +148,10 @@ class Store:
         self.files.refused -= {name}
 
     def release(self) -> None:
-        """Forget the tissue map and the parsed log. They are read again when they are needed."""
+        """Forget the tissue map, the parsed log and the memo. They come back when needed."""
         vars(self).pop("cells", None)
         self.log.release()
+        self.memo.clear()
 
     def settle(self) -> None:
         """Save the inventory if chunks have been written."""
@@ -183,6 +185,15 @@ class Store:
     @derivation.setter
     def derivation(self, derivation: Derivation) -> None:
         self.group(ngff.TUMOR).update_attributes(derivation.as_attribute())
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether `labels/classes` must be there. While it is being written, it need not."""
+        try:
+            derivation: Derivation | None = self.derivation
+        except Damaged:
+            derivation = self.inventory.derivation
+        return bool(derivation and derivation.whole and derivation.legend)
 
     def record_run(self, details: dict[str, Any]) -> None:
         """Add a run's device, precision and batch size to the result's history."""

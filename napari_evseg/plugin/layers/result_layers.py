@@ -64,7 +64,7 @@ class ResultLayers(QObject):
 
     @property
     def is_busy(self) -> bool:
-        return self._next.isActive()
+        return self._next.isActive() or len(self._slides.spares) > 0
 
     @property
     def mask(self) -> Any:
@@ -147,7 +147,7 @@ class ResultLayers(QObject):
         added = self._slides.add(layer[0], layer[1] | place, layer[2])
         self._seen.add(role)
         if above := [others[r] for r in _ORDER[_ORDER.index(role) :] if r in others]:
-            layers.move(layers.index(added), min(map(layers.index, above)))
+            layers.move(layers.index(added), min(map(layers.index, (added, *above))))
 
     def _style(self) -> None:
         """Only when `display` has changed, so that napari's own layer controls work too."""

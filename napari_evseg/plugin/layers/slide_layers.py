@@ -9,6 +9,7 @@ from qtpy.QtCore import QObject, QTimer
 from napari_evseg.plugin.layers import geometry
 from napari_evseg.plugin.layers.looks import slide_layer
 from napari_evseg.plugin.layers.sources import finest_level, is_slide, role_of, source_of
+from napari_evseg.plugin.layers.spares import SpareLayers
 from napari_evseg.results.result import Result
 from napari_evseg.slides.slide import Slide
 from napari_evseg.workspace.opening import ListedSlide, Opened, lies_on
@@ -32,6 +33,7 @@ class SlideLayers(QObject):
         self._borrowed: dict[ListedSlide, Any] = {}
         self._made_on: WeakKeyDictionary[Any, ListedSlide | None] = WeakKeyDictionary()
         self._hidden: WeakSet[Any] = WeakSet()
+        self.spares = SpareLayers(viewer, workspace, self)
         self._cameras: dict[ListedSlide, tuple[Any, float]] = {}
         # A reader adds several layers at once, so we look when it is done.
         self._soon = QTimer(self, singleShot=True, interval=0)
@@ -59,9 +61,12 @@ class SlideLayers(QObject):
 
     def add(self, data: Any, look: dict[str, Any], kind: str) -> Any:
         """Add a layer of ours. The user's choice of layer stays."""
+        if (spare := self.spares.take(data, look)) is not None:
+            return spare
         layers = self._viewer.layers
         selected = [layer for layer in layers.selection if role_of(layer) != "slide"]
         layer = getattr(self._viewer, f"add_{kind}")(data, **look)
+        self.spares.note(layer, look)
         self._arrived = [other for other in self._arrived if other is not layer]
         if selected:
             layers.selection = selected
@@ -70,10 +75,12 @@ class SlideLayers(QObject):
     def sweep(self) -> None:
         """Remove our layers of every slide and result but the workspace's."""
         kept = self._workspace.slide, self._workspace.result
+        is_calibrated = bool(kept[0] and kept[0].pixel_size and not self._arrived)
         for layer in reversed(list(self._viewer.layers)):
             source = source_of(layer)
             is_stale = role_of(layer) and source and not any(source is one for one in kept)
-            if is_stale and layer not in self._arrived:
+            is_spare = is_stale and is_calibrated and self.spares.keep(layer)
+            if is_stale and not is_spare and layer not in self._arrived:
                 self._viewer.layers.remove(layer)
 
     def _note_arrival(self, event: Any) -> None:
@@ -112,7 +119,8 @@ class SlideLayers(QObject):
         if last and last is not listed and last.pixel_size and not self._arrived:
             self._cameras[last] = camera.center, camera.zoom
         self.sweep()
-        before, self.layer = self.layer, self._layer_for(listed, slide)
+        before = self.layer if self.layer not in self.spares else None
+        self.layer = self._layer_for(listed, slide)
         if not listed:
             return
         self._show_users_layers(listed)

@@ -1,6 +1,7 @@
 """ASAP's XML."""
 
 import re
+from functools import partial
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -10,7 +11,7 @@ from napari_evseg.shapes.formats.vertices import points_of
 from napari_evseg.shapes.ledger import ShapeLedger
 from napari_evseg.shapes.mending import Points, polygon_of
 
-_NOT_AREAS = {"dot": Omission.POINT, "pointset": Omission.POINT, "measurement": Omission.MEASURE}
+_POINTS, _NOT_AREAS = ("dot", "pointset"), {"measurement": Omission.MEASURE}
 _AREAS = ("polygon", "rectangle", "spline", "none", "")
 _STEPS, _MOST_PARENTS = 12, 8
 _MOST_CURVE_POINTS = 20_000
@@ -20,12 +21,16 @@ def read_asap(root: Element, ledger: ShapeLedger) -> None:
     parents = {group.get("Name", "").strip(): _group_of(group) for group in root.iter("Group")}
     for shape in root.iter("Annotation"):
         names, kind = _names(shape, parents), shape.get("Type", "").lower()
+        if kind in _POINTS:
+            ledger.add_points(partial(points_of, shape.iter("Coordinate")), names)
+            continue
         if kind not in _AREAS:
             ledger.leave_out(_NOT_AREAS.get(kind, Omission.UNKNOWN), names)
             continue
         points = points_of(sorted(shape.iter("Coordinate"), key=lambda p: int(p.get("Order", 0))))
         outline = closed_spline(points) if kind == "spline" else points
-        ledger.add(ledger.mended(polygon_of(outline)), names)
+        title = {"name": name} if (name := shape.get("Name", "").strip()) else {}
+        ledger.add(ledger.mended(polygon_of(outline)), names, title)
 
 
 def closed_spline(knots: Points) -> Points:

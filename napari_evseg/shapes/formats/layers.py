@@ -18,7 +18,7 @@ _ANALYSIS_LAYER = "3"
 # ImageScope numbers its kinds of region, and HALO names them.
 _KINDS = {"": "pen", "0": "pen", "1": "rectangle", "2": "ellipse", "3": "arrow", "4": "ruler"}
 _KINDS |= {"5": "pin"}
-_NOT_AREAS = {"arrow": Omission.MEASURE, "ruler": Omission.MEASURE, "pin": Omission.POINT}
+_NOT_AREAS = {"arrow": Omission.MEASURE, "ruler": Omission.MEASURE}
 _AREAS = ("pen", "polygon", "rectangle", "ellipse")
 _HALO_TILE = 256
 _TRUE = ("1", "true")
@@ -63,7 +63,9 @@ def _draw(
 ) -> None:
     kind = region.get("Type", "").lower()
     kind = _KINDS.get(kind, kind)
-    if kind not in _AREAS:
+    if kind == "pin":
+        ledger.add_points(lambda: points, names)
+    elif kind not in _AREAS:
         ledger.leave_out(_NOT_AREAS.get(kind, Omission.UNKNOWN), names)
     elif kind == "pen" or region.get("HasEndcaps", "").lower() in _TRUE:
         pen.strokes.append(Stroke(points, names, is_line=kind != "pen"))

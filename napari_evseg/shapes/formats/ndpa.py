@@ -27,12 +27,16 @@ def read_ndpa(root: Element, ledger: ShapeLedger) -> None:
             if kind == "circle":
                 x, y, radius = _numbers(shape, "x", "y", "radius")
                 nanometres = ellipse_in(x - radius, y - radius, x + radius, y + radius)
+            elif kind == "pin" and ledger.dab_microns:
+                x, y = _numbers(shape, "x", "y")
+                radius = 500 * ledger.dab_microns
+                nanometres = ellipse_in(x - radius, y - radius, x + radius, y + radius)
             elif kind == "freehand":
                 nanometres = np.array([_numbers(point, "x", "y") for point in shape.iter("point")])
             else:
                 ledger.leave_out(_NOT_AREAS.get(kind, Omission.UNKNOWN), names)
                 continue
-            is_open = shape.findtext("closed", "1").strip() == "0"
+            is_open = kind != "pin" and shape.findtext("closed", "1").strip() == "0"
             outlines.append((nanometres.reshape(-1, 2), names, is_open))
     if not outlines:
         return

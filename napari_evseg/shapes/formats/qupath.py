@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import shapely
@@ -43,13 +44,16 @@ def read_qupath(content: Any, ledger: ShapeLedger) -> None:
                 ledger.leave_out(Omission.MEASURE, names)
             elif part == "LineString":
                 lines[names].append(Stroke(_placed(coordinates, ledger), names))
+            elif part == "Point":
+                ledger.add_points(partial(_placed, [coordinates], ledger), names)
             else:
-                ledger.leave_out(Omission.POINT if part == "Point" else Omission.UNKNOWN, names)
+                ledger.leave_out(Omission.UNKNOWN, names)
         if polygons or not parts:
             areas = [polygon for polygon in polygons if not polygon.is_empty]
             check_overlaps(areas)
             area = united(areas) if areas else shapely.Polygon()
-            ledger.add(area, names, dict(properties.get("metadata") or {}))
+            title = {"name": str(name)} if (name := properties.get("name")) else {}
+            ledger.add(area, names, dict(properties.get("metadata") or {}) | title)
     for strokes in lines.values():
         for area, names in ledger.enclosed_by(strokes):
             ledger.add(area, names)

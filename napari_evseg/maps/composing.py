@@ -1,0 +1,127 @@
+"""The mask and the tissue classes as a function of the model's output, a lesson and the marks."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_evseg.maps.cell_table import LOGITS
+from napari_evseg.maps.examples import lesson_in, teaching_in
+from napari_evseg.maps.kernel import LEAST_LIKENESS
+from napari_evseg.maps.taught import TaughtMap, spread, taught_map
+from napari_evseg.slides.survey import CELL_MICRONS
+from napari_evseg.slides.tissue import TISSUE
+from napari_evseg.store import ngff
+from napari_evseg.store.classes import BACKGROUND, FIRST_TISSUE, TUMOR, UNLABELLED
+from napari_evseg.store.legend import OTHER_CLASS, TUMOR_CLASS, code_in, legend_of
+from napari_evseg.store.lesson import Lesson
+from napari_evseg.store.log import Corrections
+from napari_evseg.store.store import Store
+from src_models.config import MASK_STRIDE
+from src_models.windows import Box, Pixels, is_tumor
+
+Flags = NDArray[np.bool_]
+_STRIP_PIXELS = 2**17  # Floats of this many pixels stay in the processor's cache.
+_RIM_MICRONS = 3 * CELL_MICRONS  # The feature map reaches a little way into the glass.
+
+
+class Composed(NamedTuple):
+    tumor: Flags
+    classes: Pixels | None
+    taught_pixels: tuple[int, int]
+    """The tumor that the lesson added to the model's, and the tumor that it removed."""
+
+
+class Composer:
+    """Computes any box of a result's labels. From the bottom up: the model, a lesson, the marks."""
+
+    def __init__(
+        self, store: Store, threshold: float, corrections: Corrections, *, with_lesson: bool = True
+    ) -> None:
+        self.store, self.threshold, self.corrections = store, threshold, corrections
+        self.teaching, self._with_lesson = teaching_in(store, corrections), with_lesson
+        given = self.teaching.lesson.classes if self.teaching else []
+        self.legend = legend_of([*given, *corrections.tissues])
+
+    @cached_property
+    def lesson(self) -> Lesson | None:
+        return lesson_in(self.store, self.corrections) if self._with_lesson else None
+
+    @cached_property
+    def taught(self) -> TaughtMap | None:
+        return taught_map(self.store, self.lesson) if self.lesson else None
+
+    def may_hold_tissue(self, box: Box) -> bool:
+        """Whether a lesson or a class may show in a box, though its probability is all 0."""
+        if not (self.teaching or self.legend):
+            return False
+        store, cell_pixels = self.store, CELL_MICRONS / self.store.frame.mpp
+        around = box.grown(round(_RIM_MICRONS / store.frame.mpp)).divided(cell_pixels, cell_pixels)
+        cells = store.cells[(around & Box(0, 0, *store.cells.shape)).slices]
+        return bool((cells == TISSUE).any()) or not store.provenance.settings.detect_tissue
+
+    def compose(
+        self, box: Box, level: int = 0, *, with_classes: bool = True, marks: Pixels | None = None
+    ) -> Composed:
+        """The labels in a box of one level. `marks` spares drawing them, if they are at hand."""
+        store, scale = self.store, self.store.frame.at_level(level).downsample
+        probability = store.read(store.pyramids[ngff.PROBABILITY][level], box)
+        tumor, taught_pixels = is_tumor(probability, self.threshold), (0, 0)
+        with_classes = with_classes and bool(self.legend)
+        if not probability.size:
+            return Composed(tumor, probability if with_classes else None, taught_pixels)
+        if self.taught or with_classes:
+            is_segmented = store.read(store.pyramids[ngff.COVERAGE][level], box) == ngff.SEGMENTED
+        if self.taught:
+            own, tumor = tumor, self._shifted(self.taught, probability, box, level) & is_segmented
+            tumor |= own & ~is_segmented
+            taught_pixels = int(np.count_nonzero(tumor > own)), int(np.count_nonzero(tumor < own))
+        classes = self._classes(box, level) * is_segmented if with_classes else None
+        if marks is None and self.corrections.touches(box, scale):
+            marks = self.corrections.draw(box, scale, by_tissue=True)
+        if marks is not None:
+            tumor = (tumor & (marks == UNLABELLED)) | (marks == TUMOR)
+        if classes is not None:
+            if marks is not None:
+                is_named = marks > BACKGROUND  # A plain "not tumor" keeps the class under it.
+                classes[is_named] = self._codes_of_marks[marks[is_named]]
+            np.copyto(classes, TUMOR_CLASS.code, where=tumor)
+        return Composed(tumor, classes, taught_pixels)
+
+    def _shifted(self, taught: TaughtMap, probability: Pixels, box: Box, level: int) -> Flags:
+        """The shift is smooth, so the outline keeps the detail of the model's own probability."""
+        last_below = min(int(self.threshold * 255), 254)
+        margins = LOGITS[last_below : last_below + 2].mean() - LOGITS
+        shift, tumor = taught.shift(box, 2**level), np.empty(box.shape, bool)
+        height = max(1, _STRIP_PIXELS // box.shape[1])
+        for top in range(0, box.shape[0], height):
+            rows = slice(top, top + height)
+            np.greater(shift[rows], margins.take(probability[rows]), out=tumor[rows])
+        return tumor
+
+    def _classes(self, box: Box, level: int) -> Pixels:
+        """The classes with no tumor and no marks, on the grid on which the model draws its masks."""
+        store, stride = self.store, max(2, MASK_STRIDE >> level)
+        coarse, pixel_size = box.coarsened(stride), stride << level
+        is_tissue = 0.5 < spread(
+            lambda cells: (store.cells[cells.slices] == TISSUE).astype(np.float32),
+            store.cells.shape,
+            CELL_MICRONS / store.frame.mpp / pixel_size,
+            coarse,
+        )
+        classes = is_tissue * np.uint8(OTHER_CLASS.code)
+        if self.taught and (names := self.taught.fit.classes):
+            likeness, *scores = self.taught.class_scores(coarse, pixel_size)
+            best = np.where(likeness > LEAST_LIKENESS, np.float32(-np.inf), np.float32(np.inf))
+            if store.provenance.settings.detect_tissue:  # Or the glass at the rim would be fat.
+                best[~is_tissue] = np.inf
+            for name, score in zip(names, scores, strict=True):
+                np.copyto(classes, code_in(self.legend, name), where=score > best)
+                np.maximum(best, score, out=best)
+        return classes.repeat(stride, 1).repeat(stride, 0)[box.within(coarse.scaled(stride))]
+
+    @cached_property
+    def _codes_of_marks(self) -> Pixels:
+        named = [code_in(self.legend, name) for name in self.corrections.tissues]
+        return np.array([0] * FIRST_TISSUE + named, np.uint8)
