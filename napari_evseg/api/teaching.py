@@ -22,6 +22,7 @@ def teach(
     marks: PathLike | None = None,
     lesson: PathLike | None = None,
     save: PathLike | None = None,
+    guess: bool = False,
     forget: bool = False,
 ) -> list[Result]:
     """Let marks change all tissue that looks like them, as `evseg teach` does.
@@ -40,6 +41,8 @@ def teach(
         A saved lesson to apply. With `marks` or `save`, the results' own marks add to it.
     save
         Where to save what all these results were taught, as one lesson.
+    guess
+        Add a first guess of the tissue classes, from the model's reliable statements.
     forget
         Go back to the model's own mask. The marks stay.
 
@@ -60,15 +63,14 @@ def teach(
     >>> evseg.teach("results", lesson="colon.lesson.json")
     """
     from napari_evseg.cohorts.cohort import Cohort
-    from napari_evseg.results.library import results_at
     from napari_evseg.results.result import Result
     from napari_evseg.teaching.job import Job
 
     given = [results.folder] if isinstance(results, Cohort) else results
     given = [given] if isinstance(given, Result | str | os.PathLike) else given
-    paths = results_at(one.path if isinstance(one, Result) else one for one in given)
+    paths = current_results(one.path if isinstance(one, Result) else one for one in given)
     marks, lesson, save = (Path(one) if one else None for one in (marks, lesson, save))
-    job = Job(paths, marks, lesson, save, forget=forget)
+    job = Job(paths, marks, lesson, save, guess=guess, forget=forget)
     outcomes = list(job.outcomes())
     warn_caller(warning for outcome in outcomes for warning in outcome.warnings)
     errors = [outcome.error for outcome in outcomes if outcome.error]
@@ -78,3 +80,16 @@ def teach(
         count = f" {len(errors)} of {len(outcomes)} results failed." * (len(outcomes) > 1)
         raise EvsegError(errors[0] + count)
     return [outcome.result for outcome in outcomes if outcome.result]
+
+
+def current_results(places: Iterable[PathLike]) -> list[Path]:
+    """The results at these paths. Of a cohort, those that a newer one has replaced are left out."""
+    from napari_evseg.cohorts.cohort import is_cohort
+    from napari_evseg.cohorts.entries import entries_in
+    from napari_evseg.results.library import results_at
+
+    found: list[Path] = []
+    for place in (Path(one).expanduser() for one in places):
+        entries = entries_in(place) if is_cohort(place) else []
+        found += [entry.results[0] for entry in entries if entry.results] or [place]
+    return results_at(found)

@@ -26,19 +26,22 @@ def teach(
     save: Annotated[
         Path | None, Option(metavar="FILE", help="Save what all these results were taught.")
     ] = None,
+    guess: Annotated[
+        bool, Option("--guess", help="Guess the tissue classes from the model's statements.")
+    ] = False,
     forget: Annotated[
         bool, Option("--forget", help="Go back to the model's own mask. Marks stay.")
     ] = False,
 ) -> None:
     """Let marks change all tissue that looks like them, or apply a saved lesson."""
-    from napari_evseg.results.library import results_at
+    from napari_evseg.api.teaching import current_results
     from napari_evseg.teaching.job import Job, misuse
 
-    paths, failed = results_at(expand_patterns(results)), 0
-    if problem := misuse(len(paths), marks, lesson or save, forget):
+    paths, failed = current_results(expand_patterns(results)), 0
+    if problem := misuse(len(paths), marks, lesson or save or guess, forget):
         raise typer.BadParameter(problem)
     with plain_failures():
-        job = Job(paths, marks, lesson, save, forget=forget)
+        job = Job(paths, marks, lesson, save, guess=guess, forget=forget)
         for outcome in job.outcomes():
             print_warnings(outcome.warnings)
             if outcome.error:

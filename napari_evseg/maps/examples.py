@@ -36,6 +36,10 @@ def teaching_in(store: Store, corrections: Corrections) -> Teaching | None:
     return teaching if is_ours else None
 
 
+def slide_key(store: Store) -> str:
+    return store.provenance.slide.best_fingerprint[-16:]
+
+
 def lesson_in(store: Store, corrections: Corrections) -> Lesson | None:
     """The lesson that shapes the mask: the one that was given, and what its own marks add."""
     if not (teaching := teaching_in(store, corrections)):
@@ -117,7 +121,7 @@ def _examples(store: Store, table: CellTable, corrections: Corrections) -> Slide
     examples["label"], examples["logit"] = labels[chosen], table.logits[rows]
     examples["features"] = table.features[rows]
     count = int(np.count_nonzero(np.bincount(marks)))
-    slide, source = store.provenance.slide.best_fingerprint[-16:], _source(corrections)
+    slide, source = slide_key(store), _source(corrections)
     return SlideExamples(
         slide=slide, source=source, marks=count, classes=classes, packed=pack(examples)
     )

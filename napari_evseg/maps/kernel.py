@@ -15,6 +15,7 @@ LEAST_LIKENESS = 0.45
 SHIFT, LIKENESS, CLASS_SCORES = 0, 1, slice(2, None)
 """The columns of `Fit.scores`."""
 _FLOOR = np.float32(np.exp(-SHARPNESS))
+_UNHEARD = 1e6  # A ridge that takes an example out of the fit.
 _ROWS_AT_ONCE = 256  # So that the kernel's values stay in the processor's cache.
 
 
@@ -34,22 +35,24 @@ class Fit:
         legend = legend_of(lesson.classes)
         examples = np.concatenate([one.examples for one in slides])
         codes = np.concatenate([_class_codes(one, legend) for one in slides])
+        is_guess = np.concatenate([np.full(len(one.examples), not one.marks) for one in slides])
         order = np.argsort(codes == 0, kind="stable")  # Those that have a class come first.
-        examples, codes = examples[order], codes[order]
+        examples, codes, is_guess = examples[order], codes[order], is_guess[order]
         taught = [one for one in legend if one.code in codes]
         self.classes, self._named = [one.name for one in taught], int(np.count_nonzero(codes))
         self.vectors = unit_vectors(examples["features"])
 
-        system = kernel(self.vectors, self.vectors) + RIDGE * np.eye(len(codes), dtype=np.float32)
-        self.factor: Floats = linalg.cholesky(system, lower=True, check_finite=False)
+        alike = kernel(self.vectors, self.vectors)
+        ridges = np.where(is_guess, _UNHEARD, RIDGE).astype(np.float32)
+        self.factor: Floats = linalg.cholesky(alike + np.diag(ridges), lower=True)
         targets = np.where(examples["label"] == AS_TUMOR, TARGET_LOGIT, -TARGET_LOGIT)
-        residuals = (targets - examples["logit"] / LOGIT_SCALE).astype(np.float32)
+        residuals = ((targets - examples["logit"] / LOGIT_SCALE) * ~is_guess).astype(np.float32)
         weights = np.zeros((len(codes), 2 + len(taught) if taught else 1), np.float32)
         weights[:, SHIFT] = linalg.cho_solve((self.factor, True), residuals)
         if named := self._named:  # A plain "not tumor" says nothing of the class.
             wanted = np.equal.outer(codes[:named], [one.code for one in taught]).astype(np.float32)
-            corner = self.factor[:named, :named]
-            weights[:named, CLASS_SCORES] = linalg.cho_solve((corner, True), wanted)
+            system = alike[:named, :named] + RIDGE * np.eye(named, dtype=np.float32)
+            weights[:named, CLASS_SCORES] = linalg.cho_solve(linalg.cho_factor(system), wanted)
         self._weights = weights * _FLOOR
         self._sharpened = np.ascontiguousarray(SHARPNESS * self.vectors.T)
         self.width = weights.shape[1]

@@ -44,7 +44,7 @@ class Header(QWidget):
         self.open = QPushButton("Open…", toolTip="A slide, a folder or the sample")
         self.menu = QMenu(self)
         self.menu.addAction("A slide's file…", self._choose_file)
-        self.menu.addAction("A folder: OME-Zarr, DICOM or a result…", self._choose_folder)
+        self.menu.addAction("A folder: OME-Zarr, DICOM, a result or a cohort…", self._choose_folder)
         self.menu.addAction("The sample: breast cancer, 4 MB", partial(workspace.open, None))
         self.open.setMenu(self.menu)
         self.result = narrow_list("The result on screen: its model, and when it was begun")

@@ -1,5 +1,6 @@
-"""The keys for verdicts, Undo and Redo. They work while the Review or Correct step shows."""
+"""Keys that work while some step of the panel shows."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,16 +14,16 @@ from napari_evseg.plugin.session import Session
 from napari_evseg.store.classes import Label
 
 
-class Keys(QObject):
-    def __init__(self, session: Session, pointer: Pointer, *steps: QWidget) -> None:
+class StepKeys(QObject):
+    def __init__(
+        self,
+        session: Session,
+        pointer: Pointer,
+        actions: dict[str, Callable[[], object]],
+        *steps: QWidget,
+    ) -> None:
         super().__init__(session)
-        self._workspace, self._pointer, self._steps = session.workspace, pointer, steps
-        actions = {
-            "A": partial(self._judge, "tumor"),
-            "R": partial(self._judge, "background"),
-            "Ctrl+Z": self._workspace.editing.undo,
-            "Ctrl+Shift+Z": self._workspace.editing.redo,
-        }
+        self._pointer, self._steps = pointer, steps
         self._shortcuts = []
         for key, action in actions.items():
             shortcut = QShortcut(QKeySequence(key), main_window(session.viewer))
@@ -44,6 +45,20 @@ class Keys(QObject):
         is_on = any(step.isVisible() for step in self._steps) and not self._pointer.is_lent
         for shortcut in self._shortcuts:
             shortcut.setEnabled(is_on)
+
+
+class Keys(StepKeys):
+    """Verdicts, Undo and Redo."""
+
+    def __init__(self, session: Session, pointer: Pointer, *steps: QWidget) -> None:
+        actions: dict[str, Callable[[], object]] = {
+            "A": partial(self._judge, "tumor"),
+            "R": partial(self._judge, "background"),
+            "Ctrl+Z": session.workspace.editing.undo,
+            "Ctrl+Shift+Z": session.workspace.editing.redo,
+        }
+        super().__init__(session, pointer, actions, *steps)
+        self._workspace = session.workspace
 
     def _judge(self, label: Label) -> None:
         if self._workspace.selection:

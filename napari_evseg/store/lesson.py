@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from napari_evseg.shapes.account import plain_name
 from napari_evseg.store.legend import MAX_SPELLINGS
@@ -37,7 +37,8 @@ class SlideExamples(Record):
     """The start of its fingerprint."""
     source: Name
     """The id of the first mark in the log that these came from. Two results may show one slide."""
-    marks: PositiveInt
+    marks: NonNegativeInt
+    """With none, the examples are a guess of the classes, which says nothing about tumor."""
     classes: tuple[Name, ...] = Field(default=(), max_length=MAX_SPELLINGS)
     """The names of the labels from FIRST_CLASS on."""
     packed: str

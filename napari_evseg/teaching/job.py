@@ -11,6 +11,7 @@ from napari_evseg.shapes.account import counted
 from napari_evseg.store.lesson import Lesson, SlideExamples
 from napari_evseg.store.log import Corrections, Entry
 from napari_evseg.teaching import steps, wording
+from napari_evseg.teaching.guessing import guess_classes
 from napari_evseg.teaching.lesson_files import check_replaceable, read_lesson, write_lesson
 from napari_evseg.teaching.marks_file import read_marks
 from src_models.errors import EvsegError, option
@@ -30,7 +31,7 @@ class Outcome:
 class Job:
     """One request, for any number of results. Making it checks all that it can beforehand.
 
-    A result learns from its own marks, unless it is only given a lesson.
+    A result learns from its own marks, unless it is only given a lesson or a guess.
     """
 
     def __init__(
@@ -40,17 +41,18 @@ class Job:
         lesson: Path | None = None,
         save: Path | None = None,
         *,
+        guess: bool = False,
         forget: bool = False,
     ) -> None:
         if not paths:
             raise EvsegError("No result was given. Give a result, or a folder of results.")
-        if problem := misuse(len(paths), marks, lesson or save, forget):
+        if problem := misuse(len(paths), marks, lesson or save or guess, forget):
             raise EvsegError(problem)
         marks, lesson, save = (one and one.expanduser() for one in (marks, lesson, save))
         self._paths, self._marks, self._save, self._forget = paths, marks, save, forget
         self._given = read_lesson(lesson) if lesson else None
         self._replaced = check_replaceable(save) if save else None
-        self._learns = bool(marks or save or not lesson)
+        self._guess, self._learns = guess, bool(marks or save or not (lesson or guess))
         self._lessons: dict[Path, Lesson] = {}
         self._own: list[SlideExamples] = []
 
@@ -102,11 +104,13 @@ class Job:
                 steps.apply_lesson(store, self._given, learns=self._learns)
             elif own:
                 steps.set_learning(store, True)
-            elif not lesson_in(store, corrections):
+            elif not self._guess and not lesson_in(store, corrections):
                 lack = wording.OFF_TISSUE if corrections.changes else "It has no marks."
                 if len(self._paths) == 1:
                     raise EvsegError(f"{result.path}: was not taught. {lack} {_HOW_TO_MARK}")
                 said.append(f"Was not taught. {lack}")
+            if self._guess:
+                guess_classes(store)
             if lesson := lesson_in(store, store.log.read()):
                 self._lessons[result.path] = lesson
                 self._own += [own] if own else []
@@ -139,9 +143,9 @@ _HOW_TO_MARK = (
 )
 
 
-def misuse(results: int, marks: object, lessons: object, forget: bool) -> str:
+def misuse(results: int, marks: object, others: object, forget: bool) -> str:
     """What is wrong with a request, whatever its files hold. Empty if nothing is."""
-    if forget and (marks or lessons):
+    if forget and (marks or others):
         return f"{option('forget', True)} goes with no other option."
     if marks and results > 1:
         return f"{marks}: can lie on only one slide. Give one result with {option('marks')}."

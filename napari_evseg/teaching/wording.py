@@ -2,7 +2,6 @@
 
 from napari_evseg.store.provenance import Derivation
 
-NO_MARKS = "Mark some tissue that the mask has wrong, with a polygon or a dab."
 OFF_TISSUE = "No mark lies on segmented tissue, so there is nothing to learn from."
 
 

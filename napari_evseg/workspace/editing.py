@@ -14,6 +14,7 @@ from napari_evseg.store.frames import Point
 from napari_evseg.store.log import ReadOnly
 from napari_evseg.store.store import Store
 from napari_evseg.workspace.on_screen import OnScreen, Question
+from napari_evseg.workspace.redrawing import Redrawing, takes_long
 from napari_evseg.workspace.summary import Version, version_of
 from src_models.support.progress import outcome
 
@@ -37,20 +38,29 @@ class Edit(NamedTuple):
     done_text: str
 
 
+class _Saved(NamedTuple):
+    text: str
+    version: Version | None
+    """None while the stored mask does not show the edit yet."""
+    before_mm2: float
+
+
 class Editing:
     def __init__(self, screen: OnScreen) -> None:
-        self._screen = screen
+        self._screen, self.redrawing = screen, Redrawing(screen)
         self._queue: deque[Edit] = deque()
         self._refused: list[Edit] = []
 
     @property
     def is_busy(self) -> bool:
-        return self._screen.tasks.is_running("edit", "copy")
+        return self._screen.tasks.is_running("edit", "copy") or self.redrawing.is_behind
 
-    def mark(self, area: shapely.Geometry, verdict: Verdict, tool: str) -> None:
-        """Mark an area, given as x and y in level-0 pixels."""
-        apply = partial(mark_area, area=area, verdict=verdict, tool=tool)
-        submit = partial(self.submit, apply, _MARKED[verdict])
+    def mark(
+        self, area: shapely.Geometry, verdict: Verdict, tool: str, tissue: str | None = None
+    ) -> None:
+        """Mark an area, given as x and y in level-0 pixels. `tissue` names what is not tumor."""
+        apply = partial(mark_area, area=area, verdict=verdict, tool=tool, tissue=tissue)
+        submit = partial(self.submit, apply, _named_text(tissue) or _MARKED[verdict])
         result = self._screen.result
         if result and verdict == "reviewed" and (mm2 := _area_mm2(result, area)) > LARGE_AREA_MM2:
             text = (
@@ -61,10 +71,10 @@ class Editing:
         else:
             submit()
 
-    def judge(self, point: Point, verdict: Verdict) -> None:
+    def judge(self, point: Point, verdict: Verdict, tissue: str | None = None) -> None:
         """Mark the whole region at a point."""
-        apply = partial(mark_region, x=point.x, y=point.y, verdict=verdict)
-        self.submit(apply, judged_text(verdict))
+        apply = partial(mark_region, x=point.x, y=point.y, verdict=verdict, tissue=tissue)
+        self.submit(apply, _named_text(tissue) or judged_text(verdict))
 
     def undo(self) -> None:
         self.submit(partial(step, action="undo"), "Undone.")
@@ -88,15 +98,18 @@ class Editing:
     def _start(self) -> None:
         edit, tasks = self._queue[0], self._screen.tasks
 
-        def work() -> tuple[str, Version] | ReadOnly:
+        def work() -> _Saved | ReadOnly:
+            before_mm2 = edit.result.tumor_area_mm2
             try:
                 is_done = edit.apply(edit.result.store) is not False
             except ReadOnly as refusal:
                 return refusal
+            text = edit.done_text if is_done else "There is no such edit."
+            if takes_long(edit.result) and edit.result is self._screen.result:
+                return _Saved(text, None, before_mm2)
             tasks.post(partial(self._show_marks, edit.result))  # The mask takes longer.
             edit.result.refresh()
-            text = edit.done_text if is_done else "There is no such edit."
-            return text, version_of(edit.result)
+            return _Saved(text, version_of(edit.result), before_mm2)
 
         tasks.run("edit", work, self._finish, self._fail)
 
@@ -110,14 +123,17 @@ class Editing:
             self._start()
         return edit
 
-    def _finish(self, answer: tuple[str, Version] | ReadOnly) -> None:
+    def _finish(self, answer: _Saved | ReadOnly) -> None:
         screen = self._screen
         is_on_screen = self._queue[0].result is screen.result
         if not isinstance(answer, ReadOnly):
             self._take()
-            if is_on_screen:
-                screen.redraw(answer[1])
-                screen.say(answer[0])
+            if is_on_screen and answer.version:
+                screen.redraw(answer.version)
+                screen.say(answer.text)
+            elif is_on_screen:
+                self.redrawing.begin(answer.before_mm2, answer.text)
+                screen.marks_changed.emit()
         elif is_on_screen:
             edit = self._take()
             is_offered = screen.question is not None and screen.question.action == self._copy
@@ -152,6 +168,10 @@ class Editing:
 
 def judged_text(verdict: Verdict) -> str:
     return f"{_JUDGED.get(verdict, 'Ignored')} the region."
+
+
+def _named_text(tissue: str | None) -> str:
+    return f"Marked as {tissue}, and saved." if tissue else ""
 
 
 def _area_mm2(result: Result, area: shapely.Geometry) -> float:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_evseg.maps.examples import teaching_in
 from napari_evseg.results.result import Result
 from napari_evseg.store.provenance import Derivation
+from napari_evseg.teaching.guessing import can_guess
 
 Version = tuple[Derivation, int]
 """What the mask shows, and how many steps of correcting are saved. Any change changes it."""
@@ -23,6 +25,10 @@ class Summary:
     unfamiliar: NDArray[np.bool_] | None
     """The cells of the tissue map that are unfamiliar to the model, if any is."""
     edits: int
+    learns: bool
+    """Whether Teach is on."""
+    can_guess: bool
+    """Whether the model's statements can give a first guess of the classes."""
 
     @property
     def threshold(self) -> float:
@@ -41,7 +47,19 @@ def summarise(result: Result) -> Summary:
         percent = min(100, 100 * tumor / tissue)
         areas = f"Tissue {tissue:.2f} mm² · Tumor {tumor:.3f} mm² · {percent:.1f}%"
         areas += "" if is_finished else " so far"
+        areas += " · taught" * bool(version[0].lesson)
     scores = result.unfamiliarity
     unfamiliar = scores.unfamiliar if scores and scores.unfamiliar.any() else None
-    edits = len(result.store.log.read().active)
-    return Summary(version, areas, result.status, is_finished, result.warnings, unfamiliar, edits)
+    corrections = result.store.log.read()
+    teaching = teaching_in(result.store, corrections)
+    return Summary(
+        version,
+        areas,
+        result.status,
+        is_finished,
+        result.warnings,
+        unfamiliar,
+        edits=len(corrections.active),
+        learns=bool(teaching and teaching.learns),
+        can_guess=can_guess(result.store),
+    )

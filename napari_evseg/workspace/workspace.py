@@ -15,6 +15,7 @@ from napari_evseg.workspace.on_screen import LOADING, Choices, OnScreen
 from napari_evseg.workspace.review import Review
 from napari_evseg.workspace.runs import Run, Runs
 from napari_evseg.workspace.tasks import Post
+from napari_evseg.workspace.teaching import Teaching
 from napari_evseg.workspace.warm_up import WarmUp
 from src_models.bundles.bundle import STARTER
 from src_models.errors import EvsegError
@@ -31,6 +32,7 @@ class Workspace(OnScreen):
         super().__init__(post, choices)
         self.runs, self.editing = Runs(self), Editing(self)
         self.review, self.warm_up = Review(self, self.editing), WarmUp(self)
+        self.teaching = Teaching(self, self.editing, partial(self.segment, anew=True))
 
     @property
     def run(self) -> Run | None:
@@ -68,7 +70,8 @@ class Workspace(OnScreen):
         self.tasks.after((*LOADING, "summary"), partial(self._segment, scope, anew))
 
     def poll(self) -> None:
-        super().poll()
+        if not self.editing.redrawing.is_behind:
+            super().poll()
         own = self.to_go_on_with
         model = PrepareModel(own.model.source if own else self.choices.model, self.choices.device)
         file = self._slide_file()
@@ -79,7 +82,9 @@ class Workspace(OnScreen):
 
     def close(self) -> None:
         """The window has gone, so stop its runs and let go of its slide."""
-        for signal in (self.switched, self.changed, self.review.listed, self.review.selected):
+        taught = self.teaching.aided, self.teaching.compared, self.editing.redrawing.previewed
+        reviewed = self.review.listed, self.review.selected
+        for signal in (self.switched, self.changed, *reviewed, *taught):
             signal.disconnect()
         for run in list(self.runs.all):
             self.runs.stop(run)

@@ -12,6 +12,7 @@ from napari_evseg.evidence.small_regions import SmallRegions
 from napari_evseg.maps.hatching import HATCH_RGB, hatched
 from napari_evseg.plugin.layers.marks import lazy_pyramid, marks_layer
 from napari_evseg.plugin.layers.sources import MICRONS, ROLE, LayerData
+from napari_evseg.plugin.layers.taught import classes_layer
 from napari_evseg.results.result import Result
 from napari_evseg.slides.slide import Slide
 from napari_evseg.store import ngff
@@ -43,6 +44,8 @@ def slide_layer(slide: Slide) -> LayerData:
 def result_layers(result: Result) -> list[LayerData]:
     """All that a result has to show, in microns from the slide's origin."""
     layers = [coverage_layer(result), probability_layer(result), mask_layer(result)]
+    if result.classes:
+        layers.insert(-1, classes_layer(result))
     if (scores := result.unfamiliarity) and scores.unfamiliar.any():
         layers.append(unfamiliar_layer(result, scores.unfamiliar))
     if result.store.log.read().revision:

@@ -13,10 +13,11 @@ import shapely
 from napari.utils.colormaps import Colormap
 from numpy.typing import NDArray
 
+from napari_evseg.maps.drawn import MARGIN, TILE, marks_tile
 from napari_evseg.plugin.layers.sources import ROLE, LayerData
 from napari_evseg.results.result import Result
 from napari_evseg.shapes.raster import extent_of, rasterise
-from napari_evseg.store.classes import BACKGROUND, IGNORE, TUMOR
+from napari_evseg.store.classes import BACKGROUND, FIRST_TISSUE, IGNORE, TUMOR
 from napari_evseg.store.log import Corrections
 from napari_evseg.tiles import TiledArray
 from src_models.windows import Box, Pixels
@@ -24,37 +25,36 @@ from src_models.windows import Box, Pixels
 MARK_COLOURS = {TUMOR: (255, 130, 0), BACKGROUND: (0, 235, 255), IGNORE: (0, 0, 0)}
 """No stain has them, and each has a hatching of its own for those who cannot tell them apart."""
 _SELECTION_COLOURS = (255, 255, 0), (0, 0, 0)
-_SIDE = 1024
-_LINE, _PERIOD = 2, 16
+_LINE, _PERIOD = MARGIN, 16
 
 
 def lazy_pyramid(result: Result, draw: Callable[[int, Box], Pixels]) -> list[da.Array]:
     """Levels like the mask's, whose pixels `draw` makes for a level and a box when they show."""
 
     def tile(level: int, row: int, column: int) -> Pixels:
-        box = Box.cell(row, column).scaled(_SIDE) & Box(0, 0, *result.store.shapes[level])
+        box = Box.cell(row, column).scaled(TILE) & Box(0, 0, *result.store.shapes[level])
         return draw(level, box)
 
     return [
-        TiledArray(shape, _SIDE, partial(tile, level), result).as_dask()
+        TiledArray(shape, TILE, partial(tile, level), result).as_dask()
         for level, shape in enumerate(result.store.shapes)
     ]
 
 
 def marks_layer(result: Result, pending: Corrections | None = None) -> LayerData:
     """The result's marks, or else some that are about to be imported."""
-    cache = result.store.log.drawn_tiles
 
     def draw(level: int, box: Box) -> Pixels:
         marks, scale = pending or result.store.log.read(), result.frame.at_level(level).downsample
         if not marks.touches(box, scale):
             return np.broadcast_to(np.uint8(0), box.shape)
-        labels = marks.draw_cached(box.grown(_LINE), scale, cache)
+        labels = marks_tile(result.store, marks, level, box)
         inner = labels[_LINE:-_LINE, _LINE:-_LINE]
+        inner = np.where(inner >= FIRST_TISSUE, np.uint8(BACKGROUND), inner)
         return inner * (_edges(labels, _LINE) | _hatching(inner, box))
 
     name, role = ("edits to import", "import") if pending else ("marks", "marks")
-    return lazy_pyramid(result, draw), _look(name, role, MARK_COLOURS.values()), "image"
+    return lazy_pyramid(result, draw), look_of(name, role, MARK_COLOURS.values()), "image"
 
 
 def selection_layer(result: Result, outline: shapely.Geometry | None) -> LayerData:
@@ -71,7 +71,7 @@ def selection_layer(result: Result, outline: shapely.Geometry | None) -> LayerDa
             lines[near.within(box)] *= is_outside
         return lines
 
-    look = _look("selected region", "selection", _SELECTION_COLOURS)
+    look = look_of("selected region", "selection", _SELECTION_COLOURS)
     return lazy_pyramid(result, draw), look, "image"
 
 
@@ -94,7 +94,7 @@ def _hatching(labels: Pixels, box: Box) -> NDArray[np.bool_]:
     return np.where(labels == TUMOR, slanted, level | ((labels == IGNORE) & (x == 0)))
 
 
-def _look(name: str, role: str, colours: Iterable[tuple[int, int, int]]) -> dict[str, Any]:
+def look_of(name: str, role: str, colours: Iterable[tuple[int, int, int]]) -> dict[str, Any]:
     """For an image whose values 1, 2 and so on have these colours, and whose 0 is clear."""
     table = [(0, 0, 0, 0), *((*np.divide(rgb, 255), 1) for rgb in colours)]
     top = len(table) - 1

@@ -9,16 +9,20 @@ import numpy as np
 from psygnal import evented
 from qtpy.QtCore import QObject, QTimer
 
-from napari_evseg.plugin.layers import geometry, looks
-from napari_evseg.plugin.layers.marks import marks_layer, selection_layer
+from napari_evseg.plugin.layers import geometry, looks, taught
+from napari_evseg.plugin.layers.marks import lazy_pyramid, marks_layer, selection_layer
 from napari_evseg.plugin.layers.slide_layers import SlideLayers
 from napari_evseg.plugin.layers.sources import MIN_AREA, ROLE, LayerData, role_of, source_of
 from napari_evseg.results.result import Result
+from napari_evseg.store.legend import Legend
 from napari_evseg.store.ngff import TUMOR_OPACITY
+from napari_evseg.teaching.preview import View
 from napari_evseg.workspace.workspace import Workspace
+from src_models.windows import Box
 
-_ORDER = "coverage", "probability", "mask", "unfamiliar", "marks", "selection"
+_ORDER = "coverage", "probability", "classes", "mask", "changes", "unfamiliar", "marks", "selection"
 """From the bottom up."""
+_TAUGHT = "classes", "changes"
 _OUTLINE_PIXELS = 3
 _BOLDER = 1 / TUMOR_OPACITY  # An outline is solid at the usual opacity.
 _BREATH_MILLISECONDS = 30
@@ -44,18 +48,27 @@ class ResultLayers(QObject):
         self._result: Result | None = None
         """It lags behind the workspace's while the other listeners hear of a switch."""
         self._outdated: set[str] = set()
+        self._outdated_later: set[str] = set()
         self._seen: set[str] = set()
         """The roles that have had a layer. One that the user removes is not added again."""
         self._styled: set[str] = set()
         self._unfamiliar: np.ndarray | None = None
         self._small: object = None
         self._has_marks = False
+        self._legend: Legend = ()
+        """That whose colours the layer of the classes has."""
         self._next = QTimer(self, singleShot=True, interval=_BREATH_MILLISECONDS)
         self._next.timeout.connect(self.update)
         workspace.switched.connect(self._begin)
         workspace.changed.connect(self._follow_summary)
         workspace.marks_changed.connect(self._follow_marks)
-        workspace.mask_changed.connect(partial(self._outdate, "mask", "coverage", "probability"))
+        redrawn = "mask", "coverage", "probability", *_TAUGHT
+        workspace.mask_changed.connect(partial(self._outdate, *redrawn))
+        self._redrawing = workspace.editing.redrawing
+        self._redrawing.view = self._view
+        self._redrawing.previewed.connect(self._follow_preview)
+        workspace.teaching.compared.connect(self._follow_comparison)
+        viewer.scene.camera.events.connect(self._follow_camera)
         workspace.review.listed.connect(self._follow_small_regions)
         workspace.review.selected.connect(partial(self._outdate, "selection"))
         workspace.review.visited.connect(lambda finding: self.show_bounds(finding.bounds))
@@ -105,6 +118,12 @@ class ResultLayers(QObject):
                 self._workspace.show(None)
             return
         self._seen |= layers.keys()
+        for role in (self._seen - wanted.keys()).intersection(_TAUGHT):
+            self._seen.remove(role)
+            if role in layers:
+                self._viewer.layers.remove(layers.pop(role))
+        if "classes" in layers and self._legend != (legend := self._wanted_legend()):
+            self._legend, layers["classes"].colormap = legend, taught.class_colours(legend)
         for role in self._outdated & layers.keys():
             if role in wanted and role != "marks":
                 layers[role].data = wanted[role]()[0]
@@ -117,6 +136,7 @@ class ResultLayers(QObject):
             self._add(result, missing[0], wanted[missing[0]]())
             self._next.start()
         self._style()
+        self._redrawing.follow_view()
 
     def _layers(self) -> dict[str, Any]:
         result = self._workspace.result
@@ -124,13 +144,21 @@ class ResultLayers(QObject):
         return {role: one for role, one in roles if role and result and source_of(one) is result}
 
     def _wanted(self, result: Result) -> dict[str, Callable[[], LayerData]]:
-        review = self._workspace.review
+        workspace, review, preview = (
+            self._workspace,
+            self._workspace.review,
+            self._redrawing.preview,
+        )
         wanted: dict[str, Callable[[], LayerData]] = {
-            "mask": partial(looks.mask_layer, result, review.small),
+            "mask": partial(self._mask_layer, result),
             "coverage": partial(looks.coverage_layer, result),
         }
         if self.display.probability:
             wanted["probability"] = partial(looks.probability_layer, result)
+        if self._wanted_legend():
+            wanted["classes"] = partial(taught.classes_layer, result, preview)
+        if workspace.summary and workspace.summary.version[0].lesson:
+            wanted["changes"] = partial(taught.changes_layer, result, preview)
         if self._unfamiliar is not None:
             wanted["unfamiliar"] = partial(looks.unfamiliar_layer, result, self._unfamiliar)
         if self._has_marks:
@@ -139,6 +167,30 @@ class ResultLayers(QObject):
             wanted["selection"] = partial(selection_layer, result, review.outline)
         return wanted
 
+    def _wanted_legend(self) -> Legend:
+        """A class that only the preview knows of counts, until the summary has caught up."""
+        summary, preview = self._workspace.summary, self._redrawing.preview
+        if preview:
+            return preview.legend
+        if self._workspace.tasks.is_running("summary") and "classes" in self._seen:
+            return self._legend
+        return summary.version[0].legend if summary else ()
+
+    def _mask_layer(self, result: Result) -> LayerData:
+        levels, look, kind = looks.mask_layer(result, self._workspace.review.small)
+        if self._workspace.teaching.shows_before:
+            levels = taught.before_levels(result)
+        elif preview := self._redrawing.preview:
+            levels = lazy_pyramid(result, taught.ahead(levels, preview))
+        return levels, look, kind
+
+    def _view(self) -> View | None:
+        if (mask := self.mask) is None:
+            return None
+        (top, left), (bottom, right) = mask.corner_pixels[:, -2:].tolist()
+        whole = Box(0, 0, *mask.data[mask.data_level].shape)
+        return View(int(mask.data_level), Box(top, left, bottom + 1, right + 1) & whole)
+
     def _add(self, result: Result, role: str, layer: LayerData) -> None:
         layers, slide, others = self._viewer.layers, self._slides.layer, self._layers()
         place = looks.in_microns(result)
@@ -146,16 +198,22 @@ class ResultLayers(QObject):
             place = geometry.placed_on(slide, result.frame.downsample)
         added = self._slides.add(layer[0], layer[1] | place, layer[2])
         self._seen.add(role)
+        if role == "classes":
+            self._legend = self._wanted_legend()
+        self._styled.discard(role)
         if above := [others[r] for r in _ORDER[_ORDER.index(role) :] if r in others]:
             layers.move(layers.index(added), min(map(layers.index, (added, *above))))
 
     def _style(self) -> None:
         """Only when `display` has changed, so that napari's own layer controls work too."""
-        display = self.display
+        display, teaching = self.display, self._workspace.teaching
         for role, layer in self._layers().items():
             layer.metadata[MIN_AREA] = self._workspace.choices.min_area_mm2
             if role == "probability" and role not in self._styled:
                 layer.visible = display.probability
+            elif role in _TAUGHT and role not in self._styled:
+                is_wanted = teaching.shows_changes or role == "classes"
+                layer.visible = is_wanted and not teaching.shows_before and not display.probability
             elif role == "mask" and role not in self._styled:
                 # A filled mask would change the probability's colours.
                 is_outline = display.outline or display.probability
@@ -182,7 +240,23 @@ class ResultLayers(QObject):
 
     def _follow_marks(self) -> None:
         self._has_marks = True
-        self._outdate("marks")
+        if self._workspace.tasks.is_running("preview"):  # The mask goes first.
+            self._outdated_later.add("marks")
+        else:
+            self._outdate("marks")
+
+    def _follow_preview(self) -> None:
+        self._outdate("mask", *self._outdated_later)
+        self._outdated, self._outdated_later = self._outdated | set(_TAUGHT), set()
+        self._next.start()
+
+    def _follow_comparison(self) -> None:
+        self._styled -= set(_TAUGHT)
+        self._outdate("mask")
+
+    def _follow_camera(self, _: Any) -> None:
+        if self._redrawing.is_behind:
+            self._next.start()
 
     def _update_soon(self, _: Any) -> None:
         self._next.start()

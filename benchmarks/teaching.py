@@ -1,0 +1,201 @@
+"""What simulated dabs gain: by teaching, and by a random forest on colour and texture.
+
+python benchmarks/teaching.py DATA [--keep FOLDER] [--plot FILE.png]
+
+DATA holds patches/ and slides/. With --keep, the segmented slides are used again.
+"""
+
+import argparse
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from layouts import MPP, UNKNOWN, Layout, laid_out, rows_of, sample
+from scipy import ndimage
+
+import napari_evseg as evseg
+from napari_evseg.corrections.editing import mark_area
+from napari_evseg.maps.mask import Mask
+from napari_evseg.maps.tissue_map import kinds_in
+from napari_evseg.shapes.outlines import outline
+from napari_evseg.slides.tissue import TISSUE
+from napari_evseg.teaching.steps import set_learning
+from napari_evseg.teaching.suggesting import where_next
+from src_models.windows import Box
+
+DABS, RADIUS_MICRONS, STRIDE = 20, 45, 4
+"""Dabs are placed, and masks are scored, on every STRIDE-th pixel."""
+NEEDS_TEACHING = 80
+Flags = np.ndarray
+Dab = tuple[Flags, bool]
+"""Where it lies, and whether it says tumor."""
+Chooser = Callable[["Pupil", Flags], tuple[int, int]]
+
+
+def thinned(values: np.ndarray) -> np.ndarray:
+    return values[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
+
+
+class Pupil:
+    """A copy of a result with Teach on, and the truth."""
+
+    def __init__(self, layout: Layout, scratch: Path) -> None:
+        copy = Path(tempfile.mkdtemp(dir=scratch), "copy.ome.zarr")
+        self.result = evseg.open_result(shutil.copytree(layout.result, copy))
+        self.store = self.result.store
+        self.is_tissue = thinned(kinds_in(self.store, self.store.grid.image) == TISSUE)
+        self.truth = thinned(layout.truth)
+        self.untaught = self.mask = thinned(Mask(self.store).read(self.store.grid.image))
+        self.dabs: list[Dab] = []
+        self.scored = self.truth != UNKNOWN
+        set_learning(self.store, True)
+
+    def disc(self, row: int, column: int) -> Flags:
+        y, x = np.ogrid[: self.truth.shape[0], : self.truth.shape[1]]
+        return np.hypot(y - row, x - column) <= RADIUS_MICRONS / MPP / STRIDE
+
+    def mark(self, flags: Flags, is_tumor: bool, tissue: str | None = None) -> None:
+        scale = tuple(STRIDE * side for side in self.result.frame.downsample)
+        area = outline(flags, Box(0, 0, *flags.shape), scale)
+        mark_area(self.store, area, "tumor" if is_tumor else "background", "brush", tissue)
+
+    def dab(self, row: int, column: int, *, is_wrong: bool = False) -> None:
+        """A dab stops at the true border, and nothing within its whole disc is scored."""
+        disc, label = self.disc(row, column), self.truth[row, column]
+        self.dabs.append((disc & (self.truth == label), bool(label) != is_wrong))
+        self.mark(*self.dabs[-1])
+        self.scored = self.scored & ~disc
+        mask = Mask(self.store)
+        whole = np.zeros(self.store.shapes[0], bool)
+        for box in map(mask.extent, mask.cells()):
+            whole[box.slices] = mask.read(box)
+        self.mask = thinned(whole)
+
+    def miou(self, mask: Flags) -> float:
+        ours, true = mask[self.scored], self.truth[self.scored] == 1
+        pairs = (ours, true), (~ours, ~true)
+        return float(50 * sum((a & b).sum() / max(1, (a | b).sum()) for a, b in pairs))
+
+
+def deepest(flags: list[Flags]) -> tuple[int, int]:
+    depth = np.max([ndimage.distance_transform_cdt(np.pad(one, 1)) for one in flags], 0)[1:-1, 1:-1]
+    depth = ndimage.uniform_filter(depth.astype(np.float32), 5) * (depth > 0)
+    return divmod(int(depth.argmax()), depth.shape[1])
+
+
+def largest_error(pupil: Pupil, free: Flags) -> tuple[int, int]:
+    return deepest([free & (pupil.truth == label) & (pupil.mask != label) for label in (0, 1)])
+
+
+def suggested(pupil: Pupil, _: Flags) -> tuple[int, int]:
+    """Where next? is asked again while it goes to a spot whose truth is not known."""
+    shown = []
+    while point := where_next(Mask(pupil.store), shown):
+        row, column = (place // STRIDE for place in pupil.result.frame.pixel_at(point))
+        if pupil.scored[row : row + 1, column : column + 1].any():
+            return row, column
+        shown.append(point)
+    raise RuntimeError("No spot is left.")
+
+
+def at_random(pupil: Pupil, free: Flags) -> tuple[int, int]:
+    return tuple(np.random.default_rng(len(pupil.dabs)).choice(np.argwhere(free)))
+
+
+def filters_of(pixels: np.ndarray) -> np.ndarray:
+    """Smoothed colour, edges and texture of each channel at 2.8 to 22 microns, as in QuPath."""
+    from skimage.feature import multiscale_basic_features
+
+    halved = ndimage.uniform_filter(pixels, (2, 2, 1))[::2, ::2]
+    planes = [
+        multiscale_basic_features(halved[..., channel], sigma_min=sigma, sigma_max=sigma)[
+            1::2, 1::2
+        ]
+        for channel in range(3)
+        for sigma in (1, 2, 4, 8)
+    ]
+    return np.concatenate([plane.astype(np.float32) for plane in planes], -1)
+
+
+def forest_mask(filters: np.ndarray, pupil: Pupil) -> Flags:
+    """It knows only the dabs, as a pixel classifier does."""
+    from sklearn.ensemble import RandomForestClassifier
+
+    filters = filters[: pupil.truth.shape[0], : pupil.truth.shape[1]]
+    rows = np.concatenate([filters[flags] for flags, _ in pupil.dabs])
+    labels = np.concatenate([np.full(flags.sum(), is_tumor) for flags, is_tumor in pupil.dabs])
+    forest = RandomForestClassifier(50, class_weight="balanced", random_state=0).fit(rows, labels)
+    mask, wanted = np.zeros(pupil.truth.shape, bool), pupil.scored & pupil.is_tissue
+    mask[wanted] = forest.predict(filters[wanted])
+    return mask
+
+
+def curves(layout: Layout, scratch: Path, choose: Chooser, *, with_forest: bool) -> dict:
+    """The mIoU outside the dabs, of the model alone, of teaching and of the forest."""
+    pupil, filters = Pupil(layout, scratch), filters_of(layout.pixels) if with_forest else None
+    model = pupil.miou(pupil.mask)
+    found = {"model": {0: model}, "teach": {0: model}, "forest": {}}
+    for count in range(1, DABS + 1):
+        pupil.dab(*choose(pupil, pupil.scored & pupil.is_tissue))
+        found["model"][count] = pupil.miou(pupil.untaught)
+        found["teach"][count] = pupil.miou(pupil.mask)
+        if with_forest and count in (2, 5, 10, 15, 20):
+            found["forest"][count] = pupil.miou(forest_mask(filters, pupil))
+    right = pupil.mask
+    pupil.dab(
+        *at_random(pupil, pupil.scored & pupil.is_tissue & (right == pupil.truth)), is_wrong=True
+    )
+    return found | {"wrong": pupil.miou(pupil.mask) - pupil.miou(right)}
+
+
+def gain(found: dict, count: int) -> float:
+    return found["teach"][count] - found["model"][count]
+
+
+def plot(all_found: dict[str, dict], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((9, 4.6), layout="constrained")
+    axes = figure.subplots(2, 3, sharex=True, sharey=True)
+    looks = {"teach": ("Teach", "-"), "model": ("The model alone", ":")}
+    for axis, (name, found) in zip(axes.flat, all_found.items(), strict=False):
+        for key, (label, line) in (looks | {"forest": ("Random forest", "--o")}).items():
+            axis.plot(*zip(*found[key].items(), strict=True), line, label=label, markersize=3)
+        axis.set(title=name.capitalize(), xticks=range(0, DABS + 1, 5), ylim=(0, 100))
+    axes[0, 0].legend(frameon=False, loc="lower right")
+    figure.supxlabel("Dabs")
+    figure.supylabel("mIoU outside the dabs")
+    figure.savefig(path, dpi=100)
+
+
+def main(options: argparse.Namespace, scratch: Path) -> None:
+    folder, rows = options.keep or scratch, rows_of(options.data / "patches/test")
+    folder.mkdir(parents=True, exist_ok=True)
+    choose = {"errors": largest_error, "next": suggested, "random": at_random}[options.place]
+    all_found, with_forest = {}, options.place == "errors"
+    print("| Slide | Model | 5 dabs | 20 dabs | Then a wrong one | Forest, 5 | Forest, 20 |")
+    for name in (*dict.fromkeys(row["organ"] for row in rows), "sample"):
+        own = [row for row in rows if row["organ"] == name]
+        layout = laid_out(folder, name, own) if own else sample(folder, options.data)
+        found = all_found[name] = curves(layout, scratch, choose, with_forest=with_forest)
+        gains = [f"{value:+.1f}" for value in (gain(found, 5), gain(found, DABS), found["wrong"])]
+        forest = [f"{found['forest'].get(count, np.nan):.1f}" for count in (5, DABS)]
+        print("|", " | ".join([name, f"{found['model'][0]:.1f}", *gains, *forest]), "|", flush=True)
+    weak = [found for found in all_found.values() if found["model"][0] < NEEDS_TEACHING]
+    mean = np.mean([gain(found, DABS) for found in weak])
+    print(f"Mean gain of {DABS} dabs on the {len(weak)} slides under {NEEDS_TEACHING}: {mean:+.1f}")
+    print(f"Least gain of 5 dabs: {min(gain(found, 5) for found in all_found.values()):+.1f}")
+    if options.plot:
+        plot(all_found, options.plot)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--keep", type=Path)
+    parser.add_argument("--plot", type=Path)
+    parser.add_argument("--place", choices=("errors", "next", "random"), default="errors")
+    with tempfile.TemporaryDirectory() as scratch:
+        main(parser.parse_args(), Path(scratch))

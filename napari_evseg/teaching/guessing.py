@@ -1,0 +1,63 @@
+"""A first guess of the tissue classes, from the model's reliable statements about mimics."""
+
+import numpy as np
+
+from napari_evseg.evidence.places import Places
+from napari_evseg.maps.cell_table import ABSENT, cell_table
+from napari_evseg.maps.examples import slide_key, teaching_in
+from napari_evseg.store.lesson import EXAMPLE, FIRST_CLASS, Lesson, SlideExamples, pack
+from napari_evseg.store.store import Store
+from napari_evseg.teaching.steps import apply_lesson, check_teachable
+from src_models.errors import EvsegError
+
+NAME = "first guess"
+_CELLS_OF_A_CLASS, _LEAST_CELLS = 32, 16
+"""A guess weighs as much as two dabs, so that a person's dabs soon outweigh it."""
+
+
+def can_guess(store: Store) -> bool:
+    return bool((places := Places.of(store)) and places.tissue_classes)
+
+
+def guess_classes(store: Store) -> None:
+    """Add the guess to the result's lesson. It makes no mark, and never changes the tumor."""
+    check_teachable(store)
+    if not (places := Places.of(store)) or not places.tissue_classes:
+        raise EvsegError(
+            f"{store.path}: its model has no reliable statement that names a kind of tissue, so "
+            "there is nothing to guess from. Mark each class instead."
+        )
+    if not (guessed := _guessed(store, places)):
+        raise EvsegError(
+            f"{store.path}: none of its tissue fits a statement about "
+            f"{', '.join(places.tissue_classes)}, so nothing is guessed. Mark each class instead."
+        )
+    now = teaching_in(store, store.log.read())
+    lesson = now.lesson if now else Lesson.empty(store.provenance.model)
+    lesson = lesson if lesson.slides else lesson.named(NAME)
+    apply_lesson(store, lesson.grown(guessed), learns=bool(now and now.learns))
+
+
+def _guessed(store: Store, places: Places) -> SlideExamples | None:
+    """For each class, some of the cells outside the tumor where its statement fits best."""
+    table, statements = cell_table(store), list(places.tissue_classes.values())
+    confidence = np.zeros((len(table.logits), len(statements)), np.float16)
+    for box in places.cells.features.boxes():
+        rows = table.index[box.slices]
+        confidence[rows[rows != ABSENT]] = places.confidence(box)[..., statements][rows != ABSENT]
+    confidence *= (confidence >= places.cuts[statements]) & (table.logits < 0)[:, None]
+    best, rng = confidence.argmax(1), np.random.default_rng(0)
+    chosen = {}
+    for at, name in enumerate(places.tissue_classes):
+        rows = np.flatnonzero((best == at) & (confidence[:, at] > 0))
+        if len(rows) >= _LEAST_CELLS:
+            surer = rows[confidence[rows, at] >= np.median(confidence[rows, at])]
+            chosen[name] = rng.choice(surer, _CELLS_OF_A_CLASS)
+    if not chosen:
+        return None
+    examples = np.zeros((_CELLS_OF_A_CLASS, len(chosen)), EXAMPLE)  # The classes take turns.
+    examples["label"] = FIRST_CLASS + np.arange(len(chosen))
+    examples["features"] = table.features[np.transpose(list(chosen.values()))]
+    return SlideExamples(
+        slide=slide_key(store), source=NAME, marks=0, classes=tuple(chosen), packed=pack(examples)
+    )
