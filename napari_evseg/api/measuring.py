@@ -1,6 +1,159 @@
-def measure() -> None:
-    raise NotImplementedError
+"""Measuring results."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from napari_evseg.api.models import PathLike
+from napari_evseg.api.reporting import run_with_bar, warn_caller
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import ArrayLike
+
+    from napari_evseg.measures.within import Shapes
+    from napari_evseg.results.result import Result
 
 
-def measure_spots() -> None:
-    raise NotImplementedError
+def measure(
+    result: Result | PathLike,
+    *,
+    gap: float | None = None,
+    band: float | None = None,
+    speck: float | None = None,
+    bed: Shapes | None = None,
+    save: bool = False,
+    within: Shapes | None = None,
+    by: Literal["pieces", "cores"] | None = None,
+    out: PathLike | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Measure a result's tumor bed, its margin and any outlines, as `evseg measure` does.
+
+    It follows marks and lessons, and needs neither the model nor the slide.
+
+    Parameters
+    ----------
+    result
+        A result, or its path.
+    gap
+        The bed joins tumor across gaps of up to this many microns. The default of this and the
+        next three is what the result has stored: at first 500.
+    band
+        The width of the margin on each side of the bed's edge, in microns: at first 500.
+    speck
+        Parts of the bed under this many mm² are left out: at first 0.03.
+    bed
+        An outline to use as the bed, in any form that `within` takes, or `"automatic"`.
+    save
+        Whether to store those four in the result, so that the panel, exports and a cohort's table
+        use them too.
+    within
+        Outlines that each get a row: an annotation file, or shapely polygons as x and y in
+        level-0 pixels, in a list or in a dict by name.
+    by
+        Give a row to each separate piece of tissue, or to each core of a tissue microarray.
+    out
+        A `.csv` file to write the rows to.
+    progress
+        Whether to show a bar on stderr.
+
+    Returns
+    -------
+    dict
+        What `evseg measure --json` prints, such as `tumor_percent`, `bed_area_mm2`,
+        `tumor_in_bed_percent` and the list `within`. What was not segmented is None. Percentages
+        are of area, and not of cells.
+
+    Raises
+    ------
+    EvsegError
+        If the result or an outline cannot be read, or a setting is out of range.
+
+    Warns
+    -----
+    UserWarning
+        For each of the result's warnings, and for shapes that were left out or lie off the slide.
+
+    Examples
+    --------
+    >>> evseg.measure("case.ome.zarr", gap=300)["bed_area_mm2"]
+    """
+    from napari_evseg.measures import requests
+
+    opened, request = _opened(result), requests.BedRequest(gap, band, speck, bed, save)
+    work = requests.measure(opened, request, within, by, _path(out))
+    measured = run_with_bar(work, opened.path.name, shown=progress)
+    warn_caller(f"{opened.path}: {warning}" for warning in measured.warnings)
+    return measured.as_json()
+
+
+def measure_spots(
+    result: Result | PathLike,
+    spots: PathLike | pd.DataFrame | ArrayLike,
+    *,
+    diameter: float,
+    gap: float | None = None,
+    speck: float | None = None,
+    bed: Shapes | None = None,
+    out: PathLike | None = None,
+    progress: bool = False,
+) -> pd.DataFrame:
+    """Measure what lies under each spot or cell, as `evseg measure --spots` does.
+
+    Parameters
+    ----------
+    result
+        A result, or its path.
+    spots
+        A CSV file or a pandas table with `x` and `y` in level-0 pixels or with Space Ranger's
+        columns, or an array (n, 2) of x and y, such as an AnnData's `obsm["spatial"]`.
+    diameter
+        The spots' diameter in microns, such as 55 for Visium. 0 reads the centre alone.
+    gap, speck, bed
+        How the tumor bed is drawn, as in `measure`.
+    out
+        A `.csv` file to write the table to.
+    progress
+        Whether to show a bar on stderr.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The given rows in their order, with `tumor_percent`, `tissue_percent` and each taught
+        class's percent of the spot's area, and `bed_distance_um`, which is negative inside the
+        bed. They are NaN where a spot is off the slide or was not segmented. A file's own columns
+        stay text, but for x and y.
+
+    Raises
+    ------
+    EvsegError
+        If the result or the table cannot be read, or all spots lie off the slide.
+
+    Warns
+    -----
+    UserWarning
+        For each of the result's warnings, and for spots that were left empty.
+    """
+    from napari_evseg.measures import requests
+    from napari_evseg.measures.spot_frames import as_frame
+
+    opened, request = _opened(result), requests.BedRequest(gap, None, speck, bed)
+    table, places, rows = as_frame(spots)
+    headings = list(map(str, table.columns))
+    work = requests.measure_spots(opened, request, places, diameter, headings, rows, _path(out))
+    measures = run_with_bar(work, opened.path.name, shown=progress)
+    warn_caller(f"{opened.path}: {warning}" for warning in measures.warnings)
+    return table.assign(**measures.columns)
+
+
+def _opened(result: Result | PathLike) -> Result:
+    from napari_evseg.results.result import open_result
+
+    return open_result(result) if isinstance(result, str | os.PathLike) else result
+
+
+def _path(out: PathLike | None) -> Path | None:
+    return None if out is None else Path(out).expanduser()

@@ -1,0 +1,72 @@
+"""What one outline holds, in square millimetres."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from napari_evseg.maps.mask import Mask
+from napari_evseg.measures.bits import Integers
+from napari_evseg.measures.counting import Count, other_classes
+
+Cell = float | str | None
+"""A value in a table. None is an empty cell."""
+
+
+def rounded(area_mm2: float | None) -> float | None:
+    return None if area_mm2 is None else round(area_mm2, 6)
+
+
+def percent(part: float | None, whole: float | None) -> float | None:
+    return round(100 * part / whole, 3) if whole and part is not None else None
+
+
+def class_column(name: str, quantity: str) -> str:
+    """The heading of a class's column. Its prefix keeps it apart from all other headings."""
+    return f"class_{name.lower().replace(' ', '_')}_{quantity}"
+
+
+@dataclass(frozen=True)
+class Areas:
+    """The areas of tissue, of tumor and of each other class. None where nothing is known."""
+
+    tissue_mm2: float | None
+    tumor_mm2: float | None
+    classes_mm2: dict[str, float | None]
+    unsegmented_mm2: float = 0
+    ignored_mm2: float = 0
+
+    @classmethod
+    def counted(cls, counts: Integers, mask: Mask) -> Self:
+        """From one row of counts."""
+        areas = (counts * mask.store.frame.pixel_area_mm2).tolist()
+        left_out = areas[Count.UNSEGMENTED], areas[Count.IGNORED]
+        names = [one.name for one in other_classes(mask)]
+        # Zeros would read as tissue that is free of tumor.
+        if any(left_out) and not areas[Count.TISSUE]:
+            return cls(None, None, dict.fromkeys(names), *left_out)
+        classes = dict(zip(names, areas[len(Count) :], strict=True))
+        return cls(areas[Count.TISSUE], areas[Count.TUMOR], classes, *left_out)
+
+    @classmethod
+    def unknown(cls, mask: Mask) -> Self:
+        return cls(None, None, dict.fromkeys(one.name for one in other_classes(mask)))
+
+    @property
+    def tumor_percent(self) -> float | None:
+        """The tumor's share of the tissue's area."""
+        return percent(self.tumor_mm2, self.tissue_mm2)
+
+    def class_cells(self, prefix: str = "") -> dict[str, Cell]:
+        return {
+            prefix + class_column(name, "area_mm2"): rounded(area)
+            for name, area in self.classes_mm2.items()
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "tissue_area_mm2": rounded(self.tissue_mm2),
+            "tumor_area_mm2": rounded(self.tumor_mm2),
+            "tumor_percent": self.tumor_percent,
+            "class_areas_mm2": {name: rounded(area) for name, area in self.classes_mm2.items()},
+            "unsegmented_area_mm2": rounded(self.unsegmented_mm2),
+            "ignored_area_mm2": rounded(self.ignored_mm2),
+        }

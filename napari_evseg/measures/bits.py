@@ -1,0 +1,90 @@
+"""Flags packed 64 to a word, so that a chunk of four million pixels is counted in microseconds."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Words = NDArray[np.uint64]
+"""(rows, words). The lowest bit of a row's first word is its first pixel."""
+Integers = NDArray[np.int64]
+WORD = 64
+_ROWS_A_STEP = 256  # So many rows stay in the processor's cache while they are grown.
+
+
+class Spans(NamedTuple):
+    """Runs of pixels along rows, in the order of the shapes that they belong to."""
+
+    shape: Integers
+    row: Integers
+    start: Integers
+    stop: Integers
+
+    def between(self, left: int, right: int) -> "Spans":
+        """The parts that lie between two columns, counted from the left one."""
+        start, stop = np.maximum(self.start, left) - left, np.minimum(self.stop, right) - left
+        kept = start < stop
+        return Spans(self.shape[kept], self.row[kept], start[kept], stop[kept])
+
+
+def packed(flags: NDArray[np.bool_]) -> Words:
+    octets = np.packbits(flags, axis=1, bitorder="little")
+    if spare := -octets.shape[1] % 8:
+        octets = np.pad(octets, ((0, 0), (0, spare)))
+    return np.ascontiguousarray(octets).view("<u8")
+
+
+def unpacked(words: Words) -> NDArray[np.bool_]:
+    octets = np.ascontiguousarray(words).view(np.uint8)
+    return np.unpackbits(octets, axis=1, bitorder="little").view(bool)
+
+
+class SpanCounter:
+    """Counts the flags under some spans, in any number of planes of one width."""
+
+    def __init__(self, spans: Spans, width: int) -> None:
+        self._firsts = np.flatnonzero(np.diff(spans.shape, prepend=-1))
+        self.shapes = spans.shape[self._firsts]
+        self.pixels = np.add.reduceat(spans.stop - spans.start, self._firsts)
+        row_start, last = spans.row * math.ceil(width / WORD), spans.stop - 1
+        self._first_word, self._last_word = row_start + (spans.start >> 6), row_start + (last >> 6)
+        ones = ~np.uint64(0)
+        self._from_start = ones << (spans.start & 63).astype(np.uint64)
+        self._after_last = ~(ones >> (63 - (last & 63)).astype(np.uint64))
+
+    def count(self, plane: Words) -> Integers:
+        """How many flags lie in each of `shapes`."""
+        words = plane.ravel()
+        running = np.cumsum(np.bitwise_count(words), dtype=np.int32)
+        counts = running[self._last_word] - running[self._first_word]
+        counts += np.bitwise_count(words[self._first_word] & self._from_start)
+        counts -= np.bitwise_count(words[self._last_word] & self._after_last)
+        return np.add.reduceat(counts, self._firsts, dtype=np.int64)
+
+
+def places_in_runs(lengths: Integers) -> tuple[Integers, Integers]:
+    """For runs laid end to end: the run of each place, and how far along that run it is."""
+    run = np.repeat(np.arange(len(lengths)), lengths)
+    return run, np.arange(len(run)) - (np.cumsum(lengths) - lengths)[run]
+
+
+def dilated(words: Words, radius: int) -> Words:
+    """Grow the flags by a disc that is `2 * radius + 1` pixels across."""
+    grown = np.zeros((len(words) + 2 * radius, words.shape[1]), words.dtype)
+    for top in range(0, len(words), _ROWS_A_STEP):
+        wide, reach = words[top : top + _ROWS_A_STEP], 0
+        for rise in range(radius, -1, -1) if wide.any() else ():
+            while reach < math.isqrt(radius * (radius + 1) - rise * rise):
+                wide, reach = _widened(wide), reach + 1
+            for row in {top + radius - rise, top + radius + rise}:
+                grown[row : row + len(wide)] |= wide
+    return grown[radius : radius + len(words)]
+
+
+def _widened(words: Words) -> Words:
+    """Grow the flags by one pixel to the left and to the right."""
+    wide = words | (words << 1) | (words >> 1)
+    wide[:, 1:] |= words[:, :-1] >> 63
+    wide[:, :-1] |= words[:, 1:] << 63
+    return wide

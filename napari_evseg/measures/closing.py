@@ -1,0 +1,165 @@
+"""The automatic tumor bed: the mask closed with a disc, and with its holes filled.
+
+Gaps are closed on a grid of cells of a few pixels. The outline is then drawn in to the outermost
+tumor pixel of each cell, so it is as fine as the mask wherever it runs along tumor.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from napari_evseg.maps.mask import Cell, Mask
+from napari_evseg.measures.bits import (
+    WORD,
+    Integers,
+    Words,
+    dilated,
+    packed,
+    places_in_runs,
+    unpacked,
+)
+from napari_evseg.measures.counting import on_threads
+from napari_evseg.shapes.outlines import Ring, corners_of, rings_of
+from napari_evseg.store import ngff
+from src_models.support.progress import Fractions
+from src_models.windows import Box
+
+_FINEST_CELL, _LARGEST_RADIUS = 8, 64
+"""In pixels, and in cells. A wider gap takes larger cells, and so no more time."""
+_LARGEST_CELL = ngff.CHUNK // 8
+_TRACED_SIDE = 512
+_SMOOTHINGS = 8
+_TOLERANCE_PIXELS = 0.75  # Just enough to take the stairs out of a slanted edge.
+
+
+def closed_outline(mask: Mask, gap_um: float, speck_mm2: float) -> Fractions[shapely.MultiPolygon]:
+    """The bed as x and y in level-0 pixels, without its parts of under `speck_mm2`."""
+    frame, side = mask.store.frame, _FINEST_CELL
+    while gap_um / 2 > _LARGEST_RADIUS * side * frame.mpp and side < _LARGEST_CELL:
+        side *= 2
+    radius, least_pixels = (
+        int(gap_um / 2 / frame.mpp / side + 0.5),
+        speck_mm2 / frame.pixel_area_mm2,
+    )
+    if not (chunks := mask.cells()):
+        return shapely.MultiPolygon()
+
+    first, last = np.min(chunks, 0).tolist(), np.max(chunks, 0).tolist()
+    across = ngff.CHUNK // side
+    extent = (Box.cell(*first) | Box.cell(*last)).scaled(across)
+    extent = extent.grown(WORD * math.ceil((radius + 1) / WORD))
+    words = np.zeros((extent.shape[0], math.ceil(extent.shape[1] / WORD)), "<u8")
+    occupied = on_threads(partial(_cells_with_tumor, mask, side), chunks)
+    for done, (chunk, cells) in enumerate(zip(chunks, occupied, strict=True), 1):
+        rows, columns = Box.cell(*chunk).scaled(across).within(extent)
+        octets = np.packbits(cells, axis=1, bitorder="little")
+        words.view(np.uint8)[rows, columns.start // 8 : columns.stop // 8] = octets
+        yield 0.6 * done / len(chunks)
+
+    closed = ~dilated(~dilated(words, radius), radius)
+    yield 0.7
+    if not (shells := _shells(closed, extent, least_pixels / side**2)):
+        return shapely.MultiPolygon()
+    yield 0.8
+    parts = filled(_drawn_in(mask, shells, side))
+    bed = shapely.MultiPolygon(list(parts[shapely.area(parts) >= least_pixels]))
+    return shapely.transform(bed, lambda points: points * frame.downsample[::-1])
+
+
+def filled(polygons: NDArray[np.object_]) -> NDArray[np.object_]:
+    """The separate parts of some polygons' union, each without holes. They need not be valid."""
+    parts = shapely.make_valid(polygons, method="structure", keep_collapsed=False)
+    while True:
+        parts = shapely.get_parts(shapely.disjoint_subset_union_all(parts))
+        parts = parts[~shapely.is_empty(parts)]
+        if not shapely.get_num_interior_rings(parts).any():
+            return parts
+        parts = shapely.polygons(shapely.get_exterior_ring(parts))
+
+
+def _whole_chunk(mask: Mask, chunk: Cell) -> NDArray[np.bool_]:
+    tumor = mask.read(mask.extent(chunk))
+    if tumor.shape == (ngff.CHUNK, ngff.CHUNK):
+        return tumor
+    return np.pad(tumor, [(0, ngff.CHUNK - size) for size in tumor.shape])
+
+
+def _cells_with_tumor(mask: Mask, side: int, chunk: Cell) -> NDArray[np.bool_]:
+    across = ngff.CHUNK // side
+    octets = packed(_whole_chunk(mask, chunk)).view(np.uint8)
+    rows = np.bitwise_or.reduce(octets.reshape(across, side, -1), axis=1)
+    return rows.reshape(across, across, -1).any(2)
+
+
+def _shells(words: Words, extent: Box, least_area: float) -> list[Ring]:
+    """The outer rings of the flagged cells, clockwise, but for those that enclose too little."""
+    corners = [np.zeros((4, 0), np.int32)]
+    for block in Box(0, 0, len(words), WORD * words.shape[1]).cut(_TRACED_SIDE, _TRACED_SIDE):
+        if (part := words[block.slices[0], block.left // WORD : block.right // WORD]).any():
+            corners.append(corners_of(unpacked(part).view(np.uint8), block, np.zeros(1, int)))
+    rings = [ring for _, rings in rings_of(np.hstack(corners)) for ring in rings]
+    # A hole's ring runs the other way, so its area is negative.
+    areas = (np.dot(ring[:-1, 0].astype(float), np.diff(ring[:, 1])) for ring in rings)
+    kept = (ring for ring, area in zip(rings, areas, strict=True) if area >= max(least_area, 1))
+    return [ring + np.array([extent.left, extent.top]) for ring in kept]
+
+
+def _drawn_in(mask: Mask, shells: list[Ring], side: int) -> NDArray[np.object_]:
+    """Polygons in mask pixels, with points of their own for each cell's side along the shells."""
+    corners = np.concatenate([shell[:-1] for shell in shells])
+    moves = np.concatenate([np.diff(shell, axis=0) for shell in shells])
+    run, steps = places_in_runs(np.abs(moves).sum(1))
+    shell = np.repeat(np.arange(len(shells)), [len(one) - 1 for one in shells])[run]
+    ahead = np.sign(moves)[run]
+    start, inward = corners[run] + steps[:, None] * ahead, ahead[:, ::-1] * (-1, 1)
+    cells = start + np.minimum(ahead + inward, 0)
+    quarter_turns = np.where(ahead[:, 0], 1 - ahead[:, 0], 2 - ahead[:, 1])
+
+    depth, begins, ends = _outermost_tumor(mask, cells, quarter_turns, side).T
+    level = start * side + depth[:, None] * inward
+    points = np.stack([level + begins[:, None] * ahead, level + ends[:, None] * ahead], 1)
+    is_bridge = begins == ends
+    kept = np.c_[np.ones(len(cells), bool), ~is_bridge]
+    points, shell, is_bridge = (
+        points[kept],
+        *(one.repeat(kept.sum(1)) for one in (shell, is_bridge)),
+    )
+
+    # Where the outline crosses a gap, it has only the grid's stairs to go by.
+    bridges, sizes = np.flatnonzero(is_bridge), np.bincount(shell)
+    first, size = (sizes.cumsum() - sizes)[shell[bridges]], sizes[shell[bridges]]
+    before, after = (first + (bridges - first + step) % size for step in (-1, 1))
+    for _ in range(_SMOOTHINGS):
+        points[bridges] = (points[before] + points[bridges] + points[after]) / 3
+    polygons = shapely.polygons(shapely.linearrings(points, indices=shell))
+    return shapely.simplify(polygons, _TOLERANCE_PIXELS)
+
+
+def _outermost_tumor(
+    mask: Mask, cells: Integers, quarter_turns: Integers, side: int
+) -> NDArray[np.float64]:
+    """For each cell, turned so that its open side is up: its top row of tumor, and that row's ends.
+
+    A cell with no tumor gives its centre.
+    """
+    across, found = ngff.CHUNK // side, np.full((len(cells), 3), side / 2)
+    x, y = cells.T
+    keys = y // across * 2**20 + x // across
+    order = np.argsort(keys)
+
+    def look(members: Integers) -> None:
+        chunk = divmod(int(keys[members[0]]), 2**20)
+        blocks = _whole_chunk(mask, chunk).reshape(across, side, across, side)
+        for turns in range(4):
+            own = members[quarter_turns[members] == turns]
+            turned = np.rot90(blocks[y[own] % across, :, x[own] % across], turns, (1, 2))
+            depth = turned.any(2).argmax(1)
+            line = turned[np.arange(len(own)), depth]
+            places = np.c_[depth, line.argmax(1), side - line[:, ::-1].argmax(1)]
+            found[own[line.any(1)]] = places[line.any(1)]
+
+    list(on_threads(look, np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)))
+    return found

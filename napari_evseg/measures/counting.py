@@ -1,0 +1,191 @@
+"""Counting what the pixels of the mask are, within shapes. A pixel counts where its centre lies."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from enum import IntEnum
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from napari_evseg.maps.mask import Mask
+from napari_evseg.measures.bits import (
+    Integers,
+    SpanCounter,
+    Spans,
+    Words,
+    packed,
+    places_in_runs,
+)
+from napari_evseg.slides.survey import CELL_MICRONS
+from napari_evseg.slides.tissue import TISSUE
+from napari_evseg.store import ngff
+from napari_evseg.store.classes import IGNORE
+from napari_evseg.store.legend import TUMOR_CLASS, Legend
+from napari_evseg.store.window_records import State
+from src_models.support.progress import Fractions
+from src_models.windows import Box
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+SpansIn = Callable[[Box], Iterable[Spans]]
+"""Gives the shapes' spans in one chunk, counted from its corner, in batches."""
+_THREADS = min(4, os.cpu_count() or 1)
+_SPANS_A_BATCH = 2**17
+
+
+class Count(IntEnum):
+    """The first columns of a table of counts. One follows for each of `other_classes`."""
+
+    ON_SLIDE = 0
+    TUMOR = 1
+    TISSUE = 2
+    UNSEGMENTED = 3
+    IGNORED = 4
+
+
+def other_classes(mask: Mask) -> Legend:
+    """The mask's tissue classes besides Tumor."""
+    return tuple(one for one in mask.legend if one.code != TUMOR_CLASS.code)
+
+
+def count_in_outlines(mask: Mask, outlines: Sequence[shapely.Geometry]) -> Fractions[Integers]:
+    """A row of counts for each valid area, given as x and y in level-0 pixels."""
+    parts, outline_of_part = shapely.get_parts(outlines, return_index=True)
+    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
+    points, ring = shapely.get_coordinates(rings, return_index=True)
+    y, x = (mask.store.frame.to_mask(points) - 0.5).T
+    edges = np.flatnonzero(ring[:-1] == ring[1:])
+    ends = np.ceil(y).astype(int)[[edges, edges + 1]]
+    first_rows, last_rows = ends.min(0), ends.max(0)
+    owners = outline_of_part[part_of_ring[ring[edges]]]
+
+    def in_strip(strip: Box) -> SpansIn:
+        near = np.flatnonzero((first_rows < strip.bottom) & (last_rows > strip.top))
+        tops = np.maximum(first_rows[near], strip.top)
+        run, down = places_in_runs(np.minimum(last_rows[near], strip.bottom) - tops)
+        row, at, owner = tops[run] + down, edges[near][run], owners[near][run]
+        crossing = x[at] + (row - y[at]) * (x[at + 1] - x[at]) / (y[at + 1] - y[at])
+        column = np.ceil(crossing).clip(0, strip.right).astype(int)
+        # Along a row, an outline's crossings lead in and out in turn.
+        order = np.argsort((owner * ngff.CHUNK + row - strip.top) * (strip.right + 1) + column)
+        inwards, outwards = order[::2], order[1::2]
+        spans = Spans(owner[inwards], row[inwards] - strip.top, column[inwards], column[outwards])
+        return lambda box: [spans.between(box.left, box.right)]
+
+    return _count(mask, len(outlines), in_strip)
+
+
+def count_in_discs(
+    mask: Mask, centres_level0: NDArray[np.float64], diameter_um: float
+) -> Fractions[Integers]:
+    """A row of counts for each disc. One that is too small to hold a pixel gets that under it."""
+    y, x = mask.store.frame.to_mask(centres_level0).T
+    radius = diameter_um / 2 / mask.store.frame.mpp
+    reach = radius + 1
+    batch = max(1, int(_SPANS_A_BATCH / min(2 * reach, ngff.CHUNK)))
+
+    def spans_of(discs: Integers, box: Box) -> Spans:
+        tops = np.floor(y[discs] - radius).astype(int).clip(box.top, box.bottom)
+        bottoms = np.floor(y[discs] + reach).astype(int).clip(box.top, box.bottom)
+        run, down = places_in_runs(bottoms - tops)
+        disc, row = discs[run], tops[run] + down
+        middle, squared = x[disc], radius**2 - (row + 0.5 - y[disc]) ** 2
+        half = np.sqrt(squared.clip(0))
+        start, stop = np.ceil(middle - half - 0.5), np.ceil(middle + half - 0.5)
+        own = np.flatnonzero(row == np.floor(y[disc]))
+        start[own] = np.minimum(start[own], np.floor(middle[own]))
+        stop[own] = np.maximum(stop[own], np.floor(middle[own]) + 1)
+        spans = Spans(disc, row - box.top, start.astype(int), stop.astype(int))
+        return spans.between(box.left, box.right)
+
+    def in_chunk(near: Integers, box: Box) -> Iterator[Spans]:
+        discs = near[(x[near] > box.left - reach) & (x[near] < box.right + reach)]
+        return (spans_of(discs[at : at + batch], box) for at in range(0, len(discs), batch))
+
+    def in_strip(strip: Box) -> SpansIn:
+        return partial(
+            in_chunk, np.flatnonzero((y > strip.top - reach) & (y < strip.bottom + reach))
+        )
+
+    return _count(mask, len(centres_level0), in_strip)
+
+
+def on_threads(work: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:
+    """Map in order. Decoding and counting chunks both let other threads run."""
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        yield from pool.map(work, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _count(mask: Mask, shapes: int, in_strip: Callable[[Box], SpansIn]) -> Fractions[Integers]:
+    image, planes = mask.store.grid.image, _Planes(mask)
+    counts = np.zeros((shapes, len(Count) + len(planes.classes)), np.int64)
+
+    def in_chunk(spans_in: SpansIn, box: Box) -> list[tuple[Integers, int, Integers]]:
+        found, read = [], None
+        for spans in spans_in(box):
+            if len(spans.row):
+                read = planes.read(box) if read is None else read
+                counter = SpanCounter(spans, box.shape[1])
+                found.append((counter.shapes, int(Count.ON_SLIDE), counter.pixels))
+                found += [(counter.shapes, at, counter.count(words)) for at, words in read.items()]
+        return found
+
+    for strip in image.cut(ngff.CHUNK, image.right):
+        chunks = strip.cut(ngff.CHUNK, ngff.CHUNK)
+        for found in on_threads(partial(in_chunk, in_strip(strip)), chunks):
+            for rows, column, pixels in found:
+                counts[rows, column] += pixels
+        yield strip.bottom / image.bottom
+    return counts
+
+
+class _Planes:
+    """Reads a chunk as one plane of flags for each column of the counts that is not empty there."""
+
+    def __init__(self, mask: Mask) -> None:
+        self._mask, self._store, self.classes = mask, mask.store, other_classes(mask)
+        self._with_tumor = set(mask.cells())
+        self._is_tissue = self._store.cells == TISSUE
+        states = self._store.read(self._store.states)
+        self._has_gaps = np.isin(states, (State.PENDING, State.UNREADABLE)).any()
+        self._has_ignored = any(one.label == "ignore" for one in mask.corrections.changes)
+
+    def read(self, box: Box) -> dict[int, Words]:
+        mask, store = self._mask, self._store
+        tissue = self._tissue(box)
+        tumor, planes = np.zeros_like(tissue), dict[int, Words]()
+        if self.classes:
+            if (codes := mask.read_classes(box)).max():
+                tumor = packed(codes == TUMOR_CLASS.code)
+                for column, one in enumerate(self.classes, len(Count)):
+                    planes[column] = packed(codes == one.code)
+        elif (box.top // ngff.CHUNK, box.left // ngff.CHUNK) in self._with_tumor:
+            tumor = packed(mask.read(box))
+        counted = ~tumor
+        if self._has_ignored and mask.corrections.touches(box, store.frame.downsample):
+            ignored = packed(mask.corrections.draw(box, store.frame.downsample) == IGNORE)
+            planes[Count.IGNORED] = ignored
+            counted &= ~ignored
+        if self._has_gaps:
+            coverage = store.read(store.pyramids[ngff.COVERAGE][0], box)
+            planes[Count.UNSEGMENTED] = packed(coverage != ngff.SEGMENTED) & counted
+            counted &= ~planes[Count.UNSEGMENTED]
+        # The lumen of a gland is glass to the tissue map, and tumor to the mask.
+        planes |= {Count.TUMOR: tumor, Count.TISSUE: (tissue & counted) | tumor}
+        return {column: words for column, words in planes.items() if words.any()}
+
+    def _tissue(self, box: Box) -> Words:
+        """The tissue map on a box of pixels. Each row of its cells is packed only once."""
+        step = self._store.frame.mpp / CELL_MICRONS
+        rows, columns = (
+            np.minimum(((np.arange(span.start, span.stop) + 0.5) * step).astype(int), limit - 1)
+            for span, limit in zip(box.slices, self._is_tissue.shape, strict=True)
+        )
+        return packed(self._is_tissue[rows[0] : rows[-1] + 1].take(columns, 1))[rows - rows[0]]

@@ -1,0 +1,125 @@
+"""What lies under each spot or cell, and how far it is from the edge of the tumor bed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from napari_evseg.maps.mask import Mask
+from napari_evseg.measures.areas import class_column
+from napari_evseg.measures.bed import Bed, in_microns
+from napari_evseg.measures.counting import Count, count_in_discs, on_threads, other_classes
+from napari_evseg.measures.within import units_hint
+from napari_evseg.results.result import Result
+from napari_evseg.shapes.account import counted
+from src_models.errors import EvsegError, option
+from src_models.support.progress import Fractions, Steps, staged
+
+Numbers = NDArray[np.float64]
+MAX_SPOTS, MAX_DIAMETER_UM = 5_000_000, 2000
+_SPOTS_A_STEP = 20_000
+_FEW_ON_TISSUE = 0.02
+
+
+@dataclass(frozen=True)
+class Spots:
+    """Places to measure at."""
+
+    centres: Numbers
+    """(n, 2): x and y in level-0 pixels."""
+    source: str
+    """What a message calls them, such as their file."""
+    place_of: Callable[[int], str]
+    """What a message calls one of them, such as `line 7`."""
+
+
+@dataclass(frozen=True)
+class SpotMeasures:
+    columns: dict[str, Numbers]
+    """By heading. NaN is an empty cell."""
+    warnings: tuple[str, ...]
+
+
+def spot_columns(mask: Mask) -> list[str]:
+    classes = [class_column(one.name, "percent") for one in other_classes(mask)]
+    return ["tumor_percent", "tissue_percent", *classes, "bed_distance_um"]
+
+
+def check_spots(result: Result, spots: Spots, diameter_um: float) -> list[str]:
+    """Refuse what cannot be measured before any slow work, and name the spots off the slide."""
+    if not 0 <= diameter_um <= MAX_DIAMETER_UM:
+        raise EvsegError(
+            f"{spots.source}: spots cannot be {diameter_um:g} microns across. "
+            f"Give {option('diameter', flag='--spot-diameter')} from 0 to {MAX_DIAMETER_UM:,}."
+        )
+    if not len(off := np.flatnonzero(~_is_on_slide(result, spots.centres))):
+        return []
+    x, y = spots.centres[off[0]]
+    first = f"{spots.place_of(int(off[0]))} at x {x:.10g}, y {y:.10g}"
+    if len(off) == len(spots.centres):
+        raise EvsegError(
+            f"{spots.source}: all spots lie off the slide, such as {first}. {units_hint(result)}"
+        )
+    return [
+        f"Off the slide, and so left empty: {len(off):,} of {len(spots.centres):,} spots, such as "
+        f"{first}. {units_hint(result)}"
+    ]
+
+
+def measure_at(
+    result: Result, mask: Mask, bed: Bed, spots: Spots, diameter_um: float
+) -> Steps[SpotMeasures]:
+    """Percentages are of the spot's area. They are empty unless half of it was segmented."""
+    on_slide = np.flatnonzero(_is_on_slide(result, spots.centres))
+    work = count_in_discs(mask, spots.centres[on_slide], diameter_um)
+    counts = yield from staged("Measuring spots", work)
+    mask.check_unchanged()
+    seen = counts[:, Count.ON_SLIDE] - counts[:, Count.UNSEGMENTED] - counts[:, Count.IGNORED]
+    is_known = (seen > 0) & (2 * seen >= counts[:, Count.ON_SLIDE])
+    known, counts, seen = on_slide[is_known], counts[is_known], seen[is_known]
+
+    headings = spot_columns(mask)
+    values = np.full((len(headings), len(spots.centres)), np.nan)
+    for at, column in enumerate((Count.TUMOR, Count.TISSUE, *range(len(Count), counts.shape[1]))):
+        values[at, known] = (100 * counts[:, column] / seen).round(2)
+    warnings = []
+    if bed.parts:
+        distances = yield from staged("Measuring distances", _distances(bed, spots.centres[known]))
+        values[-1, known] = distances.round(1) + 0.0  # The sum makes 0 of -0.
+    else:
+        warnings.append("There is no tumor bed, so the distances to its edge are empty.")
+    if unknown := len(on_slide) - len(known):
+        warnings.append(
+            f"Not segmented or marked to ignore, and so left empty: {counted(unknown, 'spot{s}')}."
+        )
+    if len(known) and (counts[:, Count.TISSUE] > 0).mean() < _FEW_ON_TISSUE:
+        warnings.append(f"Hardly any spot lies on tissue. {units_hint(result)}")
+    return SpotMeasures(dict(zip(headings, values, strict=True)), tuple(warnings))
+
+
+def _is_on_slide(result: Result, centres: Numbers) -> NDArray[np.bool_]:
+    slide = result.provenance.slide
+    return np.asarray(((centres >= 0) & (centres < (slide.width, slide.height))).all(1))
+
+
+def _distances(bed: Bed, centres: Numbers) -> Fractions[Numbers]:
+    """Microns to the nearest edge of the bed: negative inside it, and positive outside."""
+    outline = in_microns(bed.outline, bed.slide)
+    rings = shapely.get_rings(shapely.get_parts(outline))
+    points, ring = shapely.get_coordinates(rings, return_index=True)
+    edges = shapely.linestrings(np.stack([points[:-1], points[1:]], 1)[ring[:-1] == ring[1:]])
+    tree, places = shapely.STRtree(edges, 4), centres * (bed.slide.mpp_x, bed.slide.mpp_y)
+    distances = np.empty(len(places))
+
+    def measure(start: int) -> int:
+        part = slice(start, start + _SPOTS_A_STEP)
+        spots = shapely.points(places[part])
+        distances[part] = shapely.distance(spots, edges[tree.nearest(spots)])
+        return start
+
+    for start in on_threads(measure, range(0, len(places), _SPOTS_A_STEP)):
+        yield start / len(places)
+    shapely.prepare(outline)
+    return np.where(shapely.contains_xy(outline, places), -distances, distances)

@@ -1,0 +1,130 @@
+"""What the user has chosen for a result's tumor bed: its settings, and perhaps its outline."""
+
+import hashlib
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self
+
+import shapely
+from pydantic import Field, field_validator
+
+from napari_evseg.shapes.raster import area_of
+from napari_evseg.slides.slide import Slide
+from napari_evseg.store.files import write_file
+from napari_evseg.store.log import log_of
+from napari_evseg.store.store import read_provenance
+from src_models.errors import EvsegError, option, writing
+from src_models.support.stored import Document
+
+NAME = "evseg/bed.json"
+MAX_MICRONS, MAX_SPECK_MM2 = 5000, 100
+Source = Literal["automatic", "edited", "imported"]
+_REMEDY = "Restore it from a copy, or delete it to go back to the automatic tumor bed."
+
+
+class BedChoices(Document):
+    """How the bed and its margin are drawn."""
+
+    gap_um: float = Field(default=500, ge=0, le=MAX_MICRONS)
+    band_um: float = Field(default=500, ge=1, le=MAX_MICRONS)
+    speck_mm2: float = Field(default=0.03, ge=0, le=MAX_SPECK_MM2)
+    """About a disc of 0.2 mm, under which pathologists speak of isolated tumor cells."""
+    source: Source = "automatic"
+    wkb: str = ""
+    """The outline that stands in for the automatic one, as x and y in level-0 pixels."""
+
+    @cached_property
+    def outline(self) -> shapely.Geometry:
+        return area_of(shapely.from_wkb(self.wkb)) if self.wkb else shapely.Polygon()
+
+    @field_validator("wkb")
+    @classmethod
+    def _is_geometry(cls, wkb: str) -> str:
+        if wkb and shapely.from_wkb(wkb, on_invalid="ignore") is None:
+            raise ValueError("it is no outline")
+        return wkb
+
+    def changed(
+        self,
+        result: Path,
+        *,
+        gap_um: float | None = None,
+        band_um: float | None = None,
+        speck_mm2: float | None = None,
+        outline: shapely.Geometry | None = None,
+        source: Source | None = None,
+    ) -> Self:
+        """These choices with others in their place. An outline needs its `source`."""
+        for name, value, least, most, unit in (
+            ("gap", gap_um, 0, MAX_MICRONS, "microns"),
+            ("band", band_um, 1, MAX_MICRONS, "microns"),
+            ("speck", speck_mm2, 0, MAX_SPECK_MM2, "mm2"),
+        ):
+            if value is not None and not least <= value <= most:
+                raise EvsegError(
+                    f"{result}: cannot be measured with a {name} of {value:g}. "
+                    f"Give {option(name)} from {least} to {most:,} {unit}."
+                )
+        given = {"gap_um": gap_um, "band_um": band_um, "speck_mm2": speck_mm2, "source": source}
+        if source:
+            given["wkb"] = "" if outline is None else area_of(outline).wkb_hex
+        changes = {name: value for name, value in given.items() if value is not None}
+        return self.model_validate(self.model_dump() | changes)
+
+
+def read_choices(result: Path) -> BedChoices:
+    path = result / NAME
+    return BedChoices.read(path, _REMEDY) if path.exists() else BedChoices()
+
+
+def save_choices(result: Path, choices: BedChoices) -> None:
+    with log_of(result).lock():  # It refuses a read-only result as an edit does.
+        write_file(result / NAME, choices.model_dump_json(indent=1).encode())
+
+
+def change_bed(
+    result: Path,
+    *,
+    gap_um: float | None = None,
+    band_um: float | None = None,
+    speck_mm2: float | None = None,
+    outline: shapely.Geometry | None = None,
+    source: Source | None = None,
+) -> None:
+    """Change some of the stored choices, and keep the others."""
+    changed = read_choices(result).changed(
+        result, gap_um=gap_um, band_um=band_um, speck_mm2=speck_mm2, outline=outline, source=source
+    )
+    save_choices(result, changed)
+
+
+def bed_version(result: Path) -> str:
+    """A short text that changes whenever the stored choices do. It is empty if there are none."""
+    content = _content(result)
+    return hashlib.sha256(content).hexdigest()[:16] if content else ""
+
+
+def carry_bed(source: Path, target: Path) -> None:
+    """Give a result the choices of another result of its slide, unless it has its own."""
+    restore_bed(target, _content(source))
+
+
+def bed_to_carry(older: Path, slide: Slide) -> bytes:
+    """The choices of a result that is about to be replaced, if they were made on this slide."""
+    with suppress(EvsegError):
+        if read_provenance(older).slide.matches(slide):
+            return _content(older)
+    return b""
+
+
+def restore_bed(result: Path, content: bytes) -> None:
+    if content and not (result / NAME).exists():
+        with writing(result):
+            write_file(result / NAME, content)
+
+
+def _content(result: Path) -> bytes:
+    with suppress(OSError):
+        return (result / NAME).read_bytes()
+    return b""
