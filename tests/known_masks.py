@@ -1,0 +1,72 @@
+"""Results that hold a known mask, made with neither a model nor a slide."""
+
+import math
+
+import numpy as np
+import shapely
+
+import napari_evseg as evseg
+from napari_evseg.maps.derive import deriving
+from napari_evseg.shapes.raster import rasterise
+from napari_evseg.slides.survey import CELL_MICRONS
+from napari_evseg.store import ngff
+from napari_evseg.store.creating import create_result
+from napari_evseg.store.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
+from napari_evseg.store.store import locked
+from napari_evseg.store.window_records import State
+from src_models.bundles.bundle import EVIDENCE, STARTER_FOLDER
+from src_models.evidence.bank import Bank
+from src_models.evidence.scoring import Scorer
+from src_models.windows import Box
+
+
+def known_result(
+    path, size_um, tumor, tissue=None, *, mpp=2.0, pixel=(1.0, 1.0), pending=None, name="case.svs"
+):
+    """Shapes are x and y in microns, as is `size_um`. `pixel` is the slide's, along x and y.
+
+    `tumor` may be a function that draws a box of the mask. By default all is tissue.
+    """
+    width, height = (math.ceil(side / mpp) for side in size_um)
+    columns, rows = (round(side / one) for side, one in zip(size_um, pixel, strict=True))
+    slide = {"width": columns, "height": rows, "mpp_x": pixel[0], "mpp_y": pixel[1]}
+    model = dict.fromkeys(("name", "source", "fingerprint", "text_encoder"), "none")
+    provenance = Provenance(
+        slide=SlideIdentity(path=name, fingerprint="0" * 32, **slide),
+        model=ModelIdentity(**model, text_width=2, bank_temperature=1, grounded=False),
+        settings=Settings(mpp=mpp, window=256, stride=256, blending="ramp"),
+        height=height,
+        width=width,
+        created="",
+        software="",
+    )
+    grid = Box(0, 0, *(math.ceil(side / CELL_MICRONS) for side in size_um[::-1]))
+    cells = np.ones(grid.shape, np.uint8)
+    if tissue is not None:
+        cells = rasterise(tissue, grid, (CELL_MICRONS, CELL_MICRONS)).view(np.uint8)
+    bank = Bank.read(STARTER_FOLDER / EVIDENCE, "")
+    scorer = Scorer(bank, np.ones((len(bank.positive), 2)), np.ones((len(bank.negative), 2)), 1)
+    density = np.ones(provenance.grid.windows.shape, np.uint8)
+    create_result(path, provenance, 0.5, density, cells, scorer, b"", overwrite=False)
+    with locked(path) as store, deriving(store) as deriver:
+        for box in store.grid.image.cut(ngff.CHUNK, ngff.CHUNK):
+            mask = tumor(box) if callable(tumor) else rasterise(tumor, box, (mpp, mpp))
+            done = ~rasterise(pending, box, (mpp, mpp)) if pending else np.ones(box.shape, bool)
+            deriver.write(ngff.PROBABILITY, box, (mask & done).view(np.uint8) * 200)
+            deriver.write(ngff.COVERAGE, box, done.view(np.uint8))
+        states = np.full(density.shape, State.GLASS, np.uint8)
+        states[0, 0] = State.PENDING if pending else State.GLASS
+        store.states[:] = states
+    return evseg.open_result(path)
+
+
+def disc(x, y, radius):
+    return shapely.Point(x, y).buffer(radius, quad_segs=64)
+
+
+def blob(rng, x, y, radius):
+    """A lobed shape around a point."""
+    angles = np.linspace(0, 2 * np.pi, 200, endpoint=False)
+    waves = sum(rng.uniform(0, 0.2) * np.sin(n * angles + rng.uniform(0, 7)) for n in (2, 3, 5))
+    reach = radius * (1 + waves)
+    return shapely.Polygon(np.c_[x + reach * np.cos(angles), y + reach * np.sin(angles)])
