@@ -26,6 +26,8 @@ def export(
     ngff: str = "0.4",
     slide: Slide | PathLike | None = None,
     formats: Sequence[str] | None = None,
+    include: str | Sequence[str] = (),
+    simplify: float = 0,
     progress: bool = False,
 ) -> Path:
     """Write a result, or a cohort and its table, as `evseg export` does.
@@ -35,21 +37,28 @@ def export(
     result
         A result or a cohort, or the path of either.
     out
-        For a result, a path whose suffix sets the format: `.ome.zarr`, `.geojson`, `.csv` or
-        `.html`. For a cohort, a folder for the exports and `cohort.csv`, or a `.csv` file for the
-        table alone.
+        For a result, a path whose suffix sets the format: `.ome.zarr`, `.geojson`, `.csv`,
+        `.html`, `.pdf` (a macrodissection sheet), `.png` (a figure), `.ome.tif` or `.sdata.zarr`
+        (SpatialData). For a cohort, a folder for the exports and `cohort.csv`, or a `.csv` file for
+        the table alone.
     threshold
         The probability above which a pixel is tumor. The default is the result's own.
     min_area
         Regions smaller than this many mm² are left out.
     with_image
-        Whether an OME-Zarr export includes the slide.
+        Whether OME-Zarr and SpatialData include the slide at its full resolution.
     ngff
         The version of OME-Zarr: `"0.4"` or `"0.5"`.
     slide
-        Where the slide is, if it has moved. Web pages and `with_image` need it.
+        Where the slide is, if it has moved. Every export that shows the slide needs it.
     formats
-        For a cohort, any of `geojson` (the default), `csv`, `html` and `ome-zarr`.
+        For a cohort, any of `geojson` (the default), `csv`, `html`, `ome-zarr`, `pdf`, `png`,
+        `ome-tiff` and `spatialdata`.
+    include
+        What GeoJSON adds to the tumor: any of `tissue`, `bed`, `bands`, `classes`, `ignore` and
+        `marks`, or `all`. A figure takes `bands`.
+    simplify
+        How many microns GeoJSON's outlines may move, so that they have fewer points.
     progress
         Whether to show a bar on stderr.
 
@@ -76,7 +85,8 @@ def export(
 
     path = Path(out).expanduser().absolute()
     slides = [slide.path if isinstance(slide, Slide) else slide] if slide else []
-    options = Options(threshold, min_area, with_image, str(ngff), slides)
+    extras = [include] if isinstance(include, str) else include
+    options = Options(threshold, min_area, with_image, str(ngff), slides, extras, simplify)
     if isinstance(result, str | os.PathLike):
         result = Cohort(result) if is_cohort(Path(result).expanduser()) else open_result(result)
     if isinstance(result, Cohort):

@@ -15,12 +15,13 @@ from napari_evseg.example.mark import titled
 from napari_evseg.maps.mask import Cell, Mask
 from napari_evseg.results.result import Result, check_threshold
 from napari_evseg.store import ngff
+from napari_evseg.store.legend import OTHER_CLASS, TUMOR_CLASS
 from napari_evseg.store.store import Store
 from napari_evseg.store.window_records import State
 from src_models.errors import EvsegError
 from src_models.support.progress import Steps, staged
 from src_models.support.stored import Document
-from src_models.windows import Box
+from src_models.windows import Box, Pixels
 
 TOP_STATEMENTS = 3
 STAMP_KEY = "evseg_export"
@@ -63,6 +64,15 @@ class ExportContents:
     @property
     def store(self) -> Store:
         return self.result.store
+
+    @property
+    def mask(self) -> Mask:
+        return self.regions.mask
+
+    @property
+    def lesson(self) -> str:
+        """The lesson that shaped the mask, in words. It is empty if none did."""
+        return str(self.mask.lesson or "")
 
     @cached_property
     def count(self) -> int:
@@ -124,6 +134,14 @@ class ExportContents:
             return mask.read(mask.extent(cell))
         return np.r_[False, shown][self.regions.parts_in(cell)]
 
+    def class_chunk(self, row: int, column: int) -> Pixels:
+        """One chunk of the tissue classes. Tumor that is too small to export is Other."""
+        codes = self.mask.read_classes(self.mask.extent((row, column)))
+        if self.count < len(self.regions):
+            is_left_out = (codes == TUMOR_CLASS.code) & ~self.chunk(row, column)
+            codes = np.where(is_left_out, np.uint8(OTHER_CLASS.code), codes)
+        return codes
+
     def sampled(self, box: Box, level: int, only: int | None = None) -> NDArray[np.bool_]:
         """A box of the exported mask at a coarser level, from every so many pixels of level 0."""
         step, sampled = 2**level, np.zeros(box.shape, bool)
@@ -144,6 +162,10 @@ class ExportContents:
         state = {"status": self.status, "complete": self.is_complete, "warnings": self.warnings}
         if self.unfamiliar_percent is not None:  # QuPath takes no null.
             state["unfamiliar_percent"] = self.unfamiliar_percent
+        if lesson := self.mask.lesson:
+            state["lesson"] = lesson.model_dump(mode="json")
+        if legend := self.mask.legend:
+            state["classes"] = [one.model_dump(mode="json") for one in legend]
         return self.stamp.model_dump() | state | figures | {"provenance": provenance}
 
 

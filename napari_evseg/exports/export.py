@@ -4,23 +4,34 @@ import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from napari_evseg.exports.contents import ExportContents, gather
+from napari_evseg.exports.contents import STAMP_KEY, ExportContents, gather
+from napari_evseg.exports.extra_shapes import extras_in
 from napari_evseg.exports.geojson import write_geojson
+from napari_evseg.exports.ome_tiff import write_ome_tiff
 from napari_evseg.exports.ome_zarr import is_export, write_ome_zarr
 from napari_evseg.exports.page import write_page
+from napari_evseg.exports.spatial import check_spatialdata, write_spatialdata
 from napari_evseg.exports.table import write_table
+from napari_evseg.measures.bed import find_bed
+from napari_evseg.measures.measuring import measure_mask
 from napari_evseg.results.library import slide_of
 from napari_evseg.results.result import Result
+from napari_evseg.slides.slide import Slide
 from napari_evseg.store import ngff
 from napari_evseg.store.store import is_result
-from src_models.errors import EvsegError, writing
+from src_models.errors import EvsegError, option, writing
 from src_models.support.progress import Steps, staged
 from src_models.support.stored import replacing, replacing_folder
 
+SPATIALDATA = ".sdata.zarr"
 FORMATS = {".zarr": "OME-Zarr", ".geojson": "GeoJSON", ".csv": "CSV", ".html": "HTML"}
+FORMATS |= {".pdf": "PDF", ".png": "PNG", ".tif": "OME-TIFF", ".tiff": "OME-TIFF"}
+FORMATS |= {SPATIALDATA: "SpatialData"}
+_FOLDERS, _PICTURED = (".zarr", SPATIALDATA), (".html", ".pdf", ".png", SPATIALDATA)
+_COARSEST_TOLERANCE_UM, _STAMP_WITHIN_BYTES = 1000, 2**18
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,10 @@ class Options:
     ngff: str = "0.4"
     slides: Sequence[str | os.PathLike[str]] = ()
     """Where the slide may be, if it has moved."""
+    include: Sequence[str] = ()
+    """The `EXTRAS` that GeoJSON adds. A figure takes `bands`."""
+    simplify_um: float = 0
+    """How far GeoJSON's outlines may leave the mask's pixel edges."""
 
 
 @dataclass(frozen=True)
@@ -52,57 +67,119 @@ def export_result(
 
     `gathered` saves finding the regions again, where one result goes into several formats.
     """
-    suffix = out.suffix.lower()
+    suffix = format_of(out)
     _check(result, out, options)
     with writing(out), ExitStack() as stack:
-        slide = None
-        if suffix == ".html" or (suffix == ".zarr" and options.with_image):
-            slide = slide_of(result.path, options.slides)
-            if slide:
-                stack.enter_context(slide)
-                if isinstance(slide.path, Path) and slide.path.resolve() == out.resolve():
-                    raise EvsegError(f"{out}: is the slide itself. Choose another path (--out).")
-                yield from staged("Building a pyramid", slide.tiles.prepare())
-            elif suffix == ".zarr":
-                raise EvsegError(
-                    f"{result.provenance.slide.path}: the slide is not there any more. "
-                    "Open it, or say where it is (--slide, or slide= in Python)."
-                )
+        needs_slide = options.with_image and suffix in _FOLDERS
+        slide = (
+            slide_of(result.path, options.slides) if needs_slide or suffix in _PICTURED else None
+        )
+        if slide:
+            stack.enter_context(slide)
+            _refuse_the_slide(slide.path, out)
+            yield from staged("Building a pyramid", slide.tiles.prepare())
+        elif needs_slide:
+            raise EvsegError(
+                f"{result.provenance.slide.path}: the slide is not there any more. "
+                "Open it, or say where it is (--slide, or slide= in Python)."
+            )
         contents = gathered or (yield from gather(result, options.threshold, options.min_area_mm2))
-        draft = stack.enter_context((replacing_folder if suffix == ".zarr" else replacing)(out))
-        if suffix == ".zarr":
-            work = write_ome_zarr(contents, draft, slide, options.ngff)
-        elif suffix == ".html":
-            work = write_page(contents, draft, slide)
-        else:
-            work = (write_table if suffix == ".csv" else write_geojson)(contents, draft)
-        yield from staged(f"Writing {FORMATS[suffix]}", work)
-        contents.regions.mask.check_unchanged()
+        if suffix == ".pdf":  # A blade takes the small regions too.
+            contents = replace(
+                contents, stamp=contents.stamp.model_copy(update={"min_area_mm2": 0})
+            )
+        draft = stack.enter_context((replacing_folder if suffix in _FOLDERS else replacing)(out))
+        notes = yield from _write(contents, suffix, draft, slide, options)
+        contents.mask.check_unchanged()
 
         has_grey_tiles = slide is not None and slide.tiles.has_holes
+        what = "page" if suffix == ".html" else "export"
         warnings = (
             *contents.warnings,
+            *notes,
             "Parts of the slide could not be read, and are blank." * has_grey_tiles,
-            "The slide was not found, so the page has no pictures of it."
-            * (suffix == ".html" and not slide),
+            f"The slide was not found, so the {what} has no pictures of it."
+            * (suffix in _PICTURED and not slide),
         )
         is_faulty = has_grey_tiles or contents.is_damaged
         return Exported(contents.summary(), tuple(filter(None, warnings)), is_faulty)
 
 
+def format_of(out: Path) -> str:
+    """The key in `FORMATS` of a path's format."""
+    return SPATIALDATA if out.name.lower().endswith(SPATIALDATA) else out.suffix.lower()
+
+
+def _write(
+    contents: ExportContents, suffix: str, draft: Path, slide: Slide | None, options: Options
+) -> Steps[list[str]]:
+    """Write one format, and return what the user should know of it."""
+    mask, include, notes = contents.mask, extras_in(options.include), []
+    if suffix == ".pdf":
+        from napari_evseg.exports.sheet import write_sheet  # Its libraries take a while to load.
+
+        return (yield from write_sheet(contents, draft, slide))
+    if suffix == ".png":
+        from napari_evseg.exports.figure import write_figure
+
+        work = write_figure(contents, draft, slide, (yield from find_bed(mask)), "bands" in include)
+    elif suffix == SPATIALDATA:
+        bed = yield from find_bed(mask)
+        measured = yield from measure_mask(contents.result, mask, bed)
+        work = write_spatialdata(contents, draft, slide, measured, at_level0=options.with_image)
+    elif suffix == ".geojson":
+        outlined = (yield from find_bed(mask)) if include & {"bed", "bands"} else None
+        if outlined and not outlined.parts:
+            notes.append("There is no tumor bed, so the file has none.")
+        work = write_geojson(contents, draft, outlined, include, options.simplify_um)
+    elif suffix == ".zarr":
+        work = write_ome_zarr(contents, draft, slide, options.ngff)
+    elif suffix == ".html":
+        work = write_page(contents, draft, slide)
+    else:
+        work = (write_table if suffix == ".csv" else write_ome_tiff)(contents, draft)
+    yield from staged(f"Writing {FORMATS[suffix]}", work)
+    return notes
+
+
+def _is_stamped(picture: Path) -> bool:
+    """Whether a picture is empty or an export: PNG says so at its start, and TIFF at its end."""
+    with picture.open("rb") as file:
+        start = file.read(_STAMP_WITHIN_BYTES)
+        file.seek(max(0, picture.stat().st_size - _STAMP_WITHIN_BYTES))
+        return not start or STAMP_KEY.encode() in start + file.read()
+
+
+def _refuse_the_slide(slide: object, out: Path) -> None:
+    if isinstance(slide, Path) and slide.resolve() == out.resolve():
+        raise EvsegError(f"{out}: is the slide itself. Choose another path (--out).")
+
+
 def _check(result: Result, out: Path, options: Options) -> None:
     """Refuse an unknown format or a target that must not be replaced, before any slow work."""
-    if out.suffix.lower() not in FORMATS:
+    if (suffix := format_of(out)) not in FORMATS:
         raise EvsegError(
-            f"{out}: its suffix names no format. End it in .ome.zarr, .geojson, .csv or .html."
+            f"{out}: its suffix names no format. End it in .ome.zarr, .geojson, .csv, .html, .pdf, "
+            ".png, .ome.tif or .sdata.zarr."
         )
+    extras_in(options.include)
+    if not 0 <= options.simplify_um <= _COARSEST_TOLERANCE_UM:
+        raise EvsegError(
+            f"{out}: cannot be simplified by {options.simplify_um:g} microns. "
+            f"Give {option('simplify')} from 0 to {_COARSEST_TOLERANCE_UM:,}."
+        )
+    if suffix == SPATIALDATA:
+        check_spatialdata(out)
     if options.ngff not in ngff.VERSIONS:
         raise EvsegError(f"{out}: OME-Zarr {options.ngff} cannot be written. Choose 0.4 or 0.5.")
     with writing(out):
         if any(map(is_result, (out, *out.resolve().parents))):
             raise EvsegError(f"{out}: is a result, or lies in one. Choose another path (--out).")
-        if out.suffix.lower() != ".zarr":
-            is_in_the_way = out.is_dir()
+        if suffix not in _FOLDERS:
+            _refuse_the_slide(Path(result.provenance.slide.path), out)
+            # Slides and their labels are TIFF and PNG files too.
+            is_picture = suffix in (".png", ".tif", ".tiff") and out.is_file()
+            is_in_the_way = out.is_dir() or (is_picture and not _is_stamped(out))
         else:
             is_in_the_way = out.is_file() or (out.is_dir() and any(out.iterdir()))
             is_slide = out.resolve() == Path(result.provenance.slide.path).resolve()

@@ -1,6 +1,6 @@
 """OME-Zarr. Each pyramid is written depth first, so only a few chunks a level are in memory."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,9 @@ import zarr
 
 from napari_evseg.example.mark import titled
 from napari_evseg.exports.contents import STAMP_KEY, ExportContents
+from napari_evseg.exports.overview import picture_in
 from napari_evseg.maps.halving import REDUCTIONS, Reduction, halve, mean
+from napari_evseg.slides.resampling import ResampledSlide
 from napari_evseg.slides.slide import Slide
 from napari_evseg.store import ngff
 from napari_evseg.store.files import PatientStore
@@ -63,11 +65,16 @@ def is_export(path: Path) -> bool:
 
 
 def write_ome_zarr(
-    contents: ExportContents, path: Path, slide: Slide | None, version: str
+    contents: ExportContents,
+    path: Path,
+    slide: Slide | None,
+    version: str,
+    only: Collection[str] | None = None,
 ) -> Fractions[None]:
     """Write the probability and the labels, and the slide's picture if `slide` is given.
 
-    Labels share their image's grid: the slide's if it is included, else the model's.
+    Labels share their image's grid: the slide's if it is included, else the model's. With
+    `only`, the labels at those paths are filled and all else stays empty.
     """
     store, attributes = contents.store, {STAMP_KEY: contents.facts()}
     zarr_format: Literal[2, 3] = 2 if version == "0.4" else 3
@@ -77,20 +84,47 @@ def write_ome_zarr(
         for name in (ngff.PROBABILITY, ngff.COVERAGE)
     }
     sources[ngff.TUMOR] = _cached(contents, lambda *cell: contents.chunk(*cell).view(np.uint8))
+    sources[ngff.TISSUE_CLASSES] = _cached(contents, contents.class_chunk)
     layout = store.shapes[0], (contents.result.mpp,) * 2, CHUNK
     identity = contents.result.provenance.slide
     is_example = identity.is_example
     group = root.create_group("probability") if slide else root
     levels = ngff.create_image(group, "probability", *layout, titled("probability", is_example))
-    pyramids = [_Pyramid(levels, sources.pop(ngff.PROBABILITY), mean)]
+    pyramids = [_Pyramid(levels, sources.pop(ngff.PROBABILITY), mean)] * (only is None)
     if slide:
         layout = slide.shapes[0], identity.pixel_size, CHUNK
         levels = ngff.create_image(root, "slide", *layout, titled("slide", is_example))
         pyramids.append(_Pyramid(levels, partial(_colours, slide), mean))
         sources = {name: partial(_on_slide, contents, source) for name, source in sources.items()}
-    for name, levels in ngff.create_labels(root, *layout).items():
-        pyramids.append(_Pyramid(levels, sources[name], REDUCTIONS[name]))
+    for name, levels in ngff.create_labels(root, *layout, contents.mask.legend).items():
+        if only is None or name in only:
+            pyramids.append(_Pyramid(levels, sources[name], REDUCTIONS[name]))
+    yield from _write_all(pyramids)
 
+
+def write_picture(
+    contents: ExportContents, path: Path, slide: Slide, *, at_level0: bool
+) -> Fractions[None]:
+    """Write the slide's picture alone: on its own grid, or on the model's."""
+    shape, size = slide.shapes[0], contents.result.provenance.slide.pixel_size
+    source: ReadBox = partial(_colours, slide)
+    if not at_level0:
+        shape, size = contents.store.shapes[0], (contents.result.mpp,) * 2
+        image = ResampledSlide(slide, contents.result.mpp)
+        source = partial(_resampled_colours, image)
+    root = zarr.create_group(PatientStore(path), zarr_format=2)
+    return _write_all(
+        [_Pyramid(ngff.create_image(root, "slide", shape, size, CHUNK), source, mean)]
+    )
+
+
+def levels_in(path: Path, name: str = "") -> list[zarr.Array[Any]]:
+    """The levels of one pyramid of an OME-Zarr 0.4 folder, finest first."""
+    group = zarr.open_group(path, path=name, mode="r")
+    return [level for _, level in sorted(group.arrays(), key=lambda named: int(named[0]))]
+
+
+def _write_all(pyramids: list[_Pyramid]) -> Fractions[None]:
     # By bytes, since colour takes most of the time.
     sizes = [one.levels[0].size / np.prod(one.chunks(0).shape) for one in pyramids]
     done, total = 0.0, sum(one.levels[0].size for one in pyramids)
@@ -126,6 +160,10 @@ def _on_slide(contents: ExportContents, source: ReadBox, box: Box) -> Pixels:
     top, left = int(rows[0]), int(columns[0])
     values = source(Box(top, left, int(rows[-1]) + 1, int(columns[-1]) + 1))
     return values.take(columns - left, axis=1).take(rows - top, axis=0)
+
+
+def _resampled_colours(image: ResampledSlide, box: Box) -> Pixels:
+    return np.moveaxis(picture_in(image, box), -1, 0)
 
 
 def _colours(slide: Slide, box: Box) -> Pixels:

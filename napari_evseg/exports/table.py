@@ -16,7 +16,7 @@ _STATEMENTS = [
 ]
 COLUMNS = (
     *("id", "area_mm2", *_PLACE, "probability", "margin", "warning", *_STATEMENTS),
-    *("slide", "model", "threshold", "status", "unfamiliar_percent", "slide_warning"),
+    *("slide", "model", "threshold", "status", "unfamiliar_percent", "slide_warning", "lesson"),
 )
 _ROWS_A_STEP = 500
 
@@ -30,6 +30,7 @@ def write_table(contents: ExportContents, path: Path) -> Fractions[None]:
         "status": contents.status,
         "unfamiliar_percent": contents.unfamiliar_percent,
         "slide_warning": as_cell(contents.warning),
+        "lesson": as_cell(contents.lesson),
     }
     # Without the byte order mark, Excel misreads all but ASCII.
     with path.open("w", encoding="utf-8-sig", newline="") as file:

@@ -28,7 +28,7 @@ class Spans(NamedTuple):
         return Spans(self.shape[kept], self.row[kept], start[kept], stop[kept])
 
 
-def packed(flags: NDArray[np.bool_]) -> Words:
+def packed(flags: NDArray[np.bool_ | np.uint8]) -> Words:
     octets = np.packbits(flags, axis=1, bitorder="little")
     if spare := -octets.shape[1] % 8:
         octets = np.pad(octets, ((0, 0), (0, spare)))

@@ -17,11 +17,10 @@ from napari_evseg.measures.bits import (
     Integers,
     Words,
     dilated,
-    packed,
     places_in_runs,
     unpacked,
 )
-from napari_evseg.measures.counting import on_threads
+from napari_evseg.measures.chunks import PackedChunk, on_threads
 from napari_evseg.shapes.outlines import Ring, corners_of, rings_of
 from napari_evseg.store import ngff
 from src_models.support.progress import Fractions
@@ -80,16 +79,9 @@ def filled(polygons: NDArray[np.object_]) -> NDArray[np.object_]:
         parts = shapely.polygons(shapely.get_exterior_ring(parts))
 
 
-def _whole_chunk(mask: Mask, chunk: Cell) -> NDArray[np.bool_]:
-    tumor = mask.read(mask.extent(chunk))
-    if tumor.shape == (ngff.CHUNK, ngff.CHUNK):
-        return tumor
-    return np.pad(tumor, [(0, ngff.CHUNK - size) for size in tumor.shape])
-
-
 def _cells_with_tumor(mask: Mask, side: int, chunk: Cell) -> NDArray[np.bool_]:
     across = ngff.CHUNK // side
-    octets = packed(_whole_chunk(mask, chunk)).view(np.uint8)
+    octets = PackedChunk(mask, chunk).whole_tumor().view(np.uint8)
     rows = np.bitwise_or.reduce(octets.reshape(across, side, -1), axis=1)
     return rows.reshape(across, across, -1).any(2)
 
@@ -152,7 +144,9 @@ def _outermost_tumor(
 
     def look(members: Integers) -> None:
         chunk = divmod(int(keys[members[0]]), 2**20)
-        blocks = _whole_chunk(mask, chunk).reshape(across, side, across, side)
+        blocks = unpacked(PackedChunk(mask, chunk).whole_tumor()).reshape(
+            across, side, across, side
+        )
         for turns in range(4):
             own = members[quarter_turns[members] == turns]
             turned = np.rot90(blocks[y[own] % across, :, x[own] % across], turns, (1, 2))

@@ -1,11 +1,8 @@
 """Counting what the pixels of the mask are, within shapes. A pixel counts where its centre lies."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import shapely
@@ -20,6 +17,7 @@ from napari_evseg.measures.bits import (
     packed,
     places_in_runs,
 )
+from napari_evseg.measures.chunks import PackedChunk, on_threads
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.store import ngff
@@ -29,11 +27,8 @@ from napari_evseg.store.window_records import State
 from src_models.support.progress import Fractions
 from src_models.windows import Box
 
-T = TypeVar("T")
-Item = TypeVar("Item")
 SpansIn = Callable[[Box], Iterable[Spans]]
 """Gives the shapes' spans in one chunk, counted from its corner, in batches."""
-_THREADS = min(4, os.cpu_count() or 1)
 _SPANS_A_BATCH = 2**17
 
 
@@ -114,15 +109,6 @@ def count_in_discs(
     return _count(mask, len(centres_level0), in_strip)
 
 
-def on_threads(work: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:
-    """Map in order. Decoding and counting chunks both let other threads run."""
-    pool = ThreadPoolExecutor(_THREADS)
-    try:
-        yield from pool.map(work, items)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def _count(mask: Mask, shapes: int, in_strip: Callable[[Box], SpansIn]) -> Fractions[Integers]:
     image, planes = mask.store.grid.image, _Planes(mask)
     counts = np.zeros((shapes, len(Count) + len(planes.classes)), np.int64)
@@ -161,13 +147,11 @@ class _Planes:
         mask, store = self._mask, self._store
         tissue = self._tissue(box)
         tumor, planes = np.zeros_like(tissue), dict[int, Words]()
-        if self.classes:
-            if (codes := mask.read_classes(box)).max():
-                tumor = packed(codes == TUMOR_CLASS.code)
-                for column, one in enumerate(self.classes, len(Count)):
-                    planes[column] = packed(codes == one.code)
-        elif (box.top // ngff.CHUNK, box.left // ngff.CHUNK) in self._with_tumor:
-            tumor = packed(mask.read(box))
+        cell = box.top // ngff.CHUNK, box.left // ngff.CHUNK
+        if self.classes or cell in self._with_tumor:
+            chunk = PackedChunk(mask, cell)
+            tumor = chunk.tumor
+            planes = {at: chunk.where(one.code) for at, one in enumerate(self.classes, len(Count))}
         counted = ~tumor
         if self._has_ignored and mask.corrections.touches(box, store.frame.downsample):
             ignored = packed(mask.corrections.draw(box, store.frame.downsample) == IGNORE)

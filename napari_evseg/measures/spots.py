@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from napari_evseg.maps.mask import Mask
 from napari_evseg.measures.areas import class_column
 from napari_evseg.measures.bed import Bed, in_microns
-from napari_evseg.measures.counting import Count, count_in_discs, on_threads, other_classes
+from napari_evseg.measures.chunks import on_threads
+from napari_evseg.measures.counting import Count, count_in_discs, other_classes
 from napari_evseg.measures.within import units_hint
 from napari_evseg.results.result import Result
 from napari_evseg.shapes.account import counted
