@@ -16,6 +16,12 @@ contributions:
     - id: napari-evseg.train
       title: Train
       python_name: napari_evseg.plugin.docks:TrainDock
+    - id: napari-evseg.cohort
+      title: Cohort
+      python_name: napari_evseg.plugin.docks:CohortDock
+    - id: napari-evseg.read_cohort
+      title: Open a folder of results
+      python_name: napari_evseg.plugin.docks:get_cohort_reader
     - id: napari-evseg.write
       title: Export a result
       python_name: napari_evseg.plugin.io.writer:write_layers
@@ -37,6 +43,8 @@ contributions:
       display_name: Correct
     - command: napari-evseg.train
       display_name: Train
+    - command: napari-evseg.cohort
+      display_name: Cohort
   writers:
     - command: napari-evseg.write
       display_name: OME-Zarr
@@ -65,6 +73,9 @@ contributions:
         ["*.svs", "*.ndpi", "*.mrxs", "*.scn", "*.bif", "*.vms", "*.vmu", "*.svslide", "*.czi",
          "*.dcm", "*.tif", "*.tiff", "*.btf", "*.jpg", "*.jpeg", "*.png", "*.zarr", "*.zarr.zip", "*.ozx",
          "*.geojson", "*.json", "*.xml", "*.geojson.gz", "*.json.gz", "*.ndpa", "*.annotations"]
+    - command: napari-evseg.read_cohort
+      accepts_directories: true
+      filename_patterns: []
   sample_data:
     - command: napari-evseg.sample
       key: breast

@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING
 from napari_evseg.cohorts.entries import entries_in, results_in
 from napari_evseg.cohorts.failures import failures_in
 from napari_evseg.cohorts.listing import ListedSlide, list_slides, stored_slides
+from napari_evseg.cohorts.reviewing.assessing import assessed, cohort_methods
+from napari_evseg.cohorts.reviewing.comparison import compare_all, comparison_table
+from napari_evseg.cohorts.reviewing.verdicts import Reviews, Verdict
 from napari_evseg.cohorts.roster import Roster
 from napari_evseg.cohorts.rows import CohortRow, read_row
 from napari_evseg.cohorts.running import (
@@ -121,6 +124,7 @@ class Cohort:
         compile: bool = False,
         scheduler: str | None = None,
         shard: tuple[int, int] | None = None,
+        anew: bool = False,
     ) -> Generator[SlideProgress | SlideFinished | SlideFailed, None, None]:
         """Segment the slides one after another, as `evseg segment` does.
 
@@ -132,7 +136,9 @@ class Cohort:
         ----------
         model
             A loaded model, or anything that `load_model` takes. By default, a result goes on with
-            the model that made it, and a new one gets the starter.
+            the model that made it, and a new one gets the starter. Where another model made a
+            slide's result, that result is kept, and a new one takes its marks over. `comparison`
+            then sets the two side by side.
         mpp
             Microns per pixel at level 0. It overrides the files and the list.
         series
@@ -155,6 +161,8 @@ class Cohort:
         shard
             `(i, n)` takes only every nth slide, so that n jobs can share the cohort. Count i from
             0 or from 1.
+        anew
+            Whether to use today's starter also where an earlier starter made the result.
 
         Yields
         ------
@@ -181,6 +189,7 @@ class Cohort:
             precision=precision,
             compile=compile,
             scheduler=scheduler,
+            anew=anew,
         )
         slides = share_of(self._given or stored_slides(self._roster), shard)
         return segment_slides(slides, self.folder, settings, self._roster)
@@ -195,7 +204,8 @@ class Cohort:
         list of CohortRow
             One for each slide, also for those that have failed or have not been begun.
         """
-        return [outcome(read_row(entry))[0] for entry in entries_in(self.folder)]
+        rows = [outcome(read_row(entry))[0] for entry in entries_in(self.folder)]
+        return assessed(rows, self.folder)
 
     def table(self) -> list[dict[str, str | float | None]]:
         """Return the rows with the columns of `cohort.csv`, ready for `pandas.DataFrame`.
@@ -208,6 +218,55 @@ class Cohort:
             All have the same keys. A number that is not known is None, and your columns are text.
         """
         return as_table(self.rows())
+
+    def review(
+        self, slide: CohortRow | str, verdict: Verdict | None = None, *, note: str | None = None
+    ) -> None:
+        """Save a verdict or a note on a slide, as the keys of the Cohort step do.
+
+        Parameters
+        ----------
+        slide
+            One of `rows`, or its `slide` or `slide_path`. The verdict is on the mask that the row
+            describes, and is marked `(changed since)` once the mask is another.
+        verdict
+            `"pass"`, `"fail"`, or `""` to take it back. By default, it stays as it is.
+        note
+            Any text, which replaces the slide's note. By default, that stays as it is.
+
+        Raises
+        ------
+        EvsegError
+            If the name is not that of just one slide, if a slide with no mask is passed, or if the
+            folder cannot be written.
+        """
+        if isinstance(slide, str):
+            named = [row for row in self.rows() if slide in (row.slide, row.slide_path)]
+            if len(named) != 1:
+                raise EvsegError(
+                    f"{slide}: names {len(named)} slides of {self.folder}. Give one of its rows."
+                )
+            slide = named[0]
+        Reviews(self.folder).save(slide, verdict, note, slide.mask_state)
+
+    def comparison(self) -> list[dict[str, str | float | None]]:
+        """Return old against new: each slide's result beside its last one by another model.
+
+        Returns
+        -------
+        list of dict
+            The rows of `comparison.csv`. A slide that only one model has segmented has none.
+        """
+        return comparison_table(outcome(compare_all(self.rows())))
+
+    def methods(self) -> str:
+        """Write a methods paragraph from what the results and the reviews record.
+
+        Returns
+        -------
+        str
+        """
+        return cohort_methods(self.rows())
 
     def __repr__(self) -> str:
         return f"<Cohort {self.folder}>"

@@ -8,11 +8,14 @@ from pathlib import Path, PureWindowsPath
 
 from napari_evseg.cohorts.failures import SUFFIX, address_of, failures_in, note_name
 from napari_evseg.cohorts.listing import merge_columns
-from napari_evseg.cohorts.roster import Roster
+from napari_evseg.cohorts.roster import Roster, StoredSlide
 from napari_evseg.slides.location import locate
 from napari_evseg.store.provenance import Provenance
 from napari_evseg.store.store import is_result, read_provenance
 from src_models.errors import EvsegError
+
+Key = tuple[str, str]
+"""What a cohort knows a slide by: the address of its file, and its scene."""
 
 
 @dataclass
@@ -26,6 +29,15 @@ class SlideEntry:
     failure: str = ""
     result_times: dict[Path, str] = field(default_factory=dict)
     """When each of its results was made, or was last run as part of the cohort."""
+    listed: StoredSlide | None = None
+    """What the newest list that has it says of it."""
+
+    @property
+    def key(self) -> Key:
+        return self.address or self.name, self.scene
+
+    def as_unlisted(self) -> StoredSlide:
+        return StoredSlide(slide=self.address, series=self.scene or None)
 
     @property
     def results(self) -> list[Path]:
@@ -37,8 +49,7 @@ class SlideEntry:
         )
 
 
-Entries = dict[tuple[str, str], SlideEntry]
-"""The entries of a folder, by their address and scene."""
+Entries = dict[Key, SlideEntry]
 
 
 def results_in(folder: Path) -> list[Path]:
@@ -58,6 +69,7 @@ def entries_in(folder: Path) -> list[SlideEntry]:
             damaged[path] = str(error)
     entries, strays = _listed_entries(folder, {*made, *damaged})
     _add_other_results(entries, made)
+    _date_unlisted(entries, Roster(folder))
     claimed = {path for entry in entries.values() for path in entry.result_times}
     strays += [
         SlideEntry(path.name, result_times={path: ""}) for path in damaged if path not in claimed
@@ -68,6 +80,7 @@ def entries_in(folder: Path) -> list[SlideEntry]:
     for (address, scene), entry in entries.items():
         if scene and (whole_file := entries.get((address, ""))):
             entry.columns = merge_columns(entry.columns, whole_file.columns)
+            entry.listed = entry.listed or whole_file.listed
     kept = [
         e for e in entries.values() if e.scene or e.result_times or e.address not in with_scenes
     ]
@@ -93,6 +106,7 @@ def _listed_entries(folder: Path, results: set[Path]) -> tuple[Entries, list[Sli
                 newer = by_newer_lists.get(folder / name) if name else None
                 entry = newer or _entry(entries, member.slide, scene)
                 entry.columns = merge_columns(entry.columns, member.columns)
+                entry.listed = entry.listed or member
                 if record and name and not newer and folder / name in results:
                     entry.result_times[folder / name] = record.at
                     claimed[folder / name] = entry
@@ -116,6 +130,16 @@ def _add_other_results(entries: Entries, made: Mapping[Path, Provenance]) -> Non
         entry.result_times[path] = max(entry.result_times.get(path, ""), made[path].created)
         for fingerprint in prints:
             by_pixels.setdefault(fingerprint, entry)
+
+
+def _date_unlisted(entries: Entries, roster: Roster) -> None:
+    """A slide that is on no list may also have been run again, into an older result."""
+    for entry in entries.values():
+        is_open = len(entry.result_times) > 1 and not entry.listed
+        if is_open and (record := roster.record_of(entry.as_unlisted())):
+            for path, time in entry.result_times.items():
+                if path.name in record.results.values():
+                    entry.result_times[path] = max(time, record.at)
 
 
 def _add_failures(entries: Entries, folder: Path) -> list[SlideEntry]:

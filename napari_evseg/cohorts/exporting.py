@@ -1,4 +1,4 @@
-"""Exporting every result of a cohort, and its table."""
+"""Exporting every result of a cohort, with its table and its report."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,15 +9,25 @@ from napari_evseg.cohorts import table
 from napari_evseg.cohorts.cohort import Cohort
 from napari_evseg.cohorts.entries import SlideEntry, entries_in
 from napari_evseg.cohorts.failures import explain
+from napari_evseg.cohorts.reviewing import comparison, report
+from napari_evseg.cohorts.reviewing.assessing import assessed
+from napari_evseg.cohorts.reviewing.gallery import Card
+from napari_evseg.cohorts.reviewing.verdicts import CHANGED
 from napari_evseg.cohorts.roster import Roster
 from napari_evseg.cohorts.rows import CohortRow, read_row
 from napari_evseg.exports.contents import gather
 from napari_evseg.exports.export import Options, export_result
+from napari_evseg.exports.page_rendering import is_our_page
 from napari_evseg.results.result import check_threshold, open_result
+from napari_evseg.shapes.account import listed
 from src_models.errors import EvsegError, writing
-from src_models.support.progress import Steps, named
+from src_models.support.progress import Steps, named, staged
 
+EXPORTS = "exports"
+"""The folder that they go to by default, within the folder of results."""
 SUFFIXES = {"geojson": ".geojson", "csv": ".regions.csv", "html": ".html", "ome-zarr": ".ome.zarr"}
+NO_FORMAT = "none"
+"""Asks for the table and the report, with no file for each slide."""
 
 
 @dataclass(frozen=True)
@@ -38,38 +48,79 @@ def export_cohort(
     options: Options,
     on_error: Callable[[str], None],
 ) -> Steps[ExportedCohort]:
-    """Write the table, and each result in `formats` beside it.
+    """Write the table and the report, and each result in `formats` beside them.
 
-    `out` is a folder, or the table itself if it ends in .csv. `on_error` gets the message of each
+    `out` is a folder, or the table alone if it ends in .csv. `on_error` gets the message of each
     slide that has failed.
     """
     is_table = out.suffix.lower() == ".csv"
     target = out if is_table else out / table.NAME
-    formats = formats or ([] if is_table else ["geojson"])
+    formats = [name for name in formats or ["geojson"] * (not is_table) if name != NO_FORMAT]
     check_threshold(cohort.folder, options.threshold)
+    _check(cohort, out, target, formats)
+
+    rows, entries, errors = [], entries_in(cohort.folder), set()
+    for number, entry in enumerate(entries, 1):
+        work = _export_slide(entry, target.parent, formats, options)
+        row, error = yield from named(f"{number} of {len(entries)}", work)
+        rows.append(row)
+        if error:
+            errors.add(row.key)
+            on_error(error)
+    rows = assessed(rows, cohort.folder)
+    table.write_table(table.as_table(rows), target)
+    pending = sum(row.status == "pending" for row in rows)
+    warnings = _warnings(rows, pending)
+    if not is_table:
+        is_as_stored = options.threshold is None and not options.min_area_mm2
+        compared = (yield from write_comparison(cohort, rows, out)) if is_as_stored else []
+        of_slide = {one.new.key: one for one in compared}
+        cards = [Card(row, of_slide.get(row.key)) for row in rows]
+        pages = {
+            row.key: _file_name(row.result, "html")
+            for row in rows
+            if row.result and "html" in formats and row.key not in errors
+        }
+        said = [*_mixtures(rows), *_other_mask(options)]
+        yield from staged(
+            "Writing the report", report.write_report(cards, cohort.folder, out, pages, said)
+        )
+    exported = len(rows) - len(errors) - pending
+    return ExportedCohort(target, exported, len(errors), pending, warnings)
+
+
+def write_comparison(
+    cohort: Cohort, rows: Sequence[CohortRow], out: Path
+) -> Steps[list[comparison.Comparison]]:
+    """Write old against new into the folder `out`, if two models have segmented any slide."""
+    if compared := (yield from comparison.compare_all(rows)):
+        _prepare(cohort, out / comparison.NAME)
+        table.write_table(comparison.comparison_table(compared), out / comparison.NAME)
+    return compared
+
+
+def _check(cohort: Cohort, out: Path, target: Path, formats: Sequence[str]) -> None:
+    """Refuse before any slow work."""
     if unknown := [name for name in formats if name not in SUFFIXES]:
-        raise EvsegError(f"{unknown[0]}: is not a format. Choose from: {', '.join(SUFFIXES)}.")
+        choices = ", ".join((*SUFFIXES, NO_FORMAT))
+        raise EvsegError(f"{unknown[0]}: is not a format. Choose from: {choices}.")
     if out.suffix.lower() in (".zarr", ".geojson", ".html"):
         raise EvsegError(f"{out}: cannot hold several results. Give --out a folder, and --format.")
+    _prepare(cohort, target)
+    with writing(index := out / report.NAME):
+        if out != target and index.exists() and not is_our_page(index):
+            raise EvsegError(
+                f"{index}: is no report, so it is never replaced. Choose another --out."
+            )
+
+
+def _prepare(cohort: Cohort, target: Path) -> None:
     if Roster(cohort.folder).was_read_from(target):
         raise EvsegError(
             f"{target}: is your list of slides, so it is never replaced. Choose another --out."
         )
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
-
-    rows, entries, failed = [], entries_in(cohort.folder), 0
-    for number, entry in enumerate(entries, 1):
-        work = _export_slide(entry, target.parent, formats, options)
-        row, error = yield from named(f"{number} of {len(entries)}", work)
-        rows.append(row)
-        if error:
-            failed += 1
-            on_error(error)
-    table.write_cohort_table(rows, target)
-    pending = sum(row.status == "pending" for row in rows)
-    exported = len(rows) - failed - pending
-    return ExportedCohort(target, exported, failed, pending, _warnings(rows, pending))
 
 
 def _export_slide(
@@ -84,9 +135,9 @@ def _export_slide(
         return row, ""
     try:
         contents = contents or (yield from gather(open_result(row.result), *limits))
-        stem = row.result.name.removesuffix(".zarr").removesuffix(".ome")
+        options = replace(options, slides=[*options.slides, *filter(None, [entry.address])])
         for name in formats:
-            file = folder / (stem + SUFFIXES[name])
+            file = folder / _file_name(row.result, name)
             yield from export_result(contents.result, file, options, contents)
     except Exception as error:  # Whatever is wrong with one result, the others go on.
         message = explain(row.result, error)
@@ -94,24 +145,55 @@ def _export_slide(
     return row, ""
 
 
+def _file_name(result: Path, format_name: str) -> str:
+    name = result.name.removesuffix(".zarr").removesuffix(".ome") + SUFFIXES[format_name]
+    return f"slide-{name}" if name.casefold() == report.NAME else name
+
+
 def _warnings(rows: Sequence[CohortRow], pending: int) -> tuple[str, ...]:
     """Return what a reader of the table's numbers should know."""
-    measured = [row for row in rows if row.model]
-    warned = [row.slide for row in measured if row.message]
-    models = Counter(row.model for row in measured)
+    warned = [row.slide for row in rows if row.model and row.message]
+    failed = [row.slide for row in rows if row.review == "fail" and row.model]
+    changed = [row.slide for row in rows if row.review.endswith(CHANGED)]
     replaced = sum(bool(row.earlier_results) for row in rows)
     warnings = []
     if pending:
         warnings.append(f"Slides that have not been begun: {pending}. Their rows say pending.")
-    if warned:
-        names = ", ".join(warned[:5]) + ", …" * (len(warned) > 5)
-        warnings.append(f"Slides with a warning: {len(warned)} ({names}). See the column message.")
-    if len(models) > 1:
-        counts = ", ".join(f"{name}: {count}" for name, count in models.most_common())
-        warnings.append(f"The slides were segmented with different models ({counts}).")
+    for names, which, advice in (
+        (warned, "with a warning", "See the column message."),
+        (failed, "that failed review", "Their numbers are in the table: see the column review."),
+        (changed, "whose mask has changed since their review", "Review them again."),
+    ):
+        if names:
+            warnings.append(f"Slides {which}: {len(names)} ({listed(names)}). {advice}")
     if replaced:
         warnings.append(
             f"Slides with several results: {replaced}. Each row shows the latest, and the column "
             "earlier_results names the others."
         )
-    return tuple(warnings)
+    return *warnings, *_mixtures(rows)
+
+
+def _mixtures(rows: Sequence[CohortRow]) -> list[str]:
+    """Numbers that were made in different ways may differ for that reason alone."""
+    measured = [row for row in rows if row.model]
+    settings = {
+        "models": Counter(row.model for row in measured),
+        "thresholds": Counter(f"{row.threshold:g}" for row in measured),
+        "lessons": Counter(row.lesson or "none" for row in measured),
+    }
+    return [
+        f"The slides were segmented with different {name} "
+        f"({listed(f'{value}: {count}' for value, count in counts.items())})."
+        for name, counts in settings.items()
+        if len(counts) > 1
+    ]
+
+
+def _other_mask(options: Options) -> list[str]:
+    if options.threshold is None and not options.min_area_mm2:
+        return []
+    return [
+        "The numbers follow the threshold or the smallest region of this export. The pictures "
+        "and the reviews are of the stored masks."
+    ]

@@ -16,6 +16,8 @@ from napari_evseg.cohorts.patterns import expand_patterns
 from napari_evseg.cohorts.roster import Roster, StoredSlide
 from napari_evseg.results.library import stem_key
 from napari_evseg.slides.location import Location, locate
+from napari_evseg.slides.opening import is_slide_folder
+from napari_evseg.store.store import is_result
 from src_models.errors import EvsegError
 from src_models.support.spreadsheet import RESOLUTION, Row, keyword, read_rows
 
@@ -48,6 +50,10 @@ class ListedSlide:
     origin: str = ""
     """Where it is listed, as in "line 3 of slides.csv". Empty if it comes from no list."""
 
+    @classmethod
+    def of(cls, stored: StoredSlide) -> "ListedSlide":
+        return cls(locate(stored.slide), **stored.model_dump(exclude={"slide"}))
+
     def as_stored(self) -> StoredSlide:
         return StoredSlide(
             slide=address_of(self.place),
@@ -71,7 +77,7 @@ def list_slides(arguments: Iterable[str], on_note: OnNote = lambda _: None) -> l
             found[key] = _merged(found[key], one) if key in found else one
             if len(found) > MAX_SLIDES:
                 raise EvsegError(f"{argument}: has over {MAX_SLIDES:,} slides. Give a part of it.")
-    return _with_namesakes(list(found.values()))
+    return with_namesakes(list(found.values()))
 
 
 def means_one_slide(arguments: Iterable[str]) -> bool:
@@ -79,6 +85,15 @@ def means_one_slide(arguments: Iterable[str]) -> bool:
     meant = (_meant_by(locate(argument), lambda _: None) for argument in expand_patterns(arguments))
     first_two = list(islice((one for slides in meant for one in slides), 2))
     return len(first_two) == 1 and not first_two[0].origin
+
+
+def means_many_slides(path: str | os.PathLike[str]) -> bool:
+    """Whether it is a list, or a folder that is neither one slide nor one result."""
+    if not isinstance(place := locate(path), Path):
+        return False
+    if not place.is_dir():
+        return place.suffix.lower() in LISTS
+    return not (place.suffix.lower() == ".zarr" or is_result(place) or is_slide_folder(place))
 
 
 def stored_slides(roster: Roster) -> list[ListedSlide]:
@@ -94,15 +109,13 @@ def stored_slides(roster: Roster) -> list[ListedSlide]:
             claimed |= results
             has_moved = results and results <= by_newer_lists
             if not has_moved and (one.slide, one.series) not in found:
-                found[one.slide, one.series] = ListedSlide(
-                    locate(one.slide), **one.model_dump(exclude={"slide"})
-                )
+                found[one.slide, one.series] = ListedSlide.of(one)
     if not found:
         raise EvsegError(
             f"{roster.results_folder}: has no stored list of slides. Give them again, as in "
             "Cohort('results', slides='slides.csv')."
         )
-    return _with_namesakes(list(found.values()))
+    return with_namesakes(list(found.values()))
 
 
 def merge_columns(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
@@ -115,7 +128,7 @@ def merge_columns(first: Mapping[str, str], second: Mapping[str, str]) -> dict[s
     return merged
 
 
-def _with_namesakes(slides: list[ListedSlide]) -> list[ListedSlide]:
+def with_namesakes(slides: list[ListedSlide]) -> list[ListedSlide]:
     names = Counter({_file_of(one): stem_key(one.place) for one in slides}.values())
     return [replace(one, has_namesake=names[stem_key(one.place)] > 1) for one in slides]
 

@@ -81,9 +81,14 @@ class Roster:
 
     def was_read_from(self, path: Path) -> bool:
         """Whether a file is one of the user's lists."""
+        return os.path.exists(path) and os.path.realpath(path) in map(
+            os.path.realpath, self.sources()
+        )
+
+    def sources(self) -> list[str]:
+        """The files, folders, patterns and lists that were given."""
         lists = (stored for stored in self.lists() if isinstance(stored, StoredList))
-        sources = (source for stored in lists for source in stored.sources)
-        return os.path.exists(path) and os.path.realpath(path) in map(os.path.realpath, sources)
+        return [source for stored in lists for source in stored.sources]
 
     def record_of(self, member: StoredSlide) -> SlideRecord | None:
         with suppress(EvsegError):  # Without it, results are still found by their slide's path.
@@ -92,6 +97,7 @@ class Roster:
 
     def record(self, member: StoredSlide, record: SlideRecord) -> None:
         with writing(self.results_folder):
+            self._folder.mkdir(exist_ok=True)
             record.write(self._record_path(member))
 
     def _forget(self, member: StoredSlide) -> None:

@@ -1,16 +1,17 @@
 """One slide's row in a cohort."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
-from napari_evseg.cohorts.entries import SlideEntry
+from napari_evseg.cohorts.entries import Key, SlideEntry
 from napari_evseg.cohorts.failures import explain
-from napari_evseg.cohorts.summary import kept_summary, measure
+from napari_evseg.cohorts.summary import Summary, kept_summary, measure
 from napari_evseg.cohorts.thumbnail import draw_thumbnail
 from napari_evseg.example.mark import titled
 from napari_evseg.exports.contents import ExportContents
 from napari_evseg.results.result import open_result
 from src_models.support.progress import Steps
+from src_models.support.stored import Document
 from src_models.windows import Pixels
 
 
@@ -51,6 +52,21 @@ class CohortRow:
         Its other results in the folder, the newest first.
     slide_path, scene : str
         Its file's path or URL, and the number of its scene if the file has several.
+    mpp, model_mpp : float or None
+        Microns per pixel of the slide at level 0, and of the mask.
+    lesson : str
+        The lesson that shaped the mask, if one did.
+    measurements : dict
+        The tumor bed, its margin and the areas of taught classes, by the table's columns.
+    doubtful_percent : float or None
+        The share of the tissue whose probability is within 0.15 of the threshold, and that nobody
+        has marked. None if a lesson shaped the mask.
+    suspect : dict of str to str
+        Each reason to look at the slide first, such as `unfamiliar` or `odd`, with a sentence.
+    review : str
+        `pass`, `fail` or empty. ` (changed since)` follows if the mask has changed since then.
+    review_note, reviewer, reviewed_at : str
+        The note, the reviewer's account name, and the time in UTC.
     """
 
     slide: str
@@ -71,6 +87,24 @@ class CohortRow:
     earlier_results: tuple[Path, ...] = ()
     slide_path: str = ""
     scene: str = ""
+    mpp: float | None = None
+    model_mpp: float | None = None
+    lesson: str = ""
+    measurements: dict[str, str | float | None] = field(default_factory=dict)
+    doubtful_percent: float | None = None
+    suspect: dict[str, str] = field(default_factory=dict)
+    review: str = ""
+    review_note: str = ""
+    reviewer: str = ""
+    reviewed_at: str = ""
+    # The rest is internal.
+    mask_state: str = field(default="", repr=False)
+    summary: Summary | None = field(default=None, repr=False, compare=False)
+    stored_review: Document | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def key(self) -> Key:
+        return self.slide_path or self.slide, self.scene
 
     @property
     def has_failed(self) -> bool:
@@ -91,12 +125,46 @@ class CohortRow:
         return draw_thumbnail(self.result) if self.result and not self.has_failed else None
 
 
+_FROM_SUMMARY = Summary.model_fields.keys() & {one.name for one in fields(CohortRow)}
+
+
 def read_row(
     entry: SlideEntry, threshold: float | None = None, min_area_mm2: float = 0
 ) -> Steps[tuple[CohortRow, ExportContents | None]]:
     """Return a slide's row, and its regions if they had to be found for that."""
+    is_as_stored = threshold is None and not min_area_mm2
+    if (is_as_stored or entry.failure or not entry.result_times) and (kept := kept_row(entry)):
+        return kept, None
+    row = bare_row(entry)
+    assert row.result
+    try:
+        result = open_result(row.result)
+        if not result.damage:
+            summary, contents = yield from measure(result, threshold, min_area_mm2)
+        if result.damage:
+            message = f"{row.result}: {result.warnings[0]}"
+            return replace(row, status=result.status, message=message), None
+    except Exception as error:  # Whatever is wrong with one result, the others get their rows.
+        return replace(row, status="failed", message=explain(row.result, error)), None
+    return _with_summary(row, summary), contents
+
+
+def kept_row(entry: SlideEntry) -> CohortRow | None:
+    """Return a slide's row if that takes no measuring."""
+    row = bare_row(entry)
+    # A row that has failed gets no numbers, since people sum columns without reading the status.
+    if entry.failure:
+        older = " Its result is from an earlier run, so no numbers are given." * bool(row.result)
+        return replace(row, status="failed", message=entry.failure + older)
+    if not row.result:
+        return row
+    return _with_summary(row, summary) if (summary := kept_summary(row.result)) else None
+
+
+def bare_row(entry: SlideEntry) -> CohortRow:
+    """Return a row with no numbers, as that of a slide that has not been begun."""
     results = entry.results
-    row = CohortRow(
+    return CohortRow(
         slide=entry.name,
         status="pending",
         message="It has not been begun. Run `evseg segment` again.",
@@ -106,24 +174,8 @@ def read_row(
         slide_path=entry.address,
         scene=entry.scene,
     )
-    # A row that has failed gets no numbers, since people sum columns without reading the status.
-    if entry.failure:
-        older = " Its result is from an earlier run, so no numbers are given." * bool(results)
-        return replace(row, status="failed", message=entry.failure + older), None
-    if not results:
-        return row, None
 
-    path, contents = results[0], None
-    summary = kept_summary(path) if threshold is None and not min_area_mm2 else None
-    if summary is None:
-        try:
-            result = open_result(path)
-            if not result.damage:
-                summary, contents = yield from measure(result, threshold, min_area_mm2)
-            if summary is None or result.damage:
-                message = f"{path}: {result.warnings[0]}"
-                return replace(row, status=result.status, message=message), None
-        except Exception as error:  # Whatever is wrong with one result, the others get their rows.
-            return replace(row, status="failed", message=explain(path, error)), None
-    cells = summary.model_dump(exclude={"is_example"})
-    return replace(row, slide=titled(entry.name, summary.is_example), **cells), contents
+
+def _with_summary(row: CohortRow, summary: Summary) -> CohortRow:
+    cells = {name: getattr(summary, name) for name in _FROM_SUMMARY}
+    return replace(row, slide=titled(row.slide, summary.is_example), summary=summary, **cells)

@@ -16,6 +16,7 @@ from napari_evseg.cohorts.failures import (
 )
 from napari_evseg.cohorts.listing import ListedSlide
 from napari_evseg.cohorts.overwriting import OverwriteLog
+from napari_evseg.cohorts.rerunning import Placement, place_result, results_by_age
 from napari_evseg.cohorts.roster import Roster, SlideRecord
 from napari_evseg.cohorts.settings import CannotRun, ModelPool, RunSettings
 from napari_evseg.cohorts.summary import kept_summary, measure
@@ -23,13 +24,15 @@ from napari_evseg.cohorts.thumbnail import keep_overview
 from napari_evseg.engine.preparation import check_output, timestamp
 from napari_evseg.engine.run import run_engine
 from napari_evseg.results.library import path_by_name
-from napari_evseg.results.model_choice import choose_model
+from napari_evseg.results.model_choice import ModelChoice, choose_model
 from napari_evseg.results.result import Result, open_result
 from napari_evseg.results.scene_choice import choose_scene
 from napari_evseg.shapes.annotations import read_region
 from napari_evseg.slides.opening import list_scenes, open_slide
 from napari_evseg.slides.readers.scenes import Scene
 from napari_evseg.slides.slide import Slide
+from napari_evseg.store.store import read_provenance
+from src_models.bundles.bundle import STARTER
 from src_models.errors import EvsegError
 from src_models.support.progress import Progress, Steps, converted
 
@@ -142,6 +145,9 @@ class _Run:
         found = list_scenes(listed.place)
         scenes = self._wanted_scenes(listed, found)
         results: dict[str, str | None] = dict.fromkeys(scenes)
+        last = self.roster.record_of(listed.as_stored()) if self.roster else None
+        if last:  # Until a scene has its turn, the result that it had stays its current one.
+            results |= {scene: last.results.get(scene) for scene in scenes}
 
         def record(scene: str, result: Path | None) -> None:
             results[scene] = storable(result.name) if result else None
@@ -154,8 +160,8 @@ class _Run:
             name = f"{listed.place.name} (scene {scene})" if scene else listed.place.name
             try:
                 if scene and scene in with_rows:
-                    record(scene, None)
-                work = self._segment_scene(listed, scene, record)
+                    record(scene, self.folder / had if (had := results[scene]) else None)
+                work = self._segment_scene(listed, scene, last, record)
                 result = yield from converted(work, partial(SlideProgress, name))
                 is_faulty = bool(result.unreadable_windows or result.damage)
                 path = self.folder / result.path.name
@@ -183,19 +189,29 @@ class _Run:
         return [next((str(s.number) for s in scenes if s.name == wanted), wanted)]
 
     def _segment_scene(
-        self, listed: ListedSlide, scene: str, record: Callable[[str, Path], None]
+        self,
+        listed: ListedSlide,
+        scene: str,
+        last: SlideRecord | None,
+        record: Callable[[str, Path], None],
     ) -> Steps[Result]:
         out, mpp = self.out, self.settings.mpp
         if listed.fault and mpp is None:
             raise EvsegError(listed.fault)
         series = scene or (choose_scene(listed.place, out) if names_one_result(out) else None)
-        with open_slide(
-            listed.place, mpp=listed.mpp if mpp is None else mpp, series=series
-        ) as slide:
-            slide.known_pixel_size()
+        mpp = listed.mpp if mpp is None else mpp
+        with open_slide(listed.place, mpp=mpp, series=series) as slide:
             if not names_one_result(out):
                 out = path_by_name(out, slide, listed.has_namesake)
-            yield from self._run_engine(slide, out, partial(record, scene, out))
+            known = results_by_age(out, slide, last) if self.roster else []
+            if known and mpp is None and self.settings.keeps_resolution:
+                made_from = read_provenance(known[0]).slide
+                if made_from.in_own_frame(slide) is slide:
+                    slide.pixel_size = made_from.pixel_size
+            if not slide.pixel_size and (fallback := self.settings.fallback_mpp):
+                slide.pixel_size = fallback, fallback
+            slide.known_pixel_size()
+            out = yield from self._run_engine(slide, out, known, partial(record, scene))
             result = open_result(out)
             clear_failure(self.folder, listed.place, scene)
             if self.roster and not result.damage:
@@ -205,15 +221,26 @@ class _Run:
                         yield from measure(result)
         return result
 
-    def _run_engine(self, slide: Slide, out: Path, on_created: Callable[[], None]) -> Steps[None]:
-        """Fill the result `out`. `on_created` is called as soon as that exists."""
-        settings = self.settings
+    def _run_engine(
+        self, slide: Slide, out: Path, known: list[Path], on_created: Callable[[Path], None]
+    ) -> Steps[Path]:
+        """Fill a result, and return it. It is `out` unless the slide has `known` ones.
+
+        `on_created` is called as soon as it exists.
+        """
+        settings, out = self.settings, known[0] if known else out
         check_output(out)
         notes: list[str] = []
         area = read_region(settings.region, slide, notes.append) if settings.region else None
-        chosen = choose_model(out, settings.model_source, overwrite=settings.overwrite)
-        model = self.models.get(chosen.source)
-        for note in filter(None, (*notes, chosen.note, model.device_note)):
+        if settings.anew:
+            chosen = ModelChoice(settings.model_source or STARTER)
+        else:
+            chosen = choose_model(out, settings.model_source, overwrite=settings.overwrite)
+        model, placed = self.models.get(chosen.source), Placement(out)
+        if known and not settings.overwrite:
+            placed = place_result(known, slide, model, settings.detect_tissue)
+        out, marked = placed.out, settings.corrections or placed.marked
+        for note in filter(None, (*notes, chosen.note, placed.note, model.device_note)):
             yield Progress("Starting", note=note)
 
         made_from = slide.fingerprint, slide.known_pixel_size(), model.bundle.fingerprint
@@ -226,7 +253,7 @@ class _Run:
             threshold=settings.threshold,
             overwrite=overwrite,
             detect_tissue=settings.detect_tissue,
-            corrections=settings.corrections and settings.corrections.expanduser().absolute(),
+            corrections=marked and marked.expanduser().absolute(),
             cluster=self.models.cluster,
         )
         exists = False
@@ -234,10 +261,11 @@ class _Run:
             for event in events:
                 if event.mask_changed and not exists:
                     exists = True
-                    on_created()
+                    on_created(out)
                     if overwrite:
                         self.overwritten.add(out, made_from)
                 yield event
+        return out
 
 
 def _failure_message(listed: ListedSlide, scene: str, error: Exception) -> str:

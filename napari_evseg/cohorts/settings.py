@@ -33,6 +33,11 @@ class RunSettings:
     precision: str = "auto"
     compile: bool = False
     scheduler: str | None = None
+    anew: bool = False
+    keeps_resolution: bool = False
+    """Whether a slide that is given no resolution gets that of its result, before its file's."""
+    fallback_mpp: float | None = None
+    """The resolution of the slides that get none in any other way."""
 
     @property
     def model_source(self) -> str | None:

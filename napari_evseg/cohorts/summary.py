@@ -12,17 +12,23 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+from napari_evseg.cohorts.doubt import doubtful_area_mm2
 from napari_evseg.cohorts.failures import storable
 from napari_evseg.exports.contents import ExportContents, gather
+from napari_evseg.exports.page_methods import MethodFacts
+from napari_evseg.measures.bed import find_bed
+from napari_evseg.measures.measuring import measure_mask
+from napari_evseg.measures.stored_bed import bed_version
 from napari_evseg.results.result import Result
 from src_models.errors import EvsegError
-from src_models.support.progress import Steps
+from src_models.support.progress import Steps, staged
 from src_models.support.stored import Document, Record
 
 CACHE = "evseg/summary"
 _NAME = f"{CACHE}/numbers.json"
 _RECORDS = ".zattrs", "labels/tumor/.zattrs", "evseg/states/0/0"
-"""With the JSON files in `evseg`, these change whenever the mask or its status does."""
+"""With the JSON files in `evseg`, these change whenever the mask, its status, its
+classes or its tumor bed do."""
 
 
 class Summary(Record):
@@ -35,12 +41,23 @@ class Summary(Record):
     model: str
     threshold: float
     min_area_mm2: float
+    mpp: float
+    model_mpp: float
+    lesson: str
+    mask_state: str
     is_example: bool
+    slide_fingerprint: str
+    model_source: str
+    likely_mpp: float | None
+    notes: tuple[str, ...]
+    methods: MethodFacts
     tissue_area_mm2: float | None = None
     tumor_area_mm2: float | None = None
     tumor_percent: float | None = None
     regions: int | None = None
     unfamiliar_percent: float | None = None
+    doubtful_percent: float | None = None
+    measurements: dict[str, str | float | None] = {}  # noqa: RUF012
 
 
 class _Kept(Document):
@@ -68,13 +85,28 @@ def measure(
     """Find the result's regions and sum them up. With the default options, the summary is kept."""
     digest, sizes = _digest_records(result.path), _file_sizes(result.path)
     contents = yield from gather(result, threshold, min_area_mm2)
-    summary = _summarise(contents)
+    summary = yield from _summarise(contents)
     is_unchanged = digest == _digest_records(result.path)
     if threshold is None and not min_area_mm2 and is_unchanged and not result.damage:
         kept = _Kept(summary=summary, records_digest=digest, file_sizes=sizes)
         with caching(result.path):
             kept.write(result.path / _NAME)
     return summary, contents
+
+
+def mask_state(result: Result) -> str:
+    """Return a text that is the same just while the mask, its classes and its bed are.
+
+    Verdicts store it, so it is made of named parts that a later release leaves as they are.
+    """
+    made, shown = result.provenance, result.store.derivation
+    marks = [edit.id for edit in result.store.log.read().active]
+    parts = (
+        *(made.slide.fingerprint, made.slide.pixel_size, made.model.fingerprint, shown.threshold),
+        *(shown.tumor_pixels, shown.unreadable_pixels, shown.class_pixels, result.finished),
+        *(shown.lesson and shown.lesson.fingerprint, marks, bed_version(result.path)),
+    )
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 @contextmanager
@@ -91,29 +123,44 @@ def caching(result: Path) -> Iterator[None]:
         yield
 
 
-def _summarise(contents: ExportContents) -> Summary:
-    result, provenance = contents.result, contents.store.provenance
+def _summarise(contents: ExportContents) -> Steps[Summary]:
+    result, provenance, mask = contents.result, contents.store.provenance, contents.regions.mask
+    state = mask_state(result)
+    measured = yield from measure_mask(result, mask, (yield from find_bed(mask)))
     summary = Summary(
         status=contents.status,
         message=storable(contents.warning),
         unreadable_area_mm2=round(result.unreadable_area_mm2, 6),
-        edits=len(contents.regions.mask.corrections.active),
+        edits=len(mask.corrections.active),
         model=provenance.model.name,
         threshold=contents.stamp.threshold,
         min_area_mm2=contents.stamp.min_area_mm2,
+        mpp=round(provenance.slide.mpp, 6),
+        model_mpp=provenance.settings.mpp,
+        lesson=str(mask.lesson or ""),
+        mask_state=state,
         is_example=provenance.slide.is_example,
+        slide_fingerprint=provenance.slide.best_fingerprint,
+        model_source=provenance.model.source,
+        likely_mpp=None if contents.is_damaged else result.likely_mpp,
+        notes=provenance.slide.notes,
+        methods=MethodFacts.of(contents, measured),
     )
     tumor = contents.tumor_area_mm2
     tissue = max(result.tissue_area_mm2, tumor)
     if not tissue:  # Zeros would read as a slide that is free of tumor.
         return summary.model_copy(update={"status": "no tissue"} if contents.is_complete else {})
-    numbers = {
+    numbers: dict[str, object] = {
         "tissue_area_mm2": round(tissue, 6),
         "tumor_area_mm2": round(tumor, 6),
         "tumor_percent": round(100 * tumor / tissue, 3),
         "regions": contents.count,
         "unfamiliar_percent": contents.unfamiliar_percent,
+        "measurements": measured.record(),
     }
+    if not mask.lesson:  # With one, the model's probability no longer decides the mask.
+        doubtful = yield from staged("Measuring", doubtful_area_mm2(mask))
+        numbers["doubtful_percent"] = round(min(100, 100 * doubtful / tissue), 1)
     return summary.model_copy(update=numbers)
 
 

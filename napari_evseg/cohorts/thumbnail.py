@@ -4,6 +4,9 @@ Only the slide's part is kept, so that the slide need not be at hand. It lies be
 which may be shared and so holds none of the slide's pixels. The mask is laid over it each time.
 """
 
+import hashlib
+import io
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +19,7 @@ from napari_evseg.results.result import Result
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.store import ngff
+from napari_evseg.store.files import write_file
 from src_models.errors import EvsegError
 from src_models.support.progress import Steps, outcome, staged
 from src_models.support.stored import replacing
@@ -43,6 +47,23 @@ def draw_thumbnail(path: Path) -> Pixels:
         shares = Image.fromarray(where.astype(np.float32)).resize(size, Image.Resampling.BOX)
         pixels += opacity * np.asarray(shares)[..., None] * (np.array(colour) - pixels)
     return pixels.round().astype(np.uint8)
+
+
+def thumbnail_jpeg(path: Path, mask_state: str) -> bytes:
+    """Return the thumbnail as a JPEG file's content. It is kept for as long as the mask stays."""
+    name = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
+    file = path.parent / OVERVIEWS / f"masked-{name}.jpg"
+    with suppress(OSError), Image.open(io.BytesIO(content := file.read_bytes())) as kept:
+        if kept.info.get("comment") == mask_state.encode():
+            return content
+    buffer = io.BytesIO()
+    Image.fromarray(draw_thumbnail(path)).save(buffer, "JPEG", quality=75, comment=mask_state)
+    result = Result(path)
+    # A grey stand-in is not kept, and nor is a mask that a run is still changing.
+    if _file_of(result).exists() and result.finished:
+        with suppress(OSError):
+            write_file(file, buffer.getvalue())
+    return buffer.getvalue()
 
 
 def keep_overview(result: Result, slide: Slide) -> Steps[Image.Image]:

@@ -2,12 +2,14 @@
 
 import re
 from contextlib import ExitStack, closing
+from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
+from napari_evseg.api.reporting import run_with_bar
 from napari_evseg.commands.printing import print_outcome, print_remark, print_warnings
 from src_models.support.options import Precision
 from src_models.support.terminal import FAILED, PARTLY_READ, Bar, plain_failures, say
@@ -29,7 +31,8 @@ def segment(
         str | None,
         Option(
             help="starter, starter-1, a bundle folder or a hub id. By default, a result goes on "
-            "with the model that made it, and a new one gets the starter."
+            "with the model that made it, and a new one gets the starter. In a cohort, another "
+            "model keeps each old result, takes its marks over, and compares old with new."
         ),
     ] = None,
     series: Annotated[
@@ -57,6 +60,10 @@ def segment(
         Path | None, Option(help="Another result of the slide, whose corrections are taken over.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing result.")] = False,
+    anew: Annotated[
+        bool,
+        Option("--anew", help="Use today's starter also where an earlier one made the result."),
+    ] = False,
     device: Annotated[
         str | None, Option(help="cpu, mps, cuda, cuda:0,cuda:1 or cuda:all. By default, the best.")
     ] = None,
@@ -88,11 +95,15 @@ def segment(
         precision=precision,
         compile=compile,
         scheduler=scheduler,
+        anew=anew,
     )
     with plain_failures():
         finished, failed, faulty = _show(_start(slides, out.expanduser(), settings, share))
     if finished + failed > 1 or shard:
         say(f"Slides done: {finished}. Failed: {failed}.")
+    if finished and (model or anew) and not shard:
+        with plain_failures():
+            _compare(out.expanduser())
     if failed or faulty:
         raise typer.Exit(PARTLY_READ if finished else FAILED)
 
@@ -110,11 +121,27 @@ def _start(
         say(f"note: {note}")
 
     if not names_one_result(out) and (Roster(out).exists or not means_one_slide(arguments)):
-        return Cohort(out, slides=arguments, on_note=on_note).run(**vars(settings), shard=shard)
+        cohort = Cohort(out, slides=arguments, on_note=on_note)
+        options = vars(settings).keys() & signature(cohort.run).parameters
+        return cohort.run(**{name: getattr(settings, name) for name in options}, shard=shard)
     slides = list_slides(arguments, on_note)
     if len(slides) > 1:
         raise typer.BadParameter("several slides need a folder, not one result", param_hint="--out")
     return segment_slides(share_of(slides, shard), out, settings)
+
+
+def _compare(folder: Path) -> None:
+    """Write old against new, if another model has segmented any slide of the cohort before."""
+    from napari_evseg.cohorts.cohort import Cohort
+    from napari_evseg.cohorts.entries import entries_in
+    from napari_evseg.cohorts.exporting import EXPORTS, write_comparison
+    from napari_evseg.cohorts.reviewing.comparison import NAME, comparison_summary
+    from napari_evseg.cohorts.roster import Roster
+
+    if Roster(folder).exists and any(len(entry.result_times) > 1 for entry in entries_in(folder)):
+        work = write_comparison(cohort := Cohort(folder), cohort.rows(), folder / EXPORTS)
+        if compared := run_with_bar(work, folder.name):
+            print_outcome(f"{folder / EXPORTS / NAME}: {comparison_summary(compared)}")
 
 
 def _show(events: "Events") -> tuple[int, int, int]:

@@ -30,7 +30,8 @@ if sys.platform == "linux":
 
 def view(
     path: Annotated[
-        str | None, Argument(help="A slide or a result. By default, the sample.")
+        str | None,
+        Argument(help="A slide, a result, a folder of either, or a list. By default, the sample."),
     ] = None,
 ) -> None:
     """Open napari with the panel docked."""
@@ -56,11 +57,16 @@ def view(
 
 def _check_input(path: str) -> None:
     """Refuse bad input on the command line, before a window opens."""
+    from napari_evseg.cohorts.cohort import is_cohort
+    from napari_evseg.cohorts.listing import list_slides, means_many_slides
     from napari_evseg.slides.opening import open_slide
     from napari_evseg.store.store import is_result, read_provenance
 
     if is_result(Path(path)):
         read_provenance(Path(path))
+    elif means_many_slides(path):
+        if not is_cohort(Path(path).expanduser()):
+            list_slides([path])
     else:
         open_slide(path).close()
 

@@ -1,9 +1,13 @@
 """The entries of napari's Plugins menu. Each opens the viewer's one panel, at its own step."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar
 
+from napari import current_viewer
 from qtpy.QtWidgets import QDockWidget, QSizePolicy, QWidget
 
+from napari_evseg.cohorts.cohort import is_cohort
 from napari_evseg.plugin.napari_private import main_window, unwrapped
 from napari_evseg.plugin.panel import Panel
 from napari_evseg.plugin.widgets.controls import PANEL_WIDTH, stack
@@ -58,6 +62,26 @@ class CorrectDock(Dock):
 
 class TrainDock(Dock):
     step = "Train"
+
+
+class CohortDock(Dock):
+    step = "Cohort"
+
+
+def get_cohort_reader(path: str | list[str]) -> Callable[[object], list[tuple[None]]] | None:
+    """A folder of results that is dropped on napari opens in the Cohort step, with no layer."""
+    viewer = current_viewer()
+    if viewer is None or isinstance(path, list) or not is_cohort(Path(path)):
+        return None
+
+    def read(_: object) -> list[tuple[None]]:
+        panel = main_window(viewer).findChild(Panel)
+        (panel if panel and panel.isVisible() else show_panel(viewer, "Cohort")).workspace.open(
+            path
+        )
+        return [(None,)]
+
+    return read
 
 
 def show_panel(viewer: Any, entry: str = "Segment tumor") -> Panel:

@@ -10,7 +10,7 @@ from napari_evseg.plugin.panel import Panel
 
 
 def launch(path: str | None) -> None:
-    """Show a slide or a result, or with None the sample, until the window is closed."""
+    """Show a slide, a result or a cohort, or with None the sample, until the window is closed."""
     open_window().workspace.open(path)
     napari.run()
 

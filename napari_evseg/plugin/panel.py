@@ -31,9 +31,13 @@ class Panel(QWidget):
         self.segment, self.review = SegmentStep(session), ReviewStep(session, self.pointer)
         self.correct, self.train = CorrectStep(session, self.pointer), TrainStep(session)
         self.measure, self.export = MeasureStep(session), ExportStep(session)
-        self.cohort = CohortStep(session)
+        self.cohort = CohortStep(session, self.pointer)
         self.keys = Keys(session, self.pointer, self.review, self.correct)
-        self.steps = QTabWidget(usesScrollButtons=False)
+        self.steps = QTabWidget(documentMode=True)
+        # With napari's own padding and font, the seven names would not fit into the dock.
+        self.steps.tabBar().setStyleSheet("QTabBar::tab { padding: 4px 2px; font-size: 9pt; }")
+        self.steps.tabBar().setExpanding(True)
+        self.steps.tabBar().setDrawBase(False)
         self._steps = {
             "Segment": (self.segment, "Find the tumor"),
             "Review": (self.review, "Go through the regions, and read their evidence"),
@@ -47,6 +51,7 @@ class Panel(QWidget):
             self.steps.setTabToolTip(self.steps.addTab(step, name), tip)
         stack(self, self.header, self.steps).setStretchFactor(self.steps, 1)
         self.review.bank.retraining_asked.connect(self._retrain_with)
+        self.workspace.cohort_asked.connect(lambda: self.show_step("Cohort"))
         self.workspace.changed.emit()
 
     def show_step(self, name: str) -> None:

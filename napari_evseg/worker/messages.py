@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
+from napari_evseg.cohorts.running import SlideFailed, SlideFinished, SlideProgress
 from napari_evseg.retraining.plan import Plan
 from napari_evseg.retraining.running import Curves, Trained
 from src_models.support.progress import Progress
@@ -64,6 +65,16 @@ class Segment(Job[None]):
     shown: Path | None = None
     region_wkb: str | None = None
     detect_tissue: bool = True
+
+
+@dataclass(frozen=True)
+class SegmentCohort(Job[None]):
+    """Segment some slides of a cohort, each given by its address and scene."""
+
+    folder: Path
+    slides: list[tuple[str, str]]
+    options: dict[str, Any]
+    """The fields of `RunSettings`."""
 
 
 @dataclass(frozen=True)
@@ -133,14 +144,14 @@ class Failed:
     error: str
 
 
-Event = Progress | Started | Curves
+Event = Progress | Started | Curves | SlideProgress | SlideFinished | SlideFailed
 """What a job tells while it runs. Any other message from the worker ends it."""
 
 _KINDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *Job.__subclasses__(),
-        *(Controls, Progress, Started, Curves),
+        *(Controls, Progress, Started, Curves, SlideProgress, SlideFinished, SlideFailed),
         *(NeedsDownload, WindowQueries, Embedding, Trained, Failed, type(None)),
     )
 }

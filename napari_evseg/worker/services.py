@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import shapely
 
 from napari_evseg.cohorts.failures import clear_failure
+from napari_evseg.cohorts.remainder import segment_some
+from napari_evseg.cohorts.settings import RunSettings
 from napari_evseg.engine.preparation import check_output, provenance_for
 from napari_evseg.engine.run import run_engine
 from napari_evseg.results.library import SUFFIX, path_by_settings, results_of, slide_of
@@ -53,6 +55,8 @@ class Services:
                 self._ready.release()
             case messages.Segment():
                 yield from self._segment(job, view)
+            case messages.SegmentCohort(folder, slides, options):
+                yield from segment_some(folder, slides, RunSettings(**options))
             case messages.InspectWindow():
                 return self._inspect(job)
             case messages.EmbedText():

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from psygnal import Signal
 
+from napari_evseg.cohorts.listing import means_many_slides
 from napari_evseg.results.result import Result, open_result
 from napari_evseg.slides.location import locate
 from napari_evseg.slides.readers.reader import PixelSize
@@ -21,7 +22,7 @@ from napari_evseg.workspace.summary import Summary, Version, summarise, version_
 from napari_evseg.workspace.tasks import Post, Tasks
 from src_models.bundles.bundle import STARTER
 from src_models.errors import EvsegError
-from src_models.support.progress import Progress, outcome
+from src_models.support.progress import Progress, Steps, outcome
 
 LOADING = "open", "result"
 """The topics of the tasks that may still change what is on screen."""
@@ -65,6 +66,8 @@ class OnScreen:
     mask_changed = Signal()
     changed = Signal()
     """Anything else that a panel shows. It also follows `switched`."""
+    cohort_asked = Signal(Path)
+    """What was to be opened is a list, or a folder of slides or results."""
 
     def __init__(self, post: Post, choices: Choices) -> None:
         self.tasks, self.choices = Tasks(post, self.alert), choices
@@ -111,10 +114,23 @@ class OnScreen:
         self.changed.emit()
 
     def open(self, path: str | os.PathLike[str] | None, series: int | None = None) -> None:
-        """Open a slide or a result, or with None the sample. The last slide stays until then."""
+        """Open a slide, a result or a cohort, or with None the sample."""
+        if path and means_many_slides(path):
+            self.cohort_asked.emit(Path(path))
+        else:
+            name = locate(path).name if path else "the sample"
+            self.open_with(name, opening.open_path(path, series), self.adopt)
+
+    def open_with(
+        self,
+        name: str,
+        steps: Steps[Opened],
+        done: Callable[[Opened], None],
+        failed: Callable[[str], None] | None = None,
+    ) -> None:
+        """Open in the background, with progress. The last slide stays until `done` adopts it."""
         self.stop_opening()
         cancelled = self._cancelled = threading.Event()
-        name = locate(path).name if path else "the sample"
 
         def show(event: Progress) -> None:
             if not cancelled.is_set() and self.tasks.is_running("open"):
@@ -126,9 +142,8 @@ class OnScreen:
                 raise EvsegError("Opening was cancelled.")
             self.tasks.post(partial(show, event))
 
-        work = partial(outcome, opening.open_path(path, series), report)
         self.opening = Progress(f"Opening {name}")
-        self.tasks.run("open", work, self.adopt, unwanted=Opened.close)
+        self.tasks.run("open", partial(outcome, steps, report), done, failed, Opened.close)
         self.say("")
 
     def stop_opening(self) -> None:
@@ -189,7 +204,7 @@ class OnScreen:
                 self.open_result(candidates[0].path)
             self.changed.emit()
 
-        work = partial(opening.stored_results, self.slide, self.choices.folder, listed.last_result)
+        work = partial(opening.stored_results, self.slide, self.choices.folder, listed)
         self.tasks.run("result", work, found)
 
     def open_result(self, path: Path) -> None:

@@ -1,6 +1,7 @@
 """Opening a slide or a result for display, and finding a slide's stored results. All is slow."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -33,6 +34,9 @@ class ListedSlide:
     last_result: Path | None = None
     pixels: Any = None
     """The finest level of a picture that the user put on screen, and we did not open."""
+    cohort_folder: Path | None = None
+    """If it is a slide of the open cohort, its new results go there."""
+    cohort_results: tuple[Path, ...] = ()
 
     @classmethod
     def of(cls, slide: Slide) -> "ListedSlide":
@@ -88,15 +92,21 @@ def name_of(slide: Slide) -> str:
     return titled(slide.path.stem + scene, slide.is_example)
 
 
-def open_path(path: str | os.PathLike[str] | None, series: int | None = None) -> Steps[Opened]:
-    """Open a slide or a result, or with None the sample."""
+def open_path(
+    path: str | os.PathLike[str] | None,
+    series: int | str | None = None,
+    *,
+    mpp: float | None = None,
+    elsewhere: Sequence[str] = (),
+) -> Steps[Opened]:
+    """Open a slide or a result, or with None the sample. A result's slide may be `elsewhere`."""
     if path is None:
         opened = Opened((yield from with_downloads("Opening the sample", sample.open_sample)))
     elif is_result(Path(path)):
         result = open_result(path)
-        opened = Opened(slide_of(result.path), result)
+        opened = Opened(slide_of(result.path, elsewhere), result)
     else:
-        opened = Opened(open_slide(path, series=series))
+        opened = Opened(open_slide(path, series=series, mpp=mpp))
     try:
         if opened.slide:
             yield from prepare_display(opened.slide)
@@ -113,9 +123,13 @@ def prepare_display(slide: Slide) -> Steps[None]:
     _ = slide.fingerprint, slide.notes, slide.is_example
 
 
-def stored_results(slide: Slide | None, folder: Path, last: Path | None) -> list[StoredResult]:
-    """The slide's results in a folder, and the one that it showed last, wherever that is."""
-    paths = results_of(folder, slide) if slide else []
+def stored_results(slide: Slide | None, folder: Path, listed: ListedSlide) -> list[StoredResult]:
+    """The slide's results in a folder or its cohort, and the one that it showed last."""
+    last = listed.last_result
+    if listed.cohort_folder:  # Searching thousands of results would slow each step of a review.
+        paths = list(filter(is_result, listed.cohort_results))
+    else:
+        paths = results_of(folder, slide) if slide else []
     if last and last not in paths and is_result(last):
         paths.insert(0, last)
     found = [StoredResult(path, read_provenance(path)) for path in paths]

@@ -75,6 +75,7 @@ class Runs:
         return [run for run in self.all if run.slide is not self._screen.listed]
 
     def add(self, run: Run) -> None:
+        run.job = replace(run.job, folder=run.slide.cohort_folder or run.job.folder)
         self.all = [*(other for other in self.all if other.slide is not run.slide), run]
         self._start_next()
         self._screen.say("")

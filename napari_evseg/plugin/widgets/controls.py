@@ -1,5 +1,6 @@
 """Small widgets that the steps share. All of them show users' text as text."""
 
+import html
 import sys
 from typing import Any
 
@@ -19,6 +20,7 @@ from qtpy.QtWidgets import (
 
 PROGRESS_STEPS = 1000
 PANEL_WIDTH = 390
+_LONGEST_NAME = 20
 # Its own background, since no text colour is easy to read in both themes.
 _ALERT = "color: #5c1500; background: #ffd9c7; border-radius: 3px; padding: 3px;"
 
@@ -53,6 +55,24 @@ class Aside(Note):
         super().setText(text)
         if not text or self.parent():  # With no parent, it would show as a window of its own.
             self.setVisible(bool(text))
+
+
+class Line(Note):
+    """A note of one line, which is cut off where it is too long."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setWordWrap(False)
+
+
+def plain_tip(text: str) -> str:
+    """A tooltip that shows users' text as text."""
+    return f"<p>{html.escape(text)}</p>"
+
+
+def button_text(name: str) -> str:
+    """A user's name for something, short enough for a button, whose text takes & for a key."""
+    return (name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…").replace("&", "&&")
 
 
 def device_chooser() -> Any:

@@ -1,0 +1,1 @@
+"""Reviewing a cohort: suspect slides, verdicts, old against new, and the report."""

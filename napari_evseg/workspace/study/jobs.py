@@ -1,0 +1,161 @@
+"""Slow work on a whole cohort, one job at a time: segmenting, and exporting."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from psygnal import Signal
+
+from napari_evseg.cohorts.cohort import Cohort
+from napari_evseg.cohorts.exporting import ExportedCohort, export_cohort
+from napari_evseg.cohorts.reviewing.comparison import comparison_summary
+from napari_evseg.cohorts.rows import CohortRow
+from napari_evseg.cohorts.running import SlideFailed, SlideFinished, SlideProgress
+from napari_evseg.exports.export import Options
+from napari_evseg.shapes.account import counted
+from napari_evseg.worker.client import Worker
+from napari_evseg.worker.messages import Event, SegmentCohort
+from napari_evseg.workspace.on_screen import OnScreen, Question
+from napari_evseg.workspace.study.roll import TOPICS, Roll
+from src_models.errors import EvsegError
+from src_models.support.progress import Progress, Steps, outcome
+
+T = TypeVar("T")
+TOPIC = "cohort's job"
+_DONE = "complete", "no tissue"
+
+
+class Jobs:
+    changed = Signal()
+    exported = Signal(Path)
+
+    def __init__(self, screen: OnScreen, roll: Roll) -> None:
+        self._screen, self._roll = screen, roll
+        self.progress: Progress | None = None
+        """None while there is no job."""
+        self._is_stopping = False
+        self._cancel: Callable[[], None] = lambda: None
+
+    @property
+    def left_to_do(self) -> list[CohortRow]:
+        return [row for row in self._rows() if row.status not in _DONE]
+
+    @property
+    def model(self) -> str:
+        """The model that most slides have had, so that the rest get the same one."""
+        used = Counter(row.summary.model_source for row in self._rows() if row.summary)
+        return used.most_common(1)[0][0] if used else self._screen.choices.model
+
+    @property
+    def by_other_models(self) -> list[CohortRow]:
+        """The slides whose result is not by the model that is chosen in the Segment step."""
+        chosen = self._screen.choices.model
+        chosen = str(Path(chosen).resolve()) if Path(chosen).is_absolute() else chosen
+        return [row for row in self._rows() if row.summary and row.summary.model_source != chosen]
+
+    def segment_all(self, fallback_mpp: float | None = None) -> None:
+        self._segment(self.left_to_do, model=self.model, fallback_mpp=fallback_mpp)
+
+    def segment_again(self, fallback_mpp: float | None = None) -> None:
+        model, again = self._screen.choices.model, self.by_other_models
+        text = (
+            f"Segment {counted(len(again), 'slide{s}')} again with {Path(model).name}? The old "
+            "results are kept, and the new ones take your marks over. They need a new review."
+        )
+        rows = [*again, *self.left_to_do]
+        start = partial(self._segment, rows, model=model, anew=True, fallback_mpp=fallback_mpp)
+        self._screen.ask(Question(text, "Segment again", start))
+
+    def export(self, out: Path, formats: Sequence[str]) -> None:
+        def done(exported: ExportedCohort) -> None:
+            failed = f" Slides that have failed: {exported.failed}." * bool(exported.failed)
+            text = f"The table, the report and the methods are in {out}.{failed}"
+            self._screen.say(text, is_alert=bool(failed))
+            self.exported.emit(out)
+
+        options = Options(min_area_mm2=self._screen.choices.min_area_mm2)
+        work = export_cohort(Cohort(self._roll.folder), out, formats, options, lambda _: None)
+        self.start("Exporting", work, done)
+
+    def start(self, stage: str, work: Steps[T], done: Callable[[T], None]) -> None:
+        """Do some slow work on a thread."""
+
+        def report(progress: Progress) -> None:
+            if self._is_stopping:
+                raise EvsegError(f"{stage} was stopped.")
+            self._screen.tasks.post(partial(self._show, progress.of(stage)))
+
+        self._begin(stage, partial(outcome, work, report), done)
+
+    def stop(self) -> None:
+        if self.progress:
+            self._show(Progress("Stopping"))
+            self._is_stopping = True
+            self._cancel()
+
+    def _rows(self) -> list[CohortRow]:
+        cards = self._roll.cards.values()
+        return [card.row for card in cards if card.row.slide_path and not card.is_measuring]
+
+    def _segment(self, rows: list[CohortRow], **options: Any) -> None:
+        if self.progress:
+            return
+        choices, keys = self._screen.choices, list(dict.fromkeys(row.key for row in rows))
+        skips = Counter(row.summary.methods.skips_glass for row in self._rows() if row.summary)
+        options |= {"device": choices.device, "keeps_resolution": True}
+        options["detect_tissue"] = skips.most_common(1)[0][0] if skips else choices.detect_tissue
+        # A process of its own leaves the window's one free for the slide on screen.
+        worker, ended, notes = Worker("cohort"), Counter[type](), dict[str, None]()
+        request = worker.request(SegmentCohort(self._roll.folder, keys, options))
+
+        def hear(event: Event) -> None:
+            if isinstance(event, SlideProgress):
+                count, progress = ended.total(), event.progress
+                notes[progress.note] = None
+                stage = f"{min(count + 1, len(keys))} of {len(keys)}: {event.slide}"
+                share = progress.fraction if progress.stage == "Segmenting" else None
+                self._show(Progress(stage, min(1, (count + (share or 0)) / len(keys))))
+            elif isinstance(event, SlideFinished | SlideFailed):
+                ended[type(event)] += 1
+                self._roll.reload(rearrange=True)
+
+        def work() -> None:
+            try:
+                request.follow(lambda event: self._screen.tasks.post(partial(hear, event)))
+            finally:
+                worker.close()
+
+        def done(_: None) -> None:
+            failed = f" {ended[SlideFailed]:,} failed, and come first." * bool(ended[SlideFailed])
+            ending = " Segment all goes on from here." * self._is_stopping
+            text = f"{counted(ended[SlideFinished], 'slide{s}')} segmented.{failed}{ending}"
+            tell = partial(self._tell_end, text, [] if options.get("anew") else list(notes))
+            self._screen.tasks.post(partial(self._screen.tasks.after, (*TOPICS, "open"), tell))
+
+        self._begin("Starting the model", work, done)
+        self._cancel = request.cancel
+
+    def _tell_end(self, text: str, notes: list[str]) -> None:
+        compared = [card.comparison for card in self._roll.cards.values() if card.comparison]
+        self._screen.say(" ".join(filter(None, [text, *notes, comparison_summary(compared)])))
+
+    def _begin(self, stage: str, work: Callable[[], T], done: Callable[[T], None]) -> None:
+        def finish(tell: Callable[[Any], None], value: Any) -> None:
+            self.progress = None
+            self._roll.reload(rearrange=True)
+            self.changed.emit()
+            tell(value)
+
+        self.progress, self._is_stopping, self._cancel = Progress(stage), False, lambda: None
+        self._screen.tasks.run(
+            TOPIC, work, partial(finish, done), partial(finish, self._screen.alert)
+        )
+        self._screen.say("")
+        self.changed.emit()
+
+    def _show(self, progress: Progress) -> None:
+        if self.progress and not self._is_stopping:
+            self.progress = progress
+            self.changed.emit()
