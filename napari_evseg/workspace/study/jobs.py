@@ -128,7 +128,8 @@ class Jobs:
                 worker.close()
 
         def done(_: None) -> None:
-            failed = f" {ended[SlideFailed]:,} failed, and come first." * bool(ended[SlideFailed])
+            count = ended[SlideFailed]
+            failed = f" {count:,} failed, and {'are' if count > 1 else 'is'} listed first." * bool(count)
             ending = " Segment all goes on from here." * self._is_stopping
             text = f"{counted(ended[SlideFinished], 'slide{s}')} segmented.{failed}{ending}"
             tell = partial(self._tell_end, text, [] if options.get("anew") else list(notes))
