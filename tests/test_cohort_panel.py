@@ -55,7 +55,10 @@ def test_keys_reach_only_the_slide_on_screen_and_numbers_are_never_stale(
     settle()
     assert (step.isVisible(), listed(step), len(viewer.layers)) == (True, "tabc", 0)
     assert panel.minimumSizeHint().width() <= PANEL_WIDTH
-    assert ("torn.svs" in panel.header.status.text(), step.judging.passing.isEnabled()) == (True, False)
+    assert ("torn.svs" in panel.header.status.text(), step.judging.passing.isEnabled()) == (
+        True,
+        False,
+    )
     press(Qt.Key_F)
     assert (viewer.layers[0].name, panel.header.status.text()) == ("anna", "torn.svs: failed.")
 
@@ -90,7 +93,9 @@ def test_keys_reach_only_the_slide_on_screen_and_numbers_are_never_stale(
     assert (anna.tumor_percent, anna.review) == (pytest.approx(15, abs=3), "pass (changed since)")
     qtbot.waitUntil(lambda: step.study.thumbnails.of(anna) not in (b"", picture))
 
-    workspace.open(synthetic.write_slide(tmp_path / "x.tif", synthetic.paint(synthetic.layout(64, 64))))
+    workspace.open(
+        synthetic.write_slide(tmp_path / "x.tif", synthetic.paint(synthetic.layout(64, 64)))
+    )
     settle()
     before = reviews()
     press(Qt.Key_F)

@@ -192,10 +192,22 @@ def test_a_new_model_keeps_marks_and_old_results_and_is_compared(cohort, tmp_pat
     back = rows_by_name(cohort)
     assert (back["cleo"].result, back["cleo"].edits) == (old["cleo"].result, 1)
     assert (back["anna"].review, len(list(cohort.folder.glob("*.zarr")))) == ("pass", 6)
-    assert "could not be compared" in cli(
-        *("segment", tmp_path / "anna.tif", "--out", cohort.folder, "--model", newer, "--mpp", 2),
-        status=1,
-    ).stderr
+    assert (
+        "could not be compared"
+        in cli(
+            *(
+                "segment",
+                tmp_path / "anna.tif",
+                "--out",
+                cohort.folder,
+                "--model",
+                newer,
+                "--mpp",
+                2,
+            ),
+            status=1,
+        ).stderr
+    )
 
 
 def test_anew_gives_an_earlier_starters_slides_to_todays(tmp_path, model, monkeypatch):

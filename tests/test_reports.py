@@ -46,7 +46,9 @@ def test_a_slides_page_zooms_with_a_true_scale_bar_and_pins_on_its_regions(
     mask = (np.abs(np.hypot(y - 200, x - 200) - 120) < 25) | (np.hypot(y - 60, x - 540) < 20)
     stroma = synthetic.paint(synthetic.layout(800, 1200, [(0, 0, 800, 1200)]))
     result = drawn(mask, synthetic.write_slide(tmp_path / "ring.tif", stroma))
-    mark_area(result.store, shapely.box(900, 500, 1100, 700), "background", "brush", tissue=NASTY[:30])
+    mark_area(
+        result.store, shapely.box(900, 500, 1100, 700), "background", "brush", tissue=NASTY[:30]
+    )
     browser.open(evseg.export(result, tmp_path / "ring.html"))
     check_scale_bar()
     left, top, width, _ = browser.box("#slide")
@@ -82,7 +84,13 @@ def test_a_slides_page_zooms_with_a_true_scale_bar_and_pins_on_its_regions(
     assert browser.value("location.hash") == "#region-2"
 
     (methods,) = browser.texts("#methods")
-    for fact in ("napari-evseg 0.", "the model tiny", "1 manual edit", NASTY[:30], "Evidence-Guided"):
+    for fact in (
+        "napari-evseg 0.",
+        "the model tiny",
+        "1 manual edit",
+        NASTY[:30],
+        "Evidence-Guided",
+    ):
         assert fact in methods
     assert (browser.faults, browser.value("document.title")) == ([], "ring.tif: tumor segmentation")
 
@@ -106,7 +114,9 @@ def test_a_cohorts_page_sorts_plots_and_links_and_keeps_text_as_text(tmp_path, b
         "[...document.querySelectorAll('#plot text[text-anchor=end]')]"
         ".map(one => [one.getAttribute('y') - 4, +one.textContent])"
     )
-    dots = browser.value("[...document.querySelectorAll('circle')].map(one => +one.getAttribute('cy'))")
+    dots = browser.value(
+        "[...document.querySelectorAll('circle')].map(one => +one.getAttribute('cy'))"
+    )
     percents = [row.tumor_percent for row in cohort.rows()[:3]]
     assert np.polyval(np.polyfit(*np.transpose(ticks), 1), dots) == pytest.approx(percents)
     assert len(browser.texts("circle.fail")) == 1

@@ -129,7 +129,9 @@ class Jobs:
 
         def done(_: None) -> None:
             count = ended[SlideFailed]
-            failed = f" {count:,} failed, and {'are' if count > 1 else 'is'} listed first." * bool(count)
+            failed = f" {count:,} failed, and {'are' if count > 1 else 'is'} listed first." * bool(
+                count
+            )
             ending = " Segment all goes on from here." * self._is_stopping
             text = f"{counted(ended[SlideFinished], 'slide{s}')} segmented.{failed}{ending}"
             tell = partial(self._tell_end, text, [] if options.get("anew") else list(notes))
