@@ -116,7 +116,8 @@ class Browser:
 
     def _next(self):
         while b"\0" not in self._unread:
-            assert (more := self._process.stdout.read1(2**20)), "The browser has ended."
+            more = self._process.stdout.read1(2**20)
+            assert more, "The browser has ended."
             self._unread += more
         message, _, self._unread = self._unread.partition(b"\0")
         return json.loads(message)

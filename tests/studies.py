@@ -7,6 +7,9 @@ import shutil
 import synthetic
 
 import napari_evseg as evseg
+from src_models.bundles.atlas import PROJECTION
+from src_models.bundles.bundle import ATLAS
+from src_models.bundles.tensor_files import read_tensors, write_tensors
 
 NASTY = '=<img src=x onerror="document.title=42"></script>&amp;, é'
 WIDTHS = {"anna": 120, "bert": 200, "cleo": 280}
@@ -29,6 +32,15 @@ def segmented_study(folder, model):
     cohort = evseg.Cohort(folder / "results", slides=write_study(folder))
     assert sum(isinstance(event, evseg.SlideFinished) for event in cohort.run(model=model)) == 3
     return cohort
+
+
+def unwarned(model, tmp_path_factory):
+    """The tiny model's warnings depend on the CPU that trained it, and they reorder a gallery."""
+    folder = tmp_path_factory.mktemp("unwarned") / "tiny"
+    atlas = another_model(model, folder, knows_familiarity=False) / ATLAS
+    tensors = read_tensors(atlas)[0]
+    write_tensors({name: tensors[name] for name in PROJECTION}, atlas)
+    return evseg.load_model(folder, device="cpu")
 
 
 def another_model(model, folder, **changes):

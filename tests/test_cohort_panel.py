@@ -9,12 +9,25 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QFileDialog
 from screen import PATIENCE, pick
-from studies import NASTY, another_model, read_table, rows_by_name, segmented_study, write_study
+from studies import (
+    NASTY,
+    another_model,
+    read_table,
+    rows_by_name,
+    segmented_study,
+    unwarned,
+    write_study,
+)
 
 import napari_evseg as evseg
 from napari_evseg.plugin.widgets.controls import PANEL_WIDTH
 from napari_evseg.workspace import opening
 from napari_evseg.workspace.study import walk
+
+
+@pytest.fixture(scope="module")
+def model(model, tmp_path_factory):
+    return unwarned(model, tmp_path_factory)
 
 
 @pytest.fixture
@@ -156,6 +169,13 @@ def test_from_a_list_to_a_table_and_again_with_a_new_model(
     assert panel.header.status.text() == walk.OTHER_RESULT
     click_card(qtbot, step, "anna")
     settle()
+    workspace.editing.mark(shapely.box(20, 200, 100, 300), "tumor", "polygon")
+    settle()
+    evseg.teach(rows["anna"].result, save=(lesson := tmp_path / "a.lesson.json"))
+    monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(lesson), ""))
+    click(step.jobs.teach)
+    finish()
+    assert card_of(step, "dora").row.lesson.startswith("a (")
     press(Qt.Key_P)
 
     opened = []

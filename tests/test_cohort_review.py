@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import shapely
-from studies import NASTY, another_model, read_table, rows_by_name, segmented_study
+from studies import NASTY, another_model, read_table, rows_by_name, segmented_study, unwarned
 
 import napari_evseg as evseg
 from napari_evseg.cohorts.remainder import segment_some
@@ -16,10 +16,18 @@ from napari_evseg.cohorts.reviewing.gallery import Card
 from napari_evseg.cohorts.reviewing.suspects import with_suspicions
 from napari_evseg.cohorts.settings import RunSettings
 from napari_evseg.corrections.editing import mark_area
+from napari_evseg.maps.derive import deriving
 from napari_evseg.measures.stored_bed import change_bed
+from napari_evseg.store import ngff
+from napari_evseg.store.store import locked
 from src_models.bundles import bundle
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture(scope="module")
+def model(model, tmp_path_factory):
+    return unwarned(model, tmp_path_factory)
 
 
 @pytest.fixture
@@ -58,8 +66,8 @@ def test_numbers_and_verdicts_follow_an_edit_a_bed_and_a_lesson(cohort, tmp_path
     assert {after[name]["review"] for name in ("anna", "bert", "cleo")} == {"pass (changed since)"}
     assert after["anna"]["lesson"] == str(taught.lesson)
     stroma = taught.classes.areas_mm2["Stroma"]
-    assert float(after["anna"]["class_Stroma_area_mm2"]) == pytest.approx(stroma, abs=1e-6)
-    assert (stroma > 0.04, after["bert"]["class_Stroma_area_mm2"]) == (True, "")
+    assert float(after["anna"]["class_stroma_area_mm2"]) == pytest.approx(stroma, abs=1e-6)
+    assert (stroma > 0.04, after["bert"]["class_stroma_area_mm2"]) == (True, "")
     assert float(after["bert"]["tumor_in_bed_percent"]) == pytest.approx(50, abs=4)
     assert float(after["cleo"]["tumor_percent"]) == pytest.approx(35, abs=3)
     methods = cohort.methods()
@@ -100,10 +108,6 @@ def test_a_review_follows_a_moved_slide_and_a_damaged_one_is_told(cohort, tmp_pa
 
 
 def test_doubt_is_the_unmarked_tissue_near_the_threshold(tmp_path, cohort):
-    from napari_evseg.maps.derive import deriving
-    from napari_evseg.store import ngff
-    from napari_evseg.store.store import locked
-
     row = rows_by_name(cohort)["anna"]
     with locked(row.result) as store, deriving(store) as deriver:
         ramp = np.linspace(0, 255, store.grid.width).round().astype(np.uint8)

@@ -5,13 +5,18 @@ import pytest
 import shapely
 import synthetic
 from browser import Browser
-from studies import NASTY, rows_by_name, segmented_study
+from studies import NASTY, rows_by_name, segmented_study, unwarned
 
 import napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area
 from napari_evseg.measures.bed import BED_RGB
 
 pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.filterwarnings("ignore::UserWarning")]
+
+
+@pytest.fixture(scope="module")
+def model(model, tmp_path_factory):
+    return unwarned(model, tmp_path_factory)
 
 
 @pytest.fixture(scope="module")

@@ -148,7 +148,10 @@ def fields_of(cards: Sequence[Card]) -> list[Field]:
         *(_CHANGES if any(card.comparison for card in cards) else ()),
         *map(_own, own),
         *_NUMBERS,
-        *(_measured(f"{match[1]} mm²", match[0], ".3f") for match in classes),
+        *(
+            _measured(f"{match[1].replace('_', ' ').capitalize()} mm²", match[0], ".3f")
+            for match in classes
+        ),
         *_LAST,
     ]
 

@@ -1,4 +1,4 @@
-"""The controls for work on all slides: segmenting, exporting, and how far that has come."""
+"""The controls for work on all slides: segmenting, teaching and exporting."""
 
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,8 @@ from qtpy.QtWidgets import QFileDialog, QLabel, QLineEdit, QMenu, QProgressBar, 
 from napari_evseg.cohorts.exporting import EXPORTS, NO_FORMAT
 from napari_evseg.cohorts.reviewing import report
 from napari_evseg.plugin.widgets import controls
-from napari_evseg.plugin.widgets.controls import PROGRESS_STEPS, Line, side_by_side, stack
+from napari_evseg.plugin.widgets.controls import Line, side_by_side, stack
+from napari_evseg.teaching.lesson_files import SUFFIX
 from napari_evseg.workspace.study.study import Study
 from napari_evseg.workspace.workspace import ASK_RESOLUTION, Workspace
 from src_models.config import MAX_MPP, MIN_MPP
@@ -24,12 +25,13 @@ _EXPORTS = {
 
 
 class JobControls(QWidget):
-    """`segment` and `export` are placed by the step. The rest shows only when it is needed."""
+    """The step places `segment`, `teach` and `export`. The rest shows only when needed."""
 
     def __init__(self, workspace: Workspace, study: Study) -> None:
         super().__init__()
         self._workspace, self._study, self._jobs = workspace, study, study.jobs
         self.segment = QPushButton("Segment all")
+        self.teach = QPushButton("Teach all", toolTip="Apply a saved lesson to every slide")
         self.export = QPushButton("Export", toolTip="The table, with a report for the browser")
         self.exports = QMenu(self)
         for text, formats in _EXPORTS.items():
@@ -45,6 +47,7 @@ class JobControls(QWidget):
         stack(self, self._progress, self._asking, self.again, margin=0)
         self.segment.clicked.connect(lambda: study.attempt(self._segment_all))
         self.again.clicked.connect(lambda: study.attempt(self._segment_again))
+        self.teach.clicked.connect(self._teach_all)
         self.stop.clicked.connect(self._jobs.stop)
         self._jobs.changed.connect(self._show_progress)
         self._jobs.exported.connect(_open_report)
@@ -60,8 +63,8 @@ class JobControls(QWidget):
 
     def _show_progress(self) -> None:
         if progress := self._jobs.progress:
-            self.bar.setMaximum(0 if progress.fraction is None else PROGRESS_STEPS)
-            self.bar.setValue(round((progress.fraction or 0) * PROGRESS_STEPS))
+            # Never a busy bar: with no GPU, its animation takes a core from the run.
+            self.bar.setValue(round((progress.fraction or 0) * self.bar.maximum()))
             self.stage.say(progress.text)
         if self._was_idle != (progress is None):
             self._was_idle = progress is None
@@ -76,7 +79,9 @@ class JobControls(QWidget):
                 f"Segment the {len(left):,} left with {jobs.model}, in the background"
             )
         )
-        self.export.setEnabled(is_idle and bool(self._study.roll.cards))
+        cards = self._study.roll.cards.values()
+        self.teach.setEnabled(is_idle and any(card.row.tissue_area_mm2 for card in cards))
+        self.export.setEnabled(is_idle and bool(cards))
         self.again.setText(
             f"Segment all again with {controls.button_text(Path(self._model).name)}…"
         )
@@ -106,6 +111,11 @@ class JobControls(QWidget):
 
     def _segment_again(self) -> None:
         self._jobs.segment_again(self._typed_mpp())
+
+    def _teach_all(self) -> None:
+        start, kinds = str(self._study.roll.folder), f"Lessons (*{SUFFIX});;All files (*)"
+        if path := QFileDialog.getOpenFileName(self, "Choose a lesson", start, kinds)[0]:
+            self._jobs.teach_all(Path(path))
 
     def _export(self, formats: list[str]) -> None:
         folder = self._study.roll.folder

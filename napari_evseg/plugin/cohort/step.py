@@ -32,14 +32,15 @@ class CohortStep(QWidget):
         self.open = QPushButton("Open", toolTip="Another cohort")
         self.open.setMenu(self.choosing.menu)
         self.enlarge = QPushButton(
-            "Gallery…", toolTip="Larger pictures, and a table of all numbers"
+            "Gallery", toolTip="Larger pictures, and a table of all numbers"
         )
         self.tally, self.arranging = Note(), Arranging(study.roll)
         self.list, self.judging = CardList(self.model), Judging(session, pointer, study)
         self.list.setMinimumHeight(60)
         self.gallery: GalleryWindow | None = None
         self._cohort = QWidget()
-        buttons = side_by_side(self.open, self.jobs.segment, self.enlarge, self.jobs.export)
+        jobs = self.jobs
+        buttons = side_by_side(self.open, jobs.segment, jobs.teach, self.enlarge, jobs.export)
         parts = buttons, self.jobs, self.tally, self.arranging, self.list, self.judging
         stack(self._cohort, *parts, margin=0).setStretchFactor(self.list, 1)
         stack(self, self.choosing, self._cohort)

@@ -1,4 +1,4 @@
-"""Slow work on a whole cohort, one job at a time: segmenting, and exporting."""
+"""Slow work on a whole cohort, one job at a time: segmenting, teaching and exporting."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,6 +15,7 @@ from napari_evseg.cohorts.rows import CohortRow
 from napari_evseg.cohorts.running import SlideFailed, SlideFinished, SlideProgress
 from napari_evseg.exports.export import Options
 from napari_evseg.shapes.account import counted
+from napari_evseg.teaching.job import Job
 from napari_evseg.worker.client import Worker
 from napari_evseg.worker.messages import Event, SegmentCohort
 from napari_evseg.workspace.on_screen import OnScreen, Question
@@ -77,17 +78,27 @@ class Jobs:
 
         options = Options(min_area_mm2=self._screen.choices.min_area_mm2)
         work = export_cohort(Cohort(self._roll.folder), out, formats, options, lambda _: None)
-        self.start("Exporting", work, done)
+        self._start("Exporting", work, done)
 
-    def start(self, stage: str, work: Steps[T], done: Callable[[T], None]) -> None:
-        """Do some slow work on a thread."""
+    def teach_all(self, lesson: Path) -> None:
+        """Apply a saved lesson to each slide's current result."""
+        rows = [card.row for card in self._roll.cards.values() if card.row.status != "no tissue"]
+        paths = [row.result for row in rows if row.result and not row.has_failed]
 
-        def report(progress: Progress) -> None:
-            if self._is_stopping:
-                raise EvsegError(f"{stage} was stopped.")
-            self._screen.tasks.post(partial(self._show, progress.of(stage)))
+        def work() -> Steps[list[str]]:
+            errors = []
+            for done, taught in enumerate(Job(paths, lesson=lesson).outcomes(), 1):
+                errors += [taught.error] * bool(taught.error)
+                yield Progress(f"{done} of {len(paths)}", done / len(paths))
+            return errors
 
-        self._begin(stage, partial(outcome, work, report), done)
+        def done(errors: list[str]) -> None:
+            text = f"{lesson.name} now shapes {counted(len(paths) - len(errors), 'slide{s}')}."
+            failed = f" {len(errors):,} could not be taught. {errors[0]}" if errors else ""
+            self._screen.say(text + failed, is_alert=bool(errors))
+
+        self._roll.outdate(row.key for row in rows)
+        self._start("Teaching", work(), done)
 
     def stop(self) -> None:
         if self.progress:
@@ -143,6 +154,16 @@ class Jobs:
     def _tell_end(self, text: str, notes: list[str]) -> None:
         compared = [card.comparison for card in self._roll.cards.values() if card.comparison]
         self._screen.say(" ".join(filter(None, [text, *notes, comparison_summary(compared)])))
+
+    def _start(self, stage: str, work: Steps[T], done: Callable[[T], None]) -> None:
+        """Do some slow work on a thread."""
+
+        def report(progress: Progress) -> None:
+            if self._is_stopping:
+                raise EvsegError(f"{stage} was stopped.")
+            self._screen.tasks.post(partial(self._show, progress.of(stage)))
+
+        self._begin(stage, partial(outcome, work, report), done)
 
     def _begin(self, stage: str, work: Callable[[], T], done: Callable[[T], None]) -> None:
         def finish(tell: Callable[[Any], None], value: Any) -> None:

@@ -92,7 +92,7 @@ class Study:
             self.roll.reload()
 
     def poll(self) -> None:
-        if self._is_watched:
+        if self._is_watched and not self.jobs.progress:
             self.roll.poll()
 
     def attempt(self, action: Callable[[], object]) -> None:
