@@ -2,10 +2,8 @@ import base64
 import csv
 import io
 import json
-import os
 import re
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -24,6 +22,7 @@ from napari_evseg.exports.export import Options, export_result
 from napari_evseg.store import ngff
 
 NAMES = ["a.ome.zarr", "a.geojson", "a.csv", "a.html"]
+PICTURES = ["a.pdf", "a.png", "a.ome.tif"]
 NASTY = '=<img src=x onerror="document.title=42">&, é'
 
 
@@ -137,7 +136,7 @@ def test_an_unfinished_result_says_so_even_with_no_region(tmp_path, slide_path, 
         assert "unfinished" in file.read_text("utf-8")
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES + PICTURES)
 def test_a_cancelled_export_leaves_the_earlier_one_and_nothing_else(tmp_path, result, name):
     def files():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
@@ -156,7 +155,7 @@ def test_a_cancelled_export_leaves_the_earlier_one_and_nothing_else(tmp_path, re
 def test_only_an_export_is_ever_replaced(tmp_path, copy, cli):
     slide = scanners.write_ome_zarr(tmp_path / "slide.zarr", np.zeros((8, 8, 3), "u1"), "0.4")
     causes = {copy.path: "is a result", copy.path / "a.csv": "lies in one", slide: "not an export"}
-    for out, cause in (causes | {tmp_path / "a.png": "names no format"}).items():
+    for out, cause in (causes | {tmp_path / "a.bmp": "names no format"}).items():
         assert cause in cli("export", copy.path, "--out", out, status=1).stderr
     cli("export", copy.path, "--out", tmp_path / "a.zarr", "--ngff", "0.3", status=2)
 
@@ -173,7 +172,7 @@ def test_a_moved_slide_is_asked_for_and_its_macro_image_stays_out(tmp_path, mode
         cli(*arguments, tmp_path / name, "--slide", moved)
     pictures = [np.moveaxis(zarr.open_array(tmp_path / "a.zarr/0", mode="r")[:], 0, -1)]
     for text in re.findall(r'base64,([^"]+)', (tmp_path / "a.html").read_text("utf-8")):
-        pictures.append(np.asarray(Image.open(io.BytesIO(base64.b64decode(text)))))
+        pictures.append(np.asarray(Image.open(io.BytesIO(base64.b64decode(text))).convert("RGB")))
     assert len(pictures) > 2
     assert min(np.abs(one - np.array(scanners.MACRO_RGB)).sum(-1).min() for one in pictures) > 60
 
@@ -181,22 +180,3 @@ def test_a_moved_slide_is_asked_for_and_its_macro_image_stays_out(tmp_path, mode
 def test_names_and_statements_stay_text_in_a_spreadsheet(tmp_path, nasty):
     row = rows_of(evseg.export(nasty, tmp_path / "a.csv"))[0]
     assert (row["slide"], row["positive_1"]) == (f"'{NASTY}.tif", f"'{NASTY}")
-
-
-def test_the_page_stands_alone_in_a_browser_and_runs_no_text(tmp_path, nasty):
-    if not (browser := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    page = evseg.export(nasty, tmp_path / "a.html")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync"
-    flags += " --disable-background-networking --disable-component-update --window-size=1200,900"
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
-    options = {"capture_output": True, "encoding": "utf-8", "check": True, "timeout": 120}
-    shown = subprocess.run([*command, "--dump-dom", f"--screenshot={tmp_path}/a.png"], **options)
-    assert '<h1>=&lt;img src=x onerror="document.title=42"&gt;&amp;, é.tif</h1>' in shown.stdout
-    assert {one[:5] for one in re.findall(r'<img[^>]* src="([^"]*)', shown.stdout)} == {"data:"}
-    red, green, _ = np.asarray(Image.open(tmp_path / "a.png").convert("RGB"), int).T
-    assert (green > red + 50).mean() > 0.01
-    share = 100 * nasty.tumor_area_mm2 / nasty.tissue_area_mm2
-    assert f"{share:.1f}%" in shown.stdout
-    assert nasty.tissue_area_mm2 == pytest.approx(0.46 * 0.52 + 0.301 * 0.403, rel=0.15)

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
+from napari_evseg.evidence import wording
 from napari_evseg.evidence.finding import find_regions
-from napari_evseg.evidence.regions import Regions
+from napari_evseg.evidence.regions import Region, Regions
 from napari_evseg.example.mark import titled
 from napari_evseg.maps.mask import Cell, Mask
 from napari_evseg.results.result import Result, check_threshold
@@ -73,6 +74,11 @@ class ExportContents:
     def lesson(self) -> str:
         """The lesson that shaped the mask, in words. It is empty if none did."""
         return str(self.mask.lesson or "")
+
+    @cached_property
+    def authorship(self) -> str:
+        """That a model wrote the statements, if it did."""
+        return wording.authorship(self.regions.scorer.bank)
 
     @cached_property
     def count(self) -> int:
@@ -167,6 +173,16 @@ class ExportContents:
         if legend := self.mask.legend:
             state["classes"] = [one.model_dump(mode="json") for one in legend]
         return self.stamp.model_dump() | state | figures | {"provenance": provenance}
+
+
+def evidence_remark(region: Region) -> str:
+    """What a reader must know before a region's statements, or in their place."""
+    remarks = [wording.UNFAMILIAR] * wording.is_unfamiliar(region.unfamiliar_percent)
+    if region.margin is None:
+        remarks.append(wording.NO_EVIDENCE)
+    elif not wording.only_shown([*region.positive, *region.negative]):
+        remarks.append(wording.NOTHING_FITS)
+    return " ".join(remarks)
 
 
 def gather(

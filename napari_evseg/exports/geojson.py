@@ -12,8 +12,8 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from napari_evseg.evidence.wording import NO_EVIDENCE, warning_text
-from napari_evseg.exports.contents import STAMP_KEY, TOP_STATEMENTS, ExportContents
+from napari_evseg.evidence.wording import only_shown, warning_text
+from napari_evseg.exports.contents import STAMP_KEY, TOP_STATEMENTS, ExportContents, evidence_remark
 from napari_evseg.exports.extra_shapes import DRAWN_BY, ExtraShape, Marks, extra_shapes
 from napari_evseg.measures.bed import Bed, area_mm2, in_microns, in_pixels
 from napari_evseg.shapes.outlines import Corners, corners_of, rings_of
@@ -32,7 +32,7 @@ def write_geojson(
     include: Collection[str] = (),
     simplify_um: float = 0,
 ) -> Fractions[None]:
-    """Write the tumor, any taught classes, and the `EXTRAS` in `include`. Two of them need `bed`."""
+    """Write the tumor, any taught classes, and the `EXTRAS` in `include`. Some need `bed`."""
     slide = contents.result.provenance.slide
     shared = {"Status": contents.status, STAMP_KEY: contents.stamp.model_dump_json()}
     remarks = {
@@ -122,14 +122,16 @@ def _properties(contents: ExportContents, index: int, shared: dict[str, str]) ->
     measurements = {"Region": region.id, "Area mm2": round(region.area_mm2, 9)}
     measurements["Probability"] = region.probability
     metadata = {}
-    if region.margin is None:
-        metadata["Evidence"] = NO_EVIDENCE
-    else:
+    if remark := evidence_remark(region):
+        metadata["Evidence"] = remark
+    if region.margin is not None:
         measurements["Margin"] = region.margin
     for kind, statements in (("Positive", region.positive), ("Negative", region.negative)):
-        for rank, statement in enumerate(statements, 1):
+        for rank, statement in enumerate(only_shown(statements), 1):
             metadata[f"{kind} {rank}"] = statement["text"]
             measurements[f"{kind} {rank} score"] = statement["score"]
+    if contents.authorship and only_shown([*region.positive, *region.negative]):
+        metadata["Statements"] = contents.authorship
     if region.warning:
         metadata["Warning"] = warning_text(region.warning)
     return {

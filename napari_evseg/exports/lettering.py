@@ -35,7 +35,7 @@ def load_fonts() -> frozenset[int]:
 def paragraph(text: str, size: float, colour: str = "#000000") -> Paragraph:
     runs = []
     for font, letters in groupby(" ".join(unicodedata.normalize("NFC", text).split()), _font_of):
-        shown = "".join(letters if font else (f"[U+{ord(one):04X}]" for one in letters))
+        shown = "".join(one if font else f"[U+{ord(one):04X}]" for one in letters)
         runs.append(f'<font name="{font or FONT}">{escape(shown)}</font>')
     style = ParagraphStyle("", fontName=FONT, fontSize=size, leading=1.3 * size, textColor=colour)
     return Paragraph("".join(runs), style)

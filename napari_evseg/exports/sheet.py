@@ -60,7 +60,7 @@ def write_sheet(contents: ExportContents, path: Path, slide: Slide | None) -> St
     sheet.write("True size", 11, above=3)
     sheet.write(
         f"Print at 100%, not fit to page, and check that the rulers measure {RULER_MM} mm and "
-        f"{UPRIGHT_RULER_MM} mm. Lay the glass on the picture, and turn it until the tissue matches.",
+        f"{UPRIGHT_RULER_MM} mm. Lay the glass on the picture so that the tissue matches.",
         8,
     )
     sheet.rulers()

@@ -64,7 +64,7 @@ def write_spatialdata(
 def _raster(
     levels: list[Any], scale: tuple[float, float], channels: list[str] | None = None
 ) -> Any:
-    """An image, or with no channels labels, whose finest pixels are `scale` level-0 pixels large."""
+    """An image, or with no channels labels. Its finest pixel is `scale` level-0 pixels large."""
     import dask.array as da
     from spatialdata.models import Image2DModel, Labels2DModel
     from spatialdata.transformations import Scale, set_transformation

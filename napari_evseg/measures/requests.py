@@ -34,11 +34,13 @@ class BedRequest:
     outline: Shapes | None = None
     """Shapes that replace the bed, or `AUTOMATIC`."""
     save: bool = False
+    base: BedChoices | None = None
+    """The choices to start from, in place of the stored ones."""
 
     def choices(self, result: Result) -> tuple[BedChoices, list[str]]:
         """The choices to measure with, and what the user should know of them."""
         path, notes = result.path, list[str]()
-        choices = read_choices(path).changed(
+        choices = (self.base or read_choices(path)).changed(
             path, gap_um=self.gap_um, band_um=self.band_um, speck_mm2=self.speck_mm2
         )
         if isinstance(self.outline, str) and self.outline == AUTOMATIC:

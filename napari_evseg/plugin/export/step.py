@@ -1,14 +1,18 @@
 """The Export step."""
 
+from dataclasses import replace
 from typing import Any
 
-from magicgui.widgets import ComboBox, FloatSpinBox, PushButton
+from magicgui.widgets import CheckBox, ComboBox, FloatSpinBox, PushButton
 from qtpy.QtWidgets import QWidget
 
-from napari_evseg.plugin.io.writer import KINDS, ask_and_export
+from napari_evseg.exports.export import FORMATS, export_result
+from napari_evseg.plugin.export.kinds import EXTRAS, GEOJSON, KINDS, SHEET
+from napari_evseg.plugin.export.saving import ask_where
 from napari_evseg.plugin.preferences import remembered
 from napari_evseg.plugin.session import Session
-from napari_evseg.plugin.widgets.controls import Note, column, scrolled
+from napari_evseg.plugin.widgets.controls import Note, column, scrolled, side_by_side, stack
+from napari_evseg.plugin.widgets.waiting import with_progress
 from src_models.errors import EvsegError
 
 
@@ -29,7 +33,18 @@ class ExportStep(QWidget):
         self.export = PushButton(text="Export…", tooltip="Choose where to write it")
         self.contents = Note()
         self._settings = column(self.kind, self.min_area)
-        scrolled(self, self._settings, self.contents, self.export)
+        self.extras = {name: _extra_box(name, text, tip) for name, (text, tip) in EXTRAS.items()}
+        self.simplify = FloatSpinBox(
+            label="Simplify by", max=1000, step=1, tooltip="0 keeps the mask's exact edges"
+        )
+        self.simplify.native.setDecimals(1)
+        self.simplify.native.setSuffix(" µm")
+        self._simplifying, boxes = column(self.simplify), list(self.extras.values())
+        self._for_geojson = QWidget()
+        rows = side_by_side(*boxes[:3]), side_by_side(*boxes[3:])
+        stack(self._for_geojson, Note("Also include:"), *rows, self._simplifying, margin=0)
+        scrolled(self, self._settings, self._for_geojson, self.contents, self.export)
+        self.kind.changed.connect(self._show)
         self.min_area.changed.connect(lambda mm2: workspace.choose(min_area_mm2=mm2))
         self.export.changed.connect(self._export)
         workspace.changed.connect(self._show)
@@ -38,10 +53,12 @@ class ExportStep(QWidget):
     def _show(self, _: Any = None) -> None:
         workspace, review = self._workspace, self._workspace.review
         self.export.enabled = workspace.result is not None
+        self._for_geojson.setVisible(self.kind.value == GEOJSON)
+        self.min_area.enabled = self.kind.value != SHEET
         if not workspace.result:
             self.contents.say("Segment a slide, or open a result, to export its mask.")
-        elif not workspace.choices.min_area_mm2:
-            self.contents.say("The export holds the whole mask, with your marks applied.")
+        elif not workspace.choices.min_area_mm2 or self.kind.value == SHEET:
+            self.contents.say(KINDS[self.kind.value].description)
         elif review.small and review.findings is not None:
             regions, small = review.findings.regions, review.small
             self.contents.say(
@@ -56,13 +73,21 @@ class ExportStep(QWidget):
         workspace = self._workspace
         if not (result := workspace.result):
             return
-        choices = self.kind.value, workspace.choices.min_area_mm2, workspace.slide_paths
+        kind, least_mm2 = KINDS[self.kind.value], workspace.choices.min_area_mm2
+        options = replace(kind.options, min_area_mm2=least_mm2, slides=workspace.slide_paths)
+        if self.kind.value == GEOJSON:
+            include = [name for name, box in self.extras.items() if box.value]
+            options = replace(options, include=include, simplify_um=self.simplify.value)
         try:
-            written = ask_and_export(self, result, *choices)
+            if path := ask_where(self, result, kind.word, self.kind.value, kind.suffix, FORMATS):
+                exported = with_progress(path.name, export_result(result, path, options))
+                text = " ".join([f"Exported {path}: {exported.summary}", *exported.warnings])
+                workspace.say(text, is_alert=bool(exported.warnings))
         except EvsegError as error:
             workspace.alert(str(error))
-            return
-        if written:
-            path, exported = written
-            text = " ".join([f"Exported {path}: {exported.summary}", *exported.warnings])
-            workspace.say(text, is_alert=bool(exported.warnings))
+
+
+def _extra_box(name: str, text: str, tooltip: str) -> Any:
+    box = CheckBox(text=text, tooltip=tooltip)
+    remembered(f"export/{name}", box)
+    return box

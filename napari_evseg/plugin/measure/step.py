@@ -1,8 +1,218 @@
-from qtpy.QtWidgets import QWidget
+"""The Measure step."""
 
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QFileDialog, QHeaderView, QLabel, QPushButton, QWidget
+
+from napari_evseg.measures import requests, wording
+from napari_evseg.measures.record import Measurements
+from napari_evseg.measures.spot_table import SpotTable
+from napari_evseg.measures.spots import MAX_DIAMETER_UM, SpotMeasures
+from napari_evseg.measures.tables import check_target, write_measurements
+from napari_evseg.plugin.export.saving import ask_where
+from napari_evseg.plugin.measure.bed_controls import BedControls, ask_for_outlines, number_box
+from napari_evseg.plugin.measure.overlay import lines_layer, names_layer
+from napari_evseg.plugin.measure.shapes import Drawings
 from napari_evseg.plugin.session import Session
+from napari_evseg.plugin.widgets.controls import Aside, Note, narrow_list, scrolled, side_by_side
+from napari_evseg.plugin.widgets.table import Column, Table
+from napari_evseg.plugin.widgets.waiting import with_progress
+from napari_evseg.results.result import Result
+from napari_evseg.workspace.measuring import Measuring
+from src_models.errors import EvsegError
+from src_models.support.progress import Progress, Steps
+
+NOTHING, OWN, FILE = "Nothing else", "My shapes", "A file's shapes…"
+_FOUND: dict[str, requests.Parts] = {"Pieces of tissue": "pieces", "Microarray cores": "cores"}
+_CSV = "Table (*.csv)"
+_POLL_MILLISECONDS, _TABLE_HEIGHT, _VISIUM_UM = 500, 150, 55
 
 
 class MeasureStep(QWidget):
     def __init__(self, session: Session) -> None:
         super().__init__()
+        self._session, self._workspace = session, session.workspace
+        self.measuring, self._drawings = Measuring(session.workspace), Drawings(session)
+        self._listed: Measurements | None = None
+        self._drawn: Measurements | None = None
+        self.numbers, self.notes, self.table = Note(), Aside(), Table()
+        self.table.setMinimumHeight(_TABLE_HEIGHT)
+        self.table.setToolTip("The bed is blue on the slide. Its margin lies between yellow lines")
+        self.bed = BedControls(self.measuring, self._drawings)
+        self.also = narrow_list("What else gets a row in the table")
+        self.also.addItems([NOTHING, OWN, *_FOUND, FILE])
+        self.draw = QPushButton("Draw", toolTip="Drag around an area on the slide to measure it")
+        self.save = QPushButton("Save table…", toolTip="Write these numbers as CSV")
+        self.spots = QPushButton(
+            "Measure spots…", toolTip="Add columns to a table of spots or cells, such as Visium's"
+        )
+        self.diameter = number_box(" µm", 0, MAX_DIAMETER_UM, 5, "The spots' diameter")
+        self.diameter.setValue(_VISIUM_UM)
+        also = side_by_side(QLabel("Also measure"), self.also, self.draw, stretched=self.also)
+        files = side_by_side(self.save, self.spots, self.diameter)
+        parts = (
+            self.numbers,
+            self.bed,
+            also,
+            self.notes,
+            self.table,
+            files,
+            Note(wording.NOT_PURITY),
+        )
+        scrolled(self, *parts).widget().layout().setStretchFactor(self.table, 10)
+
+        self.also.textActivated.connect(self._choose_also)
+        self.draw.clicked.connect(self._draw_own)
+        self.save.clicked.connect(self._save)
+        self.spots.clicked.connect(self._measure_spots)
+        self.table.picked.connect(self._visit)
+        self._drawings.changed.connect(self._follow_own)
+        self.measuring.changed.connect(self._show)
+        self._workspace.changed.connect(self._show)
+        self._workspace.switched.connect(self._begin)
+        self._polling = QTimer(self, interval=_POLL_MILLISECONDS)
+        self._polling.timeout.connect(self._poll)
+
+    def showEvent(self, event: Any) -> None:
+        self._polling.start()
+        self._follow_own()
+        self.measuring.set_open(True)
+        self._show()
+
+    def hideEvent(self, event: Any) -> None:
+        self._polling.stop()
+        self.measuring.set_open(False)
+        if self.bed.tool:
+            self.bed.choose(None)
+        self._overlay(None)
+
+    def _poll(self) -> None:
+        self.measuring.poll()
+        self._show()  # The mask's layer may have arrived since, and the lines are placed on it.
+
+    def _begin(self) -> None:
+        self._drawn = None  # A switch removes the lines.
+        self.bed.choose(None)
+        if self.also.currentText() not in _FOUND:
+            self.also.setCurrentText(NOTHING)
+
+    def _show(self) -> None:
+        workspace, measuring, measured = self._workspace, self.measuring, self.measuring.measured
+        if not workspace.result:
+            self.numbers.say("Segment a slide, or open a result, to measure it.")
+        elif workspace.is_filling_in:
+            self.numbers.say("The slide is measured when its segmenting ends.")
+        elif measuring.error:
+            self.numbers.alert(measuring.error)
+        else:
+            self.numbers.say("\n".join(wording.bed_lines(measured)) if measured else "Measuring…")
+        self.bed.refresh()
+        for control in (self.save, self.spots, self.table):
+            control.setEnabled(measuring.is_current)
+        self.numbers.setEnabled(measuring.is_current or not measured)
+        has_mask = measured is not None and self._session.layers.mask is not None
+        for control in (self.also, self.draw, *self.bed.tools.values()):
+            control.setEnabled(has_mask)
+        in_header = workspace.summary.warnings if workspace.summary else ()
+        warnings = measured.warnings if measured else ()
+        self.notes.alert(" ".join(one for one in warnings if one not in in_header))
+        if measured is not self._listed:
+            self._list(measured)
+        self._overlay(measured if has_mask and self.isVisible() else None)
+
+    def _list(self, measured: Measurements | None) -> None:
+        self._listed, columns = measured, []
+        if measured:
+            headings, rows = wording.table_of(measured)
+            columns = [Column("", np.array([name for name, _ in rows], object))]
+            values = np.array([numbers for _, numbers in rows], float).T
+            columns += [
+                Column(heading, column, partial(_cell, wording.decimals_of(heading)))
+                for heading, column in zip(headings, values, strict=True)
+            ]
+        self.table.fill(columns)
+        modes = QHeaderView.ResizeMode
+        has_classes = bool(measured and measured.on_slide.classes_mm2)
+        header = self.table.horizontalHeader()
+        header.setSectionResizeMode(modes.ResizeToContents if has_classes else modes.Stretch)
+
+    def _overlay(self, measured: Measurements | None) -> None:
+        layers, result = self._session.layers, self._workspace.result
+        if measured is not self._drawn:
+            self._drawn = measured
+            for role, make in (("bed", lines_layer), ("outline names", names_layer)):
+                layer = make(result, measured, layers.mask) if measured and result else None
+                layers.show_overlay(role, layer)
+
+    def _visit(self, row: int) -> None:
+        if measured := self._listed:
+            first = len(measured.named_areas()) - len(measured.within)
+            area = measured.within[row - first][0].area if row >= first else measured.bed.grown
+            if row and not area.is_empty:
+                self._session.layers.show_bounds(area.bounds)
+
+    def _choose_also(self, choice: str) -> None:
+        if choice == OWN:
+            self._follow_own()
+        elif choice != FILE:
+            self.measuring.measure_also(by=_FOUND.get(choice))
+        elif path := ask_for_outlines(self, "Outlines to measure in"):
+            self.measuring.measure_also(path)
+        else:
+            self.also.setCurrentText(NOTHING)
+            self.measuring.measure_also()
+
+    def _draw_own(self) -> None:
+        self.bed.choose(None)
+        self.also.setCurrentText(OWN)
+        self._drawings.begin_own()
+        self._follow_own()
+
+    def _follow_own(self) -> None:
+        if self.also.currentText() == OWN and self._session.layers.mask is not None:
+            shapes = self._drawings.own() or None
+            if shapes != self.measuring.within or self.measuring.by:
+                self.measuring.measure_also(shapes)
+
+    def _save(self) -> None:
+        result, measured = self._workspace.result, self.measuring.measured
+        try:
+            if result and measured and (out := ask_where(self, result, "measured", _CSV, ".csv")):
+                check_target(out, self.measuring.within)
+                write_measurements(measured, out)
+                self._workspace.say(f"Saved {out}.")
+        except EvsegError as error:
+            self._workspace.alert(str(error))
+
+    def _measure_spots(self) -> None:
+        result, measured = self._workspace.result, self.measuring.measured
+        title = "Spots: x and y in level-0 pixels, or tissue_positions.csv"
+        name = QFileDialog.getOpenFileName(self, title, "", _CSV)[0]
+        try:
+            if not (name and result and measured):
+                return
+            table = SpotTable(Path(name))
+            if out := ask_where(self, result, "spots", _CSV, ".csv"):
+                request = requests.BedRequest(base=measured.bed.choices)
+                work = _spots(result, request, table, self.diameter.value(), out)
+                warnings = with_progress(out.name, work).warnings
+                self._workspace.say(" ".join([f"Saved {out}.", *warnings]), is_alert=bool(warnings))
+        except EvsegError as error:
+            self._workspace.alert(str(error))
+
+
+def _spots(
+    result: Result, request: requests.BedRequest, table: SpotTable, diameter_um: float, out: Path
+) -> Steps[SpotMeasures]:
+    yield Progress("Reading the spots")
+    given = table.read(), diameter_um, table.headings, table.rows
+    return (yield from requests.measure_spots(result, request, *given, out))
+
+
+def _cell(decimals: int, value: float) -> str:
+    return wording.number(None if math.isnan(value) else value, decimals)
