@@ -50,6 +50,7 @@ def after(seconds: float) -> Callable[[], bool]:
 def switch_slides(panel: Panel, folder: Path) -> dict[str, float]:
     """Open the slide under twenty names in turn. Each shows the result that was begun."""
     workspace, stalls, held = panel.workspace, [], []
+    seconds = []
 
     def is_shown(path: Path) -> bool:
         is_open = workspace.listed is not None and workspace.listed.name == path.stem
@@ -57,11 +58,14 @@ def switch_slides(panel: Panel, folder: Path) -> dict[str, float]:
 
     for number in range(SLIDES):
         (path := folder / f"{number}.tif").hardlink_to(folder / "big.tif")
+        began = time.perf_counter()
         stalls.append(longest_stall(partial(workspace.open, path), partial(is_shown, path)))
+        seconds.append(time.perf_counter() - began)
         stalls[-1] = max(stalls[-1], longest_stall(lambda: None, after(0.5)))
         held.append((psutil.Process().memory_info().rss >> 20, len(panel.viewer.layers)))
     return {
         "stall_switching_median": float(np.median(stalls)),
+        "seconds_to_switch_median": round(float(np.median(seconds)), 2),
         "stall_switching": max(stalls),
         **dict(zip(("mb_after_first", "layers_after_first"), held[0], strict=True)),
         **dict(zip(("mb_after_last", "layers_after_last"), held[-1], strict=True)),

@@ -73,7 +73,10 @@ def test_keys_reach_only_the_slide_on_screen_and_numbers_are_never_stale(
         False,
     )
     press(Qt.Key_F)
-    assert (viewer.layers[0].name, panel.header.status.text()) == ("anna", "torn.svs: failed.")
+    assert (viewer.layers[0].name, panel.header.status.text()) == (
+        "anna",
+        "torn.svs: failed review.",
+    )
 
     press(Qt.Key_C)
     step.judging.note.setText(NASTY)

@@ -126,7 +126,7 @@ def test_a_cohorts_page_sorts_plots_and_links_and_keeps_text_as_text(tmp_path, b
     assert np.polyval(np.polyfit(*np.transpose(ticks), 1), dots) == pytest.approx(percents)
     assert len(browser.texts("circle.fail")) == 1
     browser.choose("#against", "arm")
-    assert [text for text in browser.texts("#plot text") if "n =" in text] == ["n = 1", "n = 2"]
+    assert [text for text in browser.texts("#plot text") if "n =" in text] == ["n = 1", "n = 1"]
     browser.click("circle.fail")
     assert browser.texts(":target h3") == ["cleo.tif"]
 

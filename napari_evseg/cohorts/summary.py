@@ -57,7 +57,7 @@ class Summary(Record):
     regions: int | None = None
     unfamiliar_percent: float | None = None
     doubtful_percent: float | None = None
-    measurements: dict[str, str | float | None] = {}  # noqa: RUF012
+    measurements: dict[str, str | int | float | None] = {}  # noqa: RUF012
 
 
 class _Kept(Document):

@@ -33,11 +33,11 @@ def write_page(contents: ExportContents, path: Path, slide: Slide | None) -> Fra
     for index in range(count):
         yield (index + 1) / (count + 1)
         region = contents.regions.region(index, TOP_STATEMENTS)
-        # The corner of a region's box may lie far from it, so the badge points at a pixel inside.
-        x, y = _in_picture(contents.regions.point_in(index), frame, box)
+        shown = region_picture(contents, slide, region)
+        x, y = _in_picture(shown["point"], frame, box)
         corners = _in_picture(np.reshape(region.bbox, (2, 2)), frame, box)
         place = {"x": x, "y": y, "corners": corners.ravel().round(1).tolist()}
-        gallery.append({"region": region} | place | region_picture(contents, slide, region))
+        gallery.append({"region": region} | place | shown)
 
     outlines = {"bed": bed.outline, "margin": shapely.GeometryCollection([bed.centre, bed.grown])}
     page = render(

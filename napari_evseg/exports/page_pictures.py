@@ -55,7 +55,10 @@ def overview(contents: ExportContents, slide: Slide | None) -> Overview:
 
 
 def region_picture(contents: ExportContents, slide: Slide | None, region: Region) -> dict[str, Any]:
-    """The region with some room around it. An outline leaves the morphology in view."""
+    """The region with some room around it, and a `point` deep inside it in level-0 pixels.
+
+    An outline leaves the morphology in view.
+    """
     (x0, y0, x1, y1), frame = region.bbox, contents.result.frame
     tight = frame.box_around(Box(y0, x0, y1, x1))
     half = max(_LEAST_REGION_SIDE, round(1.15 * max(tight.shape))) // 2
@@ -67,7 +70,13 @@ def region_picture(contents: ExportContents, slide: Slide | None, region: Region
         pixels[mask] = (1 - ngff.TUMOR_OPACITY) * pixels[mask] + tint
     pixels[ndimage.binary_dilation(mask, iterations=2) & ~mask] = ngff.TUMOR_RGB
     jpeg = _encoded(Image.fromarray(pixels), "JPEG", quality=85, subsampling=0)
-    return {"jpeg": jpeg, "width_mm": box.shape[1] * frame.at_level(level).mpp / 1000}
+    point = contents.regions.point_in(region.id - 1)
+    if mask.any():  # A thin region may fall between the pixels of a coarse level.
+        depths = ndimage.distance_transform_cdt(np.pad(mask, 1))[1:-1, 1:-1]
+        deepest = np.add(np.unravel_index(depths.argmax(), mask.shape), (box.top, box.left))
+        point = frame.centre_of(*(deepest << level))
+    width_mm = box.shape[1] * frame.at_level(level).mpp / 1000
+    return {"jpeg": jpeg, "width_mm": width_mm, "point": point}
 
 
 def _fitted(contents: ExportContents, box: Box, side: int) -> tuple[int, Box]:

@@ -13,6 +13,7 @@ from napari_evseg.cohorts.rows import CohortRow, bare_row
 from napari_evseg.shapes.account import counted
 
 _MEASURING = "measuring"
+_NO_NUMBERS = {"pending": "Not segmented yet", "failed": "Could not be segmented"}
 Value = str | float | None
 _NUMBER = re.compile(r"[-+]?\d{1,15}([.,]\d+)?")
 _CLASS_AREA = re.compile(r"class_(.+)_area_mm2")
@@ -35,7 +36,7 @@ class Card:
         if self.is_measuring:
             return "Measuring…"
         if row.tumor_percent is None:
-            return "Not segmented yet" if row.status == "pending" else row.status.capitalize()
+            return _NO_NUMBERS.get(row.status, row.status.capitalize())
         so_far = " so far" * ("unfinished" in row.status)
         return f"{row.tumor_percent:.1f}% tumor in {row.tissue_area_mm2:.3g} mm²{so_far}"
 

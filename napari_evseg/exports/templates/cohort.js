@@ -89,18 +89,19 @@ const label = (x, y, text) => add("text", { x, y, "text-anchor": "middle" }, tex
 
 // Each group's dots in the order of their values, with a line at their median.
 function placeInGroups(slides, number, group, y) {
-  const textOf = (at) => (group ? group.texts[at] || "(none)" : "All slides");
+  const textOf = (at) => (group ? group.texts[at] || "(none)" : byId("filter").value);
   const isPlotted = new Set(slides);
   const titles = [...new Set((group ?? names).order.filter((at) => isPlotted.has(at)).map(textOf))];
   const room = (PLOT.right - PLOT.left) / titles.length, places = new Map();
   titles.forEach((title, n) => {
     const members = slides.filter((at) => textOf(at) === title), left = PLOT.left + room * (n + 0.1);
     members.forEach((at, rank) => places.set(at, left + (0.8 * room * (rank + 0.5)) / members.length));
-    const middle = y.place(median(members.map((at) => number.values[at]))), fitting = Math.floor(room / 8);
-    add("line", { class: "median", x1: left, x2: left + 0.8 * room, y1: middle, y2: middle });
+    const counted = members.filter((at) => review.values[at] !== "fail"), fitting = Math.floor(room / 8);
+    const middle = y.place(median(counted.map((at) => number.values[at])));
+    if (counted.length) add("line", { class: "median", x1: left, x2: left + 0.8 * room, y1: middle, y2: middle });
     const short = title.length > fitting ? `${title.slice(0, fitting - 1)}…` : title;
     add("title", {}, title, label(left + 0.4 * room, PLOT.bottom + 20, short));
-    label(left + 0.4 * room, PLOT.bottom + 38, `n = ${members.length}`);
+    label(left + 0.4 * room, PLOT.bottom + 38, `n = ${counted.length}`);
   });
   return (at) => places.get(at);
 }
@@ -118,8 +119,8 @@ function plot() {
   byId("plot").replaceChildren();
   byId("plot").toggleAttribute("hidden", !slides.length);
   const left = cards.filter((_, at) => isShown(at)).length - slides.length;
-  byId("plotted").textContent = `Each dot is a slide${xs ? "" : ", and each line a median"}.` +
-    (left ? ` Left out, for want of a value: ${left}.` : "");
+  byId("plotted").textContent = `Each dot is a slide${xs ? "" : ", and each line the median of those that did not fail review"}.` +
+    (left ? ` Slides with no value: ${left}.` : "");
   if (!slides.length) return;
   const y = axis(slides.map((at) => number.values[at]), PLOT.bottom, PLOT.top);
   for (const tick of y.ticks) {

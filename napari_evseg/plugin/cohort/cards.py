@@ -70,13 +70,9 @@ class _CardPainter(QStyledItemDelegate):
         if row.review:
             _tag(painter, first, row.review, _VERDICTS.get(row.review, _SUSPECT), at_end=True)
         for kind in row.suspect:
-            if kind != row.status:
-                _tag(painter, third, kind, _SUSPECT, at_end=False)
-        if row.status in row.suspect:
-            _tag(painter, second, row.status, _SUSPECT, at_end=False)
+            _tag(painter, third, kind, _SUSPECT, at_end=False)
         painter.setPen(ink)
-        numbers = "" if card.numbers.casefold() == row.status else card.numbers
-        _text(painter, second, " · ".join(filter(None, (numbers, card.change))))
+        _text(painter, second, " · ".join(filter(None, (card.numbers, card.change))))
         note = f"“{row.review_note}”" if row.review_note else ""
         if self._tiles:
             _text(painter, third, note)

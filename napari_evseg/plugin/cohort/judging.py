@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from qtpy.QtCore import Qt, QTimer
+from qtpy.QtCore import QTimer
 from qtpy.QtGui import QKeySequence, QShortcut
 from qtpy.QtWidgets import QLineEdit, QPushButton, QWidget
 
@@ -13,7 +13,7 @@ from napari_evseg.cohorts.reviewing.verdicts import MAX_NOTE_LENGTH
 from napari_evseg.plugin.napari_private import main_window
 from napari_evseg.plugin.pointer import Pointer
 from napari_evseg.plugin.session import Session
-from napari_evseg.plugin.widgets.controls import Note, side_by_side, stack
+from napari_evseg.plugin.widgets.controls import Aside, side_by_side, stack
 from napari_evseg.workspace.study.study import Study
 
 _TYPING_MILLISECONDS = 300
@@ -23,10 +23,7 @@ class Judging(QWidget):
     def __init__(self, session: Session, pointer: Pointer, study: Study) -> None:
         super().__init__()
         self._study, self._pointer, walk = study, pointer, study.walk
-        self.remarks = Note()
-        self.remarks.setAlignment(Qt.AlignmentFlag.AlignTop)
-        # Its height never changes, so the buttons do not move away under the mouse.
-        self.remarks.setFixedHeight(2 * self.remarks.fontMetrics().lineSpacing() + 4)
+        self.remarks = Aside()
         self.back = QPushButton("Back (B)", toolTip="The slide before this one")
         self.passing = QPushButton("Pass (P)", toolTip="The mask is fit for the study. U undoes it")
         self.failing = QPushButton("Fail (F)", toolTip="The slide or its mask is not. U undoes it")
@@ -40,7 +37,7 @@ class Judging(QWidget):
         self._save_note: Callable[[str], None] | None = None
         self._typing = QTimer(self, singleShot=True, interval=_TYPING_MILLISECONDS)
         self._typing.timeout.connect(self._save)
-        self.note.textEdited.connect(self._typing.start)
+        self.note.textEdited.connect(lambda _: self._typing.start())
         self.note.returnPressed.connect(self.note.clearFocus)
         self.note.editingFinished.connect(self._save_if_typed)
         actions = {
@@ -88,7 +85,7 @@ class Judging(QWidget):
         self.note.setEnabled(bool(card))
         self.failing.setEnabled(bool(card))
         self.passing.setEnabled(bool(card and card.row.result and not card.row.has_failed))
-        self.remarks.say(in_panel_words(card.remarks) if card else "")
+        self.remarks.say(walk.remarks)
 
     def _save_if_typed(self) -> None:
         if self._typing.isActive():
@@ -98,7 +95,3 @@ class Judging(QWidget):
         self._typing.stop()
         if self._save_note:
             self._study.attempt(partial(self._save_note, self.note.text()))
-
-
-def in_panel_words(text: str) -> str:
-    return text.replace(" (--mpp, or mpp= in Python)", "")

@@ -74,8 +74,12 @@ class CardModel(QAbstractTableModel):
         place, self._is_marking = self._study.walk.place, True
         for view in self._views:
             if place in self._keys:
-                column = max(0, view.currentIndex().column())
-                view.setCurrentIndex(self.index(self._keys.index(place), column))
+                row, before = self._keys.index(place), view.currentIndex()
+                if (
+                    row != before.row()
+                ):  # Not after a click, or the list would move under the mouse.
+                    view.scrollTo(self.index(min(row + 1, len(self._keys) - 1), 0))
+                view.setCurrentIndex(self.index(row, max(0, before.column())))
             else:
                 view.selectionModel().clear()
         self._is_marking = False

@@ -31,9 +31,7 @@ class CohortStep(QWidget):
         self.choosing, self.jobs = Choosing(study), JobControls(session.workspace, study)
         self.open = QPushButton("Open", toolTip="Another cohort")
         self.open.setMenu(self.choosing.menu)
-        self.enlarge = QPushButton(
-            "Gallery", toolTip="Larger pictures, and a table of all numbers"
-        )
+        self.enlarge = QPushButton("Gallery", toolTip="Larger pictures, and a table of all numbers")
         self.tally, self.arranging = Note(), Arranging(study.roll)
         self.list, self.judging = CardList(self.model), Judging(session, pointer, study)
         self.list.setMinimumHeight(60)

@@ -1,5 +1,6 @@
 """Slow work on a whole cohort, one job at a time: segmenting, teaching and exporting."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -120,14 +121,17 @@ class Jobs:
         # A process of its own leaves the window's one free for the slide on screen.
         worker, ended, notes = Worker("cohort"), Counter[type](), dict[str, None]()
         request = worker.request(SegmentCohort(self._roll.folder, keys, options))
+        began = time.monotonic()
 
         def hear(event: Event) -> None:
             if isinstance(event, SlideProgress):
                 count, progress = ended.total(), event.progress
                 notes[progress.note] = None
-                stage = f"{min(count + 1, len(keys))} of {len(keys)}: {event.slide}"
+                stage = f"Slide {min(count + 1, len(keys)):,} of {len(keys):,}"
                 share = progress.fraction if progress.stage == "Segmenting" else None
-                self._show(Progress(stage, min(1, (count + (share or 0)) / len(keys))))
+                done = min(1, (count + (share or 0)) / len(keys))
+                left = (time.monotonic() - began) * (1 / done - 1) if count else None
+                self._show(Progress(stage, done, left))
             elif isinstance(event, SlideFinished | SlideFailed):
                 ended[type(event)] += 1
                 self._roll.reload(rearrange=True)
@@ -150,6 +154,7 @@ class Jobs:
 
         self._begin("Starting the model", work, done)
         self._cancel = request.cancel
+        self._screen.say("Segmenting in the background. You can review each slide that is done.")
 
     def _tell_end(self, text: str, notes: list[str]) -> None:
         compared = [card.comparison for card in self._roll.cards.values() if card.comparison]

@@ -26,7 +26,8 @@ ELSEWHERE = "No slide of this cohort is on screen. Click one in the list."
 OTHER_RESULT = (
     "The table holds another result of this slide. Click the slide in the list to see it."
 )
-_SAVED = {"pass": "passed", "fail": "failed", "": "its verdict is taken back"}
+_IN_THE_HEADER = "unreadable", "no tissue", "unfinished", "resolution", "unfamiliar"
+_SAVED = {"pass": "passed review", "fail": "failed review", "": "its verdict is taken back"}
 
 
 class Walk:
@@ -53,6 +54,14 @@ class Walk:
         """The slide on screen. One that could not be opened counts while the canvas is empty."""
         is_leaving = self._screen.tasks.is_running("open")
         return None if is_leaving or not self._on_screen else self._roll.cards.get(self._on_screen)
+
+    @property
+    def remarks(self) -> str:
+        """Why the slide on screen is suspect, where the header does not say so."""
+        reasons = self.current.row.suspect if self.current else {}
+        said = (text for kind, text in reasons.items() if kind not in _IN_THE_HEADER)
+        text = " ".join(text for text in said if text != self._screen.message.text)
+        return text.replace(" (--mpp, or mpp= in Python)", "")
 
     def reset(self) -> None:
         self._ahead.drop()
