@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -68,7 +68,7 @@ def teach(
 
     given = [results.folder] if isinstance(results, Cohort) else results
     given = [given] if isinstance(given, Result | str | os.PathLike) else given
-    paths = current_results(one.path if isinstance(one, Result) else one for one in given)
+    paths = current_results([one.path if isinstance(one, Result) else one for one in given], warn_caller)
     marks, lesson, save = (Path(one) if one else None for one in (marks, lesson, save))
     job = Job(paths, marks, lesson, save, guess=guess, forget=forget)
     outcomes = list(job.outcomes())
@@ -82,7 +82,7 @@ def teach(
     return [outcome.result for outcome in outcomes if outcome.result]
 
 
-def current_results(places: Iterable[PathLike]) -> list[Path]:
+def current_results(places: Iterable[PathLike], warn: Callable[[list[str]], None]) -> list[Path]:
     """The results at these paths. Of a cohort, those that a newer one has replaced are left out."""
     from napari_evseg.cohorts.cohort import is_cohort
     from napari_evseg.cohorts.entries import entries_in
@@ -92,4 +92,6 @@ def current_results(places: Iterable[PathLike]) -> list[Path]:
     for place in (Path(one).expanduser() for one in places):
         entries = entries_in(place) if is_cohort(place) else []
         found += [entry.results[0] for entry in entries if entry.results] or [place]
+        if older := sum(len(entry.results[1:]) for entry in entries):
+            warn([f"{place}: passed over older results of its slides ({older})."])
     return results_at(found)

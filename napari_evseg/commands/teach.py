@@ -37,7 +37,7 @@ def teach(
     from napari_evseg.api.teaching import current_results
     from napari_evseg.teaching.job import Job, misuse
 
-    paths, failed = current_results(expand_patterns(results)), 0
+    paths, failed = current_results(expand_patterns(results), print_warnings), 0
     if problem := misuse(len(paths), marks, lesson or save or guess, forget):
         raise typer.BadParameter(problem)
     with plain_failures():

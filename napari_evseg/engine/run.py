@@ -20,6 +20,7 @@ from napari_evseg.engine.restoring import restore
 from napari_evseg.maps.derive import refresh
 from napari_evseg.maps.features import FeatureMap
 from napari_evseg.maps.painting import paint
+from napari_evseg.measures.stored_bed import carry_bed
 from napari_evseg.results.result import check_threshold
 from napari_evseg.slides.resampling import ResampledSlide
 from napari_evseg.slides.slide import Slide
@@ -73,6 +74,8 @@ def run_engine(
     yield from prepare_result(image, model, out, overwrite=overwrite, detect=detect_tissue)
     if carried:
         carry_over(carried, out)
+    if corrections and corrections.is_dir():
+        carry_bed(corrections, out)
     with locked(out) as store:
         yield from restore(store, image, model)
         refresh(store, threshold)

@@ -17,6 +17,7 @@ import shapely
 
 import napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area, step
+from napari_evseg.measures.stored_bed import change_bed
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import synthetic
@@ -38,11 +39,13 @@ def make(folder):
     step(result.store, "undo")
     mark_area(result.store, shapely.box(330, 130, 350, 140), "erased", "eraser")
     result.refresh()
+    change_bed(result.path, outline=shapely.box(50, 50, 210, 210), source="edited", gap_um=300)
     evseg.export(result, folder / "case.geojson")
     regions = [
         {"area_mm2": one.area_mm2, "margin": one.margin, "positive": one.positive[:1]}
         for one in result.regions()
     ]
+    make_lesson(folder, exact)
     make_cohort(folder, exact)
     (folder / "expected.json").write_text(json.dumps(regions))
 
@@ -54,6 +57,17 @@ def make(folder):
     for file in set(folder.rglob("*")) - set(folder.glob("cohort/**/*")):
         if file.is_file() and (file.suffix in (".json", ".toml", ".md") or file.name == ".zattrs"):
             file.write_text(file.read_text("utf-8").replace(f"{folder}/", ""), "utf-8")
+
+
+def make_lesson(folder, model):
+    """A result with marks of two classes that teach it, and their lesson."""
+    (folder / "taught").mkdir()
+    result = evseg.segment(folder / "case.tif", folder / "taught/case.ome.zarr", model=model)
+    mark_area(result.store, shapely.box(90, 90, 150, 150), "background", "brush", "Glands, dark")
+    mark_area(result.store, shapely.box(260, 90, 320, 150), "background", "brush", "Stroma")
+    evseg.teach(result, save=folder / "taught/glands.lesson.json")
+    expected = {"lesson": result.lesson.model_dump(), "areas_mm2": result.classes.areas_mm2}
+    (folder / "taught/expected.json").write_text(json.dumps(expected))
 
 
 def make_cohort(folder, model):

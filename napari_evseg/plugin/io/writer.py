@@ -1,50 +1,19 @@
 """Exports, from the Export step and from napari's File > Save."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import napari
 from napari.utils.notifications import show_warning
-from qtpy.QtWidgets import QFileDialog, QWidget
 
-from napari_evseg.exports.export import FORMATS, Exported, Options, export_result
+from napari_evseg.exports.export import Exported, Options, export_result
 from napari_evseg.plugin.layers.sources import MIN_AREA, LayerData, source_of
-from napari_evseg.plugin.preferences import recall, remember
 from napari_evseg.plugin.widgets.waiting import with_progress
 from napari_evseg.results.result import Result
 from napari_evseg.slides.slide import Slide
 from napari_evseg.tiles import owner_of
 from src_models.errors import EvsegError
-
-KINDS = {
-    "OME-Zarr (*.ome.zarr)": (".ome.zarr", Options()),
-    "OME-Zarr with the slide (*.ome.zarr)": (".ome.zarr", Options(with_image=True)),
-    "OME-Zarr 0.5 (*.ome.zarr)": (".ome.zarr", Options(ngff="0.5")),
-    "OME-Zarr 0.5 with the slide (*.ome.zarr)": (".ome.zarr", Options(with_image=True, ngff="0.5")),
-    "GeoJSON for QuPath (*.geojson)": (".geojson", Options()),
-    "Table of regions (*.csv)": (".csv", Options()),
-    "Web page (*.html)": (".html", Options()),
-}
-
-
-def ask_and_export(
-    parent: QWidget, result: Result, kind: str, min_area_mm2: float, slides: list[str]
-) -> tuple[Path, Exported] | None:
-    """Ask where to write one of `KINDS`, and write it. None if the user gave up."""
-    stem = Path(result.provenance.slide.name).stem
-    suggested = Path(recall("export/folder", str(Path.home())), f"{stem}-tumor")
-    name = QFileDialog.getSaveFileName(parent, "Export", str(suggested), kind)[0]
-    if not name:
-        return None
-    remember("export/folder", str(Path(name).parent))
-    suffix, options = KINDS[kind]
-    if (path := Path(name)).suffix.lower() not in FORMATS:
-        path = Path(name + suffix)
-        if path.exists():  # The dialog has not asked about this name.
-            raise EvsegError(f"{path}: exists. To replace it, give its name in full.")
-    return path, _export(result, path, replace(options, min_area_mm2=min_area_mm2, slides=slides))
 
 
 def write_layers(path: str, layers: list[LayerData], ngff: str = "0.4") -> list[str]:
