@@ -68,7 +68,9 @@ def teach(
 
     given = [results.folder] if isinstance(results, Cohort) else results
     given = [given] if isinstance(given, Result | str | os.PathLike) else given
-    paths = current_results([one.path if isinstance(one, Result) else one for one in given], warn_caller)
+    paths = current_results(
+        [one.path if isinstance(one, Result) else one for one in given], warn_caller
+    )
     marks, lesson, save = (Path(one) if one else None for one in (marks, lesson, save))
     job = Job(paths, marks, lesson, save, guess=guess, forget=forget)
     outcomes = list(job.outcomes())

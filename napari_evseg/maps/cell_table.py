@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from scipy.special import logit
 
 from napari_evseg.maps.features import FeatureMap
@@ -24,6 +25,7 @@ LOGITS: Floats = np.asarray(
 ABSENT = -1
 _PROBABILITY_LEVEL = 2  # The model draws its masks at this level.
 _PLACES_IN_CELL = 0.25, 0.75
+_DOUBT_IN_WINDOWS = 8  # In a few windows, what a place has in common is mostly its tissue.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,7 @@ def _read(store: Store) -> CellTable:
     cell_pixels = feature_map.cell_microns / store.frame.mpp
     index, count = np.full(feature_map.shape, ABSENT, np.int32), 0
     features, logits = [np.zeros((0, FEATURE_WIDTH), np.int8)], [np.zeros(0, np.int8)]
+    places = [np.zeros(0, np.intp)]
     for box in feature_map.boxes():
         stored = store.read(store.array(layout.FEATURES), box)
         is_kept = stored.any(-1) & (sample_cells(store.cells, box, feature_map.cell_microns) != INK)
@@ -71,10 +74,30 @@ def _read(store: Store) -> CellTable:
         mean = LOGITS[probabilities].mean((1, 3))[is_kept]
         index[box.slices][is_kept] = np.arange(count, count := count + len(mean))
         features.append(stored[is_kept])
+        places.append(feature_map.places_in_windows(box)[is_kept])
         logits.append(np.rint(mean * LOGIT_SCALE).astype(np.int8))
+    _remove_place(features, places, store.provenance.model.feature_side**2)
     return CellTable(
         index, np.concatenate(features), np.concatenate(logits), cell_pixels, feature_map.downsample
     )
+
+
+def _remove_place(
+    features: list[NDArray[np.int8]], places: list[NDArray[np.intp]], count: int
+) -> None:
+    """Take out what the cells at one place in their windows have in common.
+
+    A transformer's tokens tell where they lie, which would draw the windows' grid in every map.
+    """
+    sums, cells = np.zeros((count, FEATURE_WIDTH)), np.zeros((count, 1))
+    for part, own in zip(features, places, strict=True):
+        members = np.ones(len(own), np.float32), (own, np.arange(len(own)))
+        sums += sparse.csr_array(members, (count, len(own))) @ part.astype(np.float32)
+        cells[:, 0] += np.bincount(own, minlength=count)
+    excess = sums - cells * sums.sum(0) / max(1, cells.sum())
+    offsets = np.rint(excess / (cells + _DOUBT_IN_WINDOWS)).astype(np.int16)
+    for part, own in zip(features, places, strict=True):
+        part[:] = (part - offsets[own]).clip(-127, 127)
 
 
 def _sampled(store: Store, pyramid: str, cells: Box, cell_pixels: float) -> NDArray[np.uint8]:

@@ -81,6 +81,14 @@ class FeatureMap:
         columns = self._columns.windows[cells.left : cells.right].tolist()
         return Box(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)
 
+    def places_in_windows(self, cells: Box) -> Places:
+        """Which of its window's cells each of these is, counted row by row."""
+        rows, columns = (
+            (axis.pixels[span] // self._cell_pixels).astype(np.intp)
+            for axis, span in zip((self._rows, self._columns), cells.slices, strict=True)
+        )
+        return rows[:, None] * self._store.provenance.model.feature_side + columns
+
     def write(
         self, windows: Box, records: WindowRecords, features: Quantised, is_new: NDArray[np.bool_]
     ) -> None:

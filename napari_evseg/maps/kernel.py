@@ -9,8 +9,8 @@ from napari_evseg.store.legend import Legend, code_in, legend_of
 from napari_evseg.store.lesson import AS_TUMOR, FIRST_CLASS, Lesson, SlideExamples
 from src_models.windows import Floats
 
-SHARPNESS, RIDGE, TARGET_LOGIT = 4, 1, 2.5
-LEAST_LIKENESS = 0.45
+SHARPNESS, RIDGE, TARGET_LOGIT = 4.5, 1, 2.5
+LEAST_LIKENESS = 0.5
 """Tissue gets a class only if the cosine to the nearest example of any class is above this."""
 SHIFT, LIKENESS, CLASS_SCORES = 0, 1, slice(2, None)
 """The columns of `Fit.scores`."""

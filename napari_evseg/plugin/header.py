@@ -98,7 +98,8 @@ class Header(QWidget):
         self.result.setPlaceholderText(f"Choose one of {len(results)}" if results else "None yet")
         set_choices(self.result, results, result and result.path)
         self.result.setEnabled(bool(results))
-        self.state.setText(wording.state_of(workspace))
+        lesson = workspace.summary.version[0].lesson if workspace.summary else None
+        self.state.setText(wording.state_of(workspace) + ", taught" * bool(lesson))
         self.numbers.setText(wording.numbers_of(workspace))
         self.warnings.alert("\n".join(wording.warnings_of(workspace)))
         self._warning_area.fit()

@@ -28,7 +28,7 @@ Legend = tuple[TissueClass, ...]
 TUMOR_CLASS = TissueClass(code=1, name="Tumor", rgb=(0, 255, 0))
 OTHER_CLASS = TissueClass(code=2, name="Other", rgb=(150, 150, 150))
 USUAL_CLASSES = (
-    TissueClass(code=3, name="Stroma", rgb=(255, 170, 0)),
+    TissueClass(code=3, name="Stroma", rgb=(255, 90, 0)),
     TissueClass(code=4, name="Lymphocytes", rgb=(0, 70, 255)),
     TissueClass(code=5, name="Necrosis", rgb=(30, 30, 30)),
     TissueClass(code=6, name="Normal epithelium", rgb=(0, 220, 255)),
@@ -37,7 +37,7 @@ USUAL_CLASSES = (
 """These have the same code and colour in every result."""
 _FIXED = {class_key(one.name): one for one in (TUMOR_CLASS, OTHER_CLASS, *USUAL_CLASSES)}
 _COLOURS = (
-    *((230, 0, 0), (0, 130, 130), (130, 70, 0), (120, 0, 255), (130, 130, 0), (255, 255, 255)),
+    *((0, 130, 130), (200, 0, 60), (130, 70, 0), (120, 0, 255), (130, 130, 0), (255, 255, 255)),
     *((0, 0, 110), (150, 255, 210), (110, 0, 40), (255, 0, 255), (0, 90, 0), (140, 170, 255)),
 )
 

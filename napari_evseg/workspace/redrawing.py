@@ -89,7 +89,8 @@ class Redrawing:
         if before is not None and screen.message.text.startswith(self._said):
             after = version[0].tumor_pixels * screen.result.frame.pixel_area_mm2
             waiting = "The mask follows once nothing else is writing the result."
-            screen.say(f"{self._said} {waiting if is_stale_still else change_text(before, after)}")
+            change = waiting if is_stale_still else change_text(before, after)
+            screen.say(f"{self._said} {change}".strip())
 
     def _fail(self, error: str) -> None:
         self._reset()

@@ -47,7 +47,6 @@ def summarise(result: Result) -> Summary:
         percent = min(100, 100 * tumor / tissue)
         areas = f"Tissue {tissue:.2f} mm² · Tumor {tumor:.3f} mm² · {percent:.1f}%"
         areas += "" if is_finished else " so far"
-        areas += " · taught" * bool(version[0].lesson)
     scores = result.unfamiliarity
     unfamiliar = scores.unfamiliar if scores and scores.unfamiliar.any() else None
     corrections = result.store.log.read()

@@ -138,7 +138,7 @@ class Teaching:
         self.aided.emit()
         self._screen.say(
             f"Yellow looks like that spot: {similar.area_mm2:.3f} mm², "
-            f"or {similar.percent:.0f}% of the tissue."
+            f"or {similar.percent:.1f}% of the tissue."
         )
 
     def _warm_up(self) -> None:

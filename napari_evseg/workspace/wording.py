@@ -68,8 +68,6 @@ def legend_of(workspace: Workspace) -> str:
     sentences, teaching = [], workspace.teaching
     if teaching.shows_before:
         sentences.append("This is the mask before teaching. Press B to go back.")
-    elif teaching.shows_changes and workspace.summary and workspace.summary.version[0].lesson:
-        sentences.append("Dots: tumor that teaching added (white) or removed (blue).")
     if workspace.summary and workspace.summary.unfamiliar is not None:
         sentences.append("Yellow stripes: tissue that is unfamiliar to the model.")
     if (small := workspace.review.small) and small.count:

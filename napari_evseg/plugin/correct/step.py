@@ -64,6 +64,9 @@ class CorrectStep(QWidget):
             value="Not tumor",
             tooltip="What the tool marks",
         )
+        for choice in (self.tool, self.verdict):  # To leave room for the legend on a small screen.
+            choice.native.layout().setSpacing(0)
+            choice.native.layout().setContentsMargins(4, 0, 4, 0)
         self.tissue = narrow_list("A kind of tissue that is not tumor. Choose one, or type a name")
         self.tissue.setEditable(True)
         self.tissue.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)

@@ -21,7 +21,7 @@ from napari_evseg.teaching.lesson_files import SUFFIX
 from napari_evseg.teaching.wording import lesson_text
 
 _FOLDER, _KINDS = "correct/lessons_folder", "Lessons (*.json)"
-_RING_MICRONS = 45
+_RING_MICRONS, _LONGEST_NAME = 45, 18
 _FIRST_MARK = "Dab tissue that the mask has wrong. All tissue that looks like it follows."
 _NOTHING_LEARNT = "Nothing is learnt yet. Marks on glass, and marks to ignore, teach nothing."
 
@@ -47,12 +47,14 @@ class TeachingView(QWidget):
         self.forget = self.menu.addAction("Forget the lesson", teaching.forget)
         self.lesson.setMenu(self.menu)
         self.before = QCheckBox("Before (B)", toolTip="Show the mask as it is without the lesson")
-        self.changes = QCheckBox("Dot the changes", toolTip="White is added tumor, blue is removed")
+        self.changes = QCheckBox(
+            "Dots: added (white), removed (blue)", toolTip="The tumor that the lesson changes"
+        )
         self.note = Aside()
         self.legend = QLabel(wordWrap=True, textFormat=Qt.TextFormat.RichText)
         self._comparing = side_by_side(self.before, self.changes, stretched=self.changes)
         buttons = side_by_side(self.teach, self.next, self.similar, self.lesson)
-        stack(self, buttons, self._comparing, self.note, self.legend, margin=0)
+        stack(self, buttons, self._comparing, self.legend, self.note, margin=0)
 
         self.teach.clicked.connect(teaching.set_on)
         self.next.clicked.connect(teaching.go_to_next)
@@ -150,13 +152,15 @@ class TeachingView(QWidget):
 
 
 def _legend(derivation: Derivation, pixel_mm2: float) -> str:
-    """Each class with its colour, its area and its share of all classes."""
-    total = max(1, sum(derivation.class_pixels))
-    rows = (
-        f'<tr><td bgcolor="#{bytes(one.rgb).hex()}" width="14"></td>'
-        f"<td>&nbsp;{escape(one.name[:28])}</td>"
-        f'<td align="right">&nbsp;&nbsp;{pixels * pixel_mm2:.3f} mm²</td>'
-        f'<td align="right">&nbsp;&nbsp;{pixels / total:.1%}</td></tr>'
+    """Each class with its colour and its area, in two columns."""
+    cells = [
+        f'<td bgcolor="#{bytes(one.rgb).hex()}" width="10"></td><td>{escape(_shortened(one.name))}</td>'
+        f'<td align="right"><nobr>{pixels * pixel_mm2:.3f} mm²&nbsp;</nobr></td>'
         for one, pixels in zip(derivation.legend, derivation.class_pixels, strict=True)
-    )
-    return f'<table cellspacing="1">{"".join(rows)}</table>'
+    ]
+    rows = (f"<tr>{''.join(cells[at : at + 2])}</tr>" for at in range(0, len(cells), 2))
+    return f'<table cellspacing="2" width="100%">{"".join(rows)}</table>'
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"

@@ -1,0 +1,58 @@
+"""Teaching in a real viewer, with real clicks."""
+
+import numpy as np
+from qtpy.QtCore import QPoint, Qt
+from qtpy.QtWidgets import QFileDialog
+from screen import click_slide, move_to, value_at
+
+FAR_TUMOR = 920, 1300
+
+
+def test_dabs_teach_the_view_first_and_undo_takes_them_back(
+    qtbot, viewer, panel, settle, click, press, copy, monkeypatch, tmp_path
+):
+    workspace, step, teaching = panel.workspace, panel.correct, panel.correct.teaching
+    viewer.open(copy.path, plugin="napari-evseg")
+    panel.show_step("Correct")
+    settle()
+    qtbot.mouseClick(teaching.teach, Qt.LeftButton, pos=QPoint(8, teaching.teach.height() // 2))
+    settle()
+    assert (step.tool.value, "Dab tissue" in teaching.note.text()) == ("Brush", True)
+
+    ahead, redrawing = [], workspace.editing.redrawing
+    redrawing.previewed.connect(lambda: ahead.append((copy.lesson, redrawing.preview)))
+    step.tissue.lineEdit().selectAll()
+    qtbot.keyClicks(step.tissue.lineEdit(), "<b>Glands")
+    step.brush.value = 130
+    click_slide(qtbot, viewer, 280, 320)
+    settle()
+    lesson_then, shown = ahead[0]
+    assert lesson_then is None
+    assert shown.tumor.sum() * 4**shown.view.level < 0.2 * sum(copy.store.derivation.taught_pixels)
+    assert [value_at(viewer, name, *FAR_TUMOR) for name in ("tumor", "classes")] == [0, 8]
+    assert np.asarray(viewer.layers["changed by teaching"].data[0]).max() == 2
+    assert "Tumor went from" in panel.header.status.text()
+    assert "&lt;b&gt;Glands" in teaching.legend.text()
+
+    press(Qt.Key_B)
+    assert (value_at(viewer, "tumor", *FAR_TUMOR), viewer.layers["classes"].visible) == (1, False)
+    press(Qt.Key_B)
+    assert value_at(viewer, "tumor", *FAR_TUMOR) == 0
+    move_to(viewer, 280, 320)
+    press(Qt.Key_S)
+    assert value_at(viewer, "similar tissue", *FAR_TUMOR) > 128
+    press(Qt.Key_N)
+    assert ("where next" in viewer.layers, "similar tissue" in viewer.layers) == (True, False)
+
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "colon"), ""))
+    teaching.save.trigger()
+    settle()
+    assert ((tmp_path / "colon.lesson.json").exists(), copy.lesson.name) == (True, "colon")
+    for _ in range(2):
+        click(step.undo)
+    settle()
+    assert (copy.lesson, copy.classes, value_at(viewer, "tumor", *FAR_TUMOR)) == (None, None, 1)
+    assert not {"classes", "changed by teaching", "where next"} & {
+        one.name for one in viewer.layers
+    }
+    assert teaching.teach.isChecked()
