@@ -174,19 +174,19 @@ def main(options: argparse.Namespace, scratch: Path) -> None:
     folder, rows = options.keep or scratch, rows_of(options.data / "patches/test")
     folder.mkdir(parents=True, exist_ok=True)
     choose = {"errors": largest_error, "next": suggested, "random": at_random}[options.place]
-    all_found, with_forest = {}, options.place == "errors"
+    all_found, with_forest = {}, options.place != "next"
     print("| Slide | Model | 5 dabs | 20 dabs | Then a wrong one | Forest, 5 | Forest, 20 |")
     for name in (*dict.fromkeys(row["organ"] for row in rows), "sample"):
         own = [row for row in rows if row["organ"] == name]
         layout = laid_out(folder, name, own) if own else sample(folder, options.data)
         found = all_found[name] = curves(layout, scratch, choose, with_forest=with_forest)
-        gains = [f"{value:+.1f}" for value in (gain(found, 5), gain(found, DABS), found["wrong"])]
+        gains = [f"{value:+.2f}" for value in (gain(found, 5), gain(found, DABS), found["wrong"])]
         forest = [f"{found['forest'].get(count, np.nan):.1f}" for count in (5, DABS)]
         print("|", " | ".join([name, f"{found['model'][0]:.1f}", *gains, *forest]), "|", flush=True)
     weak = [found for found in all_found.values() if found["model"][0] < NEEDS_TEACHING]
     mean = np.mean([gain(found, DABS) for found in weak])
     print(f"Mean gain of {DABS} dabs on the {len(weak)} slides under {NEEDS_TEACHING}: {mean:+.1f}")
-    print(f"Least gain of 5 dabs: {min(gain(found, 5) for found in all_found.values()):+.1f}")
+    print(f"Least gain of 5 dabs: {min(gain(found, 5) for found in all_found.values()):+.2f}")
     if options.plot:
         plot(all_found, options.plot)
 

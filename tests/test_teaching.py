@@ -319,7 +319,8 @@ def test_where_next_and_similar_tissue(copy, kinds):
     for _ in range(3):
         shown.append(where_next(Mask(copy.store), shown))
     assert len(set(shown)) == 3
-    assert all(copy.features.read().present[int(y // 16), int(x // 16)] for x, y in shown)
+    present, side = copy.features.read().present, copy.features.downsample[0]
+    assert all(present[int(y // side), int(x // side)] for x, y in shown)
     similar = find_similar(copy.store, Point(*IN_TUMOR))
     assert similar.area_mm2 == pytest.approx((kinds == synthetic.TUMOR).sum() / 1e6, rel=0.3)
     with pytest.raises(evseg.EvsegError, match="no segmented tissue"):

@@ -25,9 +25,10 @@ def extent_of(geometry: shapely.Geometry, scale: Scale) -> Box:
 def rasterise(geometry: shapely.Geometry, box: Box, scale: Scale) -> NDArray[np.bool_]:
     """The pixels of `box` whose centres lie in a valid polygon or multipolygon."""
     height, width = box.shape
-    points, ring = shapely.get_coordinates(
-        shapely.get_rings(shapely.get_parts(geometry)), return_index=True
-    )
+    rings = geometry  # Taking thousands of dabs apart would cost as much as drawing them.
+    if not isinstance(geometry, shapely.Polygon) or shapely.get_num_interior_rings(geometry):
+        rings = shapely.get_rings(shapely.get_parts(geometry))
+    points, ring = shapely.get_coordinates(rings, return_index=True)
     x, y = (points / scale[::-1] - (box.left + 0.5, box.top + 0.5)).T
     rows = np.clip(np.ceil(y), 0, height).astype(int)
     counts = np.abs(np.diff(rows)) * (ring[:-1] == ring[1:])
