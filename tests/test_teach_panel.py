@@ -28,7 +28,7 @@ def test_dabs_teach_the_view_first_and_undo_takes_them_back(
     settle()
     lesson_then, shown = ahead[0]
     assert lesson_then is None
-    assert shown.tumor.sum() * 4**shown.view.level < 0.2 * sum(copy.store.derivation.taught_pixels)
+    np.testing.assert_array_equal(shown.tumor, copy.mask[shown.view.level][shown.view.box.slices])
     assert [value_at(viewer, name, *FAR_TUMOR) for name in ("tumor", "classes")] == [0, 8]
     assert np.asarray(viewer.layers["changed by teaching"].data[0]).max() == 2
     assert "Tumor went from" in panel.header.status.text()
