@@ -101,15 +101,16 @@ class Composer:
         return tumor
 
     def _classes(self, box: Box, level: int) -> Pixels:
-        """The classes with no tumor and no marks, on the grid on which the model draws its masks."""
+        """The classes with no tumor and no marks, on the grid of the model's own masks."""
         store, stride = self.store, max(2, MASK_STRIDE >> level)
         coarse, pixel_size = box.coarsened(stride), stride << level
-        is_tissue = 0.5 < spread(
+        tissue = spread(
             lambda cells: (store.cells[cells.slices] == TISSUE).astype(np.float32),
             store.cells.shape,
             CELL_MICRONS / store.frame.mpp / pixel_size,
             coarse,
         )
+        is_tissue = tissue > 0.5
         classes = is_tissue * np.uint8(OTHER_CLASS.code)
         if self.taught and (names := self.taught.fit.classes):
             likeness, *scores = self.taught.class_scores(coarse, pixel_size)

@@ -58,7 +58,7 @@ class Fit:
         self.width = weights.shape[1]
 
     def scores(self, features: NDArray[np.int8]) -> Floats:
-        """A row for each cell: the shift and, if there are classes, its likeness and their scores."""
+        """A row for each cell: its shift and, with classes, its likeness and their scores."""
         vectors = unit_vectors(features)
         scores = np.empty((len(vectors), self.width), np.float32)
         for start in range(0, len(vectors), _ROWS_AT_ONCE):

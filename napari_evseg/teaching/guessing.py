@@ -5,6 +5,7 @@ import numpy as np
 from napari_evseg.evidence.places import Places
 from napari_evseg.maps.cell_table import ABSENT, cell_table
 from napari_evseg.maps.examples import slide_key, teaching_in
+from napari_evseg.store.faults import Damaged
 from napari_evseg.store.lesson import EXAMPLE, FIRST_CLASS, Lesson, SlideExamples, pack
 from napari_evseg.store.store import Store
 from napari_evseg.teaching.steps import apply_lesson, check_teachable
@@ -16,7 +17,13 @@ _CELLS_OF_A_CLASS, _LEAST_CELLS = 32, 16
 
 
 def can_guess(store: Store) -> bool:
-    return bool((places := Places.of(store)) and places.tissue_classes)
+    def has_statements() -> bool:
+        return bool((places := Places.of(store)) and places.tissue_classes)
+
+    try:
+        return store.memo.get("can guess", None, has_statements)
+    except Damaged:  # The result's warnings tell of that.
+        return False
 
 
 def guess_classes(store: Store) -> None:

@@ -47,7 +47,7 @@ class Redrawing:
         if self._before_mm2 is None:
             self._before_mm2 = before_mm2
         self._said = said
-        self._screen.say(f"{said} Drawing the rest of the slide…")
+        self._screen.say(f"{said} Drawing the rest of the slide…".strip())
         self._show(self.view())
 
     def follow_view(self) -> None:

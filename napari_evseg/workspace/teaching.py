@@ -143,11 +143,11 @@ class Teaching:
 
     def _warm_up(self) -> None:
         """Read the feature map and the marks before the first dab needs them."""
-        screen = self._screen
-        if (result := screen.result) and screen.summary and screen.summary.learns:
-            if not self._is_warm and not screen.is_filling_in:
-                self._is_warm = True
-                screen.tasks.run("cells", partial(_read_ahead, result.store), lambda _: None)
+        screen, result = self._screen, self._screen.result
+        learns = screen.summary and screen.summary.learns
+        if result and learns and not self._is_warm and not screen.is_filling_in:
+            self._is_warm = True
+            screen.tasks.run("cells", partial(_read_ahead, result.store), lambda _: None)
 
     def _reset(self) -> None:
         self._screen.tasks.drop("aid", "cells")

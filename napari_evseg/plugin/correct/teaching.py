@@ -154,7 +154,8 @@ class TeachingView(QWidget):
 def _legend(derivation: Derivation, pixel_mm2: float) -> str:
     """Each class with its colour and its area, in two columns."""
     cells = [
-        f'<td bgcolor="#{bytes(one.rgb).hex()}" width="10"></td><td>{escape(_shortened(one.name))}</td>'
+        f'<td bgcolor="#{bytes(one.rgb).hex()}" width="10"></td>'
+        f"<td>{escape(_shortened(one.name))}</td>"
         f'<td align="right"><nobr>{pixels * pixel_mm2:.3f} mm²&nbsp;</nobr></td>'
         for one, pixels in zip(derivation.legend, derivation.class_pixels, strict=True)
     ]
