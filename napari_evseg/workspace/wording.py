@@ -65,7 +65,9 @@ def warnings_of(workspace: Workspace) -> list[str]:
 
 def legend_of(workspace: Workspace) -> str:
     """What the colours on the canvas mean, apart from the mask's green."""
-    sentences = []
+    sentences, teaching = [], workspace.teaching
+    if teaching.shows_before:
+        sentences.append("This is the mask before teaching. Press B to go back.")
     if workspace.summary and workspace.summary.unfamiliar is not None:
         sentences.append("Yellow stripes: tissue that is unfamiliar to the model.")
     if (small := workspace.review.small) and small.count:
