@@ -21,23 +21,25 @@ from src_models.windows import Box
 
 
 def known_result(
-    path, size_um, tumor, tissue=None, *, mpp=2.0, pixel=(1.0, 1.0), pending=None, name="case.svs"
+    path, size_um, tumor, tissue=None, *, mpp=2.0, pixel=(1.0, 1.0), pending=None, slide=None
 ):
     """Shapes are x and y in microns, as is `size_um`. `pixel` is the slide's, along x and y.
 
-    `tumor` may be a function that draws a box of the mask. By default all is tissue.
+    `tumor` may be a function that draws a box of the mask. By default all is tissue. `slide` may
+    give the `path` and the `fingerprint` of a real one.
     """
     width, height = (math.ceil(side / mpp) for side in size_um)
     columns, rows = (round(side / one) for side, one in zip(size_um, pixel, strict=True))
-    slide = {"width": columns, "height": rows, "mpp_x": pixel[0], "mpp_y": pixel[1]}
+    identity = {"path": "case.svs", "fingerprint": "0" * 32} | (slide or {})
+    identity |= {"width": columns, "height": rows, "mpp_x": pixel[0], "mpp_y": pixel[1]}
     model = dict.fromkeys(("name", "source", "fingerprint", "text_encoder"), "none")
     provenance = Provenance(
-        slide=SlideIdentity(path=name, fingerprint="0" * 32, **slide),
+        slide=SlideIdentity(**identity),
         model=ModelIdentity(**model, text_width=2, bank_temperature=1, grounded=False),
         settings=Settings(mpp=mpp, window=256, stride=256, blending="ramp"),
         height=height,
         width=width,
-        created="",
+        created="2026-01-01T00:00:00+00:00",
         software="",
     )
     grid = Box(0, 0, *(math.ceil(side / CELL_MICRONS) for side in size_um[::-1]))

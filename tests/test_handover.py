@@ -27,7 +27,7 @@ from src_models.support.progress import outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*The slide was not found")
 PIXELS_A_MM = 10
-NAME = "<b>Опухоль & όγκος 肿瘤 がん 암.svs"
+NAME = "<b>Опухоль & όγκος 肿瘤 がん 종양.svs"
 
 
 def rendered(path):
@@ -56,7 +56,13 @@ def by_class(path):
 def test_the_sheet_is_at_true_size_when_rendered(tmp_path):
     tissue, tumor = shapely.box(3200, 1600, 35200, 17600), disc(12000, 9000, 5000)
     result = known_result(
-        tmp_path / "a.zarr", (40000, 20000), tumor, tissue, mpp=16, pixel=(0.25, 0.4), name=NAME
+        tmp_path / "a.zarr",
+        (40000, 20000),
+        tumor,
+        tissue,
+        mpp=16,
+        pixel=(0.25, 0.4),
+        slide={"path": NAME},
     )
     page, text = rendered(evseg.export(result, tmp_path / "a.pdf"))
     dark = parts_of(page.max(2) < 150)

@@ -1,4 +1,4 @@
-"""The bed, its margin and the measured outlines on the canvas, as lines that are thin at any zoom."""
+"""The bed, its margin and the measured outlines on the canvas, as thin lines at any zoom."""
 
 from typing import Any
 
