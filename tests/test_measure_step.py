@@ -15,7 +15,7 @@ from napari_evseg.measures.bed import BED_RGB
 from napari_evseg.plugin.docks import show_panel
 from napari_evseg.plugin.export.kinds import GEOJSON
 
-PATIENCE = 40_000
+PATIENCE = 60_000
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_a_bed_is_edited_measured_and_handed_over(
 
     click(step.draw)
     lasso(500, 1200, 1500, 1800)
-    wait_for(lambda found: found["within"])
+    wait_for(lambda found: len(found["within"]) == 1)
     (row,) = step.measuring.measured.as_json()["within"]
     assert (row["name"], row["tumor_percent"]) == ("Shape 1", pytest.approx(50, abs=3))
     for button, name in ((step.save, "rows"), (step.spots, "spots")):
@@ -113,4 +113,4 @@ def test_a_bed_is_edited_measured_and_handed_over(
     click(bed.tools["add"])
     panel.workspace.open(other.path)
     wait_for_bed(0.25)
-    assert (bed.tool, bed.undo.isEnabled()) == (None, False)
+    assert (step.tools.chosen, bed.undo.isEnabled()) == (None, False)

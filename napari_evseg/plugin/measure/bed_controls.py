@@ -3,19 +3,17 @@
 from functools import partial
 from pathlib import Path
 
-import shapely
 from qtpy.QtWidgets import QDoubleSpinBox, QFileDialog, QLabel, QPushButton, QWidget
 
 from napari_evseg.measures.stored_bed import MAX_MICRONS, MAX_SPECK_MM2
-from napari_evseg.plugin.measure.shapes import Drawings
-from napari_evseg.plugin.widgets.controls import Aside, side_by_side, stack
+from napari_evseg.plugin.widgets.controls import side_by_side, stack
 from napari_evseg.shapes.annotations import SUFFIXES
 from napari_evseg.workspace.measuring import BedTool, Measuring
 
 _TOOLS: dict[BedTool, tuple[str, str]] = {
-    "add": ("Add", "Drag around an area to add it to the bed."),
-    "cut": ("Cut out", "Drag around an area to cut it out of the bed."),
-    "redraw": ("Redraw", "Drag around the new bed. It replaces this one."),
+    "add": ("Add", "Outline an area to add it to the bed"),
+    "cut": ("Cut out", "Outline an area to cut it out of the bed"),
+    "redraw": ("Redraw", "Outline a new bed, which replaces this one"),
 }
 _SIZES = {
     "gap_um": ("Gap", " µm", 0, MAX_MICRONS, 100, "The bed joins tumor across gaps up to this"),
@@ -41,9 +39,9 @@ def number_box(suffix: str, least: float, most: float, step: float, tooltip: str
 
 
 class BedControls(QWidget):
-    def __init__(self, measuring: Measuring, drawings: Drawings) -> None:
+    def __init__(self, measuring: Measuring) -> None:
         super().__init__()
-        self._measuring, self._drawings = measuring, drawings
+        self._measuring = measuring
         self.sizes = {key: number_box(*box) for key, (_, *box) in _SIZES.items()}  # type: ignore[arg-type]
         self.tools = {
             tool: QPushButton(text, checkable=True, toolTip=hint)
@@ -54,29 +52,14 @@ class BedControls(QWidget):
             "Automatic", toolTip="Go back to the bed that follows the mask"
         )
         self.undo = QPushButton("Undo", toolTip="Take back the last change to the bed")
-        self.hint = Aside()
         labelled = (one for key, box in self.sizes.items() for one in (QLabel(_SIZES[key][0]), box))
         buttons = side_by_side(*self.tools.values(), self.load, self.automatic, self.undo)
-        stack(self, side_by_side(*labelled), buttons, self.hint, margin=0)
+        stack(self, side_by_side(*labelled), buttons, margin=0)
         for key, box in self.sizes.items():
             box.valueChanged.connect(partial(self._set_size, key))
-        for tool, button in self.tools.items():
-            button.clicked.connect(partial(self._toggle, tool))
         self.load.clicked.connect(self._import)
         self.automatic.clicked.connect(lambda: measuring.make_automatic())
         self.undo.clicked.connect(lambda: measuring.undo())
-        drawings.sketched.connect(self._draw)
-        drawings.changed.connect(self._follow_layer)
-
-    @property
-    def tool(self) -> BedTool | None:
-        return next((tool for tool, button in self.tools.items() if button.isChecked()), None)
-
-    def choose(self, chosen: BedTool | None) -> None:
-        for tool, button in self.tools.items():
-            button.setChecked(tool == chosen)
-        self.hint.say(f"{_TOOLS[chosen][1]} Hold Space to move the slide." if chosen else "")
-        self._drawings.set_sketching(chosen is not None)
 
     def refresh(self) -> None:
         measured = self._measuring.measured
@@ -95,19 +78,6 @@ class BedControls(QWidget):
 
     def _set_size(self, key: str, value: float) -> None:
         self._measuring.set_sizes(**{key: value})
-
-    def _toggle(self, tool: BedTool, *_: object) -> None:
-        self.choose(tool if self.tools[tool].isChecked() else None)
-
-    def _draw(self, area: shapely.Geometry) -> None:
-        if tool := self.tool:
-            self._measuring.draw(tool, area)
-            if tool == "redraw":  # A second outline would replace the first.
-                self.choose(None)
-
-    def _follow_layer(self) -> None:
-        if self.tool and not self._drawings.is_sketching:  # The user has removed its layer.
-            self.choose(None)
 
     def _import(self) -> None:
         if path := ask_for_outlines(self, "The outline of the tumor bed"):

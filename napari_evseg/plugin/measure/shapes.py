@@ -1,4 +1,4 @@
-"""Drawing with napari's own shapes layers: edits of the bed, and outlines to measure in."""
+"""The user's shapes layers, as outlines to measure in."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,15 +14,11 @@ from napari_evseg.plugin.layers.sources import role_of
 from napari_evseg.plugin.session import Session
 from napari_evseg.shapes.raster import area_of
 
-_SKETCH, _LASSO = "bed sketch", "add_polygon_lasso"
 _LINE_SCREEN_PIXELS, _ELLIPSE_POINTS = 2, 128
 
 
-class Drawings(QObject):
-    sketched = Signal(object)
-    """An outline for the bed is finished. It is x and y in level-0 pixels."""
+class OwnShapes(QObject):
     changed = Signal()
-    """The user's own shapes have changed."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -35,24 +31,17 @@ class Drawings(QObject):
         for layer in self._viewer.layers:
             self._listen_to(layer)
 
-    @property
-    def is_sketching(self) -> bool:
-        return self._sketch() is not None
-
-    def set_sketching(self, is_on: bool) -> None:
-        """While it is on, a drag on the canvas draws an outline for the bed."""
-        if not is_on:
-            self._session.layers.show_overlay(_SKETCH, None)
-        elif not self.is_sketching:
-            layer = [], self._style("drawing the bed"), "shapes"
-            self._session.layers.show_overlay(_SKETCH, layer)
-        if (sketch := self._sketch()) is not None:
-            self._take_up(sketch)
-
-    def begin_own(self) -> None:
-        """Have the user draw in a layer of their own, which is made if there is none."""
-        layer = next(self._own_layers(), None)
-        self._take_up(self._viewer.add_shapes(**self._style("Shape")) if layer is None else layer)
+    def add(self, area: shapely.Polygon) -> None:
+        """Put an outline, as x and y in level-0 pixels, into a layer of the user's own."""
+        mask, result = self._session.layers.mask, self._session.workspace.result
+        assert result
+        if (layer := next(self._own_layers(), None)) is None or layer.ndim != 2:
+            look = {"name": "Shape", "ndim": 2} | geometry.placed_on(mask, 1)
+            layer = self._viewer.add_shapes(**look)
+        pixels = result.frame.to_mask(shapely.get_coordinates(area)[:-1]) - 0.5
+        points = np.array([layer.world_to_data(mask.data_to_world(one)) for one in pixels])
+        width = _LINE_SCREEN_PIXELS / self._viewer.scene.camera.zoom / abs(layer.scale[-1])
+        layer.add_polygons([points], edge_width=width, edge_color="black", face_color="transparent")
 
     def own(self) -> dict[str, shapely.Geometry]:
         """The closed shapes of the user's visible layers, by name."""
@@ -68,19 +57,6 @@ class Drawings(QObject):
     def _own_layers(self) -> Iterator[Any]:
         layers = (one for one in self._viewer.layers if isinstance(one, Shapes))
         return (one for one in layers if one.visible and not role_of(one))
-
-    def _sketch(self) -> Any:
-        return next((one for one in self._viewer.layers if role_of(one) == _SKETCH), None)
-
-    def _style(self, name: str) -> dict[str, Any]:
-        mask = self._session.layers.mask
-        width = _LINE_SCREEN_PIXELS / self._viewer.scene.camera.zoom / abs(mask.scale[-1])
-        look = {"name": name, "ndim": 2, "edge_width": width, "edge_color": "black"}
-        return look | {"face_color": "transparent"} | geometry.placed_on(mask, 1)
-
-    def _take_up(self, layer: Any) -> None:
-        self._viewer.layers.selection.active = layer
-        layer.mode = _LASSO
 
     def _areas(self, layer: Any) -> Iterator[shapely.Geometry]:
         for kind, vertices in zip(layer.shape_type, layer.data, strict=True):
@@ -112,11 +88,6 @@ class Drawings(QObject):
             self._soon.start()
 
     def _look(self) -> None:
-        if self._session.layers.mask is None:
-            return
-        if (sketch := self._sketch()) is not None and sketch.nshapes:
-            areas, sketch.data = list(self._areas(sketch)), []
-            self.sketched.emit(shapely.union_all(areas))
         self.changed.emit()
 
 

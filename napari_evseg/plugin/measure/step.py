@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QFileDialog, QHeaderView, QLabel, QPushButton, QWidget
 
@@ -17,7 +18,8 @@ from napari_evseg.measures.tables import check_target, write_measurements
 from napari_evseg.plugin.export.saving import ask_where
 from napari_evseg.plugin.measure.bed_controls import BedControls, ask_for_outlines, number_box
 from napari_evseg.plugin.measure.overlay import lines_layer, names_layer
-from napari_evseg.plugin.measure.shapes import Drawings
+from napari_evseg.plugin.measure.shapes import OwnShapes
+from napari_evseg.plugin.measure.tools import OutlineTools
 from napari_evseg.plugin.session import Session
 from napari_evseg.plugin.widgets.controls import Aside, Note, narrow_list, scrolled, side_by_side
 from napari_evseg.plugin.widgets.table import Column, Table
@@ -37,16 +39,17 @@ class MeasureStep(QWidget):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session, self._workspace = session, session.workspace
-        self.measuring, self._drawings = Measuring(session.workspace), Drawings(session)
+        self.measuring, self._own = Measuring(session.workspace), OwnShapes(session)
         self._listed: Measurements | None = None
         self._drawn: Measurements | None = None
         self.numbers, self.notes, self.table = Note(), Aside(), Table()
         self.table.setMinimumHeight(_TABLE_HEIGHT)
         self.table.setToolTip("The bed is blue on the slide. Its margin lies between yellow lines")
-        self.bed = BedControls(self.measuring, self._drawings)
+        self.bed = BedControls(self.measuring)
         self.also = narrow_list("What else gets a row in the table")
         self.also.addItems([NOTHING, OWN, *_FOUND, FILE])
-        self.draw = QPushButton("Draw", toolTip="Drag around an area on the slide to measure it")
+        self.draw = QPushButton("Draw", checkable=True, toolTip="Outline an area to measure it")
+        self.tools = OutlineTools(session, {**self.bed.tools, OWN: self.draw}, self._take_outline)
         self.save = QPushButton("Save table…", toolTip="Write these numbers as CSV")
         self.spots = QPushButton(
             "Measure spots…", toolTip="Add columns to a table of spots or cells, such as Visium's"
@@ -59,6 +62,7 @@ class MeasureStep(QWidget):
             self.numbers,
             self.bed,
             also,
+            self.tools.hint,
             self.notes,
             self.table,
             files,
@@ -67,11 +71,10 @@ class MeasureStep(QWidget):
         scrolled(self, *parts).widget().layout().setStretchFactor(self.table, 10)
 
         self.also.textActivated.connect(self._choose_also)
-        self.draw.clicked.connect(self._draw_own)
         self.save.clicked.connect(self._save)
         self.spots.clicked.connect(self._measure_spots)
         self.table.picked.connect(self._visit)
-        self._drawings.changed.connect(self._follow_own)
+        self._own.changed.connect(self._follow_own)
         self.measuring.changed.connect(self._show)
         self._workspace.changed.connect(self._show)
         self._workspace.switched.connect(self._begin)
@@ -87,8 +90,7 @@ class MeasureStep(QWidget):
     def hideEvent(self, event: Any) -> None:
         self._polling.stop()
         self.measuring.set_open(False)
-        if self.bed.tool:
-            self.bed.choose(None)
+        self.tools.choose(None)
         self._overlay(None)
 
     def _poll(self) -> None:
@@ -97,7 +99,7 @@ class MeasureStep(QWidget):
 
     def _begin(self) -> None:
         self._drawn = None  # A switch removes the lines.
-        self.bed.choose(None)
+        self.tools.choose(None)
         if self.also.currentText() not in _FOUND:
             self.also.setCurrentText(NOTHING)
 
@@ -167,15 +169,19 @@ class MeasureStep(QWidget):
             self.also.setCurrentText(NOTHING)
             self.measuring.measure_also()
 
-    def _draw_own(self) -> None:
-        self.bed.choose(None)
-        self.also.setCurrentText(OWN)
-        self._drawings.begin_own()
-        self._follow_own()
+    def _take_outline(self, tool: Any, area: shapely.Geometry) -> None:
+        if tool == OWN:
+            self.also.setCurrentText(OWN)
+            self._own.add(area)
+            self._follow_own()
+            return
+        self.measuring.draw(tool, area)
+        if tool == "redraw":  # A second outline would replace the first.
+            self.tools.choose(None)
 
     def _follow_own(self) -> None:
         if self.also.currentText() == OWN and self._session.layers.mask is not None:
-            shapes = self._drawings.own() or None
+            shapes = self._own.own() or None
             if shapes != self.measuring.within or self.measuring.by:
                 self.measuring.measure_also(shapes)
 
