@@ -16,7 +16,7 @@ from napari_evseg.cohorts.reviewing.verdicts import CHANGED
 from napari_evseg.cohorts.roster import Roster
 from napari_evseg.cohorts.rows import CohortRow, read_row
 from napari_evseg.exports.contents import gather
-from napari_evseg.exports.export import Options, export_result
+from napari_evseg.exports.export import FORMATS, Options, export_result
 from napari_evseg.exports.page_rendering import is_our_page
 from napari_evseg.results.result import check_threshold, open_result
 from napari_evseg.shapes.account import listed
@@ -26,6 +26,7 @@ from src_models.support.progress import Steps, named, staged
 EXPORTS = "exports"
 """The folder that they go to by default, within the folder of results."""
 SUFFIXES = {"geojson": ".geojson", "csv": ".regions.csv", "html": ".html", "ome-zarr": ".ome.zarr"}
+SUFFIXES |= {"pdf": ".pdf", "png": ".png", "ome-tiff": ".ome.tif", "spatialdata": ".sdata.zarr"}
 NO_FORMAT = "none"
 """Asks for the table and the report, with no file for each slide."""
 
@@ -104,7 +105,7 @@ def _check(cohort: Cohort, out: Path, target: Path, formats: Sequence[str]) -> N
     if unknown := [name for name in formats if name not in SUFFIXES]:
         choices = ", ".join((*SUFFIXES, NO_FORMAT))
         raise EvsegError(f"{unknown[0]}: is not a format. Choose from: {choices}.")
-    if out.suffix.lower() in (".zarr", ".geojson", ".html"):
+    if out.suffix.lower() in FORMATS.keys() - {".csv"}:
         raise EvsegError(f"{out}: cannot hold several results. Give --out a folder, and --format.")
     _prepare(cohort, target)
     with writing(index := out / report.NAME):

@@ -21,6 +21,7 @@ _EXPORTS = {
     "The table, the report and the methods…": [NO_FORMAT],
     "Those, and a page for each slide…": ["html"],
     "Those, a page and GeoJSON for each slide…": ["html", "geojson"],
+    "Those, and a macrodissection sheet for each slide…": ["pdf"],
 }
 
 

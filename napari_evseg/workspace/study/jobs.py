@@ -134,7 +134,7 @@ class Jobs:
                 self._show(Progress(stage, done, left))
             elif isinstance(event, SlideFinished | SlideFailed):
                 ended[type(event)] += 1
-                self._roll.reload(rearrange=True)
+                self._roll.reload_soon()
 
         def work() -> None:
             try:

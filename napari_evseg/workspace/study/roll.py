@@ -19,7 +19,7 @@ from src_models.errors import EvsegError
 from src_models.support.progress import Steps, outcome
 
 TOPICS = _ALL, _SOME = "cohort", "cohort's slides"
-_LEAST_PAUSE_SECONDS, _PAUSE_IN_READINGS = 5, 10
+_LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS, _PAUSE_IN_READINGS = 5, 120, 10
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,16 @@ class Roll:
         if self.is_open:
             self._tasks.after((_ALL,), self._read_all)
 
-    def poll(self) -> None:
-        """Notice what other programs and other reviewers have done. Call it now and then."""
-        if time.monotonic() > self._next_reading and not self._tasks.is_running(*TOPICS):
+    def reload_soon(self) -> None:
+        """As `reload` with a new order, but a large cohort is not read without a pause."""
+        self._is_order_stale = True
+        self.poll(unasked=False)
+
+    def poll(self, *, unasked: bool) -> None:
+        """Call it now and then. `unasked` also looks for what others have done to the folder."""
+        waited = time.monotonic() - self._next_reading
+        is_due = waited > 0 if self._is_order_stale else unasked and waited > _LEAST_PAUSE_SECONDS
+        if is_due and not self._tasks.is_running(*TOPICS):
             self.reload()
 
     def outdate(self, keys: Iterable[Key]) -> None:
@@ -113,7 +120,7 @@ class Roll:
 
         def finish(error: str | None = None) -> None:
             now = time.monotonic()
-            self._next_reading = now + max(_LEAST_PAUSE_SECONDS, _PAUSE_IN_READINGS * (now - began))
+            self._next_reading = now + min(_MOST_PAUSE_SECONDS, _PAUSE_IN_READINGS * (now - began))
             if error:
                 self._screen.alert(error)
             elif rearranges:

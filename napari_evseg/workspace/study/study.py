@@ -92,8 +92,7 @@ class Study:
             self.roll.reload()
 
     def poll(self) -> None:
-        if self._is_watched and not self.jobs.progress:
-            self.roll.poll()
+        self.roll.poll(unasked=self._is_watched and not self.jobs.progress)
 
     def attempt(self, action: Callable[[], object]) -> None:
         """Do what the user has asked for, or say why not."""
