@@ -28,7 +28,7 @@ _MARKED = {
     "background": ("Marked not tumor", (0, 235, 255)),
     "ignore": ("Ignore*", (180, 180, 180)),  # The star is QuPath's own spelling.
 }
-_TISSUE_RGB, _CENTRE_RGB = (120, 120, 120), (0, 150, 150)
+_TISSUE_RGB, _CENTRE_RGB = (120, 120, 120), (140, 170, 255)
 _WHOLLY_MARKED = 0.9  # Not 1, since a traced mark has the stairs of the mask's pixels.
 
 

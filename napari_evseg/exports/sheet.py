@@ -95,13 +95,13 @@ def _numbers(contents: ExportContents, cut: Cut) -> list[str]:
     lines = [described("Area to cut", cut.outline, cut.held)]
     if contents.tumor_area_mm2 and cut.held.tumor_mm2 is not None:
         share = 100 * cut.held.tumor_mm2 / contents.tumor_area_mm2
-        lines[0] += f" It holds {share:.0f}% of the tumor that was found."
+        lines.append(f"It holds {share:.0f}% of the tumor that was found on the slide.")
     if len(cut.parts) > 1:
         listed = enumerate(cut.parts[:_LISTED_PARTS], 1)
         lines += [described(f"Part {place}", *part) for place, part in listed]
     if (more := len(cut.parts) - _LISTED_PARTS) > 0:
         lines.append(f"Smaller parts, with no number: {more}.")
-    return [*lines, "This is a share of area. It is not the share of tumor cells (purity)."]
+    return [*lines, "Area percent is not the share of tumor cells (purity)."]
 
 
 def _origin(contents: ExportContents, bed_source: str) -> str:

@@ -17,7 +17,7 @@ from src_models.support.progress import Steps, staged
 
 ZONES = {"centre": "Centre", "inner_margin": "Inner margin", "outer_margin": "Outer margin"}
 """The key of each zone in tables, and its name."""
-BED_RGB, BAND_RGB = (0, 60, 255), (255, 215, 0)
+BED_RGB, BAND_RGB = (0, 60, 255), (0, 185, 200)
 _BAND_TOLERANCE = 0.004  # Of the band's width. Finer detail would only slow the buffer down.
 _HULL_TOLERANCE_UM = 0.05
 

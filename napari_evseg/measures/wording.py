@@ -3,7 +3,7 @@
 from napari_evseg.measures.areas import Areas
 from napari_evseg.measures.record import TAUGHT_STROMA, Measurements
 
-NOT_PURITY = "Percentages are of area. They are not the share of tumor cells (purity)."
+NOT_PURITY = "Area percent is not the share of tumor cells (purity)."
 NOTHING = "Nothing has been segmented, so there is nothing to measure."
 
 
@@ -25,7 +25,7 @@ def bed_lines(measured: Measurements) -> list[str]:
         f"Longest diameter{' of one part' * bool(parts)}: {numbers['bed_diameter_mm']:.2f} mm",
     ]
     if (share := numbers["tumor_in_bed_percent"]) is not None:
-        lines.append(f"Tumor in the bed: {share:.1f}% of its tissue")
+        lines.append(f"Tumor in the bed: {share:.1f}% of its tissue's area")
     if (stroma := numbers["stroma_percent"]) is not None:
         is_taught = numbers["stroma_source"] == TAUGHT_STROMA
         ratio = number(numbers["tumor_stroma_ratio"], 2)

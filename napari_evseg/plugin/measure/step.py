@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QFileDialog, QHeaderView, QLabel, QPushButton, QWidget
+from qtpy.QtWidgets import QFileDialog, QHeaderView, QLabel, QPushButton, QSizePolicy, QWidget
 
 from napari_evseg.measures import requests, wording
 from napari_evseg.measures.record import Measurements
@@ -32,7 +32,7 @@ from src_models.support.progress import Progress, Steps
 NOTHING, OWN, FILE = "Nothing else", "My shapes", "A file's shapes…"
 _FOUND: dict[str, requests.Parts] = {"Pieces of tissue": "pieces", "Microarray cores": "cores"}
 _CSV = "Table (*.csv)"
-_POLL_MILLISECONDS, _TABLE_HEIGHT, _VISIUM_UM = 500, 150, 55
+_POLL_MILLISECONDS, _TABLE_HEIGHT, _VISIUM_UM = 500, 126, 55
 
 
 class MeasureStep(QWidget):
@@ -43,8 +43,9 @@ class MeasureStep(QWidget):
         self._listed: Measurements | None = None
         self._drawn: Measurements | None = None
         self.numbers, self.notes, self.table = Note(), Aside(), Table()
+        self.table.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         self.table.setMinimumHeight(_TABLE_HEIGHT)
-        self.table.setToolTip("The bed is blue on the slide. Its margin lies between yellow lines")
+        self.table.setToolTip("The bed is blue on the slide, and its margin turquoise")
         self.bed = BedControls(self.measuring)
         self.also = narrow_list("What else gets a row in the table")
         self.also.addItems([NOTHING, OWN, *_FOUND, FILE])
