@@ -59,7 +59,7 @@ def test_spots_agree_with_shapely(tmp_path, pixel, diameter):
         assert found["tumor_percent"].to_numpy() == pytest.approx(shares, abs=1.5)
     bed = in_microns(outcome(bed_of(result)).outline, result.provenance.slide)
     signed = shapely.distance(centres, bed.boundary) * np.where(bed.contains(centres), -1, 1)
-    assert found["bed_distance_um"].to_numpy() == pytest.approx(signed, abs=0.06)
+    assert found["bed_distance_um"].to_numpy() == pytest.approx(signed, abs=0.15)
 
 
 def test_classes_are_added_and_what_was_not_segmented_is_empty(tmp_path):

@@ -84,7 +84,7 @@ def dilated(words: Words, radius: int) -> Words:
 
 def _widened(words: Words) -> Words:
     """Grow the flags by one pixel to the left and to the right."""
-    wide = words | (words << 1) | (words >> 1)
-    wide[:, 1:] |= words[:, :-1] >> 63
-    wide[:, :-1] |= words[:, 1:] << 63
+    wide: Words = words | (words << np.uint64(1)) | (words >> np.uint64(1))
+    wide[:, 1:] |= words[:, :-1] >> np.uint64(63)
+    wide[:, :-1] |= words[:, 1:] << np.uint64(63)
     return wide

@@ -52,7 +52,7 @@ class PackedChunk:
         if mask.legend:
             codes = mask.read_classes(box)
             digits = range(max(1, int(codes.max()).bit_length()))
-            self._digits = [packed(codes & (1 << digit)) for digit in digits]
+            self._digits = [packed(codes & np.uint8(1 << digit)) for digit in digits]
         else:
             self._digits = [packed(mask.read(box))]
         if kept.size < _KEPT_BYTES:

@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -106,7 +106,7 @@ class SpotTable:
                 cells = (cells + [""] * width)[:width]
             yield line, cells
 
-    def _records(self, delimiter: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    def _records(self, delimiter: str, *, strict: bool) -> Generator[tuple[int, list[str]]]:
         line = 1
         try:
             if self.path.stat().st_size > _MAX_BYTES:

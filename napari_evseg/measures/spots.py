@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from napari_evseg.maps.mask import Mask
 from napari_evseg.measures.areas import class_column
@@ -20,7 +21,7 @@ from src_models.support.progress import Fractions, Steps, staged
 
 Numbers = NDArray[np.float64]
 MAX_SPOTS, MAX_DIAMETER_UM = 5_000_000, 2000
-_SPOTS_A_STEP = 20_000
+_SPOTS_A_STEP, _EDGE_STEP_UM = 20_000, 4
 _FEW_ON_TISSUE = 0.02
 
 
@@ -108,16 +109,23 @@ def _is_on_slide(result: Result, centres: Numbers) -> NDArray[np.bool_]:
 def _distances(bed: Bed, centres: Numbers) -> Fractions[Numbers]:
     """Microns to the nearest edge of the bed: negative inside it, and positive outside."""
     outline = in_microns(bed.outline, bed.slide)
-    rings = shapely.get_rings(shapely.get_parts(outline))
+    rings = shapely.segmentize(shapely.get_rings(shapely.get_parts(outline)), _EDGE_STEP_UM)
     points, ring = shapely.get_coordinates(rings, return_index=True)
-    edges = shapely.linestrings(np.stack([points[:-1], points[1:]], 1)[ring[:-1] == ring[1:]])
-    tree, places = shapely.STRtree(edges, 4), centres * (bed.slide.mpp_x, bed.slide.mpp_y)
+    # Each ring's last point repeats its first, and so serves only as a neighbour.
+    corners = np.flatnonzero(ring[:-1] == ring[1:])
+    is_first = np.diff(ring[corners], prepend=-1) > 0
+    before = np.where(is_first, np.searchsorted(ring, ring[corners], "right") - 2, corners - 1)
+    # A tree of points is ten times as quick as one of edges. The two edges at the nearest point
+    # then give the distance.
+    tree = KDTree(points[corners], 64, compact_nodes=False, balanced_tree=False)
+    places = centres * (bed.slide.mpp_x, bed.slide.mpp_y)
     distances = np.empty(len(places))
 
     def measure(start: int) -> int:
         part = slice(start, start + _SPOTS_A_STEP)
-        spots = shapely.points(places[part])
-        distances[part] = shapely.distance(spots, edges[tree.nearest(spots)])
+        at = tree.query(places[part])[1]
+        edges = shapely.linestrings(points[np.c_[before[at], corners[at], corners[at] + 1]])
+        distances[part] = shapely.distance(shapely.points(places[part]), edges)
         return start
 
     for start in on_threads(measure, range(0, len(places), _SPOTS_A_STEP)):

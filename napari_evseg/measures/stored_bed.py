@@ -66,8 +66,9 @@ class BedChoices(Document):
                     f"{result}: cannot be measured with a {name} of {value:g}. "
                     f"Give {option(name)} from {least} to {most:,} {unit}."
                 )
-        given = {"gap_um": gap_um, "band_um": band_um, "speck_mm2": speck_mm2, "source": source}
+        given: dict[str, object] = {"gap_um": gap_um, "band_um": band_um, "speck_mm2": speck_mm2}
         if source:
+            given["source"] = source
             given["wkb"] = "" if outline is None else area_of(outline).wkb_hex
         changes = {name: value for name, value in given.items() if value is not None}
         return self.model_validate(self.model_dump() | changes)

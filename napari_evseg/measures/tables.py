@@ -43,7 +43,7 @@ def write_measurements(measured: Measurements, out: Path) -> None:
         "slide": measured.bed.slide.name,
         "status": measured.status,
         "threshold": measured.threshold,
-        "lesson": measured.lesson and str(measured.lesson),
+        "lesson": str(measured.lesson or ""),
         "warning": " ".join(measured.warnings),
     }
     of_bed = measured.bed_numbers()

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import shapely
 
@@ -22,7 +23,7 @@ from napari_evseg.shapes.frame import Frame
 from napari_evseg.shapes.raster import area_of
 from src_models.errors import EvsegError
 
-Shapes = (
+Shapes: TypeAlias = (
     str
     | os.PathLike[str]
     | shapely.Geometry

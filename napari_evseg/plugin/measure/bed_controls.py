@@ -43,7 +43,7 @@ class BedControls(QWidget):
         super().__init__()
         self._measuring = measuring
         self.sizes = {key: number_box(*box) for key, (_, *box) in _SIZES.items()}  # type: ignore[arg-type]
-        self.tools = {
+        self.tools: dict[str, QPushButton] = {
             tool: QPushButton(text, checkable=True, toolTip=hint)
             for tool, (text, hint) in _TOOLS.items()
         }
