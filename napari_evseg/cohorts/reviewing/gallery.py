@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from napari_evseg.cohorts.entries import SlideEntry
 from napari_evseg.cohorts.reviewing.comparison import Comparison
@@ -182,6 +182,7 @@ def tally(cards: Sequence[Card]) -> str:
     return " · ".join((counted(len(cards), "slide{s}"), *parts))
 
 
+@lru_cache(2**16)
 def _natural(value: Value) -> tuple[float, list[str]]:
     """Numbers by their size, also in the user's text, so that P2 comes before P10."""
     if not isinstance(value, str):

@@ -44,6 +44,7 @@ class Roll:
         self._screen, self._tasks = screen, screen.tasks
         self.view, self.folder = View(), Path()
         self.is_open = False
+        self.shown: list[Key] = []
         self._clear()
 
     def open(self, folder: Path | None) -> None:
@@ -105,7 +106,7 @@ class Roll:
     def _clear(self) -> None:
         self.cards: dict[Key, Card] = {}
         self.entries: dict[Key, SlideEntry] = {}
-        self.shown: list[Key] = []
+        self.shown = []
         self.fields: list[Field] = []
         self._read: dict[Key, Card] = {}
         """The cards as they were read, with no reviews and no suspicions."""
@@ -121,9 +122,8 @@ class Roll:
         def finish(error: str | None = None) -> None:
             now = time.monotonic()
             self._next_reading = now + min(_MOST_PAUSE_SECONDS, _PAUSE_IN_READINGS * (now - began))
-            if error:
-                self._screen.alert(error)
-            elif rearranges:
+            self._tell_error(error)
+            if rearranges:
                 self.arrange()
 
         if self.is_open:
@@ -132,7 +132,11 @@ class Roll:
     def _read_outdated(self) -> None:
         entries = [self.entries[key] for key in self._outdated if key in self.entries]
         self._outdated = set()
-        self._start(_SOME, partial(read_slides, entries), lambda e: e and self._screen.alert(e))
+        self._start(_SOME, partial(read_slides, entries), self._tell_error)
+
+    def _tell_error(self, error: str | None) -> None:
+        if error:
+            self._screen.alert(error)
 
     def _start(
         self,
