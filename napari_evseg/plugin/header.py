@@ -44,7 +44,7 @@ class Header(QWidget):
         self.open = QPushButton("Open…", toolTip="A slide, a folder or the sample")
         self.menu = QMenu(self)
         self.menu.addAction("A slide's file…", self._choose_file)
-        self.menu.addAction("A folder: OME-Zarr, DICOM or a result…", self._choose_folder)
+        self.menu.addAction("A folder: OME-Zarr, DICOM, a result or a cohort…", self._choose_folder)
         self.menu.addAction("The sample: breast cancer, 4 MB", partial(workspace.open, None))
         self.open.setMenu(self.menu)
         self.result = narrow_list("The result on screen: its model, and when it was begun")
@@ -98,7 +98,8 @@ class Header(QWidget):
         self.result.setPlaceholderText(f"Choose one of {len(results)}" if results else "None yet")
         set_choices(self.result, results, result and result.path)
         self.result.setEnabled(bool(results))
-        self.state.setText(wording.state_of(workspace))
+        lesson = workspace.summary.version[0].lesson if workspace.summary else None
+        self.state.setText(wording.state_of(workspace) + ", taught" * bool(lesson))
         self.numbers.setText(wording.numbers_of(workspace))
         self.warnings.alert("\n".join(wording.warnings_of(workspace)))
         self._warning_area.fit()
