@@ -23,7 +23,6 @@ from napari_evseg.cohorts.summary import kept_summary, measure
 from napari_evseg.cohorts.thumbnail import keep_overview
 from napari_evseg.engine.preparation import check_output, timestamp
 from napari_evseg.engine.run import run_engine
-from napari_evseg.measures.stored_bed import carry_bed
 from napari_evseg.results.library import path_by_name
 from napari_evseg.results.model_choice import ModelChoice, choose_model
 from napari_evseg.results.result import Result, open_result
@@ -262,8 +261,6 @@ class _Run:
             for event in events:
                 if event.mask_changed and not exists:
                     exists = True
-                    if placed.marked:
-                        carry_bed(placed.marked, out)
                     on_created(out)
                     if overwrite:
                         self.overwritten.add(out, made_from)
