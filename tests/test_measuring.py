@@ -260,3 +260,12 @@ def test_cores_are_named_by_their_place_in_the_array(tmp_path, tilt):
         pieces = evseg.measure(result, by="pieces")["within"]
     assert len(pieces) == len(cores)  # One more for the broken core, one less for those that touch.
     assert sum(one["tissue_area_mm2"] for one in pieces) == mm2(tissue, 0.02)
+
+
+def test_an_edited_bed_survives_segmenting_again(copy, slide_path, model, tmp_path):
+    stored_bed.change_bed(copy.path, outline=shapely.box(100, 100, 600, 500), source="edited")
+    corner = {"model": model, "region": shapely.box(90, 70, 100, 80)}
+    again = evseg.segment(slide_path, copy.path, overwrite=True, **corner)
+    other = evseg.segment(slide_path, tmp_path / "b.zarr", corrections=again.path, **corner)
+    for result in (again, other):
+        assert outcome(bed_of(result)).outline.bounds == (100, 100, 600, 500)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from napari_evseg.engine.planning import tissue_by_window
+from napari_evseg.measures.stored_bed import bed_to_carry, restore_bed
 from napari_evseg.results.library import is_result_of
 from napari_evseg.results.result import open_result
 from napari_evseg.slides.resampling import ResampledSlide
@@ -78,12 +79,13 @@ def prepare_result(
         return
 
     tissue, cells = yield from find_tissue(image, provenance)
-    corrections = b""
+    corrections = bed = b""
     if is_result(out):
         if not overwrite:
             raise Busy(f"{out}: another program has just begun it. Run again when that ends.")
         with write_lock(out):  # A result is never pulled away from under a running engine.
             corrections, note = _corrections_of(out, image.slide)
+            bed = bed_to_carry(out, image.slide)
         if note:
             yield Progress("Finding tissue", 1, note=note)
     threshold = model.config.threshold
@@ -92,6 +94,7 @@ def prepare_result(
             out, provenance, threshold, tissue, cells, model.scorer, corrections,
             overwrite=overwrite,
         )  # fmt: skip
+    restore_bed(out, bed)
 
 
 def find_tissue(image: ResampledSlide, provenance: Provenance) -> Steps[tuple[Pixels, Pixels]]:

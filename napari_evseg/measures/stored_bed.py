@@ -114,7 +114,8 @@ def carry_bed(source: Path, target: Path) -> None:
 def bed_to_carry(older: Path, slide: Slide) -> bytes:
     """The choices of a result that is about to be replaced, if they were made on this slide."""
     with suppress(EvsegError):
-        if read_provenance(older).slide.matches(slide):
+        identity = read_provenance(older).slide
+        if identity.matches(slide) and identity.in_own_frame(slide) is slide:
             return _content(older)
     return b""
 
