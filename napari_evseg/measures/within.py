@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import shapely
 
@@ -115,7 +115,7 @@ def _name_of(annotation: Annotation) -> str:
 def _given(shapes: Shapes, result: Result) -> list[Outline]:
     slide, outlines = result.provenance.slide, []
     whole = shapely.box(0, 0, slide.width, slide.height)
-    listing = [shapes] if isinstance(shapes, shapely.Geometry) else shapes
+    listing: Any = [shapes] if isinstance(shapes, shapely.Geometry) else shapes
     named = listing.items() if isinstance(listing, Mapping) else (("", one) for one in listing)
     for number, (name, shape) in enumerate(named, 1):
         called = f"{result.path}: the shape {plain_name(str(name)) or number}"
