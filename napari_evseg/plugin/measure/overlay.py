@@ -18,7 +18,7 @@ from src_models.windows import Box, Pixels
 
 _COLOURS = BAND_RGB, (0, 0, 0), BED_RGB, BED_RGB
 """Of the bands, the outlines, the diameter and the bed."""
-_WIDTHS = 3, 3, 2, 4
+_WIDTHS = 4, 4, 3, 6
 _MOST_NAMES = 1000
 
 
