@@ -66,8 +66,9 @@ class BedChoices(Document):
                     f"{result}: cannot be measured with a {name} of {value:g}. "
                     f"Give {option(name)} from {least} to {most:,} {unit}."
                 )
-        given = {"gap_um": gap_um, "band_um": band_um, "speck_mm2": speck_mm2, "source": source}
+        given: dict[str, object] = {"gap_um": gap_um, "band_um": band_um, "speck_mm2": speck_mm2}
         if source:
+            given["source"] = source
             given["wkb"] = "" if outline is None else area_of(outline).wkb_hex
         changes = {name: value for name, value in given.items() if value is not None}
         return self.model_validate(self.model_dump() | changes)
@@ -113,7 +114,8 @@ def carry_bed(source: Path, target: Path) -> None:
 def bed_to_carry(older: Path, slide: Slide) -> bytes:
     """The choices of a result that is about to be replaced, if they were made on this slide."""
     with suppress(EvsegError):
-        if read_provenance(older).slide.matches(slide):
+        identity = read_provenance(older).slide
+        if identity.matches(slide) and identity.in_own_frame(slide) is slide:
             return _content(older)
     return b""
 
