@@ -98,10 +98,12 @@ def comparison_summary(comparisons: Sequence[Comparison]) -> str:
     points, most = max(changed, key=lambda pair: abs(pair[0]))
     overlaps = [one.dice_percent for _, one in changed if one.dice_percent is not None]
     overlap = f" The masks' median overlap (Dice) is {median(overlaps):.0f}%." if overlaps else ""
+    differs = any(one.old.lesson != one.new.lesson for _, one in changed)
+    lessons = " They differ in their lessons too." * differs
     return (
         f"Old against new, on {counted(len(changed), 'slide{s}')}: the tumor percent changed by a "
         f"median of {median(change for change, _ in changed):+.1f} points, and most on "
-        f"{most.new.slide} ({points:+.1f}).{overlap}"
+        f"{most.new.slide} ({points:+.1f}).{overlap}{lessons}"
     )
 
 

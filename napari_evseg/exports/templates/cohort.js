@@ -7,6 +7,7 @@ const [names, suspect, review] = ["Slide", "Suspect", "Review"].map(ours);
 const chosen = (id) => fields[byId(id).value];
 const has = (field, at) => field.values[at] !== null && field.values[at] !== "";
 const isFilled = (field) => cards.some((_, at) => has(field, at));
+const isFailed = (at) => review.values[at].startsWith("fail");
 const MOST_GROUPS = 12;
 const PLOT = { left: 64, right: 1100, top: 12, bottom: 250 };
 
@@ -96,7 +97,7 @@ function placeInGroups(slides, number, group, y) {
   titles.forEach((title, n) => {
     const members = slides.filter((at) => textOf(at) === title), left = PLOT.left + room * (n + 0.1);
     members.forEach((at, rank) => places.set(at, left + (0.8 * room * (rank + 0.5)) / members.length));
-    const counted = members.filter((at) => review.values[at] !== "fail"), fitting = Math.floor(room / 8);
+    const counted = members.filter((at) => !isFailed(at)), fitting = Math.floor(room / 8);
     const middle = y.place(median(counted.map((at) => number.values[at])));
     if (counted.length) add("line", { class: "median", x1: left, x2: left + 0.8 * room, y1: middle, y2: middle });
     const short = title.length > fitting ? `${title.slice(0, fitting - 1)}…` : title;
@@ -131,7 +132,7 @@ function plot() {
   const x = xs ? placeOnAxis(slides, xs, against.title) : placeInGroups(slides, number, against, y);
   for (const at of slides) {
     const link = add("a", { href: `#slide-${at}` }), r = slides.length > 200 ? 2.5 : 5;
-    const kind = `${has(suspect, at) ? "suspect" : ""} ${review.values[at] === "fail" ? "fail" : ""}`;
+    const kind = `${has(suspect, at) ? "suspect" : ""} ${isFailed(at) ? "fail" : ""}`;
     add("circle", { class: kind, cx: x(at), cy: y.place(number.values[at]), r }, "", link);
     add("title", {}, `${names.texts[at]}: ${number.texts[at]}`, link);
     link.onclick = () => { byId("as-table").checked = false; showSlides(); };

@@ -66,6 +66,7 @@ class Jobs:
             f"Segment {counted(len(again), 'slide{s}')} again with {Path(model).name}? The old "
             "results are kept, and the new ones take your marks over. They need a new review."
         )
+        text += " Lessons are not taken over." * any(row.lesson for row in again)
         rows = [*again, *self.left_to_do]
         start = partial(self._segment, rows, model=model, anew=True, fallback_mpp=fallback_mpp)
         self._screen.ask(Question(text, "Segment again", start))
