@@ -54,9 +54,14 @@ def test_the_whole_loop(qtbot, viewer, panel, opened, segment, click, press, set
     qtbot.waitUntil(lambda: train.amounts is not None, timeout=PATIENCE)
     assert train.amounts.tumor_mm2 == pytest.approx(first.tumor_area_mm2, rel=0.05)
     assert "too little" in train.form.warning.text()
-    train.form.minutes.value = 0.15
+    train.form.name.value = "a/b"
+    click(train.form.train)
+    assert "cannot be the name" in train.form.status.text()
+    train.form.name.value, train.form.organ.value = "Skin 1", "skin"
+    train.form.minutes.value = 1
     click(train.form.train)
     qtbot.waitUntil(lambda: bool(train.form.loss.points), timeout=PATIENCE)
+    assert "1 minute will buy" in train.form.forecast.text()
     click(train.form.stop)
     settle()
     assert "Resume goes on" in train.form.status.text()
@@ -67,6 +72,10 @@ def test_the_whole_loop(qtbot, viewer, panel, opened, segment, click, press, set
     assert train.form.loss.points[: len(before)] == before
     assert "kept out of training" in train.form.verdict.text()
     assert len(train.form.comparison.pictures) >= 2
+    assert train.model == first.path.parent / "models" / "Skin 1"
+    card = (train.model / "README.md").read_text("utf-8")
+    assert "| skin |" in card
+    assert "**Learnt from:** case-" in card
 
     click(train.form.use)
     settle()

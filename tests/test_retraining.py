@@ -119,7 +119,7 @@ def test_finetuning_keeps_a_share_of_the_parent_and_its_evidence(tmp_path, model
     )
     assert np.abs(after[1] - before).mean() < np.abs(after[0] - before).mean() / 2
     assert (free.config.grounded, held.config.grounded) == (False, True)
-    assert "kept out of training: mIoU" in (held.bundle.folder / "README.md").read_text("utf-8")
+    assert "only 15 steps" in (held.bundle.folder / "README.md").read_text("utf-8")
 
 
 def test_a_bank_is_edited_within_its_rules(tmp_path, model):

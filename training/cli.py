@@ -29,7 +29,7 @@ def train(
         str | None,
         Option(
             help=f"A TOML file, or one of: {', '.join(recipe_names())}. "
-            "By default starter, or finetune with --from."
+            "By default starter; with --from, finetune-head, or finetune for other statements."
         ),
     ] = None,
     parent: Annotated[str | None, Option("--from", help="The model to start from.")] = None,
@@ -39,6 +39,9 @@ def train(
         int | None, Option(min=1, help="Fit the schedule into so many updates.")
     ] = None,
     minutes: Annotated[float | None, Option(min=0, help="Fit the schedule into this time.")] = None,
+    organ: Annotated[
+        str | None, Option(help="The organ of all the patches. Overrides patches.csv.")
+    ] = None,
     mpp: Mpp = None,
     tumor_values: TumorValues = None,
     ignore_values: IgnoreValues = None,
@@ -58,14 +61,20 @@ def train(
 
         job = Job(
             data, out, recipe, parent, bank, steps, minutes, mpp, tumor_values, encoder, seed,
-            device, overwrite, records, ignore_values,
+            device, overwrite, records, ignore_values, organ,
         )  # fmt: skip
-        outcome = run_job(job, bar.show)
+
+        def report(event: Progress) -> None:
+            if event.note:
+                say(event.note)
+            bar.show(event)
+
+        outcome = run_job(job, report)
     if outcome:
         say(f"{out}: finished; see its report.html. Scores on {outcome.scored_on}:")
         _print_scores(outcome.summary)
-        if outcome.comparison:
-            say(outcome.comparison.verdict)
+        if outcome.verdict:
+            say(outcome.verdict)
 
 
 @app.command()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from napari_evseg.api.reporting import warn_caller
 from napari_evseg.training_access import import_training
-from src_models.support.terminal import Bar
+from src_models.support.progress import Progress
+from src_models.support.terminal import Bar, say
 
 if TYPE_CHECKING:
     from src_models.inference.model import Model
@@ -71,6 +72,7 @@ def train(
     records: PathLike | None = None,
     steps: int | None = None,
     minutes: float | None = None,
+    organ: str | None = None,
     mpp: float | None = None,
     tumor_values: Iterable[int | str] | str | None = None,
     ignore_values: Iterable[int | str] | str | None = None,
@@ -91,8 +93,8 @@ def train(
     out
         The folder for the new model.
     recipe
-        The name of a built-in recipe, or a TOML file. The default is `finetune` if there is a
-        `parent`, and otherwise `starter`.
+        The name of a built-in recipe, or a TOML file. The default is `starter` with no `parent`.
+        With one it is `finetune-head`, or `finetune` if there is a `bank` or `records`.
     parent
         The model to start from. The command calls it `--from`.
     bank
@@ -102,7 +104,9 @@ def train(
     steps
         Fit the recipe's schedule into this many updates.
     minutes
-        Fit the recipe's schedule into this time.
+        Fit the recipe's schedule into this time. It warns if that buys too few steps.
+    organ
+        The organ of all the patches. It overrides `patches.csv`.
     mpp
         The patches' microns per pixel. It overrides `patches.csv`.
     tumor_values
@@ -118,7 +122,7 @@ def train(
     overwrite
         Whether to replace a model, or another unfinished run, in `out`.
     progress
-        Whether to show a bar on stderr.
+        Whether to show a bar on stderr, and say there what the budget will buy.
 
     Returns
     -------
@@ -147,9 +151,19 @@ def train(
         seed=seed,
         device=device,
         overwrite=overwrite,
+        organ=organ,
     )
-    with ExitStack() as stack:
-        training.run_job(job, stack.enter_context(Bar()).show if progress else lambda _: None)
+    with Bar() if progress else nullcontext() as bar:
+
+        def report(event: Progress) -> None:
+            if bar:
+                bar.show(event)
+                if event.note:
+                    say(event.note)
+
+        outcome = training.run_job(job, report)
+    if outcome and minutes:
+        warn_caller([outcome.shortfall])
     return load_model(Path(out).absolute(), device=device)
 
 

@@ -1,10 +1,12 @@
 """Carrying out a training plan: cutting patches from the marks, and training on them."""
 
 import threading
+import time
+from collections import deque
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from napari_evseg.training_access import RunState
 
 _HEARTBEAT_SECONDS = 0.3
+_OVERDUE_SECONDS = 3
 _PATCH_MARGIN = 32
 _NOT_COMPARED = (
     "Too little is labelled to keep any out of training, so it is not known "
@@ -52,7 +55,7 @@ def run_plan(plan: Plan) -> Generator[Progress | Curves, None, Trained]:
     yield Progress("Starting")
     data, bank = plan.patches or plan.work / "patches", plan.work / "bank.json"
     # A resumed run keeps its patches and its bank, whatever was edited since.
-    if not plan.file.exists():
+    if not (plan.file.exists() and plan.has_begun):
         config = open_bundle(plan.parent).config
         with writing(plan.work):
             plan.work.mkdir(parents=True, exist_ok=True)
@@ -65,8 +68,9 @@ def run_plan(plan: Plan) -> Generator[Progress | Curves, None, Trained]:
         with writing(plan.work):
             plan.write(plan.file)
 
-    latest, curves = Progress("Loading"), Curves([], [])
-    yield latest
+    latest, curves = (Progress("Loading"), time.monotonic()), Curves([], [])
+    with_notes = deque[Progress]()
+    yield latest[0]
     training, stop = import_training(), threading.Event()
     job = training.Job(
         data=data,
@@ -78,11 +82,15 @@ def run_plan(plan: Plan) -> Generator[Progress | Curves, None, Trained]:
         tumor_values=plan.tumor_values,
         ignore_values=plan.ignore_values,
         device=plan.device,
+        organ=plan.organ,
+        recipe=plan.recipe,
     )
 
     def report(event: Progress) -> None:
         nonlocal latest
-        latest = event
+        latest = replace(event, note=""), time.monotonic()
+        if event.note:  # A later event must not take its place before it is seen.
+            with_notes.append(event)
 
     def watch(state: "RunState") -> None:
         nonlocal curves
@@ -92,7 +100,10 @@ def run_plan(plan: Plan) -> Generator[Progress | Curves, None, Trained]:
         running = pool.submit(training.run_job, job, report, watch, stop)
         try:
             while wait([running], _HEARTBEAT_SECONDS).not_done:
-                yield from (latest, curves)
+                while with_notes:
+                    yield with_notes.popleft()
+                event, told = latest
+                yield from (aged(event, time.monotonic() - told), curves)
         finally:
             stop.set()
     finished = running.result()
@@ -102,6 +113,15 @@ def run_plan(plan: Plan) -> Generator[Progress | Curves, None, Trained]:
         plan.file.unlink()
     yield curves
     if comparison is None:
-        return Trained(plan.out, False, _NOT_COMPARED, [])
+        return Trained(plan.out, False, f"{_NOT_COMPARED} {finished.shortfall}".strip(), [])
     pictures = [(picture["old"], picture["new"]) for picture in comparison.pictures]
-    return Trained(plan.out, comparison.is_better, comparison.verdict, pictures)
+    return Trained(plan.out, comparison.is_better, finished.verdict, pictures)
+
+
+def aged(event: Progress, seconds: float) -> Progress:
+    """An event as it should be shown so many seconds later, with nothing heard since."""
+    if event.seconds_left is None:
+        return event
+    if seconds > event.seconds_left + _OVERDUE_SECONDS:
+        return replace(event, stage=f"{event.stage} (slower than expected)", seconds_left=None)
+    return replace(event, seconds_left=max(1, event.seconds_left - seconds))

@@ -15,7 +15,13 @@ from src_models.bundles.bundle import (
     Bundle,
     open_bundle,
 )
-from src_models.bundles.weights import load_encoder, load_network, read_weights, trained_tensors
+from src_models.bundles.weights import (
+    load_encoder,
+    load_network,
+    read_weights,
+    texts_digest,
+    trained_tensors,
+)
 from src_models.config import EncoderSpec, ModelConfig
 from src_models.encoders.checkpoint import Checkpoint
 from src_models.encoders.text import embed_texts, has_text_tower
@@ -31,6 +37,8 @@ from training.losses.grounding import Grounding
 from training.losses.objective import DenseObjective, Objective
 from training.losses.retention import Retention
 from training.recipe import Recipe, Stage
+from training.runs.atlas_fitting import remembered_tokens
+from training.runs.head_objective import HeadObjective
 
 ENCODERS = {
     "dinov2-small": "facebook/dinov2-small",
@@ -40,6 +48,7 @@ ENCODERS = {
 }
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _PARENT_OPTION = option("parent", flag="--from")
+_ADDED_DENSE_SHARE = 0.25  # More would flatten the probabilities where the head changes nothing.
 
 
 @dataclass(frozen=True)
@@ -54,11 +63,25 @@ class Assembly:
     """The recipe, completed with the parent's settings if there is a parent."""
     organ_templates: torch.Tensor
     parent_network: Segmenter | None
+    parent: Bundle | None = None
+
+    @property
+    def keeps_encoder(self) -> bool:
+        """Whether the adapters, the queries and the bank stay exactly the parent's."""
+        return _tunes_head(self.recipe) and not self.recipe.half_weights
 
     def objective(self, stage: Stage) -> DenseObjective:
         """The loss of a stage. Only the parts of the network that it trains are left unfrozen."""
         for name, parameter in trained_tensors(self.network).items():
             parameter.requires_grad_(stage.trains in ("all", part_of(name)))
+        if stage.trains == "dense":
+            assert self.parent is not None
+            assert self.parent_network is not None
+            assert self.network.head.dense is not None
+            for layer in self.network.head.dense.children():  # Not the input's centre and gain
+                layer.requires_grad_(True)
+            own = self.parent_network.head.dense
+            return HeadObjective(self.network, stage.loss, own, remembered_tokens(self.parent))
         if stage.trains == "encoder":
             return DenseObjective(self.network, stage.loss)
         if stage.trains == "queries" and not self.recipe.stages:
@@ -97,6 +120,8 @@ def assemble(
         bank = bank.model_copy(update={"templates": parent.bank.templates})
     elif not bank_file or sorted({template.organ for template in bank.templates}) != organs:
         bank = bank.model_copy(update={"templates": templates_for(organs)})
+    if _tunes_head(recipe):
+        _check_head_tuning(recipe, parent, bank)
     marks = _training_marks(records, bank, patches, validation, recipe)
 
     if parent:
@@ -105,7 +130,7 @@ def assemble(
         checkpoint = Checkpoint.find(ENCODERS.get(recipe.encoder, recipe.encoder))
         encoder = load_vision_encoder(checkpoint, recipe.window, recipe.architecture.encoder_blocks)
         spec = _encoder_spec(checkpoint, recipe)
-    keeps_evidence = all(stage.loss.parent_evidence > 0 for stage in stages)
+    keeps_evidence = _tunes_head(recipe) or all(s.loss.parent_evidence > 0 for s in stages)
     # A new statement was never grounded, whatever the parent's were.
     is_parents_bank = bool(parent and _positive_texts(bank) <= _positive_texts(parent.bank))
     stays_grounded = bool(parent and parent.config.grounded and keeps_evidence and is_parents_bank)
@@ -132,8 +157,37 @@ def assemble(
     if parent:
         older = load_network(parent)  # Refuses weights that do not fit the parent's configuration.
         for name, parameter in trained_tensors(network).items():
-            parameter.data.copy_(inherited[name])
-    return Assembly(network, config, bank, marks, recipe, organ_templates, older)
+            if name in inherited:
+                parameter.data.copy_(inherited[name])
+            elif name == "head.dense.classify.bias":  # An added head starts by changing nothing.
+                parameter.data.zero_()
+    return Assembly(network, config, bank, marks, recipe, organ_templates, older, parent)
+
+
+def _tunes_head(recipe: Recipe) -> bool:
+    return any(stage.trains == "dense" for stage in recipe.stages)
+
+
+def _check_head_tuning(recipe: Recipe, parent: Bundle | None, bank: Bank) -> None:
+    """Refuse what would make the parent's cached tokens and logits differ from the new model's."""
+    if not parent:
+        raise EvsegError(f"The recipe refines a trained model. Name one with {_PARENT_OPTION}.")
+    stage, *others = recipe.all_stages()
+    if others or not stage.data.replay or stage.data.model_labels:
+        raise EvsegError(
+            'A stage with trains = "dense" must be the only one, with data.replay and without '
+            "data.model_labels. Correct the recipe."
+        )
+    if {recipe.window, recipe.crop_side(stage)} != {parent.config.window}:
+        raise EvsegError(
+            f"{parent.folder}: its dense head is trained on whole windows of "
+            f"{parent.config.window} pixels. Take window and data.crop out of the recipe."
+        )
+    if texts_digest(bank) != texts_digest(parent.bank):
+        raise EvsegError(
+            "The recipe trains only the dense head, which cannot learn other statements. "
+            f"Use {option('recipe', 'finetune')}."
+        )
 
 
 def _check_stages(stages: list[Stage], recipe: Recipe, parent: Bundle | None) -> None:
@@ -196,11 +250,16 @@ def _clashes(recipe: Recipe, parent: Bundle) -> list[str]:
         f"architecture.{key}"
         for key in sorted(recipe.architecture.model_fields_set)
         if getattr(recipe.architecture, key) != getattr(config.architecture, key)
+        and not (key == "dense_share" and _adds_head(recipe, parent))
     ]
     for key, own in (("encoder", config.encoder.vision), ("text_encoder", config.encoder.text)):
         if key in stated and _encoder_source(getattr(recipe, key)) != _encoder_source(own):
             clashes.append(key)
     return clashes
+
+
+def _adds_head(recipe: Recipe, parent: Bundle) -> bool:
+    return _tunes_head(recipe) and not parent.config.architecture.dense_share
 
 
 def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
@@ -216,7 +275,11 @@ def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
         for key in ("window", "stride", "mpp", "blending", "threshold")
         if key not in stated
     }
-    settings |= {"architecture": config.architecture, "encoder": config.encoder.vision}
+    sizes = config.architecture
+    if _adds_head(recipe, parent):
+        share = recipe.architecture.dense_share or _ADDED_DENSE_SHARE
+        sizes = sizes.model_copy(update={"dense_share": share})
+    settings |= {"architecture": sizes, "encoder": config.encoder.vision}
     return Recipe.parse(dict(recipe) | settings, parent.folder, "Set both window and stride.")
 
 

@@ -16,7 +16,7 @@ from src_models.bundles.atlas import (
     unexplained,
 )
 from src_models.bundles.bundle import ATLAS, CONFIG, Bundle, open_bundle
-from src_models.bundles.tensor_files import write_tensors
+from src_models.bundles.tensor_files import read_tensors, write_tensors
 from src_models.bundles.weights import load_network, read_atlas
 from src_models.inference.encoder import FusedEncoder
 from src_models.network.dense import joined_tokens
@@ -27,6 +27,8 @@ from training.data.patch import Patch
 from training.data.sampling import patch_chances
 from training.recipe import Augmentation, Sampling
 
+LONE_PROJECTION = "projection.safetensors"
+"""In a bundle from before atlases: the `centre` and `projection` that its atlas would have."""
 FAMILIAR_SHARE = 0.98
 """Each cut is set so that this share of the validation windows lies within it."""
 LOOK_AXES, ADDED_AXES = 96, 8
@@ -55,20 +57,32 @@ def atlas_window_count(training: list[Patch], is_child: bool) -> int:
 
 
 def add_atlas(
-    folder: Path, training: list[Patch], validation: list[Patch], parent: Bundle | None, device: str
+    folder: Path,
+    training: list[Patch],
+    validation: list[Patch],
+    parent: Bundle | None,
+    device: str,
+    kept_encoder: FusedEncoder | None = None,
 ) -> None:
-    """Fit an atlas to the bundle in `folder`. What was familiar to the `parent` stays so."""
+    """Fit an atlas to the bundle in `folder`. What was familiar to the `parent` stays so.
+
+    `kept_encoder` is the parent's, if training left it alone. Then the feature map stays the same.
+    """
     bundle = open_bundle(folder)
-    sampler, count = WindowSampler(bundle, device), _known_count(training, parent is not None)
-    known = sampler.sample(training, count)
+    sampler = WindowSampler(bundle, device, encoder=kept_encoder)
+    count = _known_count(training, parent is not None)
     if parent is None:
+        known = sampler.sample(training, count)
         tensors = _projection(known.tokens)
         tensors |= _familiarity(known, sampler.sample(training, count, seed=1, is_zoomed=True))
+    elif kept_encoder and (older := _recorded(parent)):
+        is_judging = "cuts" in older
+        tensors = _widened(older, sampler.sample(training, count).summary) if is_judging else older
     elif older := read_atlas(parent):
         before = WindowSampler(parent, device, like=bundle).sample(training, count)
-        tensors = _inherited(older, before, known)
+        tensors = _inherited(older, before, sampler.sample(training, count))
     else:  # What such a parent knew is not on record.
-        tensors = _projection(known.tokens)
+        tensors = _projection(sampler.sample(training, count).tokens)
     if "cuts" in tensors and (validation or not parent):
         held_out = sampler.sample(validation or training, count // 2, seed=2, restained=0).summary
         cases = len({patch.unit for patch in validation}) or 1
@@ -80,12 +94,46 @@ def add_atlas(
     config.model_copy(update=changes).write(folder / CONFIG)
 
 
+def remembered_tokens(bundle: Bundle) -> tuple[Tensor, Tensor] | None:
+    """The mean of a model's training tokens and their principal axes, if they are on record.
+
+    Each axis is as long as its standard deviation. This undoes the scaling of `_projection`.
+    """
+    if (tensors := _recorded(bundle)) is None:
+        return None
+    scales = tensors["projection"].norm(dim=0)
+    spreads = torch.where(scales > 0, _FIRST_FEATURE_SPREAD * scales[0] / scales, 0)
+    return tensors["centre"], spreads[:, None] * torch.linalg.pinv(tensors["projection"])
+
+
+def write_lone_projection(bundle: Bundle, training: list[Patch], windows: int = 200) -> None:
+    """Put a model's training tokens on record, without changing its fingerprint or its outputs."""
+    tensors = _projection(WindowSampler(bundle, "cpu").sample(training, windows).tokens)
+    write_tensors(
+        {n: value.half() for n, value in tensors.items()}, bundle.folder / LONE_PROJECTION
+    )
+
+
+def _recorded(bundle: Bundle) -> dict[str, Tensor] | None:
+    lone = bundle.folder / LONE_PROJECTION
+    if bundle.config.feature_side or not lone.exists():
+        return read_atlas(bundle)
+    return {name: value.float() for name, value in read_tensors(lone)[0].items()}
+
+
 class WindowSampler:
     """Runs a bundle's encoder on windows of patches, at the size and resolution of `like`."""
 
-    def __init__(self, bundle: Bundle, device: str, like: Bundle | None = None) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        device: str,
+        like: Bundle | None = None,
+        encoder: FusedEncoder | None = None,
+    ) -> None:
         self.config, self.device = (like or bundle).config, device
-        self.encoder = FusedEncoder.of(load_network(bundle).encoder, self.config.window).to(device)
+        fused = encoder or FusedEncoder.of(load_network(bundle).encoder, self.config.window)
+        self.encoder = fused.to(device)
 
     @torch.no_grad()
     def sample(
@@ -170,14 +218,19 @@ def _inherited(
     if "cuts" in older:
         weights, bias = _ridge(after.tokens, moves @ older["to_zoom"][:-1, None])
         tensors["to_zoom"] = older["to_zoom"] - torch.cat([weights[:, 0], bias])
-        means, axes = after.summary.tokens, older["look_axes"]
-        for new in (means - before.summary.tokens, means - older["usual_look"]):
-            room = max(0, len(axes) // 4 - axes.shape[1])
-            added = _main_directions(unexplained(new, axes), min(room, ADDED_AXES))
-            axes = torch.cat([axes, added], dim=1)
-        tensors["look_axes"] = torch.linalg.qr(axes).Q
-        tensors["known_hues"] = torch.cat([older["known_hues"], after.summary.hues])
+        tensors = _widened(tensors, after.summary, after.summary.tokens - before.summary.tokens)
     return tensors
+
+
+def _widened(older: dict[str, Tensor], known: WindowSummary, *moves: Tensor) -> dict[str, Tensor]:
+    """An atlas to which the `known` windows, and the directions of `moves`, are familiar too."""
+    axes = older["look_axes"]
+    for new in (*moves, known.tokens - older["usual_look"]):
+        room = max(0, len(axes) // 4 - axes.shape[1])
+        added = _main_directions(unexplained(new, axes), min(room, ADDED_AXES))
+        axes = torch.cat([axes, added], dim=1)
+    hues = torch.cat([older["known_hues"], known.hues])
+    return older | {"look_axes": torch.linalg.qr(axes).Q, "known_hues": hues}
 
 
 def _main_directions(values: Tensor, most: int) -> Tensor:

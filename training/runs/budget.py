@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from src_models.config import ModelConfig
 from src_models.errors import EvsegError, option
+from training.data.patch import Patch
 from training.recipe import Schedule
 
 
@@ -25,11 +27,20 @@ class Budget:
         steps = self.steps and max(1, round(share * self.steps))
         return Budget(steps, self.minutes and share * self.minutes)
 
-    def progress(self, step: int, seconds: float, reserve_seconds: float = 0) -> float:
-        """The share that is spent. `reserve_seconds` are kept for setting up and the scores."""
-        by_steps = step / self.steps if self.steps else 0
+    def training_seconds(self, reserve_seconds: float, least_share: float) -> float:
+        """The time for steps, once `reserve_seconds` are kept for setting up and the scores."""
         allowed = 60 * (self.minutes or math.inf)
-        return min(1, max(by_steps, seconds / (allowed - min(reserve_seconds, allowed / 2))))
+        return max(allowed - reserve_seconds, least_share * allowed)
+
+    def progress(self, step: int, seconds: float, training_seconds: float) -> float:
+        """The share that is spent."""
+        return min(1, max(step / self.steps if self.steps else 0, seconds / training_seconds))
+
+
+def window_count(patches: list[Patch], config: ModelConfig) -> float:
+    """About how many windows it takes to segment the patches' labelled parts."""
+    window_mm2 = (config.stride * config.mpp / 1000) ** 2
+    return sum(max(1, patch.area_mm2 / window_mm2) for patch in patches)
 
 
 def learning_rate(schedule: Schedule, progress: float) -> float:

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from src_models.inference.calibration import Int8Trial, write_calibration
+from src_models.bundles.bundle import open_bundle
+from src_models.inference.calibration import Calibration, Int8Trial, write_calibration
 from src_models.inference.eight_bits import has_eight_bits, measure_ranges
 from src_models.inference.model import Model, load_model
 from src_models.windows import Pixels, pad_to_window
@@ -51,6 +52,19 @@ def calibrate(
     if trial.passed and exact.device.type == "cpu":
         return CalibratedModel(quick, after, trial)
     return CalibratedModel(exact, before, trial)
+
+
+def calibrate_as(
+    parents: Calibration, folder: Path, scored_on: list[Patch], device: str
+) -> CalibratedModel:
+    """Give a bundle the calibration of a parent with the same encoder, and score it.
+
+    The parent's trial holds too: the new head has learnt from the tokens of that very precision.
+    """
+    trial = parents.trial
+    write_calibration(open_bundle(folder), parents.ranges, trial.agreement, trial.miou_loss)
+    model = load_model(folder, device=device)
+    return CalibratedModel(model, score_patches(model, scored_on), None)
 
 
 def _middle_window(patch: Patch, model: Model) -> Pixels:

@@ -4,13 +4,15 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from src_models.bundles.bundle import CONFIG, EVIDENCE, SPLIT, WEIGHTS, Bundle
 from src_models.bundles.weights import read_weights, trained_tensors, write_weights
+from src_models.inference.calibration import read_calibration
 from src_models.inference.model import Model
 from src_models.support.progress import Progress, Report
+from training.data.layout import name_key
 from training.data.patch import Patch
 from training.data.patches import Folders, Values, load_patches
 from training.data.split import Split, read_split, split_by_case
@@ -19,9 +21,10 @@ from training.runs.accelerator import make_accelerator
 from training.runs.assembly import Assembly, assemble, open_parent
 from training.runs.atlas_fitting import add_atlas
 from training.runs.budget import Budget
-from training.runs.calibrating import calibrate
+from training.runs.calibrating import calibrate, calibrate_as
 from training.runs.checkpoint import RunState
 from training.runs.destination import RECIPE, Destination
+from training.runs.pace import Closing
 from training.runs.report import Outcome, write_documents
 from training.runs.stages import StageRunner, plan_stages
 from training.scores.comparison import compare
@@ -49,6 +52,14 @@ class Job:
     overwrite: bool = False
     records: Path | None = None
     ignore_values: Values = None
+    organ: str | None = None
+
+    @property
+    def default_recipe(self) -> str:
+        if not self.parent:
+            return "starter"
+        # Statements are the queries' matter, which the dense head cannot change.
+        return "finetune" if self.bank or self.records else "finetune-head"
 
 
 def run_job(
@@ -62,7 +73,7 @@ def run_job(
     `watch` is called after each step. Setting `stop` does what Ctrl-C does.
     """
     started = time.monotonic()
-    recipe = load_recipe(job.recipe or ("finetune" if job.parent else "starter"))
+    recipe = load_recipe(job.recipe or job.default_recipe)
     chosen = {"encoder": job.encoder, "seed": job.seed}
     recipe = recipe.model_copy(update={k: v for k, v in chosen.items() if v is not None})
     all_steps = sum(stage.schedule.steps for stage in recipe.all_stages())
@@ -78,6 +89,10 @@ def run_job(
     patches = load_patches(
         job.data, mpp=job.mpp, tumor_values=job.tumor_values, ignore_values=job.ignore_values
     )
+    if organ := " ".join((job.organ or "").split()):
+        known = parent.config.source_organs if parent else ()
+        organ = next((one for one in known if name_key(one) == name_key(organ)), organ)
+        patches = [replace(patch, organ=organ) for patch in patches]
     parents_split = read_split(parent) if parent else None
     training, validation = split_by_case(patches, recipe.data.validation, parents_split)
     scored_on = validation or training[:: -(-len(training) // MAX_SCORED_TRAINING_PATCHES)]
@@ -87,27 +102,36 @@ def run_job(
 
     with destination.claimed() if is_main else nullcontext():
         accelerator.wait_for_everyone()
-        older, before = None, []
-        if parent and validation and is_main:
-            report(Progress("Scoring the parent model"))
-            older = Model(parent, device)
-            before = score_patches(older, validation)
+        tunes_head = plan[0].stage.trains == "dense"
+        older = Model(parent, device) if parent and (tunes_head or validation) else None
         stop = stop or threading.Event()
         runner = StageRunner(
-            assembly, plan, training, scored_on, destination, job.device, report, watch, stop
+            assembly, plan, training, scored_on, destination, job.device, report, watch, stop, older
         )
         state = runner.run(started)
         if not is_main:
             return None
 
         with destination.finishing([planned.identity for planned in plan]) as draft:
+            closing = Closing(report, runner.closing_seconds)
+            closing.reach(0, "Noting which tissue is familiar")
             write_bundle(assembly, parent, draft)
             Split.of(training, validation, parents_split).write(draft / SPLIT)
-            report(Progress("Noting which tissue is familiar"))
-            add_atlas(draft, training, validation, parent, device)
-            report(Progress("Scoring the model"))
-            calibrated = calibrate(draft, training, scored_on, device)
-            model, scored = calibrated.model, calibrated.scored
+            same = older if assembly.keeps_encoder else None
+            add_atlas(draft, training, validation, parent, device, same.encoder if same else None)
+            closing.reach(0.2, "Scoring the model")
+            if same and (calibration := read_calibration(same.bundle)):
+                calibrated = calibrate_as(calibration, draft, scored_on, device)
+            else:
+                calibrated = calibrate(draft, training, scored_on, device)
+            model, scored, comparison = calibrated.model, calibrated.scored, None
+            shortfall = runner.forecast.shortfall(state.step) if runner.forecast else ""
+            if older and validation:
+                closing.reach(0.7, "Comparing it with its parent")
+                comparison = compare(score_patches(older, validation), scored, older, model)
+                if shortfall and not comparison.is_better:
+                    comparison = replace(comparison, verdict=shortfall)
+            closing.reach(0.9, "Writing the report")
             outcome = Outcome(
                 job.out.resolve().name,
                 assembly.recipe,
@@ -116,8 +140,9 @@ def run_job(
                 validation,
                 scored,
                 summarise(scored, model.config.source_organs),
-                compare(before, scored, older, model) if older else None,
+                comparison,
                 calibrated.trial,
+                shortfall,
             )
             write_documents(outcome, model, draft)
         return outcome
@@ -138,7 +163,7 @@ def write_bundle(assembly: Assembly, parent: Bundle | None, folder: Path) -> Non
         # Part of the way back keeps most of what was learnt, and most of what the parent knew.
         inherited = read_weights(parent)
         for name, parameter in trained_tensors(assembly.network).items():
-            parameter.data.lerp_(inherited[name].to(parameter), share)
+            parameter.data.lerp_(inherited.get(name, parameter).to(parameter).detach(), share)
     half = assembly.recipe.half_weights
     write_weights(assembly.network, assembly.bank, folder / WEIGHTS, half=half)
     assembly.bank.write(folder / EVIDENCE)

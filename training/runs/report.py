@@ -38,6 +38,14 @@ class Outcome:
     summary: Summary
     comparison: Comparison | None
     trial: Int8Trial | None
+    shortfall: str = ""
+    """What to do about it, if the run made too few steps."""
+
+    @property
+    def verdict(self) -> str:
+        """How the model compares with its parent, and whether it was trained long enough."""
+        compared = self.comparison.verdict if self.comparison else ""
+        return " ".join(filter(None, dict.fromkeys([compared, self.shortfall])))
 
     @property
     def scored_on(self) -> str:
@@ -71,6 +79,10 @@ def write_documents(outcome: Outcome, model: Model, folder: Path) -> None:
         "bank": model.bank,
         "authors": sorted({one.author for one in model.bank.positive + model.bank.negative}),
         "sources": sorted(Counter((p.organ, p.source) for p in outcome.training).items()),
+        "cases": {
+            "Learnt from": sorted(Counter(p.case for p in outcome.training).items()),
+            "Kept out to check it": sorted(Counter(p.case for p in outcome.validation).items()),
+        },
         "tables": score_tables(outcome.summary),
         "plots": {title: _plot(points) for title, points in curves.items() if points},
         "galleries": {

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -16,6 +16,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from src_models.bundles.weights import trained_tensors
 from src_models.errors import writing
+from src_models.inference.model import Model
 from src_models.network.dense import joined_tokens
 from src_models.support.progress import Progress, Report
 from training.data.cache import PatchCache
@@ -28,12 +29,15 @@ from training.runs.assembly import Assembly, part_of
 from training.runs.budget import Budget
 from training.runs.checkpoint import RunState, read_state, restore, save_checkpoint
 from training.runs.destination import Destination
+from training.runs.head_tuning import HeadTuning, one_thread
 from training.runs.model_labels import label_fields
+from training.runs.pace import Forecast
 from training.runs.trainer import Trainer
 
 _MOST_TIME_FOR_CACHING = 0.4  # of a stage's minutes
 _LEAST_REPLAYS = 2
 _CROPS_TO_STANDARDISE = 32
+_TRIAL_STEPS, _TRIAL_SECONDS = 4, 5  # Whichever is reached first tells the pace.
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,7 @@ class StageRunner:
     """Trains the planned stages in turn, and skips those that an equal run has finished.
 
     `watch` gets the state of the whole run after each step. Setting `stop` does what Ctrl-C does.
+    `parent` is needed by a stage that trains the dense head alone.
     """
 
     assembly: Assembly
@@ -91,6 +96,10 @@ class StageRunner:
     report: Report
     watch: Callable[[RunState], None]
     stop: threading.Event
+    parent: Model | None = None
+    forecast: Forecast | None = field(default=None, init=False)
+    closing_seconds: float = field(default=0, init=False)
+    """How long the work after the last step is expected to take."""
 
     def run(self, started: float) -> RunState:
         """Train what is left. `started` is when the command began, on the monotonic clock."""
@@ -130,16 +139,20 @@ class StageRunner:
         accelerator = make_accelerator(planned.stage.schedule, self.device)
         self.assembly.network.to(accelerator.device)
         crops = self._crops(planned, accelerator)
+        tuning = None
+        if isinstance(crops, Crops) and planned.stage.trains == "dense":
+            tuning = self._tuning(crops, planned, accelerator, started)
         accelerator.wait_for_everyone()
         trainer = Trainer(
             self.assembly,
-            crops,
+            tuning.pool if tuning else crops,
             self.scored_on,
-            planned.budget,
+            tuning.budget if tuning else planned.budget,
             accelerator,
             self.destination.checkpoint,
             state,
             is_last=planned is self.plan[-1],
+            tuning=tuning,
         )
         state.setup_seconds = state.setup_seconds or time.monotonic() - started
         with ExitStack() as stack:
@@ -150,18 +163,56 @@ class StageRunner:
                     log = SummaryWriter(self.destination.logs, purge_step=first_step)
                 stack.enter_context(log)
             stack.enter_context(_deferred_interrupt(self.stop))
-            for figures in trainer.run(self.stop.is_set):
+            if tuning:
+                stack.enter_context(one_thread())
+            for made, figures in enumerate(trainer.run(self.stop.is_set), 1):
                 whole = before.followed_by(state, planned.share)
                 self.watch(whole)
+                self.closing_seconds = trainer.closing_seconds
                 if log:
                     for name, value in figures.items():
                         log.add_scalar(name, value, whole.step)
-                    left = whole.seconds * (1 - whole.progress) / whole.progress
+                    # Later stages are taken to go at the pace of this one.
+                    later = max(0, 1 - before.progress - planned.share) / planned.share
+                    left = trainer.seconds_left + later * (state.seconds + trainer.seconds_left)
+                    is_measured = (
+                        made >= _TRIAL_STEPS or made * trainer.step_seconds > _TRIAL_SECONDS
+                    )
+                    note = ""
+                    if not self.forecast and (is_measured or whole.progress >= 1):
+                        self.forecast = self._forecast(trainer, whole, left)
+                        note = self.forecast.note(left + self.closing_seconds)
                     status = _status(planned.stage, whole, figures["loss"])
-                    self.report(Progress(status, min(1, whole.progress), max(0, left)))
+                    left += self.closing_seconds
+                    self.report(Progress(status, min(1, whole.progress), left, note=note))
         if state.progress < 1:
             raise KeyboardInterrupt
         return accelerator
+
+    def _forecast(self, trainer: Trainer, whole: RunState, training_left: float) -> Forecast:
+        budgets = [planned.budget for planned in self.plan]
+        by_time = whole.step + round(training_left / trainer.step_seconds)
+        minutes = sum(budget.minutes or 0 for budget in budgets)
+        return Forecast(
+            minutes or None,
+            by_time if minutes else sum(budget.steps or 0 for budget in budgets),
+            sum(planned.stage.schedule.steps for planned in self.plan),
+            trainer.step_seconds,
+            whole.setup_seconds + trainer.closing_seconds,
+        )
+
+    def _tuning(
+        self, crops: Crops, planned: PlannedStage, accelerator: Accelerator, started: float
+    ) -> HeadTuning:
+        assert self.parent
+        tuning = HeadTuning(self.assembly, self.parent, crops, self.scored_on, accelerator)
+        for event in tuning.prepare(planned.budget, started):
+            if accelerator.is_main_process:
+                self.report(event)
+            if self.stop.is_set():
+                raise KeyboardInterrupt
+        self.forecast = tuning.forecast
+        return tuning
 
     def _crops(self, planned: PlannedStage, accelerator: Accelerator) -> Crops | ReplayPool:
         """Prepare the source of a stage's batches."""
@@ -179,7 +230,7 @@ class StageRunner:
             images = crops.batch(0, _CROPS_TO_STANDARDISE).images.to(accelerator.device)
             with torch.no_grad():
                 network.head.dense.standardise_for(joined_tokens(network.encoder(images)))
-        if not stage.data.replay:
+        if not stage.data.replay or stage.trains == "dense":
             return crops
         drawn = (planned.budget.steps or stage.schedule.steps) * stage.schedule.batch_size
         most = max(stage.schedule.batch_size, drawn * stage.schedule.accumulation // _LEAST_REPLAYS)

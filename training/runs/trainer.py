@@ -22,9 +22,12 @@ from training.data.patch import Patch
 from training.data.replay import ReplayPool
 from training.runs.assembly import Assembly
 from training.runs.atlas_fitting import atlas_window_count
-from training.runs.budget import Budget, learning_rate
+from training.runs.budget import Budget, learning_rate, window_count
 from training.runs.calibrating import MOST_WINDOWS
 from training.runs.checkpoint import RunState, restore, save_checkpoint
+from training.runs.head_tuning import LEAST_TRAINING_SHARE, HeadTuning
+from training.runs.pace import Pace
+from training.runs.token_pool import TokenPool
 from training.scores.evaluation import headline_score, score_patches
 
 QUICK_VALIDATION_WINDOWS = 100
@@ -51,12 +54,13 @@ class Trainer:
     """Trains the one stage that `crops` belongs to, and keeps `state` and the checkpoint current.
 
     The last stage of a run keeps some of its time free for the atlas and the final scores.
+    `tuning` is the preparation of a stage that trains the dense head alone.
     """
 
     def __init__(
         self,
         assembly: Assembly,
-        crops: Crops | ReplayPool,
+        crops: Crops | ReplayPool | TokenPool,
         scored_on: list[Patch],
         budget: Budget,
         accelerator: Accelerator,
@@ -64,6 +68,7 @@ class Trainer:
         state: RunState,
         *,
         is_last: bool = True,
+        tuning: HeadTuning | None = None,
     ) -> None:
         self.crops, self.budget, self.accelerator = crops, budget, accelerator
         self.checkpoint, self.state = checkpoint, state
@@ -77,7 +82,7 @@ class Trainer:
         if crops.stage.trains == "encoder":  # The queries are untrained, so the dense head decides.
             sizes = config.architecture.model_copy(update={"dense_share": 1})
             config = config.model_copy(update={"architecture": sizes})
-        self.predictor = Predictor(objective.network, config)
+        self.predictor = tuning.predictor() if tuning else Predictor(objective.network, config)
         self.parameters = objective.trained()
         self.adamw = torch.optim.AdamW(
             self.parameters.values(), weight_decay=self.schedule.weight_decay, foreach=True
@@ -90,20 +95,28 @@ class Trainer:
         # Processes share a step's mini-batches, so their number does not change the method.
         self.rounds = math.ceil(self.schedule.accumulation / accelerator.num_processes)
 
-        window_mm2 = (assembly.config.stride * assembly.config.mpp / 1000) ** 2
-        windows = sum(max(1, patch.area_mm2 / window_mm2) for patch in scored_on)
+        windows = window_count(scored_on, config)
         self.quick_validation = scored_on[:: math.ceil(windows / QUICK_VALIDATION_WINDOWS)]
         step_pixels = self.rounds * self.schedule.batch_size * crops.side**2
+        windows *= 1.5 if config.parent else 1  # The parent is scored too.
         windows += min(MOST_WINDOWS, len(crops.patches))
         windows += atlas_window_count(crops.patches, config.parent is not None)
         closing_pixels = is_last * _INFERENCE_COST * windows * config.window**2
-        self.closing_steps = closing_pixels / step_pixels
+        self.closing_steps = tuning.closing_steps if tuning else closing_pixels / step_pixels
+        self._least_share = LEAST_TRAINING_SHARE if tuning else 0.5
+        self.step_seconds = self.seconds_left = 0.0
+        """The time that a step has taken lately, and that the stage's other steps will take."""
+
+    @property
+    def closing_seconds(self) -> float:
+        return self.closing_steps * self.step_seconds
 
     def run(self, should_stop: Callable[[], bool]) -> Iterator[dict[str, float]]:
         """Train until the budget is spent or `should_stop`, and yield each step's figures."""
         state = self.state
         origin = saved = time.monotonic()
         origin -= state.seconds
+        pace = Pace()
         with closing(self._batches()) as batches:
             while state.progress < 1:
                 with _within_memory(self.accelerator.device):
@@ -111,9 +124,12 @@ class Trainer:
                 state.step += 1
                 if self._validation_is_due():
                     figures["validation_miou"] = self._validate()
-                state.seconds = time.monotonic() - origin
+                state.seconds, self.step_seconds = time.monotonic() - origin, pace.count()
                 reserve = state.setup_seconds + self.closing_steps * state.seconds / state.step
-                progress = self.budget.progress(state.step, state.seconds, reserve)
+                allowed = self.budget.training_seconds(reserve, self._least_share)
+                progress = self.budget.progress(state.step, state.seconds, allowed)
+                by_steps = ((self.budget.steps or math.inf) - state.step) * self.step_seconds
+                self.seconds_left = max(0, min(by_steps, allowed - state.seconds))
                 progress, stop = self._agree(progress, should_stop())
                 self._record(figures["loss"], progress)
                 overdue = time.monotonic() - saved >= self.schedule.checkpoint_seconds

@@ -1,7 +1,5 @@
 """The Train step's controls."""
 
-from datetime import datetime
-from itertools import count
 from pathlib import Path
 
 from magicgui.widgets import ComboBox, FileEdit, FloatSpinBox, LineEdit, ProgressBar, PushButton
@@ -22,7 +20,7 @@ from napari_evseg.plugin.widgets.controls import (
     scrolled,
     stack,
 )
-from napari_evseg.retraining.plan import Plan
+from napari_evseg.retraining.plan import Plan, models_folder
 from src_models.bundles.bundle import STARTER
 from src_models.errors import EvsegError
 
@@ -47,9 +45,16 @@ class TrainForm:
         )
         self.bank = FileEdit(label="Bank", filter="*.json", tooltip="Evidence statements")
         self.bank.line_edit.native.setPlaceholderText("the model's own")
-        self.minutes = FloatSpinBox(
-            label="Minutes", value=5, min=0.1, max=10_000, step=1, tooltip="How long to train"
+        self.name = LineEdit(label="Name", tooltip="Of the new model, and of its folder")
+        self.name.native.setPlaceholderText("the date and time")
+        self.organ = LineEdit(
+            label="Organ", tooltip="What the labelled tissue is. The card says it"
         )
+        self.organ.native.setPlaceholderText("such as breast")
+        self.minutes = FloatSpinBox(
+            label="Minutes", value=5, min=0.1, max=10_000, step=1,
+            tooltip="The most time to take. It ends sooner if more would not help",
+        )  # fmt: skip
         self.minutes.native.setDecimals(1)
         remembered("train/minutes", self.minutes)
         self.device = remembered("train/device", device_chooser())
@@ -59,6 +64,7 @@ class TrainForm:
         self.use = PushButton(text="Segment with the new model", tooltip="Corrections are kept")
         self.progress = ProgressBar(max=PROGRESS_STEPS, value=0)
         self.amounts, self.warning, self.status, self.verdict = (Aside() for _ in range(4))
+        self.forecast = Aside()
         self.loss, self.miou = Curve("Loss", "#f0a030"), Curve("Validation score", "#30c080")
         self.comparison, self.curves = ComparisonView(), QWidget()
         for chooser in (self.patches, self.bank):
@@ -71,17 +77,17 @@ class TrainForm:
         self._rows = (
             column(self.kind),
             column(self.patches, self.mpp, self.values, self.ignored),
-            column(self.minutes),
+            column(self.name, self.organ, self.minutes),
             column(self.parent, self.bank, self.device),
             row(self.train, self.stop, self.resume),
         )
-        kind, folder, minutes, rare, buttons = self._rows
+        kind, folder, usual, rare, buttons = self._rows
         self.settings = QWidget()
         labels = kind, self.results, self.add, folder, self.amounts, self.warning
-        stack(self.settings, *labels, minutes, folded("More settings", rare), margin=0)
+        stack(self.settings, *labels, usual, folded("More settings", rare), margin=0)
         self.scroll = scrolled(
-            parent, self.settings, buttons, self.progress, self.status, self.curves, self.verdict,
-            self.use, self.comparison,
+            parent, self.settings, buttons, self.progress, self.status, self.forecast, self.curves,
+            self.verdict, self.use, self.comparison,
         )  # fmt: skip
         self.use.hide()
         self.progress.hide()
@@ -106,22 +112,22 @@ class TrainForm:
             self.results.addItem(item)
 
     def plan(self, models: Path, slides: tuple[str, ...] = ()) -> Plan:
-        """What the form says, for a new model in the folder `models`."""
-        stem = f"model-{datetime.now():%Y%m%d-%H%M}"
-        names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+        """What the form says, but for the name. A model from a patch folder goes in `models`."""
         plan = Plan(
-            out=models / next(n for n in names if not any(models.glob(f"{n}.*"))),
+            out=models / "model",
             slides=slides,
             parent=self.parent.value.strip().strip('"') or STARTER,
             bank=_path(self.bank),
             minutes=self.minutes.value,
             device=self.device.value,
+            organ=self.organ.value.strip() or None,
         )
         if self.kind.value == RESULTS:
             results = tuple(path for path, is_ticked in self.listed().items() if is_ticked)
             if not results:
                 raise EvsegError("Correct a result first, or tick one.")
-            return plan.model_copy(update={"results": results})
+            out = models_folder(results, models) / plan.out.name
+            return plan.model_copy(update={"results": results, "out": out})
         if not (folder := _path(self.patches)):
             raise EvsegError("Choose a patch folder.")
         try:

@@ -12,7 +12,7 @@ from napari_evseg.plugin.train.form import TrainForm
 from napari_evseg.plugin.widgets.controls import show_progress
 from napari_evseg.results.library import model_of
 from napari_evseg.retraining import amounts
-from napari_evseg.retraining.plan import Plan, unfinished_plan
+from napari_evseg.retraining.plan import Plan, models_folder, unfinished_plan
 from napari_evseg.retraining.running import Curves, Trained
 from napari_evseg.worker.client import Request, Worker
 from napari_evseg.worker.messages import Event, Train
@@ -50,6 +50,10 @@ class TrainStep(QWidget):
     def _models(self) -> Path:
         return self._workspace.choices.models_folder
 
+    def _stopped_plan(self) -> Plan | None:
+        beside = {models_folder([result], self._models) for result in self.form.listed()}
+        return unfinished_plan(self._models, *beside)
+
     def showEvent(self, _: Any) -> None:
         self._show_running()
         self._suggest_parent()
@@ -61,12 +65,13 @@ class TrainStep(QWidget):
 
     def start(self) -> None:
         try:
-            self._run(self.form.plan(self._models, tuple(self._workspace.slide_paths)))
+            plan = self.form.plan(self._models, tuple(self._workspace.slide_paths))
+            self._run(plan.named(self.form.name.value))
         except EvsegError as error:
             self.form.status.alert(str(error))
 
     def resume(self) -> None:
-        if plan := unfinished_plan(self._models):
+        if plan := self._stopped_plan():
             self._run(plan)
 
     def stop(self) -> None:
@@ -103,11 +108,14 @@ class TrainStep(QWidget):
             form.miou.set(event.validations)
         elif isinstance(event, Progress) and not self._is_stopping:
             form.status.say(event.text)
+            if event.note:
+                form.forecast.say(event.note)
             show_progress(form.progress, event.fraction)
 
     def _finish(self, trained: Trained | None) -> None:
         form, self.request, self.model = self.form, None, trained.model if trained else None
         self._show_running()
+        form.forecast.say("")
         if not trained:
             form.status.say("Stopped." + " Resume goes on from here." * form.resume.enabled)
             return
@@ -125,7 +133,7 @@ class TrainStep(QWidget):
         form, is_idle = self.form, self.request is None
         form.settings.setEnabled(is_idle)
         form.train.enabled, form.stop.enabled = is_idle, not is_idle
-        form.resume.enabled = is_idle and unfinished_plan(self._models) is not None
+        form.resume.enabled = is_idle and self._stopped_plan() is not None
         form.progress.native.setVisible(not is_idle)
         form.use.native.setVisible(self.model is not None)
 
@@ -145,6 +153,7 @@ class TrainStep(QWidget):
             ticked = self.form.listed()
             paths = dict.fromkeys([*found, *self._added])
             self.form.list({path: ticked.get(path, True) for path in paths})
+            self._show_running()
             self._measure()
 
         work = partial(amounts.corrected_results, shown, workspace.choices.folder)
