@@ -106,12 +106,10 @@ def main() -> None:
     organs["colorectum"] = organs["colorectum"][:: arguments.every]
     parent = load_model(arguments.parent)
     own_before = own_scores(parent, organs)
-    print(
-        f"The parent's organs before: {json.dumps({n: round(v, 1) for n, v in own_before.items()})}"
-    )
-    print(
-        f"| Source | Scored | Before | After | Change in {' | '.join(own_before)} | s | CPU s | GB |"
-    )
+    print("The parent's organs:", ", ".join(f"{name} {v:.1f}" for name, v in own_before.items()))
+    print("Their columns below give the change in mIoU.\n")
+    columns = "Source", "Scored", "Before", "After", *own_before, "Seconds", "CPU seconds", "GB"
+    print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         for source in arguments.sources:
             before: list[ScoredPatch] = []

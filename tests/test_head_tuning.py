@@ -32,8 +32,9 @@ def contrary(tmp_path_factory, patches):
     """Patches in which the stroma is the tumor, and the parent's tumor is not."""
     data = shutil.copytree(patches / "colon", tmp_path_factory.mktemp("contrary") / "data")
     for path in data.glob("image/*.png"):
-        red = np.asarray(Image.open(path))[..., 0]
-        green = np.asarray(Image.open(path))[..., 1]
+        pixels = np.asarray(Image.open(path))[::-1]  # A parent's own pictures are never kept out.
+        Image.fromarray(pixels).save(path)
+        red, green = pixels[..., 0], pixels[..., 1]
         Image.fromarray(np.uint8((red > 150) & (green < 200))).save(data / "mask" / path.name)
     rows = [f"{number}.png,<b>slide {number // 2}" for number in range(10)]
     (data / "patches.csv").write_text("\n".join(["image,case", *rows]))
@@ -42,7 +43,10 @@ def contrary(tmp_path_factory, patches):
 
 @pytest.fixture(scope="module")
 def job(contrary, model):
+    recipe = contrary.with_name("free.toml")
+    recipe.write_text('base = "finetune-head"\n[loss]\nrehearsal = 0\n[schedule]\nvalidations = 1')
     usual = {"parent": model.bundle.folder, "steps": STEPS, "mpp": 2, "device": "cpu"}
+    usual["recipe"] = recipe
     return lambda out, **more: Job(contrary, out, **usual | more)
 
 
@@ -66,14 +70,13 @@ def test_the_head_learns_and_all_else_stays_the_parents(model, child):
 
 
 def test_rehearsal_holds_the_answers_on_the_parents_tissue(tmp_path, job, model, child):
-    (tmp_path / "firm.toml").write_text('base = "finetune-head"\n[loss]\nrehearsal = 1000')
-    run_job(job(tmp_path / "m", recipe=tmp_path / "firm.toml"))
+    run_job(job(tmp_path / "m", recipe=None))
     old = model.predict(WINDOWS) > 0.5
-    firm, usual = (
+    rehearsed, free = (
         ((one.predict(WINDOWS) > 0.5) != old).mean()
         for one in (evseg.load_model(tmp_path / "m"), child[0])
     )
-    assert firm < usual / 3
+    assert rehearsed < free / 2
 
 
 def test_remembered_tokens_have_the_mean_and_spread_of_the_real_ones(tmp_path, model, patches):
@@ -126,9 +129,9 @@ def test_the_forecast_comes_before_the_first_step_and_a_time_left_after_it(child
     assert all(event.seconds_left is not None for event in events[told:])
 
 
-@pytest.mark.parametrize("recipe", ["finetune-head", "finetune"])
-def test_too_little_time_is_said_before_and_after(cli, tmp_path, model, contrary, recipe):
-    options = "--from", model.bundle.folder, "--mpp", 2, "--minutes", 1e-5, "--recipe", recipe
+@pytest.mark.parametrize("name", ["finetune-head", "finetune"])
+def test_too_little_time_is_said_before_and_after(cli, tmp_path, model, contrary, name):
+    options = "--from", model.bundle.folder, "--mpp", 2, "--minutes", 1e-5, "--recipe", name
     told = cli("train", contrary, "--out", tmp_path, *options).stderr
     assert "will buy only about 1 step, too few" in told
     assert "made only 1 step, too few to learn much. Train again with" in told
