@@ -94,7 +94,7 @@ def main() -> None:
     budget = parser.add_mutually_exclusive_group()
     budget.add_argument("--minutes", type=float, default=5)
     budget.add_argument("--steps", type=int)
-    parser.add_argument("--sources", nargs="+", choices=SOURCES, default=["brca-m2c", "bcss"])
+    parser.add_argument("--sources", nargs="+", choices=SOURCES, default=list(SOURCES))
     parser.add_argument("--folds", type=int, help="Run only so many of each source's trials.")
     parser.add_argument("--every", type=int, default=1, help="Score every nth colorectal patch.")
     parser.add_argument("--keep", type=Path, help="A folder to keep the patches and models in.")
