@@ -157,6 +157,15 @@ def test_the_pace_follows_a_machine_that_gets_busy(monkeypatch):
     assert "Train again with 32 minutes" in Forecast(2, 2, 600, 5, 100).shortfall(2)
 
 
+def test_a_score_on_the_way_does_not_count_as_a_slow_step(monkeypatch):
+    times = iter([0, 0.1, 14.1, 14.2])
+    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: next(times)))
+    measured = Pace()
+    measured.count()
+    measured.skip()
+    assert measured.count() == pytest.approx(0.1)
+
+
 def test_a_time_left_counts_down_and_is_withdrawn_when_it_is_overdue():
     event = Progress("Step 2", 0.9, 15)
     assert aged(event, 10).text == "Step 2: 5 s left"

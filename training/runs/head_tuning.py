@@ -22,6 +22,8 @@ from training.runs.token_pool import TokenPool, with_head
 
 LEAST_TRAINING_SHARE = 0.15
 """Of the minutes. The steps get it even if loading and scoring leave them nothing."""
+CURVE_WINDOWS = 12
+"""About so many are scored on the way. Each costs as much as several steps."""
 _TRIAL_WINDOWS, _TRIAL_STEPS = 16, 4
 _STEP_OVERHEAD = 1.3  # for the optimiser, the logs and the scores on the way
 _LEAST_REPLAYS = 2

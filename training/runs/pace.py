@@ -29,6 +29,11 @@ class Pace:
         (start, before), (end, done) = marks[0], marks[-1]
         return max(end - start, 1e-6) / (done - before)
 
+    def skip(self) -> None:
+        """Leave out the time since the last count, which went on other work."""
+        pause = time.monotonic() - self._marks[-1][0]
+        self._marks = deque((moment + pause, done) for moment, done in self._marks)
+
 
 @dataclass(frozen=True)
 class Forecast:

@@ -25,7 +25,7 @@ from training.runs.atlas_fitting import atlas_window_count
 from training.runs.budget import Budget, learning_rate, window_count
 from training.runs.calibrating import MOST_WINDOWS
 from training.runs.checkpoint import RunState, restore, save_checkpoint
-from training.runs.head_tuning import LEAST_TRAINING_SHARE, HeadTuning
+from training.runs.head_tuning import CURVE_WINDOWS, LEAST_TRAINING_SHARE, HeadTuning
 from training.runs.pace import Pace
 from training.runs.token_pool import TokenPool
 from training.scores.evaluation import headline_score, score_patches
@@ -96,7 +96,8 @@ class Trainer:
         self.rounds = math.ceil(self.schedule.accumulation / accelerator.num_processes)
 
         windows = window_count(scored_on, config)
-        self.quick_validation = scored_on[:: math.ceil(windows / QUICK_VALIDATION_WINDOWS)]
+        most = CURVE_WINDOWS if tuning else QUICK_VALIDATION_WINDOWS
+        self.quick_validation = scored_on[:: math.ceil(windows / most)]
         step_pixels = self.rounds * self.schedule.batch_size * crops.side**2
         windows *= 1.5 if config.parent else 1  # The parent is scored too.
         windows += min(MOST_WINDOWS, len(crops.patches))
@@ -122,10 +123,15 @@ class Trainer:
                 with _within_memory(self.accelerator.device):
                     figures = self._step(batches)
                 state.step += 1
+                self.step_seconds = pace.count()
                 if self._validation_is_due():
                     figures["validation_miou"] = self._validate()
-                state.seconds, self.step_seconds = time.monotonic() - origin, pace.count()
-                reserve = state.setup_seconds + self.closing_steps * state.seconds / state.step
+                    pace.skip()
+                state.seconds = time.monotonic() - origin
+                # The mean alone would count the scores on the way, and a passing load would
+                # mislead the recent pace alone. Either would end the run too soon.
+                usual = min(self.step_seconds, state.seconds / state.step)
+                reserve = state.setup_seconds + self.closing_steps * usual
                 allowed = self.budget.training_seconds(reserve, self._least_share)
                 progress = self.budget.progress(state.step, state.seconds, allowed)
                 by_steps = ((self.budget.steps or math.inf) - state.step) * self.step_seconds
