@@ -91,7 +91,7 @@ class Deriver:
             tumor_pixels=int(pixels[0]),
             unreadable_pixels=self._unreadable,
             lesson=note,
-            taught_pixels=taught_pixels.tolist() if is_afresh else before.taught_pixels,
+            taught_pixels=tuple(taught_pixels.tolist()) if is_afresh else before.taught_pixels,
             awaits_lesson=awaits_lesson,
             legend=legend,
             class_pixels=pixels[1:].tolist(),

@@ -75,14 +75,13 @@ def mark_numbers(corrections: Corrections) -> Numbers:
 def owners_of_cells(store: Store, table: CellTable, corrections: Corrections) -> NDArray[np.int32]:
     """For each cell, the place in `corrections.changes` of the top one on it, or ABSENT."""
     known: dict[str, Numbers] = store.memo.get("cells of marks", None, dict)
-    owners, small = np.full(table.index.size, ABSENT, np.int32), []
+    owners, small = np.full(table.index.shape, ABSENT, np.int32), []
     for place, change in enumerate(corrections.changes):
         if (cells := known.get(change.wkb)) is None:
             cells = known[change.wkb] = _cells_in(change, table)
-        owners[cells] = place
+        owners.flat[cells] = place
         if not len(cells) and change.label in ("tumor", "background"):
             small.append(place)
-    owners = owners.reshape(table.index.shape)
     if small:  # A mark that holds no cell's centre teaches the cell that it lies in.
         places = np.array(small)
         points = shapely.point_on_surface(corrections.index.geometries[places])

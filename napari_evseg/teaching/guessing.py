@@ -56,9 +56,9 @@ def _guessed(store: Store, places: Places) -> SlideExamples | None:
     best, rng = confidence.argmax(1), np.random.default_rng(0)
     chosen = {}
     for at, name in enumerate(places.tissue_classes):
-        rows = np.flatnonzero((best == at) & (confidence[:, at] > 0))
-        if len(rows) >= _LEAST_CELLS:
-            surer = rows[confidence[rows, at] >= np.median(confidence[rows, at])]
+        fitting = np.flatnonzero((best == at) & (confidence[:, at] > 0))
+        if len(fitting) >= _LEAST_CELLS:
+            surer = fitting[confidence[fitting, at] >= np.median(confidence[fitting, at])]
             chosen[name] = rng.choice(surer, _CELLS_OF_A_CLASS)
     if not chosen:
         return None

@@ -58,7 +58,7 @@ def classes_layer(result: Result, preview: Preview | None = None) -> LayerData:
 
 def class_colours(legend: Legend) -> DirectLabelColormap:
     named = {one.code: np.r_[one.rgb, 255] / 255 for one in legend if one.code > OTHER_CLASS.code}
-    return DirectLabelColormap(color_dict={None: (0, 0, 0, 0), 0: (0, 0, 0, 0), **named})
+    return DirectLabelColormap(color_dict=dict.fromkeys((None, 0), np.zeros(4)) | named)
 
 
 def changes_layer(result: Result, preview: Preview | None) -> LayerData:
