@@ -8,7 +8,6 @@ DATA holds patches/test and fields/train. Each run is the `evseg train` command 
 import argparse
 import csv
 import hashlib
-import json
 import shutil
 import sys
 import tempfile

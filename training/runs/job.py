@@ -127,7 +127,7 @@ def run_job(
             model, scored, comparison = calibrated.model, calibrated.scored, None
             shortfall = runner.forecast.shortfall(state.step) if runner.forecast else ""
             if older and validation:
-                closing.reach(0.7, "Comparing it with its parent")
+                closing.reach(0.5, "Comparing it with its parent")
                 comparison = compare(score_patches(older, validation), scored, older, model)
                 if shortfall and not comparison.is_better:
                     comparison = replace(comparison, verdict=shortfall)
