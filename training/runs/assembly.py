@@ -8,10 +8,8 @@ import numpy as np
 import torch
 
 from src_models.bundles.bundle import (
-    EVIDENCE,
     FIRST_STARTER,
     STARTER,
-    STARTER_FOLDER,
     Bundle,
     open_bundle,
 )
@@ -115,7 +113,8 @@ def assemble(
     if bank_file:
         bank = read_bank(bank_file)
     else:
-        bank = parent.bank if parent else read_bank(STARTER_FOLDER / EVIDENCE)
+        bank = parent.bank if parent else open_bundle(recipe.bank).bank
+    bank = bank.with_readings({})  # They belong to the feature map of one finished model.
     if parent:  # The number of templates is the width of one of the booster's layers.
         bank = bank.model_copy(update={"templates": parent.bank.templates})
     elif not bank_file or sorted({template.organ for template in bank.templates}) != organs:

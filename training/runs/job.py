@@ -16,6 +16,7 @@ from training.data.layout import name_key
 from training.data.patch import Patch
 from training.data.patches import Folders, Values, load_patches
 from training.data.split import Split, read_split, split_by_case
+from training.evidence.learning import learn_readings
 from training.recipe import as_toml, load_recipe
 from training.runs.accelerator import make_accelerator
 from training.runs.assembly import Assembly, assemble, open_parent
@@ -125,6 +126,10 @@ def run_job(
             else:
                 calibrated = calibrate(draft, training, scored_on, device)
             model, scored, comparison = calibrated.model, calibrated.scored, None
+            readings = parent.bank.readings if parent else {}
+            if job.records:
+                readings = learn_readings(model, training, job.records, report)
+            assembly.bank.with_readings(readings).write(draft / EVIDENCE)
             shortfall = runner.forecast.shortfall(state.step) if runner.forecast else ""
             if older and validation:
                 closing.reach(0.5, "Comparing it with its parent")
