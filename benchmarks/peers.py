@@ -23,7 +23,7 @@ from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import detect_tissue
 from src_models.support.progress import outcome
 
-SLIDES = {"tuning": (16_000, 1), "main": (100_000, 4)}
+SLIDES = {"tuning": (16_000, 1), "main": (31_600, 1)}
 """Pixels a side, and copies of the sample's tissue."""
 BATCHES, WORKERS = (4, 16), {"monai": (0, 16), "tiatoolbox": (0, 1)}
 

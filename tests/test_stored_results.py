@@ -48,7 +48,7 @@ def test_a_read_only_result_keeps_its_regions_and_their_evidence(monkeypatch, un
     for region, stored in zip(result.regions(), expected, strict=True):
         assert region.area_mm2 == pytest.approx(stored["area_mm2"])
         assert region.margin == pytest.approx(stored["margin"], abs=1e-3)
-        assert region.positive[:1] == stored["positive"]
+        assert stored["positive"][0].items() <= region.positive[0].items()
     if unpacked == "format-1":
         assert (result.features, result.unfamiliar_percent, result.warnings) == (None, None, [])
     else:

@@ -15,8 +15,8 @@ MARGIN_CELLS = max(READING_SIDES) // 2
 """A cell's confidence depends on the cells that are up to so far from it."""
 LEAST_SHARE = 1 / 3
 """A statement is shown for an area only if it fits so much of it."""
-LEAST_ARTIFACT_SHARE = 0.12
-"""A fold or a stroke of ink is narrow, and may mislead all the same."""
+_LEAST_ARTIFACT_SHARES = {"fold": 0.12, "pen": 0.12, "bubble": 0.12, "fading": 0.65}
+"""The first are narrow, and mislead all the same. Stain has faded only if most is pale."""
 MOST_SHOWN = 4
 """Of each side of the bank."""
 _UNSURE_CUT = 0.5  # It gives a share to a statement that is never shown.
@@ -60,7 +60,9 @@ class Reader:
             for at, one in enumerate(statements)
         ]
         self.is_artifact = np.array([name is not None for name in self.artifacts])
-        self.least_shares = np.where(self.is_artifact, LEAST_ARTIFACT_SHARE, LEAST_SHARE)
+        self.least_shares = np.array(
+            [_LEAST_ARTIFACT_SHARES.get(name or "", LEAST_SHARE) for name in self.artifacts]
+        )
 
     def confidence(self, values: Floats, present: NDArray[np.bool_]) -> Floats:
         """The chance that each statement is true in each cell: (y, x, statements).
