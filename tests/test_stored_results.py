@@ -128,3 +128,11 @@ def test_a_result_of_a_picture_that_was_misread_then_says_so(monkeypatch):
     slide_of(RESULT).close()
     (warning,) = evseg.open_result(RESULT).warnings
     assert "misread picture: its red and blue were swapped. Segment" in warning
+
+
+@pytest.mark.parametrize("unpacked", ARCHIVES[1:], indirect=True)  # The first had no readings.
+def test_stored_readings_show_what_they_showed():
+    expected = json.loads(Path("read/expected.json").read_text())
+    assert expected["shown"]
+    first = evseg.open_result("read/case.ome.zarr").regions()[0].positive[0]
+    assert first == pytest.approx(expected, abs=2e-3)

@@ -7,7 +7,7 @@ from napari_evseg.maps.tissue_map import sample_cells
 from src_models.windows import Box
 
 HATCH_RGB = (255, 225, 0)
-_PERIOD, _WIDTH = 16, 3
+_PERIOD, _WIDTH = 32, 2
 
 
 def hatched(unfamiliar: NDArray[np.bool_], box: Box, mpp: float) -> NDArray[np.bool_]:

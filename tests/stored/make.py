@@ -21,6 +21,7 @@ from napari_evseg.measures.stored_bed import change_bed
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import synthetic
+from reading import with_readings
 
 
 def make(folder):
@@ -46,6 +47,7 @@ def make(folder):
         for one in result.regions()
     ]
     make_lesson(folder, exact)
+    make_calibrated(folder, exact)
     make_cohort(folder, exact)
     (folder / "expected.json").write_text(json.dumps(regions))
 
@@ -68,6 +70,14 @@ def make_lesson(folder, model):
     evseg.teach(result, save=folder / "taught/glands.lesson.json")
     expected = {"lesson": result.lesson.model_dump(), "areas_mm2": result.classes.areas_mm2}
     (folder / "taught/expected.json").write_text(json.dumps(expected))
+
+
+def make_calibrated(folder, model):
+    """A result whose statements have readings."""
+    (folder / "read").mkdir()
+    result = evseg.segment(folder / "case.tif", folder / "read/case.ome.zarr", model=model)
+    with_readings(result.path)
+    (folder / "read/expected.json").write_text(json.dumps(result.regions()[0].positive[0]))
 
 
 def make_cohort(folder, model):
