@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import shapely
+import skimage.data
+import synthetic
 from validators import assert_valid_ome_zarr
 
 import napari_evseg as evseg
@@ -108,6 +110,15 @@ def test_real_ink_is_found_and_is_never_tumor(tmp_path, slides, starter, name):
     is_ink = kinds_in(result.store, result.store.grid.image) == INK
     assert is_ink.any()
     assert not result.mask[0].compute()[is_ink].any()
+
+
+@pytest.mark.parametrize("mpp", [0.5, 1])
+def test_an_immunostain_is_unfamiliar_tissue_and_not_glass(tmp_path, starter, mpp):
+    slide = synthetic.write_slide(tmp_path / "a.tif", skimage.data.immunohistochemistry(), mpp)
+    with pytest.warns(UserWarning, match="unfamiliar|nuclei"):
+        result = evseg.segment(slide, tmp_path / "a.zarr", model=starter)
+    assert result.tissue_area_mm2 > 0.5 * (0.512 * mpp) ** 2
+    assert result.unfamiliar_percent > 50
 
 
 def test_every_real_annotation_file_gives_valid_areas(real_data):

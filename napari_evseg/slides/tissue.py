@@ -91,6 +91,8 @@ def _classify(cells: CellMeasures) -> tuple[Pixels, Pixels]:
     # Thin ink can have the colour of a dye, but has none of the tissue's detail.
     fringe = _near(inked, _FRINGE) & ~is_grainy & (green > _FAINTLY_STAINED) & ~by_fill
     is_dyed = (stain > _FAINTLY_STAINED) & (stain > 0.1 * green)
+    # An immunostain must reach the model, which then says that it is unfamiliar.
+    is_dyed |= _is_brown(red, blue) & is_grainy & (texture > _ROUGH)
     stained = _without_specks(is_something & is_dyed & ~inked & ~fringe)
     shows_through = ndimage.uniform_filter(is_grainy.astype(np.float32), 5) > 0.5
     over_tissue = _near(shows_through, 1) & _near(stained, _INKED_REACH)
@@ -144,8 +146,12 @@ def _inked(red: Floats, green: Floats, blue: Floats, stain: Floats) -> Flags:
     is_green_or_blue = (red > 1.3 * green + 0.05) & (red > 0.2)
     is_deep_blue = (green > 1) & (red > 0.9 * green) & (blue < 0.33 * green)
     is_red = (green > 1.3) & (blue > 0.75 * green) & (red < 0.3 * green)
-    is_black = (green > 0.9) & (stain < 0.1 * green)
+    is_black = (green > 0.9) & (stain < 0.1 * green) & ~_is_brown(red, blue)
     return _without_specks(is_green_or_blue | is_deep_blue | is_red | is_black)
+
+
+def _is_brown(red: Floats, blue: Floats) -> Flags:
+    return (blue > 1.35 * red) & (blue > 2 * _ABSORBING)
 
 
 def _near(flags: Flags, reach: int) -> Flags:
