@@ -42,7 +42,7 @@ def with_readings(path):
     tumor = np.linalg.solve(ridge, inputs.T @ np.where(is_tumor[present], 4, -4))
     never = np.r_[np.zeros(len(tumor) - 1), -6]
 
-    bank = store.scorer().bank.model_dump(mode="json")
+    bank = store.scorer().bank.model_dump(mode="json") | {"format_version": 2}
     for side, place, text, reading in (
         ("positive", 5, SHEETS, reading_of(tumor)),
         ("positive", 6, REWORDED, reading_of(0.9 * tumor)),

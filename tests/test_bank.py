@@ -125,7 +125,7 @@ def test_selection_takes_turns_and_prefers_quality(tmp_path):
 
 def test_the_first_starters_bank_is_what_its_records_give():
     built, shipped = build_bank([STARTER_RECORDS]), open_bundle("starter-1").bank
-    assert built.bank == shipped
+    assert (built.bank.statements, built.bank.templates) == (shipped.statements, shipped.templates)
     assert built.records >= 180
     assert (len(shipped.positive), len(shipped.negative), len(shipped.templates)) == (96, 24, 48)
     assert {artifact_named(one.text) for one in shipped.negative} >= set(ARTIFACTS)

@@ -62,6 +62,16 @@ def files(tmp_path_factory, model, patches):
     mark_area(result.store, shapely.box(0, 0, 600, 600), "reviewed", "view")
     result.refresh()
     shutil.copy(evseg.export(result, folder / "edited.geojson"), folder / "a.geojson")
+    dabs = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Point", "coordinates": [at, at]},
+            "properties": {"classification": {"name": name}},
+        }
+        for at, name in ((250, "Tumor"), (500, "Stroma"))
+    ]
+    for name in ("dabs.geojson", "more-dabs.geojson"):
+        (folder / name).write_text(json.dumps({"type": "FeatureCollection", "features": dabs}))
     corners = "".join(
         f'<Coordinate Order="{n}" X="{x}" Y="{y}"/>'
         for n, (x, y) in enumerate([(100, 100), (400, 100), (400, 400)])
@@ -77,7 +87,7 @@ def files(tmp_path_factory, model, patches):
         folder / "answers",
         ignore=shutil.ignore_patterns("marks*"),
     )
-    shutil.copy(bundle.STARTER_FOLDER / bundle.EVIDENCE, folder / "BANK")
+    shutil.copy(bundle.FIRST_STARTER_FOLDER / bundle.EVIDENCE, folder / "BANK")
     for name, seed in (("tumor", 0), ("benign", 1)):
         (folder / "FIELDS" / name).mkdir(parents=True)
         field = synthetic.paint(kinds[: 200 - 100 * seed, :200], seed)
@@ -127,11 +137,15 @@ def workspace(tmp_path, monkeypatch, files, model, recipe):
     "page", [*filter(blocks_of, PAGES)], ids=lambda p: str(p.relative_to(ROOT))
 )
 def test_what_a_page_shows_runs(cli, page):
+    if page.name == "teaching.md":  # Other pages make these results themselves.
+        cli("segment", "a.svs", "--out", "results/a.ome.zarr")
+        cli("segment", "b.svs", "--out", "results/b.ome.zarr")
     for language, block in blocks_of(page):
         if language == "python":
             exec(block, {})
             continue
         block = block.replace("$SLURM_ARRAY_TASK_ID", "1").replace("training/starter_records/", "")
+        block = block.replace("starter-2/bank.json", "BANK").replace("starter-2/marks", "marks")
         for line in block.replace("src_models/starter-1/evidence.json", "BANK").splitlines():
             if not (words := shlex.split(line, comments=True)) or line.startswith(tuple(NOT_RUN)):
                 continue

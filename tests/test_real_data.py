@@ -36,7 +36,10 @@ def slides(real_data):
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("starter-1", [-0.028, 0.036, 0.0148, -0.0607]), ("starter", [-0.0134, 0.044, 0.0393, 0.0602])],
+    [
+        ("starter-1", [-0.028, 0.036, 0.0148, -0.0607]),
+        ("starter", [-0.0134, 0.044, 0.0393, 0.0602]),
+    ],
 )
 def test_a_starter_gives_the_output_that_it_gave_when_it_was_trained(name, expected):
     """A change in transformers, or in our head, must not change a stored model."""

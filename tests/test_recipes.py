@@ -82,6 +82,9 @@ def test_the_whole_schedule_fits_any_budget():
     schedule, warm = load_recipe("paper").schedule, 375 / 60_000
     rates = [learning_rate(schedule, at) for at in (warm / 2, warm, (1 + warm) / 2, 1)]
     assert rates == pytest.approx([5e-5, 1e-4, 5e-5, 0])
-    assert Budget(200, None).progress(50, 9999) == 0.25
-    assert Budget(None, 2).progress(7, 50, reserve_seconds=20) == 0.5
-    assert Budget(200, 1).progress(50, 45) == 0.75
+    for budget, step, seconds, reserve, spent in (
+        (Budget(200, None), 50, 9999, 0, 0.25),
+        (Budget(None, 2), 7, 50, 20, 0.5),
+        (Budget(200, 1), 50, 45, 0, 0.75),
+    ):
+        assert budget.progress(step, seconds, budget.training_seconds(reserve, 0.5)) == spent

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -100,10 +100,6 @@ class Bank(Document):
     negative: tuple[Statement, ...] = Field(min_length=1, max_length=MAX_STATEMENTS)
     templates: tuple[Template, ...] = ()
 
-    @classmethod
-    def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
-        return content | {"format_version": version + 1}  # Version 2 only added the readings.
-
     @property
     def statements(self) -> tuple[Statement, ...]:
         return self.positive + self.negative
@@ -122,7 +118,8 @@ class Bank(Document):
             )
             for side in ("positive", "negative")
         }
-        return self.model_copy(update=sides)
+        version = 2 if readings else self.format_version  # Version 2 only added the readings.
+        return self.model_copy(update={**sides, "format_version": version})
 
 
 def read_bank(path: Path) -> Bank:

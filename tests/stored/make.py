@@ -35,10 +35,11 @@ def make(folder):
     exact = evseg.load_model(model.bundle.folder, device="cpu", precision="fp32")
     result = evseg.segment(slide, folder / "case.ome.zarr", model=exact)
     evseg.segment(slide, folder / "begun.ome.zarr", model=exact, region=shapely.box(0, 0, 90, 90))
-    for left, verdict in ((250, "tumor"), (100, "background"), (320, "ignore"), (30, "tumor")):
+    for left, verdict in ((250, "tumor"), (100, "background"), (320, "ignore")):
         mark_area(result.store, shapely.box(left, 100, left + 30, 140), verdict, "polygon")
-    step(result.store, "undo")
     mark_area(result.store, shapely.box(330, 130, 350, 140), "erased", "eraser")
+    mark_area(result.store, shapely.box(30, 100, 60, 140), "tumor", "polygon")
+    step(result.store, "undo")
     result.refresh()
     change_bed(result.path, outline=shapely.box(50, 50, 210, 210), source="edited", gap_um=300)
     evseg.export(result, folder / "case.geojson")
