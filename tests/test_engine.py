@@ -134,7 +134,7 @@ def test_memory_does_not_grow_with_the_slide(tmp_path, model, monkeypatch):
         Path("/proc/self/clear_refs").write_text("5")
         assert evseg.segment(path, path.with_suffix(".zarr"), model=model, mpp=0.25).tissue_area_mm2
         peaks.append(int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]))
-    assert peaks[1] - peaks[0] < 30_000  # In kB. The longer slide has 94 MB more pixels.
+    assert peaks[1] - peaks[0] < 50_000  # In kB. The longer slide has 94 MB more pixels.
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,6 +1,7 @@
 """Correcting and retraining in a real viewer."""
 
 import json
+import re
 
 import psutil
 import pytest
@@ -46,7 +47,8 @@ def test_the_whole_loop(qtbot, viewer, panel, opened, segment, click, press, set
     settle()
     assert masks() == [0, 1, 0]
     click(correct.review)
-    assert "Have you checked the mask in all of these 1.4 mm²" in panel.header.question.text()
+    # The area is that of the view, which depends on the canvas's size.
+    assert re.search(r"checked the mask in all of these 1\.[2-4] mm²", panel.header.question.text())
     click(panel.header.yes)
     settle()
 

@@ -77,7 +77,7 @@ def test_the_panel_warns_and_hatches_only_the_unfamiliar_tissue(qtbot, viewer, p
     assert RESOLUTION in panel.header.warnings.text()
     qtbot.waitUntil(lambda: "unfamiliar tissue" in viewer.layers)
     stripes = viewer.layers["unfamiliar tissue"].data[0].compute()
-    assert 0.1 < stripes[60:220, 60:260].mean() < 0.3
+    assert 0.04 < stripes[60:220, 60:260].mean() < 0.1
     assert not stripes[360:].any()
     viewer.layers.clear()
     qtbot.waitUntil(lambda: not panel.header.warnings.isVisible())

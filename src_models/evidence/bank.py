@@ -3,11 +3,18 @@
 import base64
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeInt, StringConstraints, field_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    SerializerFunctionWrapHandler,
+    StringConstraints,
+    field_validator,
+    model_serializer,
+)
 
 from src_models.outputs import FEATURE_WIDTH
 from src_models.support.stored import Document, Record
@@ -74,6 +81,11 @@ class Statement(Record):
     patch: str | None = None
     field: str | None = None
     reading: Reading | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_an_empty_reading(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A bank with no readings is stored just as version 1 stored it."""
+        return {key: value for key, value in dump(self).items() if key != "reading" or value}
 
     @property
     def is_mimic(self) -> bool:
