@@ -65,10 +65,16 @@ def main(
     tiatoolbox: Annotated[Path | None, typer.Option(help="A Python that has TIAToolbox.")] = None,
     folder: Annotated[Path | None, typer.Option(help="Keeps the slides between runs.")] = None,
     rounds: int = 3,
+    tune: Annotated[
+        bool, typer.Option(help="Try the peers' batch sizes and workers first.")
+    ] = True,
 ) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         arena = Arena(folder or Path(scratch), {"tiatoolbox": tiatoolbox})
-        tuned = {peer: arena.tune(peer) for peer in ["monai"] + ["tiatoolbox"] * bool(tiatoolbox)}
+        tuned = {
+            peer: arena.tune(peer) if tune else {"batch": 4, "workers": WORKERS[peer][-1]}
+            for peer in ["monai"] + ["tiatoolbox"] * bool(tiatoolbox)
+        }
         runs = [("main", "ours", "own", {})]
         runs += [("main", peer, "predict", tuned[peer]) for peer in tuned]
         runs += [("main", "monai-zarr", "predict", tuned["monai"])]

@@ -17,7 +17,7 @@ from measuring import Measured, measure
 
 import napari_evseg as evseg
 
-SLIDES = {"small": (31_600, 1), "main": (100_000, 4), "large": (100_000, 15)}
+SLIDES = {"small": (31_600, 1), "large": (100_000, 15)}
 """Pixels a side, and copies of the sample's tissue."""
 THIS_CHECKOUT = Path(__file__).resolve().parents[1]
 
@@ -49,9 +49,8 @@ def main(
         for name, path in paths.items():
             if not path.exists():
                 write_big_slide(path, *SLIDES[name])
-        for name in ("small", "main"):
-            times = [[segment(c, paths[name]).seconds for c in checkouts] for _ in range(rounds)]
-            print(f"{name}: {statistics.median(old / new for old, new in times):.2f} times as fast")
+        times = [[segment(c, paths["small"]).seconds for c in checkouts] for _ in range(rounds)]
+        print(f"{statistics.median(old / new for old, new in times):.2f} times as fast")
         segment(THIS_CHECKOUT, paths["large"])
 
 
