@@ -35,7 +35,7 @@ from napari_evseg.teaching.preview import View, preview
 from napari_evseg.teaching.steps import set_learning
 from src_models.windows import Box
 
-TISSUE_MM2, MARKS, DABS, BLOCK_CELLS = 200, (20, 5000), 6, 104
+TISSUE_MM2, MARKS, DABS, BLOCK_CELLS = 200, (20, 5000), 3, 104
 RANDOM = np.random.default_rng(0)
 
 
