@@ -17,5 +17,11 @@ ARTIFACTS = tuple(_WORDS)
 
 def artifact_named(text: str) -> str | None:
     """The one of `ARTIFACTS` that a statement speaks of, or None."""
-    found = (kind for kind, words in _WORDS.items() if re.search(rf"\b({words})\b", text, re.I))
+    return first_named(_WORDS, text)
+
+
+def first_named(words_by_kind: dict[str, str], text: str) -> str | None:
+    """The first kind whose words, a regular expression, stand whole in a text."""
+    kinds = words_by_kind.items()
+    found = (kind for kind, words in kinds if re.search(rf"\b({words})\b", text, re.I))
     return next(found, None)

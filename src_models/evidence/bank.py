@@ -16,6 +16,7 @@ from pydantic import (
     model_serializer,
 )
 
+from src_models.evidence.artifacts import artifact_named
 from src_models.outputs import FEATURE_WIDTH
 from src_models.support.stored import Document, Record
 
@@ -90,6 +91,11 @@ class Statement(Record):
     @property
     def is_mimic(self) -> bool:
         return self.field == MIMIC_FIELD
+
+    @property
+    def artifact(self) -> str | None:
+        """The artifact that it names, if it is a negative statement. A mimic names none."""
+        return None if self.is_mimic else artifact_named(self.text)
 
     @property
     def origin(self) -> str:

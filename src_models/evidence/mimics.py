@@ -1,6 +1,6 @@
 """The benign tissues that a mimic statement can name, known by the words that it uses."""
 
-import re
+from src_models.evidence.artifacts import first_named
 
 # The first match wins, since glands and lymphocytes are often placed within a stroma.
 _WORDS = {
@@ -17,5 +17,4 @@ _WORDS = {
 
 def tissue_named(text: str) -> str | None:
     """The class of tissue that a statement speaks of, or None."""
-    found = (kind for kind, words in _WORDS.items() if re.search(rf"\b({words})\b", text, re.I))
-    return next(found, None)
+    return first_named(_WORDS, text)

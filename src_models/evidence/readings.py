@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, sparse, special
 
-from src_models.evidence.artifacts import artifact_named
 from src_models.evidence.bank import READING_SIDES, Bank, Reading
 from src_models.outputs import FEATURE_WIDTH
 from src_models.windows import Floats
@@ -56,8 +55,7 @@ class Reader:
         self.cuts = np.array([(one and one.cut) or _UNSURE_CUT for one in self.readings])
         self.is_mimic = np.array([one.is_mimic for one in statements])
         self.artifacts = [
-            None if at < self.positives or one.is_mimic else artifact_named(one.text)
-            for at, one in enumerate(statements)
+            one.artifact if at >= self.positives else None for at, one in enumerate(statements)
         ]
         self.is_artifact = np.array([name is not None for name in self.artifacts])
         self.least_shares = np.array(

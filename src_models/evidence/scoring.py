@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from src_models.evidence.artifacts import artifact_named
 from src_models.evidence.bank import Bank, Statement
 from src_models.evidence.readings import Fit, Reader
 from src_models.windows import Floats
@@ -50,7 +49,7 @@ class Scorer:
     @cached_property
     def artifacts(self) -> list[str | None]:
         """The artifact that each negative statement names, if any."""
-        return [None if one.is_mimic else artifact_named(one.text) for one in self.bank.negative]
+        return [one.artifact for one in self.bank.negative]
 
     def scores(self, vectors: Floats) -> Floats:
         """Each statement's cosine less the mean of its side: (..., statements), positive first."""

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from src_models.config import BACKGROUND, TUMOR
-from src_models.evidence.artifacts import ARTIFACTS, artifact_named
+from src_models.evidence.artifacts import ARTIFACTS
 from src_models.evidence.bank import Bank
 from src_models.evidence.scoring import STANDS_OUT
 from src_models.network.decoder import Prediction
@@ -36,7 +36,7 @@ class Grounding(nn.Module):
         super().__init__()
         self.weights = weights
         # A row for each artifact, and an empty one for clean crops.
-        named = [None if one.is_mimic else artifact_named(one.text) for one in bank.negative]
+        named = [one.artifact for one in bank.negative]
         answers = [[name == kind for name in named] for kind in ARTIFACTS] + [[False] * len(named)]
         truth = np.reshape(list(marks.truth.values()), (-1, len(marks.known)))
         priors = torch.tensor((truth.sum(0) + 2) / (len(truth) + 4), dtype=torch.float32)
