@@ -10,13 +10,13 @@ from mkdocs.structure.files import File, Files
 from napari_evseg.cli import app
 
 MODELS = Path(__file__).parents[1] / "src_models"
-CARDS = "starter/README.md", "starter-1/README.md"
+MODEL_FILES = "starter/README.md", "starter/NOTICES.txt", "starter-1/README.md"
 HELP = "<!-- help -->"
 
 
 def on_files(files: Files, config: Any) -> Files:
-    for card in CARDS:
-        files.append(File.generated(config, card, abs_src_path=MODELS / card))
+    for name in MODEL_FILES:
+        files.append(File.generated(config, name, abs_src_path=MODELS / name))
     return files
 
 
