@@ -7,6 +7,7 @@ from scipy import linalg
 from napari_evseg.maps.cell_table import LOGIT_SCALE, unit_vectors
 from napari_evseg.store.legend import Legend, code_in, legend_of
 from napari_evseg.store.lesson import AS_TUMOR, FIRST_CLASS, Lesson, SlideExamples
+from src_models.support.blas import one_blas_thread
 from src_models.windows import Floats
 
 SHARPNESS, RIDGE, TARGET_LOGIT = 4.5, 1, 2.5
@@ -30,6 +31,7 @@ class Fit:
     `classes` are the names of the class scores.
     """
 
+    @one_blas_thread()
     def __init__(self, lesson: Lesson) -> None:
         slides = sorted(lesson.slides, key=lambda one: (one.slide, one.packed))
         legend = legend_of(lesson.classes)
@@ -57,6 +59,7 @@ class Fit:
         self._sharpened = np.ascontiguousarray(SHARPNESS * self.vectors.T)
         self.width = weights.shape[1]
 
+    @one_blas_thread()
     def scores(self, features: NDArray[np.int8]) -> Floats:
         """A row for each cell: its shift and, with classes, its likeness and their scores."""
         vectors = unit_vectors(features)

@@ -10,12 +10,14 @@ from napari_evseg.store import layout, ngff
 from napari_evseg.store.store import Store
 from napari_evseg.store.window_records import State, WindowRecords, has_outputs, unpack_unreadable
 from src_models.outputs import coarse_probability
+from src_models.support.blas import one_blas_thread
 from src_models.windows import Box, Pixels, blend
 
 _BLENDED_SIDE = 1024
 """Blending takes 16 bytes a pixel, so a chunk is blended in parts."""
 
 
+@one_blas_thread()
 def paint(store: Store, states: Pixels, changed: list[Box]) -> None:
     """Write the probability and the coverage under the `changed` windows, and all that follows.
 

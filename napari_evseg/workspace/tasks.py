@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from src_models.errors import EvsegError, cause_of
+from src_models.support.blas import one_blas_thread
 
 T = TypeVar("T")
 Callback = Callable[[], object]
@@ -45,6 +46,7 @@ class Tasks:
             elif callback is done:
                 unwanted(value)
 
+        @one_blas_thread()
         def attempt() -> None:
             try:
                 self.post(partial(finish, done, work()))
