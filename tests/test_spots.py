@@ -116,6 +116,8 @@ def test_users_cells_stay_text_and_negative_numbers_stay_numbers(measured):
         ("x,y\n1,2,3", "line 2 has more cells"),
         ("x;y\n1,234;5", "line 2 has '1,234', whose comma may mark decimals or thousands"),
         ('x,y,n\n1,2,"a\n3,4,b', "line 2 has a quote"),
+        ("id,x,y\na,1,2\nb,3,4\nTotal,4,6", "line 4 starts with 'Total', so it seems to sum up"),
+        ("id;x;y\na;1;2\nMean (px);1;2", "line 3 starts with 'Mean (px)'"),
         ("x,y,x\n1,2,3", "two columns named x"),
         ("x,y,Tumor_percent\n1,2,3", "named Tumor_percent already"),
         ("x,y\n5000,1", "off the slide, such as line 2 at x 5000, y 1. That usually means other"),

@@ -19,7 +19,7 @@ from napari_evseg.slides.location import Location, locate
 from napari_evseg.slides.opening import is_slide_folder
 from napari_evseg.store.store import is_result
 from src_models.errors import EvsegError
-from src_models.support.spreadsheet import RESOLUTION, Row, keyword, read_rows
+from src_models.support.spreadsheet import RESOLUTION, TOTAL, Row, keyword, read_rows
 
 MAX_SLIDES = 200_000
 LISTS = (".csv", ".tsv", ".xlsx")
@@ -28,7 +28,7 @@ _SYNONYMS |= dict.fromkeys(("resolution", "microns per pixel", "um per pixel"), 
 _SYNONYMS |= {"scene": "series"}
 _MICRONS = re.compile(r"(\d*[.,]?\d+(?:e[+-]?\d+)?) ?(?:[uμ]m(?:/px|/pixel)?|mpp)?")
 _NOT_STATED = ("", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-")
-_REMARK = re.compile(r"(#|```).*|((grand |sub-?)?totals?|sum|count|mean|average)([\s:(][^./\\]*)?")
+_REMARK = re.compile(rf"(#|```).*|{TOTAL.pattern}")
 
 OnNote = Callable[[str], None]
 

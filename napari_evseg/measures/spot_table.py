@@ -14,7 +14,7 @@ import numpy as np
 from napari_evseg.measures.spots import MAX_SPOTS, Spots
 from napari_evseg.shapes.account import plain_name
 from src_models.errors import EvsegError, cause_of
-from src_models.support.spreadsheet import keyword
+from src_models.support.spreadsheet import TOTAL, keyword
 
 SPACE_RANGER = [
     *("barcode", "in_tissue", "array_row", "array_col"),
@@ -51,6 +51,11 @@ class SpotTable:
         places, lines = array("d"), array("q")
         doubtful, has_decimal_comma = "", False
         for line, cells in self._rows():
+            if cells[0][:1].isalpha() and TOTAL.fullmatch(keyword(cells[0])):
+                raise EvsegError(
+                    f"{self.path}: line {line} starts with {plain_name(cells[0])!r}, so it seems "
+                    "to sum up the other lines. Remove it, or rename it if it is a spot."
+                )
             for column in self.place_columns:
                 text = cells[column].strip()
                 if "," in text:

@@ -12,6 +12,8 @@ from src_models.errors import EvsegError, cause_of
 
 RESOLUTION = "mpp"
 """The column of microns per pixel. Many other headings are taken to mean it."""
+TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|count|mean|average)([\s:(][^./\\]*)?")
+"""Matches the `keyword` of the first cell in a row that sums up those above it."""
 
 _MICRONS = r"([uμ]m|microns?|micromet(er|re)s?)"
 _UNIT = rf"(mpp|{_MICRONS}( (per )?(px|pix|pixel))?)"
