@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from src_models.config import Blending
 
@@ -78,6 +79,14 @@ class Box:
         return cls(row, column, row + 1, column + 1)
 
 
+class CellSources(NamedTuple):
+    """For each cell along an axis: its nearest window, and its centre's pixel and cell in that."""
+
+    windows: NDArray[np.intp]
+    pixels: NDArray[np.intp]
+    cells: NDArray[np.intp]
+
+
 @dataclass(frozen=True)
 class WindowGrid:
     """Windows over an image at the model's resolution, anchored at its origin."""
@@ -108,9 +117,20 @@ class WindowGrid:
 
     def nearest(self, y: float, x: float) -> tuple[int, int]:
         """The window whose centre is nearest to a point."""
-        cell = np.rint((np.array([y, x]) - self.window / 2) / self.stride)
-        row, column = np.clip(cell, 0, np.subtract(self.windows.shape, 1))
-        return int(row), int(column)
+        return int(self.nearest_along(0, y)), int(self.nearest_along(1, x))
+
+    def nearest_along(self, axis: int, pixels: ArrayLike) -> NDArray[np.intp]:
+        """For places along y (axis 0) or x, the row or column of the nearest window centre."""
+        nearest = np.floor(np.subtract(pixels, self.window / 2) / self.stride + 0.5)
+        return np.asarray(np.clip(nearest, 0, self.windows.shape[axis] - 1), np.intp)
+
+    def cells_along(self, axis: int, cells_a_window: int) -> "CellSources":
+        """Where each cell of a map along y (axis 0) or x is taken from."""
+        count = math.ceil(self.image.shape[axis] * cells_a_window / self.window)
+        centres = (np.arange(count) + 0.5) * self.window / cells_a_window
+        windows = self.nearest_along(axis, centres)
+        pixels = (centres - windows * self.stride).clip(0, self.window - 1).astype(np.intp)
+        return CellSources(windows, pixels, pixels * cells_a_window // self.window)
 
     def touching(self, pixels: Box) -> Box:
         """The box of the windows that overlap a box of pixels."""

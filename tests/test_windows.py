@@ -49,3 +49,15 @@ def test_tumor_is_what_lies_above_the_threshold():
     stored = np.arange(256, dtype=np.uint8)
     for threshold in (0.001, 0.25, 0.5, 0.999):
         np.testing.assert_array_equal(is_tumor(stored, threshold), stored / 255 > threshold)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_each_cell_is_taken_from_its_own_place_in_the_nearest_window(seed):
+    _, grid, _ = random_grid_and_box(seed)
+    for axis in (0, 1):
+        windows, pixels, cells = grid.cells_along(axis, 8)
+        centres = np.arange(2, grid.image.shape[axis] + 2, 4)
+        apart = np.abs(centres[:, None] - 16 - np.arange(grid.windows.shape[axis]) * grid.stride)
+        assert (apart[range(len(centres)), windows] == apart.min(1)).all()
+        assert (np.minimum(centres - windows * grid.stride, 31) == pixels).all()
+        assert (pixels // 4 == cells).all()

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import tomli_w
 from pydantic import (
@@ -16,10 +16,9 @@ from pydantic import (
 
 from src_models.config import MAX_MPP, MIN_MPP, Architecture, Blending, check_stride
 from src_models.errors import EvsegError, cause_of
-from src_models.support.stored import Document, Record
+from src_models.support.stored import Document, Record, Share
 
 FOLDER = Path(__file__).with_name("recipes")
-Share = Annotated[float, Field(ge=0, le=1)]
 Trained = Literal["all", "encoder", "queries", "dense"]
 """What a stage trains. `encoder` is the adapters and the dense head, and `queries` is the rest.
 

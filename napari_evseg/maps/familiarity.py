@@ -9,7 +9,7 @@ from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.store import layout
 from napari_evseg.store.store import Store
-from napari_evseg.store.window_records import WindowRecords, has_outputs, nearest_windows
+from napari_evseg.store.window_records import WindowRecords, has_outputs
 from src_models.outputs import ZOOM_TOLERANCE
 from src_models.windows import Floats
 
@@ -49,7 +49,7 @@ def unfamiliarity_map(store: Store) -> TissueScores:
     """Each cell of the tissue map gets the score of the window whose centre is nearest."""
     provenance, cells = store.provenance, store.cells
     centres = ((np.arange(n) + 0.5) * CELL_MICRONS / provenance.settings.mpp for n in cells.shape)
-    owners = (nearest_windows(store.grid, places, axis) for axis, places in enumerate(centres))
+    owners = (store.grid.nearest_along(axis, places) for axis, places in enumerate(centres))
     values = _window_scores(store, _UNFAMILIARITY)[np.ix_(*owners)]
     is_tissue = cells == TISSUE
     # A picture in which nothing counts as tissue is judged by all of it that was run.

@@ -9,15 +9,8 @@ from scipy import ndimage
 from napari_evseg.maps.tissue_map import sample_cells
 from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.store import layout
-from napari_evseg.store.provenance import Provenance
 from napari_evseg.store.store import Store
-from napari_evseg.store.window_records import (
-    State,
-    WindowRecords,
-    has_outputs,
-    nearest_windows,
-    unpack_unreadable,
-)
+from napari_evseg.store.window_records import State, WindowRecords, has_outputs, unpack_unreadable
 from src_models.config import MASK_STRIDE
 from src_models.outputs import FEATURE_SCALE
 from src_models.windows import Box, Floats
@@ -44,13 +37,14 @@ class FeatureMap:
 
     def __init__(self, store: Store) -> None:
         self._store, provenance = store, store.provenance
-        self._cell_pixels = provenance.settings.window / provenance.model.feature_side
+        side = provenance.model.feature_side
+        cell_pixels = provenance.settings.window / side
         self.shape = layout.feature_shape(provenance)
-        self.cell_microns = self._cell_pixels * provenance.settings.mpp
+        self.cell_microns = cell_pixels * provenance.settings.mpp
         y, x = provenance.downsample
-        self.downsample = self._cell_pixels * y, self._cell_pixels * x
+        self.downsample = cell_pixels * y, cell_pixels * x
         """The slide's level-0 pixels in a cell, along y and x."""
-        self._rows, self._columns = (_CellsAlongAxis(provenance, axis) for axis in (0, 1))
+        self._rows, self._columns = (store.grid.cells_along(axis, side) for axis in (0, 1))
 
     def read(self, box: Box | None = None) -> Features:
         """The part of a box of cells that lies on the map, or all of the map.
@@ -83,10 +77,7 @@ class FeatureMap:
 
     def places_in_windows(self, cells: Box) -> Places:
         """Which of its window's cells each of these is, counted row by row."""
-        rows, columns = (
-            (axis.pixels[span] // self._cell_pixels).astype(np.intp)
-            for axis, span in zip((self._rows, self._columns), cells.slices, strict=True)
-        )
+        rows, columns = self._rows.cells[cells.slices[0]], self._columns.cells[cells.slices[1]]
         return rows[:, None] * self._store.provenance.model.feature_side + columns
 
     def write(
@@ -103,7 +94,7 @@ class FeatureMap:
             self._columns.windows[left:right] - windows.left,
         )
         rows, columns = np.ix_(self._rows.pixels[top:bottom], self._columns.pixels[left:right])
-        cells = (rows // self._cell_pixels).astype(int), (columns // self._cell_pixels).astype(int)
+        cells = np.ix_(self._rows.cells[top:bottom], self._columns.cells[left:right])
         values = features[*owners, *cells]
         values[..., 0] += ~values.any(-1)  # Zeros mean that a cell is absent.
 
@@ -127,14 +118,3 @@ class FeatureMap:
         around = box.grown(_RIM_CELLS) & Box(0, 0, *self.shape)
         is_tissue = sample_cells(self._store.cells, around, self.cell_microns) == TISSUE
         return ndimage.maximum_filter(is_tissue, 2 * _RIM_CELLS + 1)[box.within(around)]
-
-
-class _CellsAlongAxis:
-    """For each cell along y or x: its window, and the pixel of that window at its centre."""
-
-    def __init__(self, provenance: Provenance, axis: int) -> None:
-        grid, count = provenance.grid, layout.feature_shape(provenance)[axis]
-        centres = (np.arange(count) + 0.5) * grid.window / provenance.model.feature_side
-        self.windows: Places = nearest_windows(grid, centres, axis)
-        inside = centres - self.windows * grid.stride
-        self.pixels: Places = inside.clip(0, grid.window - 1).astype(np.intp)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from napari_evseg.store.provenance import Provenance
 from src_models.config import MASK_STRIDE
 from src_models.outputs import output_type
-from src_models.windows import Pixels, WindowGrid
+from src_models.windows import Pixels
 
 WindowRecords = NDArray[Any]
 BLOCK = 4
@@ -49,9 +49,3 @@ def unpack_unreadable(packed: Pixels, window: int) -> NDArray[np.bool_]:
     side = window // MASK_STRIDE
     flags = np.unpackbits(packed, count=side**2).reshape(side, side).view(bool)
     return flags.repeat(MASK_STRIDE, 0).repeat(MASK_STRIDE, 1)
-
-
-def nearest_windows(grid: WindowGrid, pixels: NDArray[np.floating], axis: int) -> NDArray[np.intp]:
-    """For places along y (axis 0) or x, the row or column of the nearest window centre."""
-    nearest = np.floor((pixels - grid.window / 2) / grid.stride + 0.5)
-    return nearest.clip(0, grid.windows.shape[axis] - 1).astype(np.intp)

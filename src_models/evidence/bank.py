@@ -18,11 +18,10 @@ from pydantic import (
 
 from src_models.evidence.artifacts import artifact_named
 from src_models.outputs import FEATURE_WIDTH
-from src_models.support.stored import Document, Record
+from src_models.support.stored import Document, Record, Share
 
 MAX_STATEMENTS, MAX_TEXT = 2000, 1000
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_TEXT)]
-Share = Annotated[float, Field(ge=0, le=1)]
 MIMIC_FIELD = "mimic_tissue"
 """The record field of the negative statements that describe benign tissue."""
 READING_SIDES = 1, 3, 7

@@ -35,7 +35,7 @@ class JudgedImage:
 
     def __init__(self, model: Model, reader: Reader, image: Pixels, found: SegmentedImage) -> None:
         self.reader, self._cell = reader, model.window / model.config.feature_side
-        values = _feature_map(found, self._cell)
+        values = _feature_map(found)
         self._confidence = reader.confidence(values, np.ones(values.shape[:2], bool))
         self.mask = is_tumor(found.probability, model.config.threshold)
         parts = ndimage.label(self.mask)[0]
@@ -122,19 +122,11 @@ class PlaceMeasures:
         }
 
 
-def _feature_map(found: SegmentedImage, cell_pixels: float) -> Floats:
-    """The windows' features as one map, each cell from the window whose centre is nearest."""
+def _feature_map(found: SegmentedImage) -> Floats:
+    """The windows' features as one map, as a slide's result holds them."""
     grid, features = found.grid, found.outputs["features"]
-    owners, cells = [], []
-    for size, count in zip(grid.image.shape, grid.windows.shape, strict=True):
-        centres = (np.arange(np.ceil(size / cell_pixels)) + 0.5) * cell_pixels
-        owners.append(np.rint((centres - grid.window / 2) / grid.stride).clip(0, count - 1))
-        inside = (centres - owners[-1] * grid.stride) // cell_pixels
-        cells.append(inside.clip(0, features.shape[1] - 1))
-    places = (
-        *np.ix_(*(one.astype(int) for one in owners)),
-        *np.ix_(*(one.astype(int) for one in cells)),
-    )
+    rows, columns = (grid.cells_along(axis, features.shape[1]) for axis in (0, 1))
+    places = *np.ix_(rows.windows, columns.windows), *np.ix_(rows.cells, columns.cells)
     by_window = features.reshape(*grid.windows.shape, *features.shape[1:])
     return np.divide(by_window[places], FEATURE_SCALE, dtype=np.float32)
 

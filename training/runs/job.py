@@ -104,7 +104,8 @@ def run_job(
     with destination.claimed() if is_main else nullcontext():
         accelerator.wait_for_everyone()
         tunes_head = plan[0].stage.trains == "dense"
-        older = Model(parent, device) if parent and (tunes_head or validation) else None
+        is_needed = tunes_head or (is_main and validation)
+        older = Model(parent, device) if parent and is_needed else None
         stop = stop or threading.Event()
         runner = StageRunner(
             assembly, plan, training, scored_on, destination, job.device, report, watch, stop, older
