@@ -36,7 +36,7 @@ from napari_evseg.teaching.steps import set_learning
 from src_models.windows import Box
 
 TISSUE_MM2, MARKS, DABS, BLOCK_CELLS = 200, (20, 5000), 3, 104
-RANDOM = np.random.default_rng(0)
+OLD_MARKS, NEW_DABS = np.random.default_rng(0), np.random.default_rng(1)
 
 
 def write_large_result(source: Path, path: Path) -> None:
@@ -83,23 +83,25 @@ def write_large_result(source: Path, path: Path) -> None:
         large.states[:] = windows * State.RUN
 
 
-def dab(result: evseg.Result) -> shapely.Geometry:
+def dab(result: evseg.Result, rng: np.random.Generator = NEW_DABS) -> shapely.Geometry:
     slide = result.provenance.slide
-    return shapely.Point(RANDOM.uniform(0.2, 0.8, 2) * slide.width).buffer(45 / slide.mpp)
+    return shapely.Point(rng.uniform(0.2, 0.8, 2) * slide.width).buffer(45 / slide.mpp)
 
 
-def marked_copy(large: Path, count: int, scratch: Path) -> evseg.Result:
+def marked_copy(large: Path, count: int, scratch: Path) -> Path:
     """Each mark is an edit of its own: tumor, or one of five classes."""
     result = evseg.open_result(shutil.copytree(large, scratch / f"{count}.ome.zarr"))
     kinds = [("tumor", None), *(("background", one.name) for one in USUAL_CLASSES)]
-    changes = (Change.of(kinds[n % 6][0], dab(result), kinds[n % 6][1]) for n in range(count))
+    changes = (
+        Change.of(kinds[n % 6][0], dab(result, OLD_MARKS), kinds[n % 6][1]) for n in range(count)
+    )
     with result.store.log.held():
         result.store.log.append(
             Entry(action="edit", tool="brush", changes=(one,)) for one in changes
         )
     set_learning(result.store, True)
     result.refresh()
-    return result
+    return result.path
 
 
 def without_window(result: evseg.Result) -> tuple[list[float], list[float]]:
@@ -166,30 +168,35 @@ def in_window(result: evseg.Result) -> tuple[list[float], list[float]]:
     return shown, whole
 
 
-def main(options: argparse.Namespace, scratch: Path) -> None:
-    (folder := options.keep or scratch).mkdir(parents=True, exist_ok=True)
-    if not (large := folder / "large.ome.zarr").exists():
-        write_large_result(sample(folder, options.data).result, large)
-    if options.marks is None:  # A process for each, so that its peak memory is its own.
-        for count in MARKS:
-            arguments = *sys.argv, "--keep", str(folder), "--marks", str(count)
-            measured = measure([sys.executable, *arguments])
-            print(f"{measured.output.strip()}; {measured.peak_gb:.2f} GB")
-        return
-    result = marked_copy(large, options.marks, scratch)
-    shown, whole = (without_window if options.no_window else in_window)(result)
+def time_dabs(result: evseg.Result, has_window: bool) -> None:
+    marks = len(result.store.log.read().active)
+    shown, whole = (in_window if has_window else without_window)(result)
     print(
-        f"{result.tissue_area_mm2:.0f} mm2, {options.marks} marks: the view in "
+        f"{result.tissue_area_mm2:.0f} mm2, {marks} marks: the view in "
         f"{statistics.median(shown):.2f} s (longest {max(shown):.2f}), the whole slide in "
         f"{statistics.median(whole):.1f} s (longest {max(whole):.1f})"
     )
+
+
+def main(options: argparse.Namespace, scratch: Path) -> None:
+    if options.marked:
+        time_dabs(evseg.open_result(options.marked), not options.no_window)
+        return
+    (folder := options.keep or scratch).mkdir(parents=True, exist_ok=True)
+    if not (large := folder / "large.ome.zarr").exists():
+        write_large_result(sample(folder, options.data).result, large)
+    for count in options.marks:  # A process for each, so that its peak memory is its own.
+        marked = marked_copy(large, count, scratch)
+        measured = measure([sys.executable, *sys.argv, "--marked", str(marked)])
+        print(f"{measured.output.strip()}; {measured.peak_gb:.2f} GB")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--keep", type=Path)
-    parser.add_argument("--marks", type=int, help="Time only this number of marks.")
+    parser.add_argument("--marks", type=int, nargs="+", default=MARKS)
+    parser.add_argument("--marked", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--no-window", action="store_true")
     with tempfile.TemporaryDirectory() as scratch:
         main(parser.parse_args(), Path(scratch))

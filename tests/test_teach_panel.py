@@ -1,9 +1,13 @@
 """Teaching in a real viewer, with real clicks."""
 
 import numpy as np
+import shapely
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QFileDialog
 from screen import click_slide, move_to, value_at
+
+from napari_evseg.plugin.napari_private import canvas_widget
+from napari_evseg.teaching.steps import set_learning
 
 FAR_TUMOR = 920, 1300
 
@@ -56,3 +60,20 @@ def test_dabs_teach_the_view_first_and_undo_takes_them_back(
         one.name for one in viewer.layers
     }
     assert teaching.teach.isChecked()
+
+
+def test_zoomed_in_a_dab_is_previewed_once_and_for_what_is_in_view(viewer, panel, settle, copy):
+    viewer.open(copy.path, plugin="napari-evseg")
+    settle()
+    set_learning(copy.store, True)
+    viewer.scene.camera.zoom *= 6
+    settle()
+    mask, editing, views = panel.session.layers.mask, panel.workspace.editing, []
+    canvas_widget(viewer).repaint()
+    assert mask.data_level == 0
+    redrawing = editing.redrawing
+    redrawing.previewed.connect(lambda: views.append((redrawing.preview.view, redrawing.view())))
+    editing.mark(shapely.Point(320, 280).buffer(60), "background", "brush")
+    settle()
+    ((previewed, in_view),) = views
+    assert (previewed.level, previewed) == (0, in_view)

@@ -35,5 +35,7 @@ def tissue_area_mm2(store: Store) -> float:
     counted &= store.read(store.pyramids[ngff.COVERAGE][level]) == ngff.SEGMENTED
     # The lumen of a gland is glass to the tissue map, and tumor to the mask.
     counted |= store.read(store.pyramids[ngff.TUMOR][level]) > 0
-    counted &= store.log.read().draw(box, frame.downsample) != IGNORE
+    corrections = store.log.read()
+    if any(change.label == "ignore" for change in corrections.changes):
+        counted &= corrections.draw(box, frame.downsample) != IGNORE
     return float(counted.sum() * frame.pixel_area_mm2)

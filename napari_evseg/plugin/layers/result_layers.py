@@ -23,7 +23,7 @@ from src_models.windows import Box
 _ORDER = "coverage", "probability", "classes", "mask", "changes", "unfamiliar", "marks", "selection"
 """From the bottom up."""
 _TAUGHT = "classes", "changes"
-_OUTLINE_PIXELS = 3
+_OUTLINE_PIXELS, _VIEW_MARGIN = 3, 64
 _BOLDER = 1 / TUMOR_OPACITY  # An outline is solid at the usual opacity.
 _BREATH_MILLISECONDS = 30
 
@@ -126,9 +126,9 @@ class ResultLayers(QObject):
             self._legend, layers["classes"].colormap = legend, taught.class_colours(legend)
         for role in self._outdated & layers.keys():
             if role in wanted and role != "marks":
-                layers[role].data = wanted[role]()[0]
+                _replace_levels(layers[role], wanted[role]()[0])
             else:  # `refresh` would leave the coarsest level stale.
-                layers[role].data = list(layers[role].data)
+                _replace_levels(layers[role], list(layers[role].data))
         self._outdated = set()
         if "selection" in layers and layers["selection"].visible != ("selection" in wanted):
             layers["selection"].visible = "selection" in wanted
@@ -185,11 +185,13 @@ class ResultLayers(QObject):
         return levels, look, kind
 
     def _view(self) -> View | None:
-        if (mask := self.mask) is None:
+        if (mask := self.mask) is None or not geometry.is_plain_view(self._viewer):
             return None
-        (top, left), (bottom, right) = mask.corner_pixels[:, -2:].tolist()
-        whole = Box(0, 0, *mask.data[mask.data_level].shape)
-        return View(int(mask.data_level), Box(top, left, bottom + 1, right + 1) & whole)
+        # Not napari's `corner_pixels`: they span whole chunks, many times the canvas.
+        level = int(mask.data_level)
+        seen = geometry.visible_box(self._viewer, mask).coarsened(2**level).grown(_VIEW_MARGIN)
+        seen &= Box(0, 0, *mask.data[level].shape)
+        return View(level, seen) if all(seen.shape) else None
 
     def _add(self, result: Result, role: str, layer: LayerData) -> None:
         layers, slide, others = self._viewer.layers, self._slides.layer, self._layers()
@@ -277,3 +279,10 @@ class ResultLayers(QObject):
             self._unfamiliar = cells
         if not self._next.isActive():
             self._next.start()
+
+
+def _replace_levels(layer: Any, levels: Any) -> None:
+    """Stay on the level in view. napari would go to the coarsest until it next draws."""
+    level = layer.data_level
+    layer.data = levels
+    layer.data_level = level
