@@ -1,29 +1,24 @@
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
-from threadpoolctl import ThreadpoolController, threadpool_limits
+import pytest
+from threadpoolctl import ThreadpoolController
 
-from src_models.support.blas import one_blas_thread
+from napari_evseg.blas import one_blas_thread
 
 
 def thread_counts():
-    return {one["num_threads"] for one in ThreadpoolController().select(user_api="blas").info()}
+    libraries = ThreadpoolController().select(user_api="blas").info()
+    return {one["filepath"]: one["num_threads"] for one in libraries if "scipy" in one["filepath"]}
 
 
-def test_the_users_own_limit_comes_back_when_the_last_of_overlapping_threads_leaves():
-    has_entered, may_leave = threading.Event(), threading.Event()
-
+def test_each_thread_gets_one_blas_thread_and_the_users_limit_comes_back():
     @one_blas_thread()
-    def hold():
-        has_entered.set()
-        may_leave.wait(30)
+    def counts_inside(_):
+        return set(thread_counts().values())
 
-    with one_blas_thread():  # It loads the libraries.
-        other = threading.Thread(target=hold)
-    with threadpool_limits(2, "blas"):
-        with one_blas_thread():
-            other.start()
-            has_entered.wait(30)
-        while_held = thread_counts()
-        may_leave.set()
-        other.join()
-        assert (while_held, thread_counts()) == ({1}, {2})
+    counts_inside(None)  # It loads the libraries.
+    if not (before := thread_counts()):
+        pytest.skip("NumPy has another BLAS than that of its usual wheels")
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(counts_inside, range(12))) == [{1}] * 12
+    assert thread_counts() == before

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from napari_evseg.blas import one_blas_thread
 from napari_evseg.maps.familiarity import unfamiliarity_map
 from napari_evseg.maps.features import FeatureMap
 from napari_evseg.store.frames import Point
@@ -105,5 +106,7 @@ class Places:
     def confidence(self, box: Box) -> Floats:
         """From 0 to 1 for a box of cells, as (y, x, statements). NaN is glass, or not segmented."""
         around = box.grown(MARGIN_CELLS) & self.cells.whole
-        confidence = self.reader.confidence(*self.cells.features.read(around))
+        features = self.cells.features.read(around)
+        with one_blas_thread():
+            confidence = self.reader.confidence(*features)
         return confidence[(box & self.cells.whole).within(around)]

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
+from napari_evseg.blas import one_blas_thread
 from napari_evseg.maps.cell_table import LOGIT_SCALE, unit_vectors
 from napari_evseg.store.legend import Legend, code_in, legend_of
 from napari_evseg.store.lesson import AS_TUMOR, FIRST_CLASS, Lesson, SlideExamples
-from src_models.support.blas import one_blas_thread
 from src_models.windows import Floats
 
 SHARPNESS, RIDGE, TARGET_LOGIT = 4.5, 1, 2.5

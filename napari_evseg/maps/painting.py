@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from napari_evseg.blas import one_blas_thread
 from napari_evseg.maps.derive import by_chunk, deriving
 from napari_evseg.maps.familiarity import scores_of
 from napari_evseg.maps.tissue_map import kinds_in
@@ -10,14 +11,12 @@ from napari_evseg.store import layout, ngff
 from napari_evseg.store.store import Store
 from napari_evseg.store.window_records import State, WindowRecords, has_outputs, unpack_unreadable
 from src_models.outputs import coarse_probability
-from src_models.support.blas import one_blas_thread
 from src_models.windows import Box, Pixels, blend
 
 _BLENDED_SIDE = 1024
 """Blending takes 16 bytes a pixel, so a chunk is blended in parts."""
 
 
-@one_blas_thread()
 def paint(store: Store, states: Pixels, changed: list[Box]) -> None:
     """Write the probability and the coverage under the `changed` windows, and all that follows.
 
@@ -59,7 +58,8 @@ def probability_in(
             ((y, x), coarse_probability(outputs[y - windows.top, x - windows.left]))
             for y, x in ran.tolist()
         )
-        blended = blend(grid, part, placed, settings.blending)
+        with one_blas_thread():
+            blended = blend(grid, part, placed, settings.blending)
         blended *= coverage[part.within(box)] == ngff.SEGMENTED
         if settings.detect_tissue:
             blended *= kinds_in(store, part) != INK

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, ndimage, special
 
+from napari_evseg.blas import one_blas_thread
 from napari_evseg.maps.cell_table import ABSENT, LOGIT_SCALE, LOGITS, cell_table, unit_vectors
 from napari_evseg.maps.examples import owners_of_cells
-from napari_evseg.maps.kernel import SHARPNESS, SHIFT, TARGET_LOGIT, kernel
+from napari_evseg.maps.kernel import SHARPNESS, SHIFT, TARGET_LOGIT, Fit, kernel
 from napari_evseg.maps.mask import Mask
 from napari_evseg.store.frames import Point
 from src_models.windows import Floats
@@ -47,14 +48,7 @@ def where_next(mask: Mask, shown: Sequence[Point] = ()) -> Point | None:
     witnesses = rng.integers(len(table.logits), size=_WITNESSES)
     asked = unit_vectors(table.features[dabs]).reshape(len(spots), len(_AROUND), -1).mean(1)
     others = unit_vectors(table.features[witnesses])
-    shared, own = kernel(asked, others), np.exp(SHARPNESS * (np.square(asked).sum(1) - 1))
-    if taught:  # What the lesson knows already cannot be learnt again.
-        known, known_of_others = (
-            linalg.solve_triangular(taught.fit.factor, kernel(taught.fit.vectors, one), lower=True)
-            for one in (asked, others)
-        )
-        shared, own = shared - known.T @ known_of_others, (own - np.square(known).sum(0)).clip(0)
-    pull = shared / (own + _DAB_NOISE)[:, None]
+    pull = _pull(asked, others, taught.fit if taught else None)
     here, there = margins(dabs).reshape(len(spots), -1).mean(1), margins(witnesses)
     turned = sum(
         special.expit(_TRUST * here * answer)
@@ -64,3 +58,16 @@ def where_next(mask: Mask, shown: Sequence[Point] = ()) -> Point | None:
     # Where no answer would turn anything, the most doubtful spot is the best.
     y, x = (spots[np.argmax(turned - np.abs(here) / 100)] + 0.5) * table.downsample
     return Point(float(x), float(y))
+
+
+@one_blas_thread()
+def _pull(asked: Floats, others: Floats, fit: Fit | None) -> Floats:
+    """How much of a change at each asked spot would reach each of the other cells."""
+    shared, own = kernel(asked, others), np.exp(SHARPNESS * (np.square(asked).sum(1) - 1))
+    if fit:  # What the lesson knows already cannot be learnt again.
+        known, known_of_others = (
+            linalg.solve_triangular(fit.factor, kernel(fit.vectors, one), lower=True)
+            for one in (asked, others)
+        )
+        shared, own = shared - known.T @ known_of_others, (own - np.square(known).sum(0)).clip(0)
+    return shared / (own + _DAB_NOISE)[:, None]

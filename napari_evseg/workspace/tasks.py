@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 from src_models.errors import EvsegError, cause_of
-from src_models.support.blas import one_blas_thread
 
 T = TypeVar("T")
 Callback = Callable[[], object]
@@ -46,7 +45,6 @@ class Tasks:
             elif callback is done:
                 unwanted(value)
 
-        @one_blas_thread()
         def attempt() -> None:
             try:
                 self.post(partial(finish, done, work()))
