@@ -269,3 +269,16 @@ def test_an_edited_bed_survives_segmenting_again(copy, slide_path, model, tmp_pa
     other = evseg.segment(slide_path, tmp_path / "b.zarr", corrections=again.path, **corner)
     for result in (again, other):
         assert outcome(bed_of(result)).outline.bounds == (100, 100, 600, 500)
+
+
+@pytest.mark.parametrize("name", [stored_bed.NAME, stored_bed.TWIN])
+@pytest.mark.parametrize("kept_bytes", [None, 0, 40])
+def test_a_lost_or_cut_file_never_changes_an_edited_bed(square, name, kept_bytes):
+    stored_bed.change_bed(square.path, outline=shapely.box(0, 0, 900, 700), source="edited")
+    before, file = (evseg.measure(square), stored_bed.bed_version(square.path)), square.path / name
+    if kept_bytes is None:
+        file.unlink()
+    else:
+        file.write_bytes(file.read_bytes()[:kept_bytes])
+    assert (evseg.measure(square), stored_bed.bed_version(square.path)) == before
+    assert before[0]["bed_source"] == "edited"

@@ -17,10 +17,11 @@ from napari_evseg.store.store import read_provenance
 from src_models.errors import EvsegError, option, writing
 from src_models.support.stored import Document
 
-NAME = "evseg/bed.json"
+NAME, TWIN = "evseg/bed.json", "evseg/bed-copy.json"
+"""Each holds the choices. A result that lost its only one would silently measure another bed."""
 MAX_MICRONS, MAX_SPECK_MM2 = 5000, 100
 Source = Literal["automatic", "edited", "imported"]
-_REMEDY = "Restore it from a copy, or delete it to go back to the automatic tumor bed."
+_REMEDY = f"Restore it from a copy, or delete it and {TWIN} to go back to the automatic tumor bed."
 
 
 class BedChoices(Document):
@@ -75,13 +76,13 @@ class BedChoices(Document):
 
 
 def read_choices(result: Path) -> BedChoices:
-    path = result / NAME
+    path = _sound_file(result)
     return BedChoices.read(path, _REMEDY) if path.exists() else BedChoices()
 
 
 def save_choices(result: Path, choices: BedChoices) -> None:
     with log_of(result).lock():  # It refuses a read-only result as an edit does.
-        write_file(result / NAME, choices.model_dump_json(indent=1).encode())
+        _write(result, choices.model_dump_json(indent=1).encode())
 
 
 def change_bed(
@@ -121,12 +122,26 @@ def bed_to_carry(older: Path, slide: Slide) -> bytes:
 
 
 def restore_bed(result: Path, content: bytes) -> None:
-    if content and not (result / NAME).exists():
+    if content and not _sound_file(result).exists():
         with writing(result):
-            write_file(result / NAME, content)
+            _write(result, content)
+
+
+def _write(result: Path, content: bytes) -> None:
+    for name in (TWIN, NAME):
+        write_file(result / name, content)
+
+
+def _sound_file(result: Path) -> Path:
+    """The twin stands in for a file that is missing, or cut to a start of what the twin holds."""
+    first, twin = result / NAME, result / TWIN
+    with suppress(OSError):
+        if twin.read_bytes().startswith(first.read_bytes() if first.exists() else b""):
+            return twin
+    return first
 
 
 def _content(result: Path) -> bytes:
     with suppress(OSError):
-        return (result / NAME).read_bytes()
+        return _sound_file(result).read_bytes()
     return b""
