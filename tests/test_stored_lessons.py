@@ -20,12 +20,12 @@ def test_a_taught_result_opens_and_its_lesson_teaches_the_same_again():
     expected = json.loads(Path("taught/expected.json").read_text())
     result = evseg.open_result("taught/case.ome.zarr")
     assert (result.verify(thorough=True), result.status) == (frozenset(), "complete")
-    assert result.lesson.model_dump() == expected["lesson"]
+    assert result.lesson.model_dump(exclude_defaults=True) == expected["lesson"]
     assert result.classes.areas_mm2 == expected["areas_mm2"]
     assert result.store.log.read().tissues == ("Glands, dark", "Stroma")
     evseg.teach(result, forget=True)
     evseg.teach(result, lesson="taught/glands.lesson.json")
-    assert result.lesson.model_dump() == expected["lesson"]
+    assert result.lesson.model_dump(exclude_defaults=True) == expected["lesson"]
     assert result.classes.areas_mm2 == pytest.approx(expected["areas_mm2"], abs=1e-4)
 
 

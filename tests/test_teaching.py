@@ -337,3 +337,25 @@ def test_a_first_guess_names_tissue_and_leaves_the_tumor_and_the_marks(cli, resu
     assert (np.asarray(copy.classes.levels[0])[FAR_STROMA] == 3).mean() > 0.9
     np.testing.assert_array_equal(copy.mask[0], result.mask[0])
     assert (copy.lesson.name, copy.store.log.read().changes) == ("first guess", [])
+
+
+def test_a_guess_is_called_one_until_a_mark_confirms_it(cli, tmp_path, copy):
+    def told():
+        measured = json.loads(cli("measure", copy.path, "--json").stdout)
+        cli("export", copy.path, "--out", tmp_path / "page.html")
+        page = (tmp_path / "page.html").read_text("utf-8")
+        return (
+            measured["stroma_source"],
+            any("only the model's guess: Stroma" in one for one in measured["warnings"]),
+            "The model guessed Stroma with no marks" in page,
+            "taught with marks" in page,
+        )
+
+    reading.with_readings(copy.path)
+    cli("teach", copy.path, "--guess")
+    assert told() == ("guessed class", True, True, False)
+    rows, columns = FAR_STROMA
+    spot = shapely.Point(columns.start + columns.stop, rows.start + rows.stop).buffer(40)
+    mark_area(copy.store, spot, "background", "brush", tissue="Stroma")
+    cli("teach", copy.path)
+    assert told() == ("taught class", False, False, True)

@@ -34,7 +34,9 @@ class MethodFacts(Record):
     threshold: float
     min_area_mm2: float
     lesson: str
+    """Empty if no mark taught it."""
     classes: tuple[str, ...]
+    guessed_classes: tuple[str, ...]
     edits: int
     measuring: str
     """The sentences on the tumor bed and its margin."""
@@ -56,8 +58,9 @@ class MethodFacts(Record):
             precisions=tuple(sorted({str(run["precision"]) for run in runs if "precision" in run})),
             threshold=contents.stamp.threshold,
             min_area_mm2=contents.stamp.min_area_mm2,
-            lesson=str(mask.lesson or ""),
+            lesson=str(mask.lesson) if mask.lesson and mask.lesson.marks else "",
             classes=tuple(one.name for one in mask.legend),
+            guessed_classes=mask.lesson.guessed if mask.lesson else (),
             edits=len(mask.corrections.active),
             measuring=measured.methods(),
         )
@@ -101,6 +104,9 @@ def methods_of(slides: Sequence[MethodFacts], closing: Sequence[str] = ()) -> st
     if classes := dict.fromkeys(name for one in slides for name in one.classes):
         having = [one for one in slides if one.classes]
         sentences.append(f"Tissue was classed as {_joined(classes)}{on(having)}.")
+    if guessed := dict.fromkeys(name for one in slides for name in one.guessed_classes):
+        guessing = [one for one in slides if one.guessed_classes]
+        sentences.append(f"The model guessed {_joined(guessed)} with no marks{on(guessing)}.")
     if edited := [one.edits for one in slides if one.edits]:
         edits = counted(sum(edited), "manual edit{s}")
         sentences.append(f"The mask was corrected with {edits}{on(edited)}.")

@@ -9,7 +9,8 @@ from napari_evseg.measures.areas import Areas, Cell, percent, rounded
 from napari_evseg.measures.bed import ZONES, Bed, area_mm2
 from napari_evseg.store.provenance import LessonNote
 
-TAUGHT_STROMA, ALL_ELSE = "taught class", "all other tissue in the bed"
+TAUGHT_STROMA, GUESSED_STROMA = "taught class", "guessed class"
+ALL_ELSE = "all other tissue in the bed"
 COLUMNS = (
     *("bed_area_mm2", "bed_diameter_mm", "tumor_in_bed_percent"),
     *("tumor_stroma_ratio", "stroma_percent", "stroma_source"),
@@ -46,7 +47,9 @@ class Measurements:
 
     @property
     def stroma_source(self) -> str:
-        return TAUGHT_STROMA if "Stroma" in self.in_bed.classes_mm2 else ALL_ELSE
+        if "Stroma" not in self.in_bed.classes_mm2:
+            return ALL_ELSE
+        return GUESSED_STROMA if self.lesson and "Stroma" in self.lesson.guessed else TAUGHT_STROMA
 
     def bed_numbers(self) -> dict[str, Any]:
         bed, tumor, tissue = self.bed, self.in_bed.tumor_mm2, self.in_bed.tissue_mm2
@@ -134,10 +137,10 @@ class Measurements:
             "edited": "The outline of the tumor bed was edited by hand.",
             "imported": "The outline of the tumor bed was imported from an annotation file.",
         }[choices.source]
-        is_taught = self.stroma_source == TAUGHT_STROMA
+        is_class = self.stroma_source != ALL_ELSE
         return (
             f"{bed} The invasive margin was the tissue within {choices.band_um:g} µm on either "
-            f"side of its edge. Stroma was {'a ' * is_taught}{self.stroma_source}. Percentages "
+            f"side of its edge. Stroma was {'a ' * is_class}{self.stroma_source}. Percentages "
             "are of tissue area, and not of cells."
         )
 

@@ -1,7 +1,7 @@
 """Measurements in words, for the terminal and the panel."""
 
 from napari_evseg.measures.areas import Areas
-from napari_evseg.measures.record import TAUGHT_STROMA, Measurements
+from napari_evseg.measures.record import ALL_ELSE, Measurements
 
 NOT_PURITY = "Area percent is not the share of tumor cells (purity)."
 NOTHING = "Nothing has been segmented, so there is nothing to measure."
@@ -27,11 +27,11 @@ def bed_lines(measured: Measurements) -> list[str]:
     if (share := numbers["tumor_in_bed_percent"]) is not None:
         lines.append(f"Tumor in the bed: {share:.1f}% of its tissue's area")
     if (stroma := numbers["stroma_percent"]) is not None:
-        is_taught = numbers["stroma_source"] == TAUGHT_STROMA
+        is_class = numbers["stroma_source"] != ALL_ELSE
         ratio = number(numbers["tumor_stroma_ratio"], 2)
         lines += [
             f"Tumor-stroma ratio: {ratio} ({stroma:.1f}% stroma)",
-            f"Stroma is {'the ' * is_taught}{numbers['stroma_source']}.",
+            f"Stroma is {'the ' * is_class}{numbers['stroma_source']}.",
         ]
     return lines
 

@@ -235,6 +235,9 @@ class Result:
         with suppress(Damaged):
             if (percent := self.unfamiliar_percent or 0) >= wording.UNFAMILIAR_PERCENT:
                 found.append(wording.unfamiliar_warning(percent))
+        with suppress(Damaged):
+            if (lesson := self.store.derivation.lesson) and lesson.guessed:
+                found.append(wording.guess_warning(lesson.guessed))
         return [*found, *self.provenance.slide.notes]
 
     def regions(self) -> Regions:

@@ -68,3 +68,10 @@ def unfamiliar_warning(percent: float) -> str:
         "there. Check the resolution, check that the stain is H&E, or teach the model with "
         "a few marks."
     )
+
+
+def guess_warning(classes: Iterable[str]) -> str:
+    return (
+        f"These classes are only the model's guess: {', '.join(classes)}. Their areas may be far "
+        "off. Look at them, and teach each with a few marks."
+    )

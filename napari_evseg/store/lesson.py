@@ -80,11 +80,13 @@ class Lesson(Document):
     @property
     def note(self) -> LessonNote:
         marks, slides = sum(one.marks for one in self.slides), {one.slide for one in self.slides}
+        marked = {name.casefold() for one in self.slides if one.marks for name in one.classes}
         return LessonNote(
             name=plain_name(self.name),
             fingerprint=self.fingerprint,
             marks=marks,
             slides=len(slides),
+            guessed=tuple(n for n in dict.fromkeys(self.classes) if n.casefold() not in marked),
         )
 
     @property

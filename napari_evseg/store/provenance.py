@@ -170,6 +170,8 @@ class LessonNote(Record):
     """It is the same wherever the same was taught, whatever the lesson is called."""
     marks: NonNegativeInt
     slides: NonNegativeInt
+    guessed: tuple[str, ...] = ()
+    """The classes that only the model's guess stands for, with no mark."""
 
     def __str__(self) -> str:
         marks, slides = counted(self.marks, "mark{s}"), counted(self.slides, "slide{s}")

@@ -1,10 +1,13 @@
 """A first guess of the tissue classes, from the model's reliable statements about mimics."""
 
 import numpy as np
+from scipy import ndimage
 
 from napari_evseg.evidence.places import Places
 from napari_evseg.maps.cell_table import ABSENT, cell_table
 from napari_evseg.maps.examples import slide_key, teaching_in
+from napari_evseg.maps.tissue_map import sample_cells
+from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.store.faults import Damaged
 from napari_evseg.store.lesson import EXAMPLE, FIRST_CLASS, Lesson, SlideExamples, pack
 from napari_evseg.store.store import Store
@@ -14,6 +17,8 @@ from src_models.errors import EvsegError
 NAME = "first guess"
 _CELLS_OF_A_CLASS, _LEAST_CELLS = 32, 16
 """A guess weighs as much as two dabs, so that a person's dabs soon outweigh it."""
+_EDGE_CELLS = 4
+"""So near to glass, the bare edge of any tissue reads as fat."""
 
 
 def can_guess(store: Store) -> bool:
@@ -53,6 +58,10 @@ def _guessed(store: Store, places: Places) -> SlideExamples | None:
         rows = table.index[box.slices]
         confidence[rows[rows != ABSENT]] = places.confidence(box)[..., statements][rows != ABSENT]
     confidence *= (confidence >= places.cuts[statements]) & (table.logits < 0)[:, None]
+    cells = places.cells
+    is_tissue = sample_cells(store.cells, cells.whole, cells.features.cell_microns) == TISSUE
+    at_edge = table.index[~ndimage.minimum_filter(is_tissue, 2 * _EDGE_CELLS + 1)]
+    confidence[at_edge[at_edge != ABSENT]] = 0
     best, rng = confidence.argmax(1), np.random.default_rng(0)
     chosen = {}
     for at, name in enumerate(places.tissue_classes):
