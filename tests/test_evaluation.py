@@ -1,10 +1,13 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from training.data.patches import load_patches
 from training.evidence.measures import auroc
+from training.scores.evaluation import score_patches, summarise
 from training.scores.metrics import confusion, intervals, scores
 
 
@@ -47,3 +50,9 @@ def test_the_command_pools_seen_and_unseen_organs(cli, tmp_path, patches, model)
     low, high = seen["intervals"]["miou"]
     assert 90 < low <= seen["miou"] <= high
     assert "[red]breast (unseen)" in cli(*arguments).stdout
+
+
+def test_an_organ_is_seen_however_its_words_are_joined(patches, model):
+    patch = replace(load_patches(patches, mpp=2)[0], organ="Lymph-node")
+    summary = summarise(score_patches(model, [patch]), ["lymph node"])
+    assert summary["organs"]["Lymph-node"]["seen"]

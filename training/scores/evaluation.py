@@ -85,10 +85,10 @@ def summarise(scored: list[ScoredPatch], source_organs: Sequence[str]) -> Summar
 
     These are Tables 1 to 3 of the paper. A group with no patches is None.
     """
-    sources = {name_key(organ) for organ in source_organs}
+    sources = set(map(_organ_key, source_organs))
     organs = {
         organ: _group_scores([one for one in scored if one.patch.organ == organ])
-        | {"seen": name_key(organ) in sources}
+        | {"seen": _organ_key(organ) in sources}
         for organ in sorted({one.patch.organ for one in scored})
     }
     summary: Summary = {"organs": organs}
@@ -137,3 +137,8 @@ def _group_scores(scored: list[ScoredPatch]) -> Summary:
         "cases": len(by_case),
         "confusion": counts.sum(0).tolist(),
     }
+
+
+def _organ_key(organ: str) -> str:
+    """A folder's name often has a hyphen or an underscore where a table has a space."""
+    return name_key(organ).replace("-", " ").replace("_", " ")
