@@ -205,6 +205,16 @@ def test_emphasis_multiplies_the_chances_of_what_it_names(patches):
         patch_chances(loaded, Sampling(emphasis={"lungs": 3}))
 
 
+def test_a_left_out_patch_passes_its_chance_to_its_own_tissue(patches):
+    loaded = load_patches(patches, mpp=2)
+    usual, chances = (
+        patch_chances(loaded, Sampling(leave_out=names)) for names in ((), (loaded[0].name,))
+    )
+    is_alike = np.array([patch.organ == loaded[0].organ for patch in loaded])
+    assert (chances[0], chances[is_alike].sum()) == (0, pytest.approx(usual[is_alike].sum()))
+    assert chances[~is_alike] == pytest.approx(usual[~is_alike])
+
+
 @pytest.mark.parametrize("changes", [{"solid": 1}, {"mosaic": 1, "nests": 1}])
 def test_labels_follow_the_pixels_through_mosaics(patches, changes):
     def batch(**augmentation):

@@ -15,6 +15,8 @@ from src_models.inference.predictor import Predictor
 from src_models.network.decoder import Prediction
 from src_models.network.segmenter import mixed_logit
 from training.losses.objective import DenseObjective
+from training.losses.segmentation import Targets
+from training.losses.steadiness import cut_anew, disagreement, restained, targets_cut_anew
 from training.runs.job import Job, run_job
 
 STAGES = """
@@ -27,6 +29,7 @@ name = "second"
 trains = "encoder"
 schedule = { steps = 6 }
 data = { model_labels = true }
+loss = { steadiness = 5, steady_stain = 0.5 }
 [[stages]]
 name = "queries"
 trains = "queries"
@@ -111,3 +114,29 @@ def test_no_query_outvotes_a_sure_dense_head():
     all_tumor = Prediction(torch.tensor([[[-30.0, 30, 0]]]), torch.full((1, 1, 2, 2), 30.0))
     assert (mixed_logit(all_tumor, None, 0) > 20).all()
     assert (mixed_logit(all_tumor, torch.full((1, 2, 2), -1.5), 0.8) < 0).all()
+
+
+def test_a_left_out_name_that_fits_no_patch_is_refused(tmp_path, recipe, job):
+    stages = STAGES.replace("model_labels = true", 'leave_out = ["typo.png"]')
+    with pytest.raises(evseg.EvsegError, match=r"no patch is named 'typo\.png'"):
+        run_job(job(tmp_path / "m", recipe=with_stages(recipe, tmp_path / "r.toml", stages)))
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_labels_follow_their_pixels_when_crops_are_cut_anew(axis):
+    labels = torch.randint(2, (3, 8, 8), generator=torch.Generator().manual_seed(0)).byte()
+    cut = cut_anew(labels, 3, axis)
+    ring = torch.cat(list(labels), axis - 1).roll(-3, axis - 1)
+    assert torch.equal(torch.cat(list(cut), axis - 1), ring)
+    moved = targets_cut_anew(Targets.from_labels(labels, (8, 8)), 3, axis)
+    assert torch.equal(moved.masks, Targets.from_labels(cut, (8, 8)).masks)
+
+
+def test_steadiness_costs_nothing_where_the_views_agree_and_restains_only_its_share():
+    logits = torch.linspace(-4, 4, 16).view(1, 4, 4)
+    assert disagreement(logits, logits) == pytest.approx(0, abs=1e-6)
+    assert disagreement(-logits, logits) > 1
+    torch.manual_seed(0)
+    images = torch.full((200, 4, 4, 3), 120, dtype=torch.uint8)
+    is_changed = (restained(images, 0.3) != images).flatten(1).any(1)
+    assert is_changed.float().mean() == pytest.approx(0.3, abs=0.1)

@@ -75,6 +75,8 @@ class Losses(Record):
 
     It applies only in a stage that trains the encoder alone.
     """
+    steady_stain: Share = 0
+    """The share of the crops whose two views, for `steadiness`, also differ in their stain."""
 
 
 class Augmentation(Record):
@@ -111,6 +113,8 @@ class Sampling(Record):
     tissue_balance: Share = 0
     emphasis: dict[str, PositiveFloat] = Field(default_factory=dict)
     """Factors on how often patches are drawn, by the name of an organ, a source or a tissue."""
+    leave_out: tuple[str, ...] = ()
+    """The names of patches that are never drawn."""
     model_labels: bool = False
     """Let the model so far turn the labels of whole fields into masks, before training on them."""
 

@@ -32,6 +32,8 @@ def patch_chances(
     within *= _group_totals(areas, tissues) ** (1 - sampling.tissue_balance)
     chances = within / _group_totals(within, organs)
     chances *= _group_totals(areas, organs) ** (1 - sampling.organ_balance)
+    left_out = set(sampling.leave_out)
+    chances *= _passed_on(chances, np.array([p.name not in left_out for p in patches]), tissues)
     for name, factor in sampling.emphasis.items():
         is_named = np.array([name_key(name) in map(name_key, names) for names in tissues])
         if not is_named.any():
@@ -41,6 +43,14 @@ def patch_chances(
             )
         chances[is_named] *= factor
     return np.asarray(chances / chances.sum())
+
+
+def _passed_on(
+    chances: NDArray[np.float64], is_kept: NDArray[np.bool_], tissues: Sequence[Hashable]
+) -> NDArray[np.float64]:
+    """Factors that pass the chances of left-out patches to the others of their tissue."""
+    remaining = _group_totals(chances * is_kept, tissues)
+    return is_kept * _group_totals(chances, tissues) / np.where(remaining > 0, remaining, 1)
 
 
 def _group_totals(values: NDArray[np.float64], groups: Sequence[Hashable]) -> NDArray[np.float64]:

@@ -11,7 +11,7 @@ from training.losses.grounding import Grounding
 from training.losses.ranking import match_tumor_queries, ranking_loss
 from training.losses.retention import Retention
 from training.losses.segmentation import Targets, pixel_loss, segmentation_loss
-from training.losses.steadiness import cut_anew, disagreement, targets_cut_anew
+from training.losses.steadiness import cut_anew, disagreement, restained, targets_cut_anew
 from training.losses.style import StyleBranch
 from training.losses.weak import weak_targets
 from training.recipe import Losses
@@ -44,7 +44,8 @@ class DenseObjective(nn.Module):
             wanted = self.network.dense_logit(batch.images.flip(mirrored)).flip(mirrored)
         torch.clear_autocast_cache()  # It would hold casts of the weights that have no gradient.
         offset = int(torch.randint(wanted.shape[axis], ()))
-        logits = self.network.dense_logit(cut_anew(batch.images, offset * MASK_STRIDE, axis))
+        images = restained(batch.images, self.weights.steady_stain)
+        logits = self.network.dense_logit(cut_anew(images, offset * MASK_STRIDE, axis))
         targets = targets_cut_anew(self._targets(batch, wanted), offset, axis)
         apart = disagreement(logits, cut_anew(wanted, offset, axis))
         return {

@@ -110,6 +110,7 @@ def assemble(
         recipe = _inherit(recipe, parent)
     stages = recipe.all_stages()
     _check_stages(stages, recipe, parent)
+    _check_left_out(stages, patches, validation)
     if bank_file:
         bank = read_bank(bank_file)
     else:
@@ -203,6 +204,18 @@ def _check_stages(stages: list[Stage], recipe: Recipe, parent: Bundle | None) ->
             "The recipe's stages need a network with a dense head. Set architecture.dense_share "
             f"above 0, or name a model that has one with {_PARENT_OPTION}."
         )
+
+
+def _check_left_out(stages: list[Stage], patches: list[Patch], validation: list[Patch]) -> None:
+    names = {patch.name for patch in patches}
+    for left_out in (set(stage.data.leave_out) for stage in stages):
+        if unknown := left_out - names - {patch.name for patch in validation}:
+            raise EvsegError(
+                f"data.leave_out: no patch is named {min(unknown)!r}. "
+                f"Name them as {patches[0].name}."
+            )
+        if names <= left_out:
+            raise EvsegError("data.leave_out: leaves no patch to train on. Correct the recipe.")
 
 
 def _positive_texts(bank: Bank) -> set[str]:
