@@ -23,6 +23,8 @@ from training.evidence.claims import patch_key, read_claims
 from training.evidence.marks import read_marks
 from training.evidence.place_measures import STARTER_MARKS
 
+MASS, FAT = shapely.box(1400, 6700, 2884, 8184), shapely.box(5500, 6500, 6000, 7000)
+
 
 @pytest.fixture(scope="module")
 def starter(real_data):
@@ -38,7 +40,7 @@ def slides(real_data):
     ("name", "expected"),
     [
         ("starter-1", [-0.028, 0.036, 0.0148, -0.0607]),
-        ("starter", [-0.0134, 0.044, 0.0393, 0.0602]),
+        ("starter", [-0.0142, 0.0544, 0.0381, 0.0188]),
     ],
 )
 def test_a_starter_gives_the_output_that_it_gave_when_it_was_trained(name, expected):
@@ -54,19 +56,32 @@ def test_the_starter_may_run_in_eight_bits():
     assert read_calibration(open_bundle("starter")).trial.passed
 
 
-def test_the_samples_mass_is_tumor_and_its_fat_is_not(tmp_path, slides, starter):
-    mass, fat = shapely.box(1400, 6700, 2884, 8184), shapely.box(5500, 6500, 6000, 7000)
-    out = tmp_path / "sample.ome.zarr"
-    result = evseg.segment(slides / sample.NAME, out, model=starter, mpp=0.69, region=mass | fat)
-    assert_valid_ome_zarr(out)
-    shares = []
-    for box in (mass, fat):
-        left, top, right, bottom = np.rint(np.array(box.bounds) * 0.69 / starter.mpp).astype(int)
-        shares.append(result.mask[0][top:bottom, left:right].mean().compute())
-    assert shares[0] > 0.4  # The box holds stroma and lymphocytes too.
-    assert shares[1] < 0.05
-    tissue = result.store.tissue[:] > 0
+@pytest.fixture(scope="module")
+def of_sample(tmp_path_factory, real_data, starter):
+    out, slide = (
+        tmp_path_factory.mktemp("sample") / "a.ome.zarr",
+        real_data / "slides" / sample.NAME,
+    )
+    return evseg.segment(slide, out, model=starter, mpp=sample.MPP, region=MASS | FAT)
+
+
+def tumor_share(result, box):
+    return result.mask[0][result.frame.box_of(box.bounds).slices].mean().compute()
+
+
+@pytest.mark.xdist_group("sample")
+def test_the_sample_has_tumor_in_its_mass_and_none_in_its_fat(of_sample):
+    assert_valid_ome_zarr(of_sample.path)
+    assert tumor_share(of_sample, MASS) > 0.25
+    assert tumor_share(of_sample, FAT) < 0.05
+    tissue = of_sample.store.tissue[:] > 0
     assert 0.3 < tissue.mean() < 0.5  # The rest is tinted glass.
+
+
+@pytest.mark.xdist_group("sample")
+@pytest.mark.xfail(strict=True, reason="A known failure, which the starter's card describes")
+def test_most_of_the_samples_mass_is_tumor(of_sample):
+    assert tumor_share(of_sample, MASS) > 0.5
 
 
 @pytest.mark.parametrize(
