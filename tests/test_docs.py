@@ -112,7 +112,7 @@ def workspace(tmp_path, monkeypatch, files, model, recipe):
     def shrunk(name):
         real = load_recipe(name)
         schedule = {"steps": 1, "warmup_steps": 0, "batch_size": 2, "accumulation": 1}
-        data = {"crop": None, "replay": min(real.data.replay, 8), "emphasis": {}}
+        data = {"crop": None, "replay": min(real.data.replay, 8), "emphasis": {}, "leave_out": ()}
         changes = {"schedule": real.schedule.model_copy(update=schedule), "mpp": synthetic.MPP}
         changes["data"] = real.data.model_copy(update=data)
         if real.stages:
