@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from src_models.bundles.bundle import EVIDENCE, FIRST_STARTER, open_bundle
+from src_models.bundles.bundle import EVIDENCE, FIRST_STARTER_FOLDER
 from src_models.inference.predictor import Predictor
 from training.data.cache import PatchCache
 from training.data.crops import Crops
@@ -78,7 +78,7 @@ def run(variant: str, patches: list[Patch], organ: str, out: Path) -> dict[str, 
     kept = [patch for patch in patches if patch.organ != organ]
     training, validation = split_by_case(kept, recipe.data.validation)
     marks = MARKS if recipe.loss.grounding else None
-    bank = open_bundle(FIRST_STARTER).folder / EVIDENCE
+    bank = FIRST_STARTER_FOLDER / EVIDENCE
     assembly = assemble(recipe, training, validation + left_out, None, bank, marks)
     (stage,), mpp = recipe.all_stages(), assembly.config.mpp
     fields = PatchCache(training, mpp / stage.augmentation.scale)

@@ -36,6 +36,6 @@ def tissue_area_mm2(store: Store) -> float:
     # The lumen of a gland is glass to the tissue map, and tumor to the mask.
     counted |= store.read(store.pyramids[ngff.TUMOR][level]) > 0
     corrections = store.log.read()
-    if any(change.label == "ignore" for change in corrections.changes):
+    if corrections.has_ignored:
         counted &= corrections.draw(box, frame.downsample) != IGNORE
     return float(counted.sum() * frame.pixel_area_mm2)

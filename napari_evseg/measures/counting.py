@@ -141,7 +141,6 @@ class _Planes:
         self._is_tissue = self._store.cells == TISSUE
         states = self._store.read(self._store.states)
         self._has_gaps = np.isin(states, (State.PENDING, State.UNREADABLE)).any()
-        self._has_ignored = any(one.label == "ignore" for one in mask.corrections.changes)
 
     def read(self, box: Box) -> dict[int, Words]:
         mask, store = self._mask, self._store
@@ -153,7 +152,7 @@ class _Planes:
             tumor = chunk.tumor
             planes = {at: chunk.where(one.code) for at, one in enumerate(self.classes, len(Count))}
         counted = ~tumor
-        if self._has_ignored and mask.corrections.touches(box, store.frame.downsample):
+        if mask.corrections.has_ignored and mask.corrections.touches(box, store.frame.downsample):
             ignored = packed(mask.corrections.draw(box, store.frame.downsample) == IGNORE)
             planes[Count.IGNORED] = ignored
             counted &= ~ignored

@@ -112,6 +112,11 @@ class Corrections:
         """The classes that marks name, in the order in which they were first used."""
         return tuple(dict.fromkeys(change.tissue for change in self.changes if change.tissue))
 
+    @cached_property
+    def has_ignored(self) -> bool:
+        """Whether any mark in force says to ignore its area."""
+        return any(change.label == "ignore" for change in self.changes)
+
     @property
     def revision(self) -> int:
         """The number of entries, undos and redos included. It only ever grows."""
