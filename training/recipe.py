@@ -111,6 +111,10 @@ class Sampling(Record):
     replay: int = Field(default=0, ge=0, le=100_000)
     organ_balance: Share = 1
     tissue_balance: Share = 0
+    case_balance: Share = 0
+    """1 draws the cases of a source equally often, and 0 by their area."""
+    shares: dict[str, tuple[NonNegativeFloat, NonNegativeFloat]] = Field(default_factory=dict)
+    """For each source, how often its patches without tumor are drawn, and those with tumor."""
     emphasis: dict[str, PositiveFloat] = Field(default_factory=dict)
     """Factors on how often patches are drawn, by the name of an organ, a source or a tissue."""
     leave_out: tuple[str, ...] = ()

@@ -24,6 +24,7 @@ def patch_chances(
     """
     # The centre that carries such a label is a ninth of its field.
     areas = np.array([p.area_mm2 * (9 if p.label == Label.CENTRE else 1) for p in patches])
+    areas = _with_cases_balanced(areas, patches, sampling.case_balance)
     organs = [patch.organ for patch in patches]
     tissues = [(patch.organ, patch.source, patch.tissue, patch.label) for patch in patches]
     # Marked patches are drawn more often, at the cost of their own kind of tissue alone.
@@ -42,7 +43,37 @@ def patch_chances(
                 "Correct the recipe, or patches.csv."
             )
         chances[is_named] *= factor
+    if sampling.shares:
+        chances = _shared_out(chances, patches, sampling.shares)
     return np.asarray(chances / chances.sum())
+
+
+def _with_cases_balanced(
+    areas: NDArray[np.float64], patches: list[Patch], balance: float
+) -> NDArray[np.float64]:
+    """Areas that are scaled so that a large case counts no more than a small one.
+
+    Each source keeps the total of its patches with tumor, and that of its patches without.
+    """
+    sides = [(patch.source, patch.holds_tumor) for patch in patches]
+    cases = [(side, patch.case) for side, patch in zip(sides, patches, strict=True)]
+    scaled = areas / _group_totals(areas, cases) ** balance
+    return scaled * _group_totals(areas, sides) / _group_totals(scaled, sides)
+
+
+def _shared_out(
+    chances: NDArray[np.float64], patches: list[Patch], shares: dict[str, tuple[float, float]]
+) -> NDArray[np.float64]:
+    """Chances that add up to each source's shares: of patches without tumor, and with it."""
+    by_key = {name_key(source): pair for source, pair in shares.items()}
+    sides = [(name_key(patch.source), patch.holds_tumor) for patch in patches]
+    if unknown := {source for source, _ in sides} ^ by_key.keys():
+        raise EvsegError(
+            f"data.shares: must name exactly the sources of the training patches, but differs in "
+            f"{min(unknown)!r}. Correct the recipe, or patches.csv."
+        )
+    wanted = np.array([by_key[source][holds_tumor] for source, holds_tumor in sides])
+    return wanted * chances / _group_totals(chances, sides).clip(1e-30)
 
 
 def _passed_on(
