@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+import src_models  # noqa: F401 (turns the telemetry of other libraries off)
+
 if TYPE_CHECKING:
     from napari_evseg.api.exporting import export
     from napari_evseg.api.measuring import measure, measure_spots

@@ -126,6 +126,8 @@ class Provenance(Document):
     software: str
     is_first_release: bool = False
     """Such a result has no inventory, and knew its slide only by sampled bytes."""
+    keeps_to_tissue: bool = False
+    """Whether only a mark can put tumor off the tissue. Results of earlier releases lack this."""
 
     @classmethod
     def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:

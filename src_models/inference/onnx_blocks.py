@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from src_models.inference.eight_bits import QuantisedLinear, Ranges, quantise_linear
 from src_models.inference.encoder import FusedBlocks
 
+onnxruntime.disable_telemetry_events()  # In case another plugin imported it before we were.
+
 _CONTRIBUTED = "com.microsoft"
 ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "gelu": ("Gelu", {"domain": _CONTRIBUTED}),
