@@ -1,7 +1,7 @@
 """Edits that were made to a GeoJSON export, in QuPath."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,9 +10,11 @@ import numpy as np
 from napari_evseg.corrections.editing import is_judged, traced
 from napari_evseg.exports.contents import STAMP_KEY, ExportContents, ExportStamp, gather
 from napari_evseg.maps.mask import Mask
+from napari_evseg.measures.bed import ZONES
 from napari_evseg.results.result import Result
-from napari_evseg.shapes.account import Annotation, AnnotationFile, listed
+from napari_evseg.shapes.account import Annotation, AnnotationFile, ShapeNames, listed
 from napari_evseg.shapes.annotations import read_annotation_file
+from napari_evseg.shapes.classes import ClassChoice
 from napari_evseg.shapes.frame import Frame
 from napari_evseg.shapes.raster import extent_of
 from napari_evseg.store import ngff
@@ -21,7 +23,8 @@ from napari_evseg.store.log import Change, Corrections, Entry
 from src_models.errors import EvsegError
 from src_models.support.progress import Fractions, Steps, staged
 
-_KNOWN = _TUMOR, _REVIEWED, _IGNORED = "tumor", "reviewed", "ignore"
+_EDITS = "tumor", "reviewed", "ignore"
+_EXTRAS = "Tissue", "Tumor bed", *ZONES.values()
 _SIMPLIFIED_KEY = "Simplified um"
 _KINDS = {
     "added": "tumor added",
@@ -44,7 +47,9 @@ class Differences:
         return " ".join([f"{', '.join(found) or 'The file holds no new edit'}.", *self.notes])
 
 
-def compare(result: Result, path: Path, min_area_mm2: float = 0) -> Steps[Differences]:
+def compare(
+    result: Result, path: Path, min_area_mm2: float = 0, classes: ClassChoice | None = None
+) -> Steps[Differences]:
     """Find what was edited in a GeoJSON export of this result. Nothing is written.
 
     `min_area_mm2` is the export's smallest region, for a file that no longer names its export.
@@ -63,20 +68,33 @@ def compare(result: Result, path: Path, min_area_mm2: float = 0) -> Steps[Differ
         notes.append(
             "More was segmented after that export, so removals count only in Reviewed areas."
         )
-    classed = [one for one in annotations if not _class(one)]
+    revision = stamp.corrections_revision
+    by_role = _by_role(annotations, classes or ClassChoice(), result, revision, path)
     # The export's own outlines of other classes are no edits, and need no word.
-    if others := [str(one.names) for one in classed if STAMP_KEY not in one.metadata]:
-        if len(others) == len(annotations):
-            raise EvsegError(
-                f"{path}: has no shape of the class Tumor, Reviewed or Ignore. Class them first. "
-                + file.summary()
-            )
+    others = [
+        str(one.names)
+        for role in by_role.keys() - {*_EDITS, "unknown"}
+        for one in by_role[role]
+        if STAMP_KEY not in one.metadata
+    ]
+    unknown = [str(one.names) for one in by_role["unknown"]]
+    if len(others) + len(unknown) == len(annotations):
+        raise EvsegError(
+            f"{path}: has no shape of the class Tumor, Reviewed or Ignore. Class them first, or "
+            f"name the classes that are tumor with --tumor-class. {file.summary()}"
+        )
+    if others:
         notes.append(f"Shapes of other classes are left out: {listed(others)}.")
+    if unknown:
+        notes.append(
+            f"It is not known whether these classes are tumor, so no tumor is removed under them: "
+            f"{listed(unknown)}. Class them as Tumor or Not tumor, or name them with --tumor-class "
+            "or --other-class."
+        )
     if may_remove and (others or file.left_out):
         notes.append("Tumor that is outlined only by a shape that is left out counts as removed.")
-    revision = stamp.corrections_revision
     exported = yield from gather(result, stamp.threshold, stamp.min_area_mm2, revision)
-    changes, areas = yield from staged("Comparing", _differences(exported, annotations, may_remove))
+    changes, areas = yield from staged("Comparing", _differences(exported, by_role, may_remove))
     return Differences(tuple(changes), areas, tuple(notes))
 
 
@@ -100,12 +118,13 @@ def _read(result: Result, path: Path) -> AnnotationFile:
 
 
 def _differences(
-    exported: ExportContents, annotations: list[Annotation], may_remove: bool
+    exported: ExportContents, by_role: dict[str, list[Annotation]], may_remove: bool
 ) -> Fractions[tuple[list[Change], dict[str, float]]]:
     store, current = exported.store, Mask(exported.store)
     scale = store.frame.downsample
-    drawn = [_as_layer(annotations, kind) for kind in _KNOWN]
-    extents = (extent_of(one.area, scale) & store.grid.image for one in annotations if _class(one))
+    drawn = [_as_layer(by_role[role]) for role in (*_EDITS, "unknown")]
+    edits = (one.area for role in _EDITS for one in by_role[role])
+    extents = (extent_of(area, scale) & store.grid.image for area in edits)
     cells = {
         cell for box in extents if all(box.shape) for cell in box.coarsened(ngff.CHUNK).cells()
     }
@@ -114,7 +133,7 @@ def _differences(
     pixels = Counter(dict.fromkeys(_KINDS, 0))
     for done, cell in enumerate(sorted(cells), 1):
         box = current.extent(cell)
-        theirs, reviewed, ignored = (layer.draw(box, scale) > 0 for layer in drawn)
+        theirs, reviewed, ignored, unknown = (layer.draw(box, scale) > 0 for layer in drawn)
         ours, labels = exported.chunk(*cell), current.corrections.draw(box, scale)
         # An edit that was made here after the export stays, unless the file changes that place.
         untouched = (labels == exported.regions.mask.corrections.draw(box, scale)) & ~ignored
@@ -122,6 +141,7 @@ def _differences(
         removed = ours & ~theirs & ~ignored & (may_remove | reviewed)
         tumor = added | (reviewed & untouched & theirs)
         background = removed | (reviewed & untouched & ~theirs & is_judged(current, box))
+        background &= ~unknown
         wanted: dict[Label, np.ndarray] = {
             "background": background,
             "tumor": tumor,
@@ -139,15 +159,28 @@ def _differences(
     return changes, {kind: n * store.frame.pixel_area_mm2 for kind, n in pixels.items()}
 
 
-def _class(annotation: Annotation) -> str:
-    """Which of tumor, reviewed and ignore a shape is. Empty for any other class."""
-    keys = annotation.names.keys
-    return next((kind for kind in (_IGNORED, _REVIEWED, _TUMOR) if kind in keys), "")
+def _by_role(
+    shapes: list[Annotation], classes: ClassChoice, result: Result, revision: int, path: Path
+) -> dict[str, list[Annotation]]:
+    """The shapes by the role of their class, or under `reviewed`."""
+    ours = (*_EXTRAS, *(one.name for one in Mask(result.store, revision=revision).legend))
+    roles: dict[ShapeNames, str] = {}
+    for names in {one.names for one in shapes}:
+        roles[names] = classes.role_of(names)
+        if "reviewed" in names.keys and roles[names] != "ignore":
+            roles[names] = "reviewed"
+        elif roles[names] == "unknown" and (names.label in ours or "Marked " in names.label):
+            roles[names] = "background"  # An export of ours has such outlines beside the tumor's.
+    classes.check_spelling(roles, path)
+    by_role = defaultdict(list)
+    for one in shapes:
+        by_role[roles[one.names]].append(one)
+    return by_role
 
 
-def _as_layer(annotations: list[Annotation], kind: str) -> Corrections:
-    """The shapes of one class as corrections, so that they can be drawn chunk by chunk."""
-    changes = (Change.of("tumor", one.area) for one in annotations if _class(one) == kind)
+def _as_layer(annotations: list[Annotation]) -> Corrections:
+    """Shapes as corrections, so that they can be drawn chunk by chunk."""
+    changes = (Change.of("tumor", one.area) for one in annotations)
     return Corrections([Entry(action="edit", changes=tuple(changes))])
 
 
