@@ -183,6 +183,7 @@ def provenance_for(image: ResampledSlide, model: Model, detect: bool) -> Provena
         ),
         height=image.height,
         width=image.width,
+        keeps_to_tissue=detect,
         created=timestamp(),
         software=f"napari-evseg {version('napari-evseg')}",
     )

@@ -36,12 +36,17 @@ class BedRequest:
     save: bool = False
     base: BedChoices | None = None
     """The choices to start from, in place of the stored ones."""
+    not_stroma: Sequence[str] | None = None
 
     def choices(self, result: Result) -> tuple[BedChoices, list[str]]:
         """The choices to measure with, and what the user should know of them."""
         path, notes = result.path, list[str]()
         choices = (self.base or read_choices(path)).changed(
-            path, gap_um=self.gap_um, band_um=self.band_um, speck_mm2=self.speck_mm2
+            path,
+            gap_um=self.gap_um,
+            band_um=self.band_um,
+            speck_mm2=self.speck_mm2,
+            not_stroma=self.not_stroma,
         )
         if isinstance(self.outline, str) and self.outline == AUTOMATIC:
             choices = choices.changed(path, source="automatic")

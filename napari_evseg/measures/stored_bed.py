@@ -1,10 +1,11 @@
 """What the user has chosen for a result's tumor bed: its settings, and perhaps its outline."""
 
 import hashlib
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import shapely
 from pydantic import Field, field_validator
@@ -12,6 +13,7 @@ from pydantic import Field, field_validator
 from napari_evseg.shapes.raster import area_of
 from napari_evseg.slides.slide import Slide
 from napari_evseg.store.files import write_file
+from napari_evseg.store.legend import class_name
 from napari_evseg.store.log import log_of
 from napari_evseg.store.store import read_provenance
 from src_models.errors import EvsegError, option, writing
@@ -34,6 +36,8 @@ class BedChoices(Document):
     source: Source = "automatic"
     wkb: str = ""
     """The outline that stands in for the automatic one, as x and y in level-0 pixels."""
+    not_stroma: tuple[str, ...] = ("Necrosis", "Fat", "Mucus", "Muscle", "Normal epithelium")
+    """The classes that are left out of the stroma."""
 
     @cached_property
     def outline(self) -> shapely.Geometry:
@@ -55,6 +59,7 @@ class BedChoices(Document):
         speck_mm2: float | None = None,
         outline: shapely.Geometry | None = None,
         source: Source | None = None,
+        not_stroma: Sequence[str] | None = None,
     ) -> Self:
         """These choices with others in their place. An outline needs its `source`."""
         for name, value, least, most, unit in (
@@ -71,6 +76,9 @@ class BedChoices(Document):
         if source:
             given["source"] = source
             given["wkb"] = "" if outline is None else area_of(outline).wkb_hex
+        if not_stroma is not None:
+            names = [not_stroma] if isinstance(not_stroma, str) else not_stroma
+            given["not_stroma"] = tuple(dict.fromkeys(filter(None, map(class_name, names))))
         changes = {name: value for name, value in given.items() if value is not None}
         return self.model_validate(self.model_dump() | changes)
 
@@ -85,20 +93,9 @@ def save_choices(result: Path, choices: BedChoices) -> None:
         _write(result, choices.model_dump_json(indent=1).encode())
 
 
-def change_bed(
-    result: Path,
-    *,
-    gap_um: float | None = None,
-    band_um: float | None = None,
-    speck_mm2: float | None = None,
-    outline: shapely.Geometry | None = None,
-    source: Source | None = None,
-) -> None:
-    """Change some of the stored choices, and keep the others."""
-    changed = read_choices(result).changed(
-        result, gap_um=gap_um, band_um=band_um, speck_mm2=speck_mm2, outline=outline, source=source
-    )
-    save_choices(result, changed)
+def change_bed(result: Path, **changes: Any) -> None:
+    """Store what `BedChoices.changed` makes of the stored choices."""
+    save_choices(result, read_choices(result).changed(result, **changes))
 
 
 def bed_version(result: Path) -> str:

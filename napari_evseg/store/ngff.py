@@ -76,7 +76,8 @@ def create_image(
         for label, colour in _CHANNELS[name].items()
     ]
     rendering = {"channels": channels, "rdefs": {"model": "color"}}
-    return _create_pyramid(group, title or name, shape, size, chunk, {"omero": rendering})
+    is_rgb = name == "slide"
+    return _create_pyramid(group, title or name, shape, size, chunk, {"omero": rendering}, is_rgb)
 
 
 def create_labels(
@@ -111,9 +112,9 @@ def _create_pyramid(
     size: tuple[float, float],
     chunk: int,
     rendering: dict[str, dict[str, Any]],
+    is_rgb: bool = False,
 ) -> list[zarr.Array[Any]]:
-    is_rgb, shapes = name == "slide", level_shapes(*shape)
-    colour = (3,) * is_rgb
+    shapes, colour = level_shapes(*shape), (3,) * is_rgb
     axes = [{"name": "c", "type": "channel"}] * is_rgb
     axes += [{"name": axis, "type": "space", "unit": "micrometer"} for axis in "yx"]
     scales = [[1.0] * is_rgb + [side * 2**level for side in size] for level in range(len(shapes))]

@@ -78,8 +78,7 @@ class Jobs:
             self._screen.say(text, is_alert=bool(failed))
             self.exported.emit(out)
 
-        options = Options(min_area_mm2=self._screen.choices.min_area_mm2)
-        work = export_cohort(Cohort(self._roll.folder), out, formats, options, lambda _: None)
+        work = export_cohort(Cohort(self._roll.folder), out, formats, Options(), lambda _: None)
         self._start("Exporting", work, done)
 
     def teach_all(self, lesson: Path) -> None:
@@ -117,7 +116,7 @@ class Jobs:
             return
         choices, keys = self._screen.choices, list(dict.fromkeys(row.key for row in rows))
         skips = Counter(row.summary.methods.skips_glass for row in self._rows() if row.summary)
-        options |= {"device": choices.device, "keeps_resolution": True}
+        options["device"] = choices.device
         options["detect_tissue"] = skips.most_common(1)[0][0] if skips else choices.detect_tissue
         # A process of its own leaves the window's one free for the slide on screen.
         worker, ended, notes = Worker("cohort"), Counter[type](), dict[str, None]()
