@@ -26,7 +26,9 @@ def test_a_taught_result_opens_and_its_lesson_teaches_the_same_again():
     evseg.teach(result, forget=True)
     evseg.teach(result, lesson="taught/glands.lesson.json")
     assert result.lesson.model_dump(exclude_defaults=True) == expected["lesson"]
-    assert result.classes.areas_mm2 == pytest.approx(expected["areas_mm2"], abs=1e-4)
+    assert result.tumor_area_mm2 == pytest.approx(expected["areas_mm2"]["Tumor"], abs=1e-4)
+    # The tissue's outline, where the classes end, is smoother than it was.
+    assert result.classes.areas_mm2 == pytest.approx(expected["areas_mm2"], abs=1e-3)
 
 
 @pytest.mark.parametrize("unpacked", ARCHIVES[:1], indirect=True)

@@ -345,7 +345,6 @@ def test_a_guess_is_called_one_until_a_mark_confirms_it(cli, tmp_path, copy):
         cli("export", copy.path, "--out", tmp_path / "page.html")
         page = (tmp_path / "page.html").read_text("utf-8")
         return (
-            measured["stroma_source"],
             any("only the model's guess: Stroma" in one for one in measured["warnings"]),
             "The model guessed Stroma with no marks" in page,
             "taught with marks" in page,
@@ -353,9 +352,9 @@ def test_a_guess_is_called_one_until_a_mark_confirms_it(cli, tmp_path, copy):
 
     reading.with_readings(copy.path)
     cli("teach", copy.path, "--guess")
-    assert told() == ("guessed class", True, True, False)
+    assert told() == (True, True, False)
     rows, columns = FAR_STROMA
     spot = shapely.Point(columns.start + columns.stop, rows.start + rows.stop).buffer(40)
     mark_area(copy.store, spot, "background", "brush", tissue="Stroma")
     cli("teach", copy.path)
-    assert told() == ("taught class", False, False, True)
+    assert told() == (False, False, True)

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from napari_evseg.maps.cell_table import LOGITS
 from napari_evseg.maps.examples import lesson_in, teaching_in
 from napari_evseg.maps.kernel import LEAST_LIKENESS
-from napari_evseg.maps.taught import TaughtMap, spread, taught_map
+from napari_evseg.maps.sections import open_to_tumor, tissue_in
+from napari_evseg.maps.spreading import strips
+from napari_evseg.maps.taught import TaughtMap, taught_map
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.store import ngff
@@ -22,7 +24,6 @@ from src_models.config import MASK_STRIDE
 from src_models.windows import Box, Pixels, is_tumor
 
 Flags = NDArray[np.bool_]
-_STRIP_PIXELS = 2**17  # Floats of this many pixels stay in the processor's cache.
 _RIM_MICRONS = 3 * CELL_MICRONS  # The feature map reaches a little way into the glass.
 
 
@@ -75,9 +76,10 @@ class Composer:
             is_segmented = store.read(store.pyramids[ngff.COVERAGE][level], box) == ngff.SEGMENTED
         if self.taught:
             own, tumor = tumor, self._shifted(self.taught, probability, box, level) & is_segmented
+            tumor &= open_to_tumor(store, box, level)
             tumor |= own & ~is_segmented
             taught_pixels = int(np.count_nonzero(tumor > own)), int(np.count_nonzero(tumor < own))
-        classes = self._classes(box, level) * is_segmented if with_classes else None
+        classes = self._classes(box, level) if with_classes else None
         if marks is None and self.corrections.touches(box, scale):
             marks = self.corrections.draw(box, scale, by_tissue=True)
         if marks is not None:
@@ -86,6 +88,7 @@ class Composer:
             if marks is not None:
                 is_named = marks > BACKGROUND  # A plain "not tumor" keeps the class under it.
                 classes[is_named] = self._codes_of_marks[marks[is_named]]
+            classes *= is_segmented & tissue_in(store, box, level)
             np.copyto(classes, TUMOR_CLASS.code, where=tumor)
         return Composed(tumor, classes, taught_pixels)
 
@@ -94,29 +97,18 @@ class Composer:
         last_below = min(int(self.threshold * 255), 254)
         margins = LOGITS[last_below : last_below + 2].mean() - LOGITS
         shift, tumor = taught.shift(box, 2**level), np.empty(box.shape, bool)
-        height = max(1, _STRIP_PIXELS // box.shape[1])
-        for top in range(0, box.shape[0], height):
-            rows = slice(top, top + height)
+        for rows in (strip.within(box) for strip in strips(box)):
             np.greater(shift[rows], margins.take(probability[rows]), out=tumor[rows])
         return tumor
 
     def _classes(self, box: Box, level: int) -> Pixels:
-        """The classes with no tumor and no marks, on the grid of the model's own masks."""
-        store, stride = self.store, max(2, MASK_STRIDE >> level)
+        """The class that each pixel has if it is tissue, on the grid of the model's own masks."""
+        stride = max(2, MASK_STRIDE >> level)
         coarse, pixel_size = box.coarsened(stride), stride << level
-        tissue = spread(
-            lambda cells: (store.cells[cells.slices] == TISSUE).astype(np.float32),
-            store.cells.shape,
-            CELL_MICRONS / store.frame.mpp / pixel_size,
-            coarse,
-        )
-        is_tissue = tissue > 0.5
-        classes = is_tissue * np.uint8(OTHER_CLASS.code)
+        classes = np.full(coarse.shape, OTHER_CLASS.code, np.uint8)
         if self.taught and (names := self.taught.fit.classes):
             likeness, *scores = self.taught.class_scores(coarse, pixel_size)
             best = np.where(likeness > LEAST_LIKENESS, np.float32(-np.inf), np.float32(np.inf))
-            if store.provenance.settings.detect_tissue:  # Or the glass at the rim would be fat.
-                best[~is_tissue] = np.inf
             for name, score in zip(names, scores, strict=True):
                 np.copyto(classes, code_in(self.legend, name), where=score > best)
                 np.maximum(best, score, out=best)

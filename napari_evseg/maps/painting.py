@@ -5,6 +5,7 @@ import numpy as np
 from napari_evseg.blas import one_blas_thread
 from napari_evseg.maps.derive import by_chunk, deriving
 from napari_evseg.maps.familiarity import scores_of
+from napari_evseg.maps.sections import open_to_tumor
 from napari_evseg.maps.tissue_map import kinds_in
 from napari_evseg.slides.tissue import INK
 from napari_evseg.store import layout, ngff
@@ -61,7 +62,9 @@ def probability_in(
         with one_blas_thread():
             blended = blend(grid, part, placed, settings.blending)
         blended *= coverage[part.within(box)] == ngff.SEGMENTED
-        if settings.detect_tissue:
+        if store.provenance.keeps_to_tissue:
+            blended *= open_to_tumor(store, part)
+        elif settings.detect_tissue:  # A lost part of an older result comes back as it was.
             blended *= kinds_in(store, part) != INK
         probability[part.within(box)] = blended
     return probability

@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from napari_evseg.maps.cell_table import ABSENT, CellTable, cell_table
 from napari_evseg.maps.kernel import SHIFT, Fit
+from napari_evseg.maps.spreading import spread
 from napari_evseg.store.lesson import Lesson
 from napari_evseg.store.store import Store
 from src_models.windows import Box, Floats
@@ -76,28 +77,3 @@ def taught_map(store: Store, lesson: Lesson) -> TaughtMap:
     table = cell_table(store)
     key = table, lesson.fingerprint
     return store.memo.get("taught", key, lambda: TaughtMap(table, Fit(lesson)))
-
-
-def spread(
-    read: Callable[[Box], Floats], shape: tuple[int, ...], cell_pixels: float, box: Box
-) -> Floats:
-    """Interpolate linearly from a map of cells to a box of pixels, along the last two axes.
-
-    `read` gives a box of the map. A pixel's value does not depend on the box that it is part of.
-    """
-    rows, columns = (
-        ((np.arange(span.start, span.stop) + 0.5) / cell_pixels - 0.5).clip(0, size - 1)
-        for span, size in zip(box.slices, shape, strict=True)
-    )
-    cells = Box(int(rows[0]), int(columns[0]), int(rows[-1]) + 2, int(columns[-1]) + 2)
-    values = read(cells & Box(0, 0, *shape))
-    for axis, places, first in ((-1, columns, cells.left), (-2, rows, cells.top)):
-        before = places.astype(int)
-        rises = np.diff(values, axis=axis, append=values.take([-1], axis)).take(
-            before - first, axis
-        )
-        shares = (places - before).astype(np.float32)
-        rises *= shares if axis == -1 else shares[:, None]
-        rises += values.take(before - first, axis)
-        values = rises
-    return values

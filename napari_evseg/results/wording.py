@@ -62,6 +62,13 @@ def resolution_warning(stated_mpp: float, likely_mpp: float) -> str:
     )
 
 
+def blur_warning(percent: float) -> str:
+    return (
+        f"The scan is blurred: about {percent:.0f}% of the tissue is out of focus, so the mask may "
+        "be wrong there. Scan the slide again."
+    )
+
+
 def unfamiliar_warning(percent: float) -> str:
     return (
         f"{percent:.0f}% of the tissue is unfamiliar to the model, so the mask may be wrong "

@@ -1,7 +1,6 @@
 """Telling tissue from glass.
 
-In doubt a place is run, since what is skipped reads as no tumor. But it is not counted, since
-tissue is the denominator of every percentage.
+Tissue is the denominator of every percentage, and no tumor is found off it.
 """
 
 from dataclasses import dataclass
@@ -16,13 +15,13 @@ from src_models.errors import EvsegError
 from src_models.support.progress import Fractions
 from src_models.windows import Box, Floats, Pixels
 
-GLASS, TISSUE, INK = 0, 1, 2
+GLASS, TISSUE, INK, UNSEEN = range(4)
 
 _SMOOTH, _ROUGH = 6, 14  # The range of green within a cell, on a well lit slide
 _ABSORBING, _STAINED, _FAINTLY_STAINED = 0.15, 0.035, 0.012  # Optical density above the glass
 _DEEPEST_TINT, _STEP = 0.3, 0.04  # The same: of tinted glass, and of a section's edge
 _GRAINY = 4
-_SPECK_CELLS, _FAT_CELLS = 4, 24
+_SPECK_CELLS, _FAT_CELLS = 4, 48
 _PALE_REACH, _INKED_REACH, _FRINGE = 6, 32, 3  # In cells
 _BLACK, _WELL_LIT, _WHITE = 16, 220, 245
 
@@ -34,7 +33,10 @@ class TissueMap:
     """Where a slide's tissue lies, in cells of 32 microns from the slide's origin."""
 
     kinds: Pixels
-    """What is counted. Each cell is GLASS, TISSUE or INK. Ink with tissue beneath it is tissue."""
+    """What is counted. Each cell is GLASS, TISSUE, INK, or UNSEEN if it could not be read here.
+
+    Ink with tissue beneath it is tissue.
+    """
     density: Pixels
     """What is run. 0 where there is nothing to segment, and more where the tissue is denser."""
 
@@ -105,10 +107,10 @@ def _classify(cells: CellMeasures) -> tuple[Pixels, Pixels]:
     tissue &= ~(by_fill & (brightest < ndimage.maximum_filter(brightest, 3) // 3))
     glass_density = np.where(is_black, 0, shade.clip(0, _DEEPEST_TINT))
     tissue = _without_specks(tissue & ~_mostly_glass(tissue, green, shade, glass_density, ink))
-    kinds = np.select([tissue, ink], [np.uint8(TISSUE), np.uint8(INK)], np.uint8(GLASS))
+    kinds = np.select([tissue, ink, cells.unreadable], [TISSUE, INK, UNSEEN], GLASS)
     # What cannot be seen here is tried at full resolution.
     density = np.clip(100 * red * ~ink, 1, 255).astype(np.uint8)
-    return kinds, density * (likely | tissue | cells.unreadable)
+    return kinds.astype(np.uint8), density * (likely | tissue | cells.unreadable)
 
 
 def _tinted_glass(likely: Flags, green: Floats, shade: Floats, texture: Floats) -> Flags:
@@ -126,7 +128,7 @@ def _tinted_glass(likely: Flags, green: Floats, shade: Floats, texture: Floats) 
 
 
 def _with_fat(tissue: Flags) -> Flags:
-    """The tissue with its small empty holes filled in, since those are fat cells."""
+    """The tissue with its small empty holes filled in, since those are fat cells and lumens."""
     parts, _ = ndimage.label(np.pad(~tissue, 1, constant_values=True))
     is_small = np.bincount(parts.ravel()) <= _FAT_CELLS
     is_small[parts[0, 0]] = False

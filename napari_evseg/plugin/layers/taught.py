@@ -8,7 +8,7 @@ import numpy as np
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 
 from napari_evseg.maps.comparing import changes, untaught
-from napari_evseg.maps.taught import spread
+from napari_evseg.maps.spreading import spread
 from napari_evseg.plugin.layers.marks import lazy_pyramid, look_of
 from napari_evseg.plugin.layers.sources import ROLE, LayerData
 from napari_evseg.results.result import Result
