@@ -230,7 +230,7 @@ def test_what_cannot_be_taught_is_refused_and_nothing_changes(cli, tmp_path, tau
 def test_points_lines_and_names_as_people_write_them(cli, tmp_path, copy):
     marks = (
         ("tumour: Positive", shapely.MultiPoint([IN_STROMA, ON_GLASS])),
-        (" FAT* ", shapely.LineString([(220, 200), (300, 210), (400, 200)])),
+        (" FAT ", shapely.LineString([(220, 200), (300, 210), (400, 200)])),
         ("Not tumor", (400, 360)),
         ("Ignore*", (150, 450)),
     )

@@ -62,9 +62,8 @@ def probability_in(
         with one_blas_thread():
             blended = blend(grid, part, placed, settings.blending)
         blended *= coverage[part.within(box)] == ngff.SEGMENTED
-        if store.provenance.keeps_to_tissue:
-            blended *= open_to_tumor(store, part)
-        elif settings.detect_tissue:  # A lost part of an older result comes back as it was.
+        blended *= open_to_tumor(store, part)
+        if settings.detect_tissue:
             blended *= kinds_in(store, part) != INK
         probability[part.within(box)] = blended
     return probability
