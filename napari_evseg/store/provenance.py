@@ -128,6 +128,8 @@ class Provenance(Document):
     """Such a result has no inventory, and knew its slide only by sampled bytes."""
     keeps_to_tissue: bool = False
     """Whether only a mark can put tumor off the tissue. Results of earlier releases lack this."""
+    blurred_percent: float = 0
+    """The share of the tissue that is out of focus, by a sample of places."""
 
     @classmethod
     def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
