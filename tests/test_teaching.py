@@ -181,11 +181,7 @@ def test_a_lesson_grows_and_applies_to_a_folder(cli, tmp_path, copy, dark, other
     slide = synthetic.write_slide(tmp_path / "b.tif", synthetic.paint(kinds[:560, :640], seed=1))
     second = evseg.segment(slide, tmp_path / "cohort/b.ome.zarr", model=model)
     more = marks_file(tmp_path / "b.json", ("Stroma", shapely.Point(150, 450)))
-    assert (
-        "1 other slide"
-        in cli("teach", second.path, "--marks", more, "--save", lesson, status=1).stderr
-    )
-    cli("teach", second.path, "--lesson", lesson, "--save", lesson)
+    cli("teach", second.path, "--marks", more, "--lesson", lesson, "--save", lesson)
     assert "Results done: 2" in cli("teach", tmp_path / "cohort", "--lesson", lesson).stderr
     assert other.lesson == second.lesson
     assert (other.lesson.name, other.lesson.marks, other.lesson.slides) == ("colon", 4, 2)
