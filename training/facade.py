@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from training.cli import app
+    from training.data.labels import label_named
     from training.data.patches import load_patches
     from training.runs.checkpoint import RunState as RunState
     from training.runs.job import Job as Job
@@ -20,6 +21,7 @@ MODULES = {
     "RunState": "training.runs.checkpoint",
     "app": "training.cli",
     "evaluate": "training.scores.assessment",
+    "label_named": "training.data.labels",
     "load_patches": "training.data.patches",
     "run_job": "training.runs.job",
 }
@@ -38,6 +40,7 @@ class Training:
         RunState = RunState
         app = app
         evaluate = staticmethod(evaluate)
+        label_named = staticmethod(label_named)
         load_patches = staticmethod(load_patches)
         run_job = staticmethod(run_job)
     else:

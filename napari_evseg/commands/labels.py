@@ -47,7 +47,11 @@ def correct(
 
 def patches(
     sources: Annotated[
-        list[str], Argument(help="Corrected results, or slides and their annotation files.")
+        list[str],
+        Argument(
+            help="Corrected or passed results, a cohort, a list of labelled slides, "
+            "or slides and their annotation files."
+        ),
     ],
     out: Annotated[Path, Option(help="The new patch folder.")],
     tumor_class: Annotated[
@@ -66,6 +70,12 @@ def patches(
     ] = None,
     patch_mpp: Annotated[float, Option(help="The patches' microns per pixel.")] = 1.4,
     size: Annotated[int, Option(min=32, max=4096, help="The patches' side in pixels.")] = 256,
+    most: Annotated[
+        int, Option(min=1, help="The patches to cut of each benign or passed slide.")
+    ] = 300,
+    model: Annotated[
+        str, Option(help="The model whose mistakes are searched for on benign slides.")
+    ] = "starter",
     slide: Annotated[
         list[str] | None, Option(help="Where a result's slide is, if it has moved.")
     ] = None,
@@ -83,7 +93,7 @@ def patches(
     choices = Choices(
         tumor_class or (), ignore_class or (), is_background, mpp, slide or (), series
     )
-    layout, folder = Layout(patch_mpp, size, organ), out.expanduser().absolute()
+    layout, folder = Layout(patch_mpp, size, organ, most, model), out.expanduser().absolute()
     with plain_failures():
         work = write_patches(paths, folder, choices, layout, overwrite=overwrite)
         tally = run_with_bar(work, folder.name)

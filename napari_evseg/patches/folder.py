@@ -2,32 +2,39 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from napari_evseg.patches.cutting import cut_patches
-from napari_evseg.patches.sources import (
-    Choices,
-    LabelledSlide,
-    check_choices,
-    find_sources,
-    read_source,
-)
+from napari_evseg.maps.mask import Cell
+from napari_evseg.patches import mining
+from napari_evseg.patches.cutting import Cutter
+from napari_evseg.patches.finding import find_sources
+from napari_evseg.patches.sources import Choices, LabelSource, check_choices, read_source
 from napari_evseg.shapes.account import counted
-from napari_evseg.slides.resampling import ResampledSlide
 from napari_evseg.store.frames import MaskFrame
+from src_models.bundles.bundle import STARTER
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError, writing
 from src_models.support.progress import Fractions, Steps, staged
+from src_models.support.spreadsheet import as_cell
 from src_models.support.stored import replacing_folder
 
+if TYPE_CHECKING:
+    from src_models.inference.model import Model
+
 _TABLE, _MARKER = "patches.csv", ".evseg-patches"
-_COLUMNS = ("image", "organ", "case", "mpp", "tissue", "area", "x", "y")
+_COLUMNS = ("image", "organ", "case", "mpp", "tissue", "area", "x", "y", "source", "weight")
+_BORDER_WEIGHT = 4
+"""A patch in which tumor meets other tissue teaches more than one that is all alike."""
 _AREA_SIDE = 2
 """Patches along the side of an area. With few cases, validation gets whole areas."""
+
+Row = dict[str, object]
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,10 @@ class Layout:
     mpp: float
     side: int
     organ: str = "unknown"
+    most: int = 300
+    """How many patches are cut of a slide that is labelled as a whole."""
+    model: str | Path = STARTER
+    """The model whose mistakes are searched for, on slides that have no tumor."""
 
 
 @dataclass
@@ -44,7 +55,7 @@ class PatchTotals:
     """What a patch folder holds. `damaged` counts the patches with unreadable parts."""
 
     patches: int = 0
-    cases: int = 0
+    slides: int = 0
     tumor_mm2: float = 0
     background_mm2: float = 0
     damaged: int = 0
@@ -54,7 +65,7 @@ class PatchTotals:
 
     def summary(self) -> str:
         return (
-            f"{self.patches:,} patches of {counted(self.cases, 'slide{s}')}, with "
+            f"{self.patches:,} patches of {counted(self.slides, 'slide{s}')}, with "
             f"{self.tumor_mm2:.3f} mm² labelled as tumor and "
             f"{self.background_mm2:.3f} mm² as not tumor."
         )
@@ -63,7 +74,7 @@ class PatchTotals:
 def write_patches(
     arguments: Sequence[str], out: Path, choices: Choices, layout: Layout, *, overwrite: bool
 ) -> Steps[PatchTotals]:
-    """Cut corrected results, or slides with annotation files, into the patch folder `out`."""
+    """Cut results, lists of slides, or slides with annotation files into the patch folder `out`."""
     if not MIN_MPP <= layout.mpp <= MAX_MPP:
         raise EvsegError(
             f"{out}: give the patches between {MIN_MPP} and {MAX_MPP} microns per pixel "
@@ -74,73 +85,111 @@ def write_patches(
         if is_taken and not (overwrite and (out / _MARKER).exists()):
             remedy = ", or replace it (--overwrite)" * (out / _MARKER).exists()
             raise EvsegError(f"{out}: is not empty. Choose another folder (--out){remedy}.")
-    sources = find_sources(arguments)
+    totals = PatchTotals()
+    sources = find_sources(arguments, totals.warnings.append)
     check_choices(sources, choices)
-    totals, organ = PatchTotals(), _plain(layout.organ)
-    rows: dict[str, list[object]] = {}
-    cases: dict[str, str] = {}
+
+    @cache
+    def load() -> "Model":
+        from src_models.inference.model import load_model  # Only benign slides need torch.
+
+        return load_model(layout.model)
+
+    rows, seen = list[Row](), set[str]()
     with writing(out), replacing_folder(out) as draft:
+        folder = draft / _plain(layout.organ)
         for kind in ("image", "mask", "ignore"):
-            (draft / organ / kind).mkdir(parents=True)
+            (folder / kind).mkdir(parents=True)
         for source in sources:
             labelled = yield from read_source(source, choices)
             totals.read += labelled.read
             totals.warnings += labelled.warnings
             with labelled.slide as slide:
-                if slide.fingerprint in cases:
+                if slide.fingerprint in seen:
                     raise EvsegError(
                         f"{source.path}: its slide, {slide.path.name}, is given twice. "
                         "Keep the source with the latest labels."
                     )
-                case = cases[slide.fingerprint] = (
-                    f"{_plain(slide.path.stem)}-{slide.fingerprint[:6]}"
+                seen.add(slide.fingerprint)
+                name, stem = slide.path.name, f"{_plain(slide.path.stem)}-{slide.fingerprint[:6]}"
+                cutter = Cutter(labelled, layout.mpp, layout.side)
+                cells = yield from staged(f"Searching {name}", _choose(cutter, layout, load))
+                own = yield from staged(
+                    f"Cutting {name}", _write(cutter, cells, stem, folder, totals)
                 )
-                work = _write(labelled, case, draft / organ, layout, totals, rows)
-                yield from staged(f"Cutting {slide.path.name}", work)
+            rows += [row | _groups(source, stem, layout) for row in own]
+            totals.slides += bool(own)
         if not rows:
             raise EvsegError(
                 f"{arguments[0]}: no tissue is labelled. Correct or review some first."
             )
         with (draft / _TABLE).open("w", encoding="utf-8-sig", newline="") as file:
-            csv.writer(file).writerows([_COLUMNS, *rows.values()])
+            writer = csv.DictWriter(file, _COLUMNS)
+            writer.writeheader()
+            writer.writerows(rows)
         (draft / _MARKER).touch()
-    totals.cases = len({row[_COLUMNS.index("case")] for row in rows.values()})
     return totals
 
 
+def _choose(
+    cutter: Cutter, layout: Layout, load: Callable[[], "Model"]
+) -> Fractions[dict[Cell, float | None]]:
+    """The cells to cut, each with the model's error there if the choice went by that."""
+    source, cells, side_microns = cutter.source, cutter.labelled_cells(), layout.side * layout.mpp
+    if not source.is_wholly_labelled:
+        return dict.fromkeys(cells)
+    if source.store:
+        return {**mining.choose_in_result(source.store, cells, side_microns, layout.most)}
+    found = yield from mining.choose_in_benign_slide(
+        source, load(), cells, side_microns, layout.most
+    )
+    return {**found}
+
+
 def _write(
-    source: LabelledSlide,
-    case: str,
-    folder: Path,
-    layout: Layout,
-    totals: PatchTotals,
-    rows: dict[str, list[object]],
-) -> Fractions[None]:
-    frame = MaskFrame(layout.mpp, ResampledSlide(source.slide, layout.mpp).downsample)
-    for share, patch in cut_patches(source, layout.mpp, layout.side):
+    cutter: Cutter, cells: dict[Cell, float | None], stem: str, folder: Path, totals: PatchTotals
+) -> Fractions[list[Row]]:
+    """Save the patches of one slide, and return their rows of the table."""
+    frame, rows = MaskFrame(cutter.mpp, cutter.image.downsample), list[Row]()
+    for done, ((row, column), error) in enumerate(sorted(cells.items()), 1):
+        patch = cutter.cut((row, column))
         if patch and not patch.ignored.all():
-            row, column = patch.cell
-            name = f"{case}_{row}_{column}.png"
+            name, background = f"{stem}_{row}_{column}.png", ~patch.tumor & ~patch.ignored
             for kind, values in (
                 ("image", patch.pixels),
                 ("mask", patch.tumor),
                 ("ignore", patch.ignored),
             ):
                 stored = values if kind == "image" else values.view("u1") * 255
-                Image.fromarray(stored).save(folder / kind / name, compress_level=2)
-            rows[name] = [
-                *(f"{folder.name}/image/{name}", folder.name, case, layout.mpp),
-                "tumor" if patch.tumor.any() else "background",
-                f"{row // _AREA_SIDE}_{column // _AREA_SIDE}",
-                *map(round, frame.to_slide((row * layout.side, column * layout.side)).tolist()),
-            ]
+                Image.fromarray(stored).save(folder / kind / name, compress_level=1)
+            x, y = map(round, frame.to_slide((row * cutter.side, column * cutter.side)).tolist())
+            weight = _BORDER_WEIGHT if patch.tumor.any() and background.any() else 1
+            rows.append(
+                {
+                    "image": f"{folder.name}/image/{name}",
+                    "mpp": cutter.mpp,
+                    "tissue": "tumor" if patch.tumor.any() else "background",
+                    "area": f"{row // _AREA_SIDE}_{column // _AREA_SIDE}",
+                    "x": x,
+                    "y": y,
+                    "weight": weight if error is None else mining.weight_of(error),
+                }
+            )
             totals.patches += 1
             totals.tumor_mm2 += int(patch.tumor.sum()) * frame.pixel_area_mm2
-            totals.background_mm2 += (
-                int((~patch.tumor & ~patch.ignored).sum()) * frame.pixel_area_mm2
-            )
+            totals.background_mm2 += int(background.sum()) * frame.pixel_area_mm2
         totals.damaged += bool(patch and patch.has_holes)
-        yield share
+        yield done / len(cells)
+    return rows
+
+
+def _groups(source: LabelSource, stem: str, layout: Layout) -> Row:
+    """The cells that all patches of a slide share."""
+    return {
+        "organ": _plain(source.organ or layout.organ),
+        "case": as_cell(source.case) or stem,
+        "source": as_cell(source.group),
+    }
 
 
 def _plain(name: str) -> str:

@@ -1,4 +1,4 @@
-"""What a person labelled on a slide: a result's corrections, or an annotation file."""
+"""A slide's labels: a result's marks or reviewed mask, outlines, or a diagnosis."""
 
 import os
 from collections.abc import Sequence
@@ -6,17 +6,19 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from napari_evseg.corrections.benign import NO_TUMOR_TOOL
 from napari_evseg.example.mark import TITLE
+from napari_evseg.maps.mask import Mask
 from napari_evseg.patches.classes import ClassChoice, labels_of
 from napari_evseg.results.library import slide_of
 from napari_evseg.results.result import open_result
 from napari_evseg.shapes.account import AnnotationFile, ShapeNames, class_key, listed
-from napari_evseg.shapes.annotations import SUFFIXES, read_annotation_file, refuse_other_formats
+from napari_evseg.shapes.annotations import read_annotation_file
 from napari_evseg.slides.opening import open_slide
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import detect_tissue
 from napari_evseg.store.log import Corrections
-from napari_evseg.store.store import is_result
+from napari_evseg.store.store import Store
 from src_models.errors import EvsegError
 from src_models.support.progress import Steps, staged
 from src_models.windows import Pixels
@@ -38,11 +40,25 @@ class Choices:
 
 @dataclass(frozen=True)
 class LabelSource:
-    """A corrected result, or a slide with its annotation files."""
+    """A result, a slide with its annotation files, or a slide that is known to have no tumor."""
 
     path: str
     annotations: tuple[Path, ...] = ()
-    """The slide's annotation files. A result has none."""
+    is_benign: bool = False
+    has_passed: bool = False
+    """Whether it is a result whose review passed, so that its whole mask is taken as right."""
+    origin: str = ""
+    """Where it is listed, as in "line 3 of slides.csv". The fields below come from that line."""
+    mpp: float | None = None
+    series: str | None = None
+    case: str = ""
+    organ: str = ""
+    group: str = ""
+    """The list's `source` column."""
+
+    @property
+    def is_result(self) -> bool:
+        return not (self.annotations or self.is_benign)
 
 
 @dataclass(frozen=True)
@@ -53,124 +69,117 @@ class LabelledSlide:
     labels: Corrections
     kinds: Pixels
     """The tissue map."""
-    rest_is_background: bool
+    rest_is_background: bool = False
+    is_wholly_labelled: bool = False
+    """Whether one verdict labels all its tissue. Only some of its patches are then cut."""
+    store: Store | None = None
+    """The result that the labels come from, if they do."""
+    passed_mask: Mask | None = None
+    """A reviewed mask, which labels all that no mark does."""
     read: Sequence[str] = ()
     """What its annotation files held, a line for each."""
     warnings: Sequence[str] = ()
 
 
-def find_sources(arguments: Sequence[str]) -> list[LabelSource]:
-    """Pair the paths that the user gave into sources.
-
-    An annotation file belongs to the slide of its name, or else to the slide before it.
-    """
-    for argument in arguments:
-        refuse_other_formats(argument)
-    files = [Path(one) for one in arguments if one.lower().endswith(SUFFIXES)]
-    paired: dict[str, list[Path]] = {one: [] for one in arguments if Path(one) not in files}
-    slides, last = [one for one in paired if not is_result(Path(one))], None
-    for argument in arguments:
-        if argument in paired:
-            last = argument if argument in slides else None
-            continue
-        namesakes = [slide for slide in slides if _is_named_after(Path(argument), slide)]
-        owner = namesakes[0] if len(namesakes) == 1 else last
-        if owner is None:
-            raise EvsegError(f"{argument}: belongs to no slide. Give it right after its slide.")
-        paired[owner].append(Path(argument))
-    for slide in slides:
-        if not paired[slide]:
-            with open_slide(slide) as opened:  # A file that is no slide is refused as that.
-                _refuse_example(slide, opened)
-            beside = Path(slide).parent.glob("*")
-            paired[slide] = sorted(file for file in beside if _is_named_after(file, slide))
-            if len(paired[slide]) != 1:
-                raise EvsegError(
-                    f"{slide}: has {len(paired[slide]) or 'no'} annotation files of its name. "
-                    "Give its annotation file right after it."
-                )
-    return [LabelSource(path, tuple(dict.fromkeys(found))) for path, found in paired.items()]
-
-
 def check_choices(sources: list[LabelSource], choices: Choices) -> None:
-    """Refuse missing or misspelt class names early, since they would make tumor background."""
+    """Refuse wrong class names and contradicting labels before any slide is cut."""
     names: set[ShapeNames] = set()
+    classes = ClassChoice(choices.tumor_classes or ["Tumor"], choices.ignored_classes)
     for source in filter(lambda source: source.annotations, sources):
-        with open_slide(source.path, mpp=choices.mpp, series=choices.series) as slide:
+        with _open(source, choices) as slide:
             files = _read_files(source, slide, choices)
-        names |= {one.names for file in files for one in file.annotations}
+        own = {one.names for file in files for one in file.annotations}
+        if source.is_benign and "tumor" in map(classes.label, own):
+            raise EvsegError(
+                f'{source.origin}: says "no tumor", but {source.annotations[0]} outlines tumor. '
+                "Correct one of them."
+            )
+        names |= own
     if not names:
         return
     first = next(file for source in sources for file in source.annotations)
-    classes = f"The classes are: {listed(map(str, names))}."
+    found = f"The classes are: {listed(map(str, names))}."
     if not choices.tumor_classes or choices.rest_is_background is None:
         raise EvsegError(
             f"{first}: say which classes are tumor with --tumor-class, and what other tissue "
-            f"is with --unannotated background or --unannotated ignore. {classes}"
+            f"is with --unannotated background or --unannotated ignore. {found}"
         )
     keys = {key for one in names for key in one.keys}
     for name in (*choices.tumor_classes, *choices.ignored_classes):
         if class_key(name) not in keys:
-            raise EvsegError(f"{first}: no annotation has the class {name}. {classes}")
+            raise EvsegError(f"{first}: no annotation has the class {name}. {found}")
 
 
 def read_source(source: LabelSource, choices: Choices) -> Steps[LabelledSlide]:
     """Open a source's slide and read its labels. The caller closes the slide."""
-    if not source.annotations:
-        result = open_result(source.path)
-        if not (slide := slide_of(result.path, choices.slides)):
-            raise EvsegError(
-                f"{result.provenance.slide.path}: the slide of {result.path.name} is not there "
-                "any more. Open it, or say where it is (--slide)."
-            )
-        with ExitStack() as on_failure:
-            _refuse_example(source.path, on_failure.enter_context(slide))
-            labels, kinds = result.store.log.read(), result.store.cells
-            labelled = LabelledSlide(slide, labels, kinds, rest_is_background=False)
-            on_failure.pop_all()
-        return labelled
+    if source.is_result:
+        return _read_result(source, choices)
     with ExitStack() as on_failure:
-        slide = on_failure.enter_context(
-            open_slide(source.path, mpp=choices.mpp, series=choices.series)
-        )
+        slide = on_failure.enter_context(_open(source, choices))
         classes = ClassChoice(choices.tumor_classes, choices.ignored_classes)
-        rest_is_background = bool(choices.rest_is_background)
+        rest_is_background = source.is_benign or bool(choices.rest_is_background)
         files = _read_files(source, slide, choices)
         labels, read, warnings = labels_of(files, classes, rest_is_background)
         warnings += [f"{source.path}: {note}" for note in slide.notes]
         yield from staged("Building a pyramid", slide.tiles.prepare())
         tissue = yield from staged("Finding tissue", detect_tissue(slide))
         on_failure.pop_all()
-    return LabelledSlide(slide, labels, tissue.kinds, rest_is_background, read, warnings)
+    return LabelledSlide(
+        slide,
+        labels,
+        tissue.kinds,
+        rest_is_background,
+        is_wholly_labelled=source.is_benign,
+        read=read,
+        warnings=warnings,
+    )
+
+
+def _read_result(source: LabelSource, choices: Choices) -> LabelledSlide:
+    result = open_result(source.path)
+    if not (slide := slide_of(result.path, choices.slides)):
+        raise EvsegError(
+            f"{result.provenance.slide.path}: the slide of {result.path.name} is not there "
+            "any more. Open it, or say where it is (--slide)."
+        )
+    with ExitStack() as on_failure:
+        refuse_example(source.path, on_failure.enter_context(slide))
+        store, labels = result.store, result.store.log.read()
+        is_benign = any(edit.tool == NO_TUMOR_TOOL for edit in labels.active)
+        labelled = LabelledSlide(
+            slide,
+            labels,
+            store.cells,
+            is_wholly_labelled=is_benign or source.has_passed,
+            store=store,
+            passed_mask=Mask(store) if source.has_passed else None,
+        )
+        on_failure.pop_all()
+    return labelled
+
+
+def _open(source: LabelSource, choices: Choices) -> Slide:
+    series = source.series or choices.series
+    return open_slide(source.path, mpp=source.mpp or choices.mpp, series=series)
 
 
 def _read_files(source: LabelSource, slide: Slide, choices: Choices) -> list[AnnotationFile]:
-    _refuse_example(source.path, slide)
-    if slide.scenes and choices.series is None:
+    refuse_example(source.path, slide)
+    if slide.scenes and (source.series or choices.series) is None:
         raise EvsegError(
             f"{source.path}: holds several scans ({'; '.join(map(str, slide.scenes[:8]))}). "
-            "Say with --series which of them the annotations were drawn on."
+            "Say with --series which of them is labelled."
         )
     slide.known_pixel_size()
-    remedy = "If the slide has no tumor, outline its tissue and give that another class."
+    remedy = 'If the slide has no tumor, give it in a list, with the label "no tumor".'
     return [
         read_annotation_file(file, slide, as_labels=True, remedy=remedy)
         for file in source.annotations
     ]
 
 
-def _refuse_example(source: str, slide: Slide) -> None:
+def refuse_example(source: str, slide: Slide) -> None:
     if slide.is_example:
         raise EvsegError(
             f"{source}: is the {TITLE}, and nothing is trained on it. Use a real slide."
         )
-
-
-def _is_named_after(file: Path, slide: str) -> bool:
-    name = Path(slide).name.casefold()
-    stem = Path(name).stem
-    return any(
-        file.name.casefold() == start + suffix
-        for start in (name, stem, stem.removesuffix(".ome"))
-        for suffix in SUFFIXES
-    )

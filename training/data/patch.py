@@ -60,6 +60,8 @@ class Patch:
     """The part of the case that it is from. Empty unless the cases are too few to keep one out."""
     half: str = ""
     """Its entry in the table's `half` column, by which an evaluation can choose patches."""
+    weight: float = 1
+    """A factor on how often it is drawn, among the patches of its case."""
 
     @property
     def unit(self) -> str:

@@ -149,6 +149,7 @@ def _check(
         digest=hashlib.sha256(content.picture.tobytes()).hexdigest()[:16],
         area=stated.area,
         half=stated.half,
+        weight=stated.weight,
     )
     return patch, content.classes, faults
 

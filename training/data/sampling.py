@@ -24,7 +24,8 @@ def patch_chances(
     """
     # The centre that carries such a label is a ninth of its field.
     areas = np.array([p.area_mm2 * (9 if p.label == Label.CENTRE else 1) for p in patches])
-    areas = _with_cases_balanced(areas, patches, sampling.case_balance)
+    weighted = areas * [patch.weight for patch in patches]
+    areas = _with_cases_balanced(weighted, patches, sampling.case_balance)
     organs = [patch.organ for patch in patches]
     tissues = [(patch.organ, patch.source, patch.tissue, patch.label) for patch in patches]
     # Marked patches are drawn more often, at the cost of their own kind of tissue alone.

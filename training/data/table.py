@@ -11,7 +11,7 @@ from training.data.labels import KNOWN_LABELS, Label, label_named
 from training.data.layout import PatchFiles, name_key
 
 TABLE_NAME = "patches.csv"
-COLUMNS = ("image", "organ", "case", "mpp", "source", "tissue", "area", "label", "half")
+COLUMNS = ("image", "organ", "case", "mpp", "source", "tissue", "area", "label", "half", "weight")
 _NO_CASE = {"na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-"}
 _LONGEST_TAIL = 4
 
@@ -30,6 +30,7 @@ class PatchDescription(NamedTuple):
     tissue: str
     area: str
     half: str
+    weight: float
 
 
 class PatchTable:
@@ -75,8 +76,10 @@ def describe_patches(
         own_mpp = mpp or _mpp(cells["mpp"], place, faults)
         if label := _label(files, cells["label"] if has_labels else "", place, faults):
             names = cells["organ"] or files.folder.resolve().name, cells["case"] or files.case
-            groups = (cells[column] for column in ("source", "tissue", "area", "half"))
-            described.append((files, PatchDescription(place, label, own_mpp, *names, *groups)))
+            groups = cells["source"], cells["tissue"], cells["area"], cells["half"]
+            weight = _weight(cells["weight"], place, faults)
+            stated = PatchDescription(place, label, own_mpp, *names, *groups, weight)
+            described.append((files, stated))
     return described
 
 
@@ -113,6 +116,16 @@ def _mpp(cell: str, place: str, faults: list[str]) -> float:
             f"Give microns per pixel, as a number between {MIN_MPP} and {MAX_MPP}."
         )
     return mpp
+
+
+def _weight(cell: str, place: str, faults: list[str]) -> float:
+    try:
+        weight = float(cell.replace(",", ".") or 1)
+    except ValueError:
+        weight = math.nan
+    if not 0 < weight < math.inf:
+        faults.append(f"{place} has the weight {cell!r}. Give a number above 0, or none.")
+    return weight
 
 
 def _find_table(root: Path, organ_folder: Path) -> PatchTable | None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 
 from src_models.bundles.bundle import CONFIG, EVIDENCE, SPLIT, WEIGHTS, Bundle
@@ -156,11 +157,8 @@ def run_job(
 
 def _identity_of(patches: list[Patch]) -> list[tuple[object, ...]]:
     """All that training depends on in the patches, which leaves out where their files lie."""
-    return [
-        (p.name, p.digest, p.organ, p.mpp, p.source, p.tissue, p.labelled_pixels, p.tumor_pixels)
-        + ((str(p.label),) if p.files.mask is None else ())
-        for p in patches
-    ]
+    counted = "name digest organ mpp source tissue label case weight labelled_pixels tumor_pixels"
+    return list(map(attrgetter(*counted.split()), patches))
 
 
 def write_bundle(assembly: Assembly, parent: Bundle | None, folder: Path) -> None:

@@ -1,0 +1,117 @@
+"""The figures by which a starter and its threshold are chosen, at several thresholds.
+
+python benchmarks/choosing.py ATLAS_TILES MASKS OTHER_LABS [--model starter] [--half choose]
+
+All three are patch folders of cases that no model trains on. ATLAS_TILES has tiles of whole slides,
+MASKS has fields with masks, and OTHER_LABS has fields with one label each and a `half` column.
+"""
+
+import argparse
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from src_models.inference.model import Model, load_model
+from src_models.windows import Pixels, is_tumor
+from training.data.patch import Patch, resampled
+from training.data.patches import load_patches
+from training.scores.evaluation import CALLED_SHARE
+from training.scores.metrics import confusion, scores
+
+THRESHOLDS = 0.3, 0.4, 0.5, 0.6, 0.7
+FOUND_SHARE = {"much tumor": 0.2, "some tumor": 0.02}
+"""A tile of a tumor slide counts as found if more than this share of it is called tumor."""
+
+
+class Seen(NamedTuple):
+    patch: Patch
+    labels: Pixels
+    probability: Pixels
+
+    def called(self, threshold: float) -> float:
+        return float(is_tumor(self.probability, threshold).mean())
+
+
+def run(model: Model, patches: list[Patch]) -> list[Seen]:
+    seen = []
+    for patch in patches:
+        picture, labels = patch.read()
+        segmented = model.segment_image(np.asarray(resampled(picture, patch.mpp / model.mpp)))
+        probability = Image.fromarray(segmented.probability).resize(picture.size, Image.BILINEAR)
+        seen.append(Seen(patch, labels, np.asarray(probability)))
+    return seen
+
+
+def grouped(seen: list[Seen], column: str) -> dict[str, list[Seen]]:
+    groups = defaultdict(list)
+    for one in seen:
+        groups[getattr(one.patch, column)].append(one)
+    return groups
+
+
+def tile_figures(tiles: list[Seen], threshold: float) -> dict[str, float]:
+    benign = {
+        case: np.mean([tile.called(threshold) for tile in own])
+        for case, own in grouped(tiles, "case").items()
+        if not any(tile.patch.holds_tumor for tile in own)
+    }
+    tumor = [tile for tile in tiles if tile.patch.holds_tumor]
+    found = [tile.called(threshold) > FOUND_SHARE[tile.patch.tissue] for tile in tumor]
+    shares = list(benign.values())
+    figures = {
+        "benign slides called tumor: mean": np.mean(shares),
+        "  median": np.median(shares),
+        **{f"  {case}": share for case, share in benign.items()},
+        "tumor tiles found": np.mean(found),
+    }
+    return {name: 100 * float(value) for name, value in figures.items()}
+
+
+def mask_figures(fields: list[Seen], threshold: float) -> dict[str, float]:
+    figures = {}
+    for organ, own in grouped(fields, "organ").items():
+        counts = [confusion(one.labels, is_tumor(one.probability, threshold)) for one in own]
+        figures[f"mIoU, {organ}"] = float(scores(np.sum(counts, 0))["miou"])
+    return figures
+
+
+def field_figures(fields: list[Seen], threshold: float) -> dict[str, float]:
+    figures, balanced = {}, []
+    for organ, own in grouped(fields, "organ").items():
+        rates = []
+        for holds_tumor, outcome in ((True, "found"), (False, "clean")):
+            side = [one for one in own if one.patch.holds_tumor == holds_tumor]
+            if right := [(one.called(threshold) > CALLED_SHARE) == holds_tumor for one in side]:
+                rates.append(100 * float(np.mean(right)))
+                figures[f"{organ}, {outcome}"] = rates[-1]
+        balanced += [np.mean(rates)] if len(rates) == 2 else []
+    return figures | {"mean balanced accuracy": float(np.mean(balanced))}
+
+
+def print_figures(tiles: list[Seen], masks: list[Seen], fields: list[Seen]) -> None:
+    columns = [
+        tile_figures(tiles, at) | mask_figures(masks, at) | field_figures(fields, at)
+        for at in THRESHOLDS
+    ]
+    print(f"{'threshold':34}", *(f"{at:6}" for at in THRESHOLDS))
+    for name in columns[0]:
+        print(f"{name:34}", *(f"{column[name]:6.1f}" for column in columns))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", type=Path, nargs=3)
+    parser.add_argument("--model", default="starter")
+    parser.add_argument("--half", default="choose")
+    arguments = parser.parse_args()
+    tiles, masks, fields = (load_patches(folder) for folder in arguments.folders)
+    fields = [field for field in fields if field.half == arguments.half]
+    model = load_model(arguments.model)
+    print_figures(run(model, tiles), run(model, masks), run(model, fields))
+
+
+if __name__ == "__main__":
+    main()
