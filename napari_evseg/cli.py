@@ -7,7 +7,7 @@ from napari_evseg.commands.download import download
 from napari_evseg.commands.evidence import evidence
 from napari_evseg.commands.example import example
 from napari_evseg.commands.info import info
-from napari_evseg.commands.labels import correct, patches
+from napari_evseg.commands.labels import correct, cut_for_training, patches
 from napari_evseg.commands.measure import measure
 from napari_evseg.commands.results import export
 from napari_evseg.commands.segment import segment
@@ -30,10 +30,10 @@ def _forward(name: str, summary: str) -> None:
     def command(context: typer.Context) -> None:
         with plain_failures():
             commands = import_training().app
-        commands([name, *context.args], prog_name="evseg")
+        commands([name, *context.args], prog_name="evseg", obj=cut_for_training)
 
 
-_forward("train", "Train a model on labelled patches.")
+_forward("train", "Train a model on labelled patches, lists of slides, or results.")
 _forward("evaluate", "Score a model on labelled patches.")
 _forward("bank", "Make contact sheets, build an evidence bank, or show one.")
 _forward("recipe", "Print a training recipe, to copy and edit.")

@@ -23,10 +23,10 @@ def test_eqs_26_and_27():
 
 def test_intervals_resample_cases():
     right, wrong = [[5, 0], [0, 5]], [[0, 5], [5, 0]]
-    assert intervals(np.array([right, wrong]))["miou"] == [0, 100]
+    assert intervals(np.array([right] * 5))["miou"] == [100, 100]
     low, high = intervals(np.array([right, wrong] * 200))["dice"]
     assert (low, high) == pytest.approx((50 - 1.96 * 2.5, 50 + 1.96 * 2.5), abs=0.7)
-    assert intervals(np.array([right]))["miou"] is None
+    assert intervals(np.array([right, wrong] * 2))["miou"] is None
 
 
 def test_auroc_counts_ties_as_half():
@@ -37,7 +37,7 @@ def test_auroc_counts_ties_as_half():
 def test_the_command_pools_seen_and_unseen_organs(cli, tmp_path, patches, model):
     root = shutil.copytree(patches, tmp_path / "data")
     (root / "lung").rename(root / "[red]breast")
-    rows = [f"{n}.png,case{n // 5},2" for n in range(10)]
+    rows = [f"{n}.png,case{n // 2},2" for n in range(10)]
     (root / "patches.csv").write_text("\n".join(["image,case,mpp", *rows]))
     arguments = "evaluate", root, "--model", model.bundle.folder
     summary = json.loads(cli(*arguments, "--json").stdout)
@@ -46,10 +46,12 @@ def test_the_command_pools_seen_and_unseen_organs(cli, tmp_path, patches, model)
     assert (
         summary["overall"]["confusion"] == np.add(seen["confusion"], unseen["confusion"]).tolist()
     )
-    assert (seen["patches"], seen["cases"]) == (10, 2)
+    assert (seen["patches"], seen["cases"]) == (10, 5)
     low, high = seen["intervals"]["miou"]
     assert 90 < low <= seen["miou"] <= high
-    assert "[red]breast (unseen)" in cli(*arguments).stdout
+    printed = cli(*arguments).stdout
+    assert ("[red]breast (unseen)" in printed, "patients unknown" in printed) == (True, False)
+    assert "colon (patients unknown)" in cli("evaluate", patches, *arguments[2:], "--mpp", 2).stdout
 
 
 def test_an_organ_is_seen_however_its_words_are_joined(patches, model):

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import napari_evseg as evseg
-from src_models.bundles.bundle import open_bundle
+from src_models.bundles.bundle import open_bundle, work_folder
 from src_models.evidence.bank import Bank, Statement
 from training.data.patches import load_patches
 from training.losses.objective import Objective
@@ -65,11 +65,11 @@ def weights(folder):
 def test_a_run_leaves_a_card_a_report_and_logs(model):
     folder = model.bundle.folder
     assert "not for diagnosis" in (folder / "README.md").read_text()
-    report = (folder / "report.html").read_text()
+    report = (work_folder(folder) / "report.html").read_text()
     assert report.count("<polyline") == 2
     assert report.count("data:image/jpeg") == 8
     assert "4 validation patches" in report
-    assert len(EventAccumulator(str(folder / "logs")).Reload().Scalars("loss")) == 100
+    assert len(EventAccumulator(str(work_folder(folder) / "logs")).Reload().Scalars("loss")) == 100
     assert load_recipe(folder / "recipe.toml").window == 64
     assert not (folder / "checkpoint.safetensors").exists()
 
@@ -123,7 +123,7 @@ def test_mixed_precision_learns_after_a_run_in_fp32(tmp_path, patches, recipe, m
     half = tmp_path / "half.toml"
     half.write_text(recipe.read_text().replace('"fp32"', '"bf16"'))
     evseg.train(patches, tmp_path / "m", recipe=half, steps=STEPS, mpp=2, device="cpu")
-    losses = EventAccumulator(str(tmp_path / "m" / "logs")).Reload().Scalars("loss")
+    losses = EventAccumulator(str(tmp_path / "m.work" / "logs")).Reload().Scalars("loss")
     assert losses[-1].value < 0.8 * losses[0].value
     assert kinds == {torch.bfloat16}
 
@@ -199,7 +199,7 @@ def test_a_child_keeps_its_parents_network_and_takes_a_new_bank(cli, tmp_path, m
     torch.testing.assert_close(
         child.network.head.queries, model.network.head.queries, atol=2e-3, rtol=0
     )
-    assert "<i>" not in (tmp_path / "child" / "report.html").read_text()
+    assert "<i>" not in (tmp_path / "child.work" / "report.html").read_text()
     refused = cli(*arguments, "--out", tmp_path / "other", "--recipe", "paper", status=1)
     assert "differs from the recipe in" in refused.stderr
 
@@ -217,7 +217,7 @@ def test_the_ablations_train_and_load(tmp_path, patches, recipe, row):
         patches, tmp_path / "m", recipe=tmp_path / "row.toml", steps=1, mpp=2, device="cpu"
     ).network.head
     assert (head.booster is not None, head.recalibration is not None) == (row > 1, row > 2)
-    logged = EventAccumulator(str(tmp_path / "m" / "logs")).Reload().Tags()["scalars"]
+    logged = EventAccumulator(str(tmp_path / "m.work" / "logs")).Reload().Tags()["scalars"]
     assert ("match" in logged) == (row == 3)
 
 

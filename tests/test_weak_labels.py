@@ -142,7 +142,7 @@ def test_a_parents_training_cases_never_reach_validation(tmp_path, patches, mode
     for path in list(renamed.glob("*/*/*.png")):
         path.rename(path.with_stem(f"new-{path.stem}"))
     loaded = load_patches(renamed, mpp=2)
-    trained = {digest for group in split.training for digest in group.patches.values()}
+    trained = {digest for group in split.training for digest in group.patches}
     assert trained & {patch.digest for patch in split_by_case(loaded, 0.4)[1]}
     training, validation = split_by_case(loaded, 0.4, split)
     assert validation

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 from rich.console import Console
 from rich.table import Table
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+from src_models.bundles.bundle import work_folder
 from src_models.support.options import Precision
 from src_models.support.progress import Progress
 from src_models.support.terminal import Bar, new_app, plain_failures, say
@@ -23,6 +24,7 @@ app.add_typer(bank_app, name="bank")
 
 @app.command()
 def train(
+    context: Context,
     data: Folders,
     out: Annotated[Path, Option(help="The folder for the new model.")],
     recipe: Annotated[
@@ -59,6 +61,8 @@ def train(
         bar.show(Progress("Starting"))
         from training.runs.job import Job, run_job
 
+        if cut_slides := context.obj:  # `evseg` can read slides, and this package cannot.
+            data = cut_slides(data, out, parent)
         job = Job(
             data, out, recipe, parent, bank, steps, minutes, mpp, tumor_values, encoder, seed,
             device, overwrite, records, ignore_values, organ,
@@ -71,7 +75,8 @@ def train(
 
         outcome = run_job(job, report)
     if outcome:
-        say(f"{out}: finished; see its report.html. Scores on {outcome.scored_on}:")
+        report_file = work_folder(out) / "report.html"
+        say(f"{out}: finished; see {report_file}. Scores on {outcome.scored_on}:")
         _print_scores(outcome.summary)
         if outcome.verdict:
             say(outcome.verdict)

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from napari_evseg.api.reporting import warn_caller
+from napari_evseg.api.reporting import run_with_bar, warn_caller
 from napari_evseg.training_access import import_training
 from src_models.support.progress import Progress
 from src_models.support.terminal import Bar, say
@@ -89,7 +89,7 @@ def train(
     Parameters
     ----------
     data
-        A folder of patches, or several.
+        A folder of patches, a list of labelled slides, a cohort or a result; or several of these.
     out
         The folder for the new model.
     recipe
@@ -134,12 +134,17 @@ def train(
     EvsegError
         If the patches or the recipe cannot be used, or `out` is taken.
     """
-    training = import_training()
+    from napari_evseg.retraining.cutting import patch_folders
+
+    training, start = import_training(), _name_or_path(parent) if parent else None
+    cutting = patch_folders(_folders(data), Path(out), start)
+    folders, totals = run_with_bar(cutting, Path(out).name, shown=progress)
+    warn_caller(totals.warnings if totals else [])
     job = training.Job(
-        data=_folders(data),
+        data=folders,
         out=Path(out),
         recipe=_name_or_path(recipe) if recipe else None,
-        parent=_name_or_path(parent) if parent else None,
+        parent=start,
         bank=Path(bank) if bank else None,
         records=Path(records) if records else None,
         steps=steps,
@@ -226,8 +231,8 @@ def evaluate(
     )
 
 
-def _folders(data: PathLike | Iterable[PathLike]) -> Path | list[Path]:
-    return Path(data) if isinstance(data, str | os.PathLike) else [Path(one) for one in data]
+def _folders(data: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(data)] if isinstance(data, str | os.PathLike) else [Path(one) for one in data]
 
 
 def _name_or_path(value: PathLike) -> str | Path:

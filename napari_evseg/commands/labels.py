@@ -59,7 +59,10 @@ def patches(
         Option(help='A class that is tumor, or a layer, as in "layer 2". May be repeated.'),
     ] = None,
     ignore_class: Annotated[
-        list[str] | None, Option(help="One to leave unlabelled. All others are not tumor.")
+        list[str] | None, Option(help="A class to leave unlabelled. May be repeated.")
+    ] = None,
+    other_class: Annotated[
+        list[str] | None, Option(help="A class that is not tumor, whatever its name suggests.")
     ] = None,
     unannotated: Annotated[
         Unannotated | None, Option(help="What the tissue outside all annotations is.")
@@ -87,12 +90,12 @@ def patches(
     """Cut what a person labelled into a patch folder, for training."""
     from napari_evseg.patches.folder import Layout, write_patches
     from napari_evseg.patches.sources import Choices
+    from napari_evseg.shapes.classes import ClassChoice
 
     paths = expand_patterns(sources)
     is_background = None if unannotated is None else unannotated == Unannotated.BACKGROUND
-    choices = Choices(
-        tumor_class or (), ignore_class or (), is_background, mpp, slide or (), series
-    )
+    classes = ClassChoice(tumor_class or (), ignore_class or (), other_class or ())
+    choices = Choices(classes, is_background, mpp, slide or (), series)
     layout, folder = Layout(patch_mpp, size, organ, most, model), out.expanduser().absolute()
     with plain_failures():
         work = write_patches(paths, folder, choices, layout, overwrite=overwrite)
@@ -104,3 +107,14 @@ def patches(
     if tally.damaged:
         say(f"warning: parts of {tally.damaged} patches could not be read, and are ignored.")
         raise typer.Exit(PARTLY_READ)
+
+
+def cut_for_training(data: list[Path], out: Path, parent: str | None) -> list[Path]:
+    """The patch folders for `evseg train`, with its lists and results cut into one more."""
+    from napari_evseg.retraining.cutting import patch_folders
+
+    folders, totals = run_with_bar(patch_folders(data, out, parent), out.name)
+    if totals:
+        print_warnings(totals.warnings)
+        say(f"Cut {totals.summary()}")
+    return folders

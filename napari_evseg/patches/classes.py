@@ -1,19 +1,15 @@
 """Turning the classes of annotation files into labels, and saying what became of each."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 import shapely
 
 from napari_evseg.shapes.account import (
-    UNCLASSIFIED,
     Annotation,
     AnnotationFile,
     ShapeNames,
-    class_key,
     counted,
     listed,
 )
+from napari_evseg.shapes.classes import ClassChoice, Role
 from napari_evseg.store.classes import CLASSES, Label
 from napari_evseg.store.log import Change, Corrections, Entry
 
@@ -21,20 +17,9 @@ _BOTTOM_TO_TOP: tuple[Label, ...] = "background", "tumor", "ignore"
 """How shapes that are equally large lie on each other."""
 
 
-@dataclass(frozen=True)
-class ClassChoice:
-    """Which classes of the annotation files the user calls tumor, and which to ignore."""
-
-    tumor: Sequence[str]
-    ignored: Sequence[str]
-
-    def label(self, names: ShapeNames) -> Label:
-        keys = names.keys
-        if keys & set(map(class_key, self.ignored)):
-            return "ignore"
-        if keys & set(map(class_key, self.tumor)):
-            return "tumor"
-        return "ignore" if keys & {"ignore", UNCLASSIFIED} else "background"
+def _label(role: Role) -> Label:
+    """A shape with no class teaches nothing, so it is never taken for not tumor."""
+    return role if role in ("tumor", "background") else "ignore"
 
 
 def labels_of(
@@ -42,11 +27,14 @@ def labels_of(
 ) -> tuple[Corrections, list[str], list[str]]:
     """One slide's labels, a line on what each of its files held, and warnings."""
     shapes = [one for file in files for one in file.annotations]
-    label = {names: classes.label(names) for names in {one.names for one in shapes}}
+    role = {names: classes.role_of(names) for names in {one.names for one in shapes}}
+    label = {names: _label(role[names]) for names in role}
+    shapes = [one for one in shapes if role[one.names] != "starred"]
     # A shape that is drawn inside another lies on top.
     shapes.sort(key=lambda one: (-round(one.area.area), _BOTTOM_TO_TOP.index(label[one.names])))
     changes = [Change.of(label[one.names], one.area) for one in shapes]
     roles = {names: f"as {CLASSES[name].wording}" for names, name in label.items()}
+    roles |= {names: "left out" for names in role if role[names] == "starred"}
     read = [f"{file.path}: {file.what_was_read(lambda one: roles[one.names])}" for file in files]
     warnings = [f"{file.path}: {warning}" for file in files for warning in file.warnings]
     if covering := _lying_on_tumor(shapes, label):
@@ -56,7 +44,7 @@ def labels_of(
             "is tumor too."
         )
     for file in files:
-        lines = [line for line, names in file.open_lines if classes.label(names) == "tumor"]
+        lines = [line for line, names in file.open_lines if classes.role_of(names) == "tumor"]
         doubtful = shapely.GeometryCollection(lines).convex_hull
         if rest_is_background and doubtful.area:
             changes.insert(0, Change.of("ignore", doubtful))

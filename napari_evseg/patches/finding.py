@@ -7,6 +7,7 @@ from pathlib import Path
 
 from napari_evseg.cohorts.cohort import Cohort, is_cohort
 from napari_evseg.cohorts.listing import LISTS, ListedSlide, list_slides
+from napari_evseg.cohorts.reviewing.verdicts import Reviews
 from napari_evseg.patches.sources import LabelSource, refuse_example
 from napari_evseg.shapes.account import counted, listed
 from napari_evseg.shapes.annotations import SUFFIXES, refuse_other_formats
@@ -26,7 +27,7 @@ def means_slides(path: Path) -> bool:
 
 def passed_results(folder: Path) -> list[Path]:
     """The results in a folder whose review passed on the mask that they have now."""
-    rows = Cohort(folder).rows() if is_cohort(folder) else []
+    rows = Cohort(folder).rows() if Reviews(folder).exist else []
     return [row.result.resolve() for row in rows if row.result and row.review == "pass"]
 
 

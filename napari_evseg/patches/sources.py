@@ -3,17 +3,18 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from napari_evseg.corrections.benign import NO_TUMOR_TOOL
 from napari_evseg.example.mark import TITLE
 from napari_evseg.maps.mask import Mask
-from napari_evseg.patches.classes import ClassChoice, labels_of
+from napari_evseg.patches.classes import labels_of
 from napari_evseg.results.library import slide_of
 from napari_evseg.results.result import open_result
-from napari_evseg.shapes.account import AnnotationFile, ShapeNames, class_key, listed
+from napari_evseg.shapes.account import AnnotationFile, ShapeNames, listed
 from napari_evseg.shapes.annotations import read_annotation_file
+from napari_evseg.shapes.classes import ClassChoice, may_be_tumor
 from napari_evseg.slides.opening import open_slide
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import detect_tissue
@@ -28,9 +29,9 @@ from src_models.windows import Pixels
 class Choices:
     """What the user said about how to read the slides and their annotation files."""
 
-    tumor_classes: Sequence[str] = ()
-    ignored_classes: Sequence[str] = ()
+    classes: ClassChoice = field(default_factory=ClassChoice)
     rest_is_background: bool | None = None
+    """Whether tissue outside all outlines is not tumor. For a list's slides, the default is no."""
     mpp: float | None = None
     slides: Sequence[str | os.PathLike[str]] = ()
     """Where the results' slides may be, if they have moved."""
@@ -83,31 +84,33 @@ class LabelledSlide:
 
 def check_choices(sources: list[LabelSource], choices: Choices) -> None:
     """Refuse wrong class names and contradicting labels before any slide is cut."""
-    names: set[ShapeNames] = set()
-    classes = ClassChoice(choices.tumor_classes or ["Tumor"], choices.ignored_classes)
-    for source in filter(lambda source: source.annotations, sources):
+    classes, annotated = choices.classes, [source for source in sources if source.annotations]
+    found: dict[Path, set[ShapeNames]] = {}
+    for source in annotated:
         with _open(source, choices) as slide:
             files = _read_files(source, slide, choices)
-        own = {one.names for file in files for one in file.annotations}
-        if source.is_benign and "tumor" in map(classes.label, own):
+        own = found[source.annotations[0]] = {a.names for file in files for a in file.annotations}
+        if source.is_benign and any(_suggests_tumor(names, classes) for names in own):
             raise EvsegError(
                 f'{source.origin}: says "no tumor", but {source.annotations[0]} outlines tumor. '
                 "Correct one of them."
             )
-        names |= own
-    if not names:
+    if not found:
         return
-    first = next(file for source in sources for file in source.annotations)
-    found = f"The classes are: {listed(map(str, names))}."
-    if not choices.tumor_classes or choices.rest_is_background is None:
+    first, names = next(iter(found)), set[ShapeNames]().union(*found.values())
+    if choices.rest_is_background is None and not all(source.origin for source in annotated):
         raise EvsegError(
-            f"{first}: say which classes are tumor with --tumor-class, and what other tissue "
-            f"is with --unannotated background or --unannotated ignore. {found}"
+            f"{first}: say what the tissue outside the annotations is, with --unannotated "
+            "background or --unannotated ignore. Name the classes that are tumor with "
+            f"--tumor-class. The classes are: {listed(map(str, names))}."
         )
-    keys = {key for one in names for key in one.keys}
-    for name in (*choices.tumor_classes, *choices.ignored_classes):
-        if class_key(name) not in keys:
-            raise EvsegError(f"{first}: no annotation has the class {name}. {found}")
+    unclear = (file for file, own in found.items() if "unknown" in map(classes.role_of, own))
+    classes.check(names, next(unclear, first))
+
+
+def _suggests_tumor(names: ShapeNames, classes: ClassChoice) -> bool:
+    role = classes.role_of(names)
+    return role == "tumor" or (role == "unknown" and may_be_tumor(str(names)))
 
 
 def read_source(source: LabelSource, choices: Choices) -> Steps[LabelledSlide]:
@@ -116,10 +119,9 @@ def read_source(source: LabelSource, choices: Choices) -> Steps[LabelledSlide]:
         return _read_result(source, choices)
     with ExitStack() as on_failure:
         slide = on_failure.enter_context(_open(source, choices))
-        classes = ClassChoice(choices.tumor_classes, choices.ignored_classes)
         rest_is_background = source.is_benign or bool(choices.rest_is_background)
         files = _read_files(source, slide, choices)
-        labels, read, warnings = labels_of(files, classes, rest_is_background)
+        labels, read, warnings = labels_of(files, choices.classes, rest_is_background)
         warnings += [f"{source.path}: {note}" for note in slide.notes]
         yield from staged("Building a pyramid", slide.tiles.prepare())
         tissue = yield from staged("Finding tissue", detect_tissue(slide))

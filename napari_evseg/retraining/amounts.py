@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import shapely
 
 from napari_evseg.maps.derive import by_chunk
 from napari_evseg.maps.tissue_map import kinds_in
+from napari_evseg.patches.finding import passed_results
 from napari_evseg.results.result import open_result
 from napari_evseg.shapes.raster import extent_of
 from napari_evseg.slides.tissue import GLASS
@@ -49,8 +51,12 @@ class Amounts:
 
 
 def of_results(paths: Iterable[Path]) -> Amounts:
-    areas = np.zeros(2)
-    for store in (open_result(path).store for path in paths):
+    areas, passed = np.zeros(2), cache(passed_results)
+    for result in map(open_result, paths):
+        store = result.store
+        if store.path.resolve() in passed(store.path.parent):
+            areas += result.tumor_area_mm2, result.tissue_area_mm2 - result.tumor_area_mm2
+            continue
         corrections, (y, x) = store.log.read(), store.provenance.downsample
         scale, image = (y * 2**_LEVEL, x * 2**_LEVEL), store.grid.image.coarsened(2**_LEVEL)
         parts = (part for one in corrections.changes for part in shapely.get_parts(one.area))
@@ -74,14 +80,15 @@ def of_patches(
 
 
 def corrected_results(shown: Iterable[Path], folder: Path) -> list[Path]:
-    """The results with marks, one for each slide: the one in `shown`, or else the last edited."""
+    """The results with marks or a passed review. Of a slide's, the shown or the last edited one."""
     found: list[tuple[bool, float, Path, SlideIdentity]] = []
-    open_ones = set(shown)
+    open_ones, passed = set(shown), passed_results(folder)
     for path in {*open_ones, *folder.glob("*.zarr")}:
         try:
             slide, log = read_provenance(path).slide, log_of(path)
-            if not slide.is_example and log.read().active:
-                found.append((path in open_ones, log.path.stat().st_mtime, path, slide))
+            if not slide.is_example and (log.read().active or path.resolve() in passed):
+                edited = (log.path if log.path.exists() else path).stat().st_mtime
+                found.append((path in open_ones, edited, path, slide))
         except (EvsegError, OSError):
             continue  # Not ours, or not one that could be offered.
     chosen: dict[Path, SlideIdentity] = {}

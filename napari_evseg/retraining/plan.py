@@ -9,11 +9,11 @@ from typing import Any
 
 from pydantic import PositiveFloat
 
-from src_models.bundles.bundle import CONFIG, FIRST_STARTER, STARTER
+from src_models.bundles.bundle import CONFIG, FIRST_STARTER, STARTER, WORK_SUFFIX, work_folder
 from src_models.errors import EvsegError
 from src_models.support.stored import Document
 
-_FILE, _WORK = "plan.json", ".work"
+_FILE = "plan.json"
 _LONGEST_NAME = 60
 _NAME = re.compile(r"\w([\w .,()+-]*[\w)+-])?")
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|.*\.(work|zarr)", re.IGNORECASE)
@@ -44,7 +44,7 @@ class Plan(Document):
     @property
     def work(self) -> Path:
         """Holds the patches that were cut, and the bank as it was at the start."""
-        return self.out.with_name(self.out.name + _WORK)
+        return work_folder(self.out)
 
     @property
     def file(self) -> Path:
@@ -81,7 +81,7 @@ def models_folder(results: Iterable[Path], otherwise: Path) -> Path:
 
 def unfinished_plan(*folders: Path) -> Plan | None:
     """The plan of the last run in some folders of models that was stopped before its end."""
-    found = {file for folder in folders for file in folder.glob(f"*{_WORK}/{_FILE}")}
+    found = {file for folder in folders for file in folder.glob(f"*{WORK_SUFFIX}/{_FILE}")}
     files = sorted(found, key=lambda file: -file.stat().st_mtime)
     for file in files:
         try:

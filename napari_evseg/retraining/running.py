@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_evseg.patches.folder import Layout, write_patches
-from napari_evseg.patches.sources import Choices
+from napari_evseg.retraining.cutting import patch_folders
 from napari_evseg.retraining.plan import Plan
 from napari_evseg.training_access import import_training
 from src_models.bundles.bundle import open_bundle
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 
 _HEARTBEAT_SECONDS = 0.3
 _OVERDUE_SECONDS = 3
-_PATCH_MARGIN = 32
 _NOT_COMPARED = (
     "Too little is labelled to keep any out of training, so it is not known "
     "whether the new model is better."
@@ -56,15 +54,13 @@ def run_plan(plan: Plan) -> Generator[Progress | Curves, None, Trained]:
     data, bank = plan.patches or plan.work / "patches", plan.work / "bank.json"
     # A resumed run keeps its patches and its bank, whatever was edited since.
     if not (plan.file.exists() and plan.has_begun):
-        config = open_bundle(plan.parent).config
+        open_bundle(plan.parent)  # A wrong parent is refused before anything is written.
         with writing(plan.work):
             plan.work.mkdir(parents=True, exist_ok=True)
             if plan.bank:
                 read_bank(plan.bank).write(bank)
         if not plan.patches:
-            layout = Layout(config.mpp, config.window + _PATCH_MARGIN)
-            sources, choices = [str(path) for path in plan.results], Choices(slides=plan.slides)
-            yield from write_patches(sources, data, choices, layout, overwrite=True)
+            yield from patch_folders(plan.results, plan.out, plan.parent, plan.slides)
         with writing(plan.work):
             plan.write(plan.file)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import shapely
 
+from napari_evseg.corrections.benign import mark_no_tumor
 from napari_evseg.corrections.editing import Verdict, mark_area, mark_region, step
 from napari_evseg.results.copying import copy_result
 from napari_evseg.results.result import Result, open_result
@@ -75,6 +76,9 @@ class Editing:
         """Mark the whole region at a point."""
         apply = partial(mark_region, x=point.x, y=point.y, verdict=verdict, tissue=tissue)
         self.submit(apply, _named_text(tissue) or judged_text(verdict))
+
+    def mark_no_tumor(self) -> None:
+        self.submit(mark_no_tumor, "Marked the whole slide as having no tumor, and saved.")
 
     def undo(self) -> None:
         self.submit(partial(step, action="undo"), "Undone.")

@@ -1,6 +1,7 @@
 """Finding and checking a model bundle. Importing this needs no torch."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ CALIBRATION, ATLAS, SPLIT = "calibration.safetensors", "atlas.safetensors", "spl
 STARTER, FIRST_STARTER = "starter", "starter-1"
 STARTER_FOLDER = Path(__file__).parents[1] / STARTER
 FIRST_STARTER_FOLDER = Path(__file__).parents[1] / FIRST_STARTER
+WORK_SUFFIX = ".work"
 REMEDY = "Copy or download the model again, or choose another."
 
 
@@ -52,6 +54,12 @@ def open_bundle(model: str | Path) -> Bundle:
     if folder == Path(model):
         name, source = folder.resolve().name, str(folder.resolve())
     return Bundle(name, source, folder, config, bank, digest.hexdigest())
+
+
+def work_folder(model: Path) -> Path:
+    """The folder beside a new model for what must not be shared with it, such as its patches."""
+    model = Path(os.path.abspath(model))
+    return model.with_name(model.name + WORK_SUFFIX)
 
 
 def shipped_name(fingerprint: str) -> str | None:

@@ -52,9 +52,9 @@ def make(folder):
     make_cohort(folder, exact)
     (folder / "expected.json").write_text(json.dumps(regions))
 
-    for unneeded in (patches, folder / "model/logs"):
+    for unneeded in (patches, folder / "model.work"):
         shutil.rmtree(unneeded, ignore_errors=True)
-    for unneeded in (folder / "model/report.html", *folder.rglob("*.lock")):
+    for unneeded in folder.rglob("*.lock"):
         unneeded.unlink()
     # Paths count from the unpacked folder. The cohort keeps its own, as if it had been moved.
     for file in set(folder.rglob("*")) - set(folder.glob("cohort/**/*")):

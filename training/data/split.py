@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 from src_models.bundles.bundle import REMEDY, SPLIT, Bundle
 from src_models.support.stored import Document, Record
@@ -15,20 +15,33 @@ class CaseGroup(Record):
     """The patches of one case, or of one area of a case, that come from one source."""
 
     case: str = ""
+    """A digest of the case's name, since a model is made to be shared."""
     area: str = ""
     organ: str
     source: str = ""
-    patches: dict[str, str]
-    """The digest of each patch's pixels, by its name."""
+    patches: tuple[str, ...]
+    """The digest of each patch's pixels."""
 
 
 class Split(Document):
     """`split.json`: all the data that a model and its parents have seen."""
 
+    format_version: int = 2
     training: tuple[CaseGroup, ...] = ()
     validation: tuple[CaseGroup, ...] = ()
     inherited: tuple[CaseGroup, ...] = ()
     """The patches that the parent models trained on."""
+
+    @classmethod
+    def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        """Version 1 held the names of the cases and of the patches."""
+
+        def unnamed(group: dict[str, Any]) -> dict[str, Any]:
+            digests = list(group["patches"].values())
+            return group | {"case": _digest(group.get("case", "")), "patches": digests}
+
+        parts = "training", "validation", "inherited"
+        return {part: list(map(unnamed, content.get(part, ()))) for part in parts}
 
     @classmethod
     def of(cls, training: list[Patch], validation: list[Patch], parent: "Split | None") -> Self:
@@ -90,12 +103,16 @@ def split_by_case(
     return [p for p in patches if p.unit not in held], [p for p in patches if p.unit in held]
 
 
+def _digest(case: str) -> str:
+    return case and hashlib.sha256(ascii(name_key(case)).encode()).hexdigest()[:12]
+
+
 def _groups(patches: list[Patch]) -> tuple[CaseGroup, ...]:
-    grouped: dict[tuple[str, str, str, str], dict[str, str]] = defaultdict(dict)
+    grouped: dict[tuple[str, str, str, str], list[str]] = defaultdict(list)
     for patch in patches:
-        grouped[patch.case, patch.area, patch.organ, patch.source][patch.name] = patch.digest
+        grouped[_digest(patch.case), patch.area, patch.organ, patch.source].append(patch.digest)
     return tuple(
-        CaseGroup(case=case, area=area, organ=organ, source=source, patches=digests)
+        CaseGroup(case=case, area=area, organ=organ, source=source, patches=tuple(digests))
         for (case, area, organ, source), digests in grouped.items()
     )
 
@@ -108,12 +125,12 @@ def _units_in(groups: Iterable[CaseGroup], patches: list[Patch]) -> set[str]:
     digests: set[str] = set()
     areas: dict[str, set[str]] = defaultdict(set)
     for group in groups:
-        digests.update(group.patches.values())
+        digests.update(group.patches)
         if group.case:
-            areas[name_key(group.case)].add(group.area)
+            areas[group.case].add(group.area)
 
     def is_among(patch: Patch) -> bool:
-        known = areas.get(name_key(patch.case), set())
+        known = areas.get(_digest(patch.case), set())
         return patch.digest in digests or bool(known & {"", patch.area} if patch.area else known)
 
     return {patch.unit for patch in patches if is_among(patch)}

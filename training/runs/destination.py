@@ -1,30 +1,45 @@
 """The folder that a run writes to, and the rule that no model is lost silently."""
 
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from src_models.bundles.bundle import ATLAS, CALIBRATION, CARD, CONFIG, EVIDENCE, SPLIT, WEIGHTS
+from src_models.bundles.bundle import (
+    ATLAS,
+    CALIBRATION,
+    CARD,
+    CONFIG,
+    EVIDENCE,
+    SPLIT,
+    WEIGHTS,
+    work_folder,
+)
 from src_models.errors import EvsegError, option, writing
 from training.runs import checkpoint
 from training.runs.checkpoint import RunState, read_state
 
-REPORT, RECIPE, LOGS, STAGES = "report.html", "recipe.toml", "logs", "stages"
+RECIPE, STAGES = "recipe.toml", "stages"
+_PRIVATE_LEFTOVERS = "report.html", "logs"  # Earlier releases wrote these among the model's files.
 _LOCK, _DRAFT = ".lock", ".draft"
 # The configuration comes last: it marks a finished model.
-_FINISHED = (WEIGHTS, ATLAS, CALIBRATION, EVIDENCE, SPLIT, CARD, REPORT, RECIPE, CONFIG)
+_FINISHED = (WEIGHTS, ATLAS, CALIBRATION, EVIDENCE, SPLIT, CARD, RECIPE, CONFIG)
 
 
 class Destination:
-    """The output folder of a run: its checkpoint, its logs, and at last its model."""
+    """The output folder of a run: its checkpoint, and at last its model.
+
+    The logs and the report name slides and show patches, so they lie beside it, in `work`.
+    """
 
     def __init__(self, folder: Path, *, overwrite: bool) -> None:
         self.folder, self.overwrite = folder, overwrite
         self.checkpoint = folder / checkpoint.NAME
-        self.logs = folder / LOGS
+        self.work = work_folder(folder)
+        self.logs, self.report = self.work / "logs", self.work / "report.html"
 
     def check(self) -> None:
         """Refuse a folder that holds other files, or a model that may not be replaced."""
@@ -37,7 +52,7 @@ class Destination:
                     f"{self.folder}: already holds a model. Choose another output folder, or add "
                     f"{option('overwrite', True)} to replace it when the new one is finished."
                 )
-        elif names - {LOGS, STAGES} and not any(n.startswith(checkpoint.NAME) for n in names):
+        elif names - {STAGES} and not any(n.startswith(checkpoint.NAME) for n in names):
             raise EvsegError(f"{self.folder}: holds other files. Choose a new or empty folder.")
 
     @contextmanager
@@ -45,6 +60,7 @@ class Destination:
         """Make the folder, and lock it against other runs."""
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
+            self.work.mkdir(exist_ok=True)
             try:
                 lock = FileLock(self.folder / _LOCK).acquire(timeout=0)
             except Timeout:
@@ -79,6 +95,8 @@ class Destination:
             for name in _FINISHED:
                 (draft / name).replace(self.folder / name)
             shutil.rmtree(draft)
+            for name in filter(lambda name: (self.folder / name).exists(), _PRIVATE_LEFTOVERS):
+                (self.folder / name).replace(self.work / f"earlier-{time.time_ns()}-{name}")
             self.checkpoint.unlink(missing_ok=True)
             for stale in {*self.folder.glob(f"{STAGES}/*")} - {
                 *map(self.finished_stage, identities)

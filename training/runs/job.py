@@ -151,7 +151,7 @@ def run_job(
                 calibrated.trial,
                 shortfall,
             )
-            write_documents(outcome, model, draft)
+            write_documents(outcome, model, draft, destination.report)
         return outcome
 
 

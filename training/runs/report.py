@@ -15,7 +15,6 @@ from src_models.inference.model import Model
 from training.data.patch import Patch
 from training.recipe import Recipe
 from training.runs.checkpoint import RunState
-from training.runs.destination import REPORT
 from training.scores.comparison import Comparison
 from training.scores.evaluation import ScoredPatch, Summary
 from training.scores.overlays import overlay
@@ -56,8 +55,8 @@ class Outcome:
         return f"{len(self.scored)} training patches; none was kept out, so the scores flatter it"
 
 
-def write_documents(outcome: Outcome, model: Model, folder: Path) -> None:
-    """Write the model card and the report into `folder`."""
+def write_documents(outcome: Outcome, model: Model, folder: Path, report: Path) -> None:
+    """Write the model card into `folder`, and the report, which names slides, to `report`."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=jinja2.select_autoescape(["html"]),
@@ -90,8 +89,8 @@ def write_documents(outcome: Outcome, model: Model, folder: Path) -> None:
             for title, chosen in galleries.items()
         },
     }
-    for template, name in (("card.md", CARD), ("report.html", REPORT)):
-        (folder / name).write_text(templates.get_template(template).render(context), "utf-8")
+    for template, path in (("card.md", folder / CARD), ("report.html", report)):
+        path.write_text(templates.get_template(template).render(context), "utf-8")
 
 
 def _markdown_text(text: object) -> str:

@@ -127,7 +127,7 @@ def _group_scores(scored: list[ScoredPatch]) -> Summary:
     by_case: dict[str, Counts] = defaultdict(lambda: np.zeros((2, 2), np.int64))
     masked = [one for one in scored if one.patch.label == Label.MASK]
     for one in masked:
-        by_case[one.patch.unit] += one.counts
+        by_case[one.patch.case or one.patch.unit] += one.counts
     counts = np.array(list(by_case.values()), np.int64).reshape(-1, 2, 2)
     pooled = {name: None if np.isnan(v) else float(v) for name, v in scores(counts.sum(0)).items()}
     return pooled | {
@@ -135,6 +135,7 @@ def _group_scores(scored: list[ScoredPatch]) -> Summary:
         "fields": _field_scores(scored),
         "patches": len(masked),
         "cases": len(by_case),
+        "patches_without_case": sum(not one.patch.case for one in scored),
         "confusion": counts.sum(0).tolist(),
     }
 

@@ -7,7 +7,7 @@ from src_models.config import TUMOR
 from src_models.windows import Pixels
 
 Counts = NDArray[np.int64]
-RESAMPLES = 2000
+RESAMPLES, LEAST_CASES = 2000, 5
 
 
 def confusion(labels: Pixels, predicted: NDArray[np.bool_]) -> Counts:
@@ -36,9 +36,9 @@ def scores(counts: Counts) -> dict[str, NDArray[np.float64]]:
 
 
 def intervals(counts_by_case: Counts) -> dict[str, list[float] | None]:
-    """95% percentile intervals, from resampling whole cases. One case gives none."""
+    """95% percentile intervals, from resampling whole cases. A few cases give none."""
     cases = len(counts_by_case)
-    if cases < 2:
+    if cases < LEAST_CASES:
         return dict.fromkeys(scores(np.ones((2, 2), np.int64)))
     rng = np.random.default_rng(0)
     draws = [counts_by_case[rng.integers(cases, size=cases)].sum(0) for _ in range(RESAMPLES)]

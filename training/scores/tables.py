@@ -4,6 +4,8 @@ from typing import Any
 
 _MASKS = ("", "Patches", "Cases", "mIoU", "95% interval", "Tumor IoU", "Dice", "Paper's Dice")
 _FIELDS = ("", "Tumor fields", "Found", "Benign fields", "Left clean", "Balanced accuracy")
+_NO_CASES = " (patients unknown)"
+"""Each patch then counts as a case, so one patient may be in training and validation alike."""
 
 
 def score_tables(summary: dict[str, Any]) -> list[list[tuple[str, ...]]]:
@@ -14,6 +16,7 @@ def score_tables(summary: dict[str, Any]) -> list[list[tuple[str, ...]]]:
     ]
     groups += [(name.title(), summary[name]) for name in ("seen", "unseen", "overall")]
     groups = [(name, figures) for name, figures in groups if figures]
+    groups = [(name + _NO_CASES * bool(one["patches_without_case"]), one) for name, one in groups]
     masks = [_mask_row(name, one) for name, one in groups if one["miou"] is not None]
     fields = [_field_row(name, one["fields"]) for name, one in groups if one["fields"]]
     return [[header, *rows] for header, rows in ((_MASKS, masks), (_FIELDS, fields)) if rows]

@@ -17,7 +17,7 @@ def assessed(rows: Sequence[CohortRow], folder: Path) -> list[CohortRow]:
 
 def cohort_methods(rows: Sequence[CohortRow]) -> str:
     """The methods paragraph, which also accounts for each slide that gave no number."""
-    measured = [row for row in rows if row.summary and row.tissue_area_mm2]
+    measured = [row for row in rows if row.summary and row.summary.tissue_area_mm2]
     missing = {
         "could not be segmented": sum(row.has_failed for row in rows),
         "showed no tissue": sum(row.status == "no tissue" for row in rows),
@@ -29,6 +29,10 @@ def cohort_methods(rows: Sequence[CohortRow]) -> str:
         sentences.append(f"Of {counted(len(rows), 'slide{s}')}, {causes}.")
     if measured:
         sentences.append(_review_sentence(measured))
+    if left_out := sum(row.tissue_area_mm2 is None for row in measured):
+        sentences.append(
+            f"The numbers leave out the {counted(left_out, 'slide{s}')} that failed review."
+        )
     facts = [row.summary.methods for row in measured if row.summary]
     return methods_of(facts, sentences)
 

@@ -47,6 +47,10 @@ class Reviews:
     def __init__(self, results_folder: Path) -> None:
         self._folder = results_folder / FOLDER / "reviews"
 
+    @property
+    def exist(self) -> bool:
+        return self._folder.is_dir()
+
     def added_to(self, rows: Sequence[CohortRow]) -> list[CohortRow]:
         """Return the rows with their verdicts and notes."""
         return list(map(with_review, rows, self.of(rows)))

@@ -18,7 +18,14 @@ from napari_evseg.plugin.layers.marks import MARK_COLOURS
 from napari_evseg.plugin.pointer import Pointer
 from napari_evseg.plugin.preferences import remembered
 from napari_evseg.plugin.session import Session
-from napari_evseg.plugin.widgets.controls import Note, narrow_list, row, scrolled, side_by_side
+from napari_evseg.plugin.widgets.controls import (
+    Note,
+    column,
+    narrow_list,
+    row,
+    scrolled,
+    side_by_side,
+)
 from napari_evseg.store.classes import BACKGROUND, IGNORE, TUMOR
 from napari_evseg.store.frames import Point
 from napari_evseg.store.legend import TUMOR_CLASS, USUAL_CLASSES
@@ -83,6 +90,10 @@ class CorrectStep(QWidget):
         self.review = PushButton(
             text="Mark the view as reviewed", tooltip="Say that the mask in view is right"
         )
+        self.benign = PushButton(
+            text="This slide has no tumor",
+            tooltip="Mark all of it as not tumor, so that training learns from it",
+        )
         self.undo = PushButton(text="Undo", tooltip="Ctrl+Z")
         self.redo = PushButton(text="Redo", tooltip="Ctrl+Shift+Z")
         self.load = PushButton(text="Import QuPath edits…", tooltip="An edited GeoJSON export")
@@ -92,7 +103,7 @@ class CorrectStep(QWidget):
             row(self.tool, self.verdict, labels=True).native,
             side_by_side(*sizes, stretched=self.tissue),
             row(self.undo, self.redo).native,
-            row(self.review, self.load).native,
+            column(row(self.review, self.load), self.benign).native,
         )
         *marking, rare = self._rows
         scrolled(self, self.hint, *marking, self.teaching, rare, self.imported, Note(_LEGEND))
@@ -101,6 +112,7 @@ class CorrectStep(QWidget):
         self.verdict.changed.connect(self._style_tool)
         self.brush.changed.connect(self._style_tool)
         self.review.changed.connect(self._review_view)
+        self.benign.changed.connect(self._workspace.editing.mark_no_tumor)
         self.undo.changed.connect(self._workspace.editing.undo)
         self.redo.changed.connect(self._workspace.editing.redo)
         self.load.changed.connect(self._choose_file)

@@ -32,7 +32,9 @@ class TrainForm:
         self.kind = ComboBox(
             label="Learn from", choices=[RESULTS, PATCHES], tooltip="Where the labels come from"
         )
-        self.results = QListWidget(toolTip="Results with corrections. Tick those to learn from")
+        self.results = QListWidget(
+            toolTip="Results that have marks or passed review. Tick those to learn from"
+        )
         self.results.setFixedHeight(52)
         self.add = PushButton(text="Add a result…", tooltip="One that is not in the results folder")
         self.patches = FileEdit(label="Folder", mode="d", tooltip="With image/ and mask/")
