@@ -12,6 +12,14 @@ from napari_evseg.cohorts.patterns import expand_patterns
 from napari_evseg.commands.printing import print_outcome, print_warnings
 from src_models.support.terminal import PARTLY_READ, plain_failures, say
 
+TumorClasses = Annotated[
+    list[str] | None,
+    Option(help='A class that is tumor, or a layer, as in "layer 2". May be repeated.'),
+]
+OtherClasses = Annotated[
+    list[str] | None, Option(help="A class that is not tumor. May be repeated.")
+]
+
 
 class Unannotated(StrEnum):
     """The choices of `--unannotated`."""
@@ -27,15 +35,19 @@ def correct(
     min_area: Annotated[
         float, Option(min=0, metavar="MM2", help="The export's, if the file no longer states it.")
     ] = 0,
+    tumor_class: TumorClasses = None,
+    other_class: OtherClasses = None,
 ) -> None:
     """Show the edits that were made to an export, and apply them."""
     from napari_evseg.corrections.editing import save
     from napari_evseg.corrections.importing import compare
     from napari_evseg.results.result import open_result
+    from napari_evseg.shapes.classes import ClassChoice
 
     with plain_failures():
         opened = open_result(result)
-        differences = run_with_bar(compare(opened, edited, min_area), edited.name)
+        classes = ClassChoice(tumor_class or (), other=other_class or ())
+        differences = run_with_bar(compare(opened, edited, min_area, classes), edited.name)
         print_outcome(f"{edited}: {differences.summary()}")
         if differences.changes and apply:
             save(opened.store, "import", differences.changes)
@@ -54,16 +66,11 @@ def patches(
         ),
     ],
     out: Annotated[Path, Option(help="The new patch folder.")],
-    tumor_class: Annotated[
-        list[str] | None,
-        Option(help='A class that is tumor, or a layer, as in "layer 2". May be repeated.'),
-    ] = None,
+    tumor_class: TumorClasses = None,
     ignore_class: Annotated[
         list[str] | None, Option(help="A class to leave unlabelled. May be repeated.")
     ] = None,
-    other_class: Annotated[
-        list[str] | None, Option(help="A class that is not tumor, whatever its name suggests.")
-    ] = None,
+    other_class: OtherClasses = None,
     unannotated: Annotated[
         Unannotated | None, Option(help="What the tissue outside all annotations is.")
     ] = None,

@@ -30,6 +30,7 @@ from napari_evseg.store.classes import BACKGROUND, IGNORE, TUMOR
 from napari_evseg.store.frames import Point
 from napari_evseg.store.legend import TUMOR_CLASS, USUAL_CLASSES
 from napari_evseg.teaching.marks_file import meaning_of
+from src_models.errors import EvsegError
 
 VERDICTS: dict[str, Verdict] = {
     "Tumor": "tumor",
@@ -199,7 +200,11 @@ class CorrectStep(QWidget):
             self._workspace.alert("Nothing was marked. Choose a class, or type its name.")
             return
         elif tool != ERASER:
-            verdict, tissue = meaning_of(name)
+            try:
+                verdict, tissue = meaning_of(name)
+            except EvsegError as error:
+                self._workspace.alert(str(error))
+                return
         self._pointer.canvas.setFocus()  # Or the keys would go on typing a class's name.
         if tool == REGION:
             self._workspace.editing.judge(Point(shape.x, shape.y), verdict, tissue)
