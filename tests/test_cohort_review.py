@@ -7,9 +7,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import shapely
-from studies import NASTY, another_model, read_table, rows_by_name, segmented_study, unwarned
+import synthetic
+from studies import (
+    NASTY,
+    another_model,
+    read_table,
+    rows_by_name,
+    segmented_study,
+    unwarned,
+    write_study,
+)
 
 import napari_evseg as evseg
+from napari_evseg.cohorts import summary
 from napari_evseg.cohorts.remainder import segment_some
 from napari_evseg.cohorts.reviewing import gallery
 from napari_evseg.cohorts.reviewing.gallery import Card
@@ -77,6 +87,45 @@ def test_numbers_and_verdicts_follow_an_edit_a_bed_and_a_lesson(cohort, tmp_path
         *("edited by hand (1 slide)", "Of 4 slides, 1 could not be", "3 masks changed after"),
     ):
         assert fact in methods
+
+
+def test_a_slide_that_failed_review_has_no_numbers_unless_asked(cohort, tmp_path, cli):
+    before = rows_by_name(cohort)["anna"]
+    cohort.review(before, "fail")
+    for _ in ("as reviewed", "changed since"):
+        anna, bert = cohort.table()[:2]
+        numbers = [key for key in bert if key.endswith(("_mm2", "_mm", "percent", "ratio"))]
+        assert {key for key in numbers if anna[key] is not None} == {"min_area_mm2", "speck_mm2"}
+        assert bert["tumor_percent"]
+        mark(before, "background", 380, 300, 400, 320)
+    assert cohort.table(with_failed=True)[0]["tumor_percent"] == before.tumor_percent
+
+
+def test_a_cohort_that_is_run_again_keeps_the_settings_of_its_results(tmp_path, model):
+    write_study(tmp_path)
+    pixels = synthetic.paint(synthetic.layout(320, 400, tumor=[(0, 0, 200, 200)]))
+    slides = [tmp_path / "anna.tif", synthetic.write_slide(tmp_path / "bare.tif", pixels, None)]
+    cohort = evseg.Cohort(tmp_path / "results", slides=slides)
+    list(cohort.run(model=model, mpp=0.8, detect_tissue=False))
+    before = cohort.table()
+    assert [(row["status"], row["slide_mpp"]) for row in before] == [("complete", 0.8)] * 2
+    notes = [one.progress.note for one in cohort.run(model=model) if hasattr(one, "progress")]
+    assert cohort.table() == before
+    assert sum("keeps its resolution of 0.8" in note for note in notes) == 1
+    again = evseg.segment(slides[1], cohort.rows()[1].result, model=model, overwrite=True)
+    assert again.provenance.slide.mpp == 0.8
+
+
+def test_kept_numbers_do_not_outlive_a_change_to_the_program(cohort, tmp_path, monkeypatch):
+    result = rows_by_name(cohort)["anna"].result
+    for name, is_kept in (("same", True), ("mended", False)):
+        for package in ("napari_evseg", "src_models"):
+            skipped = shutil.ignore_patterns("starter*", "__pycache__")
+            shutil.copytree(summary.PROGRAM / package, tmp_path / name / package, ignore=skipped)
+        if not is_kept:
+            (tmp_path / name / "napari_evseg/measures/stroma.py").write_text("")
+        monkeypatch.setattr(summary, "PROGRAM", tmp_path / name)
+        assert bool(summary.kept_summary(result)) == is_kept
 
 
 def test_a_review_follows_a_moved_slide_and_a_damaged_one_is_told(cohort, tmp_path, model):
@@ -219,5 +268,5 @@ def test_anew_gives_an_earlier_starters_slides_to_todays(tmp_path, model, monkey
     cohort = segmented_study(tmp_path, model)
     shutil.rmtree(cohort.folder / "evseg-cohort")
     anna = rows_by_name(cohort)["anna"]
-    list(segment_some(cohort.folder, [anna.key], RunSettings(anew=True, keeps_resolution=True)))
+    list(segment_some(cohort.folder, [anna.key], RunSettings(anew=True)))
     assert [row.model for row in cohort.rows()] == ["starter", "tiny", "tiny", ""]

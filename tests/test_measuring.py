@@ -90,7 +90,7 @@ def test_a_square_is_measured_exactly(square, cli):
     found = json.loads(cli("measure", square.path, "--json", "--band", 100).stdout)
     expected = {"status": "complete", "tissue_area_mm2": 10.24, "tumor_area_mm2": 0.96}
     expected |= {"bed_area_mm2": 1, "bed_diameter_mm": 1.414, "tumor_in_bed_percent": 96}
-    expected |= {"tumor_stroma_ratio": 24, "stroma_percent": 4, "stroma_source": record.ALL_ELSE}
+    expected |= {"tumor_stroma_ratio": 24, "stroma_percent": 4}
     assert {key: found[key] for key in expected} == expected
     assert (found["centre"]["tissue_area_mm2"], found["centre"]["tumor_area_mm2"]) == (0.64, 0.6)
     assert found["inner_margin"]["tumor_percent"] == 100
@@ -134,13 +134,60 @@ def test_marks_and_classes_are_followed(square):
     assert (found["bed_area_mm2"], found["edits"]) == (1.2, 4)
     assert (found["bed"]["tissue_area_mm2"], found["bed"]["ignored_area_mm2"]) == (1.19, 0.01)
     assert found["bed"]["class_areas_mm2"] == {"Other": 0.01, "Stroma": 0.02, "=Fat 2": 0}
-    assert (found["tumor_stroma_ratio"], found["stroma_source"]) == (58, record.TAUGHT_STROMA)
+    assert found["tumor_stroma_ratio"] == round(1.16 / 0.03, 4)
     row = outcome(measure_result(square)).record()
     assert tuple(row)[: len(record.COLUMNS)] == record.COLUMNS
     assert row["outer_margin_class_=fat_2_area_mm2"] == row["class_=fat_2_area_mm2"] == 0.02
     stricter = outcome(measure_result(square, 0.9))
     assert stricter.on_slide.tumor_mm2 == pytest.approx(0.2)
     assert stricter.on_slide.classes_mm2["Stroma"] == pytest.approx(0.02)
+
+
+def test_stroma_is_the_same_whatever_is_marked_but_for_the_classes_left_out(square):
+    def mark(left, right, name):
+        mark_area(square.store, shapely.box(left, 1400, right, 1600), "background", "", tissue=name)
+        return evseg.measure(square)
+
+    bare = evseg.measure(square)
+    assert "Necrosis, Fat, Mucus, Muscle or Normal epithelium" in bare["stroma_source"]
+    for found in (mark(1400, 1402, "Stroma"), mark(1402, 1450, "Lymphocytes")):
+        assert (found["tumor_stroma_ratio"], found["stroma_percent"]) == (24, 4)
+    assert mark(1450, 1500, "smooth muscle")["tumor_stroma_ratio"] == 32
+    found = mark(1500, 1550, "Necrosis")
+    assert (found["tumor_stroma_ratio"], found["stroma_source"]) == (48, bare["stroma_source"])
+
+    stored_bed.change_bed(square.path, not_stroma=["lymphocytes"])
+    measured = outcome(measure_result(square))
+    assert measured.stroma_mm2 == pytest.approx(0.04 - 0.0096)
+    for text in (measured.record()["stroma_source"], measured.methods()):
+        assert "less any classed as Lymphocytes" in text
+    stored_bed.change_bed(square.path, not_stroma=[])
+    assert evseg.measure(square)["tumor_stroma_ratio"] == 24
+
+
+@pytest.mark.parametrize(("mpp", "gap"), [(2, 500), (4, 5000), (0.9, 900)])
+def test_neither_bed_nor_margin_reaches_across_glass_to_another_piece(tmp_path, mpp, gap):
+    def measured(count):
+        lefts = [160 + 960 * at for at in range(count)]
+        tissue = shapely.union_all([shapely.box(x, 160, x + 672, 832) for x in lefts])
+        nests = [shapely.box(x + at, 180, x + at + 216, 792) for x in lefts for at in (20, 416)]
+        path, tumor = tmp_path / f"{count}.zarr", shapely.union_all(nests)
+        return evseg.measure(known_result(path, (3000, 1000), tumor, tissue, mpp=mpp), gap=gap)
+
+    one, three = measured(1), measured(3)
+    assert (one["bed_parts"], three["bed_parts"]) == (1, 3)
+    assert three["bed_diameter_mm"] == pytest.approx(one["bed_diameter_mm"], abs=0.01)
+    assert three["bed_area_mm2"] == pytest.approx(3 * one["bed_area_mm2"], rel=0.02)
+
+
+def test_the_outer_margin_leaves_out_a_neighbouring_piece(tmp_path):
+    piece = shapely.box(160, 160, 800, 800)
+    tumor, beside = shapely.box(260, 260, 700, 700), affinity.translate(piece, 928)
+    alone, paired = (
+        evseg.measure(known_result(tmp_path / f"{name}.zarr", (2000, 1000), tumor, tissue))
+        for name, tissue in (("alone", piece), ("paired", piece | beside))
+    )
+    assert paired["outer_margin"] == alone["outer_margin"]
 
 
 def test_what_was_not_segmented_is_empty(tmp_path):

@@ -48,7 +48,8 @@ def segment(
         A loaded model, or anything that `load_model` takes. By default, a result goes on with the
         model that made it, and a new one gets the starter.
     mpp
-        The slide's microns per pixel at level 0. It overrides what the file says.
+        The slide's microns per pixel at level 0. It overrides what the file says. By default, a
+        result that exists keeps its own.
     series
         In a file that has several scenes, the number (from 1) or the name of the one to segment.
     threshold
@@ -87,6 +88,7 @@ def segment(
     from napari_evseg.cohorts.failures import clear_failure
     from napari_evseg.engine.preparation import check_output
     from napari_evseg.engine.run import run_engine
+    from napari_evseg.results.resolution_choice import keep_resolution
     from napari_evseg.results.result import open_result
     from napari_evseg.results.scene_choice import choose_scene
     from napari_evseg.shapes.annotations import read_region
@@ -99,6 +101,7 @@ def segment(
         if not isinstance(slide, Slide):
             series = choose_scene(locate(slide), path) if series is None else series
             slide = stack.enter_context(open_slide(slide, mpp=mpp, series=series))
+            warn_caller([keep_resolution(slide, path)] if mpp is None else [])
         elif mpp is not None or series is not None:
             series = slide.series if series is None else series
             slide = stack.enter_context(open_slide(slide.path, mpp=mpp, series=series))

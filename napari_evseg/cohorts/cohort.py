@@ -15,7 +15,7 @@ from napari_evseg.cohorts.reviewing.assessing import assessed, cohort_methods
 from napari_evseg.cohorts.reviewing.comparison import compare_all, comparison_table
 from napari_evseg.cohorts.reviewing.verdicts import Reviews, Verdict
 from napari_evseg.cohorts.roster import Roster
-from napari_evseg.cohorts.rows import CohortRow, read_row
+from napari_evseg.cohorts.rows import CohortRow, read_row, rows_to_report
 from napari_evseg.cohorts.running import (
     SlideFailed,
     SlideFinished,
@@ -140,7 +140,8 @@ class Cohort:
             slide's result, that result is kept, and a new one takes its marks over. `comparison`
             then sets the two side by side.
         mpp
-            Microns per pixel at level 0. It overrides the files and the list.
+            Microns per pixel at level 0. It overrides the files and the list. A slide that is given
+            none keeps that of its result.
         series
             The one scene to take of each file, by its number (from 1) or its name. By default,
             each scene is a slide.
@@ -194,10 +195,15 @@ class Cohort:
         slides = share_of(self._given or stored_slides(self._roster), shard)
         return segment_slides(slides, self.folder, settings, self._roster)
 
-    def rows(self) -> list[CohortRow]:
+    def rows(self, *, with_failed: bool = False) -> list[CohortRow]:
         """Return each slide's row as it is now, in the order of the slides' names.
 
         It needs no model. A result is measured again only if it has changed since the last time.
+
+        Parameters
+        ----------
+        with_failed
+            Whether the slides that failed review keep their numbers.
 
         Returns
         -------
@@ -205,19 +211,24 @@ class Cohort:
             One for each slide, also for those that have failed or have not been begun.
         """
         rows = [outcome(read_row(entry))[0] for entry in entries_in(self.folder)]
-        return assessed(rows, self.folder)
+        return rows_to_report(assessed(rows, self.folder), with_failed=with_failed)
 
-    def table(self) -> list[dict[str, str | float | None]]:
+    def table(self, *, with_failed: bool = False) -> list[dict[str, str | float | None]]:
         """Return the rows with the columns of `cohort.csv`, ready for `pandas.DataFrame`.
 
         To write that file, use `export(cohort, "cohort.csv")`.
+
+        Parameters
+        ----------
+        with_failed
+            Whether the slides that failed review keep their numbers.
 
         Returns
         -------
         list of dict
             All have the same keys. A number that is not known is None, and your columns are text.
         """
-        return as_table(self.rows())
+        return as_table(self.rows(with_failed=with_failed))
 
     def review(
         self, slide: CohortRow | str, verdict: Verdict | None = None, *, note: str | None = None

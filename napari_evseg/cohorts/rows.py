@@ -1,7 +1,9 @@
 """One slide's row in a cohort."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 from napari_evseg.cohorts.entries import Key, SlideEntry
 from napari_evseg.cohorts.failures import explain
@@ -9,6 +11,7 @@ from napari_evseg.cohorts.summary import Summary, kept_summary, measure
 from napari_evseg.cohorts.thumbnail import draw_thumbnail
 from napari_evseg.example.mark import titled
 from napari_evseg.exports.contents import ExportContents
+from napari_evseg.measures.record import SETTINGS
 from napari_evseg.results.result import open_result
 from src_models.support.progress import Steps
 from src_models.support.stored import Document
@@ -20,7 +23,7 @@ class CohortRow:
     """What is known of one slide of a cohort. Get them from `Cohort.rows`.
 
     A number is None, and never 0, where it is not known: if the slide is pending, has failed or has
-    no tissue, or if its result is damaged.
+    no tissue, or if its result is damaged. So it is if the slide failed review, unless asked for.
 
     Attributes
     ----------
@@ -111,6 +114,11 @@ class CohortRow:
         """Whether its last run failed, or its result is damaged. `message` says why."""
         return self.status == "failed" or "damaged" in self.status
 
+    @property
+    def has_failed_review(self) -> bool:
+        """Whether its verdict is `fail`, also if its mask has changed since."""
+        return self.review.startswith("fail")
+
     def thumbnail(self) -> Pixels | None:
         """Draw the slide with its present mask, 256 pixels on its longer side.
 
@@ -126,6 +134,26 @@ class CohortRow:
 
 
 _FROM_SUMMARY = Summary.model_fields.keys() & {one.name for one in fields(CohortRow)}
+_FINDINGS = (
+    *("tissue_area_mm2", "tumor_area_mm2", "tumor_percent", "regions"),
+    *("unfamiliar_percent", "doubtful_percent", "unreadable_area_mm2"),
+)
+
+
+def without_numbers(row: CohortRow) -> CohortRow:
+    """The row with all that was measured left empty. Its settings stay."""
+    emptied: dict[str, Any] = dict.fromkeys(_FINDINGS)
+    measurements = {
+        name: cell if name in SETTINGS else None for name, cell in row.measurements.items()
+    }
+    return replace(row, measurements=measurements, **emptied)
+
+
+def rows_to_report(rows: Sequence[CohortRow], *, with_failed: bool) -> list[CohortRow]:
+    """A slide that failed review gets no numbers, since people sum columns without reading on."""
+    return [
+        without_numbers(row) if row.has_failed_review and not with_failed else row for row in rows
+    ]
 
 
 def read_row(

@@ -25,6 +25,7 @@ from napari_evseg.engine.preparation import check_output, timestamp
 from napari_evseg.engine.run import run_engine
 from napari_evseg.results.library import path_by_name
 from napari_evseg.results.model_choice import ModelChoice, choose_model
+from napari_evseg.results.resolution_choice import keep_resolution
 from napari_evseg.results.result import Result, open_result
 from napari_evseg.results.scene_choice import choose_scene
 from napari_evseg.shapes.annotations import read_region
@@ -204,10 +205,8 @@ class _Run:
             if not names_one_result(out):
                 out = path_by_name(out, slide, listed.has_namesake)
             known = results_by_age(out, slide, last) if self.roster else []
-            if known and mpp is None and self.settings.keeps_resolution:
-                made_from = read_provenance(known[0]).slide
-                if made_from.in_own_frame(slide) is slide:
-                    slide.pixel_size = made_from.pixel_size
+            if mpp is None and (note := keep_resolution(slide, known[0] if known else out)):
+                yield Progress("Starting", note=note)
             if not slide.pixel_size and (fallback := self.settings.fallback_mpp):
                 slide.pixel_size = fallback, fallback
             slide.known_pixel_size()
@@ -237,8 +236,11 @@ class _Run:
         else:
             chosen = choose_model(out, settings.model_source, overwrite=settings.overwrite)
         model, placed = self.models.get(chosen.source), Placement(out)
+        detect_tissue = settings.detect_tissue
         if known and not settings.overwrite:
-            placed = place_result(known, slide, model, settings.detect_tissue)
+            # As with the resolution, leaving an option out does not fail a cohort that had it.
+            detect_tissue &= read_provenance(out).settings.detect_tissue
+            placed = place_result(known, slide, model, detect_tissue)
         out, marked = placed.out, settings.corrections or placed.marked
         for note in filter(None, (*notes, chosen.note, placed.note, model.device_note)):
             yield Progress("Starting", note=note)
@@ -252,7 +254,7 @@ class _Run:
             region=area,
             threshold=settings.threshold,
             overwrite=overwrite,
-            detect_tissue=settings.detect_tissue,
+            detect_tissue=detect_tissue,
             corrections=marked and marked.expanduser().absolute(),
             cluster=self.models.cluster,
         )

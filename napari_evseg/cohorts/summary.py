@@ -1,7 +1,7 @@
 """A result's numbers for the cohort's table, and the cache of them inside the result.
 
-The cache counts only while the result's records are unchanged and none of its files is lost or cut.
-It may be deleted, and a result that cannot be written to does without.
+The cache counts only while the program and the result's records are unchanged, and none of its
+files is lost or cut. It may be deleted, and a result that cannot be written to does without.
 """
 
 import hashlib
@@ -9,21 +9,20 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
 from napari_evseg.cohorts.doubt import doubtful_area_mm2
 from napari_evseg.cohorts.failures import storable
 from napari_evseg.exports.contents import ExportContents, gather
 from napari_evseg.exports.page_methods import MethodFacts
-from napari_evseg.measures.bed import find_bed
-from napari_evseg.measures.measuring import measure_mask
+from napari_evseg.measures.areas import rounded
 from napari_evseg.measures.stored_bed import bed_version
 from napari_evseg.results.result import Result
 from src_models.errors import EvsegError
 from src_models.support.progress import Steps, staged
 from src_models.support.stored import Document, Record
 
+PROGRAM = Path(__file__).parents[2]
 CACHE = "evseg/summary"
 _NAME = f"{CACHE}/numbers.json"
 _RECORDS = ".zattrs", "labels/tumor/.zattrs", "evseg/states/0/0"
@@ -126,9 +125,9 @@ def caching(result: Path) -> Iterator[None]:
 def _summarise(contents: ExportContents) -> Steps[Summary]:
     result, provenance, mask = contents.result, contents.store.provenance, contents.regions.mask
     state = mask_state(result)
-    measured = yield from measure_mask(result, mask, (yield from find_bed(mask)))
+    measured = yield from contents.measure()
     summary = Summary(
-        status=contents.status,
+        status=measured.status,
         message=storable(contents.warning),
         unreadable_area_mm2=round(result.unreadable_area_mm2, 6),
         edits=len(mask.corrections.active),
@@ -146,14 +145,13 @@ def _summarise(contents: ExportContents) -> Steps[Summary]:
         notes=provenance.slide.notes,
         methods=MethodFacts.of(contents, measured),
     )
-    tumor = contents.tumor_area_mm2
-    tissue = max(result.tissue_area_mm2, tumor)
-    if not tissue:  # Zeros would read as a slide that is free of tumor.
-        return summary.model_copy(update={"status": "no tissue"} if contents.is_complete else {})
+    areas = measured.on_slide
+    if not (tissue := areas.tissue_mm2):  # Zeros would read as a slide that is free of tumor.
+        return summary
     numbers: dict[str, object] = {
-        "tissue_area_mm2": round(tissue, 6),
-        "tumor_area_mm2": round(tumor, 6),
-        "tumor_percent": round(100 * tumor / tissue, 3),
+        "tissue_area_mm2": rounded(tissue),
+        "tumor_area_mm2": rounded(areas.tumor_mm2),
+        "tumor_percent": areas.tumor_percent,
         "regions": contents.count,
         "unfamiliar_percent": contents.unfamiliar_percent,
         "measurements": measured.record(),
@@ -166,7 +164,7 @@ def _summarise(contents: ExportContents) -> Steps[Summary]:
 
 def _digest_records(result: Path) -> str:
     """Hash the records' contents and not their times, so that a copy keeps its summary."""
-    digest = hashlib.sha256(_release().encode())
+    digest = hashlib.sha256(_digest_code(PROGRAM))
     json_files = sorted(f"evseg/{path.name}" for path in (result / "evseg").glob("*.json*"))
     for name in (*_RECORDS, *json_files):
         with suppress(OSError):
@@ -187,6 +185,10 @@ def _file_sizes(result: Path) -> dict[str, int]:
 
 
 @cache
-def _release() -> str:
-    """Return the program's version, since another one may measure or warn differently."""
-    return version("napari-evseg")
+def _digest_code(root: Path) -> bytes:
+    """Hash the program itself, since any change to it may measure or warn differently."""
+    digest = hashlib.sha256()
+    for package in ("napari_evseg", "src_models"):
+        for path in sorted((root / package).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.digest()

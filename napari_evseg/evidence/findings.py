@@ -6,10 +6,12 @@ from enum import StrEnum
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from napari_evseg.evidence.finding import find_regions
 from napari_evseg.evidence.regions import Region, Regions
 from napari_evseg.maps.mask import Mask
+from napari_evseg.store import ngff
 from napari_evseg.store.classes import CLASSES, TUMOR, UNLABELLED
 from napari_evseg.store.frames import Point
 from src_models.evidence.pooling import LEAST_AREA_MM2
@@ -22,6 +24,8 @@ MISSED_SHARE = 0.5
 """Tissue may be missed tumor if its probability is at least this share of the threshold."""
 MOST_MISSED = 20
 _LEAST_MISSED_MM2 = 5 * LEAST_AREA_MM2
+_LARGE_MISSED_MM2 = 0.1
+_FRINGE_MICRONS, _FRINGE_STEPS = 48, 4
 _MOSTLY = 0.9
 
 
@@ -81,7 +85,10 @@ class Findings:
         return self.regions.point_in(index) if is_region else self[index].point
 
     def to_review(self, least_mm2: float = 0) -> list[int]:
-        """Those with no verdict that are no specks, the mask's likeliest mistakes first."""
+        """Those with no verdict that are no specks.
+
+        Large areas that may be missed come first, and then the mask's likeliest mistakes.
+        """
         regions = self.regions
         is_open = self.standings == Standing.OPEN
         indices = np.flatnonzero(is_open & (regions.areas_mm2 >= max(least_mm2, LEAST_AREA_MM2)))
@@ -89,16 +96,54 @@ class Findings:
         for index, finding in enumerate(self.outside, len(regions)):
             if finding.region and finding.area_mm2 >= least_mm2:
                 doubts[index] = 1 - (finding.region.doubt or 0)  # Here the mask says no tumor.
+                if finding.area_mm2 >= _LARGE_MISSED_MM2:
+                    doubts[index] = 1 + finding.area_mm2
         return sorted(doubts, key=lambda at: -doubts[at])
 
 
 def list_findings(regions: Regions) -> Findings:
-    return Findings(regions, _standings(regions), [*_missed(regions), *_taken_out(regions.mask)])
+    mask = regions.mask
+    return Findings(regions, _standings(regions), [*_missed(mask), *_taken_out(mask)])
 
 
 def lenient(mask: Mask) -> Mask:
-    """The mask at the lower threshold at which missed tumor is looked for."""
-    return Mask(mask.store, MISSED_SHARE * mask.threshold)
+    """The tissue in which missed tumor is looked for, as a mask of its own."""
+    return _JustUnder(mask)
+
+
+class _JustUnder(Mask):
+    """What lies just under a mask's threshold, is unmarked, and is not merely a fringe."""
+
+    def __init__(self, mask: Mask) -> None:
+        super().__init__(mask.store, MISSED_SHARE * mask.threshold, mask.corrections.revision)
+        self._above = mask
+        self._last: tuple[Box, NDArray[np.bool_]] | None = None  # Tracing reads it in tiles.
+
+    def read(self, box: Box) -> NDArray[np.bool_]:
+        flags = np.zeros(box.shape, bool)
+        for cell in box.coarsened(ngff.CHUNK).cells():
+            extent = self.extent(cell)
+            if not (last := self._last) or last[0] != extent:
+                last = self._last = extent, self._find_in(extent)
+            flags[(extent & box).within(box)] = last[1][(extent & box).within(extent)]
+        return flags
+
+    def _find_in(self, box: Box) -> NDArray[np.bool_]:
+        frame, settled = self.store.frame, self._above.read(box)
+        if self.corrections.touches(box, frame.downsample):
+            settled = settled | (self.corrections.draw(box, frame.downsample) != UNLABELLED)
+        under = super().read(box) & ~settled
+        # On every so many pixels: a fringe lies near what is settled, and leads no further.
+        step = max(1, round(_FRINGE_MICRONS / _FRINGE_STEPS / frame.mpp))
+        is_near = ndimage.maximum_filter(_solid(settled[::step, ::step]), 2 * _FRINGE_STEPS + 3)
+        beyond = under[::step, ::step] & ~is_near
+        is_kept = ~is_near | ndimage.maximum_filter(_solid(beyond), 2 * _FRINGE_STEPS + 7)
+        return under & is_kept.repeat(step, 0).repeat(step, 1)[: box.shape[0], : box.shape[1]]
+
+
+def _solid(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Without specks and thin lines."""
+    return ndimage.minimum_filter(flags, 3)
 
 
 def _finding(regions: Regions, index: int, standing: Standing) -> Finding:
@@ -121,19 +166,10 @@ def _standings(regions: Regions) -> NDArray[np.str_]:
     )
 
 
-def _missed(regions: Regions) -> list[Finding]:
-    """Tissue just under the threshold that is not merely the fringe of a region or of a mark."""
-    mask, frame = regions.mask, regions.mask.store.provenance.frame
-    candidates = outcome(find_regions(lenient(mask)))
-    points = regions.points_level0[: regions.count_from(LEAST_AREA_MM2)]
-    fringes = set(candidates.indices_at(points))
-    found: list[Finding] = []
-    for index in range(candidates.count_from(_LEAST_MISSED_MM2)):
-        if index not in fringes and len(found) < MOST_MISSED:
-            around = frame.box_of(candidates.boxes_level0[index]).grown(1)
-            if (mask.corrections.draw(around, frame.downsample) == UNLABELLED).all():
-                found.append(_finding(candidates, index, Standing.MISSED))
-    return found
+def _missed(mask: Mask) -> list[Finding]:
+    found = outcome(find_regions(lenient(mask)))
+    count = min(found.count_from(_LEAST_MISSED_MM2), MOST_MISSED)
+    return [_finding(found, index, Standing.MISSED) for index in range(count)]
 
 
 def _taken_out(mask: Mask) -> list[Finding]:

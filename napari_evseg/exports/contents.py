@@ -1,7 +1,7 @@
 """What an export holds: a result's regions, at a threshold and from a smallest area on."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,10 @@ from napari_evseg.evidence.finding import find_regions
 from napari_evseg.evidence.regions import Region, Regions
 from napari_evseg.example.mark import titled
 from napari_evseg.maps.mask import Cell, Mask
+from napari_evseg.maps.tissue_map import classes_on, ground_in
+from napari_evseg.measures.bed import find_bed
+from napari_evseg.measures.measuring import measure_mask
+from napari_evseg.measures.record import Measurements
 from napari_evseg.results.result import Result, check_threshold
 from napari_evseg.store import ngff
 from napari_evseg.store.legend import OTHER_CLASS, TUMOR_CLASS
@@ -124,6 +128,13 @@ class ExportContents:
     def summary(self) -> str:
         return f"{self.count:,} regions. {self.result.summary(self.tumor_area_mm2)}"
 
+    def measure(self) -> Steps[Measurements]:
+        """On the slide, tumor that is too small to export is Other. The bed still counts it."""
+        measured = yield from measure_mask(self.result, self.mask, (yield from find_bed(self.mask)))
+        if self.count == len(self.regions):
+            return measured
+        return replace(measured, on_slide=measured.on_slide.with_tumor(self.tumor_area_mm2))
+
     def indices(self, cell: Cell) -> NDArray[np.intp]:
         """The region of each part of a chunk, or -1 if it is too small."""
         indices = self.regions.indices_in[cell]
@@ -142,7 +153,10 @@ class ExportContents:
 
     def class_chunk(self, row: int, column: int) -> Pixels:
         """One chunk of the tissue classes. Tumor that is too small to export is Other."""
-        codes = self.mask.read_classes(self.mask.extent((row, column)))
+        mask, box = self.mask, self.mask.extent((row, column))
+        codes = mask.read_classes(box)
+        if mask.legend:  # Earlier releases stored classes on glass too.
+            codes = classes_on(ground_in(self.store, mask.corrections, box).tissue, codes)
         if self.count < len(self.regions):
             is_left_out = (codes == TUMOR_CLASS.code) & ~self.chunk(row, column)
             codes = np.where(is_left_out, np.uint8(OTHER_CLASS.code), codes)

@@ -11,8 +11,7 @@ from napari_evseg.exports.contents import TOP_STATEMENTS, ExportContents
 from napari_evseg.exports.page_methods import MethodFacts, methods_of
 from napari_evseg.exports.page_pictures import overview, region_picture
 from napari_evseg.exports.page_rendering import render
-from napari_evseg.measures.bed import BAND_RGB, BED_RGB, find_bed
-from napari_evseg.measures.measuring import measure_mask
+from napari_evseg.measures.bed import BAND_RGB, BED_RGB
 from napari_evseg.slides.slide import Slide
 from napari_evseg.store import ngff
 from napari_evseg.store.frames import MaskFrame
@@ -23,9 +22,9 @@ GALLERY_SIZE = 24
 
 
 def write_page(contents: ExportContents, path: Path, slide: Slide | None) -> Fractions[None]:
-    result, mask = contents.result, contents.regions.mask
-    bed = yield from converted(find_bed(mask), lambda _: 0.0)
-    measured = yield from converted(measure_mask(result, mask, bed), lambda _: 0.0)
+    result = contents.result
+    measured = yield from converted(contents.measure(), lambda _: 0.0)
+    bed = measured.bed
     picture = overview(contents, slide)
     frame, box = result.frame.at_level(picture.level), picture.box
 
@@ -44,7 +43,6 @@ def write_page(contents: ExportContents, path: Path, slide: Slide | None) -> Fra
         "page",
         contents=contents,
         provenance=result.provenance,
-        tissue_mm2=max(result.tissue_area_mm2, contents.tumor_area_mm2),
         facts=(facts := MethodFacts.of(contents, measured)),
         methods=methods_of([facts]),
         measured=measured,

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from importlib.metadata import version
 from typing import Any, Self
 
 from napari_evseg.exports.contents import ExportContents
 from napari_evseg.measures.record import Measurements
 from napari_evseg.shapes.account import counted
-from napari_evseg.store.provenance import KEY
+from napari_evseg.store.provenance import KEY, Provenance
+from src_models.support.release import SOFTWARE
 from src_models.support.stored import Record
 
 PAPER = (
@@ -47,7 +47,7 @@ class MethodFacts(Record):
         runs: Any = contents.store.group(KEY).attrs.get("runs", [])
         return cls(
             status=contents.status,
-            software=made.software,
+            software=_software(made),
             model=made.model.name,
             model_fingerprint=made.model.fingerprint[:8],
             slide_mpp=made.slide.mpp,
@@ -115,6 +115,12 @@ def methods_of(slides: Sequence[MethodFacts], closing: Sequence[str] = ()) -> st
     return " ".join([*sentences, *_measuring(slides), *_gaps(slides), *closing, _citation(slides)])
 
 
+def _software(made: Provenance) -> str:
+    """The release that made a result. The second one recorded the version of the first."""
+    is_second = made.software == "napari-evseg 0.1.0" and not made.is_first_release
+    return "napari-evseg 0.2.0" if is_second else made.software
+
+
 def _windows(one: MethodFacts) -> str:
     return (
         f"{one.model_mpp:g} µm per pixel and analysed in windows of {one.window} pixels with a "
@@ -146,8 +152,8 @@ def _gaps(slides: Sequence[MethodFacts]) -> list[str]:
 
 
 def _citation(slides: Sequence[MethodFacts]) -> str:
-    now = f"napari-evseg {version('napari-evseg')}"
-    measured = f"Areas were measured with {now}. " * any(one.software != now for one in slides)
+    is_older = any(one.software != SOFTWARE for one in slides)
+    measured = f"Areas were measured with {SOFTWARE}. " * is_older
     return f"{measured}napari-evseg is an independent implementation of the method of “{PAPER}”."
 
 

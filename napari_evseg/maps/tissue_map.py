@@ -1,15 +1,37 @@
-"""The stored tissue map, on the grid of a result's levels."""
+"""The stored tissue map on the grid of a result's levels, and which pixels count as tissue.
+
+Counted tissue is the tissue map where it was segmented and is not marked Ignore, and all tumor,
+since the lumen of a gland is glass to the tissue map and tumor to the mask. Each of its pixels has
+one class, so the classes add up to it.
+"""
+
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from napari_evseg.maps.sections import tissue_in
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.store import ngff
 from napari_evseg.store.classes import IGNORE
-from napari_evseg.store.store import Store
+from napari_evseg.store.legend import OTHER_CLASS, TUMOR_CLASS
+from napari_evseg.store.log import Corrections
+from napari_evseg.store.provenance import Derivation
+from napari_evseg.store.store import Store, chunk_name
 from src_models.windows import Box, Pixels
 
-_MEASURING_SIDE = 4096
+Flags = NDArray[np.bool_]
+ALL_IGNORED = "All tissue is marked Ignore, so there is nothing to measure."
+
+
+class Ground(NamedTuple):
+    """What lies in a box, whatever the mask says there. No pixel has two of these flags."""
+
+    tissue: Flags
+    unsegmented: Flags
+    ignored: Flags
 
 
 def kinds_in(store: Store, box: Box, level: int = 0) -> Pixels:
@@ -27,15 +49,77 @@ def sample_cells(cells: Pixels, box: Box, mpp: float) -> Pixels:
     return cells[rows][:, columns]
 
 
+def ground_in(store: Store, corrections: Corrections, box: Box) -> Ground:
+    scale, ignored = store.frame.downsample, np.zeros(box.shape, bool)
+    if corrections.has_ignored and corrections.touches(box, scale):
+        ignored = corrections.draw(box, scale) == IGNORE
+    unsegmented = store.read(store.pyramids[ngff.COVERAGE][0], box) != ngff.SEGMENTED
+    tissue = tissue_in(store, box) & ~(unsegmented | ignored)
+    return Ground(tissue, unsegmented & ~ignored, ignored)
+
+
+def classes_on(tissue: Flags, codes: Pixels) -> Pixels:
+    """Class codes with none but Tumor off the tissue, and Other where the tissue had none."""
+    unnamed = (codes == 0) * np.uint8(OTHER_CLASS.code)
+    return (codes + unnamed) * (tissue | (codes == TUMOR_CLASS.code))
+
+
 def tissue_area_mm2(store: Store) -> float:
-    """The area of the tissue that has been segmented, less the areas marked to ignore."""
-    level = next(n for n, shape in enumerate(store.shapes) if max(shape) <= _MEASURING_SIDE)
-    box, frame = Box(0, 0, *store.shapes[level]), store.frame.at_level(level)
-    counted = kinds_in(store, box, level) == TISSUE
-    counted &= store.read(store.pyramids[ngff.COVERAGE][level]) == ngff.SEGMENTED
-    # The lumen of a gland is glass to the tissue map, and tumor to the mask.
-    counted |= store.read(store.pyramids[ngff.TUMOR][level]) > 0
+    """The area of the counted tissue under the stored mask."""
+    return sum(stored_pixels(store, store.derivation).values()) * store.frame.pixel_area_mm2
+
+
+def stored_pixels(store: Store, shown: Derivation) -> dict[int, int]:
+    """The pixels of counted tissue by their class's code. With no classes, all but tumor is Other.
+
+    Only the chunks that have changed since the last call are read.
+    """
     corrections = store.log.read()
-    if corrections.has_ignored:
-        counted &= corrections.draw(box, frame.downsample) != IGNORE
-    return float(counted.sum() * frame.pixel_area_mm2)
+    if corrections.revision != shown.corrections_revision:
+        corrections = Corrections(corrections.entries[: shown.corrections_revision])
+    labels = ngff.TISSUE_CLASSES if shown.legend else ngff.TUMOR
+    codes = [one.code for one in shown.legend or (TUMOR_CLASS, OTHER_CLASS)]
+    known: dict[Box, tuple[object, list[int]]] = store.memo.get(
+        "pixels by chunk", (shown.threshold, shown.lesson, shown.legend), dict
+    )
+    totals = np.zeros(len(codes), int)
+    for box in store.grid.image.cut(ngff.CHUNK, ngff.CHUNK):
+        files = [_file_version(store, name, box) for name in (labels, ngff.COVERAGE)]
+        is_marked = corrections.touches(box, store.frame.downsample)
+        version = files, is_marked and corrections.revision
+        if not (kept := known.get(box)) or kept[0] != version:
+            pixels = [0] * len(codes)
+            if files[0] or _has_tissue(store, box):
+                stored = store.read(store.pyramids[labels][0], box)
+                classes = classes_on(ground_in(store, corrections, box).tissue, stored)
+                pixels = [int(np.count_nonzero(classes == code)) for code in codes]
+            kept = known[box] = version, pixels
+        totals += kept[1]
+    return dict(zip(codes, totals.tolist(), strict=True))
+
+
+def is_all_ignored(store: Store) -> bool:
+    """Whether the slide has tissue, and marks leave none of it to count."""
+    corrections = store.log.read()
+    if not corrections.has_ignored or tissue_area_mm2(store):
+        return False
+    boxes = [box for box in store.grid.image.cut(ngff.CHUNK, ngff.CHUNK) if _has_tissue(store, box)]
+    return bool(boxes) and all(
+        ground_in(store, corrections, box).ignored[tissue_in(store, box)].all() for box in boxes
+    )
+
+
+def _has_tissue(store: Store, box: Box) -> bool:
+    cell_pixels = CELL_MICRONS / store.frame.mpp
+    around = box.divided(cell_pixels, cell_pixels).grown(1) & Box(0, 0, *store.cells.shape)
+    return bool((store.cells[around.slices] == TISSUE).any())
+
+
+def _file_version(store: Store, name: str, box: Box) -> tuple[int, int, int] | None:
+    """What changes when a chunk is written again. None if it has no file, and so is all 0."""
+    chunk = chunk_name(name, 0, box.top // ngff.CHUNK, box.left // ngff.CHUNK)
+    with suppress(FileNotFoundError):
+        facts = (store.path / chunk).stat()
+        return facts.st_ino, facts.st_mtime_ns, facts.st_size
+    store.files.checked(chunk)
+    return None

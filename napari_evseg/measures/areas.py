@@ -1,11 +1,15 @@
 """What one outline holds, in square millimetres."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from napari_evseg.maps.mask import Mask
+from napari_evseg.maps.tissue_map import stored_pixels
 from napari_evseg.measures.bits import Integers
 from napari_evseg.measures.counting import Count, other_classes
+from napari_evseg.store.legend import OTHER_CLASS, TUMOR_CLASS
+from napari_evseg.store.provenance import Derivation
+from napari_evseg.store.store import Store
 
 Cell = float | str | None
 """A value in a table. None is an empty cell."""
@@ -55,6 +59,13 @@ class Areas:
         """The tumor's share of the tissue's area."""
         return percent(self.tumor_mm2, self.tissue_mm2)
 
+    def with_tumor(self, kept_mm2: float) -> Self:
+        """These areas with less tumor. The rest of it becomes Other."""
+        classes = dict(self.classes_mm2)
+        if (other := classes.get(OTHER_CLASS.name)) is not None:
+            classes[OTHER_CLASS.name] = other + (self.tumor_mm2 or 0) - kept_mm2
+        return replace(self, tumor_mm2=kept_mm2, classes_mm2=classes)
+
     def class_cells(self, prefix: str = "") -> dict[str, Cell]:
         return {
             prefix + class_column(name, "area_mm2"): rounded(area)
@@ -70,3 +81,13 @@ class Areas:
             "unsegmented_area_mm2": rounded(self.unsegmented_mm2),
             "ignored_area_mm2": rounded(self.ignored_mm2),
         }
+
+
+def stored_areas(store: Store, shown: Derivation) -> Areas:
+    """The whole slide's areas under its stored mask."""
+    pixels, pixel_mm2 = stored_pixels(store, shown), store.frame.pixel_area_mm2
+    others = [one for one in shown.legend if one != TUMOR_CLASS]
+    if not (tissue := sum(pixels.values())):
+        return Areas(None, None, dict.fromkeys(one.name for one in others))
+    classes: dict[str, float | None] = {one.name: pixels[one.code] * pixel_mm2 for one in others}
+    return Areas(tissue * pixel_mm2, pixels[TUMOR_CLASS.code] * pixel_mm2, classes)

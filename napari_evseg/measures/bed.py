@@ -5,16 +5,20 @@ from functools import cached_property
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from scipy.spatial.distance import pdist
 
 from napari_evseg.maps.mask import Mask
 from napari_evseg.measures.closing import closed_outline
 from napari_evseg.measures.stored_bed import BedChoices, Source, read_choices
+from napari_evseg.measures.tissue_pieces import SMALLEST_PIECE_MM2, piece_outlines
 from napari_evseg.results.result import Result, check_threshold
 from napari_evseg.shapes.raster import area_of
 from napari_evseg.store.provenance import SlideIdentity
+from napari_evseg.store.store import Store
 from src_models.support.progress import Steps, staged
 
+Shapes = NDArray[np.object_]
 ZONES = {"centre": "Centre", "inner_margin": "Inner margin", "outer_margin": "Outer margin"}
 """The key of each zone in tables, and its name."""
 BED_RGB, BAND_RGB = (0, 60, 255), (0, 185, 200)
@@ -42,7 +46,11 @@ class Bed:
     outline: shapely.Geometry
     """A polygon or a multipolygon. It is empty if there is no bed."""
     choices: BedChoices
-    slide: SlideIdentity
+    store: Store
+
+    @property
+    def slide(self) -> SlideIdentity:
+        return self.store.provenance.slide
 
     @property
     def source(self) -> Source:
@@ -59,7 +67,7 @@ class Bed:
 
     @cached_property
     def grown(self) -> shapely.Geometry:
-        """The bed with its outer band."""
+        """The bed with its outer band, which leaves out the other pieces of tissue."""
         return self._buffered(self.choices.band_um)
 
     @cached_property
@@ -94,8 +102,20 @@ class Bed:
         parts = shapely.get_parts(in_microns(self.outline, self.slide))
         plain = shapely.simplify(parts, _BAND_TOLERANCE * abs(distance_um))
         buffered = shapely.buffer(plain, distance_um, quad_segs=16)
+        if distance_um > 0 and self.parts:
+            buffered = self._off_other_pieces(buffered, parts)
         united = shapely.disjoint_subset_union_all(buffered[~shapely.is_empty(buffered)])
         return area_of(in_pixels(united, self.slide))
+
+    def _off_other_pieces(self, grown_um: Shapes, parts_um: Shapes) -> Shapes:
+        """Take from each grown part the pieces that the part itself does not touch."""
+        pieces = piece_outlines(self.store)
+        index = shapely.STRtree(pieces[shapely.area(pieces) >= SMALLEST_PIECE_MM2 * 1e6])
+        for at, part in enumerate(parts_um):
+            reached, own = (index.query(one, "intersects") for one in (grown_um[at], part))
+            if len(others := np.setdiff1d(reached, own)):
+                grown_um[at] -= shapely.multipolygons(index.geometries[others])
+        return grown_um
 
 
 def find_bed(mask: Mask, choices: BedChoices | None = None) -> Steps[Bed]:
@@ -106,7 +126,7 @@ def find_bed(mask: Mask, choices: BedChoices | None = None) -> Steps[Bed]:
         work = closed_outline(mask, choices.gap_um, choices.speck_mm2)
         outline = yield from staged("Outlining the tumor bed", work)
     outline, whole = area_of(outline), shapely.box(0, 0, slide.width, slide.height)
-    return Bed(outline if whole.covers(outline) else area_of(outline & whole), choices, slide)
+    return Bed(outline if whole.covers(outline) else area_of(outline & whole), choices, mask.store)
 
 
 def bed_of(result: Result, threshold: float | None = None) -> Steps[Bed]:

@@ -1,15 +1,19 @@
 """The automatic tumor bed: the mask closed with a disc, and with its holes filled.
 
+Each piece of tissue is closed on its own, so the bed never bridges the glass between two.
+
 Gaps are closed on a grid of cells of a few pixels. The outline is then drawn in to the outermost
 tumor pixel of each cell, so it is as fine as the mask wherever it runs along tumor.
 """
 
 import math
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from napari_evseg.maps.mask import Cell, Mask
 from napari_evseg.measures.bits import (
@@ -17,11 +21,14 @@ from napari_evseg.measures.bits import (
     Integers,
     Words,
     dilated,
+    packed,
     places_in_runs,
     unpacked,
 )
 from napari_evseg.measures.chunks import PackedChunk, on_threads
+from napari_evseg.measures.tissue_pieces import piece_cells
 from napari_evseg.shapes.outlines import Ring, corners_of, rings_of
+from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.store import ngff
 from src_models.support.progress import Fractions
 from src_models.windows import Box
@@ -47,25 +54,78 @@ def closed_outline(mask: Mask, gap_um: float, speck_mm2: float) -> Fractions[sha
         return shapely.MultiPolygon()
 
     first, last = np.min(chunks, 0).tolist(), np.max(chunks, 0).tolist()
-    across = ngff.CHUNK // side
+    across, margin = ngff.CHUNK // side, WORD * math.ceil((radius + 1) / WORD)
     extent = (Box.cell(*first) | Box.cell(*last)).scaled(across)
-    extent = extent.grown(WORD * math.ceil((radius + 1) / WORD))
     words = np.zeros((extent.shape[0], math.ceil(extent.shape[1] / WORD)), "<u8")
+    pieces = _Pieces(mask, side)
     occupied = on_threads(partial(_cells_with_tumor, mask, side), chunks)
     for done, (chunk, cells) in enumerate(zip(chunks, occupied, strict=True), 1):
-        rows, columns = Box.cell(*chunk).scaled(across).within(extent)
+        box = Box.cell(*chunk).scaled(across)
+        rows, columns = box.within(extent)
         octets = np.packbits(cells, axis=1, bitorder="little")
         words.view(np.uint8)[rows, columns.start // 8 : columns.stop // 8] = octets
+        pieces.add_tumor(box, cells)
         yield 0.6 * done / len(chunks)
 
-    closed = ~dilated(~dilated(words, radius), radius)
-    yield 0.7
-    if not (shells := _shells(closed, extent, least_pixels / side**2)):
+    shells = []
+    for box, own in pieces.divide(words, extent, least_pixels / side**2):
+        own = np.pad(own, ((margin,), (margin // WORD,)))
+        closed = ~dilated(~dilated(own, radius), radius)
+        shells += _shells(closed, box.grown(margin), least_pixels / side**2)
+        yield 0.7
+    if not shells:
         return shapely.MultiPolygon()
     yield 0.8
     parts = filled(_drawn_in(mask, shells, side))
     bed = shapely.MultiPolygon(list(parts[shapely.area(parts) >= least_pixels]))
     return shapely.transform(bed, lambda points: points * frame.downsample[::-1])
+
+
+class _Pieces:
+    """Tells on which piece of tissue each of the closing's cells lies.
+
+    Tumor that the tissue map lacks, as a person may draw it, is a piece or a part of one.
+    """
+
+    def __init__(self, mask: Mask, side: int) -> None:
+        self._map = piece_cells(mask.store)
+        self._has_tumor = np.zeros_like(self._map)
+        self._step = side * mask.store.frame.mpp / CELL_MICRONS  # The map's cells in one of ours.
+
+    def add_tumor(self, box: Box, cells: NDArray[np.bool_]) -> None:
+        rows, columns = np.nonzero(cells)
+        fine = math.ceil(self._step) | 1  # Odd, so that a cell's centre is among its points.
+        for offset in np.ndindex(fine, fine):
+            down, right = np.add(offset, 0.5) / fine
+            at = self._on_map(rows + box.top + down, columns + box.left + right)
+            self._has_tumor[at] = True
+
+    def divide(self, words: Words, extent: Box, least_area: float) -> Iterator[tuple[Box, Words]]:
+        """The flags of `extent`, a piece at a time, but for pieces whose tumor spans too little."""
+        numbers = ndimage.label(self._map | self._has_tumor)[0] * self._has_tumor
+        for number, found in enumerate(ndimage.find_objects(numbers), 1):
+            if not found:
+                continue
+            box = Box(found[0].start, found[1].start, found[0].stop, found[1].stop)
+            box = box.divided(self._step, self._step).grown(1)
+            if math.prod(box.shape) < least_area:
+                continue
+            box &= extent
+            box = Box(box.top, box.left - (box.left - extent.left) % WORD, box.bottom, box.right)
+            rows, columns = self._on_map(*(np.arange(s.start, s.stop) + 0.5 for s in box.slices))
+            own = packed((numbers[rows[0] : rows[-1] + 1] == number).take(columns, 1))
+            down, right = box.within(extent)
+            first = right.start // WORD
+            yield box, words[down, first : first + own.shape[1]] & own[rows - rows[0]]
+
+    def _on_map(
+        self, rows: NDArray[np.floating], columns: NDArray[np.floating]
+    ) -> tuple[Integers, Integers]:
+        height, width = self._map.shape
+        return (
+            (rows * self._step).astype(int).clip(0, height - 1),
+            (columns * self._step).astype(int).clip(0, width - 1),
+        )
 
 
 def filled(polygons: NDArray[np.object_]) -> NDArray[np.object_]:

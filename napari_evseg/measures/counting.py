@@ -9,6 +9,7 @@ import shapely
 from numpy.typing import NDArray
 
 from napari_evseg.maps.mask import Mask
+from napari_evseg.maps.tissue_map import ground_in
 from napari_evseg.measures.bits import (
     Integers,
     SpanCounter,
@@ -18,12 +19,8 @@ from napari_evseg.measures.bits import (
     places_in_runs,
 )
 from napari_evseg.measures.chunks import PackedChunk, on_threads
-from napari_evseg.slides.survey import CELL_MICRONS
-from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.store import ngff
-from napari_evseg.store.classes import IGNORE
-from napari_evseg.store.legend import TUMOR_CLASS, Legend
-from napari_evseg.store.window_records import State
+from napari_evseg.store.legend import OTHER_CLASS, TUMOR_CLASS, Legend
 from src_models.support.progress import Fractions
 from src_models.windows import Box
 
@@ -136,39 +133,21 @@ class _Planes:
     """Reads a chunk as one plane of flags for each column of the counts that is not empty there."""
 
     def __init__(self, mask: Mask) -> None:
-        self._mask, self._store, self.classes = mask, mask.store, other_classes(mask)
+        self._mask, self.classes = mask, other_classes(mask)
         self._with_tumor = set(mask.cells())
-        self._is_tissue = self._store.cells == TISSUE
-        states = self._store.read(self._store.states)
-        self._has_gaps = np.isin(states, (State.PENDING, State.UNREADABLE)).any()
 
     def read(self, box: Box) -> dict[int, Words]:
-        mask, store = self._mask, self._store
-        tissue = self._tissue(box)
+        mask = self._mask
+        tissue, unsegmented, ignored = map(packed, ground_in(mask.store, mask.corrections, box))
         tumor, planes = np.zeros_like(tissue), dict[int, Words]()
         cell = box.top // ngff.CHUNK, box.left // ngff.CHUNK
         if self.classes or cell in self._with_tumor:
             chunk = PackedChunk(mask, cell)
             tumor = chunk.tumor
-            planes = {at: chunk.where(one.code) for at, one in enumerate(self.classes, len(Count))}
-        counted = ~tumor
-        if mask.corrections.has_ignored and mask.corrections.touches(box, store.frame.downsample):
-            ignored = packed(mask.corrections.draw(box, store.frame.downsample) == IGNORE)
-            planes[Count.IGNORED] = ignored
-            counted &= ~ignored
-        if self._has_gaps:
-            coverage = store.read(store.pyramids[ngff.COVERAGE][0], box)
-            planes[Count.UNSEGMENTED] = packed(coverage != ngff.SEGMENTED) & counted
-            counted &= ~planes[Count.UNSEGMENTED]
-        # The lumen of a gland is glass to the tissue map, and tumor to the mask.
-        planes |= {Count.TUMOR: tumor, Count.TISSUE: (tissue & counted) | tumor}
+            # As `classes_on` does, since earlier releases stored classes on glass too.
+            for at, one in enumerate(self.classes, len(Count)):
+                unnamed = chunk.where(0) if one == OTHER_CLASS else 0
+                planes[at] = (chunk.where(one.code) | unnamed) & tissue
+        planes |= {Count.TUMOR: tumor, Count.TISSUE: tissue | tumor}
+        planes |= {Count.UNSEGMENTED: unsegmented & ~tumor, Count.IGNORED: ignored}
         return {column: words for column, words in planes.items() if words.any()}
-
-    def _tissue(self, box: Box) -> Words:
-        """The tissue map on a box of pixels. Each row of its cells is packed only once."""
-        step = self._store.frame.mpp / CELL_MICRONS
-        rows, columns = (
-            np.minimum(((np.arange(span.start, span.stop) + 0.5) * step).astype(int), limit - 1)
-            for span, limit in zip(box.slices, self._is_tissue.shape, strict=True)
-        )
-        return packed(self._is_tissue[rows[0] : rows[-1] + 1].take(columns, 1))[rows - rows[0]]

@@ -6,10 +6,9 @@ import numpy as np
 import shapely
 
 from napari_evseg.maps.mask import Mask
-from napari_evseg.measures.areas import Areas
+from napari_evseg.measures.areas import Areas, stored_areas
 from napari_evseg.measures.bed import ZONES, Bed, find_bed, mask_of
-from napari_evseg.measures.bits import Integers
-from napari_evseg.measures.counting import Count, count_in_outlines, other_classes
+from napari_evseg.measures.counting import Count, count_in_outlines
 from napari_evseg.measures.record import Measurements, Outline
 from napari_evseg.results.result import Result
 from napari_evseg.shapes.account import counted, listed, plain_name
@@ -31,7 +30,11 @@ def measure_mask(
         height, width = np.multiply(mask.store.grid.image.shape, mask.store.frame.downsample)
         shapes.append(shapely.box(0, 0, width, height))
     counts = yield from staged("Measuring", count_in_outlines(mask, shapes))
-    on_slide = _on_slide(result, mask, None if mask.is_stored else counts[-1])
+    if mask.is_stored:
+        on_slide = stored_areas(mask.store, mask.derivation)
+    else:
+        has_tissue = counts[-1, Count.TISSUE]
+        on_slide = Areas.counted(counts[-1], mask) if has_tissue else Areas.unknown(mask)
     mask.check_unchanged()
 
     whole, centre, grown = counts[:3]
@@ -53,21 +56,6 @@ def measure_mask(
         in_zones=dict(zip(ZONES, in_zones, strict=True)),
         within=tuple(held),
     )
-
-
-def _on_slide(result: Result, mask: Mask, counts: Integers | None) -> Areas:
-    """The whole slide's areas, as the panel's header and a cohort's table give them."""
-    pixel_mm2, derivation = mask.store.frame.pixel_area_mm2, mask.derivation
-    names = [one.name for one in other_classes(mask)]
-    if counts is None:
-        stored = dict(zip((one.name for one in mask.legend), derivation.class_pixels, strict=True))
-        tumor, classes = derivation.tumor_pixels, [stored[name] for name in names]
-    else:
-        tumor, classes = int(counts[Count.TUMOR]), counts[len(Count) :].tolist()
-    if not (tissue_mm2 := max(result.tissue_area_mm2, tumor * pixel_mm2)):
-        return Areas.unknown(mask)
-    areas = {name: pixels * pixel_mm2 for name, pixels in zip(names, classes, strict=True)}
-    return Areas(tissue_mm2, tumor * pixel_mm2, dict(areas))
 
 
 def _warnings(bed: Bed, on_slide: Areas, held: list[tuple[Outline, Areas]]) -> list[str]:

@@ -6,22 +6,16 @@ from string import ascii_uppercase
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from scipy import ndimage
 from scipy.spatial import KDTree
 
 from napari_evseg.measures.bed import in_pixels
-from napari_evseg.measures.closing import filled
 from napari_evseg.measures.record import Outline
+from napari_evseg.measures.tissue_pieces import SMALLEST_PIECE_MM2, piece_outlines
 from napari_evseg.results.result import Result
 from napari_evseg.shapes.account import counted
-from napari_evseg.shapes.outlines import outline
 from napari_evseg.shapes.raster import area_of
-from napari_evseg.slides.survey import CELL_MICRONS
-from napari_evseg.slides.tissue import TISSUE
 from src_models.errors import EvsegError
-from src_models.windows import Box
 
-SMALLEST_PIECE_MM2 = 0.05
 _WIDEST_CORE_UM = 5000
 _ON_GRID_SHARE = 0.8
 Found = tuple[list[Outline], list[str]]
@@ -29,8 +23,8 @@ Found = tuple[list[Outline], list[str]]
 
 
 def find_pieces(result: Result) -> Found:
-    """Number the pieces of tissue as one reads a page. A crack of 64 microns parts no piece."""
-    parts = _tissue_parts(result)
+    """Number the pieces of tissue as one reads a page."""
+    parts = piece_outlines(result.store)
     is_piece = shapely.area(parts) >= SMALLEST_PIECE_MM2 * 1e6
     rows: list[list[shapely.Polygon]] = []
     for piece in sorted(parts[is_piece], key=lambda one: one.bounds[1]):
@@ -47,7 +41,7 @@ def find_cores(result: Result) -> Found:
 
     Cores that touch are parted, and the fragments of one core are joined.
     """
-    parts = _tissue_parts(result)
+    parts = piece_outlines(result.store)
     large = parts[shapely.area(parts) >= SMALLEST_PIECE_MM2 * 1e6]
     if not len(large):
         raise _no_array(result)
@@ -78,13 +72,6 @@ def find_cores(result: Result) -> Found:
         f"{_letters(row - top)}{column - left + 1}": core for (row, column), core in cores.items()
     }
     return _found(result, named, np.array(crumbs, object), "too small to be cores")
-
-
-def _tissue_parts(result: Result) -> NDArray[np.object_]:
-    """The tissue map's parts in microns, grown by a cell so that they hold all their tumor."""
-    grown = ndimage.maximum_filter(result.store.cells == TISSUE, 3)
-    traced = outline(grown, Box(0, 0, *grown.shape), (CELL_MICRONS, CELL_MICRONS))
-    return filled(shapely.get_parts(traced))
 
 
 def _parted(part: shapely.Polygon, width: float) -> list[shapely.Geometry]:

@@ -7,15 +7,15 @@ import shapely
 
 from napari_evseg.measures.areas import Areas, Cell, percent, rounded
 from napari_evseg.measures.bed import ZONES, Bed, area_mm2
+from napari_evseg.measures.stroma import stroma_definition, stroma_mm2
 from napari_evseg.store.provenance import LessonNote
 
-TAUGHT_STROMA, GUESSED_STROMA = "taught class", "guessed class"
-ALL_ELSE = "all other tissue in the bed"
+SETTINGS = "bed_source", "gap_um", "band_um", "speck_mm2"
 COLUMNS = (
     *("bed_area_mm2", "bed_diameter_mm", "tumor_in_bed_percent"),
     *("tumor_stroma_ratio", "stroma_percent", "stroma_source"),
     *(f"{zone}_{kind}_area_mm2" for zone in ZONES for kind in ("tissue", "tumor")),
-    *("bed_source", "gap_um", "band_um", "speck_mm2"),
+    *SETTINGS,
 )
 """The keys of `Measurements.record` that every result has. Those of its classes follow them."""
 
@@ -46,22 +46,21 @@ class Measurements:
     within: tuple[tuple[Outline, Areas], ...] = ()
 
     @property
+    def stroma_mm2(self) -> float | None:
+        return stroma_mm2(self.in_bed, self.bed.choices.not_stroma)
+
+    @property
     def stroma_source(self) -> str:
-        if "Stroma" not in self.in_bed.classes_mm2:
-            return ALL_ELSE
-        return GUESSED_STROMA if self.lesson and "Stroma" in self.lesson.guessed else TAUGHT_STROMA
+        return stroma_definition(self.bed.choices.not_stroma)
 
     def bed_numbers(self) -> dict[str, Any]:
-        bed, tumor, tissue = self.bed, self.in_bed.tumor_mm2, self.in_bed.tissue_mm2
+        bed, tumor = self.bed, self.in_bed.tumor_mm2
         # With nothing segmented, there is no saying that the slide has no bed.
         is_known = self.on_slide.tissue_mm2 is not None or bool(bed.parts)
         ratio = share = None
-        if tumor is not None and tissue is not None:
-            stroma = self.in_bed.classes_mm2.get("Stroma", tissue - tumor) or 0
-            ratio, share = (
-                round(tumor / stroma, 4) if stroma else None,
-                percent(stroma, tumor + stroma),
-            )
+        if tumor is not None and (stroma := self.stroma_mm2) is not None:
+            ratio = round(tumor / stroma, 4) if stroma else None
+            share = percent(stroma, tumor + stroma)
         return {
             "bed_area_mm2": rounded(area_mm2(bed.outline, bed.slide)) if is_known else None,
             "bed_parts": len(bed.parts) if is_known else None,
@@ -137,10 +136,9 @@ class Measurements:
             "edited": "The outline of the tumor bed was edited by hand.",
             "imported": "The outline of the tumor bed was imported from an annotation file.",
         }[choices.source]
-        is_class = self.stroma_source != ALL_ELSE
         return (
             f"{bed} The invasive margin was the tissue within {choices.band_um:g} µm on either "
-            f"side of its edge. Stroma was {'a ' * is_class}{self.stroma_source}. Percentages "
+            f"side of its edge. Stroma was {self.stroma_source}. Percentages "
             "are of tissue area, and not of cells."
         )
 

@@ -1,7 +1,9 @@
 """Measurements in words, for the terminal and the panel."""
 
+from napari_evseg.maps.tissue_map import ALL_IGNORED
 from napari_evseg.measures.areas import Areas
-from napari_evseg.measures.record import ALL_ELSE, Measurements
+from napari_evseg.measures.record import Measurements
+from napari_evseg.measures.stroma import stroma_classes
 
 NOT_PURITY = "Area percent is not the share of tumor cells (purity)."
 NOTHING = "Nothing has been segmented, so there is nothing to measure."
@@ -15,6 +17,8 @@ def number(value: float | None, decimals: int) -> str:
 def bed_lines(measured: Measurements) -> list[str]:
     bed, numbers = measured.bed, measured.bed_numbers()
     if numbers["bed_area_mm2"] is None:
+        if ALL_IGNORED in measured.warnings:
+            return [ALL_IGNORED]
         return ["No tissue was found." if measured.status == "no tissue" else NOTHING]
     if not bed.parts:
         return ["There is no tumor bed."]
@@ -27,11 +31,11 @@ def bed_lines(measured: Measurements) -> list[str]:
     if (share := numbers["tumor_in_bed_percent"]) is not None:
         lines.append(f"Tumor in the bed: {share:.1f}% of its tissue's area")
     if (stroma := numbers["stroma_percent"]) is not None:
-        is_class = numbers["stroma_source"] != ALL_ELSE
+        classes = ", ".join(stroma_classes(measured.in_bed, bed.choices.not_stroma))
         ratio = number(numbers["tumor_stroma_ratio"], 2)
         lines += [
             f"Tumor-stroma ratio: {ratio} ({stroma:.1f}% stroma)",
-            f"Stroma is {'the ' * is_class}{numbers['stroma_source']}.",
+            f"Stroma is {measured.stroma_source}." + f" Here it holds {classes}." * bool(classes),
         ]
     return lines
 

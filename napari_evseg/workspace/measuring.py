@@ -1,5 +1,6 @@
 """The measurements of the result on screen, and the changes that the user makes to its bed."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -70,6 +71,9 @@ class Measuring:
     def set_sizes(self, **sizes: float) -> None:
         """Change any of `gap_um`, `band_um` and `speck_mm2`."""
         self._change(**sizes)
+
+    def set_not_stroma(self, classes: Sequence[str]) -> None:
+        self._change(not_stroma=classes)
 
     def draw(self, tool: BedTool, area: shapely.Geometry) -> None:
         """Edit the bed that is shown with an area, as x and y in level-0 pixels."""

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_evseg.maps.examples import teaching_in
+from napari_evseg.measures.areas import stored_areas
 from napari_evseg.results.result import Result
 from napari_evseg.store.provenance import Derivation
 from napari_evseg.teaching.guessing import can_guess
@@ -41,11 +42,10 @@ def version_of(result: Result) -> Version:
 
 def summarise(result: Result) -> Summary:
     version, is_finished = version_of(result), result.finished
-    tissue, tumor = result.tissue_area_mm2, result.tumor_area_mm2
-    areas = result.summary()
-    if tissue:
-        percent = min(100, 100 * tumor / tissue)
-        areas = f"Tissue {tissue:.2f} mm² · Tumor {tumor:.3f} mm² · {percent:.1f}%"
+    held, areas = stored_areas(result.store, version[0]), result.summary()
+    if tissue := held.tissue_mm2:
+        areas = f"Tissue {tissue:.2f} mm² · Tumor {held.tumor_mm2:.3f} mm²"
+        areas += f" · {held.tumor_percent:.1f}%"
         areas += "" if is_finished else " so far"
     scores = result.unfamiliarity
     unfamiliar = scores.unfamiliar if scores and scores.unfamiliar.any() else None

@@ -9,7 +9,7 @@ from statistics import median
 from napari_evseg.cohorts.entries import SlideEntry
 from napari_evseg.cohorts.failures import explain
 from napari_evseg.cohorts.reviewing.overlap import shared_area_mm2
-from napari_evseg.cohorts.rows import CohortRow, read_row
+from napari_evseg.cohorts.rows import CohortRow, read_row, without_numbers
 from napari_evseg.cohorts.table import Cells, user_cells
 from napari_evseg.shapes.account import counted
 from napari_evseg.store.store import read_provenance
@@ -59,6 +59,8 @@ def compare(row: CohortRow) -> Steps[Comparison | None]:
         return None
     old, _ = yield from read_row(SlideEntry(row.slide, result_times={path: ""}))
     before, after = old.tumor_area_mm2, row.tumor_area_mm2
+    if after is None and row.has_failed_review:
+        return Comparison(without_numbers(old), row, "It failed review, so it has no numbers.")
     if before is None or after is None or "unfinished" in old.status + row.status:
         return Comparison(old, row, "Only finished results with tissue are compared.")
     if old.mpp != row.mpp:

@@ -36,6 +36,8 @@ class Card:
         if self.is_measuring:
             return "Measuring…"
         if row.tumor_percent is None:
+            if row.has_failed_review and row.summary and row.summary.tissue_area_mm2:
+                return "Left out, since it failed review"
             return _NO_NUMBERS.get(row.status, row.status.capitalize())
         so_far = " so far" * ("unfinished" in row.status)
         return f"{row.tumor_percent:.1f}% tumor in {row.tissue_area_mm2:.3g} mm²{so_far}"

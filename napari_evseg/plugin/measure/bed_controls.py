@@ -3,10 +3,11 @@
 from functools import partial
 from pathlib import Path
 
-from qtpy.QtWidgets import QDoubleSpinBox, QFileDialog, QLabel, QPushButton, QWidget
+from qtpy.QtWidgets import QDoubleSpinBox, QFileDialog, QLabel, QMenu, QPushButton, QWidget
 
-from napari_evseg.measures.stored_bed import MAX_MICRONS, MAX_SPECK_MM2
-from napari_evseg.plugin.widgets.controls import side_by_side, stack
+from napari_evseg.measures.stored_bed import MAX_MICRONS, MAX_SPECK_MM2, BedChoices
+from napari_evseg.measures.stroma import stroma_classes
+from napari_evseg.plugin.widgets.controls import button_text, side_by_side, stack
 from napari_evseg.shapes.annotations import SUFFIXES
 from napari_evseg.workspace.measuring import BedTool, Measuring
 
@@ -52,9 +53,15 @@ class BedControls(QWidget):
             "Automatic", toolTip="Go back to the bed that follows the mask"
         )
         self.undo = QPushButton("Undo", toolTip="Take back the last change to the bed")
+        self.not_stroma = QPushButton(
+            "Not stroma", toolTip="The classes that the tumor-stroma ratio leaves out"
+        )
+        self.left_out = QMenu(self)
+        self.left_out.aboutToShow.connect(self._list_classes)
+        self.not_stroma.setMenu(self.left_out)
         labelled = (one for key, box in self.sizes.items() for one in (QLabel(_SIZES[key][0]), box))
         buttons = side_by_side(*self.tools.values(), self.load, self.automatic, self.undo)
-        stack(self, side_by_side(*labelled), buttons, margin=0)
+        stack(self, side_by_side(*labelled), buttons, self.not_stroma, margin=0)
         for key, box in self.sizes.items():
             box.valueChanged.connect(partial(self._set_size, key))
         self.load.clicked.connect(self._import)
@@ -75,6 +82,19 @@ class BedControls(QWidget):
                 box.blockSignals(True)
                 box.setValue(value)
                 box.blockSignals(False)
+
+    def _list_classes(self) -> None:
+        self.left_out.clear()
+        if not (measured := self._measuring.measured):
+            return
+        chosen = measured.bed.choices.not_stroma
+        usual, counted = BedChoices().not_stroma, stroma_classes(measured.on_slide, chosen)
+        for name in dict.fromkeys((*usual, *chosen, *counted)):
+            toggled = [one for one in chosen if one != name] + [name] * (name not in chosen)
+            choose = partial(self._measuring.set_not_stroma, toggled)
+            action = self.left_out.addAction(button_text(name), choose)
+            action.setCheckable(True)
+            action.setChecked(name in chosen)
 
     def _set_size(self, key: str, value: float) -> None:
         self._measuring.set_sizes(**{key: value})

@@ -1,0 +1,36 @@
+"""What Review offers as missed tumor."""
+
+import numpy as np
+import pytest
+import shapely
+
+from napari_evseg.corrections.editing import mark_area, trace_region
+from napari_evseg.evidence.findings import Standing, lenient, list_findings
+from napari_evseg.maps.derive import deriving
+from napari_evseg.store import ngff
+from napari_evseg.store.store import locked
+
+
+@pytest.mark.parametrize("company", ["none", "speck", "region", "mark"])
+def test_a_large_area_under_the_threshold_comes_first_whatever_it_touches(drawn, company):
+    result = drawn(np.zeros((1100, 1500), bool))
+    probability = np.zeros((1100, 1500), np.uint8)
+    probability[20:1020, 20:1020] = 120  # 4 mm²
+    probability[10:330, 1160:1480] = 100  # The fringe of the next.
+    probability[20:320, 1170:1470] = 140
+    if company == "speck":
+        probability[500:530, 500:530] = 135
+    if company == "region":
+        probability[20:1020, 1020:1100] = 250
+    with locked(result.path) as store, deriving(store) as deriver:
+        deriver.write(ngff.PROBABILITY, store.grid.image, probability)
+    if company == "mark":
+        mark_area(result.store, shapely.box(1000, 1000, 1060, 1060), "background", "brush")
+        result.refresh()
+
+    findings = list_findings(result.regions())
+    (missed,) = findings.outside
+    assert findings[findings.to_review()[0]] == missed
+    assert (missed.standing, missed.area_mm2) == (Standing.MISSED, pytest.approx(4, abs=0.01))
+    judged = trace_region(lenient(findings.regions.mask), missed.point)
+    assert shapely.area(judged).sum() / 1e6 == pytest.approx(missed.area_mm2)
