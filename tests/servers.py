@@ -6,11 +6,24 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 
 class _Whole(SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
+
+    def translate_path(self, path):
+        """It serves as a proxy too, and `?file=` names a file."""
+        parts = urlsplit(path)
+        return super().translate_path(parse_qs(parts.query).get("file", [parts.path])[0])
+
+    def parse_request(self):
+        is_sound = super().parse_request()
+        if is_sound and (status := self.server.refusal(self.command, self.path)):
+            self.send_error(status)
+            return False
+        return is_sound
 
     def handle(self):
         with suppress(ConnectionError):  # A client may want only the headers.
@@ -42,10 +55,14 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(folder, ranges=True):
-    """Its `url` is the folder's, and `sent` counts the bytes that were asked for as ranges."""
+def serving(folder, ranges=True, refusal=lambda method, path: 0):
+    """Its `url` is the folder's, and `sent` counts the bytes that were asked for as ranges.
+
+    `refusal` may give a status with which to answer a request.
+    """
     handler = partial(_InParts if ranges else _Whole, directory=folder)
     with _Server(("127.0.0.1", 0), handler) as server:
+        server.refusal = refusal
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

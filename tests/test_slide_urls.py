@@ -1,5 +1,8 @@
 """A slide at a URL is the slide at its path."""
 
+import itertools
+import traceback
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -102,3 +105,41 @@ def test_a_server_without_ranges_is_named_as_the_cause(tmp_path):
     with serving(tmp_path, ranges=False) as server, pytest.raises(evseg.EvsegError) as caught:
         evseg.open_slide(f"{server.url}/a.tif")
     assert "does not send parts of a file). Download it first" in str(caught.value)
+
+
+QUERY = "se=2027-01-01T00%3A00%3A00Z&sig=MADEUP%2fa%2Bb%3D%7E/"
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "v4.ome.zarr", "v5.ome.zarr"])
+def test_a_query_is_sent_as_it_is_spelt_with_every_request(tmp_path, name):
+    SAVERS[name](tmp_path / f"a b%-{name}")
+    with serving(
+        tmp_path, refusal=lambda _, path: 403 * (not path.endswith(f"?{QUERY}"))
+    ) as server:
+        with evseg.open_slide(f"{server.url}/a b%-{name}?{QUERY}") as slide:
+            np.testing.assert_array_equal(slide.levels[0], PICTURE)
+        with pytest.raises(evseg.EvsegError, match="answered 403, Forbidden"):
+            evseg.open_slide(f"{server.url}/{name}?sig=other")
+
+
+@pytest.mark.parametrize("name", ["a.tif", "v5.ome.zarr"])
+def test_a_proxy_is_used(tmp_path, server, monkeypatch, name):
+    SAVERS[name](tmp_path / name)
+    for variable in ("no_proxy", "NO_PROXY", "http_proxy"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setenv("HTTP_PROXY", server.url)
+    with serving(tmp_path, refusal=lambda *_: 403) as direct:
+        np.testing.assert_array_equal(evseg.open_slide(f"{direct.url}/{name}").levels[0], PICTURE)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "v5.ome.zarr"])
+def test_no_refusal_shows_the_secret_whenever_it_comes(tmp_path, name):
+    SAVERS[name](tmp_path / name)
+    for answered in (0, 1, 3):
+        asked = itertools.count()
+        refusal = lambda *_, asked=asked, n=answered: 503 * (next(asked) >= n)  # noqa: E731
+        with serving(tmp_path, refusal=refusal) as server:
+            url = server.url.replace("//", "//me:MADEUP@") + f"/{name}?{QUERY}"
+            with pytest.raises(evseg.EvsegError, match="503") as caught:
+                evseg.open_slide(url).levels[0].compute()
+        assert "MADEUP" not in "".join(traceback.format_exception(caught.value))

@@ -117,6 +117,7 @@ def _add_other_results(entries: Entries, made: Mapping[Path, Provenance]) -> Non
     """Give each result that no list names to its slide, known by its path or else its pixels."""
     by_pixels: dict[str, SlideEntry] = {}
     claimed = {path: entry for entry in entries.values() for path in entry.result_times}
+    unlisted: set[Key] = set()
     newest_first = sorted(made, key=lambda p: (p in claimed, made[p].created), reverse=True)
     for path in newest_first:
         slide, entry = made[path].slide, claimed.get(path)
@@ -126,6 +127,10 @@ def _add_other_results(entries: Entries, made: Mapping[Path, Provenance]) -> Non
             twin = next(filter(None, map(by_pixels.get, prints)), None)
             # A copy that is still there is a slide of its own.
             is_moved = twin and (address, scene) not in entries and not os.path.isfile(address)
+            # A result does not keep its URL's query, which may be all that tells two slides apart.
+            if "://" in address and (address, scene) in unlisted:
+                address, is_moved = f"{address}#{slide.best_fingerprint[:12]}", True
+            unlisted.add((address, scene))
             entry = twin if twin and is_moved else _entry(entries, address, scene)
         entry.result_times[path] = max(entry.result_times.get(path, ""), made[path].created)
         for fingerprint in prints:
@@ -163,5 +168,6 @@ def _add_failures(entries: Entries, folder: Path) -> list[SlideEntry]:
 
 
 def _entry(entries: Entries, address: str, scene: str) -> SlideEntry:
-    name = PureWindowsPath(address).name + (f" (scene {scene})" if scene else "")
+    file = address.partition("#")[0] if "://" in address else address
+    name = PureWindowsPath(file).name + (f" (scene {scene})" if scene else "")
     return entries.setdefault((address, scene), SlideEntry(name, address, scene))

@@ -57,6 +57,8 @@ def explain(place: Location, error: Exception) -> str:
     """Return the message for an error, also for one that none of our checks foresaw."""
     if isinstance(error, EvsegError):
         return str(error)
+    if isinstance(error, MemoryError):
+        return f"{place}: there is too little memory for it. Close other programs, or ask for more."
     return (
         f"{place}: failed unexpectedly ({type(error).__name__}: {cause_of(error)}). "
         "Run the command again; finished work is kept. If it fails again, please report it."
@@ -72,7 +74,7 @@ def note_name(address: str, series: Series) -> str:
 
 def address_of(slide: Location) -> str:
     """Return what a cohort knows a file by: its absolute path, or its URL with no secret."""
-    return storable(os.path.abspath(slide) if isinstance(slide, Path) else str(slide))
+    return storable(os.path.abspath(slide) if isinstance(slide, Path) else slide.address)
 
 
 def storable(text: str) -> str:

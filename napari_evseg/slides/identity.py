@@ -121,9 +121,8 @@ class Identity:
             else:
                 yield self._reader
         except Exception as error:  # Each file system has error types of its own.
-            cause = cause_of(error).replace(os.fspath(self._path), str(self._path))
             raise EvsegError(
-                f"{self._path}: can no longer be read ({cause}). "
+                f"{self._path}: can no longer be read ({cause_of(error)}). "
                 "Check its drive or the connection, and open it again."
             ) from error
 

@@ -1,14 +1,18 @@
 """Where a slide lies: on this machine, or at a URL that fsspec opens."""
 
+import hashlib
 import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO
 from urllib.parse import unquote, urlsplit
 
-_BLOCK_BYTES, _BLOCKS = 2**17, 128
-_VERSION_KEYS = "ETag", "Last-Modified", "LastModified", "generation", "mtime"
+# The parts of a query by which Amazon, Google and Azure sign a URL. They change with each signing.
+_SIGNING = re.compile(
+    r"(?i)(x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|expires|signature|policy"
+    r"|key-pair-id|sig|s[vetprsi]|srt|sip|spr|sk(oid|tid|[tesv]))="
+)
 
 FileStamp = tuple[int | str, ...]
 """A file's size, and then what else changes when it is written."""
@@ -29,23 +33,23 @@ class Remote:
         """The name without its suffix, fit to name a file on any system."""
         return re.sub(r'[<>:"\\|?*\x00-\x1f]', "_", PurePosixPath(self.name).stem) or "slide"
 
+    @property
+    def address(self) -> str:
+        """The URL with no secret. A hash after # stands for its query, which may name the file."""
+        parts = urlsplit(self.url)
+        asked = sorted(one for one in parts.query.split("&") if one and not _SIGNING.match(one))
+        tag = hashlib.sha256(ascii(asked).encode()).hexdigest()[:12] if asked else parts.fragment
+        return f"{self}#{tag}" if re.fullmatch("[0-9a-f]{12}", tag) else str(self)
+
     def open(self, mode: str = "rb") -> IO[bytes]:
-        import fsspec
+        from napari_evseg.slides.remote_files import open_file
 
-        system, key = fsspec.url_to_fs(self.url)
-        cache: dict[str, Any] = {
-            "cache_type": "blockcache",
-            "cache_options": {"maxblocks": _BLOCKS},
-        }
-        return system.open(key, mode, block_size=_BLOCK_BYTES, **cache)
+        return open_file(self.url)
 
-    def stamp(self) -> "FileStamp":
-        import fsspec
+    def read(self, start: int | None, end: int | None) -> bytes:
+        from napari_evseg.slides.remote_files import read_part
 
-        system, key = fsspec.url_to_fs(self.url)
-        system.invalidate_cache(key)
-        facts = system.info(key)
-        return facts.get("size") or 0, *(str(facts.get(name)) for name in _VERSION_KEYS)
+        return read_part(self.url, start, end)
 
     def __truediv__(self, name: str) -> "Remote":
         parts = urlsplit(self.url)
@@ -65,15 +69,18 @@ Location = Path | Remote
 def locate(path: str | os.PathLike[str]) -> Location:
     """Tell a URL from a path."""
     text = os.fspath(path)
-    return Remote(text) if re.match(r"[a-zA-Z][\w+.-]+://", text) else Path(text).expanduser()
+    is_url = re.match(r"\s*[a-zA-Z][\w+.-]+://", text)
+    return Remote(text.strip()) if is_url else Path(text).expanduser()
 
 
 def stamp_of(place: Location) -> FileStamp | None:
     """A file's size and dates. None if it is out of reach, which reading it will report."""
     try:
         if isinstance(place, Remote):
-            return place.stamp()
+            from napari_evseg.slides.remote_files import size_and_version
+
+            return size_and_version(place.url)
         status = place.stat()
-    except Exception:  # Each file system has error types of its own.
+    except (OSError, ValueError):
         return None
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns

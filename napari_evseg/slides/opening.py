@@ -1,5 +1,6 @@
 """Choosing the library that reads a file. Its content decides, not its name."""
 
+import errno
 import logging
 import os
 from contextlib import closing, suppress
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ZIP_MAGIC = b"PK\x03\x04"
 _ONLY_LOCAL = "only TIFF, SVS, JPEG, PNG and unzipped OME-Zarr open at a URL; download it first"
-_NO_RANGES = "range requests", "seek streaming"  # As fsspec words it
 _ANNOTATIONS = ".ndpa", ".annotations", ".xml", ".geojson"
 _CONVERT = "Convert it to OME-Zarr with bioformats2raw, or to OME-TIFF with QuPath."
 
@@ -129,14 +129,11 @@ def _explain(place: Location, error: Exception) -> str:
     if isinstance(error, TooLarge):
         return f"is too large ({cause}). Export it, or a part of it, as a tiled pyramidal TIFF."
     if isinstance(place, Remote):
-        if any(words in str(error) for words in _NO_RANGES):
+        if getattr(error, "errno", None) == errno.ESPIPE:
             return (
-                "cannot be opened (its server does not send parts of a file). "
+                f"cannot be opened ({cause}). "
                 "Download it first, or use a server that answers range requests."
             )
-        is_absent = isinstance(error, FileNotFoundError)
-        cause = "it is not there, or not reachable" if is_absent else cause
-        cause = cause.replace(place.url, str(place))
         return f"cannot be opened ({cause}). Check the address, the connection and your access."
     if isinstance(error, OSError) and error.errno:
         return f"cannot be read ({cause}). Check its permissions and its drive."

@@ -46,7 +46,7 @@ def of_pixels(reader: Reader, level: int, boxes: Iterable[Box] = ()) -> tuple[by
             digest.update(reader.read(level, box).tobytes())
         except Exception as error:  # Each codec has error types of its own.
             # A fault of the drive or the server may pass, and must not rename the slide.
-            if any(getattr(error, code, None) for code in ("errno", "status")):
+            if getattr(error, "errno", None):
                 raise
             is_sound = False
             parts = box.cut(128, 128) if max(box.shape) > 128 else []

@@ -1,5 +1,6 @@
 """Where an OME-Zarr's files lie: in a folder, in a zip file or at a URL."""
 
+import asyncio
 import hashlib
 import os
 import zipfile
@@ -9,6 +10,8 @@ from typing import Any
 
 import numpy as np
 import zarr
+from fsspec.asyn import AsyncFileSystem
+from zarr.storage import FsspecStore
 
 from napari_evseg.slides.location import Location, Remote, stamp_of
 
@@ -24,7 +27,7 @@ class ZarrStore:
     def __init__(self, place: Location) -> None:
         self._place, self._zipped = place, set[str]()
         if isinstance(place, Remote) or place.is_dir():
-            source = place if isinstance(place, Path) else os.fspath(place)
+            source = place if isinstance(place, Path) else FsspecStore(_FilesAt(place), True)
             self.root: Any = zarr.open_group(source, mode="r")
             return
         with zipfile.ZipFile(place) as archive:
@@ -80,6 +83,21 @@ class ZarrStore:
     def close(self) -> None:
         if self._zipped:
             self.root.store.close()
+
+
+class _FilesAt(AsyncFileSystem):
+    """The files under a URL. zarr itself would put their names after the URL's query."""
+
+    cachable = False
+
+    def __init__(self, place: Remote) -> None:
+        super().__init__(asynchronous=True)
+        self._place = place
+
+    async def _cat_file(
+        self, path: str, start: int | None = None, end: int | None = None, **_: Any
+    ) -> bytes:
+        return await asyncio.to_thread((self._place / path.lstrip("/")).read, start, end)
 
 
 def chunk_key(array: Any, cell: tuple[int, ...]) -> str:
