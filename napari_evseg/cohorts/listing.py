@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from pathlib import Path
@@ -12,9 +12,11 @@ from unicodedata import normalize
 
 from napari_evseg.cohorts.failures import address_of, storable
 from napari_evseg.cohorts.folders import FolderSearch
+from napari_evseg.cohorts.names import SlideNames
 from napari_evseg.cohorts.patterns import expand_patterns
 from napari_evseg.cohorts.roster import Roster, StoredSlide
 from napari_evseg.results.library import stem_key
+from napari_evseg.shapes.account import counted
 from napari_evseg.slides.location import Location, locate
 from napari_evseg.slides.opening import is_slide_folder
 from napari_evseg.store.store import is_result
@@ -22,10 +24,13 @@ from src_models.errors import EvsegError
 from src_models.support.spreadsheet import RESOLUTION, TOTAL, Row, keyword, read_rows
 
 MAX_SLIDES = 200_000
-LISTS = (".csv", ".tsv", ".xlsx")
+LISTS = (".csv", ".tsv", ".txt", ".xlsx")
 _SYNONYMS = dict.fromkeys(("path", "file", "filename", "file name", "slide_path", "image"), "slide")
 _SYNONYMS |= dict.fromkeys(("resolution", "microns per pixel", "um per pixel"), RESOLUTION)
 _SYNONYMS |= {"scene": "series"}
+# What TRIDENT, CLAM and others head the column. Beside a path, these are the user's own.
+_OTHER_TOOLS = ["wsi", "wsi path", "file path", "filepath", "image path", "url", "slide name"]
+_OTHER_TOOLS += ["wsi name", "image name", "slide id", "wsi id", "image id"]
 _MICRONS = re.compile(r"(\d*[.,]?\d+(?:e[+-]?\d+)?) ?(?:[uμ]m(?:/px|/pixel)?|mpp)?")
 _NOT_STATED = ("", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-")
 _REMARK = re.compile(rf"(#|```).*|{TOTAL.pattern}")
@@ -40,7 +45,7 @@ class ListedSlide:
     place: Location
     mpp: float | None = None
     fault: str = ""
-    """What is wrong with its resolution in the list."""
+    """What is wrong with its resolution or its name in the list."""
     has_namesake: bool = False
     """Whether another listed file would give its result the same name."""
     series: str | None = None
@@ -71,8 +76,10 @@ def list_slides(arguments: Iterable[str], on_note: OnNote = lambda _: None) -> l
     `on_note` is told of each file and row that is passed over.
     """
     found: dict[object, ListedSlide] = {}
-    for argument in expand_patterns(arguments):
-        for one in _meant_by(locate(argument), on_note):
+    places = [locate(argument) for argument in expand_patterns(arguments)]
+    folders = [place for place in places if isinstance(place, Path) and os.path.isdir(place)]
+    for argument in places:
+        for one in _meant_by(argument, on_note, folders):
             key = _file_of(one), one.series
             found[key] = _merged(found[key], one) if key in found else one
             if len(found) > MAX_SLIDES:
@@ -82,9 +89,11 @@ def list_slides(arguments: Iterable[str], on_note: OnNote = lambda _: None) -> l
 
 def means_one_slide(arguments: Iterable[str]) -> bool:
     """Whether the arguments mean a single slide, and are no list."""
-    meant = (_meant_by(locate(argument), lambda _: None) for argument in expand_patterns(arguments))
-    first_two = list(islice((one for slides in meant for one in slides), 2))
-    return len(first_two) == 1 and not first_two[0].origin
+    places = [locate(argument) for argument in expand_patterns(arguments)]
+    if any(map(_is_list, places)):
+        return False
+    slides = (one for place in places for one in _meant_by(place, lambda _: None))
+    return len(list(islice(slides, 2))) == 1
 
 
 def means_many_slides(path: str | os.PathLike[str]) -> bool:
@@ -134,7 +143,7 @@ def with_namesakes(slides: list[ListedSlide]) -> list[ListedSlide]:
 
 
 def _file_of(one: ListedSlide) -> object:
-    return os.path.realpath(one.place) if isinstance(one.place, Path) else one.place
+    return os.path.realpath(one.place) if isinstance(one.place, Path) else one.place.address
 
 
 def _merged(first: ListedSlide, again: ListedSlide) -> ListedSlide:
@@ -150,7 +159,13 @@ def _merged(first: ListedSlide, again: ListedSlide) -> ListedSlide:
     return replace(first, mpp=stating.mpp, origin=stating.origin, fault=fault, columns=columns)
 
 
-def _meant_by(place: Location, on_note: OnNote) -> Iterator[ListedSlide]:
+def _is_list(place: Location) -> bool:
+    return isinstance(place, Path) and place.suffix.lower() in LISTS and not os.path.isdir(place)
+
+
+def _meant_by(
+    place: Location, on_note: OnNote, folders: Sequence[Path] = ()
+) -> Iterator[ListedSlide]:
     if isinstance(place, Path) and os.path.isdir(place):
         search, is_empty = FolderSearch(place), True
         for slide in search.slides():
@@ -162,28 +177,55 @@ def _meant_by(place: Location, on_note: OnNote) -> Iterator[ListedSlide]:
             raise EvsegError(
                 f"{place}: holds no slide. Give the slides' folder, or the files themselves."
             )
-    elif isinstance(place, Path) and place.suffix.lower() in LISTS:
-        yield from _in_list(place, on_note)
+    elif isinstance(place, Path) and _is_list(place):
+        yield from _in_list(place, on_note, folders)
     else:
         yield ListedSlide(place)
 
 
-def _in_list(path: Path, on_note: OnNote) -> list[ListedSlide]:
-    slides = []
-    columns = "slide", RESOLUTION, "series"
-    for row in read_rows(path, columns, _SYNONYMS, verbatim="slide", keep_unnamed=True):
+def _in_list(path: Path, on_note: OnNote, folders: Sequence[Path]) -> list[ListedSlide]:
+    """A slide that is named without its folder or suffix is sought in `folders`, or by the list."""
+    slides, names, sought = [], SlideNames(folders or [path.parent]), 0
+    rows = read_rows(
+        path,
+        ("slide", RESOLUTION, "series"),
+        _SYNONYMS,
+        verbatim="slide",
+        keep_unnamed=True,
+        last_resorts=_OTHER_TOOLS,
+        max_rows=MAX_SLIDES,
+    )
+    for row in rows:
         name = row.cells["slide"].strip('"')
         place = locate(name)
         if isinstance(place, Path):  # The list may have been written on Windows.
             place = _as_spelled_on_disk(path.parent, str(place).replace("\\", "/"))
         if not name or (_REMARK.fullmatch(keyword(name)) and not os.path.exists(place)):
             cells = ", ".join(filter(None, (*row.cells.values(), *row.others.values())))
-            on_note(f"{path}: passed over line {row.line}, which names no slide ({cells[:80]}).")
-        else:
-            slides.append(_from_row(place, row, f"line {row.line} of {path}"))
+            cells = cells.partition("://")[0][:80]  # A URL may be a secret.
+            on_note(f"{path}: passed over line {row.line}, which names no slide ({cells}).")
+            continue
+        one = _from_row(place, row, f"line {row.line} of {path.name}")
+        is_bare = isinstance(place, Path) and place.parent == path.parent and "/" not in name
+        matches = names.find(name) if is_bare and not _is_slide(Path(place)) else []
+        if len(matches) == 1:
+            columns = merge_columns(one.columns, {"listed as": name})
+            one, sought = replace(one, place=matches[0], columns=columns), sought + 1
+        elif matches:
+            fault = (
+                f"{place}: may mean {matches[0]} or {matches[1]}. Give its path on {one.origin}."
+            )
+            one = replace(one, fault=fault)
+        slides.append(one)
     if not slides:
         raise EvsegError(f"{path}: lists no slide. Write one a line, under the header slide,mpp.")
+    if sought:
+        on_note(f"{path}: found {counted(sought, 'slide{s}')} by name, without folder or suffix.")
     return slides
+
+
+def _is_slide(path: Path) -> bool:
+    return os.path.isfile(path) or (os.path.isdir(path) and is_slide_folder(path))
 
 
 def _as_spelled_on_disk(folder: Path, name: str) -> Path:

@@ -3,8 +3,9 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -44,6 +45,8 @@ class _Record:
     """Whether a quote opens here, and runs on into the lines below without closing properly."""
     later_lines: Sequence[list[str]] = ()
     """The further lines of a record with a line break in a cell, split as if they were rows."""
+    merged: Collection[int] = ()
+    """The places of a sheet's cells that are merged with the one above them."""
 
 
 def read_rows(
@@ -53,12 +56,14 @@ def read_rows(
     verbatim: str | None = None,
     *,
     keep_unnamed: bool = False,
+    last_resorts: Sequence[str] = (),
+    max_rows: int = 10_000_000,
 ) -> list[Row]:
     """Read the rows under the header, which must have the first of `columns`.
 
     Rows that leave that column empty are dropped, unless `keep_unnamed` is set. `synonyms` maps
-    other headings to columns. Runs of white space become one space, except in the column
-    `verbatim`.
+    other headings to columns, and the first of `last_resorts` that is there stands in for a missing
+    first column. Runs of white space become one space, except in the column `verbatim`.
     """
     is_workbook, tables = path.suffix.lower() == ".xlsx", {}
     try:
@@ -66,10 +71,15 @@ def read_rows(
             # Titles and comments may stand above the header.
             for record in records:
                 places = _find_columns(record.cells, columns, synonyms or {})
+                if stand_ins := list(_find_columns(record.cells, last_resorts, {}).values()):
+                    places.setdefault(columns[0], stand_ins[0])
                 if columns[0] in places:
                     _check_header(path, record, places, columns)
                     at = {column: found[0] for column, found in places.items()}
-                    tables[name] = list(_rows(path, record.cells, at, records, columns, verbatim))
+                    filled_in = (one for one in records if one.stray_quote or any(one.cells))
+                    if len(below := list(islice(filled_in, max_rows + 1))) > max_rows:
+                        raise EvsegError(f"{path}: has over {max_rows:,} rows. Give a part of it.")
+                    tables[name] = list(_rows(path, record.cells, at, below, columns, verbatim))
             if tables and not is_workbook:
                 break
     except (OSError, ValueError, KeyError, csv.Error, BadZipFile) as error:
@@ -98,11 +108,10 @@ def keyword(text: object) -> str:
 
 
 def _sheets(path: Path) -> Iterator[tuple[str, Iterator[_Record]]]:
-    from openpyxl import load_workbook
+    from src_models.support.workbook import sheets_as_shown
 
-    for sheet in load_workbook(path, data_only=True):
-        rows = (["" if cell is None else str(cell) for cell in row] for row in sheet.values)
-        yield sheet.title, (_Record(*row) for row in enumerate(rows, 1))
+    for title, rows in sheets_as_shown(path):
+        yield title, (_Record(n, cells, merged=merged) for n, (cells, merged) in enumerate(rows, 1))
 
 
 def _splittings(path: Path) -> Iterator[tuple[str, Iterator[_Record]]]:
@@ -177,13 +186,13 @@ def _rows(
     path: Path,
     headings: list[str],
     places: Mapping[str, int],
-    records: Iterator[_Record],
+    records: Sequence[_Record],
     columns: Sequence[str],
     verbatim: str | None,
 ) -> Iterator[Row]:
-    others = _other_headings(headings, set(places.values()))
+    others, key = _other_headings(headings, set(places.values())), places[columns[0]]
     for record in records:
-        if record.stray_quote or _swallows_rows(record, places[columns[0]], len(headings)):
+        if record.stray_quote or _swallows_rows(record, key, len(headings)):
             raise _unclosed_quote(path, record)
         typed = [cell.translate(_INVISIBLE) for cell in record.cells]
         typed += [""] * (len(headings) - len(typed))
@@ -193,7 +202,9 @@ def _rows(
                 f"{path}: line {record.line} has more cells than the header. "
                 "Put quotes around cells that hold the separator."
             )
-        if any(cells) and typed != headings:  # Joined files repeat their header.
+        # Joined files repeat their header, and a sheet's may be two rows high.
+        is_header = typed == headings or (key in record.merged and typed[key] == headings[key])
+        if any(cells) and not is_header:
             named = dict.fromkeys(columns, "") | {
                 name: typed[place].strip() if name == verbatim else cells[place]
                 for name, place in places.items()
