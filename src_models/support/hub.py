@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import constants, get_session, snapshot_download
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from src_models.errors import EvsegError, cause_of
 from src_models.support.downloads import byte_counter
+
+constants.HF_HUB_DISABLE_TELEMETRY = True  # In case another plugin imported it before we were.
+_PATIENCE_SECONDS = 10
 
 
 def fetch(
@@ -30,6 +33,8 @@ def fetch(
             f"{source}: is neither a folder nor a Hugging Face id (owner/name). Check the path."
         )
     for offline in (True, False):
+        if not offline:
+            _check_reachable(source)
         for patterns in attempts:
             try:
                 folder = _snapshot(source, revision, patterns, offline)
@@ -46,6 +51,19 @@ def fetch(
     raise EvsegError(
         f"{source}: lacks the files that such a model needs. See https://huggingface.co/{source}."
     )
+
+
+def _check_reachable(source: str) -> None:
+    """Ask once. The download itself would try again for half a minute."""
+    try:
+        get_session().head(constants.ENDPOINT, timeout=_PATIENCE_SECONDS, follow_redirects=False)
+    except Exception as error:  # The hub client passes on its HTTP library's own errors.
+        raise EvsegError(
+            f"{source}: is not on this machine, and could not be downloaded, since the Hugging "
+            "Face hub cannot be reached. Check the connection. Or run `evseg download` on a "
+            "machine that is online, copy the folder that it names, and set HF_HUB_CACHE to the "
+            "copy."
+        ) from error
 
 
 def _snapshot(source: str, revision: str | None, patterns: list[str], offline: bool) -> str:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -14,7 +14,7 @@ from napari_evseg.cohorts.reviewing import gallery
 from napari_evseg.cohorts.reviewing.assessing import cohort_methods
 from napari_evseg.cohorts.reviewing.comparison import comparison_summary
 from napari_evseg.cohorts.reviewing.gallery import Card
-from napari_evseg.cohorts.roster import Roster
+from napari_evseg.cohorts.sharing import without_paths
 from napari_evseg.cohorts.thumbnail import thumbnail_jpeg
 from napari_evseg.exports.page_rendering import render
 from src_models.errors import EvsegError, writing
@@ -33,10 +33,6 @@ def write_report(
 ) -> Fractions[None]:
     """Write the report into the folder `out`. `pages` names the slides' own pages there."""
     cards, fields, slides = gallery.ordered(cards), gallery.fields_of(cards), []
-    folders = {
-        results_folder.absolute(),
-        *(Path(one).parent for one in Roster(results_folder).sources()),
-    }
     for done, card in enumerate(cards):
         yield done / len(cards)
         row = card.row
@@ -45,13 +41,12 @@ def write_report(
                 "card": card,
                 "picture": _picture(card),
                 "page": quote(os.fsencode(pages[row.key])) if row.key in pages else "",
-                "remarks": _without_folders(card.remarks, row.slide_path, folders),
+                "remarks": without_paths(card.remarks),
             }
         )
     methods = cohort_methods([card.row for card in cards])
     page = render(
         "cohort",
-        name=results_folder.absolute().name,
         written=date.today().isoformat(),
         tally=gallery.tally(cards),
         warnings=warnings,
@@ -92,12 +87,3 @@ def _picture(card: Card) -> str:
         with suppress(EvsegError):  # The next table tells what has happened to the result.
             return base64.b64encode(thumbnail_jpeg(row.result, row.mask_state)).decode()
     return ""
-
-
-def _without_folders(text: str, slide_path: str, folders: set[Path]) -> str:
-    """A report is passed on, and the names of folders may say too much."""
-    if slide_path:
-        text = text.replace(slide_path, PureWindowsPath(slide_path).name)
-    for folder in sorted(map(str, folders), key=len, reverse=True):
-        text = text.replace(folder + os.sep, "")
-    return text
