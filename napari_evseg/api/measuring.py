@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -24,6 +25,7 @@ def measure(
     band: float | None = None,
     speck: float | None = None,
     bed: Shapes | None = None,
+    not_stroma: Sequence[str] | None = None,
     save: bool = False,
     within: Shapes | None = None,
     by: Literal["pieces", "cores"] | None = None,
@@ -40,15 +42,18 @@ def measure(
         A result, or its path.
     gap
         The bed joins tumor across gaps of up to this many microns. The default of this and the
-        next three is what the result has stored: at first 500.
+        next four is what the result has stored: at first 500.
     band
         The width of the margin on each side of the bed's edge, in microns: at first 500.
     speck
         Parts of the bed under this many mm² are left out: at first 0.03.
     bed
         An outline to use as the bed, in any form that `within` takes, or `"automatic"`.
+    not_stroma
+        The classes that the tumor-stroma ratio leaves out of the stroma: at first Necrosis, Fat,
+        Mucus, Muscle and Normal epithelium.
     save
-        Whether to store those four in the result, so that the panel, exports and a cohort's table
+        Whether to store those five in the result, so that the panel, exports and a cohort's table
         use them too.
     within
         Outlines that each get a row: an annotation file, or shapely polygons as x and y in
@@ -83,7 +88,8 @@ def measure(
     """
     from napari_evseg.measures import requests
 
-    opened, request = _opened(result), requests.BedRequest(gap, band, speck, bed, save)
+    opened = _opened(result)
+    request = requests.BedRequest(gap, band, speck, bed, save, not_stroma=not_stroma)
     work = requests.measure(opened, request, within, by, _path(out))
     measured = run_with_bar(work, opened.path.name, shown=progress)
     warn_caller(f"{opened.path}: {warning}" for warning in measured.warnings)
@@ -95,6 +101,8 @@ def measure_spots(
     spots: PathLike | pd.DataFrame | ArrayLike,
     *,
     diameter: float,
+    unit: Literal["pixels", "microns"] | None = None,
+    alignment: PathLike | ArrayLike | None = None,
     gap: float | None = None,
     speck: float | None = None,
     bed: Shapes | None = None,
@@ -108,10 +116,16 @@ def measure_spots(
     result
         A result, or its path.
     spots
-        A CSV file or a pandas table with `x` and `y` in level-0 pixels or with Space Ranger's
-        columns, or an array (n, 2) of x and y, such as an AnnData's `obsm["spatial"]`.
+        A CSV or Parquet file or a pandas table, with `x` and `y` or with the columns of Space
+        Ranger or Xenium. Or an array (n, 2) of x and y, such as an AnnData's `obsm["spatial"]`.
     diameter
         The spots' diameter in microns, such as 55 for Visium. 0 reads the centre alone.
+    unit
+        The unit of x and y. By default they are level-0 pixels, and a table whose headings say
+        microns is refused. Without `alignment`, both count from the slide's top left corner.
+    alignment
+        For Xenium, whose positions are microns of its own frame: the 3 x 3 matrix with which
+        Xenium Explorer aligned this slide, or the CSV file that it exports.
     gap, speck, bed
         How the tumor bed is drawn, as in `measure`.
     out
@@ -124,8 +138,8 @@ def measure_spots(
     pandas.DataFrame
         The given rows in their order, with `tumor_percent`, `tissue_percent` and each taught
         class's percent of the spot's area, and `bed_distance_um`, which is negative inside the
-        bed. They are NaN where a spot is off the slide or was not segmented. A file's own columns
-        stay text, but for x and y.
+        bed. They are NaN where a spot has no position, is off the slide or was not segmented. A
+        file's own columns stay text, but for x and y.
 
     Raises
     ------
@@ -135,13 +149,16 @@ def measure_spots(
     Warns
     -----
     UserWarning
-        For each of the result's warnings, and for spots that were left empty.
+        For each of the result's warnings, for spots that were left empty, and for spots whose
+        spacing or place on the tissue suggests another frame or several sections.
     """
     from napari_evseg.measures import requests
     from napari_evseg.measures.spot_frames import as_frame
+    from napari_evseg.measures.spot_units import in_slide_pixels
 
     opened, request = _opened(result), requests.BedRequest(gap, None, speck, bed)
     table, places, rows = as_frame(spots)
+    places = in_slide_pixels(places, opened.provenance.slide, unit, alignment)
     headings = list(map(str, table.columns))
     work = requests.measure_spots(opened, request, places, diameter, headings, rows, _path(out))
     measures = run_with_bar(work, opened.path.name, shown=progress)

@@ -26,6 +26,13 @@ class By(StrEnum):
     CORES = "cores"
 
 
+class Unit(StrEnum):
+    """The choices of `--spot-unit`."""
+
+    PIXELS = "pixels"
+    MICRONS = "microns"
+
+
 def measure(
     result: Annotated[Path, Argument(help="A result.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
@@ -45,9 +52,17 @@ def measure(
         str | None,
         Option(metavar="FILE", help="An annotation file that outlines the bed, or: automatic."),
     ] = None,
+    not_stroma: Annotated[
+        str | None,
+        Option(
+            metavar="CLASSES",
+            help="The classes to leave out of the stroma, with commas between them. "
+            f"{_STORED} Necrosis, Fat, Mucus, Muscle and Normal epithelium.",
+        ),
+    ] = None,
     save: Annotated[
         bool,
-        Option("--save", help="Keep the gap, band, speck and bed in the result, for all to use."),
+        Option("--save", help="Keep these settings and the bed in the result, for all to use."),
     ] = False,
     within: Annotated[
         Path | None, Option(metavar="FILE", help="An annotation file. Each shape gets a row.")
@@ -58,13 +73,20 @@ def measure(
     spots: Annotated[
         Path | None,
         Option(
-            metavar="FILE.csv",
-            help="Spots or cells: x and y in level-0 pixels, or Space Ranger's "
-            "tissue_positions.csv.",
+            metavar="FILE",
+            help="Spots or cells as CSV or Parquet: x and y in level-0 pixels, Space Ranger's "
+            "positions, or Xenium's cells.",
         ),
     ] = None,
     spot_diameter: Annotated[
         float | None, Option(metavar="MICRONS", help="55 for Visium. 0 reads the centre alone.")
+    ] = None,
+    spot_unit: Annotated[
+        Unit | None, Option(help="The unit of the spots' x and y. By default, pixels.")
+    ] = None,
+    spot_alignment: Annotated[
+        Path | None,
+        Option(metavar="FILE.csv", help="The matrix with which Xenium Explorer aligned the slide."),
     ] = None,
     out: Annotated[
         Path | None,
@@ -75,13 +97,16 @@ def measure(
     from napari_evseg.cohorts.cohort import is_cohort
     from napari_evseg.measures import requests
     from napari_evseg.measures.spot_table import SpotTable
+    from napari_evseg.measures.spot_units import in_slide_pixels
     from napari_evseg.results.result import open_result
 
     if spots and (spot_diameter is None or out is None):
         raise typer.BadParameter("it needs --spot-diameter and --out", param_hint="--spots")
-    if spot_diameter is not None and not spots:
-        raise typer.BadParameter("it needs --spots", param_hint="--spot-diameter")
-    request, target = requests.BedRequest(gap, band, speck, bed, save), out and out.expanduser()
+    if not spots and (spot_diameter is not None or spot_unit or spot_alignment):
+        raise typer.BadParameter("the options for spots need --spots")
+    left_out = None if not_stroma is None else not_stroma.split(",")
+    request = requests.BedRequest(gap, band, speck, bed, save, not_stroma=left_out)
+    target = out and out.expanduser()
     parts: Any = by and by.value
     with plain_failures():
         if is_cohort(result):
@@ -92,7 +117,8 @@ def measure(
         opened, warnings, measured = open_result(result), list[str](), None
         if spots and spot_diameter is not None:
             table = SpotTable(spots.expanduser())
-            places = table.read()
+            slide = opened.provenance.slide
+            places = in_slide_pixels(table.read(), slide, spot_unit, spot_alignment)
             work = requests.measure_spots(
                 opened, request, places, spot_diameter, table.headings, table.rows, target
             )

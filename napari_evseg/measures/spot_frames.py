@@ -1,7 +1,7 @@
 """Spots as pandas tables, for programs."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from napari_evseg.measures.spot_table import SpotTable, place_columns
+from napari_evseg.measures.spot_table import SpotTable, cells_of, place_columns
 from napari_evseg.measures.spots import MAX_SPOTS, Spots
 from src_models.errors import EvsegError
+from src_models.support.spreadsheet import keyword
 
 _SOURCE = "The table of spots"
 
@@ -28,7 +29,7 @@ def as_frame(spots: Any) -> tuple[pd.DataFrame, Spots, Callable[[], Iterable[lis
         if (array := np.asarray(spots)).ndim != 2 or array.shape[1] != 2:
             raise EvsegError(f"{_SOURCE}: has the shape {array.shape}. Give (n, 2): x and y.")
         spots = pd.DataFrame(array, columns=["x", "y"])
-    return spots, _places(spots), partial(_cells, spots)
+    return spots, _places(spots), partial(cells_of, spots)
 
 
 def _places(table: pd.DataFrame) -> Spots:
@@ -36,16 +37,18 @@ def _places(table: pd.DataFrame) -> Spots:
         raise EvsegError(f"{_SOURCE}: has no columns named x and y. Give them in level-0 pixels.")
     if not 0 < len(table) <= MAX_SPOTS:
         raise EvsegError(f"{_SOURCE}: has {len(table):,} rows. Give 1 to {MAX_SPOTS:,}.")
-    numbers = table.iloc[:, list(columns)].apply(pd.to_numeric, errors="coerce")
-    centres = numbers.to_numpy(float, na_value=np.nan)
-    if len(faulty := np.flatnonzero(~np.isfinite(centres).all(1))):
+    given = table.iloc[:, list(columns.places)]
+    centres = given.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+    if len(faulty := np.flatnonzero((~np.isfinite(centres) & given.notna().to_numpy()).any(1))):
         raise EvsegError(
             f"{_SOURCE}: row {table.index[faulty[0]]} has no number for x or y. "
             "Give level-0 pixels, or remove the row."
         )
-    return Spots(centres, _SOURCE, lambda at: f"row {table.index[at]}")
 
+    def column(name: str) -> list[str]:
+        for at, heading in enumerate(table.columns):
+            if keyword(heading) == name:
+                return list(map(str, table.iloc[:, at]))
+        return []
 
-def _cells(table: pd.DataFrame) -> Iterator[list[str]]:
-    for row in table.astype(object).where(table.notna(), "").itertuples(index=False):
-        yield list(map(str, row))
+    return Spots(centres, _SOURCE, lambda at: f"row {table.index[at]}", column, columns.in_microns)

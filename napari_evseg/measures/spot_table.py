@@ -1,13 +1,17 @@
 """Tables of spots or cells. A file is read row by row, twice, so only its places are held."""
 
 import csv
+import gzip
 import math
 import re
+import zlib
 from array import array
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,27 +20,47 @@ from napari_evseg.shapes.account import plain_name
 from src_models.errors import EvsegError, cause_of
 from src_models.support.spreadsheet import TOTAL, keyword
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 SPACE_RANGER = [
     *("barcode", "in_tissue", "array_row", "array_col"),
     *("pxl_row_in_fullres", "pxl_col_in_fullres"),
 ]
 """The columns of tissue_positions.csv. Before its version 2, Space Ranger wrote no header."""
-_PLACES = ("pxl_col_in_fullres", "pxl_row_in_fullres"), ("x", "y")
-_PIXELS = re.compile(r"[\s_]*[(\[]?(px|pixels?)[)\]]?$")
+_XY = r"(?P<axis>[xy])"
+_PIXELS, _MICRONS = r"(?:px|pxl|pixels?)", r"(?:[uμ]m|microns?)"
+# Patterns for the words of a heading. The first kind that has both axes counts, so that pixels go
+# before a plain x and y, which beside them are places in an array.
+_IN_PIXELS = (
+    r"pxl (?P<axis>col|row) in fullres",
+    rf"(?:centroid )?{_XY} (?:centroid )?{_PIXELS}",
+    rf"{_PIXELS} {_XY}",
+    _XY,
+)
+_IN_MICRONS = rf"(?:centroid )?{_XY} {_MICRONS}", rf"{_XY} (?:centroid|location)"
+_MISSING = "", "na", "n/a", "#n/a", "nan", "none", "null"
 _BARCODE = re.compile(r"[ACGT]{16}-\d+")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _MAX_BYTES, _HEADER_WITHIN_LINES = 2**31, 100
 
 
+class PlaceColumns(NamedTuple):
+    """The columns of x and y, and whether their headings say that they hold microns."""
+
+    places: tuple[int, int]
+    in_microns: bool
+
+
 class SpotTable:
-    """A CSV file with x and y in level-0 pixels, or Space Ranger's positions."""
+    """A CSV file, also gzipped, or a Parquet file, with a position in each row."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        if path.suffix.lower() in (".parquet", ".xlsx", ".h5ad", ".gz"):
+        if path.suffix.lower() in (".xlsx", ".h5ad"):
             raise EvsegError(
-                f"{path}: is not a CSV file. Save it as one, or pass it to measure_spots in "
-                "Python as a pandas table."
+                f"{path}: is no CSV or Parquet file. Save it as CSV, or pass it to measure_spots "
+                "in Python as a pandas table."
             )
         for self._delimiter in ",;\t|":
             if self._find_header():
@@ -74,7 +98,13 @@ class SpotTable:
             )
         if not lines:
             raise EvsegError(f"{self.path}: has no row under its header. Give a row for each spot.")
-        return Spots(np.reshape(places, (-1, 2)), str(self.path), lambda at: f"line {lines[at]}")
+        return Spots(
+            np.reshape(places, (-1, 2)),
+            str(self.path),
+            lambda at: f"line {lines[at]}",
+            self._column,
+            self._in_microns,
+        )
 
     def rows(self) -> Iterator[list[str]]:
         """Each spot's cells as they were typed, but for a decimal point in x and y."""
@@ -82,6 +112,12 @@ class SpotTable:
             for column in self.place_columns:
                 cells[column] = cells[column].strip().replace(",", ".")
             yield cells
+
+    def _column(self, name: str) -> list[str]:
+        for at, heading in enumerate(self.headings):
+            if keyword(heading) == name:
+                return [cells[at] for _, cells in self._rows()]
+        return []
 
     def _find_header(self) -> bool:
         """Titles and comments may stand above it."""
@@ -92,7 +128,7 @@ class SpotTable:
                     self._header, self._header_line = SPACE_RANGER, line - 1
                 self.headings = [heading.strip() for heading in self._header]
                 if columns := place_columns(self.headings, f"{self.path}, line {line}"):
-                    self.place_columns = columns
+                    self.place_columns, self._in_microns = columns
                     return True
         return False
 
@@ -116,7 +152,12 @@ class SpotTable:
         try:
             if self.path.stat().st_size > _MAX_BYTES:
                 raise self._too_large()
-            with self.path.open(encoding="utf-8-sig", newline="") as file:
+            if self.path.suffix.lower() == ".parquet":
+                yield 1, list(map(str, self._parquet.columns))
+                yield from enumerate(cells_of(self._parquet), 2)
+                return
+            opened = gzip.open if self.path.suffix.lower() == ".gz" else open
+            with opened(self.path, "rt", encoding="utf-8-sig", newline="") as file:
                 reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict)
                 for cells in reader:
                     yield line, cells
@@ -127,21 +168,32 @@ class SpotTable:
                     f'{self.path}: line {line} has a quote (") that does not close its cell. '
                     "Close the quote, or remove it."
                 ) from None
-        except (OSError, ValueError) as error:
-            remedy = "Check the path." if isinstance(error, OSError) else "Save it as CSV in UTF-8."
+        except (OSError, ValueError, EOFError, zlib.error, ImportError) as error:
+            remedy = "Check the path." if getattr(error, "errno", 0) else "Save it as CSV in UTF-8."
             raise EvsegError(
                 f"{self.path}: cannot be read ({cause_of(error)}). {remedy}"
             ) from error
 
+    @cached_property
+    def _parquet(self) -> "pd.DataFrame":
+        import pandas as pd
+        from pyarrow.parquet import read_metadata
+
+        if read_metadata(self.path).num_rows > MAX_SPOTS:
+            raise self._too_large()
+        table = pd.read_parquet(self.path)
+        return table.reset_index() if table.index.name else table
+
     def _number(self, text: str, line: int, column: int) -> float:
+        if text.lower() in _MISSING:
+            return math.nan
         try:
             if math.isfinite(number := float(text.replace(",", "."))):
                 return number
         except ValueError:
             pass
-        found = repr(plain_name(text)) if text else "nothing"
         raise EvsegError(
-            f"{self.path}: line {line} has {found} for {self.headings[column]}. "
+            f"{self.path}: line {line} has {plain_name(text)!r} for {self.headings[column]}. "
             "Give a plain number of level-0 pixels, or remove the line."
         )
 
@@ -151,16 +203,24 @@ class SpotTable:
         )
 
 
-def place_columns(headings: list[str], source: str) -> tuple[int, int] | None:
+def place_columns(headings: list[str], source: str) -> PlaceColumns | None:
     """Which columns hold x and y, if any do."""
-    keys = [_PIXELS.sub("", keyword(heading)) for heading in headings]
-    for x, y in _PLACES:
-        if x in keys and y in keys:
+    words = [" ".join(re.findall(r"[^\W_]+", keyword(heading))) for heading in headings]
+    for pattern in (*_IN_PIXELS, *_IN_MICRONS):
+        axes = [match["axis"] if (match := re.fullmatch(pattern, one)) else "" for one in words]
+        axes = [{"col": "x", "row": "y"}.get(axis, axis) for axis in axes]
+        if "x" in axes and "y" in axes:
             # R heads its row names X, so the exact spelling goes first.
-            names = headings if x in headings and y in headings else keys
-            if repeated := [name for name in (x, y) if names.count(name) > 1]:
+            is_exact = pattern == _XY and "x" in headings and "y" in headings
+            names = headings if is_exact else axes
+            if repeated := [name for name in "xy" if names.count(name) > 1]:
                 raise EvsegError(
                     f"{source}: has two columns named {repeated[0]}. Keep one, or rename the other."
                 )
-            return names.index(x), names.index(y)
+            return PlaceColumns((names.index("x"), names.index("y")), pattern in _IN_MICRONS)
     return None
+
+
+def cells_of(table: "pd.DataFrame") -> Iterator[list[str]]:
+    for row in table.astype(object).where(table.notna(), "").itertuples(index=False):
+        yield list(map(str, row))

@@ -13,6 +13,7 @@ from napari_evseg.measures.areas import class_column
 from napari_evseg.measures.bed import Bed, in_microns
 from napari_evseg.measures.chunks import on_threads
 from napari_evseg.measures.counting import Count, count_in_discs, other_classes
+from napari_evseg.measures.spot_fit import Column, misfits
 from napari_evseg.measures.within import units_hint
 from napari_evseg.results.result import Result
 from napari_evseg.shapes.account import counted
@@ -30,11 +31,14 @@ class Spots:
     """Places to measure at."""
 
     centres: Numbers
-    """(n, 2): x and y in level-0 pixels."""
+    """(n, 2): x and y in level-0 pixels. NaN where the table gives no position."""
     source: str
     """What a message calls them, such as their file."""
     place_of: Callable[[int], str]
     """What a message calls one of them, such as `line 7`."""
+    column: Column
+    in_microns: bool = False
+    """Whether the headings say so. Then they are not in the slide's frame yet."""
 
 
 @dataclass(frozen=True)
@@ -50,24 +54,40 @@ def spot_columns(mask: Mask) -> list[str]:
 
 
 def check_spots(result: Result, spots: Spots, diameter_um: float) -> list[str]:
-    """Refuse what cannot be measured before any slow work, and name the spots off the slide."""
+    """Refuse what cannot be measured before any slow work, and say what does not fit."""
     if not 0 <= diameter_um <= MAX_DIAMETER_UM:
         raise EvsegError(
             f"{spots.source}: spots cannot be {diameter_um:g} microns across. "
             f"Give {option('diameter', flag='--spot-diameter')} from 0 to {MAX_DIAMETER_UM:,}."
         )
-    if not len(off := np.flatnonzero(~_is_on_slide(result, spots.centres))):
-        return []
-    x, y = spots.centres[off[0]]
-    first = f"{spots.place_of(int(off[0]))} at x {x:.10g}, y {y:.10g}"
-    if len(off) == len(spots.centres):
+    if spots.in_microns:
         raise EvsegError(
-            f"{spots.source}: all spots lie off the slide, such as {first}. {units_hint(result)}"
+            f"{spots.source}: counts in microns, which may be of another frame than the slide's, "
+            "as Xenium's are. Align the slide in Xenium Explorer, and give its matrix with "
+            f"{option('alignment', flag='--spot-alignment')}. If they count from the slide's "
+            f"corner, give {option('unit', 'microns', flag='--spot-unit')}."
         )
-    return [
-        f"Off the slide, and so left empty: {len(off):,} of {len(spots.centres):,} spots, such as "
-        f"{first}. {units_hint(result)}"
-    ]
+    is_placed = np.isfinite(spots.centres).all(1)
+    if not is_placed.any():
+        raise EvsegError(f"{spots.source}: no row has a number for both x and y. Fill them in.")
+    notes = misfits(result, spots.centres, spots.column, diameter_um)
+    if len(off := np.flatnonzero(is_placed & ~_is_on_slide(result, spots.centres))):
+        x, y = spots.centres[off[0]]
+        first = f"such as {spots.place_of(int(off[0]))} at x {x:.10g}, y {y:.10g}"
+        first += f". {units_hint(result)}"
+        if len(off) == is_placed.sum():
+            raise EvsegError(
+                " ".join([f"{spots.source}: all spots lie off the slide, {first}", *notes])
+            )
+        notes.append(
+            f"Off the slide, and so left empty: {len(off):,} of {len(is_placed):,} spots, {first}"
+        )
+    if len(empty := np.flatnonzero(~is_placed)):
+        notes.append(
+            f"Without a position, and so left empty: {counted(len(empty), 'spot{s}')}, such as "
+            f"{spots.place_of(int(empty[0]))}."
+        )
+    return notes
 
 
 def measure_at(
@@ -75,7 +95,9 @@ def measure_at(
 ) -> Steps[SpotMeasures]:
     """Percentages are of the spot's area. They are empty unless half of it was segmented."""
     on_slide = np.flatnonzero(_is_on_slide(result, spots.centres))
-    work = count_in_discs(mask, spots.centres[on_slide], diameter_um)
+    # The mask has whole pixels of its own, so it may end just short of the slide's edge.
+    last = mask.store.frame.to_slide(np.subtract(mask.store.grid.image.shape, 1e-6))
+    work = count_in_discs(mask, np.minimum(spots.centres[on_slide], last), diameter_um)
     counts = yield from staged("Measuring spots", work)
     mask.check_unchanged()
     seen = counts[:, Count.ON_SLIDE] - counts[:, Count.UNSEGMENTED] - counts[:, Count.IGNORED]
