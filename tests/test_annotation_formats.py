@@ -238,6 +238,23 @@ def test_halo_with_holes_shapes_and_the_offset_of_a_mirax_scan(write):
     ]
 
 
+def test_halos_strokes_are_joined_although_none_says_that_it_has_ends(write):
+    arcs = (circle(80)[start : start + 21] for start in (0, 40, 20, 60))
+    strokes = (region(arc, 'Type="Polygon" HasEndcaps="0"', tag="V") for arc in arcs)
+    file = read_annotation_file(write("a.annotations", layer('Name="Tumor"', *strokes)), FRAME)
+    assert [one.area.area for one in file.annotations] == [pytest.approx(np.pi * 1e4, rel=0.01)]
+    assert file.warnings == ["Joined 4 pen strokes whose ends meet."]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("a.csv", "A table of corners"), ("a.txt", "not GeoJSON from line 1")]
+)
+def test_outlines_as_a_table_get_a_plain_message(tmp_path, name, cause):
+    (tmp_path / name).write_text("X,Y\n1,2\n3,4\n5,2")
+    with pytest.raises(EvsegError, match=cause):
+        read_annotation_file(tmp_path / name, FRAME)
+
+
 def test_ndpa_counts_from_the_centre_of_the_glass_and_is_found_beside_its_slide(write, cut):
     offset = 9_000_000, -2_000_000
     corner = np.subtract(offset, (200 * MPP * 1000, 150 * MPP * 1000))

@@ -15,7 +15,6 @@ from napari_evseg.results.result import Result
 from napari_evseg.shapes.account import Annotation, AnnotationFile, ShapeNames, listed
 from napari_evseg.shapes.annotations import read_annotation_file
 from napari_evseg.shapes.classes import ClassChoice
-from napari_evseg.shapes.frame import Frame
 from napari_evseg.shapes.raster import extent_of
 from napari_evseg.store import ngff
 from napari_evseg.store.classes import CLASSES, Label
@@ -98,17 +97,10 @@ def compare(
     return Differences(tuple(changes), areas, tuple(notes))
 
 
-def frame_of(result: Result) -> Frame:
-    """What it takes to lay an annotation file on a result's slide, which need not be there."""
-    slide = result.provenance.slide
-    beside = result.path.parent / slide.name
-    place = beside if beside.exists() and not Path(slide.path).exists() else slide.path
-    return Frame(slide.origin, (slide.width, slide.height), slide.pixel_size, place)
-
-
 def _read(result: Result, path: Path) -> AnnotationFile:
     remedy = "To remove all tumor, outline the tissue and give that the class Reviewed."
-    file = read_annotation_file(path, frame_of(result), as_labels=True, remedy=remedy)
+    frame = result.provenance.slide.frame_for(result.path)
+    file = read_annotation_file(path, frame, as_labels=True, remedy=remedy)
     if any(_SIMPLIFIED_KEY in one.metadata for one in file.annotations):
         raise EvsegError(
             f"{path}: was exported simplified, so every outline would count as an edit. "

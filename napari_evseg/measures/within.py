@@ -13,13 +13,13 @@ from napari_evseg.results.result import Result
 from napari_evseg.shapes.account import (
     Annotation,
     Omission,
+    class_key,
     counted,
     listed,
     plain_name,
     united,
 )
 from napari_evseg.shapes.annotations import read_annotation_file
-from napari_evseg.shapes.frame import Frame
 from napari_evseg.shapes.raster import area_of
 from src_models.errors import EvsegError
 
@@ -61,11 +61,7 @@ def outlines_from(shapes: Shapes, result: Result) -> tuple[list[Outline], list[s
 def bed_from(shapes: Shapes, result: Result) -> tuple[shapely.Geometry, list[str]]:
     """One outline of all shapes, or of those that are called Tumor bed if there are any."""
     outlines, notes = outlines_from(shapes, result)
-    beds = [
-        one
-        for one in outlines
-        if (one.label or one.name).casefold().replace("tumour", "tumor").startswith(_BED_NAME)
-    ]
+    beds = [one for one in outlines if class_key(one.label or one.name).startswith(_BED_NAME)]
     kinds = {one.label or "unclassified" for one in outlines}
     if beds and len(beds) < len(outlines):
         others = counted(len(outlines) - len(beds), "other shape{s}")
@@ -87,13 +83,8 @@ def units_hint(result: Result) -> str:
 
 
 def _read(path: Path, result: Result) -> tuple[list[Outline], list[str]]:
-    slide = result.provenance.slide
-    beside = result.path.parent / slide.name
-    place = beside if beside.exists() and not Path(slide.path).exists() else slide.path
     try:
-        file = read_annotation_file(
-            path, Frame(slide.origin, (slide.width, slide.height), slide.pixel_size, place)
-        )
+        file = read_annotation_file(path, result.provenance.slide.frame_for(result.path))
     except EvsegError as error:
         if "its shapes lie outside" in str(error):
             raise EvsegError(

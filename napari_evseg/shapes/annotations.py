@@ -38,6 +38,11 @@ _OTHER_FORMATS = {
     ".qpdata": "In QuPath, choose File > Export objects as GeoJSON.",
     ".qpproj": "In QuPath, open each image and choose File > Export objects as GeoJSON.",
     ".roi": "Import it into QuPath, and export it from there as GeoJSON.",
+    **dict.fromkeys(
+        (".csv", ".tsv", ".xlsx"),
+        "A table of corners does not say in which frame it counts. Export the outlines as GeoJSON, "
+        "in level-0 pixels of the slide.",
+    ),
     ".mld": "Convert Visiopharm's file to GeoJSON first.",
 }
 _MACHINE_MADE = {Omission.DETECTION, Omission.ANALYSIS, Omission.CORE}
@@ -144,4 +149,6 @@ def _parsed(path: Path) -> Callable[[ShapeLedger], None]:
 def _cause(error: BaseException) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
+    if isinstance(error, json.JSONDecodeError):
+        return f"it is not GeoJSON from line {error.lineno} on"
     return f"it lacks {error}" if isinstance(error, KeyError) else cause_of(error)[:120]

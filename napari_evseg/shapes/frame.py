@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from napari_evseg.slides.on_glass import OnGlass
     from napari_evseg.slides.slide import Slide
 
 
@@ -23,6 +24,9 @@ class Frame:
     slide: str | os.PathLike[str] | None = None
     is_turned: bool = False
     """Whether the picture is shown otherwise than it is stored, as its orientation tag asks."""
+    on_glass_nm: OnGlass | None = None
+    """Where the scan lay on the glass, if that is known without the slide's file."""
+    is_slide_lost: bool = False
 
     @classmethod
     def of(cls, place: Frame | Slide | tuple[int, int]) -> Frame:

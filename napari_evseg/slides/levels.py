@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from napari_evseg.slides.pyramid_cache import PyramidCache
-from napari_evseg.slides.readers.reader import Reader, Shape
+from napari_evseg.slides.readers.reader import Reader, Shape, TooLittleMemory, bytes_to_decode
 from napari_evseg.tiles import TileCache, TiledArray
 from src_models.errors import cause_of
 from src_models.support.progress import Fractions
@@ -19,7 +19,7 @@ COARSEST_SIDE = 2048
 HUGE_PIXELS = 128_000_000
 CACHE_BYTES, HALVED_CACHE_BYTES = 128 * 2**20, 256 * 2**20
 UNREADABLE_GREY = 128
-_LEAST_PIECE = 32
+_LEAST_PIECE, _LARGE_PIECE = 32, 25_000_000
 
 
 class Levels:
@@ -166,8 +166,15 @@ class Levels:
     def _attempt(self, level: int, box: Box) -> Pixels | None:
         try:
             return self._reader.read(level, box)
-        except MemoryError:
-            raise
+        except MemoryError as error:
+            height, width = piece = self._reader.tile_shapes[level]
+            if height * width < _LARGE_PIECE:
+                raise
+            raise TooLittleMemory(
+                f"{self._reader.files[0]}: needs {bytes_to_decode(piece) / 1e9:.1f} GB of free "
+                f"memory, since {width:,} x {height:,} pixels of it must be decoded at once. Use a "
+                "computer with more memory, or convert it to a tiled pyramidal TIFF."
+            ) from error
         except Exception as error:  # Each codec has error types of its own.
             self.last_failure = cause_of(error)
             return None

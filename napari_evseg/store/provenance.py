@@ -1,12 +1,15 @@
 """What a result was made from, and what its derived layers show."""
 
 import json
+import os
 from pathlib import Path, PureWindowsPath
 from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from napari_evseg.shapes.account import counted
+from napari_evseg.shapes.frame import Frame
+from napari_evseg.slides.on_glass import OnGlass
 from napari_evseg.slides.slide import Slide
 from napari_evseg.store.faults import RESTORE, reading
 from napari_evseg.store.frames import MaskFrame
@@ -41,6 +44,8 @@ class SlideIdentity(Record):
     notes: tuple[str, ...] = ()
     """What the slide's reader assumed or left out."""
     is_example: bool = False
+    on_glass_nm: OnGlass | None = None
+    """Where the scan lay on the glass, if its scanner says so."""
 
     @property
     def name(self) -> str:
@@ -59,6 +64,18 @@ class SlideIdentity(Record):
     def best_fingerprint(self) -> str:
         """The fingerprint that survives de-identifying, if the result has one."""
         return self.pixel_fingerprint or self.fingerprint
+
+    def frame_for(self, result: Path) -> Frame:
+        """What it takes to lay an annotation file on the slide, which need not be there."""
+        found = next(filter(os.path.exists, (self.path, str(result.parent / self.name))), None)
+        return Frame(
+            self.origin,
+            (self.width, self.height),
+            self.pixel_size,
+            found or self.name,
+            on_glass_nm=self.on_glass_nm,
+            is_slide_lost=not found,
+        )
 
     def matches(self, slide: Slide) -> bool:
         """Whether an open slide is this one, whichever way it is turned."""

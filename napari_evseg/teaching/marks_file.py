@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from napari_evseg.corrections.importing import frame_of
 from napari_evseg.exports.contents import STAMP_KEY
 from napari_evseg.results.result import Result
 from napari_evseg.shapes.account import Annotation, ShapeNames, class_key, counted, plain_name
@@ -48,7 +47,7 @@ def meaning_of(name: str) -> tuple[Label, str | None]:
 def read_marks(result: Result, path: Path, classes: ClassChoice | None = None) -> FileMarks:
     """Read a file's marks for a result. Nothing is written."""
     remedy = "Draw polygons or points, give each a class, and export them again."
-    frame, classes = frame_of(result), classes or ClassChoice()
+    frame, classes = result.provenance.slide.frame_for(result.path), classes or ClassChoice()
     file = read_annotation_file(path, frame, as_labels=True, remedy=remedy, dab_microns=DAB_MICRONS)
     roles = {names: classes.role_of(names) for names in {one.names for one in file.annotations}}
     shapes = [one for one in file.annotations if not _why_not(one, roles[one.names])]

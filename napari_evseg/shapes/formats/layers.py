@@ -67,8 +67,9 @@ def _draw(
         ledger.add_points(lambda: points, names)
     elif kind not in _AREAS:
         ledger.leave_out(_NOT_AREAS.get(kind, Omission.UNKNOWN), names)
-    elif kind == "pen" or region.get("HasEndcaps", "").lower() in _TRUE:
-        pen.strokes.append(Stroke(points, names, is_line=kind != "pen"))
+    elif kind in ("pen", "polygon"):  # HALO stores each stroke of its pen as a polygon.
+        has_ends = kind == "polygon" and region.get("HasEndcaps", "").lower() in _TRUE
+        pen.strokes.append(Stroke(points, names, is_line=has_ends))
     else:
         if kind == "ellipse" and 2 <= len(points) <= 5:
             points = ellipse_in(*points.min(0), *points.max(0))

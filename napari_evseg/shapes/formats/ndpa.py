@@ -1,20 +1,19 @@
 """NDP.view's `.ndpa`, which counts nanometres from the centre of the glass."""
 
-from pathlib import Path
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from napari_evseg.shapes.account import Omission, ShapeNames
 from napari_evseg.shapes.formats.vertices import number, unnumbered
-from napari_evseg.shapes.frame import Frame
 from napari_evseg.shapes.ledger import ShapeLedger
 from napari_evseg.shapes.mending import Points, as_points, ellipse_in, polygon_of
 from napari_evseg.shapes.strokes import Stroke
+from napari_evseg.slides.location import locate
+from napari_evseg.slides.on_glass import place_on_glass
 from src_models.errors import EvsegError
 
 _NOT_AREAS = {"pin": Omission.POINT, "pointer": Omission.MEASURE, "linearmeasure": Omission.MEASURE}
-_OFFSET_TAGS = 65422, 65423
 
 
 def read_ndpa(root: Element, ledger: ShapeLedger) -> None:
@@ -69,10 +68,10 @@ def _placement(drawn: Points, ledger: ShapeLedger) -> tuple[Points, Points]:
         raise EvsegError(
             f"{ledger.path}: only its slide says where NDP.view's shapes lie. Open the slide first."
         )
-    if stated := _stated_by_scanner(frame):
-        centre, pixel = stated
+    if stated := frame.on_glass_nm or place_on_glass(locate(frame.slide)):
+        centre, pixel = np.reshape(stated, (2, 2))
         return centre - pixel * frame.size / 2, pixel
-    if frame.pixel_size:
+    if frame.pixel_size and not frame.is_slide_lost:
         # A converted slide has lost its offset. Its shapes are placed only if one way fits.
         pixel = np.array(frame.pixel_size[::-1]) * 1000
         extent = pixel * frame.size
@@ -91,25 +90,3 @@ def _placement(drawn: Points, ledger: ShapeLedger) -> tuple[Points, Points]:
         f"{ledger.path}: its shapes cannot be placed, because the slide is not there or does not "
         "say where it lay on the glass. Use the Hamamatsu file that they were drawn on."
     )
-
-
-def _stated_by_scanner(frame: Frame) -> tuple[Points, Points] | None:
-    """The scan's centre, and the scanner's own pixel size, which `--mpp` does not change."""
-    import openslide
-    import tifffile
-
-    path = Path(frame.slide or "")
-    try:
-        if path.suffix.lower() in (".vms", ".vmu"):
-            with openslide.OpenSlide(path) as slide:
-                stated = slide.properties
-                centre = [stated[f"hamamatsu.{axis}OffsetFromSlideCentre"] for axis in "XY"]
-                microns = [stated[f"openslide.mpp-{axis}"] for axis in "xy"]
-                return np.array(centre, float), np.array(microns, float) * 1000
-        with tifffile.TiffFile(path) as tiff:
-            page = tiff.pages.first
-            centre = [page.tags[tag].value for tag in _OFFSET_TAGS]
-            per_centimetre = page.get_resolution(tifffile.RESUNIT.CENTIMETER)
-            return np.array(centre, float), 1e7 / np.array(per_centimetre)
-    except (OSError, KeyError, ValueError, openslide.OpenSlideError):
-        return None

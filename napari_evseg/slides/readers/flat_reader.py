@@ -17,7 +17,7 @@ from PIL.PngImagePlugin import PngImageFile
 from napari_evseg.slides.location import Location
 from napari_evseg.slides.readers.colours import bits_in_use, depth_notes
 from napari_evseg.slides.readers.orientation import valid_orientation
-from napari_evseg.slides.readers.reader import Reader, as_rgb, check_size
+from napari_evseg.slides.readers.reader import Reader, as_rgb, bytes_to_decode, check_size
 from src_models.pixels import to_rgb
 from src_models.windows import Box, Pixels
 
@@ -29,6 +29,7 @@ FORMATS: dict[bytes, type[ImageFile.ImageFile]] = {
 _JPEG_TAGS = (*range(0xE0, 0xF0), 0xFE)
 _START_OF_SCAN, _END_OF_IMAGE = 0xDA, b"\xff\xd9"
 _PNG_PICTURE = b"IHDR", b"PLTE", b"tRNS", b"IDAT"
+_ALWAYS_FITTING_BYTES = 2**29
 _PNG_DEPTH_AT, _PNG_DEEP_COLOUR = 24, (b"\x10\x02", b"\x10\x06")
 
 
@@ -89,6 +90,11 @@ class FlatReader(Reader):
         return decoded.result()
 
     def _decode(self, file: IO[bytes]) -> Image.Image:
+        if (needed := bytes_to_decode(self.shapes[0])) > _ALWAYS_FITTING_BYTES:
+            from distributed.system import memory_limit
+
+            if needed > memory_limit():  # In a job or a container, trying would get us killed.
+                raise MemoryError
         if self._is_deep:  # Pillow keeps only the high byte of each colour.
             import imagecodecs
 

@@ -36,6 +36,10 @@ class SlideChanged(EvsegError):
     """The file is no longer the one that was opened."""
 
 
+class TooLittleMemory(EvsegError, MemoryError):
+    """What must be decoded at once does not fit. That is no fault of the slide."""
+
+
 class TooLarge(ValueError):
     """A sound file that is past one of our limits."""
 
@@ -114,6 +118,11 @@ def check_size(shapes: list[Shape], tile_shapes: list[Shape]) -> None:
             raise TooLarge(f"{size}, in pieces of {columns} x {rows} that are too large to decode")
     if shapes[-1][0] * shapes[-1][1] > MAX_PIXELS_WITHOUT_PYRAMID:
         raise TooLarge(f"its smallest level has over {MAX_PIXELS_WITHOUT_PYRAMID:,} pixels")
+
+
+def bytes_to_decode(shape: Shape) -> int:
+    """Pillow holds a pixel in four bytes."""
+    return 4 * shape[0] * shape[1]
 
 
 def check_levels(count: int) -> None:

@@ -101,7 +101,19 @@ class TiffSlideReader(Reader):
 
     def notes(self) -> list[str]:
         depth = colours.depth_notes(self._bits, self._stated_bits)
-        return colours.plane_notes(self._picture.planes) + depth
+        return colours.plane_notes(self._picture.planes) + depth + self._origin_notes()
+
+    def _origin_notes(self) -> list[str]:
+        """From 4.0.1 on, OpenSlide lets a generic TIFF begin at its first tiles that are stored."""
+        page, values = self._picture.page, self._levels[0][0]
+        if self._facts.is_ome or page.is_svs or not page.is_tiled or not values.stored.any():
+            return []
+        y, x = np.argwhere(values.stored).min(0) * values.piece
+        return [
+            "Its first rows or columns of tiles are empty. Outlines here count from x 0, y 0, "
+            f"but a QuPath with OpenSlide 4.0.1 or later may count from x {x}, y {y}, which "
+            "would shift them. Check their place there."
+        ] * bool(x or y)
 
     def first_misreading(self) -> str:
         page = self._picture.page
