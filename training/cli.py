@@ -31,7 +31,7 @@ def train(
         str | None,
         Option(
             help=f"A TOML file, or one of: {', '.join(recipe_names())}. "
-            "By default starter; with --from, finetune-head, or finetune for other statements."
+            "By default staged; with --from, finetune-head, or finetune for other statements."
         ),
     ] = None,
     parent: Annotated[str | None, Option("--from", help="The model to start from.")] = None,

@@ -149,6 +149,8 @@ class Recipe(Document):
     bank: Literal["starter", "starter-1"] = "starter-1"
     """Whose statements a new model gets by default. Those of starter-1 follow the paper."""
     half_weights: bool = False
+    new_features: bool = False
+    """Fit the feature map and what is familiar to this run's patches, and not from the parent's."""
     seed: NonNegativeInt = 0
     architecture: Architecture = Architecture()
     schedule: Schedule = Schedule()

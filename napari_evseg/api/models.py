@@ -93,7 +93,7 @@ def train(
     out
         The folder for the new model.
     recipe
-        The name of a built-in recipe, or a TOML file. The default is `starter` with no `parent`.
+        The name of a built-in recipe, or a TOML file. The default is `staged` with no `parent`.
         With one it is `finetune-head`, or `finetune` if there is a `bank` or `records`.
     parent
         The model to start from. The command calls it `--from`.

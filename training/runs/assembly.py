@@ -279,8 +279,9 @@ def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
     config, stated = parent.config, recipe.model_fields_set
     if clashes := _clashes(recipe, parent):
         raise EvsegError(
-            f"{parent.folder}: differs from the recipe in {', '.join(clashes)}. "
-            "Use the recipe finetune, or train without a parent model."
+            f"{parent.folder}: differs from the recipe in {', '.join(clashes)}, and a model keeps "
+            f"its parent's network. Use the recipe finetune with no {option('encoder')}, or train "
+            f"a new model, without {_PARENT_OPTION}."
         )
     settings = {
         key: getattr(config, key)

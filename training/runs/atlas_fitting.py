@@ -85,7 +85,7 @@ def add_atlas(
         tensors = _projection(sampler.sample(training, count).tokens)
     if "cuts" in tensors and (validation or not parent):
         held_out = sampler.sample(validation or training, count // 2, seed=2, restained=0).summary
-        cases = len({patch.unit for patch in validation}) or 1
+        cases = len({patch.unit for patch in validation or training}) ** (1 if validation else 0.5)
         tensors["cuts"] = _cuts(Atlas(tensors, 0), held_out, cases, is_child=parent is not None)
     write_tensors({name: value.half() for name, value in tensors.items()}, folder / ATLAS)
     config = bundle.config
@@ -242,7 +242,7 @@ def _main_directions(values: Tensor, most: int) -> Tensor:
     return torch.linalg.svd(values, full_matrices=False).Vh[:count].T
 
 
-def _cuts(atlas: Atlas, held_out: WindowSummary, cases: int, *, is_child: bool) -> Tensor:
+def _cuts(atlas: Atlas, held_out: WindowSummary, cases: float, *, is_child: bool) -> Tensor:
     """The distances beyond which a window is unfamiliar.
 
     A fine-tuned model's few validation cases may widen its parent's cuts, but not narrow them.
@@ -250,7 +250,7 @@ def _cuts(atlas: Atlas, held_out: WindowSummary, cases: int, *, is_child: bool) 
     cuts = atlas.distances(held_out)[0].quantile(FAMILIAR_SHARE, dim=0)
     if is_child:
         return torch.maximum(cuts, atlas.cuts)
-    # A few cases do not show how far the next one may lie.
+    # A few cases do not show how far the next one may lie, and training cases count for less.
     return torch.maximum(cuts * (1 + 2 / cases), torch.tensor(_LEAST_CUTS))
 
 

@@ -59,7 +59,7 @@ class Job:
     @property
     def default_recipe(self) -> str:
         if not self.parent:
-            return "starter"
+            return "staged"
         # Statements are the queries' matter, which the dense head cannot change.
         return "finetune" if self.bank or self.records else "finetune-head"
 
@@ -121,14 +121,15 @@ def run_job(
             write_bundle(assembly, parent, draft)
             Split.of(training, validation, parents_split).write(draft / SPLIT)
             same = older if assembly.keeps_encoder else None
-            add_atlas(draft, training, validation, parent, device, same.encoder if same else None)
+            forebear = None if recipe.new_features else parent
+            add_atlas(draft, training, validation, forebear, device, same.encoder if same else None)
             closing.reach(0.2, "Scoring the model")
             if same and (calibration := read_calibration(same.bundle)):
                 calibrated = calibrate_as(calibration, draft, scored_on, device)
             else:
                 calibrated = calibrate(draft, training, scored_on, device)
             model, scored, comparison = calibrated.model, calibrated.scored, None
-            readings = parent.bank.readings if parent else {}
+            readings = forebear.bank.readings if forebear else {}
             if job.records:
                 readings = learn_readings(model, training, job.records, report)
             assembly.bank.with_readings(readings).write(draft / EVIDENCE)

@@ -1,4 +1,4 @@
-"""Which slides to look at first, and why. The limits are rules of thumb, and were not fitted."""
+"""Which slides to look at first, and why. The limits of what is odd are rules of thumb."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from napari_evseg.cohorts.rows import CohortRow
+from napari_evseg.maps.doubt import is_unsure
 from napari_evseg.results.wording import UNFAMILIAR_PERCENT
 
 KINDS = (
@@ -14,7 +15,6 @@ KINDS = (
     *("unfamiliar", "doubtful", "odd"),
 )
 """The most serious first."""
-DOUBTFUL_PERCENT = 10
 LEAST_SLIDES = 8
 """With fewer, nothing is usual enough for a number to be odd."""
 _OUTLYING = 3.5  # Robust standard deviations from the median.
@@ -64,7 +64,7 @@ def _own(row: CohortRow) -> dict[str, str]:
         found["resolution"] = f"The nuclei suggest {likely:.2g} µm per pixel, not {row.mpp:.3g}."
     if (percent := row.unfamiliar_percent or 0) >= UNFAMILIAR_PERCENT:
         found["unfamiliar"] = f"{percent:.0f}% of the tissue is unfamiliar to the model."
-    if (percent := row.doubtful_percent or 0) >= DOUBTFUL_PERCENT:
+    if is_unsure(percent := row.doubtful_percent or 0, row.tumor_percent or 0):
         found["doubtful"] = f"{percent:.0f}% of the tissue is near the threshold."
     return found
 
