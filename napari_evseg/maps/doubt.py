@@ -56,3 +56,15 @@ def doubtful_percent(mask: Mask, tissue_mm2: float) -> float | None:
             known[box] = version, int(np.count_nonzero(is_near))
         pixels += known[box][1]
     return min(100, round(100 * pixels * store.frame.pixel_area_mm2 / tissue_mm2, 1))
+
+
+def unsure_warnings(mask: Mask, tumor_mm2: float, tissue_mm2: float) -> list[str]:
+    """The warning that the model is unsure of much of a slide, or none."""
+    percent = doubtful_percent(mask, tissue_mm2)
+    if not percent or not is_unsure(percent, tumor_percent := 100 * tumor_mm2 / tissue_mm2):
+        return []
+    return [
+        f"The model is unsure of {percent:.1f}% of the tissue, beside the {tumor_percent:.1f}% "
+        "that it calls tumor, so the mask may be far off. Look at the probability, and teach the "
+        "model with a few marks."
+    ]
