@@ -96,7 +96,7 @@ def test_space_rangers_positions_are_read_as_they_are(measured, header):
         "\ufeffMy spots\r\n\r\nid; X (px) ;Y (px)\r\n007;700,5;500\r\n;;\r\n",
         "y\tid\tx\n500\t007\t 700.5 ",
         "id\tx\ty\tnew_x\tnew_y\tpixel_x\tpixel_y\n007\t3\t4\t3.1\t4.1\t700.5\t500",
-        "id,x,y,x_px,y_px\n007,3,4,700.5,500",
+        "```csv\nid,x,y,x_px,y_px\n007,3,4,700.5,500\n```",
     ],
 )
 def test_a_table_as_users_save_it_gives_the_same(measured, text):
@@ -222,6 +222,9 @@ def test_xeniums_microns_are_placed_by_its_alignment(section, cli, tmp_path):
         told(section, pixels / 2, 0, unit="microns")[0],
     ):
         assert found["bed_distance_um"].tolist() == [-150, 500]
+    (again := tmp_path / "again.csv").write_text("0;-2,35;9000;\r\n2,35;0;-400;\r\n0;0;1;\r\n;;;")
+    found = told(section, microns, 0, unit="microns", alignment=again)[0]
+    assert found["bed_distance_um"].tolist() == [-150, 500]
     with pytest.raises(evseg.EvsegError, match="does not state its unit"):
         told(section, microns, 0, alignment=matrix)
     with pytest.raises(evseg.EvsegError, match="cannot be read as a matrix"):

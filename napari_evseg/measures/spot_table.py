@@ -138,6 +138,8 @@ class SpotTable:
             # Joined files repeat their header.
             if line <= self._header_line or cells == self._header or not "".join(cells).strip():
                 continue
+            if len(cells) == 1 and cells[0].startswith(("#", "```")):  # A remark
+                continue
             if len(cells) != width:
                 if "".join(cells[width:]).strip():
                     raise EvsegError(

@@ -1,5 +1,6 @@
 """From the unit and the frame of a table of spots to the slide's level-0 pixels."""
 
+import csv
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -41,10 +42,7 @@ def _matrix(alignment: Alignment) -> Numbers:
     try:
         if source and source.stat().st_size > _MAX_MATRIX_BYTES:
             raise ValueError("it is too long")
-        if source:
-            matrix = np.loadtxt(source, delimiter=",", encoding="utf-8-sig")
-        else:
-            matrix = np.asarray(alignment, float)
+        matrix = np.asarray(_numbers_in(source) if source else alignment, float)
         if matrix.shape != (3, 3) or not np.allclose(matrix[2], (0, 0, 1)):
             raise ValueError("it does not have three rows of three numbers, the last being 0,0,1")
         if not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix[:2, :2]) < 2:
@@ -55,3 +53,12 @@ def _matrix(alignment: Alignment) -> Numbers:
             "Give the matrix.csv that Xenium Explorer exports when this slide is aligned."
         ) from error
     return matrix
+
+
+def _numbers_in(path: Path) -> list[list[float]]:
+    """A spreadsheet may have saved it again, with semicolons and decimal commas."""
+    text = path.read_text(encoding="utf-8-sig")
+    separator = next((one for one in ";\t" if one in text), ",")
+    rows = csv.reader(text.splitlines(), delimiter=separator)
+    numbers = ([float(cell.replace(",", ".")) for cell in row if cell.strip()] for row in rows)
+    return list(filter(None, numbers))
