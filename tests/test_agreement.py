@@ -107,12 +107,15 @@ def check_all_agree(result, out):
     assert f"{header[2]}% of that tissue" in page
     assert f"Slide {result.tissue_area_mm2:.3f} {header[1]} {header[2]}" in page
 
-    shapes = json.loads(evseg.export(result, out / "a.geojson", include="classes").read_text())
+    shapes = json.loads(
+        evseg.export(result, out / "a.geojson", include="classes,tissue").read_text()
+    )
     traced = Counter()
     for one in shapes["features"]:
         area_mm2 = shapely.geometry.shape(one["geometry"]).area * slide.mpp**2 / 1e6
         traced[one["properties"]["classification"]["name"]] += area_mm2
     assert {name: traced[name] for name in ("Tumor", *classes)} == same(classes | {"Tumor": tumor})
+    assert traced["Tissue"] == same(tissue)
     regions = rows_of(evseg.export(result, out / "regions.csv"))
     assert sum(float(one["area_mm2"] or 0) for one in regions) == same(tumor)
 

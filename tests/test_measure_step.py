@@ -77,6 +77,12 @@ def test_a_bed_is_edited_measured_and_handed_over(
     assert stored["bed_source"] == "edited"
     assert stored["tumor_in_bed_percent"] == pytest.approx(67, abs=2)
 
+    bed.left_out.aboutToShow.emit()
+    (fat,) = (one for one in bed.left_out.actions() if one.text() == "Fat" and one.isChecked())
+    fat.trigger()
+    wait_for(lambda found: "Necrosis, Mucus" in found["stroma_source"])
+    assert "Necrosis, Mucus" in evseg.measure(result.path)["stroma_source"]
+
     click(step.draw)
     lasso(500, 1200, 1500, 1800)
     wait_for(lambda found: len(found["within"]) == 1)

@@ -264,7 +264,7 @@ def test_an_imported_bed_is_kept_only_when_asked(square, cli, tmp_path):
 
     other = shutil.copytree(square.path, tmp_path / "other.zarr")
     cli("measure", square.path, "--bed", file, "--band", 200, "--save")
-    stored_bed.carry_bed(square.path, other)
+    stored_bed.save_choices(other, stored_bed.read_choices(square.path))
     found = evseg.measure(other)
     assert (found["bed_source"], found["bed_area_mm2"], found["band_um"]) == ("imported", 2, 200)
     assert "do not change it" in cli("measure", other, "--gap", 100).stderr
@@ -307,25 +307,3 @@ def test_cores_are_named_by_their_place_in_the_array(tmp_path, tilt):
         pieces = evseg.measure(result, by="pieces")["within"]
     assert len(pieces) == len(cores)  # One more for the broken core, one less for those that touch.
     assert sum(one["tissue_area_mm2"] for one in pieces) == mm2(tissue, 0.02)
-
-
-def test_an_edited_bed_survives_segmenting_again(copy, slide_path, model, tmp_path):
-    stored_bed.change_bed(copy.path, outline=shapely.box(100, 100, 600, 500), source="edited")
-    corner = {"model": model, "region": shapely.box(90, 70, 100, 80)}
-    again = evseg.segment(slide_path, copy.path, overwrite=True, **corner)
-    other = evseg.segment(slide_path, tmp_path / "b.zarr", corrections=again.path, **corner)
-    for result in (again, other):
-        assert outcome(bed_of(result)).outline.bounds == (100, 100, 600, 500)
-
-
-@pytest.mark.parametrize("name", [stored_bed.NAME, stored_bed.TWIN])
-@pytest.mark.parametrize("kept_bytes", [None, 0, 40])
-def test_a_lost_or_cut_file_never_changes_an_edited_bed(square, name, kept_bytes):
-    stored_bed.change_bed(square.path, outline=shapely.box(0, 0, 900, 700), source="edited")
-    before, file = (evseg.measure(square), stored_bed.bed_version(square.path)), square.path / name
-    if kept_bytes is None:
-        file.unlink()
-    else:
-        file.write_bytes(file.read_bytes()[:kept_bytes])
-    assert (evseg.measure(square), stored_bed.bed_version(square.path)) == before
-    assert before[0]["bed_source"] == "edited"

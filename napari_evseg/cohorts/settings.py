@@ -34,8 +34,6 @@ class RunSettings:
     compile: bool = False
     scheduler: str | None = None
     anew: bool = False
-    keeps_resolution: bool = False
-    """Whether a slide that is given no resolution gets that of its result, before its file's."""
     fallback_mpp: float | None = None
     """The resolution of the slides that get none in any other way."""
 

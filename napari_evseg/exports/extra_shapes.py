@@ -1,24 +1,25 @@
 """The shapes that GeoJSON can hold beside the tumor, and who drew each."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import shapely
 
 from napari_evseg.exports.contents import ExportContents
+from napari_evseg.maps.mask import Mask
+from napari_evseg.maps.tissue_map import ground_in
 from napari_evseg.measures.bed import BAND_RGB, BED_RGB, ZONES, Bed
 from napari_evseg.measures.counting import other_classes
 from napari_evseg.shapes.outlines import outline
 from napari_evseg.shapes.raster import area_of
-from napari_evseg.slides.survey import CELL_MICRONS
-from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.store import ngff
 from napari_evseg.store.legend import OTHER_CLASS, Colour, TissueClass
 from napari_evseg.store.log import Change
 from src_models.errors import EvsegError, option
-from src_models.windows import Box
+from src_models.windows import Pixels
 
 EXTRAS = "tissue", "bed", "bands", "classes", "ignore", "marks"
 DRAWN_BY = "Drawn by"
@@ -28,7 +29,8 @@ _MARKED = {
     "background": ("Marked not tumor", (0, 235, 255)),
     "ignore": ("Ignore*", (180, 180, 180)),  # The star is QuPath's own spelling.
 }
-_TISSUE_RGB, _CENTRE_RGB = (120, 120, 120), (140, 170, 255)
+_TISSUE = TissueClass(code=1, name="Tissue", rgb=(120, 120, 120))
+_CENTRE_RGB = (140, 170, 255)
 _WHOLLY_MARKED = 0.9  # Not 1, since a traced mark has the stairs of the mask's pixels.
 
 
@@ -84,14 +86,17 @@ def extra_shapes(
     classes = [
         one for one in other_classes(contents.mask) if one != OTHER_CLASS or "classes" in include
     ]
-    for share, found in _traced_classes(contents, classes) if classes else ():
+    traced = _traced_classes(contents, classes, contents.class_chunk, contents.stamp.min_area_mm2)
+    for share, found in traced if classes else ():
         shapes = []
         for kind, area in found:
             drawer = marks.drawer_of(area, is_found=kind == OTHER_CLASS)
             shapes.append(ExtraShape(kind.name, kind.rgb, area, drawer))
         yield share, shapes
     if "tissue" in include:
-        yield 1, _parts("Tissue", _TISSUE_RGB, _tissue(contents), PROGRAM)
+        read = partial(_tissue_chunk, contents.mask)
+        for _, found in _traced_classes(contents, [_TISSUE], read, 0):
+            yield 1, [ExtraShape(kind.name, kind.rgb, area, PROGRAM) for kind, area in found]
     if bed and "bed" in include:
         drawer = {"automatic": PROGRAM, "edited": BOTH, "imported": PERSON}[bed.source]
         yield 1, _parts("Tumor bed", BED_RGB, bed.outline, drawer)
@@ -113,19 +118,21 @@ def _parts(name: str, rgb: Colour, area: shapely.Geometry, drawn_by: str) -> lis
     return [ExtraShape(name, rgb, part, drawn_by) for part in parts if not part.is_empty]
 
 
-def _tissue(contents: ExportContents) -> shapely.Geometry:
-    slide, is_tissue = contents.result.provenance.slide, contents.store.cells == TISSUE
-    cell = CELL_MICRONS / slide.mpp_y, CELL_MICRONS / slide.mpp_x
-    traced = outline(is_tissue, Box(0, 0, *is_tissue.shape), cell)
-    return area_of(traced & shapely.box(0, 0, slide.width, slide.height))
+def _tissue_chunk(mask: Mask, row: int, column: int) -> Pixels:
+    """1 on all that is counted as tissue."""
+    box = mask.extent((row, column))
+    return (ground_in(mask.store, mask.corrections, box).tissue | mask.read(box)).view(np.uint8)
 
 
 def _traced_classes(
-    contents: ExportContents, classes: list[TissueClass]
+    contents: ExportContents,
+    classes: list[TissueClass],
+    read: Callable[[int, int], Pixels],
+    least_mm2: float,
 ) -> Iterator[tuple[float, list[tuple[TissueClass, shapely.Polygon]]]]:
     """Each class's polygons. Those that reach the edge of their chunk are joined at the end."""
     frame, image = contents.result.frame, contents.store.grid.image
-    least_pixels = contents.stamp.min_area_mm2 / frame.pixel_area_mm2
+    least_pixels = least_mm2 / frame.pixel_area_mm2
 
     def placed(kind: TissueClass, parts: np.ndarray) -> list[tuple[TissueClass, shapely.Polygon]]:
         large = parts[shapely.area(parts) >= least_pixels]
@@ -135,7 +142,7 @@ def _traced_classes(
     cut: dict[TissueClass, list[shapely.Polygon]] = defaultdict(list)
     cells = image.coarsened(ngff.CHUNK).cells()
     for done, cell in enumerate(cells):
-        box, codes, found = contents.mask.extent(cell), contents.class_chunk(*cell), []
+        box, codes, found = contents.mask.extent(cell), read(*cell), []
         for kind in classes if codes.max() else ():
             if (flags := codes == kind.code).any():
                 parts = shapely.get_parts(outline(flags, box, (1, 1)))

@@ -20,6 +20,7 @@ from napari_evseg.store.legend import OTHER_CLASS, TUMOR_CLASS
 from napari_evseg.store.log import Corrections
 from napari_evseg.store.provenance import Derivation
 from napari_evseg.store.store import Store, chunk_name
+from napari_evseg.store.window_records import State
 from src_models.windows import Box, Pixels
 
 Flags = NDArray[np.bool_]
@@ -30,8 +31,9 @@ class Ground(NamedTuple):
     """What lies in a box, whatever the mask says there. No pixel has two of these flags."""
 
     tissue: Flags
-    unsegmented: Flags
-    ignored: Flags
+    unsegmented: Flags | None
+    ignored: Flags | None
+    """These two are None where it is plain that there is none."""
 
 
 def kinds_in(store: Store, box: Box, level: int = 0) -> Pixels:
@@ -50,12 +52,15 @@ def sample_cells(cells: Pixels, box: Box, mpp: float) -> Pixels:
 
 
 def ground_in(store: Store, corrections: Corrections, box: Box) -> Ground:
-    scale, ignored = store.frame.downsample, np.zeros(box.shape, bool)
-    if corrections.has_ignored and corrections.touches(box, scale):
-        ignored = corrections.draw(box, scale) == IGNORE
-    unsegmented = store.read(store.pyramids[ngff.COVERAGE][0], box) != ngff.SEGMENTED
-    tissue = tissue_in(store, box) & ~(unsegmented | ignored)
-    return Ground(tissue, unsegmented & ~ignored, ignored)
+    tissue, unsegmented, ignored = tissue_in(store, box), None, None
+    if np.isin(store.read(store.states), (State.PENDING, State.UNREADABLE)).any():
+        unsegmented = store.read(store.pyramids[ngff.COVERAGE][0], box) != ngff.SEGMENTED
+        tissue &= ~unsegmented
+    if corrections.has_ignored and corrections.touches(box, store.frame.downsample):
+        ignored = corrections.draw(box, store.frame.downsample) == IGNORE
+        tissue &= ~ignored
+        unsegmented = None if unsegmented is None else unsegmented & ~ignored
+    return Ground(tissue, unsegmented, ignored)
 
 
 def classes_on(tissue: Flags, codes: Pixels) -> Pixels:
@@ -91,8 +96,7 @@ def stored_pixels(store: Store, shown: Derivation) -> dict[int, int]:
             pixels = [0] * len(codes)
             if files[0] or _has_tissue(store, box):
                 stored = store.read(store.pyramids[labels][0], box)
-                classes = classes_on(ground_in(store, corrections, box).tissue, stored)
-                pixels = [int(np.count_nonzero(classes == code)) for code in codes]
+                pixels = _count_classes(ground_in(store, corrections, box).tissue, stored, codes)
             kept = known[box] = version, pixels
         totals += kept[1]
     return dict(zip(codes, totals.tolist(), strict=True))
@@ -104,9 +108,18 @@ def is_all_ignored(store: Store) -> bool:
     if not corrections.has_ignored or tissue_area_mm2(store):
         return False
     boxes = [box for box in store.grid.image.cut(ngff.CHUNK, ngff.CHUNK) if _has_tissue(store, box)]
-    return bool(boxes) and all(
-        ground_in(store, corrections, box).ignored[tissue_in(store, box)].all() for box in boxes
-    )
+    marks = (corrections.draw(box, store.frame.downsample)[tissue_in(store, box)] for box in boxes)
+    return bool(boxes) and all((codes == IGNORE).all() for codes in marks)
+
+
+def _count_classes(tissue: Flags, stored: Pixels, codes: list[int]) -> list[int]:
+    """The pixels that `classes_on` gives each code, without making its array."""
+    tumor = stored == TUMOR_CLASS.code
+    named = (code for code in codes if code > OTHER_CLASS.code)
+    pixels = {code: np.count_nonzero((stored == code) & tissue) for code in named}
+    pixels[TUMOR_CLASS.code] = np.count_nonzero(tumor)
+    pixels[OTHER_CLASS.code] = np.count_nonzero(tissue | tumor) - sum(pixels.values())
+    return [int(pixels[code]) for code in codes]
 
 
 def _has_tissue(store: Store, box: Box) -> bool:

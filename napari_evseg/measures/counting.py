@@ -138,7 +138,8 @@ class _Planes:
 
     def read(self, box: Box) -> dict[int, Words]:
         mask = self._mask
-        tissue, unsegmented, ignored = map(packed, ground_in(mask.store, mask.corrections, box))
+        ground = ground_in(mask.store, mask.corrections, box)
+        tissue = packed(ground.tissue)
         tumor, planes = np.zeros_like(tissue), dict[int, Words]()
         cell = box.top // ngff.CHUNK, box.left // ngff.CHUNK
         if self.classes or cell in self._with_tumor:
@@ -149,5 +150,8 @@ class _Planes:
                 unnamed = chunk.where(0) if one == OTHER_CLASS else 0
                 planes[at] = (chunk.where(one.code) | unnamed) & tissue
         planes |= {Count.TUMOR: tumor, Count.TISSUE: tissue | tumor}
-        planes |= {Count.UNSEGMENTED: unsegmented & ~tumor, Count.IGNORED: ignored}
+        if ground.unsegmented is not None:
+            planes[Count.UNSEGMENTED] = packed(ground.unsegmented) & ~tumor
+        if ground.ignored is not None:
+            planes[Count.IGNORED] = packed(ground.ignored)
         return {column: words for column, words in planes.items() if words.any()}

@@ -16,7 +16,9 @@ SMALLEST_PIECE_MM2 = 0.05
 
 def piece_cells(store: Store) -> NDArray[np.bool_]:
     """The tissue map's cells, grown by one so that they hold all their tumor, and with no holes."""
-    return ndimage.binary_fill_holes(ndimage.maximum_filter(store.cells == TISSUE, 3))
+    grown = ndimage.maximum_filter(store.cells == TISSUE, 3)
+    glass = ndimage.label(np.pad(~grown, 1, constant_values=True))[0]
+    return np.asarray(glass[1:-1, 1:-1] != glass[0, 0])
 
 
 def piece_outlines(store: Store) -> NDArray[np.object_]:
