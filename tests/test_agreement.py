@@ -5,6 +5,8 @@ import json
 import re
 import shutil
 from collections import Counter
+from pathlib import Path
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -13,7 +15,11 @@ from known_masks import blob, known_result
 
 import napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area, step
+from napari_evseg.workspace.on_screen import Choices
+from napari_evseg.workspace.study.study import Study
 from napari_evseg.workspace.summary import summarise
+from napari_evseg.workspace.workspace import Workspace
+from src_models.support.release import SOFTWARE
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 CLASSES = "Stroma", "Lymphocytes", "Necrosis", "Fat", "Nerve"
@@ -168,3 +174,28 @@ def test_regions_too_small_to_export_become_other(gland):
     parts = "tumor_area_mm2", "class_fat_area_mm2", "class_other_area_mm2", "tissue_area_mm2"
     assert [float(row[key]) for key in parts] == [1, 0.01, 1.55, 2.56]
     assert "Slide 2.560 1.000 39.1 1.550 0.010" in page_text(gland, min_area=0.01)
+
+
+def test_the_panels_table_is_the_gallerys_whatever_smallest_region_it_remembers(gland, tmp_path):
+    def settle():
+        while not posted.empty() or workspace.tasks.is_running():
+            posted.get(timeout=120)()
+
+    posted = SimpleQueue()
+    workspace = Workspace(posted.put, Choices(tmp_path, min_area_mm2=0.01))
+    study = Study(workspace)
+    study.open(gland.path.parent)
+    settle()
+    study.jobs.export(tmp_path / "out", ["none"])
+    settle()
+    workspace.close()
+    (card,), (row,) = study.roll.cards.values(), rows_of(tmp_path / "out/cohort.csv")
+    assert float(row["tumor_area_mm2"]) == card.row.tumor_area_mm2 == 1.0016
+
+
+@pytest.mark.parametrize(("archive", "version"), [("format-1", "0.1.0"), ("format-2", "0.2.0")])
+def test_methods_tell_the_releases_apart(tmp_path, archive, version):
+    shutil.unpack_archive(Path(__file__).with_name("stored") / f"{archive}.zip", tmp_path / "old")
+    page = page_text(evseg.open_result(tmp_path / "old/case.ome.zarr"))
+    assert f"image with napari-evseg {version}, using" in page
+    assert f"Areas were measured with {SOFTWARE}." in page

@@ -143,7 +143,7 @@ def test_marks_and_classes_are_followed(square):
     assert stricter.on_slide.classes_mm2["Stroma"] == pytest.approx(0.02)
 
 
-def test_stroma_is_the_same_whatever_is_marked_but_for_the_classes_left_out(square):
+def test_stroma_is_the_same_whatever_is_marked_but_for_the_classes_left_out(square, cli):
     def mark(left, right, name):
         mark_area(square.store, shapely.box(left, 1400, right, 1600), "background", "", tissue=name)
         return evseg.measure(square)
@@ -156,13 +156,12 @@ def test_stroma_is_the_same_whatever_is_marked_but_for_the_classes_left_out(squa
     found = mark(1500, 1550, "Necrosis")
     assert (found["tumor_stroma_ratio"], found["stroma_source"]) == (48, bare["stroma_source"])
 
-    stored_bed.change_bed(square.path, not_stroma=["lymphocytes"])
+    cli("measure", square.path, "--not-stroma", "lymphocytes, Nerve", "--save")
     measured = outcome(measure_result(square))
     assert measured.stroma_mm2 == pytest.approx(0.04 - 0.0096)
     for text in (measured.record()["stroma_source"], measured.methods()):
-        assert "less any classed as Lymphocytes" in text
-    stored_bed.change_bed(square.path, not_stroma=[])
-    assert evseg.measure(square)["tumor_stroma_ratio"] == 24
+        assert "less any classed as Lymphocytes or Nerve" in text
+    assert evseg.measure(square, not_stroma=[])["tumor_stroma_ratio"] == 24
 
 
 @pytest.mark.parametrize(("mpp", "gap"), [(2, 500), (4, 5000), (0.9, 900)])
