@@ -181,7 +181,7 @@ def test_suspect_slides_come_first_each_with_its_reason():
         row("y", "partly unreadable", unreadable_area_mm2=2),
         row("x", unfamiliar_percent=60, doubtful_percent=30),
         row("w", unfamiliar_percent=25),
-        row("v", doubtful_percent=10),
+        row("v", doubtful_percent=30),
         *(row("odd 1", tumor_percent=95), row("odd 2", tumor_percent=0)),
         *(row("odd 3", tissue_area_mm2=2), row("odd 4", mpp=0.25), row("odd 10", threshold=0.7)),
     ]

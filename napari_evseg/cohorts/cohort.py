@@ -270,14 +270,19 @@ class Cohort:
         """
         return comparison_table(outcome(compare_all(self.rows())))
 
-    def methods(self) -> str:
+    def methods(self, *, with_failed: bool = False) -> str:
         """Write a methods paragraph from what the results and the reviews record.
+
+        Parameters
+        ----------
+        with_failed
+            Whether it describes a table in which the slides that failed review have numbers.
 
         Returns
         -------
         str
         """
-        return cohort_methods(self.rows())
+        return cohort_methods(self.rows(with_failed=with_failed))
 
     def __repr__(self) -> str:
         return f"<Cohort {self.folder}>"

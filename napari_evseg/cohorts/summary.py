@@ -11,15 +11,15 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from napari_evseg.cohorts.doubt import doubtful_area_mm2
 from napari_evseg.cohorts.failures import storable
 from napari_evseg.exports.contents import ExportContents, gather
 from napari_evseg.exports.page_methods import MethodFacts
+from napari_evseg.maps.doubt import doubtful_percent
 from napari_evseg.measures.areas import rounded
 from napari_evseg.measures.stored_bed import bed_version
 from napari_evseg.results.result import Result
 from src_models.errors import EvsegError
-from src_models.support.progress import Steps, staged
+from src_models.support.progress import Steps
 from src_models.support.stored import Document, Record
 
 PROGRAM = Path(__file__).parents[2]
@@ -154,11 +154,9 @@ def _summarise(contents: ExportContents) -> Steps[Summary]:
         "tumor_percent": areas.tumor_percent,
         "regions": contents.count,
         "unfamiliar_percent": contents.unfamiliar_percent,
+        "doubtful_percent": doubtful_percent(mask, tissue),
         "measurements": measured.record(),
     }
-    if not mask.lesson:  # With one, the model's probability no longer decides the mask.
-        doubtful = yield from staged("Measuring", doubtful_area_mm2(mask))
-        numbers["doubtful_percent"] = round(min(100, 100 * doubtful / tissue), 1)
     return summary.model_copy(update=numbers)
 
 
