@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -13,6 +14,8 @@ import synthetic
 from servers import serving
 
 import napari_evseg as evseg
+from napari_evseg.workspace.opening import ListedSlide
+from napari_evseg.workspace.wording import slide_names
 from src_models.bundles.bundle import open_bundle
 from src_models.encoders.checkpoint import Checkpoint
 
@@ -88,6 +91,12 @@ def test_offline_with_no_encoder_the_remedy_is_named_after_one_try(tmp_path, mon
         with pytest.raises(evseg.EvsegError, match="run `evseg download`") as caught:
             Checkpoint.find("lab/encoder", "0" * 40)
     assert "login" not in str(caught.value)
+
+
+def test_the_panel_tells_urls_of_one_name_apart_without_their_secrets():
+    slides = [ListedSlide("get", f"http://127.0.0.1/get?file={n}&token=MADEUP") for n in (1, 2)]
+    first, second = slide_names(SimpleNamespace(slides=slides))
+    assert (first != second, "MADEUP" in first + second) == (True, False)
 
 
 def test_urls_keep_their_own_rows_and_their_secrets(tmp_path, cli, model):

@@ -11,7 +11,8 @@ from napari_evseg.results.result import Result
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import TISSUE
 
-Numbers, Flags = NDArray[np.float64], NDArray[np.bool_]
+Numbers = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 Column = Callable[[str], list[str]]
 """Gives the cells under a heading, or none if the table has no such column."""
 

@@ -4,6 +4,8 @@ from collections import Counter
 from pathlib import Path
 
 from napari_evseg import sample
+from napari_evseg.cohorts.failures import address_of
+from napari_evseg.slides.location import locate
 from napari_evseg.workspace.on_screen import LOADING, Message
 from napari_evseg.workspace.runs import Run, State
 from napari_evseg.workspace.workspace import ASK_RESOLUTION, Workspace
@@ -79,7 +81,7 @@ def slide_names(workspace: Workspace) -> list[str]:
     """The names of the listed slides. Namesakes are told apart by their files."""
     counts = Counter(listed.name for listed in workspace.slides)
     return [
-        f"{one.name} ({Path(*Path(one.path).parts[-2:])})"
+        f"{one.name} ({Path(*Path(address_of(locate(one.path))).parts[-2:])})"
         if one.path and counts[one.name] > 1
         else one.name
         for one in workspace.slides
