@@ -80,7 +80,8 @@ def check_spots(result: Result, spots: Spots, diameter_um: float) -> list[str]:
                 " ".join([f"{spots.source}: all spots lie off the slide, {first}", *notes])
             )
         notes.append(
-            f"Off the slide, and so left empty: {len(off):,} of {len(spots.centres):,} spots, {first}"
+            f"Off the slide, and so left empty: {len(off):,} of {len(spots.centres):,} spots, "
+            + first
         )
     if len(empty := np.flatnonzero(~is_placed)):
         notes.append(
