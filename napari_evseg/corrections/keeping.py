@@ -5,7 +5,7 @@ from pathlib import Path
 from napari_evseg.maps.derive import refresh
 from napari_evseg.store.faults import Damaged
 from napari_evseg.store.files import write_file
-from napari_evseg.store.log import keep_beside, log_of, readable_lines
+from napari_evseg.store.log import SETTINGS_COUNT, as_bytes, keep_beside, log_of, readable_lines
 from napari_evseg.store.store import locked
 
 
@@ -20,12 +20,14 @@ def drop_lost_edits(result: Path) -> str:
         else:
             return ""
         sound, kept = readable_lines(data), ""
-        if sound != data:
+        if len(sound) < len(data.splitlines()):
             kept = f" The damaged log is kept as {keep_beside(result, data)}."
         store.derivation = store.derivation.model_copy(
             update={"whole": False, "corrections_revision": 0}
         )
-        write_file(log.path, sound)
+        (result / SETTINGS_COUNT).unlink(missing_ok=True)
+        write_file(log.path, as_bytes(sound))
+        log.count_settings()
         refresh(store)
         edits = len(log.read().active)
     return f"The mask now shows only the edits that could be read ({edits}).{kept}"

@@ -1,66 +1,195 @@
-"""Taking corrections along to another result of the same slide."""
+"""Taking all that a user has decided about a slide along to another of its results."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import shapely
 
 from napari_evseg.maps.examples import teaching_in
+from napari_evseg.measures.stored_bed import earlier_file, read_earlier
 from napari_evseg.shapes.raster import area_of
 from napari_evseg.slides.slide import Slide
-from napari_evseg.store.log import Change, Corrections, Entry, log_of, read_kept
+from napari_evseg.store import ngff
+from napari_evseg.store.log import (
+    BED,
+    Change,
+    Corrections,
+    Entry,
+    Line,
+    Setting,
+    as_bytes,
+    keep_beside,
+    log_of,
+    read_kept,
+    readable_lines,
+)
+from napari_evseg.store.provenance import ModelIdentity, SlideIdentity, read_derivation
 from napari_evseg.store.store import Store, read_provenance
 from src_models.errors import EvsegError
 
+if TYPE_CHECKING:
+    from src_models.inference.model import Model
 
-def corrections_for(slide: Slide, source: Path) -> Corrections:
-    """Read the corrections that are to be taken over, and check that they fit the slide.
+_OVERHANG = 0.02
+"""The share of a slide's size by which a mark traced from the mask may reach past it."""
+
+
+def fingerprint_in(kept: Corrections) -> str | None:
+    """The slide that a log was last written for. Those of earlier releases do not say."""
+    return next((line.slide for line in reversed(kept.lines) if line.slide), None)
+
+
+def corrections_for(slide: Slide, source: Path, model: Model) -> Corrections:
+    """Read what is to be taken over, and check that it fits the slide.
 
     `source` is a result of the slide, or a log that was kept when a result was replaced.
     """
     if source.is_file():
-        return read_kept(source)
-    identity = read_provenance(source).slide
-    if not identity.matches(slide):
+        theirs, whose = read_kept(source), ""
+        fingerprint = fingerprint_in(theirs)
+    else:
+        identity = read_provenance(source).slide
+        theirs, whose = _all_decided(source, model), f" ({identity.name})"
+        fingerprint = identity.best_fingerprint
+    if not (slide.matches(fingerprint) if fingerprint else _lies_on(slide, theirs)):
         raise EvsegError(
-            f"{source}: holds the corrections of another slide ({identity.name}). "
-            "Give a result of this slide."
+            f"{source}: holds the corrections of another slide{whose}. Give those of this slide."
         )
-    if identity.in_own_frame(slide) is not slide:
+    if fingerprint and slide.in_frame_of(fingerprint) is not slide:
         raise EvsegError(
             f"{source}: its corrections were drawn on the picture turned another way. "
             "Take them into a new result, which is then turned as they are."
         )
-    return log_of(source).read()
+    return theirs
 
 
-def carry_over(theirs: Corrections, target: Path) -> None:
-    """Add corrections to the log of the result `target`.
+def carry_over(theirs: Corrections, target: Path, model: Model) -> None:
+    """Add another log's decisions to that of the result `target`, in one step.
 
-    Doing it again adds only what is new. Where edits overlap, the newer one holds.
+    Doing it again adds only what is new. Where the two disagree, the newer decision holds.
     """
     log = log_of(target)
-    with log.held() as ours:
+    with log.held():
+        ours = _all_decided(target, model)
         known = [entry.id for entry in ours.entries]
         # An undo means the edit before it, so it only holds in the same history.
         if known == [entry.id for entry in theirs.entries[: ours.revision]]:
-            new = list(theirs.entries[ours.revision :])
+            new: list[Line] = list(theirs.entries[ours.revision :])
         else:
             new = list(_merged(theirs, ours))
         if new:
+            new += _own_lesson_again([*ours.entries, *new], model)
+        if new := [*new, *_newer_settings(theirs, ours)]:
             log.append(new)
 
 
-def lesson_left_behind(store: Store, carried: Corrections | None) -> str:
-    """A sentence for the user if marks came from a taught result without its lesson."""
-    ours = store.log.read()
+def log_to_start_with(older: Path, slide: Slide, model: Model) -> tuple[bytes, str]:
+    """The log for a result that replaces `older`, and a note for the user if it is not the whole.
+
+    What cannot be taken over is kept beside the result.
+    """
+    log, identity = log_of(older), None
+    lines = readable_lines(content := log.content())
+    unlogged = list(_unlogged_settings(older, Corrections(lines), model))
+    lines += unlogged
+    carried, reason = b"", "cannot be taken over, since it is damaged"
+    with suppress(EvsegError):
+        identity = read_provenance(older).slide
+        if identity.matches(slide):
+            carried = as_bytes([*lines, *_own_lesson_again(lines, model)])
+            reason = "are damaged, and not all could be read"
+            log.read()
+            return carried, ""
+        reason = "were made on another slide"
+    if not (content.strip() or unlogged):
+        return b"", ""
+    kept = keep_beside(older, _for_keeping(content, unlogged, identity))
+    return carried, f"{older}: its corrections {reason}. They are kept in {kept}."
+
+
+def threshold_of(result: Path | None) -> tuple[ModelIdentity, float] | None:
+    """A result's model and threshold. None if they cannot be read there."""
+    with suppress(EvsegError):
+        if result:
+            return read_provenance(result).model, read_derivation(result).threshold
+    return None
+
+
+def left_behind(
+    store: Store, carried: Corrections | None, earlier: tuple[ModelIdentity, float] | None
+) -> Iterator[str]:
+    """Sentences on what did not come along with the marks. `earlier` is from `threshold_of`."""
+    ours, model, now = store.log.read(), store.provenance.model, store.derivation.threshold
     teaching = (carried and carried.teaching) or ours.teaching
-    if not teaching or teaching_in(store, ours):
-        return ""
-    return (
-        f"{store.path}: has the marks of the earlier result, but not what they taught "
-        f"{teaching.lesson.model_name}. Teach it again, in the panel or with `evseg teach`."
-    )
+    if teaching and not teaching_in(store, ours):
+        yield (
+            f"{store.path}: has the marks of the earlier result, but not what they taught "
+            f"{teaching.lesson.model_name}. Teach it again, in the panel or with `evseg teach`."
+        )
+    if earlier and earlier[0].fingerprint != model.fingerprint and earlier[1] != now:
+        yield (
+            f"{store.path}: has the threshold {now:g}, and not the {earlier[1]:g} of the earlier "
+            f"result by {earlier[0].name}, since a threshold fits only its own model."
+        )
+
+
+def _all_decided(result: Path, model: Model) -> Corrections:
+    logged = log_of(result).read()
+    return Corrections([*logged.lines, *_unlogged_settings(result, logged, model)])
+
+
+def _unlogged_settings(result: Path, logged: Corrections, model: Model) -> Iterator[Setting]:
+    """The tumor bed and the threshold that an earlier release kept outside the log."""
+    if BED not in logged.settings and (file := earlier_file(result)).exists():
+        yield _setting_from(file, bed=read_earlier(file).as_stored())
+    fingerprint, (made_by, threshold) = model.bundle.fingerprint, threshold_of(result) or (None, 0)
+    is_chosen = made_by and made_by.fingerprint == fingerprint
+    if is_chosen and threshold != model.config.threshold and fingerprint not in logged.settings:
+        yield _setting_from(result / ngff.TUMOR / ".zattrs", threshold=threshold, model=fingerprint)
+
+
+def _setting_from(file: Path, **choice: Any) -> Setting:
+    """It is dated in the year 0, so that even a file just copied is older than all logged ones."""
+    same_choice = hashlib.sha256(repr(choice).encode()).hexdigest()[:32]
+    return Setting(id=same_choice, time=f"0000+{file.stat().st_mtime_ns:020}", **choice)
+
+
+def _newer_settings(theirs: Corrections, ours: Corrections) -> Iterator[Setting]:
+    our_ids, their_ids = ({line.id for line in one.lines} for one in (ours, theirs))
+    for topic, setting in theirs.settings.items():
+        own = ours.settings.get(topic)
+        # A log that holds our setting has gone on from it, whatever the two clocks say.
+        is_newer = own is None or own.id in their_ids or setting.time > own.time
+        if is_newer and setting.id not in our_ids:
+            yield setting
+
+
+def _own_lesson_again(lines: Sequence[Line], model: Model) -> list[Line]:
+    """Only a log's last lesson holds, so this model's is repeated if another model's follows."""
+    taught = [(edit.tool, edit.teaching) for edit in Corrections(lines).done if edit.teaching]
+    own = [one for one in taught if one[1].lesson.model == model.bundle.fingerprint]
+    if not own or own[-1] is taught[-1] or own[-1][1].is_void:
+        return []
+    return [Entry(action="edit", tool=own[-1][0], teaching=own[-1][1])]
+
+
+def _for_keeping(content: bytes, unlogged: list[Setting], identity: SlideIdentity | None) -> bytes:
+    """A log's own bytes, after the lines that it takes to hold all and to name its slide."""
+    first = list(unlogged)
+    if identity and not fingerprint_in(Corrections(readable_lines(content))):
+        first.append(Setting(id="slide", time="", slide=identity.best_fingerprint))
+    return as_bytes(first) + content
+
+
+def _lies_on(slide: Slide, corrections: Corrections) -> bool:
+    """Whether no mark reaches past the slide, which is all that tells of a log with no slide."""
+    frame = shapely.box(0, 0, slide.width, slide.height).buffer(_OVERHANG * max(slide.shapes[0]))
+    return all(frame.covers(change.area) for change in corrections.changes)
 
 
 def _merged(theirs: Corrections, ours: Corrections) -> Iterator[Entry]:

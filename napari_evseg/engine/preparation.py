@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from napari_evseg.engine.carrying import fingerprint_in, log_to_start_with
 from napari_evseg.engine.planning import tissue_by_window
-from napari_evseg.measures.stored_bed import bed_to_carry, restore_bed
+from napari_evseg.measures.stored_bed import earlier_file
 from napari_evseg.results.library import is_result_of
 from napari_evseg.results.result import open_result
 from napari_evseg.slides.resampling import ResampledSlide
@@ -19,10 +21,11 @@ from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import detect_tissue
 from napari_evseg.store.creating import create_result
 from napari_evseg.store.faults import OVERWRITING, Busy
-from napari_evseg.store.log import keep_beside, log_of, readable_lines
+from napari_evseg.store.locking import replacing_result
+from napari_evseg.store.log import log_of, read_kept
 from napari_evseg.store.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
 from napari_evseg.store.recognising import recognise
-from napari_evseg.store.store import is_result, read_provenance, write_lock
+from napari_evseg.store.store import is_result, read_provenance
 from src_models.errors import EvsegError, writing
 from src_models.support.progress import Progress, Steps, staged
 from src_models.support.stored import clear_dead_drafts
@@ -52,8 +55,12 @@ def in_frame_for(slide: Slide, out: Path, corrections: Path | None, *, overwrite
 
     The first release ignored orientation tags, so its results and their edits keep that frame.
     """
-    has_work = is_result_of(out, slide) and (not overwrite or log_of(out).content().strip())
+    has_work = is_result_of(out, slide) and (
+        not overwrite or log_of(out).content().strip() or earlier_file(out).exists()
+    )
     source = out if has_work else corrections
+    if source and source.is_file() and (fingerprint := fingerprint_in(read_kept(source))):
+        return slide.in_frame_of(fingerprint)
     if source and is_result_of(source, slide):
         return read_provenance(source).slide.in_own_frame(slide)
     return slide
@@ -79,22 +86,14 @@ def prepare_result(
         return
 
     tissue, cells = yield from find_tissue(image, provenance)
-    corrections = bed = b""
-    if is_result(out):
-        if not overwrite:
-            raise Busy(f"{out}: another program has just begun it. Run again when that ends.")
-        with write_lock(out):  # A result is never pulled away from under a running engine.
-            corrections, note = _corrections_of(out, image.slide)
-            bed = bed_to_carry(out, image.slide)
-        if note:
-            yield Progress("Finding tissue", 1, note=note)
-    threshold = model.config.threshold
-    with writing(out):
-        create_result(
-            out, provenance, threshold, tissue, cells, model.scorer, corrections,
-            overwrite=overwrite,
-        )  # fmt: skip
-    restore_bed(out, bed)
+    if (replaces := is_result(out)) and not overwrite:
+        raise Busy(f"{out}: another program has just begun it. Run again when that ends.")
+    with writing(out), replacing_result(out) if replaces else nullcontext():
+        log, note = log_to_start_with(out, image.slide, model) if replaces else (b"", "")
+        threshold, scorer = model.config.threshold, model.scorer
+        create_result(out, provenance, threshold, tissue, cells, scorer, log, overwrite=replaces)
+    if note:
+        yield Progress("Finding tissue", 1, note=note)
 
 
 def find_tissue(image: ResampledSlide, provenance: Provenance) -> Steps[tuple[Pixels, Pixels]]:
@@ -121,23 +120,6 @@ def _check_same_work(out: Path, wanted: Provenance, slide: Slide) -> None:
             f"{out}: was made with {difference}. "
             f"Choose another path (--out), or replace it {OVERWRITING}."
         )
-
-
-def _corrections_of(older: Path, slide: Slide) -> tuple[bytes, str]:
-    """The log that the new result starts with, and a note for the user if it is not the whole."""
-    log = log_of(older)
-    content, carried, reason = log.content(), b"", "were made on another slide"
-    try:
-        if read_provenance(older).slide.matches(slide):
-            carried, reason = readable_lines(content), "are damaged, and not all could be read"
-            log.read()
-            return carried, ""
-    except EvsegError:
-        reason = reason if carried else "cannot be taken over, since it is damaged"
-    if not content.strip():
-        return b"", ""
-    kept = keep_beside(older, content)
-    return carried, f"{older}: its corrections {reason}. They are kept in {kept}."
 
 
 def timestamp() -> str:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import shapely
 
+from napari_evseg.engine import carrying
 from napari_evseg.engine.blocks import Block, Runner, TaskOutput, Threads
-from napari_evseg.engine.carrying import carry_over, corrections_for, lesson_left_behind
 from napari_evseg.engine.memory import bound_caches
 from napari_evseg.engine.planning import BlockQueue, WindowFlags, windows_in
 from napari_evseg.engine.preparation import in_frame_for, prepare_result, timestamp
@@ -20,7 +20,7 @@ from napari_evseg.engine.restoring import restore
 from napari_evseg.maps.derive import refresh
 from napari_evseg.maps.features import FeatureMap
 from napari_evseg.maps.painting import paint
-from napari_evseg.measures.stored_bed import carry_bed
+from napari_evseg.results.library import is_result_of
 from napari_evseg.results.result import check_threshold
 from napari_evseg.slides.resampling import ResampledSlide
 from napari_evseg.slides.slide import Slide
@@ -61,7 +61,7 @@ def run_engine(
     """Segment a slide into the result `out`, or go on with the one that is there.
 
     `region` is x and y in level-0 pixels, and limits the run to the windows that touch it.
-    `corrections` is a result or a log whose edits are taken over. The blocks in `view` go first.
+    `corrections` is a result or a log whose decisions are taken over. The blocks in `view` go first.
     They run on `readers` threads, or on the `cluster`.
     """
     check_threshold(slide.path, threshold)
@@ -69,17 +69,20 @@ def run_engine(
     bound_caches(slide)
     if region is not None and not region.intersects(shapely.box(0, 0, slide.width, slide.height)):
         raise EvsegError(f"{slide.path}: the chosen area lies outside the slide. Choose another.")
-    carried = corrections_for(slide, corrections) if corrections else None
+    carried = carrying.corrections_for(slide, corrections, model) if corrections else None
+    if corrections and carried and corrections.is_file() and not carrying.fingerprint_in(carried):
+        unchecked = f"{corrections}: does not say which slide it is of. Check that its marks fit."
+        yield Progress("Starting", note=unchecked)
+    source = out if overwrite and is_result_of(out, slide) else corrections
+    earlier = None if threshold else carrying.threshold_of(source)
     image = ResampledSlide(slide, model.mpp)
     yield from prepare_result(image, model, out, overwrite=overwrite, detect=detect_tissue)
     if carried:
-        carry_over(carried, out)
-    if corrections and corrections.is_dir():
-        carry_bed(corrections, out)
+        carrying.carry_over(carried, out, model)
     with locked(out) as store:
         yield from restore(store, image, model)
         refresh(store, threshold)
-        note = lesson_left_behind(store, carried)
+        note = " ".join(carrying.left_behind(store, carried, earlier))
         share = _WATCHED_PAINTING_SHARE if view else _PAINTING_SHARE
         run = _SegmentingRun(image, store, windows_in(region, store.grid, image.downsample), share)
         yield Progress("Segmenting", run.fraction, mask_changed=True, note=note)

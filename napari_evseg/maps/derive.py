@@ -12,6 +12,7 @@ from napari_evseg.maps.composing import Composer
 from napari_evseg.maps.halving import REDUCTIONS, halve
 from napari_evseg.store import ngff
 from napari_evseg.store.class_labels import describe_classes, remove_classes
+from napari_evseg.store.log import Setting
 from napari_evseg.store.provenance import Derivation
 from napari_evseg.store.store import Store, chunk_name
 from src_models.windows import Box, Pixels
@@ -136,14 +137,13 @@ class Deriver:
 
 
 @contextmanager
-def deriving(store: Store, threshold: float | None = None) -> Iterator[Deriver]:
+def deriving(store: Store) -> Iterator[Deriver]:
     """Give a `Deriver` to write level 0 through, and derive the rest when the block ends.
 
     Layers that were stale or half written are rebuilt on the way.
     """
     before = store.derivation
-    store.log.read()  # A damaged log is refused before anything changes.
-    threshold = threshold or before.threshold
+    threshold = store.chosen_threshold  # A damaged log is refused before anything changes.
     store.derivation = before.model_copy(update={"whole": False, "threshold": threshold})
     deriver = Deriver(store, before, threshold)
     yield deriver
@@ -153,16 +153,21 @@ def deriving(store: Store, threshold: float | None = None) -> Iterator[Deriver]:
 
 
 def is_stale(store: Store) -> bool:
-    """Whether the stored mask is half written, or does not show the latest marks and lesson."""
+    """Whether the stored mask is half written, or does not show all that the log holds."""
     derivation = store.derivation
     is_behind = derivation.corrections_revision != store.log.read().revision
+    is_behind |= derivation.threshold != store.chosen_threshold
     return is_behind or derivation.awaits_lesson or not derivation.whole
 
 
 def refresh(store: Store, threshold: float | None = None) -> None:
-    """Draw the stored mask again if it is stale or the threshold is new. `store` must be locked."""
-    if is_stale(store) or threshold not in (None, store.derivation.threshold):
-        with deriving(store, threshold):
+    """Log a new threshold, and draw the mask again if it is stale. `store` must be locked."""
+    if threshold not in (None, store.chosen_threshold):
+        with store.log.held():
+            model = store.provenance.model.fingerprint
+            store.log.append([Setting(threshold=threshold, model=model)])
+    if is_stale(store):
+        with deriving(store):
             pass
 
 

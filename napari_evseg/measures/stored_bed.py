@@ -9,18 +9,16 @@ from typing import Any, Literal, Self
 
 import shapely
 from pydantic import Field, field_validator
+from pydantic_core import to_json
 
 from napari_evseg.shapes.raster import area_of
-from napari_evseg.slides.slide import Slide
-from napari_evseg.store.files import write_file
 from napari_evseg.store.legend import class_name
-from napari_evseg.store.log import log_of
-from napari_evseg.store.store import read_provenance
-from src_models.errors import EvsegError, option, writing
+from napari_evseg.store.log import BED, Setting, log_of
+from src_models.errors import EvsegError, option
 from src_models.support.stored import Document
 
 NAME, TWIN = "evseg/bed.json", "evseg/bed-copy.json"
-"""Each holds the choices. A result that lost its only one would silently measure another bed."""
+"""Each holds the choices in a result of an earlier release, until its log has newer ones."""
 MAX_MICRONS, MAX_SPECK_MM2 = 5000, 100
 Source = Literal["automatic", "edited", "imported"]
 _REMEDY = f"Restore it from a copy, or delete it and {TWIN} to go back to the automatic tumor bed."
@@ -49,6 +47,11 @@ class BedChoices(Document):
         if wkb and shapely.from_wkb(wkb, on_invalid="ignore") is None:
             raise ValueError("it is no outline")
         return wkb
+
+    def as_stored(self) -> dict[str, Any]:
+        """The usual `not_stroma` is left out, so that an earlier release's bed stays the same."""
+        is_usual = self.not_stroma == BedChoices().not_stroma
+        return self.model_dump(mode="json", exclude={"not_stroma"} if is_usual else None)
 
     def changed(
         self,
@@ -84,13 +87,16 @@ class BedChoices(Document):
 
 
 def read_choices(result: Path) -> BedChoices:
-    path = _sound_file(result)
-    return BedChoices.read(path, _REMEDY) if path.exists() else BedChoices()
+    log = log_of(result)
+    if logged := log.read().settings.get(BED):
+        return BedChoices.parse(logged.bed, log.path, "Restore it from a copy.")
+    path = earlier_file(result)
+    return read_earlier(path) if path.exists() else BedChoices()
 
 
 def save_choices(result: Path, choices: BedChoices) -> None:
-    with log_of(result).lock():  # It refuses a read-only result as an edit does.
-        _write(result, choices.model_dump_json(indent=1).encode())
+    with (log := log_of(result)).held():
+        log.append([Setting(bed=choices.as_stored())])
 
 
 def change_bed(result: Path, **changes: Any) -> None:
@@ -99,46 +105,27 @@ def change_bed(result: Path, **changes: Any) -> None:
 
 
 def bed_version(result: Path) -> str:
-    """A short text that changes whenever the stored choices do. It is empty if there are none."""
-    content = _content(result)
-    return hashlib.sha256(content).hexdigest()[:16] if content else ""
+    """A short text that changes whenever the stored choices do. It is empty if there are none.
+
+    Verdicts store it, so it stays the digest of the file that earlier releases wrote.
+    """
+    with suppress(OSError, EvsegError):
+        if logged := log_of(result).read().settings.get(BED):
+            content = to_json(logged.bed, indent=1)
+        else:
+            content = earlier_file(result).read_bytes()
+        return hashlib.sha256(content).hexdigest()[:16]
+    return ""
 
 
-def carry_bed(source: Path, target: Path) -> None:
-    """Give a result the choices of another result of its slide, unless it has its own."""
-    restore_bed(target, _content(source))
+def read_earlier(file: Path) -> BedChoices:
+    return BedChoices.read(file, _REMEDY)
 
 
-def bed_to_carry(older: Path, slide: Slide) -> bytes:
-    """The choices of a result that is about to be replaced, if they were made on this slide."""
-    with suppress(EvsegError):
-        identity = read_provenance(older).slide
-        if identity.matches(slide) and identity.in_own_frame(slide) is slide:
-            return _content(older)
-    return b""
-
-
-def restore_bed(result: Path, content: bytes) -> None:
-    if content and not _sound_file(result).exists():
-        with writing(result):
-            _write(result, content)
-
-
-def _write(result: Path, content: bytes) -> None:
-    for name in (TWIN, NAME):
-        write_file(result / name, content)
-
-
-def _sound_file(result: Path) -> Path:
+def earlier_file(result: Path) -> Path:
     """The twin stands in for a file that is missing, or cut to a start of what the twin holds."""
     first, twin = result / NAME, result / TWIN
     with suppress(OSError):
         if twin.read_bytes().startswith(first.read_bytes() if first.exists() else b""):
             return twin
     return first
-
-
-def _content(result: Path) -> bytes:
-    with suppress(OSError):
-        return _sound_file(result).read_bytes()
-    return b""

@@ -33,6 +33,7 @@ def create_result(
     with replacing_folder(path, only_empty=not overwrite) as draft:
         (draft / log.NAME).parent.mkdir(parents=True)
         (draft / log.NAME).write_bytes(corrections)
+        log.Log(draft).count_settings()
         inventory = Inventory(draft, is_kept=True)
         inventory.start_over(set(), set())
         files = CheckedStore(draft, inventory, read_only=False)

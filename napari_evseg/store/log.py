@@ -1,4 +1,7 @@
-"""The append-only log of corrections: a line of JSON for each edit, lesson, undo and redo."""
+"""The append-only log of all that a user decides about a slide.
+
+It has a line of JSON for each edit, lesson, undo and redo, and for each tumor bed and threshold.
+"""
 
 import errno
 import json
@@ -11,27 +14,31 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import accumulate, count
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 import numpy as np
 import shapely
-from filelock import FileLock
 from pydantic import Field
 
 from napari_evseg.shapes.raster import Scale, extent_of, rasterise
 from napari_evseg.store.classes import BACKGROUND, CLASSES, FIRST_TISSUE, UNLABELLED, Erased, Label
-from napari_evseg.store.faults import Damaged
+from napari_evseg.store.faults import RESTORE, Damaged, reading
 from napari_evseg.store.files import write_file
 from napari_evseg.store.lesson import Teaching
-from napari_evseg.store.provenance import read_derivation
+from napari_evseg.store.locking import LOG, LOG_PATIENCE, holding
+from napari_evseg.store.provenance import SlideIdentity, own_attributes, read_derivation
+from napari_evseg.store.recognising import as_recognised
 from napari_evseg.tiles import TileCache
 from src_models.errors import EvsegError, cause_of, writing
 from src_models.support.stored import Document, Record
 from src_models.windows import Box, Pixels
 
 NAME = "evseg/corrections.jsonl"
+SETTINGS_COUNT = "evseg/settings-count"
+"""How many settings the log holds, so that their loss is noticed. The mask counts the entries."""
 MAX_BYTES = 2**30
+BED = "bed"
 _STEM_BYTES = 200
 _DRAWN_CACHE_BYTES = 64 * 2**20
 _REMEDY = (
@@ -64,29 +71,62 @@ class Change(Record):
         return shapely.from_wkb(self.wkb)
 
 
-class Entry(Document):
-    """One line of the log: an edit with its changes, an undo or a redo."""
+class _Line(Document):
+    """What all lines of the log have."""
 
-    format_version: int = 2  # Version 1 has no erasures, named tissue or teaching.
-    action: Literal["edit", "undo", "redo"]
+    # Version 1 has no erasures, named tissue or teaching, and 2 no settings, slide or batch.
+    format_version: int = 3
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
+    slide: str | None = None
+    """The slide's fingerprint, by which a log is known outside its result. `append` fills it in."""
+
+
+class Entry(_Line):
+    """An edit with its changes, an undo or a redo."""
+
+    action: Literal["edit", "undo", "redo"]
     tool: str = ""
     changes: tuple[Change, ...] = ()
     """Later ones lie on top."""
     teaching: Teaching | None = None
     """An edit that has this changes how the result is taught, and marks nothing."""
+    batch: str | None = None
+    """Shared by the edits that one request made to any number of results."""
+
+
+class Setting(_Line):
+    """A tumor bed, or a threshold for one model. The last of each holds, whatever is undone.
+
+    One with neither only names the slide of a log that was kept from an earlier release.
+    """
+
+    action: Literal["set"] = "set"
+    bed: dict[str, Any] | None = None
+    threshold: float | None = Field(default=None, gt=0, lt=1)
+    model: str | None = None
+    """The fingerprint of the model that the threshold is for."""
+
+    @property
+    def topic(self) -> str:
+        return BED if self.bed is not None else self.model or ""
+
+
+Line = Entry | Setting
 
 
 class Corrections:
     """The state of the log after some entries.
 
     `done` holds the edits that are in force, oldest first, and `undone` those that a redo would
-    bring back. `active` holds those of `done` that are marks.
+    bring back. `active` holds those of `done` that are marks, and `settings` the last setting of
+    each topic.
     """
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self.entries = tuple(entries)
+    def __init__(self, lines: Iterable[Line] = ()) -> None:
+        self.lines = tuple(lines)
+        self.entries = tuple(line for line in self.lines if isinstance(line, Entry))
+        self.settings = {line.topic: line for line in self.lines if isinstance(line, Setting)}
         self.done: list[Entry] = []
         self.undone: list[Entry] = []
         self._affected: list[tuple[Change, ...]] = []
@@ -106,6 +146,10 @@ class Corrections:
         """How the result is taught now. None if it never was, or has forgotten it."""
         last = next((edit.teaching for edit in reversed(self.done) if edit.teaching), None)
         return last if last and not last.is_void else None
+
+    def threshold_for(self, model: str) -> float | None:
+        """The threshold that was chosen for the model of this fingerprint, if one was."""
+        return chosen.threshold if (chosen := self.settings.get(model)) else None
 
     @cached_property
     def tissues(self) -> tuple[str, ...]:
@@ -206,17 +250,23 @@ class Log:
                 version = facts.st_ino, facts.st_mtime_ns, facts.st_size
             if version and version == self._version and version[2] == len(self._parsed):
                 return self._corrections
-            drawn = self._drawn_revision()  # First, since an edit is logged before it is drawn.
+            # First, since a line is logged before it is drawn or counted.
+            drawn, counted = self._drawn_revision(), self._counted_settings()
             data = _without_torn_line(self.content())
             if data != self._parsed:
                 start = len(self._parsed) if data.startswith(self._parsed) else 0
-                entries = list(self._corrections.entries) if start else []
-                entries += _entries_in(data, start, self.path)
-                self._parsed, self._corrections = data, Corrections(entries)
+                lines = list(self._corrections.lines) if start else []
+                lines += _lines_in(data, start, self.path)
+                self._parsed, self._corrections = data, Corrections(lines)
             if (kept := self._corrections.revision) < drawn:
                 raise Damaged(
                     f"{self._result}: is damaged (its mask shows {drawn} steps of correcting, "
                     f"but {NAME} holds only {kept}). {_REMEDY}"
+                )
+            if len(self._corrections.lines) - kept < counted:
+                raise Damaged(
+                    f"{self._result}: is damaged ({NAME} has lost a choice of its tumor bed or "
+                    f"threshold). {_REMEDY}"
                 )
             self._version = version
             return self._corrections
@@ -246,7 +296,7 @@ class Log:
         """Admit one writer at a time. This is not the engine's lock, so a run delays no edit."""
         with writing(self._result):
             try:
-                with FileLock(self.path.with_suffix(".lock"), timeout=30):
+                with holding(self._result, LOG, LOG_PATIENCE):
                     yield
             except OSError as error:
                 if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
@@ -259,14 +309,14 @@ class Log:
         with self.lock():
             yield self.read()
 
-    def append(self, entries: Iterable[Entry]) -> None:
-        """Add entries and flush them to disk. Call this only while the log is `held`."""
+    def append(self, added: Iterable[Line]) -> None:
+        """Add lines and flush them to disk. Call this only while the log is `held`."""
         with self._reading:  # Or a release on another thread could make the log look empty.
             self.read()
             sound = self._parsed
-        lines = b"".join(
-            entry.model_dump_json(exclude_none=True).encode() + b"\n" for entry in entries
-        )
+        slide = {"slide": self._slide_fingerprint(), "format_version": _Line().format_version}
+        added = [line if line.slide else line.model_copy(update=slide) for line in added]
+        lines = as_bytes(added)
         if sound and not sound.endswith(b"\n"):
             lines = b"\n" + lines
         if len(sound) + len(lines) > MAX_BYTES:
@@ -276,12 +326,35 @@ class Log:
             file.write(lines)
             file.flush()
             os.fsync(file.fileno())
+        if any(isinstance(line, Setting) for line in added):
+            self.count_settings()
+
+    def count_settings(self) -> None:
+        """Note how many settings the log holds now."""
+        corrections = self.read()
+        if settings := len(corrections.lines) - corrections.revision:
+            write_file(self._result / SETTINGS_COUNT, b"%d" % settings)
+
+    def _counted_settings(self) -> int:
+        try:
+            return int((self._result / SETTINGS_COUNT).read_bytes())
+        except (OSError, ValueError):
+            return 0
+
+    def _slide_fingerprint(self) -> str:
+        with reading(self._result, RESTORE, ".zattrs"):
+            identity = SlideIdentity.model_validate(own_attributes(self._result)["slide"])
+        return as_recognised(self._result, identity).best_fingerprint
 
     def _drawn_revision(self) -> int:
         try:
             return read_derivation(self._result).corrections_revision
         except Damaged:  # Whoever needs the mask will say so.
             return 0
+
+
+def as_bytes(lines: Iterable[Line]) -> bytes:
+    return b"".join(line.model_dump_json(exclude_none=True).encode() + b"\n" for line in lines)
 
 
 def keep_beside(result: Path, log: bytes) -> Path:
@@ -302,8 +375,8 @@ def read_kept(path: Path) -> Corrections:
     except OSError as error:
         raise EvsegError(f"{path}: cannot be read ({cause_of(error)}). Check the path.") from error
     try:
-        if entries := list(_entries_in(_without_torn_line(data), 0, path, "")):
-            return Corrections(entries)
+        if lines := list(_lines_in(_without_torn_line(data), 0, path, "")):
+            return Corrections(lines)
         cause = "it holds no edit"
     except Damaged as error:
         cause = str(error).removeprefix(f"{path}: ").rstrip(". ")
@@ -313,12 +386,12 @@ def read_kept(path: Path) -> Corrections:
     )
 
 
-def readable_lines(data: bytes) -> bytes:
-    """The lines of a damaged log that are still valid entries."""
-    return b"".join(line + b"\n" for line in data.splitlines() if _is_entry(line))
+def readable_lines(data: bytes) -> list[Line]:
+    """The lines of a damaged log that are still valid."""
+    return [_parse(line, Path(NAME)) for line in data.splitlines() if _is_valid(line)]
 
 
-def _entries_in(data: bytes, start: int, path: Path, remedy: str = _REMEDY) -> Iterator[Entry]:
+def _lines_in(data: bytes, start: int, path: Path, remedy: str = _REMEDY) -> Iterator[Line]:
     for number, line in enumerate(data[start:].splitlines(), data.count(b"\n", 0, start) + 1):
         try:
             if line.strip():
@@ -329,9 +402,13 @@ def _entries_in(data: bytes, start: int, path: Path, remedy: str = _REMEDY) -> I
             ) from error
 
 
-def _parse(line: bytes, source: Path) -> Entry:
+def _parse(line: bytes, source: Path) -> Line:
+    content = json.loads(line)
+    is_setting = isinstance(content, dict) and content.get("action") == "set"
     try:
-        entry = Entry.parse(json.loads(line), source, "")
+        if is_setting:
+            return Setting.parse(content, source, "")
+        entry = Entry.parse(content, source, "")
     except EvsegError as error:  # One of a newer format has no cause, and is not damaged.
         raise error.__cause__ or error from None
     for change in entry.changes:
@@ -339,7 +416,7 @@ def _parse(line: bytes, source: Path) -> Entry:
     return entry
 
 
-def _is_entry(line: bytes) -> bool:
+def _is_valid(line: bytes) -> bool:
     with suppress(ValueError, RecursionError, shapely.errors.ShapelyError):
         return bool(_parse(line, Path(NAME)))
     return False
@@ -348,7 +425,7 @@ def _is_entry(line: bytes) -> bool:
 def _without_torn_line(data: bytes) -> bytes:
     """Drop a last line that a crash cut short. One that lacks only its line break stays."""
     end = data.rfind(b"\n") + 1
-    return data if _is_entry(data[end:]) else data[:end]
+    return data if _is_valid(data[end:]) else data[:end]
 
 
 _logs_in_use: WeakValueDictionary[Path, Log] = WeakValueDictionary()

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import zarr
-from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from napari_evseg.store import layout, log, ngff
-from napari_evseg.store.faults import RESTORE, Busy, Damaged, reading
+from napari_evseg.store.faults import RESTORE, Damaged, reading
 from napari_evseg.store.files import CheckedStore
 from napari_evseg.store.inventory import Inventory
+from napari_evseg.store.locking import ARRAYS, holding
 from napari_evseg.store.memo import memo_of
 from napari_evseg.store.planes import is_plane, read_plane, write_plane
 from napari_evseg.store.provenance import (
@@ -187,6 +187,12 @@ class Store:
         self.group(ngff.TUMOR).update_attributes(derivation.as_attribute())
 
     @property
+    def chosen_threshold(self) -> float:
+        """The threshold that the mask should show: the log's for this model, or else its own."""
+        chosen = self.log.read().threshold_for(self.provenance.model.fingerprint)
+        return chosen or self.derivation.threshold
+
+    @property
     def has_classes(self) -> bool:
         """Whether `labels/classes` must be there. While it is being written, it need not."""
         try:
@@ -211,25 +217,13 @@ def chunk_name(pyramid: str, level: int, row: int, column: int) -> str:
 
 
 @contextmanager
-def write_lock(path: Path, patience: float = 1) -> Iterator[None]:
-    """Admit one writer at a time. It raises `Busy` after `patience` seconds of waiting."""
-    with writing(path):
-        try:
-            lock = FileLock(path / KEY / ".lock").acquire(timeout=patience)
-        except Timeout:
-            raise Busy(f"{path}: another program is writing it. Wait until that ends.") from None
-        with lock:
-            yield
-
-
-@contextmanager
 def locked(path: Path, patience: float = 1) -> Iterator[Store]:
-    """Open a result for writing, under its lock.
+    """Open a result for writing, under its lock, or raise `Busy` after `patience` seconds.
 
     After a failure its inventory stays unsettled, as after a crash.
     """
     read_provenance(path)
-    with write_lock(path, patience):
+    with writing(path), holding(path, ARRAYS, patience):
         store = Store(path, writable=True)
         try:
             yield store

@@ -11,14 +11,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, Field
 
 from src_models.errors import EvsegError, cause_of
+from src_models.support.locks import Locked, file_lock
 
 T = TypeVar("T")
 Share = Annotated[float, Field(ge=0, le=1)]
 RETRY_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
+_DRAFT_PATIENCE = 30
 
 
 class Record(BaseModel):
@@ -112,17 +113,21 @@ def replacing_folder(path: Path, *, only_empty: bool = False) -> Iterator[Path]:
         _remove(older)
 
 
+def lock_beside(path: Path) -> Path:
+    """The `passing_lock` of whoever reads `path` in order to replace it."""
+    return path.with_name(f"{_draft_prefix(path)}whole.lock")
+
+
 def clear_dead_drafts(path: Path) -> None:
     """Clear away the drafts of `path` whose writers were killed."""
     for marker in path.parent.glob(f"{_draft_prefix(path)}*.lock"):
-        with suppress(Timeout, OSError, NotImplementedError):
-            with FileLock(marker, timeout=0):
-                older = marker.with_suffix(".old")
-                if older.exists() and not path.exists():  # Killed between the two renames.
-                    older.rename(path)
-                _remove(older)
-                _remove(marker.with_suffix(".tmp"))
-            marker.unlink(missing_ok=True)
+        with suppress(Locked, OSError), file_lock(marker, patience=0):
+            older = marker.with_suffix(".old")
+            if older.exists() and not path.exists():  # Killed between the two renames.
+                older.rename(path)
+            _remove(older)
+            _remove(marker.with_suffix(".tmp"))
+            marker.unlink()
 
 
 def _swap(draft: Path, path: Path, older: Path, only_empty: bool) -> None:
@@ -149,14 +154,13 @@ def _draft_of(path: Path) -> Iterator[Path]:
     clear_dead_drafts(path)
     draft = path.with_name(f"{_draft_prefix(path)}{uuid.uuid4().hex[:8]}.tmp")
     marker = draft.with_suffix(".lock")
-    lock = FileLock(marker)
     try:
-        with suppress(NotImplementedError):  # Some file systems have no locks.
-            lock.acquire()
-        yield draft
+        with file_lock(marker, patience=_DRAFT_PATIENCE):
+            try:
+                yield draft
+            finally:
+                _remove(draft)
     finally:
-        _remove(draft)
-        lock.release()
         if not draft.with_suffix(".old").exists():
             _remove(marker)
 
