@@ -28,6 +28,7 @@ def export(
     formats: Sequence[str] | None = None,
     include: str | Sequence[str] = (),
     simplify: float = 0,
+    overwrite: bool = False,
     progress: bool = False,
 ) -> Path:
     """Write a result, or a cohort and its table, as `evseg export` does.
@@ -59,6 +60,8 @@ def export(
         `marks`, or `all`. A figure takes `bands`.
     simplify
         How many microns GeoJSON's outlines may move, so that they have fewer points.
+    overwrite
+        Whether to replace files that are not unchanged exports, such as your own or edited ones.
     progress
         Whether to show a bar on stderr.
 
@@ -70,7 +73,7 @@ def export(
     Raises
     ------
     EvsegError
-        If the result cannot be read, or `out` cannot be written.
+        If the result cannot be read, or `out` cannot be written or may not be replaced.
 
     Warns
     -----
@@ -82,11 +85,14 @@ def export(
     from napari_evseg.exports.export import Options, export_result
     from napari_evseg.results.result import open_result
     from napari_evseg.slides.slide import Slide
+    from src_models.support.outputs import Outputs
 
     path = Path(out).expanduser().absolute()
     slides = [slide.path if isinstance(slide, Slide) else slide] if slide else []
     extras = [include] if isinstance(include, str) else include
-    options = Options(threshold, min_area, with_image, str(ngff), slides, extras, simplify)
+    options = Options(
+        threshold, min_area, with_image, str(ngff), slides, extras, simplify, Outputs(overwrite)
+    )
     if isinstance(result, str | os.PathLike):
         result = Cohort(result) if is_cohort(Path(result).expanduser()) else open_result(result)
     if isinstance(result, Cohort):

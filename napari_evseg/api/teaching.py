@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,10 @@ def teach(
     save: PathLike | None = None,
     guess: bool = False,
     forget: bool = False,
+    undo: bool = False,
+    tumor_class: str | Sequence[str] = (),
+    other_class: str | Sequence[str] = (),
+    ignore_class: str | Sequence[str] = (),
 ) -> list[Result]:
     """Let marks change all tissue that looks like them, as `evseg teach` does.
 
@@ -33,18 +37,25 @@ def teach(
     Parameters
     ----------
     results
-        A result or a cohort, the path of either, or several results.
+        A result or a cohort, the path of either, or several results. Of several, those that have
+        passed review are left as they are.
     marks
         An annotation file, whose polygons, points and lines are added to the result's marks by
-        their class names. Any class but Tumor and Ignore is not tumor.
+        their class names.
     lesson
         A saved lesson to apply. With `marks` or `save`, the results' own marks add to it.
     save
-        Where to save what all these results were taught, as one lesson.
+        Where to save what all these results were taught, as one lesson. A lesson that is there
+        already keeps what other slides taught it.
     guess
         Add a first guess of the tissue classes, from the model's reliable statements.
     forget
         Go back to the model's own mask. The marks stay.
+    undo
+        Take back what the last call taught any of these results, on all of them. Marks stay.
+    tumor_class, other_class, ignore_class
+        The classes of `marks` that are tumor, not tumor and to ignore. A class whose name does not
+        plainly tell is refused until it is named here.
 
     Returns
     -------
@@ -63,7 +74,9 @@ def teach(
     >>> evseg.teach("results", lesson="colon.lesson.json")
     """
     from napari_evseg.cohorts.cohort import Cohort
+    from napari_evseg.cohorts.reviewing.passed import passed_among
     from napari_evseg.results.result import Result
+    from napari_evseg.shapes.classes import ClassChoice
     from napari_evseg.teaching.job import Job
 
     given = [results.folder] if isinstance(results, Cohort) else results
@@ -72,7 +85,19 @@ def teach(
         [one.path if isinstance(one, Result) else one for one in given], warn_caller
     )
     marks, lesson, save = (Path(one) if one else None for one in (marks, lesson, save))
-    job = Job(paths, marks, lesson, save, guess=guess, forget=forget)
+    named = tumor_class, ignore_class, other_class
+    classes = ClassChoice(*([one] if isinstance(one, str) else one for one in named))
+    job = Job(
+        paths,
+        marks,
+        lesson,
+        save,
+        guess=guess,
+        forget=forget,
+        undo=undo,
+        classes=classes,
+        passed=passed_among(paths),
+    )
     outcomes = list(job.outcomes())
     warn_caller(warning for outcome in outcomes for warning in outcome.warnings)
     errors = [outcome.error for outcome in outcomes if outcome.error]

@@ -13,14 +13,15 @@ from napari_evseg.cohorts.reviewing import comparison, report
 from napari_evseg.cohorts.reviewing.assessing import assessed
 from napari_evseg.cohorts.reviewing.gallery import Card
 from napari_evseg.cohorts.reviewing.verdicts import CHANGED
-from napari_evseg.cohorts.roster import Roster
+from napari_evseg.cohorts.roster import FOLDER, Roster
 from napari_evseg.cohorts.rows import CohortRow, read_row
 from napari_evseg.exports.contents import gather
 from napari_evseg.exports.export import FORMATS, Options, export_result
-from napari_evseg.exports.page_rendering import is_our_page
 from napari_evseg.results.result import check_threshold, open_result
 from napari_evseg.shapes.account import listed
+from napari_evseg.store.store import is_result
 from src_models.errors import EvsegError, writing
+from src_models.support.outputs import Outputs
 from src_models.support.progress import Steps, named, staged
 
 EXPORTS = "exports"
@@ -59,8 +60,15 @@ def export_cohort(
     formats = [name for name in formats or ["geojson"] * (not is_table) if name != NO_FORMAT]
     check_threshold(cohort.folder, options.threshold)
     _check(cohort, out, target, formats)
+    outputs = outputs_of(cohort, overwrite=options.outputs.overwrite)
+    options = replace(options, outputs=outputs)
+    is_as_stored = options.threshold is None and not options.min_area_mm2
+    reports = [] if is_table else [out / report.NAME, out / report.METHODS]
 
     rows, entries, errors = [], entries_in(cohort.folder), set()
+    compares = not is_table and is_as_stored and any(entry.results[1:] for entry in entries)
+    of_slides = _files_of(entries, target.parent, formats)
+    outputs.check(target, *reports, *[out / comparison.NAME] * compares, *of_slides)
     for number, entry in enumerate(entries, 1):
         work = _export_slide(entry, target.parent, formats, options)
         row, error = yield from named(f"{number} of {len(entries)}", work)
@@ -69,12 +77,12 @@ def export_cohort(
             errors.add(row.key)
             on_error(error)
     rows = assessed(rows, cohort.folder)
-    table.write_table(table.as_table(rows), target)
+    with outputs.guarding(target):
+        table.write_table(table.as_table(rows), target)
     pending = sum(row.status == "pending" for row in rows)
     warnings = _warnings(rows, pending)
     if not is_table:
-        is_as_stored = options.threshold is None and not options.min_area_mm2
-        compared = (yield from write_comparison(cohort, rows, out)) if is_as_stored else []
+        compared = (yield from write_comparison(cohort, rows, out, outputs)) if compares else []
         of_slide = {one.new.key: one for one in compared}
         cards = [Card(row, of_slide.get(row.key)) for row in rows]
         pages = {
@@ -83,20 +91,26 @@ def export_cohort(
             if row.result and "html" in formats and row.key not in errors
         }
         said = [*_mixtures(rows), *_other_mask(options)]
-        yield from staged(
-            "Writing the report", report.write_report(cards, cohort.folder, out, pages, said)
-        )
+        with outputs.guarding(*reports):
+            writing_report = report.write_report(cards, cohort.folder, out, pages, said)
+            yield from staged("Writing the report", writing_report)
     exported = len(rows) - len(errors) - pending
     return ExportedCohort(target, exported, len(errors), pending, warnings)
 
 
+def outputs_of(cohort: Cohort, *, overwrite: bool = False) -> Outputs:
+    """A cohort keeps its exports' receipts itself, so that anyone who works on it can redo them."""
+    return Outputs(overwrite, cohort.folder / FOLDER if Roster(cohort.folder).exists else None)
+
+
 def write_comparison(
-    cohort: Cohort, rows: Sequence[CohortRow], out: Path
+    cohort: Cohort, rows: Sequence[CohortRow], out: Path, outputs: Outputs
 ) -> Steps[list[comparison.Comparison]]:
     """Write old against new into the folder `out`, if two models have segmented any slide."""
     if compared := (yield from comparison.compare_all(rows)):
         _prepare(cohort, out / comparison.NAME)
-        table.write_table(comparison.comparison_table(compared), out / comparison.NAME)
+        with outputs.guarding(out / comparison.NAME):
+            table.write_table(comparison.comparison_table(compared), out / comparison.NAME)
     return compared
 
 
@@ -108,11 +122,13 @@ def _check(cohort: Cohort, out: Path, target: Path, formats: Sequence[str]) -> N
     if out.suffix.lower() in FORMATS.keys() - {".csv"}:
         raise EvsegError(f"{out}: cannot hold several results. Give --out a folder, and --format.")
     _prepare(cohort, target)
-    with writing(index := out / report.NAME):
-        if out != target and index.exists() and not is_our_page(index):
-            raise EvsegError(
-                f"{index}: is no report, so it is never replaced. Choose another --out."
-            )
+
+
+def _files_of(entries: Sequence[SlideEntry], folder: Path, formats: Sequence[str]) -> list[Path]:
+    """The slides' own exports. One that would lie on a result is refused when its turn comes."""
+    results = [entry.results[0] for entry in entries if entry.results]
+    files = (folder / _file_name(result, name) for result in results for name in formats)
+    return [file for file in files if not is_result(file)]
 
 
 def _prepare(cohort: Cohort, target: Path) -> None:

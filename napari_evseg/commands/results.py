@@ -63,14 +63,20 @@ def export(
     simplify: Annotated[
         float, Option(min=0, metavar="MICRONS", help="GeoJSON: how far outlines may move.")
     ] = 0,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Also replace files that are no unchanged export.")
+    ] = False,
 ) -> None:
     """Write a result for other programs, or for print. A folder also gets a table of slides."""
     from napari_evseg.cohorts.cohort import is_cohort
     from napari_evseg.exports.export import Options, export_result
     from napari_evseg.results.result import open_result
+    from src_models.support.outputs import Outputs
 
-    slides = [slide] if slide else []
-    options = Options(threshold, min_area, with_image, ngff.value, slides, [include], simplify)
+    slides, outputs = [slide] if slide else [], Outputs(overwrite)
+    options = Options(
+        threshold, min_area, with_image, ngff.value, slides, [include], simplify, outputs
+    )
     with plain_failures():
         if is_cohort(result):
             names = formats.lower().replace(",", " ").split() if formats else None

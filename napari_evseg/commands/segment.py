@@ -134,14 +134,19 @@ def _compare(folder: Path) -> None:
     """Write old against new, if another model has segmented any slide of the cohort before."""
     from napari_evseg.cohorts.cohort import Cohort
     from napari_evseg.cohorts.entries import entries_in
-    from napari_evseg.cohorts.exporting import EXPORTS, write_comparison
+    from napari_evseg.cohorts.exporting import EXPORTS, outputs_of, write_comparison
     from napari_evseg.cohorts.reviewing.comparison import NAME, comparison_summary
     from napari_evseg.cohorts.roster import Roster
+    from src_models.support.outputs import InTheWay
 
     if Roster(folder).exists and any(len(entry.result_times) > 1 for entry in entries_in(folder)):
-        work = write_comparison(cohort := Cohort(folder), cohort.rows(), folder / EXPORTS)
-        if compared := run_with_bar(work, folder.name):
-            print_outcome(f"{folder / EXPORTS / NAME}: {comparison_summary(compared)}")
+        cohort = Cohort(folder)
+        work = write_comparison(cohort, cohort.rows(), folder / EXPORTS, outputs_of(cohort))
+        try:
+            if compared := run_with_bar(work, folder.name):
+                print_outcome(f"{folder / EXPORTS / NAME}: {comparison_summary(compared)}")
+        except InTheWay as refusal:  # This command's own --overwrite is about results.
+            print_warnings([f"{refusal.finding} It is kept. `evseg export` writes a new one."])
 
 
 def _show(events: "Events") -> tuple[int, int, int]:

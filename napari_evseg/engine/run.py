@@ -61,8 +61,8 @@ def run_engine(
     """Segment a slide into the result `out`, or go on with the one that is there.
 
     `region` is x and y in level-0 pixels, and limits the run to the windows that touch it.
-    `corrections` is a result or a log whose decisions are taken over. The blocks in `view` go first.
-    They run on `readers` threads, or on the `cluster`.
+    `corrections` is a result or a log whose decisions are taken over. The blocks in `view` go
+    first. They run on `readers` threads, or on the `cluster`.
     """
     check_threshold(slide.path, threshold)
     slide = in_frame_for(slide, out, corrections, overwrite=overwrite)

@@ -4,10 +4,10 @@ import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from napari_evseg.exports.contents import STAMP_KEY, ExportContents, gather
+from napari_evseg.exports.contents import ExportContents, gather
 from napari_evseg.exports.extra_shapes import extras_in
 from napari_evseg.exports.geojson import write_geojson
 from napari_evseg.exports.ome_tiff import write_ome_tiff
@@ -23,15 +23,15 @@ from napari_evseg.slides.slide import Slide
 from napari_evseg.store import ngff
 from napari_evseg.store.store import is_result
 from src_models.errors import EvsegError, option, writing
+from src_models.support.outputs import Outputs
 from src_models.support.progress import Steps, staged
-from src_models.support.stored import replacing, replacing_folder
 
 SPATIALDATA = ".sdata.zarr"
 FORMATS = {".zarr": "OME-Zarr", ".geojson": "GeoJSON", ".csv": "CSV", ".html": "HTML"}
 FORMATS |= {".pdf": "PDF", ".png": "PNG", ".tif": "OME-TIFF", ".tiff": "OME-TIFF"}
 FORMATS |= {SPATIALDATA: "SpatialData"}
 _FOLDERS, _PICTURED = (".zarr", SPATIALDATA), (".html", ".pdf", ".png", SPATIALDATA)
-_COARSEST_TOLERANCE_UM, _STAMP_WITHIN_BYTES = 1000, 2**18
+_COARSEST_TOLERANCE_UM = 1000
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Options:
     """The `EXTRAS` that GeoJSON adds. A figure takes `bands`."""
     simplify_um: float = 0
     """How far GeoJSON's outlines may leave the mask's pixel edges."""
+    outputs: Outputs = field(default_factory=Outputs)
+    """What may be replaced."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def export_result(
             contents = replace(
                 contents, stamp=contents.stamp.model_copy(update={"min_area_mm2": 0})
             )
-        draft = stack.enter_context((replacing_folder if suffix in _FOLDERS else replacing)(out))
+        draft = stack.enter_context(options.outputs.writing(out, is_folder=suffix in _FOLDERS))
         notes = yield from _write(contents, suffix, draft, slide, options)
         contents.mask.check_unchanged()
 
@@ -142,14 +144,6 @@ def _write(
     return notes
 
 
-def _is_stamped(picture: Path) -> bool:
-    """Whether a picture is empty or an export: PNG says so at its start, and TIFF at its end."""
-    with picture.open("rb") as file:
-        start = file.read(_STAMP_WITHIN_BYTES)
-        file.seek(max(0, picture.stat().st_size - _STAMP_WITHIN_BYTES))
-        return not start or STAMP_KEY.encode() in start + file.read()
-
-
 def _refuse_the_slide(slide: object, out: Path) -> None:
     if isinstance(slide, Path) and slide.resolve() == out.resolve():
         raise EvsegError(f"{out}: is the slide itself. Choose another path (--out).")
@@ -175,19 +169,13 @@ def _check(result: Result, out: Path, options: Options) -> None:
     with writing(out):
         if any(map(is_result, (out, *out.resolve().parents))):
             raise EvsegError(f"{out}: is a result, or lies in one. Choose another path (--out).")
-        if suffix not in _FOLDERS:
-            _refuse_the_slide(Path(result.provenance.slide.path), out)
-            # Slides and their labels are TIFF and PNG files too.
-            is_picture = suffix in (".png", ".tif", ".tiff") and out.is_file()
-            is_in_the_way = out.is_dir() or (is_picture and not _is_stamped(out))
-        else:
-            is_in_the_way = out.is_file() or (out.is_dir() and any(out.iterdir()))
-            is_slide = out.resolve() == Path(result.provenance.slide.path).resolve()
-            is_in_the_way &= is_slide or not is_export(out)
-        if is_in_the_way:
+        _refuse_the_slide(Path(result.provenance.slide.path), out)
+        # Any other folder may hold slides and results, whose loss no one flag should stand for.
+        if out.is_dir() and not (suffix in _FOLDERS and (is_export(out) or not any(out.iterdir()))):
             raise EvsegError(
-                f"{out}: exists and is not an export, so it is never replaced. "
+                f"{out}: is a folder and not an export, so it is never replaced. "
                 "Choose another path (--out)."
             )
+        options.outputs.check(out)
         out.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out.parent).close()

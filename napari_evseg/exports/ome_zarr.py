@@ -57,7 +57,7 @@ class _Pyramid:
 
 
 def is_export(path: Path) -> bool:
-    """Whether a folder is an OME-Zarr export of ours, which a new export may replace."""
+    """Whether a folder is an OME-Zarr export of ours, perhaps with a user's changes."""
     try:
         return STAMP_KEY in zarr.open_group(path, mode="r").attrs
     except (OSError, ValueError):

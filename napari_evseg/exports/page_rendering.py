@@ -9,7 +9,6 @@ from typing import Any
 import jinja2
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_MARK = b'<meta name="generator" content="napari-evseg">'
 
 
 def render(page: str, /, **values: Any) -> str:
@@ -18,11 +17,6 @@ def render(page: str, /, **values: Any) -> str:
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     template = _environment().get_template(f"{page}.html")
     return template.render(values, script=script, script_digest=digest)
-
-
-def is_our_page(path: Path) -> bool:
-    with path.open("rb") as file:
-        return _MARK in file.read(1000)
 
 
 @cache

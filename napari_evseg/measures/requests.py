@@ -16,6 +16,7 @@ from napari_evseg.measures.tables import check_target, write_measurements, write
 from napari_evseg.measures.within import Shapes, bed_from, outlines_from
 from napari_evseg.results.result import Result
 from src_models.errors import EvsegError, option
+from src_models.support.outputs import Outputs
 from src_models.support.progress import Steps, staged
 from src_models.support.spreadsheet import keyword
 
@@ -75,15 +76,16 @@ def measure(
     within: Shapes | None = None,
     by: Parts | None = None,
     out: Path | None = None,
+    overwrite: bool = False,
 ) -> Steps[Measurements]:
     if out:
-        check_target(out, within, request.outline)
+        check_target(out, Outputs(overwrite), within, request.outline)
     mask = mask_of(result)
     outlines, notes = outlines_for(result, within, by)
     bed, remarks = yield from _bed(result, mask, request)
     measured = yield from measure_mask(result, mask, bed, outlines, remarks + notes)
     if out:
-        write_measurements(measured, out)
+        write_measurements(measured, out, Outputs(overwrite))
     return measured
 
 
@@ -95,10 +97,11 @@ def measure_spots(
     headings: Sequence[str],
     rows: Callable[[], Iterable[Sequence[str]]],
     out: Path | None,
+    overwrite: bool = False,
 ) -> Steps[SpotMeasures]:
     """`headings` and `rows` are the user's own table, which `out` gets with the new columns."""
     if out:
-        check_target(out, spots.source)
+        check_target(out, Outputs(overwrite), spots.source)
     mask, notes = mask_of(result), check_spots(result, spots, diameter_um)
     ours = set(map(keyword, spot_columns(mask)))
     if taken := [heading for heading in headings if keyword(heading) in ours]:
@@ -109,7 +112,8 @@ def measure_spots(
     bed, remarks = yield from _bed(result, mask, request)
     measures = yield from measure_at(result, mask, bed, spots, diameter_um)
     if out:
-        yield from staged("Writing CSV", write_spots(headings, rows(), measures, out))
+        work = write_spots(headings, rows(), measures, out, Outputs(overwrite))
+        yield from staged("Writing CSV", work)
     warnings = *result.warnings, *remarks, *notes, *measures.warnings
     return replace(measures, warnings=warnings)
 

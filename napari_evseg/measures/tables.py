@@ -13,15 +13,15 @@ from napari_evseg.measures.record import Measurements
 from napari_evseg.measures.spots import SpotMeasures
 from napari_evseg.store.store import is_result
 from src_models.errors import EvsegError, writing
+from src_models.support.outputs import Outputs
 from src_models.support.progress import Fractions
 from src_models.support.spreadsheet import as_cell
-from src_models.support.stored import replacing
 
 _NUMBER = re.compile(r"\s*[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?\s*")
 _ROWS_A_STEP = 10_000
 
 
-def check_target(out: Path, *inputs: object) -> None:
+def check_target(out: Path, outputs: Outputs, *inputs: object) -> None:
     """Refuse a table's path before any slow work."""
     if out.suffix.lower() != ".csv":
         raise EvsegError(f"{out}: measurements are written as CSV. End its name in .csv.")
@@ -34,10 +34,11 @@ def check_target(out: Path, *inputs: object) -> None:
                 f"{out}: is the file that is read, so it is never replaced. "
                 "Choose another path (--out)."
             )
+        outputs.check(out)
         out.parent.mkdir(parents=True, exist_ok=True)
 
 
-def write_measurements(measured: Measurements, out: Path) -> None:
+def write_measurements(measured: Measurements, out: Path, outputs: Outputs) -> None:
     """A row for the slide, the bed, each zone and each outline."""
     shared: dict[str, Cell] = {
         "slide": measured.bed.slide.name,
@@ -52,17 +53,21 @@ def write_measurements(measured: Measurements, out: Path) -> None:
         row | (of_bed if row["kind"] == "bed" else dict.fromkeys(of_bed)) | shared
         for row in measured.rows()
     ]
-    with _table(out, list(rows[0])) as table:
+    with _table(out, outputs, list(rows[0])) as table:
         for row in rows:
             table.writerow([as_cell(one) if isinstance(one, str) else one for one in row.values()])
 
 
 def write_spots(
-    headings: Sequence[str], rows: Iterable[Sequence[str]], measures: SpotMeasures, out: Path
+    headings: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    measures: SpotMeasures,
+    out: Path,
+    outputs: Outputs,
 ) -> Fractions[None]:
     """The user's table, with the measurements after its own columns."""
     columns, rows = list(measures.columns.values()), iter(rows)
-    with _table(out, [*headings, *measures.columns]) as table:
+    with _table(out, outputs, [*headings, *measures.columns]) as table:
         for start in range(0, len(columns[0]), _ROWS_A_STEP):
             added = zip(
                 *(one[start : start + _ROWS_A_STEP].tolist() for one in columns), strict=True
@@ -80,11 +85,10 @@ def _as_typed(cell: str) -> str:
 
 
 @contextmanager
-def _table(out: Path, headings: Sequence[str]) -> Iterator[Any]:
+def _table(out: Path, outputs: Outputs, headings: Sequence[str]) -> Iterator[Any]:
     # Without the byte order mark, Excel misreads all but ASCII.
     with (
-        writing(out),
-        replacing(out) as draft,
+        outputs.writing(out) as draft,
         draft.open("w", encoding="utf-8-sig", newline="") as file,
     ):
         table = csv.writer(file)

@@ -31,7 +31,7 @@ def can_guess(store: Store) -> bool:
         return False
 
 
-def guess_classes(store: Store) -> None:
+def guess_classes(store: Store, batch: str | None = None) -> None:
     """Add the guess to the result's lesson. It makes no mark, and never changes the tumor."""
     check_teachable(store)
     if not (places := Places.of(store)) or not places.tissue_classes:
@@ -47,7 +47,7 @@ def guess_classes(store: Store) -> None:
     now = teaching_in(store, store.log.read())
     lesson = now.lesson if now else Lesson.empty(store.provenance.model)
     lesson = lesson if lesson.slides else lesson.named(NAME)
-    apply_lesson(store, lesson.grown(guessed), learns=bool(now and now.learns))
+    apply_lesson(store, lesson.grown(guessed), learns=bool(now and now.learns), batch=batch)
 
 
 def _guessed(store: Store, places: Places) -> SlideExamples | None:

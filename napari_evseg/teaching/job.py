@@ -1,18 +1,23 @@
 """Teaching results with no window: `evseg teach` and `evseg.teach`."""
 
-from collections.abc import Iterator
+import uuid
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from napari_evseg.corrections.editing import save
-from napari_evseg.maps.examples import FILE_TOOL, lesson_in, own_examples
+from napari_evseg.maps.examples import FILE_TOOL, lesson_in, own_examples, slide_key
+from napari_evseg.results.library import SUFFIX
 from napari_evseg.results.result import Result, open_result
-from napari_evseg.shapes.account import counted
+from napari_evseg.shapes.account import counted, listed
+from napari_evseg.shapes.classes import ClassChoice
 from napari_evseg.store.lesson import Lesson, SlideExamples
-from napari_evseg.store.log import Corrections, Entry
+from napari_evseg.store.log import Corrections, Entry, log_of
+from napari_evseg.store.provenance import read_derivation
 from napari_evseg.teaching import steps, wording
 from napari_evseg.teaching.guessing import guess_classes
-from napari_evseg.teaching.lesson_files import check_replaceable, read_lesson, write_lesson
+from napari_evseg.teaching.lesson_files import lesson_at, read_lesson, save_lesson
 from napari_evseg.teaching.marks_file import read_marks
 from src_models.errors import EvsegError, option
 
@@ -31,7 +36,9 @@ class Outcome:
 class Job:
     """One request, for any number of results. Making it checks all that it can beforehand.
 
-    A result learns from its own marks, unless it is only given a lesson or a guess.
+    A result learns from its own marks, unless it is only given a lesson or a guess. Those in
+    `passed` are left as they are. `undo` takes a request back: the one of that batch, or with True
+    the last one that changed any of the results.
     """
 
     def __init__(
@@ -43,22 +50,52 @@ class Job:
         *,
         guess: bool = False,
         forget: bool = False,
+        undo: bool | str = False,
+        classes: ClassChoice | None = None,
+        passed: Collection[Path] = (),
     ) -> None:
         if not paths:
             raise EvsegError("No result was given. Give a result, or a folder of results.")
-        if problem := misuse(len(paths), marks, lesson or save or guess, forget):
+        if problem := misuse(len(paths), marks, lesson or save or guess, forget, bool(undo)):
             raise EvsegError(problem)
         marks, lesson, save = (one and one.expanduser() for one in (marks, lesson, save))
-        self._paths, self._marks, self._save, self._forget = paths, marks, save, forget
+        self.paths, self._marks, self._save, self._forget = paths, marks, save, forget
         self._given = read_lesson(lesson) if lesson else None
-        self._replaced = check_replaceable(save) if save else None
+        if save:
+            lesson_at(save)
+        self._undo, self._classes = undo, classes
+        self._passed = {path.absolute() for path in passed}
+        batch = steps.last_batch(_logs_of(paths)) if undo is True else undo or uuid.uuid4().hex
+        if not batch:
+            raise EvsegError(f"{paths[0]}: has no teaching by this command to take back.")
+        self._batch = batch
+        self._slides: set[str] = set()
         self._guess, self._learns = guess, bool(marks or save or not (lesson or guess))
         self._lessons: dict[Path, Lesson] = {}
         self._own: list[SlideExamples] = []
 
+    def undoing(self) -> "Job":
+        """The request that takes this one back."""
+        return Job(self.paths, undo=self._batch)
+
+    def forecast(self, left_out: int = 0) -> str:
+        """What is about to be replaced. `left_out` counts passed slides that were not given."""
+        changed, losing = [one for one in self.paths if one.absolute() not in self._passed], []
+        for path in changed if self._given or self._forget else ():
+            with suppress(EvsegError):  # Its turn will tell what is wrong.
+                own = read_derivation(path).lesson
+                if own and not (self._given and self._given.fingerprint == own.fingerprint):
+                    losing.append(path.name.removesuffix(SUFFIX))
+        sentences = [f"This changes the teaching of {counted(len(changed), 'slide{s}')}."]
+        if losing:
+            sentences.append(f"It replaces the lesson of {len(losing):,}: {listed(losing)}.")
+        if spared := left_out + len(self.paths) - len(changed):
+            sentences.append(f"It spares {counted(spared, 'slide{s}')} that passed review.")
+        return " ".join(sentences)
+
     def outcomes(self) -> Iterator[Outcome]:
         """Teach each result in turn. One that fails does not stop the others."""
-        for path in self._paths:
+        for path in self.paths:
             try:
                 yield self._teach(open_result(path))
             except EvsegError as error:
@@ -66,9 +103,9 @@ class Job:
 
     def finish(self) -> str:
         """Save the lesson of all results, if that was asked for, and say so."""
-        if not self._lessons and not self._forget:
+        if not (self._lessons or self._forget or self._undo or (self._passed and not self._save)):
             raise EvsegError(
-                f"{self._paths[0].parent}: none of these results has a mark to learn from. "
+                f"{self.paths[0].parent}: none of these results has a mark to learn from. "
                 f"{_HOW_TO_MARK}"
             )
         if not self._save:
@@ -80,40 +117,46 @@ class Job:
                 f"({first.model_name} and {other.model_name}). Give results of one model."
             )
         pooled = first.grown(*(slide for one in others for slide in one.slides), *self._own)
-        self._check_nothing_is_lost(pooled)
-        saved = write_lesson(pooled, self._save)
+        saved = save_lesson(pooled, self._save, self._slides)
         for path, lesson in self._lessons.items():
-            if lesson.fingerprint == saved.fingerprint:  # So that it goes by the file's name.
-                steps.apply_lesson((result := Result(path)).store, saved, learns=True)
+            # Where it is the same lesson, it now goes by the file's name.
+            if lesson.fingerprint == saved.fingerprint and path not in self._passed:
+                result = Result(path)
+                steps.apply_lesson(result.store, saved, learns=True, batch=self._batch)
                 result.refresh()
         return f"{self._save}: saved the lesson {saved.note}."
 
     def _teach(self, result: Result) -> Outcome:
         store, before, said = result.store, result.tumor_area_mm2, []
         warnings: list[str] = []
-        if self._forget:
-            said.append("Forgot its lesson." if steps.forget(store) else "Has no lesson to forget.")
+        if self._undo:
+            is_undone = steps.take_back(store, self._batch)
+            said.append("Is taught as before." if is_undone else "Has nothing to take back.")
+        elif result.path in self._passed:
+            warnings.append(f"{result.path}: {_SPARED}")
+            self._note_lesson(result, None)
+        elif self._forget:
+            has_forgotten = steps.forget(store, self._batch)
+            said.append("Forgot its lesson." if has_forgotten else "Has no lesson to forget.")
         else:
             steps.check_teachable(store, self._given)
             if self._marks:
-                account, warnings = _add_marks(result, self._marks)
+                account, warnings = _add_marks(result, self._marks, self._classes)
                 said.append(account)
             corrections = store.log.read()
             own = own_examples(store, corrections) if self._learns else None
             if self._given:
-                steps.apply_lesson(store, self._given, learns=self._learns)
+                steps.apply_lesson(store, self._given, learns=self._learns, batch=self._batch)
             elif own:
-                steps.set_learning(store, True)
+                steps.set_learning(store, True, self._batch)
             elif not self._guess and not lesson_in(store, corrections):
                 lack = wording.OFF_TISSUE if corrections.changes else "It has no marks."
-                if len(self._paths) == 1:
+                if len(self.paths) == 1:
                     raise EvsegError(f"{result.path}: was not taught. {lack} {_HOW_TO_MARK}")
                 said.append(f"Was not taught. {lack}")
             if self._guess:
-                guess_classes(store)
-            if lesson := lesson_in(store, store.log.read()):
-                self._lessons[result.path] = lesson
-                self._own += [own] if own else []
+                guess_classes(store, self._batch)
+            self._note_lesson(result, own)
         result.refresh()
         derivation = store.derivation
         if derivation.corrections_revision < store.log.read().revision:
@@ -127,34 +170,39 @@ class Job:
         result.release()
         return Outcome(result.path, result, " ".join(filter(None, said)), warnings)
 
-    def _check_nothing_is_lost(self, pooled: Lesson) -> None:
-        kept = {one.slide for one in pooled.slides}
-        if self._replaced and (lost := {one.slide for one in self._replaced.slides} - kept):
-            raise EvsegError(
-                f"{self._save}: was not replaced, since it holds what "
-                f"{counted(len(lost), 'other slide{s}')} taught. To add to it, also give it as "
-                f"{option('lesson')}. Or choose another name."
-            )
+    def _note_lesson(self, result: Result, own: SlideExamples | None) -> None:
+        """Keep what a result was taught, for the lesson that is saved."""
+        if lesson := lesson_in(result.store, result.store.log.read()):
+            self._lessons[result.path] = lesson
+            self._slides.add(slide_key(result.store))
+            self._own += [own] if own else []
 
 
+_SPARED = "has passed review, so it is left as it is. To teach it all the same, give it alone."
 _HOW_TO_MARK = (
     f"Mark some tissue in the panel, or give an annotation file with {option('marks')}, "
     f"or a saved lesson with {option('lesson')}."
 )
 
 
-def misuse(results: int, marks: object, others: object, forget: bool) -> str:
+def misuse(results: int, marks: object, others: object, forget: bool, undo: bool) -> str:
     """What is wrong with a request, whatever its files hold. Empty if nothing is."""
-    if forget and (marks or others):
-        return f"{option('forget', True)} goes with no other option."
+    if forget + undo + bool(marks or others) > 1:
+        return f"{option('forget' if forget else 'undo', True)} goes with no other option."
     if marks and results > 1:
         return f"{marks}: can lie on only one slide. Give one result with {option('marks')}."
     return ""
 
 
-def _add_marks(result: Result, path: Path) -> tuple[str, list[str]]:
+def _logs_of(paths: Sequence[Path]) -> Iterator[Corrections]:
+    for path in paths:
+        with suppress(EvsegError):  # Its turn will tell what is wrong.
+            yield log_of(path).read()
+
+
+def _add_marks(result: Result, path: Path, classes: ClassChoice | None) -> tuple[str, list[str]]:
     """Add a file's marks as one edit, and return what was read and the warnings."""
-    store, marks = result.store, read_marks(result, path)
+    store, marks = result.store, read_marks(result, path, classes)
     teaching = sum(change.label != "ignore" for change in marks.changes)
     alone = Corrections([Entry(action="edit", tool=FILE_TOOL, changes=marks.changes)])
     taught = examples.marks if (examples := own_examples(store, alone)) else 0

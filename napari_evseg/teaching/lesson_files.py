@@ -1,14 +1,18 @@
 """Lessons as files."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from napari_evseg.store.legend import check_class_count
 from napari_evseg.store.lesson import Lesson
 from src_models.errors import EvsegError, writing
+from src_models.support.locks import Locked, passing_lock
+from src_models.support.stored import lock_beside
 
 SUFFIX = ".lesson.json"
 MAX_BYTES = 4 * 2**20
 """The largest lesson takes a tenth of this."""
+_PATIENCE_SECONDS = 30
 _REMEDY = "Give a lesson that the panel or `evseg teach --save` wrote."
 
 
@@ -29,8 +33,8 @@ def read_lesson(path: Path) -> Lesson:
     return lesson
 
 
-def check_replaceable(path: Path) -> Lesson | None:
-    """The lesson that saving at this path would replace. Any other file is refused."""
+def lesson_at(path: Path) -> Lesson | None:
+    """The lesson that saving at this path would add to. Any other file is refused."""
     if not path.parent.is_dir():
         raise EvsegError(f"{path}: its folder does not exist. Check the path.")
     try:
@@ -41,10 +45,29 @@ def check_replaceable(path: Path) -> Lesson | None:
         ) from error
 
 
-def write_lesson(lesson: Lesson, path: Path) -> Lesson:
-    """Save a lesson, and return it with the name that it takes from its file."""
-    check_class_count(lesson.classes, path)
-    named = lesson.named(path.stem.removesuffix(".lesson"))
-    with writing(path):
-        named.write(path)
+def save_lesson(lesson: Lesson, path: Path, own_slides: Collection[str]) -> Lesson:
+    """Add a lesson to the one at `path`, if there is one, and return what the file then holds.
+
+    Of `own_slides`, the lesson has the latest examples. Of the others, the file has.
+    """
+    lesson_at(path)  # The lock would make a missing folder.
+    try:
+        with writing(path), passing_lock(lock_beside(path), _PATIENCE_SECONDS):
+            if stored := lesson_at(path):
+                _check_same_model(lesson, stored, path)
+                own = [one for one in lesson.slides if one.slide in own_slides]
+                lesson = lesson.grown(*stored.slides, *own)
+            check_class_count(lesson.classes, path)
+            named = lesson.named(path.stem.removesuffix(".lesson"))
+            named.write(path)
+    except Locked as remedy:
+        raise EvsegError(f"{path}: another program is saving it. {remedy}") from None
     return named
+
+
+def _check_same_model(lesson: Lesson, stored: Lesson, path: Path) -> None:
+    if stored.model != lesson.model:
+        raise EvsegError(
+            f"{path}: holds a lesson for another model ({stored.model_name}), so nothing can be "
+            "added to it. Choose another name."
+        )

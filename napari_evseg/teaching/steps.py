@@ -1,9 +1,11 @@
 """Changing how a result is taught. Each step is one line of its log, so Undo takes it back."""
 
+from collections.abc import Iterable
+
 from napari_evseg.maps.examples import lesson_in, teaching_in
 from napari_evseg.store.legend import check_class_count
 from napari_evseg.store.lesson import Lesson, Teaching
-from napari_evseg.store.log import Entry
+from napari_evseg.store.log import Corrections, Entry
 from napari_evseg.store.store import Store
 from src_models.bundles.bundle import STARTER
 from src_models.errors import EvsegError
@@ -31,31 +33,52 @@ def check_teachable(store: Store, lesson: Lesson | None = None) -> None:
         )
 
 
-def set_learning(store: Store, learns: bool) -> bool:
+def set_learning(store: Store, learns: bool, batch: str | None = None) -> bool:
     """Let the marks teach from now on, or keep what they have taught as it is."""
     check_teachable(store)
     corrections = store.log.read()
     now = teaching_in(store, corrections)
     kept = (now and now.lesson) if learns else lesson_in(store, corrections)
-    return _log(store, Teaching(lesson=kept or Lesson.empty(store.provenance.model), learns=learns))
+    kept = kept or Lesson.empty(store.provenance.model)
+    return _log(store, Teaching(lesson=kept, learns=learns), batch)
 
 
-def apply_lesson(store: Store, lesson: Lesson, *, learns: bool = False) -> bool:
+def apply_lesson(
+    store: Store, lesson: Lesson, *, learns: bool = False, batch: str | None = None
+) -> bool:
     """Replace what the result was taught. With `learns`, its own marks add to the lesson."""
     check_teachable(store, lesson)
     check_class_count([*lesson.classes, *store.log.read().tissues], store.path)
-    return _log(store, Teaching(lesson=lesson, learns=learns))
+    return _log(store, Teaching(lesson=lesson, learns=learns), batch)
 
 
-def forget(store: Store) -> bool:
+def forget(store: Store, batch: str | None = None) -> bool:
     """Go back to the model's own mask. The marks stay on top of it."""
-    return _log(store, Teaching(lesson=Lesson.empty(store.provenance.model)))
+    return _log(store, Teaching(lesson=Lesson.empty(store.provenance.model)), batch)
 
 
-def _log(store: Store, teaching: Teaching) -> bool:
+def last_batch(corrections: Iterable[Corrections]) -> str | None:
+    """The newest request that has changed how any of these logs' results is taught."""
+    edits = [edit for one in corrections for edit in one.done if edit.batch]
+    return max(edits, key=lambda edit: edit.time).batch if edits else None
+
+
+def take_back(store: Store, batch: str) -> bool:
+    """Teach the result as it was before a request, unless it has been taught otherwise since.
+
+    Marks stay, so this is a step of its own and no undo. Returns whether anything changed.
+    """
+    taught = [edit for edit in store.log.read().done if edit.teaching]
+    if not taught or taught[-1].batch != batch:
+        return False
+    before = next((edit.teaching for edit in reversed(taught) if edit.batch != batch), None)
+    return _log(store, before or Teaching(lesson=Lesson.empty(store.provenance.model)), None)
+
+
+def _log(store: Store, teaching: Teaching, batch: str | None) -> bool:
     """Returns whether that changed anything. A step that changes nothing writes nothing."""
     if teaching_in(store, store.log.read()) == (None if teaching.is_void else teaching):
         return False
     with store.log.held():
-        store.log.append([Entry(action="edit", tool=TOOL, teaching=teaching)])
+        store.log.append([Entry(action="edit", tool=TOOL, teaching=teaching, batch=batch)])
     return True

@@ -7,14 +7,14 @@ from pathlib import Path
 from psygnal import Signal
 
 from napari_evseg.maps.cell_table import cell_table
-from napari_evseg.maps.examples import lesson_in, teaching_in
+from napari_evseg.maps.examples import lesson_in, slide_key, teaching_in
 from napari_evseg.maps.mask import Mask
 from napari_evseg.results.result import Result
 from napari_evseg.store.frames import Point
 from napari_evseg.store.store import Store
 from napari_evseg.teaching import steps
 from napari_evseg.teaching.guessing import guess_classes
-from napari_evseg.teaching.lesson_files import check_replaceable, read_lesson, write_lesson
+from napari_evseg.teaching.lesson_files import read_lesson, save_lesson
 from napari_evseg.teaching.similar import Similar, find_similar
 from napari_evseg.teaching.suggesting import where_next
 from napari_evseg.workspace.editing import NO_MASK, Editing
@@ -65,13 +65,16 @@ class Teaching:
             self._submit(apply, f"Applied {path.name}.")
 
     def save_lesson(self, path: Path) -> None:
+        kept = " What other slides have taught there is kept." * path.exists()
+
         def save(store: Store) -> None:
             if not (lesson := lesson_in(store, store.log.read())):
                 raise EvsegError("Nothing has been taught yet. Tick Teach, and mark some tissue.")
-            check_replaceable(path)
-            steps.apply_lesson(store, write_lesson(lesson, path), learns=_learns(store))
+            saved = save_lesson(lesson, path, [slide_key(store)])
+            if saved.fingerprint == lesson.fingerprint:  # So that it goes by the file's name.
+                steps.apply_lesson(store, saved, learns=_learns(store))
 
-        self._submit(save, f"Saved the lesson as {path.name}.")
+        self._submit(save, f"Saved the lesson as {path.name}." + kept)
 
     def compare(self, *, before: bool | None = None, changes: bool | None = None) -> None:
         wanted = (

@@ -31,6 +31,7 @@ class InTheWay(EvsegError):
             names = ", ".join(path.name for path in others[:_MOST_NAMED])
             more = f" and {len(others) - _MOST_NAMED:,} more" * (len(others) > _MOST_NAMED)
             self.finding += f" The same holds for {names}{more}."
+        self.question = f"{self.finding} Replace {'them' if others else 'it'}?"
         super().__init__(
             f"{self.finding} Choose another path, or replace what is there with "
             f"{option('overwrite', True)}."
@@ -61,6 +62,15 @@ class Outputs:
                 yield draft
                 self._keep_receipt(draft)
                 self.check(path)  # Someone may have saved a file there meanwhile.
+
+    @contextmanager
+    def guarding(self, *paths: Path) -> Iterator[None]:
+        """As `writing`, around code that itself replaces these files once they are complete."""
+        self.check(*paths)
+        yield
+        for path in paths:
+            with writing(path):
+                self._keep_receipt(path)
 
     def _receipt_files(self) -> list[Path]:
         own = platformdirs.user_state_path("napari-evseg", appauthor=False)
@@ -98,7 +108,9 @@ def _files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     inside = (one for one in path.rglob("*") if one.name not in _LEFT_BY_FILE_BROWSERS)
-    return sorted((one for one in inside if one.is_symlink() or not one.is_dir()), key=Path.as_posix)
+    return sorted(
+        (one for one in inside if one.is_symlink() or not one.is_dir()), key=Path.as_posix
+    )
 
 
 def _size_of(path: Path) -> bytes:

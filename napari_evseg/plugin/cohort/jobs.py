@@ -32,7 +32,8 @@ class JobControls(QWidget):
         super().__init__()
         self._workspace, self._study, self._jobs = workspace, study, study.jobs
         self.segment = QPushButton("Segment all")
-        self.teach = QPushButton("Teach all", toolTip="Apply a saved lesson to every slide")
+        self.teach = QPushButton("Teach all", toolTip="Apply a saved lesson to the slides shown")
+        self.undo = QPushButton("Undo Teach all", toolTip="Each slide gets back the lesson it had")
         self.export = QPushButton("Export", toolTip="The table, with a report for the browser")
         self.exports = QMenu(self)
         for text, formats in _EXPORTS.items():
@@ -45,10 +46,11 @@ class JobControls(QWidget):
         self.bar.setFixedSize(80, 14)
         self.stop = QPushButton("Stop", toolTip="What is done is kept")
         self._progress = side_by_side(self.bar, self.stage, self.stop, stretched=self.stage)
-        stack(self, self._progress, self._asking, self.again, margin=0)
+        stack(self, self._progress, self._asking, self.again, self.undo, margin=0)
         self.segment.clicked.connect(lambda: study.attempt(self._segment_all))
         self.again.clicked.connect(lambda: study.attempt(self._segment_again))
         self.teach.clicked.connect(self._teach_all)
+        self.undo.clicked.connect(self._jobs.undo_teaching)
         self.stop.clicked.connect(self._jobs.stop)
         self._jobs.changed.connect(self._show_progress)
         self._jobs.exported.connect(_open_report)
@@ -91,6 +93,7 @@ class JobControls(QWidget):
             self._asking: is_idle
             and any(row.has_failed and "--mpp" in row.message for row in left),
             self.again: is_idle and bool(jobs.by_other_models),
+            self.undo: is_idle and jobs.can_undo_teaching,
         }
         for part, is_shown in shown.items():
             part.setHidden(not is_shown)
@@ -116,7 +119,7 @@ class JobControls(QWidget):
     def _teach_all(self) -> None:
         start, kinds = str(self._study.roll.folder), f"Lessons (*{SUFFIX});;All files (*)"
         if path := QFileDialog.getOpenFileName(self, "Choose a lesson", start, kinds)[0]:
-            self._jobs.teach_all(Path(path))
+            self._study.attempt(partial(self._jobs.teach_all, Path(path)))
 
     def _export(self, formats: list[str]) -> None:
         folder = self._study.roll.folder

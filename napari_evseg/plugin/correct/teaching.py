@@ -138,14 +138,15 @@ class TeachingView(QWidget):
 
     def _choose_name(self) -> None:
         suggested = str(Path(self._folder(), f"my tissue{SUFFIX}"))
-        if not (name := QFileDialog.getSaveFileName(self, "Save the lesson", suggested, _KINDS)[0]):
+        unasked = QFileDialog.Option.DontConfirmOverwrite  # A lesson is added to, never replaced.
+        name = QFileDialog.getSaveFileName(self, "Save the lesson", suggested, _KINDS, "", unasked)[
+            0
+        ]
+        if not name:
             return
         remember(_FOLDER, str(Path(name).parent))
         path = Path(name if name.lower().endswith(".json") else name + SUFFIX)
-        if path != Path(name) and path.exists():  # The dialog has not asked about this name.
-            self._workspace.alert(f"{path}: exists. To replace it, give its name in full.")
-        else:
-            self._teaching.save_lesson(path)
+        self._teaching.save_lesson(path)
 
     def _folder(self) -> str:
         return recall(_FOLDER, "") or str(self._workspace.choices.folder)

@@ -8,12 +8,12 @@ from qtpy.QtWidgets import QWidget
 
 from napari_evseg.exports.export import FORMATS, export_result
 from napari_evseg.plugin.export.kinds import EXTRAS, GEOJSON, KINDS, SHEET
-from napari_evseg.plugin.export.saving import ask_where
+from napari_evseg.plugin.export.saving import ask_where, save
 from napari_evseg.plugin.preferences import remembered
 from napari_evseg.plugin.session import Session
 from napari_evseg.plugin.widgets.controls import Note, column, scrolled, side_by_side, stack
 from napari_evseg.plugin.widgets.waiting import with_progress
-from src_models.errors import EvsegError
+from src_models.support.outputs import Outputs
 
 
 class ExportStep(QWidget):
@@ -78,13 +78,16 @@ class ExportStep(QWidget):
         if self.kind.value == GEOJSON:
             include = [name for name, box in self.extras.items() if box.value]
             options = replace(options, include=include, simplify_um=self.simplify.value)
-        try:
-            if path := ask_where(self, result, kind.word, self.kind.value, kind.suffix, FORMATS):
-                exported = with_progress(path.name, export_result(result, path, options))
-                text = " ".join([f"Exported {path}: {exported.summary}", *exported.warnings])
-                workspace.say(text, is_alert=bool(exported.warnings))
-        except EvsegError as error:
-            workspace.alert(str(error))
+        if not (path := ask_where(self, result, kind.word, self.kind.value, kind.suffix, FORMATS)):
+            return
+
+        def write(overwrite: bool) -> None:
+            work = export_result(result, path, replace(options, outputs=Outputs(overwrite)))
+            exported = with_progress(path.name, work)
+            text = " ".join([f"Exported {path}: {exported.summary}", *exported.warnings])
+            workspace.say(text, is_alert=bool(exported.warnings))
+
+        save(workspace, write)
 
 
 def _extra_box(name: str, text: str, tooltip: str) -> Any:

@@ -14,6 +14,7 @@ from napari_evseg.results.result import Result
 from napari_evseg.slides.slide import Slide
 from napari_evseg.tiles import owner_of
 from src_models.errors import EvsegError
+from src_models.support.outputs import InTheWay
 
 
 def write_layers(path: str, layers: list[LayerData], ngff: str = "0.4") -> list[str]:
@@ -39,7 +40,11 @@ def write_layers_05(path: str, layers: list[LayerData]) -> list[str]:
 
 
 def _export(result: Result, path: Path, options: Options) -> Exported:
-    return with_progress(path.name, export_result(result, path.absolute(), options))
+    try:
+        return with_progress(path.name, export_result(result, path.absolute(), options))
+    except InTheWay as refusal:  # napari does not tell whether anyone has agreed to replace it.
+        remedy = "Choose another name, or replace it from the Export step."
+        raise EvsegError(f"{refusal.finding} {remedy}") from None
 
 
 def _open_slides() -> list[str]:

@@ -15,7 +15,7 @@ from napari_evseg.measures.record import Measurements
 from napari_evseg.measures.spot_table import SpotTable
 from napari_evseg.measures.spots import MAX_DIAMETER_UM, SpotMeasures
 from napari_evseg.measures.tables import check_target, write_measurements
-from napari_evseg.plugin.export.saving import ask_where
+from napari_evseg.plugin.export.saving import ask_where, save
 from napari_evseg.plugin.measure.bed_controls import BedControls, ask_for_outlines, number_box
 from napari_evseg.plugin.measure.overlay import lines_layer, names_layer
 from napari_evseg.plugin.measure.shapes import OwnShapes
@@ -26,7 +26,7 @@ from napari_evseg.plugin.widgets.table import Column, Table
 from napari_evseg.plugin.widgets.waiting import with_progress
 from napari_evseg.results.result import Result
 from napari_evseg.workspace.measuring import Measuring
-from src_models.errors import EvsegError
+from src_models.support.outputs import Outputs
 from src_models.support.progress import Progress, Steps
 
 NOTHING, OWN, FILE = "Nothing else", "My shapes", "A file's shapes…"
@@ -188,37 +188,45 @@ class MeasureStep(QWidget):
 
     def _save(self) -> None:
         result, measured = self._workspace.result, self.measuring.measured
-        try:
-            if result and measured and (out := ask_where(self, result, "measured", _CSV, ".csv")):
-                check_target(out, self.measuring.within)
-                write_measurements(measured, out)
-                self._workspace.say(f"Saved {out}.")
-        except EvsegError as error:
-            self._workspace.alert(str(error))
+        if not (result and measured and (out := ask_where(self, result, "measured", _CSV, ".csv"))):
+            return
+
+        def write(overwrite: bool) -> None:
+            check_target(out, Outputs(overwrite), self.measuring.within)
+            write_measurements(measured, out, Outputs(overwrite))
+            self._workspace.say(f"Saved {out}.")
+
+        save(self._workspace, write)
 
     def _measure_spots(self) -> None:
         result, measured = self._workspace.result, self.measuring.measured
         title = "Spots: x and y in level-0 pixels, or tissue_positions.csv"
         name = QFileDialog.getOpenFileName(self, title, "", _CSV)[0]
-        try:
-            if not (name and result and measured):
-                return
-            table = SpotTable(Path(name))
-            if out := ask_where(self, result, "spots", _CSV, ".csv"):
-                request = requests.BedRequest(base=measured.bed.choices)
-                work = _spots(result, request, table, self.diameter.value(), out)
-                warnings = with_progress(out.name, work).warnings
-                self._workspace.say(" ".join([f"Saved {out}.", *warnings]), is_alert=bool(warnings))
-        except EvsegError as error:
-            self._workspace.alert(str(error))
+        if not (name and result and measured):
+            return
+        if not (out := ask_where(self, result, "spots", _CSV, ".csv")):
+            return
+        request, diameter = requests.BedRequest(base=measured.bed.choices), self.diameter.value()
+
+        def write(overwrite: bool) -> None:
+            work = _spots(result, request, SpotTable(Path(name)), diameter, out, overwrite)
+            warnings = with_progress(out.name, work).warnings
+            self._workspace.say(" ".join([f"Saved {out}.", *warnings]), is_alert=bool(warnings))
+
+        save(self._workspace, write)
 
 
 def _spots(
-    result: Result, request: requests.BedRequest, table: SpotTable, diameter_um: float, out: Path
+    result: Result,
+    request: requests.BedRequest,
+    table: SpotTable,
+    diameter_um: float,
+    out: Path,
+    overwrite: bool,
 ) -> Steps[SpotMeasures]:
     yield Progress("Reading the spots")
     given = table.read(), diameter_um, table.headings, table.rows
-    return (yield from requests.measure_spots(result, request, *given, out))
+    return (yield from requests.measure_spots(result, request, *given, out, overwrite))
 
 
 def _cell(decimals: int, value: float) -> str:

@@ -12,6 +12,7 @@ from psygnal import Signal
 from napari_evseg.cohorts.cohort import Cohort
 from napari_evseg.cohorts.exporting import ExportedCohort, export_cohort
 from napari_evseg.cohorts.reviewing.comparison import comparison_summary
+from napari_evseg.cohorts.reviewing.passed import has_passed
 from napari_evseg.cohorts.rows import CohortRow
 from napari_evseg.cohorts.running import SlideFailed, SlideFinished, SlideProgress
 from napari_evseg.exports.export import Options
@@ -22,6 +23,7 @@ from napari_evseg.worker.messages import Event, SegmentCohort
 from napari_evseg.workspace.on_screen import OnScreen, Question
 from napari_evseg.workspace.study.roll import TOPICS, Roll
 from src_models.errors import EvsegError
+from src_models.support.outputs import InTheWay, Outputs
 from src_models.support.progress import Progress, Steps, outcome
 
 T = TypeVar("T")
@@ -37,6 +39,8 @@ class Jobs:
         self._screen, self._roll = screen, roll
         self.progress: Progress | None = None
         """None while there is no job."""
+        self._taught: Job | None = None
+        """The last Teach all, until it is undone."""
         self._is_stopping = False
         self._cancel: Callable[[], None] = lambda: None
 
@@ -52,10 +56,15 @@ class Jobs:
 
     @property
     def by_other_models(self) -> list[CohortRow]:
-        """The slides whose result is not by the model that is chosen in the Segment step."""
+        """The `_changeable` slides whose result is not by the model of the Segment step."""
         chosen = self._screen.choices.model
         chosen = str(Path(chosen).resolve()) if Path(chosen).is_absolute() else chosen
-        return [row for row in self._rows() if row.summary and row.summary.model_source != chosen]
+        rows = [row for row in self._changeable() if row.slide_path]
+        return [row for row in rows if row.summary and row.summary.model_source != chosen]
+
+    @property
+    def can_undo_teaching(self) -> bool:
+        return bool(self._taught and self._taught.paths[0].parent == self._roll.folder)
 
     def segment_all(self, fallback_mpp: float | None = None) -> None:
         self._segment(self.left_to_do, model=self.model, fallback_mpp=fallback_mpp)
@@ -63,49 +72,94 @@ class Jobs:
     def segment_again(self, fallback_mpp: float | None = None) -> None:
         model, again = self._screen.choices.model, self.by_other_models
         text = (
-            f"Segment {counted(len(again), 'slide{s}')} again with {Path(model).name}? The old "
-            "results are kept, and the new ones take your marks over. They need a new review."
+            f"Segment {counted(len(again), 'slide{s}')} of those shown again with "
+            f"{Path(model).name}? Slides that passed review are spared. The new results take your "
+            "marks over, and need a new review. The old ones are kept: to go back, do this again "
+            "with the old model."
         )
         text += " Lessons are not taken over." * any(row.lesson for row in again)
-        rows = [*again, *self.left_to_do]
+        shown = set(self._roll.shown)
+        rows = [*again, *(row for row in self.left_to_do if row.key in shown)]
         start = partial(self._segment, rows, model=model, anew=True, fallback_mpp=fallback_mpp)
         self._screen.ask(Question(text, "Segment again", start))
 
-    def export(self, out: Path, formats: Sequence[str]) -> None:
-        def done(exported: ExportedCohort) -> None:
+    def export(self, out: Path, formats: Sequence[str], overwrite: bool = False) -> None:
+        def work() -> Steps[ExportedCohort | InTheWay]:
+            options = Options(outputs=Outputs(overwrite))
+            try:
+                return (yield from export_cohort(cohort, out, formats, options, lambda _: None))
+            except InTheWay as refusal:
+                return refusal
+
+        def done(exported: ExportedCohort | InTheWay) -> None:
+            if isinstance(exported, InTheWay):
+                replace = partial(self.export, out, formats, overwrite=True)
+                self._screen.ask(Question(exported.question, "Replace", replace))
+                return
             failed = f" Slides that have failed: {exported.failed}." * bool(exported.failed)
             text = f"The table, the report and the methods are in {out}.{failed}"
             self._screen.say(text, is_alert=bool(failed))
             self.exported.emit(out)
 
-        work = export_cohort(Cohort(self._roll.folder), out, formats, Options(), lambda _: None)
-        self._start("Exporting", work, done)
+        cohort = Cohort(self._roll.folder)
+        self._start("Exporting", work(), done)
 
     def teach_all(self, lesson: Path) -> None:
-        """Apply a saved lesson to each slide's current result."""
-        rows = [card.row for card in self._roll.cards.values() if card.row.status != "no tissue"]
-        paths = [row.result for row in rows if row.result and not row.has_failed]
+        """Offer to apply a saved lesson to the current results of the `_changeable` slides."""
+        rows = [row for row in self._changeable() if row.status != "no tissue"]
+        rows = [row for row in rows if row.result and not row.has_failed]
+        if not (paths := [row.result for row in rows if row.result]):
+            raise EvsegError("Each slide that is shown has passed review, or has no mask to teach.")
+        job = Job(paths, lesson=lesson)
+        passed = len(self._roll.shown) - len(self._changeable())
 
-        def work() -> Steps[list[str]]:
-            errors = []
-            for done, taught in enumerate(Job(paths, lesson=lesson).outcomes(), 1):
-                errors += [taught.error] * bool(taught.error)
-                yield Progress(f"{done} of {len(paths)}", done / len(paths))
-            return errors
+        def start() -> None:
+            if self.progress:
+                return
+            self._taught = job
+            self._teach(job, lambda slides: f"{lesson.name} now shapes {slides}.")
 
-        def done(errors: list[str]) -> None:
-            text = f"{lesson.name} now shapes {counted(len(paths) - len(errors), 'slide{s}')}."
-            failed = f" {len(errors):,} could not be taught. {errors[0]}" if errors else ""
-            self._screen.say(text + failed, is_alert=bool(errors))
+        text = f"Apply {lesson.name} to the slides shown? {job.forecast(passed)}"
+        self._screen.ask(Question(text, "Teach", start))
 
-        self._roll.outdate(row.key for row in rows)
-        self._start("Teaching", work(), done)
+    def undo_teaching(self) -> None:
+        """Take the last Teach all back, but not what a slide has been taught since."""
+        if self._taught:
+            job, self._taught = self._taught, None
+            self._teach(job.undoing(), lambda slides: f"Teach all is undone on {slides}.")
 
     def stop(self) -> None:
         if self.progress:
             self._show(Progress("Stopping"))
             self._is_stopping = True
             self._cancel()
+
+    def _changeable(self) -> list[CohortRow]:
+        """The slides that are shown and have not passed review."""
+        cards = filter(None, map(self._roll.cards.get, self._roll.shown))
+        return [card.row for card in cards if not has_passed(card)]
+
+    def _teach(self, job: Job, told: Callable[[str], str]) -> None:
+        """`told` makes the closing words from the number of slides."""
+        total = len(job.paths)
+
+        def work() -> Steps[list[str]]:
+            errors = []
+            for done, taught in enumerate(job.outcomes(), 1):
+                errors += [taught.error] * bool(taught.error)
+                yield Progress(f"{done} of {total}", done / total)
+            return errors
+
+        def done(errors: list[str]) -> None:
+            text = told(counted(total - len(errors), "slide{s}"))
+            failed = f" {len(errors):,} could not be taught. {errors[0]}" if errors else ""
+            self._screen.say(text + failed, is_alert=bool(errors))
+
+        paths = set(job.paths)
+        self._roll.outdate(
+            [key for key, one in self._roll.cards.items() if one.row.result in paths]
+        )
+        self._start("Teaching", work(), done)
 
     def _rows(self) -> list[CohortRow]:
         cards = self._roll.cards.values()
