@@ -176,15 +176,37 @@ def test_from_a_list_to_a_table_and_again_with_a_new_model(
     settle()
     evseg.teach(rows["anna"].result, save=(lesson := tmp_path / "a.lesson.json"))
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(lesson), ""))
-    click(step.jobs.teach)
-    finish()
-    assert card_of(step, "dora").row.lesson.startswith("a (")
+
+    def teach_all(search):
+        step.study.roll.arrange(search=search)
+        click(step.jobs.teach)
+        question = panel.header.question.text()
+        click(panel.header.yes)
+        finish()
+        return question, card_of(step, "dora").row.lesson[:3]
+
+    assert teach_all("anna")[1] == ""
+    step.study.roll.arrange(search="")
+    click_card(qtbot, step, "anna")
+    settle()
     press(Qt.Key_P)
+    settle()
+    question, of_dora = teach_all("")
+    assert ("of 1 slide. It spares 1 slide" in question, of_dora) == (True, "a (")
+    click(step.jobs.undo)
+    finish()
+    assert (card_of(step, "dora").row.lesson, step.jobs.undo.isVisible()) == ("", False)
 
     opened = []
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *given: given[2])
     monkeypatch.setattr(QDesktopServices, "openUrl", opened.append)
+    (methods := cohort.folder / "exports/methods.txt").parent.mkdir()
+    methods.write_text("My own draft")
     step.jobs.exports.actions()[0].trigger()
+    finish()
+    assert ("methods.txt" in panel.header.question.text(), opened) == (True, [])
+    assert methods.read_text() == "My own draft"
+    click(panel.header.yes)
     finish()
     assert opened[0].toLocalFile() == (cohort.folder / "exports/index.html").as_posix()
     assert read_table(cohort.folder / "exports/cohort.csv")["anna"]["review"] == "pass"

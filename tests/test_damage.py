@@ -169,8 +169,8 @@ def test_overwriting_keeps_the_corrections_that_it_cannot_take_over(
         (edited.path / ".zattrs").write_text("{")
     assert f"They are kept in {kept}" in notes_of(blank, edited.path, model, overwrite=True)
     assert (kept.read_bytes(), evseg.open_result(edited.path).tumor_area_mm2) == (log, 0)
-    notes_of(blank, edited.path, model, corrections=kept)
-    assert evseg.open_result(edited.path).tumor_area_mm2 == pytest.approx(0.04)
+    with pytest.raises(evseg.EvsegError, match="corrections of another slide"):
+        notes_of(blank, edited.path, model, corrections=kept)
     with pytest.raises(evseg.EvsegError, match=r"b\.tif: is no sound corrections log"):
         notes_of(blank, edited.path, model, corrections=blank)
 

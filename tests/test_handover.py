@@ -134,12 +134,12 @@ def test_ome_tiff_holds_the_mask_and_says_what_was_not_segmented(tmp_path):
     assert json.loads(image["Description"])["evseg_export"]["status"] == "unfinished"
 
 
-def test_a_picture_that_is_no_export_is_never_replaced(tmp_path, cli):
+def test_a_picture_that_is_no_export_is_not_replaced(tmp_path, cli):
     result = known_result(tmp_path / "a.zarr", (600, 600), disc(300, 300, 200))
     pixels = synthetic.paint(synthetic.layout(64, 64))
     Image.fromarray(pixels).save(tmp_path / "labels.png")
     for path in (synthetic.write_slide(tmp_path / "b.tif", pixels), tmp_path / "labels.png"):
-        assert "never replaced" in cli("export", result.path, "--out", path, status=1).stderr
+        assert "--overwrite" in cli("export", result.path, "--out", path, status=1).stderr
 
 
 def test_geojson_adds_what_is_asked_for_and_says_who_drew_it(tmp_path, cli):

@@ -84,7 +84,11 @@ def test_the_button_and_file_save_use_the_panels_smallest_area(
     assert colour_at(qtbot, viewer, 950, 1350)[1] < 60
     answer = str(tmp_path / "table"), "Table of regions (*.csv)"
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: answer)
+    (tmp_path / "table.csv").write_text("My own table")
     click(panel.export.export)
+    assert "table.csv" in panel.header.question.text()
+    assert (tmp_path / "table.csv").read_text() == "My own table"
+    click(panel.header.yes)
     with (tmp_path / "table.csv").open(encoding="utf-8-sig") as file:
         assert [row["id"] for row in csv.DictReader(file)] == ["1"]
     assert "1 regions" in panel.header.status.text()

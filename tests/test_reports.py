@@ -161,5 +161,5 @@ def test_a_cohort_with_nothing_segmented_has_a_page_and_another_index_is_kept(tm
     assert browser.texts("#methods") == ["Of 2 slides, 2 had not been segmented."]
     assert (browser.texts("circle"), browser.faults) == ([], [])
     index.write_text("The lab's own page")
-    with pytest.raises(evseg.EvsegError, match="never replaced"):
+    with pytest.raises(evseg.EvsegError, match="unchanged export"):
         evseg.export(cohort, tmp_path / "out")
