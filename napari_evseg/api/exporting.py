@@ -28,6 +28,7 @@ def export(
     formats: Sequence[str] | None = None,
     include: str | Sequence[str] = (),
     simplify: float = 0,
+    with_failed: bool = False,
     overwrite: bool = False,
     progress: bool = False,
 ) -> Path:
@@ -60,6 +61,8 @@ def export(
         `marks`, or `all`. A figure takes `bands`.
     simplify
         How many microns GeoJSON's outlines may move, so that they have fewer points.
+    with_failed
+        For a cohort, whether the slides that failed review keep their numbers.
     overwrite
         Whether to replace files that are not unchanged exports, such as your own or edited ones.
     progress
@@ -91,7 +94,15 @@ def export(
     slides = [slide.path if isinstance(slide, Slide) else slide] if slide else []
     extras = [include] if isinstance(include, str) else include
     options = Options(
-        threshold, min_area, with_image, str(ngff), slides, extras, simplify, Outputs(overwrite)
+        threshold,
+        min_area,
+        with_image,
+        str(ngff),
+        slides,
+        extras,
+        simplify,
+        Outputs(overwrite),
+        with_failed,
     )
     if isinstance(result, str | os.PathLike):
         result = Cohort(result) if is_cohort(Path(result).expanduser()) else open_result(result)

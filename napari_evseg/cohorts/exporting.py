@@ -14,13 +14,14 @@ from napari_evseg.cohorts.reviewing.assessing import assessed
 from napari_evseg.cohorts.reviewing.gallery import Card
 from napari_evseg.cohorts.reviewing.verdicts import CHANGED
 from napari_evseg.cohorts.roster import FOLDER, Roster
-from napari_evseg.cohorts.rows import CohortRow, read_row
+from napari_evseg.cohorts.rows import CohortRow, read_row, rows_to_report
+from napari_evseg.cohorts.sharing import for_sharing
 from napari_evseg.exports.contents import gather
 from napari_evseg.exports.export import FORMATS, Options, export_result
 from napari_evseg.results.result import check_threshold, open_result
 from napari_evseg.shapes.account import listed
 from napari_evseg.store.store import is_result
-from src_models.errors import EvsegError, writing
+from src_models.errors import EvsegError, option, writing
 from src_models.support.outputs import Outputs
 from src_models.support.progress import Steps, named, staged
 
@@ -30,6 +31,8 @@ SUFFIXES = {"geojson": ".geojson", "csv": ".regions.csv", "html": ".html", "ome-
 SUFFIXES |= {"pdf": ".pdf", "png": ".png", "ome-tiff": ".ome.tif", "spatialdata": ".sdata.zarr"}
 NO_FORMAT = "none"
 """Asks for the table and the report, with no file for each slide."""
+_DEFINING_COLUMNS = {"bed gaps": "gap_um", "margin bands": "band_um", "speck sizes": "speck_mm2"}
+_DEFINING_COLUMNS |= {"definitions of stroma": "stroma_source"}
 
 
 @dataclass(frozen=True)
@@ -76,11 +79,12 @@ def export_cohort(
         if error:
             errors.add(row.key)
             on_error(error)
-    rows = assessed(rows, cohort.folder)
+    rows = rows_to_report(assessed(rows, cohort.folder), with_failed=options.with_failed)
+    cells = table.as_table(rows)
     with outputs.guarding(target):
-        table.write_table(table.as_table(rows), target)
+        table.write_table(cells if is_table else for_sharing(cells), target)
     pending = sum(row.status == "pending" for row in rows)
-    warnings = _warnings(rows, pending)
+    warnings = _warnings(rows, pending, options.with_failed)
     if not is_table:
         compared = (yield from write_comparison(cohort, rows, out, outputs)) if compares else []
         of_slide = {one.new.key: one for one in compared}
@@ -110,7 +114,8 @@ def write_comparison(
     if compared := (yield from comparison.compare_all(rows)):
         _prepare(cohort, out / comparison.NAME)
         with outputs.guarding(out / comparison.NAME):
-            table.write_table(comparison.comparison_table(compared), out / comparison.NAME)
+            cells = for_sharing(comparison.comparison_table(compared))
+            table.write_table(cells, out / comparison.NAME)
     return compared
 
 
@@ -167,10 +172,13 @@ def _file_name(result: Path, format_name: str) -> str:
     return f"slide-{name}" if name.casefold() == report.NAME else name
 
 
-def _warnings(rows: Sequence[CohortRow], pending: int) -> tuple[str, ...]:
+def _warnings(rows: Sequence[CohortRow], pending: int, with_failed: bool) -> tuple[str, ...]:
     """Return what a reader of the table's numbers should know."""
     warned = [row.slide for row in rows if row.model and row.message]
-    failed = [row.slide for row in rows if row.review == "fail" and row.model]
+    failed = [row.slide for row in rows if row.has_failed_review and row.model]
+    of_failed = f"Their numbers are left empty, unless you give {option('with_failed', True)}."
+    if with_failed:
+        of_failed = "Their numbers are in the table: see the column review."
     changed = [row.slide for row in rows if row.review.endswith(CHANGED)]
     replaced = sum(bool(row.earlier_results) for row in rows)
     warnings = []
@@ -178,7 +186,7 @@ def _warnings(rows: Sequence[CohortRow], pending: int) -> tuple[str, ...]:
         warnings.append(f"Slides that have not been begun: {pending}. Their rows say pending.")
     for names, which, advice in (
         (warned, "with a warning", "See the column message."),
-        (failed, "that failed review", "Their numbers are in the table: see the column review."),
+        (failed, "that failed review", of_failed),
         (changed, "whose mask has changed since their review", "Review them again."),
     ):
         if names:
@@ -199,8 +207,11 @@ def _mixtures(rows: Sequence[CohortRow]) -> list[str]:
         "thresholds": Counter(f"{row.threshold:g}" for row in measured),
         "lessons": Counter(row.lesson or "none" for row in measured),
     }
+    for name, column in _DEFINING_COLUMNS.items():
+        cells = (row.measurements.get(column) for row in measured)
+        settings[name] = Counter(str(cell) for cell in cells if cell is not None)
     return [
-        f"The slides were segmented with different {name} "
+        f"The slides have different {name} "
         f"({listed(f'{value}: {count}' for value, count in counts.items())})."
         for name, counts in settings.items()
         if len(counts) > 1

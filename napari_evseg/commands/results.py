@@ -63,6 +63,12 @@ def export(
     simplify: Annotated[
         float, Option(min=0, metavar="MICRONS", help="GeoJSON: how far outlines may move.")
     ] = 0,
+    with_failed: Annotated[
+        bool,
+        Option(
+            "--with-failed", help="For a folder: give the numbers of slides that failed review too."
+        ),
+    ] = False,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Also replace files that are no unchanged export.")
     ] = False,
@@ -75,7 +81,15 @@ def export(
 
     slides, outputs = [slide] if slide else [], Outputs(overwrite)
     options = Options(
-        threshold, min_area, with_image, ngff.value, slides, [include], simplify, outputs
+        threshold,
+        min_area,
+        with_image,
+        ngff.value,
+        slides,
+        [include],
+        simplify,
+        outputs,
+        with_failed,
     )
     with plain_failures():
         if is_cohort(result):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import tempfile
 from contextlib import nullcontext
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +15,8 @@ from napari_evseg.engine.planning import tissue_by_window
 from napari_evseg.measures.stored_bed import earlier_file
 from napari_evseg.results.library import is_result_of
 from napari_evseg.results.result import open_result
+from napari_evseg.slides.focus import blurred_percent
+from napari_evseg.slides.on_glass import place_on_glass
 from napari_evseg.slides.resampling import ResampledSlide
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import detect_tissue
@@ -28,6 +29,7 @@ from napari_evseg.store.recognising import recognise
 from napari_evseg.store.store import is_result, read_provenance
 from src_models.errors import EvsegError, writing
 from src_models.support.progress import Progress, Steps, staged
+from src_models.support.release import SOFTWARE
 from src_models.support.stored import clear_dead_drafts
 from src_models.windows import Pixels
 
@@ -86,6 +88,8 @@ def prepare_result(
         return
 
     tissue, cells = yield from find_tissue(image, provenance)
+    blurred = blurred_percent(image.slide, cells)
+    provenance = provenance.model_copy(update={"blurred_percent": blurred})
     if (replaces := is_result(out)) and not overwrite:
         raise Busy(f"{out}: another program has just begun it. Run again when that ends.")
     with writing(out), replacing_result(out) if replaces else nullcontext():
@@ -144,6 +148,7 @@ def provenance_for(image: ResampledSlide, model: Model, detect: bool) -> Provena
             scene=slide.series,
             notes=tuple(slide.notes),
             is_example=slide.is_example,
+            on_glass_nm=place_on_glass(slide.path),
         ),
         model=ModelIdentity(
             name=model.bundle.name,
@@ -167,5 +172,5 @@ def provenance_for(image: ResampledSlide, model: Model, detect: bool) -> Provena
         width=image.width,
         keeps_to_tissue=detect,
         created=timestamp(),
-        software=f"napari-evseg {version('napari-evseg')}",
+        software=SOFTWARE,
     )

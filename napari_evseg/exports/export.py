@@ -16,7 +16,6 @@ from napari_evseg.exports.page import write_page
 from napari_evseg.exports.spatial import check_spatialdata, write_spatialdata
 from napari_evseg.exports.table import write_table
 from napari_evseg.measures.bed import find_bed
-from napari_evseg.measures.measuring import measure_mask
 from napari_evseg.results.library import slide_of
 from napari_evseg.results.result import Result
 from napari_evseg.slides.slide import Slide
@@ -50,6 +49,8 @@ class Options:
     """How far GeoJSON's outlines may leave the mask's pixel edges."""
     outputs: Outputs = field(default_factory=Outputs)
     """What may be replaced."""
+    with_failed: bool = False
+    """Whether a cohort's slides that failed review keep their numbers."""
 
 
 @dataclass(frozen=True)
@@ -126,8 +127,7 @@ def _write(
 
         work = write_figure(contents, draft, slide, (yield from find_bed(mask)), "bands" in include)
     elif suffix == SPATIALDATA:
-        bed = yield from find_bed(mask)
-        measured = yield from measure_mask(contents.result, mask, bed)
+        measured = yield from contents.measure()
         work = write_spatialdata(contents, draft, slide, measured, at_level0=options.with_image)
     elif suffix == ".geojson":
         outlined = (yield from find_bed(mask)) if include & {"bed", "bands"} else None

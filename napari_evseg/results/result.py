@@ -14,15 +14,17 @@ from napari_evseg.evidence.finding import find_regions
 from napari_evseg.evidence.regions import Regions
 from napari_evseg.example.mark import TITLE
 from napari_evseg.maps.derive import is_stale, refresh
+from napari_evseg.maps.doubt import unsure_warnings
 from napari_evseg.maps.drawn import drawn_pyramid
 from napari_evseg.maps.familiarity import TissueScores, likely_mpp, unfamiliarity_map
 from napari_evseg.maps.features import FeatureMap
 from napari_evseg.maps.mask import Mask
-from napari_evseg.maps.tissue_map import tissue_area_mm2
+from napari_evseg.maps.tissue_map import ALL_IGNORED, is_all_ignored, tissue_area_mm2
 from napari_evseg.results import wording
 from napari_evseg.results.audit import lost_files
 from napari_evseg.results.class_map import ClassMap
 from napari_evseg.results.mending import STATES_CHUNK, may_be_rebuilt, mend
+from napari_evseg.slides.focus import BLURRED_PERCENT
 from napari_evseg.store import ngff
 from napari_evseg.store.faults import Busy, Damaged
 from napari_evseg.store.frames import Point
@@ -148,7 +150,7 @@ class Result:
     def tissue_area_mm2(self) -> float:
         """The area of the segmented tissue in square millimetres, tumor included.
 
-        Glass, ink and the areas marked to ignore do not count. It is measured on a coarse level.
+        Glass, ink and the areas marked to ignore do not count.
         """
         return tissue_area_mm2(self.store)
 
@@ -230,11 +232,18 @@ class Result:
             if self.unreadable_windows:
                 found.append(wording.unreadable_warning(self.unreadable_area_mm2))
         with suppress(Damaged):
+            if is_all_ignored(self.store):
+                found.append(ALL_IGNORED)
+        if (blurred := self.provenance.blurred_percent) >= BLURRED_PERCENT:
+            found.append(wording.blur_warning(blurred))
+        with suppress(Damaged):
             if (likely := self.likely_mpp) is not None:
                 found.append(wording.resolution_warning(self.provenance.slide.mpp, likely))
         with suppress(Damaged):
             if (percent := self.unfamiliar_percent or 0) >= wording.UNFAMILIAR_PERCENT:
                 found.append(wording.unfamiliar_warning(percent))
+        with suppress(Damaged):
+            found += unsure_warnings(Mask(self.store), self.tumor_area_mm2, self.tissue_area_mm2)
         with suppress(Damaged):
             if (lesson := self.store.derivation.lesson) and lesson.guessed:
                 found.append(wording.guess_warning(lesson.guessed))
@@ -365,6 +374,8 @@ class Result:
 
     def _findings(self, tumor_area_mm2: float | None) -> str:
         area = self.tumor_area_mm2 if tumor_area_mm2 is None else tumor_area_mm2
+        if not area and is_all_ignored(self.store):
+            return ALL_IGNORED
         states, tissue = self.store.read(self.store.states), self.store.read(self.store.tissue) > 0
         if not tissue.any() and not area:
             return "No tissue was found."

@@ -32,6 +32,7 @@ from src_models.support.progress import Progress, Steps
 NOTHING, OWN, FILE = "Nothing else", "My shapes", "A file's shapes…"
 _FOUND: dict[str, requests.Parts] = {"Pieces of tissue": "pieces", "Microarray cores": "cores"}
 _CSV = "Table (*.csv)"
+_SPOTS = "Spots (*.csv *.tsv *.gz *.parquet)"
 _POLL_MILLISECONDS, _TABLE_HEIGHT, _VISIUM_UM = 500, 126, 55
 
 
@@ -201,7 +202,7 @@ class MeasureStep(QWidget):
     def _measure_spots(self) -> None:
         result, measured = self._workspace.result, self.measuring.measured
         title = "Spots: x and y in level-0 pixels, or tissue_positions.csv"
-        name = QFileDialog.getOpenFileName(self, title, "", _CSV)[0]
+        name = QFileDialog.getOpenFileName(self, title, "", _SPOTS)[0]
         if not (name and result and measured):
             return
         if not (out := ask_where(self, result, "spots", _CSV, ".csv")):
