@@ -30,6 +30,7 @@ def measure(
     within: Shapes | None = None,
     by: Literal["pieces", "cores"] | None = None,
     out: PathLike | None = None,
+    overwrite: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
     """Measure a result's tumor bed, its margin and any outlines, as `evseg measure` does.
@@ -62,6 +63,8 @@ def measure(
         Give a row to each separate piece of tissue, or to each core of a tissue microarray.
     out
         A `.csv` file to write the rows to.
+    overwrite
+        Whether `out` may replace a file that is not an unchanged export.
     progress
         Whether to show a bar on stderr.
 
@@ -90,7 +93,7 @@ def measure(
 
     opened = _opened(result)
     request = requests.BedRequest(gap, band, speck, bed, save, not_stroma=not_stroma)
-    work = requests.measure(opened, request, within, by, _path(out))
+    work = requests.measure(opened, request, within, by, _path(out), overwrite)
     measured = run_with_bar(work, opened.path.name, shown=progress)
     warn_caller(f"{opened.path}: {warning}" for warning in measured.warnings)
     return measured.as_json()
@@ -107,6 +110,7 @@ def measure_spots(
     speck: float | None = None,
     bed: Shapes | None = None,
     out: PathLike | None = None,
+    overwrite: bool = False,
     progress: bool = False,
 ) -> pd.DataFrame:
     """Measure what lies under each spot or cell, as `evseg measure --spots` does.
@@ -130,6 +134,8 @@ def measure_spots(
         How the tumor bed is drawn, as in `measure`.
     out
         A `.csv` file to write the table to.
+    overwrite
+        Whether `out` may replace a file that is not an unchanged export.
     progress
         Whether to show a bar on stderr.
 
@@ -160,7 +166,9 @@ def measure_spots(
     table, places, rows = as_frame(spots)
     places = in_slide_pixels(places, opened.provenance.slide, unit, alignment)
     headings = list(map(str, table.columns))
-    work = requests.measure_spots(opened, request, places, diameter, headings, rows, _path(out))
+    work = requests.measure_spots(
+        opened, request, places, diameter, headings, rows, _path(out), overwrite
+    )
     measures = run_with_bar(work, opened.path.name, shown=progress)
     warn_caller(f"{opened.path}: {warning}" for warning in measures.warnings)
     return table.assign(**measures.columns)

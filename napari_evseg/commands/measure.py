@@ -92,6 +92,9 @@ def measure(
         Path | None,
         Option(metavar="FILE.csv", help="Write the rows, or with --spots the spots, as a table."),
     ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Also replace a file that is no unchanged export.")
+    ] = False,
 ) -> None:
     """Measure the tumor bed, its margin, your outlines or spots. It needs no model."""
     from napari_evseg.cohorts.cohort import is_cohort
@@ -120,12 +123,21 @@ def measure(
             slide = opened.provenance.slide
             places = in_slide_pixels(table.read(), slide, spot_unit, spot_alignment)
             work = requests.measure_spots(
-                opened, request, places, spot_diameter, table.headings, table.rows, target
+                opened,
+                request,
+                places,
+                spot_diameter,
+                table.headings,
+                table.rows,
+                target,
+                overwrite,
             )
             warnings += run_with_bar(work, result.name).warnings
             written = f"{out}: {len(places.centres):,} spots were measured."
         if not spots or as_json or within or by:
-            steps = requests.measure(opened, request, within, parts, None if spots else target)
+            steps = requests.measure(
+                opened, request, within, parts, None if spots else target, overwrite
+            )
             measured = run_with_bar(steps, result.name)
             warnings += measured.warnings
     if spots:
