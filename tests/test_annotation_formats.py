@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 from typer.testing import CliRunner
 
-from napari_evseg import EvsegError, open_slide
+from napari_evseg import EvsegError, open_slide, segment
 from napari_evseg.cli import app
 from napari_evseg.shapes.annotations import read_annotation_file, read_region
 from napari_evseg.shapes.formats.asap import closed_spline
@@ -244,6 +244,18 @@ def test_halos_strokes_are_joined_although_none_says_that_it_has_ends(write):
     file = read_annotation_file(write("a.annotations", layer('Name="Tumor"', *strokes)), FRAME)
     assert [one.area.area for one in file.annotations] == [pytest.approx(np.pi * 1e4, rel=0.01)]
     assert file.warnings == ["Joined 4 pen strokes whose ends meet."]
+
+
+def test_ndpa_lies_in_the_same_place_once_its_slide_has_moved(tmp_path, write, model):
+    slide = write_slide(tmp_path / "a.tif", offset=(60_000, -40_000))
+    result = segment(slide, tmp_path / "a.zarr", model=model)
+    path = write("a.ndpa", freehand("Tumor", ring(BIG), (60_000 - 400_000, -40_000 - 300_000)))
+    slide.unlink()
+    known = result.provenance.slide
+    assert read_region(path, known.frame_for(result.path)).equals(BIG)
+    of_an_earlier_release = known.model_copy(update={"on_glass_nm": None})
+    with pytest.raises(EvsegError, match="the slide is not there"):
+        read_region(path, of_an_earlier_release.frame_for(result.path))
 
 
 @pytest.mark.parametrize(

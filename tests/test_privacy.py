@@ -1,7 +1,9 @@
 """Nothing gets out: no telemetry, no token, and no folder's name in a file that is passed on."""
 
+import csv
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -119,3 +121,21 @@ def test_urls_keep_their_own_rows_and_their_secrets(tmp_path, cli, model):
     assert (len(areas), areas["P0"] < areas["P1"], areas["P2"]) == (3, True, None)
     apart = {row.tissue_area_mm2 for row in evseg.Cohort(tmp_path / "one by one").rows()}
     assert apart == {areas["P0"], areas["P1"]}
+
+
+def test_a_cohorts_exports_hold_no_folders_name(tmp_path, cli, model, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    small_slide(tmp_path / "DOE. JANE/a.tif"), small_slide(tmp_path / "DOE, JO/c.tif", 150)
+    cut = small_slide(tmp_path / "DOE, JO/b.tif", 170)
+    cut.write_bytes(cut.read_bytes()[:3000])
+    (tmp_path / "DOE, JO/list.csv").write_text("slide\nb.tif\nc.tif\ngone.tif")
+    bundle = shutil.copytree(model.bundle.folder, tmp_path / "DOE models/tiny")
+    options = "--out", "DOE results", "--model", bundle
+    cli("segment", "DOE. JANE", "DOE, JO/list.csv", *options, status=3)
+    (tmp_path / "DOE results/c.ome.zarr/.zattrs").write_text("{")
+    cli("export", "DOE results", "--format", "geojson,csv,html,ome-zarr,ome-tiff", status=3)
+    out = tmp_path / "DOE results/exports"
+    assert files_with(out, "DOE.", "DOE,", "DOE ", tmp_path.name) == []
+    with (out / "cohort.csv").open(encoding="utf-8-sig") as file:
+        rows = {row["slide_path"]: row["message"] for row in csv.DictReader(file)}
+    assert ("cut off" in rows["b.tif"], "line 4 of list.csv" in rows["gone.tif"]) == (True, True)
