@@ -15,6 +15,7 @@ from known_masks import blob, known_result
 
 import napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area, step
+from napari_evseg.maps.tissue_map import ALL_IGNORED
 from napari_evseg.workspace.on_screen import Choices
 from napari_evseg.workspace.study.study import Study
 from napari_evseg.workspace.summary import summarise
@@ -158,7 +159,11 @@ def gland(tmp_path):
 def test_a_threshold_on_export_moves_the_tissue_with_the_tumor(gland):
     gland.set_threshold(0.9)
     row = table_row(gland, threshold=0.5)
+    assert row["message"] == ""
     assert (row["tissue_area_mm2"], row["tumor_area_mm2"]) == ("2.56", "1.0016")
+    gland.set_threshold(0.5)
+    unsure = table_row(gland, threshold=0.7)["message"]
+    assert (table_row(gland)["message"], "The model is unsure" in unsure) == ("", True)
 
 
 def test_a_class_outline_that_spans_a_lumen_counts_only_tissue(gland):
@@ -199,3 +204,13 @@ def test_methods_tell_the_releases_apart(tmp_path, archive, version):
     page = page_text(evseg.open_result(tmp_path / "old/case.ome.zarr"))
     assert f"image with napari-evseg {version}, using" in page
     assert f"Areas were measured with {SOFTWARE}." in page
+
+
+def test_a_slide_that_is_all_ignored_says_so_everywhere(gland, cli):
+    mark_area(gland.store, shapely.box(0, 0, 1600, 1600), "ignore", "polygon")
+    gland.refresh()
+    row, printed = table_row(gland), cli("measure", gland.path).stdout
+    for text in (summarise(gland).areas, printed, row["message"], page_text(gland)):
+        assert ALL_IGNORED in text
+        assert "Nothing has been segmented" not in text
+    assert (row["tissue_area_mm2"], row["tumor_percent"]) == ("", "")

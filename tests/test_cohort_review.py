@@ -99,6 +99,10 @@ def test_a_slide_that_failed_review_has_no_numbers_unless_asked(cohort, tmp_path
         assert bert["tumor_percent"]
         mark(before, "background", 380, 300, 400, 320)
     assert cohort.table(with_failed=True)[0]["tumor_percent"] == before.tumor_percent
+    assert "leave out the 1 slide that failed review" in cohort.methods()
+    for flags, cell in (((), ""), (("--with-failed",), str(before.tumor_percent))):
+        cli("export", cohort.folder, "--out", tmp_path / "table.csv", *flags, status=3)
+        assert read_table(tmp_path / "table.csv")["anna"]["tumor_percent"] == cell
 
 
 def test_a_cohort_that_is_run_again_keeps_the_settings_of_its_results(tmp_path, model):

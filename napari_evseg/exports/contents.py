@@ -16,7 +16,7 @@ from napari_evseg.example.mark import titled
 from napari_evseg.maps.mask import Cell, Mask
 from napari_evseg.maps.tissue_map import classes_on, ground_in
 from napari_evseg.measures.bed import find_bed
-from napari_evseg.measures.measuring import measure_mask
+from napari_evseg.measures.measuring import mask_warnings, measure_mask, slide_areas
 from napari_evseg.measures.record import Measurements
 from napari_evseg.results.result import Result, check_threshold
 from napari_evseg.store import ngff
@@ -24,7 +24,7 @@ from napari_evseg.store.legend import OTHER_CLASS, TUMOR_CLASS
 from napari_evseg.store.store import Store
 from napari_evseg.store.window_records import State
 from src_models.errors import EvsegError
-from src_models.support.progress import Steps, staged
+from src_models.support.progress import Steps, outcome, staged
 from src_models.support.stored import Document
 from src_models.windows import Box, Pixels
 
@@ -108,7 +108,9 @@ class ExportContents:
     @cached_property
     def warnings(self) -> list[str]:
         """The result's warnings. A complete result may have some too."""
-        return list(self.result.warnings)
+        if self.mask.is_stored:
+            return self.result.warnings
+        return mask_warnings(self.result, self.mask, outcome(slide_areas(self.mask)))
 
     @property
     def warning(self) -> str:

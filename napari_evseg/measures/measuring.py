@@ -1,10 +1,12 @@
 """Measuring a result: the slide, its tumor bed and margin, and any outlines."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import shapely
 
+from napari_evseg.maps.doubt import unsure_warnings
 from napari_evseg.maps.mask import Mask
 from napari_evseg.measures.areas import Areas, stored_areas
 from napari_evseg.measures.bed import ZONES, Bed, find_bed, mask_of
@@ -12,7 +14,8 @@ from napari_evseg.measures.counting import Count, count_in_outlines
 from napari_evseg.measures.record import Measurements, Outline
 from napari_evseg.results.result import Result
 from napari_evseg.shapes.account import counted, listed, plain_name
-from src_models.support.progress import Steps, staged
+from napari_evseg.store.faults import Damaged
+from src_models.support.progress import Fractions, Steps, staged
 
 
 def measure_result(result: Result, threshold: float | None = None) -> Steps[Measurements]:
@@ -26,15 +29,8 @@ def measure_mask(
 ) -> Steps[Measurements]:
     """`notes` are warnings from reading the outlines, to pass on with the result's own."""
     shapes = [bed.outline, bed.centre, bed.grown, *(one.area for one in within)]
-    if not mask.is_stored:
-        height, width = np.multiply(mask.store.grid.image.shape, mask.store.frame.downsample)
-        shapes.append(shapely.box(0, 0, width, height))
     counts = yield from staged("Measuring", count_in_outlines(mask, shapes))
-    if mask.is_stored:
-        on_slide = stored_areas(mask.store, mask.derivation)
-    else:
-        has_tissue = counts[-1, Count.TISSUE]
-        on_slide = Areas.counted(counts[-1], mask) if has_tissue else Areas.unknown(mask)
+    on_slide = yield from staged("Measuring", slide_areas(mask))
     mask.check_unchanged()
 
     whole, centre, grown = counts[:3]
@@ -42,11 +38,11 @@ def measure_mask(
         Areas.counted(pixels, mask) if bed.parts else Areas.unknown(mask)
         for pixels in (whole, centre, whole - centre, grown - whole)
     )
-    held = [(one, Areas.counted(row, mask)) for one, row in zip(within, counts[3:], strict=False)]
+    held = [(one, Areas.counted(row, mask)) for one, row in zip(within, counts[3:], strict=True)]
     status = result.status
     return Measurements(
         status="no tissue" if status == "complete" and on_slide.tissue_mm2 is None else status,
-        warnings=(*result.warnings, *notes, *_warnings(bed, on_slide, held)),
+        warnings=(*mask_warnings(result, mask, on_slide), *notes, *_warnings(bed, on_slide, held)),
         threshold=mask.threshold,
         lesson=mask.lesson,
         edits=len(mask.corrections.active),
@@ -56,6 +52,29 @@ def measure_mask(
         in_zones=dict(zip(ZONES, in_zones, strict=True)),
         within=tuple(held),
     )
+
+
+def slide_areas(mask: Mask) -> Fractions[Areas]:
+    """The whole slide's areas, at the mask's own threshold."""
+    if mask.is_stored:
+        return stored_areas(mask.store, mask.derivation)
+    height, width = np.multiply(mask.store.grid.image.shape, mask.store.frame.downsample)
+    (counts,) = yield from count_in_outlines(mask, [shapely.box(0, 0, width, height)])
+    return Areas.counted(counts, mask) if counts[Count.TISSUE] else Areas.unknown(mask)
+
+
+def mask_warnings(result: Result, mask: Mask, on_slide: Areas) -> list[str]:
+    """The warnings that the result would have if this mask were its stored one."""
+    warnings = result.warnings
+    if not mask.is_stored:
+        with suppress(Damaged):
+            stored = unsure_warnings(
+                Mask(mask.store), result.tumor_area_mm2, result.tissue_area_mm2
+            )
+            own = unsure_warnings(mask, on_slide.tumor_mm2 or 0, on_slide.tissue_mm2 or 0)
+            notes = result.provenance.slide.notes
+            return [*(one for one in warnings if one not in (*stored, *notes)), *own, *notes]
+    return warnings
 
 
 def _warnings(bed: Bed, on_slide: Areas, held: list[tuple[Outline, Areas]]) -> list[str]:
