@@ -1,122 +1,116 @@
-"""Short runs that differ in one setting, scored on validation cases and on a left-out organ.
+"""The paper's Table 5, on cached features of the frozen encoder, with whole organs left out.
 
-    python benchmarks/ablation.py PATCHES --leave-out lung --out runs [VARIANT ...]
+    python benchmarks/ablation.py DATA... --leave-out lung --leave-out pancreas --out runs.json
 
-Each finished variant is kept in --out, so the command goes on after a stop.
+The queries alone draw the mask. Each finished run is kept in --out, so the command goes on after a
+stop.
 """
 
 import argparse
 import json
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import torch
 
-from src_models.bundles.bundle import EVIDENCE, FIRST_STARTER_FOLDER
-from src_models.inference.predictor import Predictor
+from src_models.network.segmenter import Segmenter, tumor_logit
 from training.data.cache import PatchCache
 from training.data.crops import Crops
+from training.data.labels import Label
 from training.data.patch import Patch
 from training.data.patches import load_patches
-from training.data.split import split_by_case
-from training.recipe import Recipe, load_recipe
+from training.data.replay import ReplayPool
+from training.recipe import Augmentation, Recipe, load_recipe
 from training.runs.accelerator import make_accelerator
-from training.runs.assembly import assemble
+from training.runs.assembly import Assembly, assemble
 from training.runs.budget import Budget
 from training.runs.checkpoint import RunState
-from training.runs.job import write_bundle
 from training.runs.trainer import Trainer
-from training.scores.evaluation import score_patches
-from training.scores.metrics import scores
-from training.starter import MARKS
+from training.scores.metrics import confusion, scores
 
-Settings = dict[str, Any]
-SHORT: Settings = {
-    "stride": 184,
-    "schedule": {"steps": 220, "warmup_steps": 20, "batch_size": 6, "validations": 0},
-    "data": {"crop": 140},
-}
+ROWS, SEEDS = range(1, 6), range(3)
+TRAINING_CROPS, SCORED_CROPS, SCORED_BATCHES = 1200, 96, 24
 
 
-def table_5_row(number: int) -> Settings:
-    row = load_recipe(f"ablation-{number}")
-    return {
-        "architecture": row.architecture.model_dump(include={"booster", "recalibration"}),
-        "loss": row.loss.model_dump(include={"positive_evidence", "negative_evidence"}),
+def recipe_of(row: int, seed: int, steps: int) -> Recipe:
+    """The starter's query head, with the parts that a row of the table has."""
+    settings, parts = load_recipe("staged").model_dump(), load_recipe(f"ablation-{row}")
+    changes = {
+        "architecture": {"lora_rank": 0, "dense_share": 0}
+        | parts.architecture.model_dump(include={"booster", "recalibration"}),
+        "loss": parts.loss.model_dump(include={"positive_evidence", "negative_evidence"}),
+        "schedule": {"steps": steps, "warmup_steps": 20, "batch_size": 8, "validations": 0}
+        | {"learning_rate": 1e-3},
+        "data": {"case_balance": 0.7},
     }
+    settings |= {table: settings[table] | own for table, own in changes.items()}
+    return Recipe.model_validate(settings | {"stages": (), "seed": seed, "bank": "starter-1"})
 
 
-VARIANTS: dict[str, Settings] = {
-    **{f"row-{number}": table_5_row(number) for number in range(1, 6)},
-    "seed-1": {"seed": 1},
-    "seed-2": {"seed": 2},
-    "style": {"loss": {"style": 1}},
-    "grounding": {"loss": {"grounding": True}},
-    "nests": {"augmentation": {"mosaic": 0.6, "nests": 0.6}},
-    "solid": {"augmentation": {"solid": 0.25}},
-    "stronger": {
-        "augmentation": {"scale": 1.7, "stain": 1, "photometric": 0.5, "compression": 0.4}
-    },
-    "hard-negatives": {"data": {"tissue_balance": 1}},
-    "rank-4": {"architecture": {"lora_rank": 4, "lora_alpha": 4}},
-    "rank-64": {"architecture": {"lora_rank": 64, "lora_alpha": 64}},
-}
+def encoded(assembly: Assembly, patches: list[Patch], *, is_scored: bool) -> ReplayPool:
+    recipe, (stage,) = assembly.recipe, assembly.recipe.all_stages()
+    if is_scored:
+        stage = stage.model_copy(update={"augmentation": Augmentation(photometric=0)})
+    mpp = assembly.config.mpp
+    crops = Crops(PatchCache(patches, mpp), recipe, stage, mpp, assembly.marks, 0)
+    pool = ReplayPool(crops, SCORED_CROPS if is_scored else TRAINING_CROPS)
+    list(pool.fill(assembly.network.encoder))
+    return pool
 
 
-def recipe_of(variant: str) -> Recipe:
-    settings = load_recipe("starter").model_dump()
-    for changes in (SHORT, VARIANTS[variant]):
-        for key, value in changes.items():
-            settings[key] = settings[key] | value if isinstance(value, dict) else value
-    return Recipe.model_validate(settings)
-
-
-def run(variant: str, patches: list[Patch], organ: str, out: Path) -> dict[str, float]:
-    recipe = recipe_of(variant)
-    left_out = [patch for patch in patches if patch.organ == organ]
-    kept = [patch for patch in patches if patch.organ != organ]
-    training, validation = split_by_case(kept, recipe.data.validation)
-    marks = MARKS if recipe.loss.grounding else None
-    bank = FIRST_STARTER_FOLDER / EVIDENCE
-    assembly = assemble(recipe, training, validation + left_out, None, bank, marks)
-    (stage,), mpp = recipe.all_stages(), assembly.config.mpp
-    fields = PatchCache(training, mpp / stage.augmentation.scale)
-    crops = Crops(fields, recipe, stage, mpp, assembly.marks, recipe.seed)
-    accelerator = make_accelerator(recipe.schedule, None)
-    budget, state = Budget(recipe.schedule.steps, None), RunState(variant)
+def train(assembly: Assembly, pool: ReplayPool) -> None:
+    recipe = assembly.recipe
+    (pool.stage,), pool.seed = recipe.all_stages(), recipe.seed
+    accelerator = make_accelerator(recipe.schedule, "cpu")
+    budget, state = Budget(recipe.schedule.steps, None), RunState("")
     with tempfile.TemporaryDirectory() as scratch:
         checkpoint = Path(scratch, "checkpoint")
-        trainer = Trainer(assembly, crops, validation, budget, accelerator, checkpoint, state)
-        for _ in trainer.run(lambda: False):
-            pass
-    out.mkdir(parents=True, exist_ok=True)
-    write_bundle(assembly, None, out)
-    precision = accelerator.mixed_precision.replace("no", "fp32")
-    predictor = Predictor(assembly.network, assembly.config, precision)
-    return {"validation": miou(predictor, validation), "left_out": miou(predictor, left_out)}
+        trainer = Trainer(assembly, pool, pool.patches[:1], budget, accelerator, checkpoint, state)
+        list(trainer.run(lambda: False))
 
 
-def miou(predictor: Predictor, patches: list[Patch]) -> float:
-    counts = np.sum([one.counts for one in score_patches(predictor, patches)], axis=0)
-    return float(scores(counts)["miou"])
+@torch.no_grad()
+def miou(network: Segmenter, pool: ReplayPool) -> float:
+    counts = []
+    for batch in map(pool.batch, range(SCORED_BATCHES)):
+        size = batch.labels.shape[1], batch.labels.shape[2]
+        logits = tumor_logit(network.eval().decode(list(batch.features), size).prediction)
+        tumor = torch.nn.functional.interpolate(logits[:, None], size, mode="bilinear")[:, 0] > 0
+        counts.append(confusion(batch.labels.numpy(), tumor.numpy()))
+    return float(scores(np.sum(counts, 0))["miou"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("patches", type=Path)
-    parser.add_argument("variants", nargs="*", help=f"By default all: {', '.join(VARIANTS)}")
-    parser.add_argument("--leave-out", required=True, metavar="ORGAN")
+    parser.add_argument("data", type=Path, nargs="+")
+    parser.add_argument("--leave-out", action="append", required=True, metavar="ORGAN")
+    parser.add_argument("--steps", type=int, default=250)
     parser.add_argument("--out", type=Path, required=True)
-    arguments = parser.parse_intermixed_args()
-    patches = load_patches(arguments.patches)
-    print(f"| Variant | Validation | {arguments.leave_out} |\n|---|---|---|")
-    for variant in arguments.variants or VARIANTS:
-        kept = arguments.out / variant / "scores.json"
-        if not kept.exists():
-            kept.write_text(json.dumps(run(variant, patches, arguments.leave_out, kept.parent)))
-        found = json.loads(kept.read_text())
-        print(f"| {variant} | {found['validation']:.1f} | {found['left_out']:.1f} |", flush=True)
+    arguments = parser.parse_args()
+    patches, organs = load_patches(arguments.data), arguments.leave_out
+    training = [patch for patch in patches if patch.organ not in organs]
+
+    def assembled(row: int, seed: int) -> Assembly:
+        return assemble(recipe_of(row, seed, arguments.steps), training, [], None, None)
+
+    first = assembled(1, 0)
+    pool, left_out = encoded(first, training, is_scored=False), {}
+    for organ in organs:
+        own = [p for p in patches if p.organ == organ and p.label == Label.MASK and p.holds_tumor]
+        left_out[organ] = encoded(first, own, is_scored=True)
+    found = json.loads(arguments.out.read_text()) if arguments.out.exists() else {}
+    for seed in SEEDS:
+        for row in ROWS:
+            if (run := f"{row}/{seed}") not in found:
+                train(assembly := assembled(row, seed), pool)
+                found[run] = {organ: miou(assembly.network, left_out[organ]) for organ in organs}
+                arguments.out.write_text(json.dumps(found))
+    print("| Row |", " | ".join(organs), "| Mean, by seed |")
+    for row in ROWS:
+        table = np.array([[found[f"{row}/{seed}"][organ] for organ in organs] for seed in SEEDS])
+        by_organ, by_seed = ([f"{value:.1f}" for value in table.mean(axis)] for axis in (0, 1))
+        print(f"| {row} |", " | ".join(by_organ), "|", ", ".join(by_seed), "|")
 
 
 if __name__ == "__main__":
