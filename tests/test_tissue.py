@@ -1,11 +1,16 @@
+import warnings
+
 import numpy as np
 import pytest
+import shapely
 import synthetic
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFilter
 from scipy import ndimage
 
 import napari_evseg as evseg
 from napari_evseg.slides.tissue import INK, TISSUE, detect_tissue
+from napari_evseg.store import layout
+from napari_evseg.store.store import locked
 from src_models.support.progress import outcome
 
 KINDS = synthetic.layout(400, 400, [(40, 40, 160, 160)], [(240, 200, 360, 360)])
@@ -116,3 +121,81 @@ def test_the_sample_has_about_12_square_millimetres_with_its_fat(real_data):
     tissue = outcome(detect_tissue(slide)).kinds == TISSUE
     assert tissue.sum() * 0.032**2 == pytest.approx(12, rel=0.03)
     assert tissue[130:160, 108:138].mean() > 0.98
+
+
+def with_overlay(draw):
+    """The section, with something that absorbs light drawn on the glass to its right."""
+    overlay = Image.new("RGB", (2800, 1600), "white")
+    draw(ImageDraw.Draw(overlay))
+    pixels = synthetic.paint(np.pad(KINDS, ((0, 0), (0, 300))))
+    return pixels * (np.asarray(overlay.filter(ImageFilter.GaussianBlur(1)).reduce(4)) / 255)
+
+
+def assert_only_the_section(tissue):
+    assert (tissue != np.pad(KINDS[::4, ::4] > 0, ((0, 0), (0, 75)))).sum() < 15
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_pen_of_any_colour_is_not_tissue(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    usual = (232, 45, 75), (240, 110, 180), (130, 40, 160), (250, 140, 30), (120, 70, 30)
+
+    def strokes(draw):
+        for at, colour in enumerate([usual[seed], usual[-seed], *rng.integers(0, 230, (3, 3))]):
+            left = 1520 + 240 * at
+            draw.line([(left, 100), (left + 90, 900), (left, 1500)], tuple(colour), 100, "curve")
+
+    assert_only_the_section(tissue_of(tmp_path, with_overlay(strokes)))
+
+
+@pytest.mark.parametrize(("colour", "step"), [((60, 50, 70), 60), ((150, 60, 150), 90)])
+def test_a_fiducial_frame_is_not_tissue_even_if_it_took_the_stain(tmp_path, colour, step):
+    def rings(draw):
+        for y, x in np.ndindex(15, 3):
+            left, top = 1550 + step * x, 100 + step * y
+            draw.ellipse((left, top, left + 44, top + 44), (215, 205, 215), colour, 10)
+
+    assert_only_the_section(tissue_of(tmp_path, with_overlay(rings)))
+
+
+def test_bubbles_and_a_coverslips_edge_right_beside_the_section_are_not_tissue(tmp_path):
+    def things(draw):
+        draw.line([(1460, 0), (1500, 1600)], (120, 112, 125), 12)
+        draw.ellipse((660, 200, 760, 300), (250, 250, 250), (70, 65, 75), 8)
+        draw.ellipse((1800, 500, 2500, 1200), (245, 245, 245), (70, 60, 75), 14)
+
+    assert_only_the_section(tissue_of(tmp_path, with_overlay(things)))
+
+
+def test_even_colloid_within_a_section_is_not_taken_for_pen(tmp_path):
+    pixels = synthetic.paint(KINDS)
+    pixels[60:140, 60:140] = 235, 110, 160
+    np.testing.assert_array_equal(tissue_of(tmp_path, pixels), KINDS[::4, ::4] > 0)
+
+
+def test_fat_with_the_faintest_walls_is_tissue(tmp_path):
+    pixels = synthetic.paint(KINDS)
+    pixels[40:160:7, 160:360] = pixels[40:160, 160:360:7] = 237, 231, 238
+    assert tissue_of(tmp_path, pixels)[12:38, 40:88].all()
+
+
+@pytest.mark.parametrize(
+    ("blur", "mpp", "is_blurred"),
+    [(0, 1.4, False), (0, 5.6, False), (0, 0.7, False), (5, 1.4, True)],
+)
+def test_blur_is_told_from_a_wrong_resolution(tmp_path, model, blur, mpp, is_blurred):
+    noise = np.random.default_rng(0).normal(size=(200, 200))
+    nuclei = (ndimage.gaussian_filter(noise, 1.5) > 0.1) + np.uint8(synthetic.STROMA)
+    picture = Image.fromarray(synthetic.paint(nuclei)).filter(ImageFilter.GaussianBlur(blur))
+    slide = synthetic.write_slide(tmp_path / "a.tif", np.asarray(picture), mpp)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        made = evseg.segment(
+            slide, tmp_path / "a.zarr", model=model, region=shapely.box(0, 0, 9, 9)
+        )
+    with locked(made.path) as store:  # Blurred nuclei look large.
+        store.array(layout.FAMILIARITY)[:] = np.float16(2)
+    said = " ".join(made.warnings)
+    assert ("is blurred" in said, "resolution is more likely" in said) == (
+        is_blurred,
+        not is_blurred,
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_evseg.slides.focus import BLURRED_PERCENT
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.store import layout
@@ -60,7 +61,12 @@ def unfamiliarity_map(store: Store) -> TissueScores:
 
 
 def likely_mpp(store: Store) -> float | None:
-    """The slide's resolution by the size of its nuclei, if the stated one does not fit them."""
+    """The slide's resolution by the size of its nuclei, if the stated one does not fit them.
+
+    Blur makes nuclei look large, so nothing is concluded from a blurred scan.
+    """
+    if store.provenance.blurred_percent >= BLURRED_PERCENT:
+        return None
     zooms = _window_scores(store, _ZOOM)
     zooms = zooms[np.isfinite(zooms)]
     if not zooms.size or abs(zoom := float(np.median(zooms))) <= ZOOM_TOLERANCE:

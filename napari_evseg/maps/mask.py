@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_evseg.maps.composing import Composer
-from napari_evseg.maps.sections import tissue_in
 from napari_evseg.store import ngff
-from napari_evseg.store.classes import IGNORE
 from napari_evseg.store.faults import RESTORE, Damaged
 from napari_evseg.store.log import Corrections
 from napari_evseg.store.provenance import LessonNote
@@ -69,15 +67,6 @@ class Mask:
             return self.store.read(self.store.pyramids[ngff.TISSUE_CLASSES][0], box)
         tumor, classes, _ = self.composer.compose(box)
         return tumor.view(np.uint8) if classes is None else classes
-
-    def read_tissue(self, box: Box) -> NDArray[np.bool_]:
-        """What counts as tissue in a box: the tumor, and all that has or could have a class."""
-        store, scale = self.store, self.store.frame.downsample
-        counted = tissue_in(store, box)
-        counted &= store.read(store.pyramids[ngff.COVERAGE][0], box) == ngff.SEGMENTED
-        if self.corrections.has_ignored:
-            counted &= self.corrections.draw(box, scale) != IGNORE
-        return counted | self.read(box)
 
     def check_unchanged(self) -> None:
         """Raise if the stored mask has been drawn again since this object was made."""

@@ -32,6 +32,8 @@ class CellMeasures:
     """The green of its darker part. It is that of glass if under a third is covered."""
     grain: Pixels
     """Fine detail in whichever colour gets through, in percent of the brightness."""
+    detail: NDArray[np.float32]
+    """The slope of green along the direction in which it is least. A mere edge has none."""
     unreadable: NDArray[np.bool_]
 
     def within(self, box: Box) -> "CellMeasures":
@@ -45,7 +47,8 @@ def survey(slide: Slide) -> Fractions[CellMeasures]:
     shape = image.coarsened(CELL).shape
     texture, grain = np.zeros((2, *shape), np.uint8)
     colour, shade = np.full((*shape, 3), 255, np.uint8), np.full(shape, 255, np.uint8)
-    cells = CellMeasures(colour, texture, shade, grain, np.zeros(shape, bool))
+    detail, is_lost = np.zeros(shape, np.float32), np.zeros(shape, bool)
+    cells = CellMeasures(colour, texture, shade, grain, detail, is_lost)
     side = CELL * _CELLS_A_READ
     scanned = overview.from_level0(slide.reader.bounds).coarsened(side).cells()
     reads = [cell for cell in scanned if not overview.is_blank(Box.cell(*cell).scaled(side))]
@@ -61,8 +64,9 @@ def survey(slide: Slide) -> Fractions[CellMeasures]:
         cells.texture[target], cells.shade[target] = greens[-1] - greens[0], greens[_SHADE_RANK]
         cells.unreadable[target] = _members(unreadable).any(0)
         brightest = np.maximum.reduce([pixels[..., c] for c in range(3)]).astype(np.float32)
-        detail = 100 * np.abs(ndimage.laplace(brightest)) / (brightest + 50)
-        cells.grain[target] = np.sort(_members(detail), axis=0)[_GRAIN_RANK].clip(0, 255)
+        grains = 100 * np.abs(ndimage.laplace(brightest)) / (brightest + 50)
+        cells.grain[target] = np.sort(_members(grains), axis=0)[_GRAIN_RANK].clip(0, 255)
+        cells.detail[target] = _detail(pixels[..., 1].astype(np.float32))
 
     pool = ThreadPoolExecutor(_READERS)
     try:
@@ -71,6 +75,14 @@ def survey(slide: Slide) -> Fractions[CellMeasures]:
     finally:
         pool.shutdown(cancel_futures=True)
     return cells
+
+
+def _detail(green: NDArray[np.float32]) -> NDArray[np.float32]:
+    """From the eigenvalues of each cell's structure tensor. A tenth is allowed for curved edges."""
+    y, x = (ndimage.correlate1d(green, [-0.5, 0, 0.5], axis) for axis in (0, 1))
+    yy, xx, xy = (np.asarray(Image.fromarray(one).reduce(CELL)) for one in (y * y, x * x, x * y))
+    mean, spread = (yy + xx) / 2, np.hypot((yy - xx) / 2, xy)
+    return np.asarray(np.sqrt((mean - spread).clip(0)) - 0.1 * np.sqrt(mean + spread))
 
 
 def _members(values: np.ndarray) -> np.ndarray:

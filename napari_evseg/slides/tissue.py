@@ -9,6 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from napari_evseg.slides import foreign
+from napari_evseg.slides.cell_flags import (
+    SPECK_CELLS,
+    Flags,
+    cells_by_part,
+    mostly,
+    near,
+    parts_of,
+    without_specks,
+)
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.survey import CellMeasures, survey
 from src_models.errors import EvsegError
@@ -21,11 +31,9 @@ _SMOOTH, _ROUGH = 6, 14  # The range of green within a cell, on a well lit slide
 _ABSORBING, _STAINED, _FAINTLY_STAINED = 0.15, 0.035, 0.012  # Optical density above the glass
 _DEEPEST_TINT, _STEP = 0.3, 0.04  # The same: of tinted glass, and of a section's edge
 _GRAINY = 4
-_SPECK_CELLS, _FAT_CELLS = 4, 48
+_FAT_CELLS = 48
 _PALE_REACH, _INKED_REACH, _FRINGE = 6, 32, 3  # In cells
 _BLACK, _WELL_LIT, _WHITE = 16, 220, 245
-
-Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -72,16 +80,15 @@ def _not_white(cells: CellMeasures) -> Box | None:
 def _classify(cells: CellMeasures) -> tuple[Pixels, Pixels]:
     """The `kinds` and the `density` of a `TissueMap`."""
     glass = _glass_colour(cells)
-    densities = np.log((glass[:, None] + 1) / (np.arange(256, dtype=np.float32) + 1))
-    red, green, blue = (densities[c][cells.colour[..., c]] for c in range(3))
+    by_value = np.log((glass[:, None] + 1) / (np.arange(256, dtype=np.float32) + 1))
+    densities = foreign.Densities(*(by_value[c][cells.colour[..., c]] for c in range(3)))
+    green, stain = densities.green, densities.stain
     gain = np.float32(max(1, _WELL_LIT / glass.max()))
     texture = cells.texture * gain
     # Some scanners fill what they did not scan with black.
     brightest = _brightest(cells)
     is_black = brightest * gain <= _BLACK
-    by_fill = _near(_without_specks(is_black & (cells.texture <= 1)), 1)
-    # Both dyes absorb green most. Shadows, dust and the coverslip's edge absorb all colours alike.
-    stain = green - (red + blue) / 2
+    by_fill = near(without_specks(is_black & (cells.texture <= 1)), 1)
     is_something = (
         (green > _ABSORBING)
         | (stain > _STAINED)
@@ -89,27 +96,34 @@ def _classify(cells: CellMeasures) -> tuple[Pixels, Pixels]:
         | ((texture > _SMOOTH) & (stain > _FAINTLY_STAINED))
     ) & ~(is_black | (by_fill & (stain <= _STAINED)))
     is_grainy = cells.grain >= _GRAINY
-    inked = _inked(red, green, blue, stain) & ~by_fill
+    pen = foreign.pen_on_glass(densities, cells.detail * gain) & ~by_fill
+    inked = (foreign.inked(densities) | pen) & ~by_fill
     # Thin ink can have the colour of a dye, but has none of the tissue's detail.
-    fringe = _near(inked, _FRINGE) & ~is_grainy & (green > _FAINTLY_STAINED) & ~by_fill
+    fringe = near(inked, _FRINGE) & ~is_grainy & (green > _FAINTLY_STAINED) & ~by_fill
     is_dyed = (stain > _FAINTLY_STAINED) & (stain > 0.1 * green)
     # An immunostain must reach the model, which then says that it is unfamiliar.
-    is_dyed |= _is_brown(red, blue) & is_grainy & (texture > _ROUGH)
-    stained = _without_specks(is_something & is_dyed & ~inked & ~fringe)
-    shows_through = ndimage.uniform_filter(is_grainy.astype(np.float32), 5) > 0.5
-    over_tissue = _near(shows_through, 1) & _near(stained, _INKED_REACH)
+    is_dyed |= densities.is_brown & is_grainy & (texture > _ROUGH)
+    stained = without_specks(is_something & is_dyed & ~inked & ~fringe)
+    is_grey = foreign.grey_on_glass(densities, stained)
+    stained = without_specks(stained & ~is_grey)
+    over_tissue = near(mostly(is_grainy & ~is_grey, 2), 1) & near(stained, _INKED_REACH) & ~pen
     ink = (inked | fringe) & ~over_tissue
     # Fat and mucus hardly take the stain, but never lie far from something that does.
-    likely = _without_specks(is_something & ~ink & (over_tissue | _near(stained, _PALE_REACH)))
+    by_stained = over_tissue | near(stained, _PALE_REACH)
+    likely = without_specks(is_something & ~ink & ~is_grey & by_stained)
+    fat = _pale_fat(likely, densities, texture) & ~ink & ~is_grey
 
-    shade = densities[1][cells.shade]
-    tissue = _with_fat(likely & ~_tinted_glass(likely, green, shade, texture)) & ~ink
+    shade = by_value[1][cells.shade]
+    tissue = _filled(likely & ~_tinted_glass(likely, green, shade, texture) | fat) & ~ink
     tissue &= ~(by_fill & (brightest < ndimage.maximum_filter(brightest, 3) // 3))
     glass_density = np.where(is_black, 0, shade.clip(0, _DEEPEST_TINT))
-    tissue = _without_specks(tissue & ~_mostly_glass(tissue, green, shade, glass_density, ink))
+    tissue = without_specks(
+        tissue & (fat | ~_mostly_glass(tissue, green, shade, glass_density, ink))
+    )
+    tissue &= ~foreign.printed_dots(tissue)
     kinds = np.select([tissue, ink, cells.unreadable], [TISSUE, INK, UNSEEN], GLASS)
     # What cannot be seen here is tried at full resolution.
-    density = np.clip(100 * red * ~ink, 1, 255).astype(np.uint8)
+    density = np.clip(100 * densities.red * ~ink, 1, 255).astype(np.uint8)
     return kinds.astype(np.uint8), density * (likely | tissue | cells.unreadable)
 
 
@@ -122,12 +136,21 @@ def _tinted_glass(likely: Flags, green: Floats, shade: Floats, texture: Floats) 
     # Only even neighbours count, since the others lie in or at the section.
     lowest = ndimage.minimum_filter(np.where(is_even, shade.clip(0), np.inf), 3)
     parts, count = ndimage.label(is_even & (shade - lowest < _STEP))
-    has_clear_glass = np.bincount(parts[~likely], minlength=count + 1) >= _SPECK_CELLS
+    has_clear_glass = np.bincount(parts[~likely], minlength=count + 1) >= SPECK_CELLS
     has_clear_glass[0] = False
     return has_clear_glass[parts]
 
 
-def _with_fat(tissue: Flags) -> Flags:
+def _pale_fat(likely: Flags, densities: foreign.Densities, texture: Floats) -> Flags:
+    """Fat that is hardly darker than glass: a net of thin, faintly dyed walls, joined to tissue."""
+    green = densities.green
+    is_wall = (texture > _SMOOTH) & (texture > 255 * green) & (green < _ABSORBING)
+    dye = ndimage.uniform_filter((densities.stain - 0.1 * green) * is_wall, 9)
+    parts = parts_of(mostly(is_wall, 2) & (dye > 0))
+    return (cells_by_part(parts, near(likely, 1)) > 0)[parts]
+
+
+def _filled(tissue: Flags) -> Flags:
     """The tissue with its small empty holes filled in, since those are fat cells and lumens."""
     parts, _ = ndimage.label(np.pad(~tissue, 1, constant_values=True))
     is_small = np.bincount(parts.ravel()) <= _FAT_CELLS
@@ -141,28 +164,6 @@ def _mostly_glass(tissue: Flags, green: Floats, shade: Floats, glass: Floats, in
     beside = ndimage.minimum_filter(np.where(is_glass, glass, 1), 3)
     at_edge = ndimage.binary_dilation(is_glass)
     return at_edge & (shade - beside < np.maximum(_STEP, 0.4 * (green - beside)))
-
-
-def _inked(red: Floats, green: Floats, blue: Floats, stain: Floats) -> Flags:
-    """The cells whose optical densities no mixture of the two dyes has."""
-    is_green_or_blue = (red > 1.3 * green + 0.05) & (red > 0.2)
-    is_deep_blue = (green > 1) & (red > 0.9 * green) & (blue < 0.33 * green)
-    is_red = (green > 1.3) & (blue > 0.75 * green) & (red < 0.3 * green)
-    is_black = (green > 0.9) & (stain < 0.1 * green) & ~_is_brown(red, blue)
-    return _without_specks(is_green_or_blue | is_deep_blue | is_red | is_black)
-
-
-def _is_brown(red: Floats, blue: Floats) -> Flags:
-    return (blue > 1.35 * red) & (blue > 2 * _ABSORBING)
-
-
-def _near(flags: Flags, reach: int) -> Flags:
-    return ndimage.maximum_filter(flags, 2 * reach + 1)
-
-
-def _without_specks(flags: Flags) -> Flags:
-    parts, _ = ndimage.label(flags, np.ones((3, 3)))
-    return flags & (np.bincount(parts.ravel()) >= min(_SPECK_CELLS, flags.size))[parts]
 
 
 def _darkest(cells: CellMeasures) -> Pixels:
@@ -203,7 +204,7 @@ def _refuse_other_stains(slide: Slide, cells: CellMeasures) -> None:
     # Light that came through a section holds every colour, and hardly more green than red.
     is_lit = (darkest > 60) & (seen[:, 0] >= seen[:, 1])
     is_pale = (darkest > 30) & (darkest > 0.25 * brightest) & (seen[:, 1] - 6.0 <= seen[:, 0])
-    is_section = is_pale.sum() >= max(_SPECK_CELLS, 0.6 * (brightest > _BLACK).sum())
+    is_section = is_pale.sum() >= max(SPECK_CELLS, 0.6 * (brightest > _BLACK).sum())
     if is_on_black and is_lit.mean() < 0.01 and not is_section:
         looks = "has a black background, as fluorescence has"
     elif (brightest - darkest).max() <= 1 and (cells.texture > _ROUGH).mean() > 0.002:
