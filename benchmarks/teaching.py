@@ -1,8 +1,9 @@
 """What simulated dabs gain: by teaching, and by a random forest on colour and texture.
 
-python benchmarks/teaching.py DATA [--keep FOLDER] [--plot FILE.png]
+python benchmarks/teaching.py DATA [--set masks/choose] [--keep FOLDER] [--plot FILE.png]
 
-DATA holds patches/ and slides/. With --keep, the segmented slides are used again.
+DATA holds slides/ and the set of patches, each organ of which is laid out as a slide. The sample is
+scored with the test patches alone. With --keep, the segmented slides are used again.
 """
 
 import argparse
@@ -27,7 +28,7 @@ from src_models.windows import Box
 
 DABS, RADIUS_MICRONS, STRIDE = 20, 45, 4
 """Dabs are placed, and masks are scored, on every STRIDE-th pixel."""
-NEEDS_TEACHING = 80
+NEEDS_TEACHING, TEST = 80, "patches/test"
 Flags = np.ndarray
 Dab = tuple[Flags, bool]
 """Where it lies, and whether it says tumor."""
@@ -133,12 +134,17 @@ def forest_mask(filters: np.ndarray, pupil: Pupil) -> Flags:
 
 
 def curves(layout: Layout, scratch: Path, choose: Chooser, *, with_forest: bool) -> dict:
-    """The mIoU outside the dabs, of the model alone, of teaching and of the forest."""
+    """The mIoU outside the dabs, of the model alone, of teaching and of the forest.
+
+    `swing` is the most that one dab after the fifth changed the area, in percent of the smaller.
+    """
     pupil, filters = Pupil(layout, scratch), filters_of(layout.pixels) if with_forest else None
     model = pupil.miou(pupil.mask)
     found = {"model": {0: model}, "teach": {0: model}, "forest": {}}
+    areas = []
     for count in range(1, DABS + 1):
         pupil.dab(*choose(pupil, pupil.scored & pupil.is_tissue))
+        areas.append(max(1, pupil.mask.sum()))
         found["model"][count] = pupil.miou(pupil.untaught)
         found["teach"][count] = pupil.miou(pupil.mask)
         if with_forest and count in (2, 5, 10, 15, 20):
@@ -147,7 +153,8 @@ def curves(layout: Layout, scratch: Path, choose: Chooser, *, with_forest: bool)
     pupil.dab(
         *at_random(pupil, pupil.scored & pupil.is_tissue & (right == pupil.truth)), is_wrong=True
     )
-    return found | {"wrong": pupil.miou(pupil.mask) - pupil.miou(right)}
+    swing = 100 * np.expm1(np.abs(np.diff(np.log(areas[4:]))).max())
+    return found | {"wrong": pupil.miou(pupil.mask) - pupil.miou(right), "swing": swing}
 
 
 def gain(found: dict, count: int) -> float:
@@ -171,16 +178,17 @@ def plot(all_found: dict[str, dict], path: Path) -> None:
 
 
 def main(options: argparse.Namespace, scratch: Path) -> None:
-    folder, rows = options.keep or scratch, rows_of(options.data / "patches/test")
+    folder, rows = options.keep or scratch, rows_of(options.data / options.set)
     folder.mkdir(parents=True, exist_ok=True)
     choose = {"errors": largest_error, "next": suggested, "random": at_random}[options.place]
     all_found, with_forest = {}, options.place != "next"
-    print("| Slide | Model | 5 dabs | 20 dabs | Then a wrong one | Forest, 5 | Forest, 20 |")
-    for name in (*dict.fromkeys(row["organ"] for row in rows), "sample"):
+    print("| Slide | Model | 5 dabs | 20 dabs | Wrong one | Swing | Forest, 5 | Forest, 20 |")
+    for name in (*dict.fromkeys(row["organ"] for row in rows), *["sample"] * (options.set == TEST)):
         own = [row for row in rows if row["organ"] == name]
         layout = laid_out(folder, name, own) if own else sample(folder, options.data)
         found = all_found[name] = curves(layout, scratch, choose, with_forest=with_forest)
         gains = [f"{value:+.2f}" for value in (gain(found, 5), gain(found, DABS), found["wrong"])]
+        gains.append(f"{found['swing']:.0f}%")
         forest = [f"{found['forest'].get(count, np.nan):.1f}" for count in (5, DABS)]
         print("|", " | ".join([name, f"{found['model'][0]:.1f}", *gains, *forest]), "|", flush=True)
     weak = [found for found in all_found.values() if found["model"][0] < NEEDS_TEACHING]
@@ -194,6 +202,7 @@ def main(options: argparse.Namespace, scratch: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--set", default=TEST)
     parser.add_argument("--keep", type=Path)
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--place", choices=("errors", "next", "random"), default="errors")

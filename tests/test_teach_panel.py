@@ -6,6 +6,7 @@ from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QFileDialog
 from screen import click_slide, move_to, value_at
 
+from napari_evseg.corrections.editing import mark_area
 from napari_evseg.plugin.napari_private import canvas_widget
 from napari_evseg.teaching.steps import set_learning
 
@@ -77,3 +78,15 @@ def test_zoomed_in_a_dab_is_previewed_once_and_for_what_is_in_view(viewer, panel
     settle()
     ((previewed, in_view),) = views
     assert (previewed.level, previewed) == (0, in_view)
+
+
+def test_the_header_says_when_dabs_have_stopped_changing_much(viewer, panel, settle, copy):
+    set_learning(copy.store, True)
+    for x in (240, 280, 320, 360):
+        mark_area(copy.store, shapely.Point(x, 280).buffer(30), "tumor", "brush")
+    viewer.open(copy.path, plugin="napari-evseg")
+    panel.show_step("Correct")
+    settle()
+    panel.workspace.editing.mark(shapely.Point(400, 280).buffer(30), "tumor", "brush")
+    settle()
+    assert "so teaching has settled" in panel.header.status.text()

@@ -22,8 +22,10 @@ from napari_evseg.store.lesson import AS_TUMOR, MAX_EXAMPLES
 from napari_evseg.store.log import Change
 from napari_evseg.teaching import steps
 from napari_evseg.teaching.preview import View, preview
+from napari_evseg.teaching.settling import recent_change_percent
 from napari_evseg.teaching.similar import find_similar
 from napari_evseg.teaching.suggesting import where_next
+from napari_evseg.teaching.wording import settling_text
 from src_models.windows import Box
 
 IN_TUMOR, IN_STROMA, ON_GLASS = (320, 280), (520, 450), (900, 200)
@@ -83,6 +85,23 @@ def test_marks_change_what_looks_like_them_and_nothing_of_the_model(result, taug
     change = taught.store.derivation.tumor_pixels - result.store.derivation.tumor_pixels
     assert added - removed == pytest.approx(change, rel=0.02)
     assert taught.version != result.version
+
+
+def test_marks_that_disagree_each_hold_nearby_and_the_change_dies_down(copy):
+    steps.set_learning(copy.store, True)
+    changes = []
+    for place in range(8):
+        mark_area(copy.store, square((230 + 15 * place, 200), 24), "background", "brush")
+        mark_area(copy.store, square((1240 + 15 * place, 880), 24), "tumor", "brush")
+        changes.append(recent_change_percent(Mask(copy.store)))
+    copy.refresh()
+    mask = np.asarray(copy.mask[0])
+    assert mask[115:150, 110:190].mean() < 0.05
+    assert mask[455:490, 615:690].mean() > 0.95
+    assert changes[0] is None
+    assert "teaching has settled" in settling_text(changes[-1])
+    mark_area(copy.store, square(IN_STROMA, 60), "tumor", "brush")
+    assert "not settled" in settling_text(recent_change_percent(Mask(copy.store)))
 
 
 def test_classes_are_valid_labels_with_names_colours_and_areas(taught):

@@ -13,6 +13,7 @@ from napari_evseg.store.lesson import (
     FIRST_CLASS,
     MAX_EXAMPLES,
     OWN_MARKS,
+    PLACE,
     Lesson,
     SlideExamples,
     Teaching,
@@ -121,8 +122,15 @@ def _examples(store: Store, table: CellTable, corrections: Corrections) -> Slide
     examples["features"] = table.features[rows]
     count = int(np.count_nonzero(np.bincount(marks)))
     slide, source = slide_key(store), _source(corrections)
+    places = np.zeros(len(chosen), PLACE)
+    places["row"], places["column"] = np.divmod(cells[chosen], table.index.shape[1])
     return SlideExamples(
-        slide=slide, source=source, marks=count, classes=classes, packed=pack(examples)
+        slide=slide,
+        source=source,
+        marks=count,
+        classes=classes,
+        packed=pack(examples),
+        packed_places=pack(places),
     )
 
 

@@ -1,8 +1,13 @@
-"""Kernel ridge regression on a lesson's examples, which changes only what resembles them."""
+"""Kernel ridge regression on a lesson's examples, which changes only what resembles them.
+
+A mark says most about its own surroundings. Without that second, local part of the kernel, marks
+that disagree about look-alike tissue in different places would pull the whole slide to and fro.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
+from scipy.spatial.distance import cdist
 
 from napari_evseg.blas import one_blas_thread
 from napari_evseg.maps.cell_table import LOGIT_SCALE, unit_vectors
@@ -11,6 +16,11 @@ from napari_evseg.store.lesson import AS_TUMOR, FIRST_CLASS, Lesson, SlideExampl
 from src_models.windows import Floats
 
 SHARPNESS, RIDGE, TARGET_LOGIT = 4.5, 1, 2.5
+_LOCAL_WEIGHTS = 0.25, 1
+"""Of the local part: where a slide's marks all agree, and where each is contradicted."""
+_CONTRADICTING = 0.1  # The kernel's value for an opposite example that counts in full.
+_LOCAL_SHARPNESS, _LOCAL_CELLS = 2, 16
+_LOCAL_REACH = 4 * _LOCAL_CELLS
 LEAST_LIKENESS = 0.5
 """Tissue gets a class only if the cosine to the nearest example of any class is above this."""
 SHIFT, LIKENESS, CLASS_SCORES = 0, 1, slice(2, None)
@@ -25,15 +35,28 @@ def kernel(first: Floats, second: Floats) -> Floats:
     return np.exp(SHARPNESS * (first @ second.T - 1)) - _FLOOR
 
 
+def _local_kernel(first: Floats, second: Floats, places: Floats, other_places: Floats) -> Floats:
+    """Of unit vectors on one slide, with their rows and columns."""
+    alike = np.exp(_LOCAL_SHARPNESS * (first @ second.T - 1)) - np.exp(-_LOCAL_SHARPNESS)
+    squares = cdist(places, other_places, "sqeuclidean").astype(np.float32)
+    return np.asarray(alike * np.exp(squares / (-2 * _LOCAL_CELLS**2)), np.float32)
+
+
+def _local_weight(alike: Floats, is_tumor: NDArray[np.bool_]) -> float:
+    """The more a slide's examples resemble opposite ones, the less they say of far tissue."""
+    opposed = (alike * np.not_equal.outer(is_tumor, is_tumor)).max(1) / _CONTRADICTING
+    return float(np.interp(opposed.clip(0, 1).mean(), (0, 1), _LOCAL_WEIGHTS))
+
+
 class Fit:
     """What a lesson says of any cell: how to shift the model's logit, and which class it is.
 
-    `classes` are the names of the class scores.
+    `slide` is the key of the slide that it is applied to. `classes` name the class scores.
     """
 
     @one_blas_thread()
-    def __init__(self, lesson: Lesson) -> None:
-        slides = sorted(lesson.slides, key=lambda one: (one.slide, one.packed))
+    def __init__(self, lesson: Lesson, slide: str) -> None:
+        slides = sorted(lesson.slides, key=lambda one: (one.slide, one.packed, one.packed_places))
         legend = legend_of(lesson.classes)
         examples = np.concatenate([one.examples for one in slides])
         codes = np.concatenate([_class_codes(one, legend) for one in slides])
@@ -46,8 +69,18 @@ class Fit:
 
         alike = kernel(self.vectors, self.vectors)
         ridges = np.where(is_guess, _UNHEARD, RIDGE).astype(np.float32)
-        self.factor: Floats = linalg.cholesky(alike + np.diag(ridges), lower=True)
-        targets = np.where(examples["label"] == AS_TUMOR, TARGET_LOGIT, -TARGET_LOGIT)
+        system = alike + np.diag(ridges)
+        keys, places = (
+            np.concatenate(part)[order] for part in zip(*map(_places, slides), strict=True)
+        )
+        is_tumor, local = examples["label"] == AS_TUMOR, np.zeros(len(keys), np.float32)
+        for key in set(keys.tolist()) - {""}:
+            own = np.flatnonzero(keys == key)
+            pairs, vectors = np.ix_(own, own), self.vectors[own]
+            local[own] = weight = _local_weight(alike[pairs], is_tumor[own])
+            system[pairs] += weight * _local_kernel(vectors, vectors, places[own], places[own])
+        self.factor: Floats = linalg.cholesky(system, lower=True)
+        targets = np.where(is_tumor, TARGET_LOGIT, -TARGET_LOGIT)
         residuals = ((targets - examples["logit"] / LOGIT_SCALE) * ~is_guess).astype(np.float32)
         weights = np.zeros((len(codes), 2 + len(taught) if taught else 1), np.float32)
         weights[:, SHIFT] = linalg.cho_solve((self.factor, True), residuals)
@@ -55,13 +88,19 @@ class Fit:
             wanted = np.equal.outer(codes[:named], [one.code for one in taught]).astype(np.float32)
             system = alike[:named, :named] + RIDGE * np.eye(named, dtype=np.float32)
             weights[:named, CLASS_SCORES] = linalg.cho_solve(linalg.cho_factor(system), wanted)
+        self._here = np.flatnonzero(keys == slide)
+        self._places = places[self._here]
+        self._local_weights = (local * weights[:, SHIFT])[self._here]
         self._weights = weights * _FLOOR
         self._sharpened = np.ascontiguousarray(SHARPNESS * self.vectors.T)
         self.width = weights.shape[1]
 
     @one_blas_thread()
-    def scores(self, features: NDArray[np.int8]) -> Floats:
-        """A row for each cell: its shift and, with classes, its likeness and their scores."""
+    def scores(self, features: NDArray[np.int8], places: NDArray[np.intp]) -> Floats:
+        """A row for each cell: its shift and, with classes, its likeness and their scores.
+
+        `places` are the cells' rows and columns.
+        """
         vectors = unit_vectors(features)
         scores = np.empty((len(vectors), self.width), np.float32)
         for start in range(0, len(vectors), _ROWS_AT_ONCE):
@@ -72,7 +111,23 @@ class Fit:
             scores[rows] = np.exp(values, out=values) @ self._weights
             if self._named:
                 scores[rows, LIKENESS] = likeness
+            scores[rows, SHIFT] += self._local_shift(vectors[rows], places[rows].astype(np.float32))
         return scores - self._weights.sum(0)
+
+    def _local_shift(self, vectors: Floats, places: Floats) -> Floats:
+        nearest = self._places.clip(places.min(0), places.max(0))
+        near = np.flatnonzero(np.abs(self._places - nearest).max(1) < _LOCAL_REACH)
+        examples = self.vectors[self._here[near]]
+        shares = _local_kernel(vectors, examples, places, self._places[near])
+        return shares @ self._local_weights[near]
+
+
+def _places(slide: SlideExamples) -> tuple[NDArray[np.str_], Floats]:
+    """Each example's slide, and its row and column there. The slide is "" if those are unknown."""
+    count, places = len(slide.examples), slide.places
+    if not len(places):
+        return np.full(count, ""), np.zeros((count, 2), np.float32)
+    return np.full(count, slide.slide), np.c_[places["row"], places["column"]].astype(np.float32)
 
 
 def _class_codes(slide: SlideExamples, legend: Legend) -> NDArray[np.intp]:

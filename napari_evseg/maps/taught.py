@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from napari_evseg.maps.cell_table import ABSENT, CellTable, cell_table
+from napari_evseg.maps.examples import slide_key
 from napari_evseg.maps.kernel import SHIFT, Fit
 from napari_evseg.maps.spreading import spread
 from napari_evseg.store.lesson import Lesson
@@ -25,7 +26,7 @@ class TaughtMap:
 
     def __init__(self, table: CellTable, fit: Fit, step: int = 1) -> None:
         self.table, self.fit, self._step = table, fit, step
-        first = min(step // 2, min(table.index.shape) - 1)
+        self._first = first = min(step // 2, min(table.index.shape) - 1)
         self._index = table.index[first::step, first::step]
         self._tiles: dict[tuple[int, int], Floats] = {}
 
@@ -68,7 +69,8 @@ class TaughtMap:
         if cell not in self._tiles:
             rows = self._index[Box.cell(*cell).scaled(_TILE).slices]
             scores, is_present = np.zeros((self.fit.width, *rows.shape), np.float32), rows != ABSENT
-            scores[:, is_present] = self.fit.scores(self.table.features[rows[is_present]]).T
+            places = self._first + self._step * (np.argwhere(is_present) + np.multiply(cell, _TILE))
+            scores[:, is_present] = self.fit.scores(self.table.features[rows[is_present]], places).T
             self._tiles[cell] = scores
         return self._tiles[cell]
 
@@ -76,4 +78,4 @@ class TaughtMap:
 def taught_map(store: Store, lesson: Lesson) -> TaughtMap:
     table = cell_table(store)
     key = table, lesson.fingerprint
-    return store.memo.get("taught", key, lambda: TaughtMap(table, Fit(lesson)))
+    return store.memo.get("taught", key, lambda: TaughtMap(table, Fit(lesson, slide_key(store))))

@@ -24,6 +24,8 @@ AS_TUMOR, AS_NOT_TUMOR, FIRST_CLASS = range(3)
 EXAMPLE = np.dtype([("label", "u1"), ("logit", "i1"), ("features", "i1", (FEATURE_WIDTH,))])
 """One marked cell: what it was marked as, what the model made of it, and what it saw there."""
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+PLACE = np.dtype([("row", "<u2"), ("column", "<u2")])
+"""Where such a cell lies in its slide's feature map."""
 
 
 def pack(examples: NDArray[np.void]) -> str:
@@ -43,19 +45,28 @@ class SlideExamples(Record):
     """The names of the labels from FIRST_CLASS on."""
     packed: str
     """Records of EXAMPLE in base 64, in an order of which any start is a fair sample."""
+    packed_places: str = ""
+    """A record of PLACE for each example. A guess has none, nor has an earlier release's lesson."""
 
     @property
     def examples(self) -> NDArray[np.void]:
         return np.frombuffer(base64.b64decode(self.packed, validate=True), EXAMPLE)
 
+    @property
+    def places(self) -> NDArray[np.void]:
+        return np.frombuffer(base64.b64decode(self.packed_places, validate=True), PLACE)
+
     def cut_to(self, count: int) -> Self:
-        return self.model_copy(update={"packed": pack(self.examples[:count])})
+        examples, places = pack(self.examples[:count]), pack(self.places[:count])
+        return self.model_copy(update={"packed": examples, "packed_places": places})
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         labels = self.examples["label"]
         if not len(labels) or labels.max() >= FIRST_CLASS + len(self.classes):
             raise ValueError("a slide has no examples, or one of no known class")
+        if len(self.places) not in (0, len(labels)):
+            raise ValueError("a slide has places for only some of its examples")
         return self
 
 
@@ -74,7 +85,9 @@ class Lesson(Document):
 
     @property
     def fingerprint(self) -> str:
-        taught = sorted((one.slide, one.classes, one.packed) for one in self.slides)
+        taught = sorted(
+            (one.slide, one.classes, one.packed + one.packed_places) for one in self.slides
+        )
         return hashlib.sha256(json.dumps([self.model, taught]).encode()).hexdigest()[:16]
 
     @property

@@ -15,7 +15,7 @@ from napari_evseg.store.frames import Point
 from src_models.windows import Floats
 
 _CANDIDATES, _WITNESSES = 1000, 1500
-_DAB_NOISE = 0.1  # The ridge, shared by the cells of a dab.
+_DAB_NOISE = 0.5  # The ridge, shared by the cells of a dab, and what it changes only nearby.
 _TRUST = 0.7  # A model is surer than it should be on tissue that needs teaching.
 _APART_CELLS = 10
 _AROUND = np.argwhere(np.ones((3, 3))) - 1
@@ -33,21 +33,22 @@ def where_next(mask: Mask, shown: Sequence[Point] = ()) -> Point | None:
         ndimage.minimum_filter(is_free & (table.index != ABSENT), 3, mode="constant")
     )
     rng = np.random.default_rng(mask.corrections.revision)
-    spots = spots[rng.choice(len(spots), min(_CANDIDATES, len(spots)), replace=False)]
+    spots = spots[np.sort(rng.choice(len(spots), min(_CANDIDATES, len(spots)), replace=False))]
     for point in shown:
         cell = np.divide((point.y, point.x), table.downsample)
         spots = spots[np.abs(spots - cell).max(1) > _APART_CELLS]
     if not len(spots):
         return None
 
-    def margins(rows: NDArray[np.integer]) -> Floats:
+    def margins(places: NDArray[np.intp]) -> Floats:
+        rows = table.index[*places.T]
         own = table.logits[rows] / np.float32(LOGIT_SCALE) - LOGITS[int(mask.threshold * 255)]
-        return own + taught.fit.scores(table.features[rows])[:, SHIFT] if taught else own
+        return own + taught.fit.scores(table.features[rows], places)[:, SHIFT] if taught else own
 
-    dabs = table.index[*np.moveaxis(spots[:, None] + _AROUND, -1, 0)].ravel()
-    witnesses = rng.integers(len(table.logits), size=_WITNESSES)
-    asked = unit_vectors(table.features[dabs]).reshape(len(spots), len(_AROUND), -1).mean(1)
-    others = unit_vectors(table.features[witnesses])
+    dabs = (spots[:, None] + _AROUND).reshape(-1, 2)
+    witnesses = rng.choice(np.argwhere(table.index != ABSENT), _WITNESSES)
+    asked, others = (unit_vectors(table.features[table.index[*one.T]]) for one in (dabs, witnesses))
+    asked = asked.reshape(len(spots), len(_AROUND), -1).mean(1)
     pull = _pull(asked, others, taught.fit if taught else None)
     here, there = margins(dabs).reshape(len(spots), -1).mean(1), margins(witnesses)
     turned = sum(

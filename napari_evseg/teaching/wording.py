@@ -1,6 +1,7 @@
 """What a result was taught, in the words of both the panel and the command."""
 
 from napari_evseg.store.provenance import Derivation
+from napari_evseg.teaching.settling import RECENT_MARKS, SETTLED_PERCENT
 
 OFF_TISSUE = "No mark lies on segmented tissue, so there is nothing to learn from."
 
@@ -22,6 +23,14 @@ def change_text(before_mm2: float, after_mm2: float) -> str:
     if f"{before_mm2:.3f}" == f"{after_mm2:.3f}":
         return f"Tumor stays at {after_mm2:.3f} mm²."
     return f"Tumor went from {before_mm2:.3f} to {after_mm2:.3f} mm²."
+
+
+def settling_text(percent: float | None) -> str:
+    """What the last marks changed. Empty if that is not known."""
+    if percent is None:
+        return ""
+    verdict = "has settled" if percent < SETTLED_PERCENT else "has not settled yet"
+    return f"The last {RECENT_MARKS} marks changed {int(percent)}% of it, so teaching {verdict}."
 
 
 def classes_text(areas_mm2: dict[str, float]) -> str:

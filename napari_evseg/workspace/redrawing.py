@@ -7,9 +7,11 @@ from psygnal import Signal
 
 from napari_evseg.maps.derive import is_stale
 from napari_evseg.maps.examples import teaching_in
+from napari_evseg.maps.mask import Mask
 from napari_evseg.results.result import Result
 from napari_evseg.teaching.preview import Preview, View, preview
-from napari_evseg.teaching.wording import change_text
+from napari_evseg.teaching.settling import recent_change_percent
+from napari_evseg.teaching.wording import change_text, settling_text
 from napari_evseg.workspace.on_screen import OnScreen
 from napari_evseg.workspace.summary import Version, version_of
 
@@ -72,15 +74,17 @@ class Redrawing:
         self._screen.tasks.after(("redraw",), self._redraw)
 
     def _redraw(self) -> None:
-        def work(result: Result) -> tuple[Version, bool]:
+        def work(result: Result) -> tuple[Version, bool, str]:
             result.refresh()
-            return version_of(result), is_stale(result.store)
+            version, is_stale_still = version_of(result), is_stale(result.store)
+            changed = None if is_stale_still else recent_change_percent(Mask(result.store))
+            return version, is_stale_still, settling_text(changed)
 
         if result := self._screen.result:
             self._screen.tasks.run("redraw", partial(work, result), self._finish, self._fail)
 
-    def _finish(self, answer: tuple[Version, bool]) -> None:
-        (version, is_stale_still), screen = answer, self._screen
+    def _finish(self, answer: tuple[Version, bool, str]) -> None:
+        (version, is_stale_still, settling), screen = answer, self._screen
         if screen.tasks.is_running("edit", "preview") or not screen.result:
             screen.tasks.after(("edit", *TOPICS), self._redraw)
             return
@@ -90,7 +94,7 @@ class Redrawing:
             after = version[0].tumor_pixels * screen.result.frame.pixel_area_mm2
             waiting = "The mask follows once nothing else is writing the result."
             change = waiting if is_stale_still else change_text(before, after)
-            screen.say(f"{self._said} {change}".strip())
+            screen.say(f"{self._said} {change} {settling}".strip())
 
     def _fail(self, error: str) -> None:
         self._reset()
