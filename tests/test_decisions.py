@@ -17,6 +17,7 @@ from napari_evseg.engine.run import run_engine
 from napari_evseg.measures import stored_bed
 from napari_evseg.measures.stored_bed import bed_version, change_bed, read_choices
 
+ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
 BED, DAB = shapely.box(20, 20, 150, 150), shapely.box(0, 0, 64, 64)
 KINDS = synthetic.layout(192, 192, [(0, 0, 192, 192)], [(0, 0, 192, 96)])
 
@@ -202,3 +203,24 @@ def test_teaching_many_says_what_it_replaces_spares_passed_slides_and_is_undone(
     assert [name.removesuffix(" + own marks") for name in lessons()] == ["first", "second", ""]
     assert cohort.rows()[0].edits == 2
     assert cli("teach", cohort.folder, "--undo").stdout.count("nothing to take back") == 3
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.stem)
+def test_a_stored_result_is_overwritten_with_all_its_decisions(tmp_path, monkeypatch, archive):
+    def all_decided():
+        log = evseg.open_result(path).store.log.read()
+        return (
+            log.done,
+            log.undone,
+            read_choices(path).model_dump(),
+            evseg.open_result(path).threshold,
+        )
+
+    shutil.unpack_archive(archive, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / "case.ome.zarr"
+    before, model = all_decided(), evseg.load_model("model", device="cpu", precision="fp32")
+    evseg.segment("case.tif", path, model=model, overwrite=True, region=DAB)
+    assert all_decided() == before
+    assert before[0]
+    assert not (path / stored_bed.NAME).exists()

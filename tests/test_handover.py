@@ -159,7 +159,7 @@ def test_geojson_adds_what_is_asked_for_and_says_who_drew_it(tmp_path, cli):
     cli("export", result.path, "--out", out := tmp_path / "a.geojson", "--include", "all")
     found = by_class(out)
     areas = {name: sum(shape.area for shape, _ in shapes) / 1e6 for name, shapes in found.items()}
-    expected = {"Tumor": 0.995, "Tissue": 6.5536, "Tumor bed": 1, "Centre": 0.64}
+    expected = {"Tumor": 0.995, "Tissue": result.tissue_area_mm2, "Tumor bed": 1, "Centre": 0.64}
     expected |= {
         "Inner margin": 0.36,
         "Outer margin": 0.4314,

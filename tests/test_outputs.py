@@ -133,7 +133,7 @@ def test_segmenting_again_keeps_a_strangers_comparison(tmp_path, study, model, c
     assert ("It is kept" in ran.stderr, comparison.read_bytes()) == (True, STRANGER)
 
 
-@pytest.mark.parametrize("command", ["export"])
+@pytest.mark.parametrize("command", ["export", "measure"])
 def test_an_export_is_replaced_until_someone_changes_it(command, tmp_path, first, cli):
     (out := tmp_path / "a.csv").touch()
     for _ in range(2):

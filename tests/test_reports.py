@@ -106,13 +106,13 @@ def test_a_cohorts_page_sorts_plots_and_links_and_keeps_text_as_text(tmp_path, b
 
     cohort = segmented_study(tmp_path, model)
     cohort.review("cleo.tif", "fail", note=NASTY)
-    cli("export", cohort.folder, "--format", "html", status=3)
+    cli("export", cohort.folder, "--format", "html", "--with-failed", status=3)
     out = (cohort.folder / "exports").rename(tmp_path / "sent #1")
     assert str(tmp_path) not in (out / "index.html").read_text("utf-8")
     browser.open(out / "index.html")
     assert (names(), browser.texts(".note")) == ("tabc", [NASTY])
-    assert browser.texts("#methods") == [cohort.methods()]
-    assert (out / "methods.txt").read_text("utf-8") == cohort.methods() + "\n"
+    assert browser.texts("#methods") == [cohort.methods(with_failed=True)]
+    assert (out / "methods.txt").read_text("utf-8") == cohort.methods(with_failed=True) + "\n"
 
     # Each dot lies where the axis says that its number is.
     ticks = browser.value(
@@ -122,7 +122,7 @@ def test_a_cohorts_page_sorts_plots_and_links_and_keeps_text_as_text(tmp_path, b
     dots = browser.value(
         "[...document.querySelectorAll('circle')].map(one => +one.getAttribute('cy'))"
     )
-    percents = [row.tumor_percent for row in cohort.rows()[:3]]
+    percents = [row.tumor_percent for row in cohort.rows(with_failed=True)[:3]]
     assert np.polyval(np.polyfit(*np.transpose(ticks), 1), dots) == pytest.approx(percents)
     assert len(browser.texts("circle.fail")) == 1
     browser.choose("#against", "arm")
