@@ -62,6 +62,7 @@ nav:
       - The evidence bank: evidence.md
       - Train and score a model: training.md
       - Recipes: recipes.md
+      - The second starter's card: starter-2/README.md
       - The first starter's card: starter-1/README.md
   - Development:
       - Contributing: contributing.md

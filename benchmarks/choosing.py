@@ -14,8 +14,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from napari_evseg.maps.doubt import is_doubtful, is_unsure
+from src_models.config import TUMOR
 from src_models.inference.model import Model, load_model
 from src_models.windows import Pixels, is_tumor
+from training.data.labels import IGNORED
 from training.data.patch import Patch, resampled
 from training.data.patches import load_patches
 from training.scores.evaluation import CALLED_SHARE
@@ -24,6 +27,8 @@ from training.scores.metrics import confusion, scores
 THRESHOLDS = 0.3, 0.4, 0.5, 0.6, 0.7
 FOUND_SHARE = {"much tumor": 0.2, "some tumor": 0.02}
 """A tile of a tumor slide counts as found if more than this share of it is called tumor."""
+BAD_DICE, GOOD_DICE, BAD_FALSE_SHARE, GOOD_FALSE_SHARE = 0.6, 0.8, 0.05, 0.01
+"""A case with tumor is judged by its Dice, and a benign one by the share that is called tumor."""
 
 
 class Seen(NamedTuple):
@@ -91,9 +96,44 @@ def field_figures(fields: list[Seen], threshold: float) -> dict[str, float]:
     return figures | {"mean balanced accuracy": float(np.mean(balanced))}
 
 
+class Case(NamedTuple):
+    is_bad: bool
+    doubtful_percent: float
+    tumor_percent: float
+
+
+def clear_cases(seen: list[Seen], threshold: float) -> list[Case]:
+    """The benign or outlined cases whose mask is plainly bad or plainly good."""
+    cases = []
+    for own in grouped(seen, "unit").values():
+        labels = np.concatenate([one.labels[one.labels != IGNORED] for one in own])
+        probability = np.concatenate([one.probability[one.labels != IGNORED] for one in own])
+        true, called = labels == TUMOR, is_tumor(probability, threshold)
+        if true.any():
+            dice = 2 * (true & called).sum() / (true.sum() + called.sum())
+            is_bad, is_good = dice < BAD_DICE, dice > GOOD_DICE
+        else:
+            is_bad, is_good = called.mean() > BAD_FALSE_SHARE, called.mean() < GOOD_FALSE_SHARE
+        if (is_bad or is_good) and labels.max() <= TUMOR:
+            doubtful = is_doubtful(probability, threshold).mean()
+            cases.append(Case(is_bad, 100 * doubtful, 100 * called.mean()))
+    return cases
+
+
+def warning_figures(seen: list[Seen], threshold: float) -> dict[str, float]:
+    cases, figures = clear_cases(seen, threshold), {}
+    for name, is_bad in (("bad", True), ("good", False)):
+        warned = [is_unsure(*case[1:]) for case in cases if case.is_bad == is_bad]
+        figures |= {f"{name} cases": len(warned), f"  {name} that warn": 100 * np.mean(warned)}
+    return figures
+
+
 def print_figures(tiles: list[Seen], masks: list[Seen], fields: list[Seen]) -> None:
     columns = [
-        tile_figures(tiles, at) | mask_figures(masks, at) | field_figures(fields, at)
+        tile_figures(tiles, at)
+        | mask_figures(masks, at)
+        | field_figures(fields, at)
+        | warning_figures(tiles + masks, at)
         for at in THRESHOLDS
     ]
     print(f"{'threshold':34}", *(f"{at:6}" for at in THRESHOLDS))

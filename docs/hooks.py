@@ -10,13 +10,12 @@ from mkdocs.structure.files import File, Files
 from napari_evseg.cli import app
 
 MODELS = Path(__file__).parents[1] / "src_models"
-MODEL_FILES = "starter/README.md", "starter/NOTICES.txt", "starter-1/README.md"
 HELP = "<!-- help -->"
 
 
 def on_files(files: Files, config: Any) -> Files:
-    for name in MODEL_FILES:
-        files.append(File.generated(config, name, abs_src_path=MODELS / name))
+    for path in (*MODELS.glob("starter*/README.md"), *MODELS.glob("starter*/NOTICES.txt")):
+        files.append(File.generated(config, path.relative_to(MODELS).as_posix(), abs_src_path=path))
     return files
 
 

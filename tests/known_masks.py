@@ -14,7 +14,7 @@ from napari_evseg.store.creating import create_result
 from napari_evseg.store.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
 from napari_evseg.store.store import locked
 from napari_evseg.store.window_records import State
-from src_models.bundles.bundle import EVIDENCE, STARTER_FOLDER
+from src_models.bundles.bundle import EVIDENCE, SHIPPED
 from src_models.evidence.bank import Bank
 from src_models.evidence.scoring import Scorer
 from src_models.windows import Box
@@ -46,7 +46,7 @@ def known_result(
     cells = np.ones(grid.shape, np.uint8)
     if tissue is not None:
         cells = rasterise(tissue, grid, (CELL_MICRONS, CELL_MICRONS)).view(np.uint8)
-    bank = Bank.read(STARTER_FOLDER / EVIDENCE, "")
+    bank = Bank.read(SHIPPED["starter"] / EVIDENCE, "")
     scorer = Scorer(bank, np.ones((len(bank.positive), 2)), np.ones((len(bank.negative), 2)), 1)
     density = np.ones(provenance.grid.windows.shape, np.uint8)
     create_result(path, provenance, 0.5, density, cells, scorer, b"", overwrite=False)

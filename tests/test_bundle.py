@@ -14,7 +14,7 @@ import torch
 from safetensors.torch import load_file
 
 import napari_evseg as evseg
-from src_models.bundles.bundle import FIRST_STARTER_FOLDER, open_bundle
+from src_models.bundles.bundle import SHIPPED, open_bundle
 from src_models.bundles.weights import read_weights
 
 WINDOWS = np.stack(
@@ -52,7 +52,7 @@ def test_a_bundle_holds_only_adapters_head_and_text(folder):
 
 
 def test_the_first_starters_statements_cannot_be_reordered(tmp_path):
-    folder = shutil.copytree(FIRST_STARTER_FOLDER, tmp_path / "copy")
+    folder = shutil.copytree(SHIPPED["starter-1"], tmp_path / "copy")
     assert read_weights(open_bundle(folder))
     change_json("evidence.json", lambda c: c["negative"].reverse())(folder)
     with pytest.raises(evseg.EvsegError, match="or their order"):

@@ -268,7 +268,7 @@ def test_a_new_model_keeps_marks_and_old_results_and_is_compared(cohort, tmp_pat
 
 
 def test_anew_gives_an_earlier_starters_slides_to_todays(tmp_path, model, monkeypatch):
-    monkeypatch.setattr(bundle, "STARTER_FOLDER", another_model(model, tmp_path / "starter"))
+    monkeypatch.setitem(bundle.SHIPPED, "starter", another_model(model, tmp_path / "starter"))
     cohort = segmented_study(tmp_path, model)
     shutil.rmtree(cohort.folder / "evseg-cohort")
     anna = rows_by_name(cohort)["anna"]

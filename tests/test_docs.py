@@ -87,7 +87,7 @@ def files(tmp_path_factory, model, patches):
         folder / "answers",
         ignore=shutil.ignore_patterns("marks*"),
     )
-    shutil.copy(bundle.FIRST_STARTER_FOLDER / bundle.EVIDENCE, folder / "BANK")
+    shutil.copy(bundle.SHIPPED["starter-1"] / bundle.EVIDENCE, folder / "BANK")
     for name, seed in (("tumor", 0), ("benign", 1)):
         (folder / "FIELDS" / name).mkdir(parents=True)
         field = synthetic.paint(kinds[: 200 - 100 * seed, :200], seed)
@@ -127,7 +127,7 @@ def workspace(tmp_path, monkeypatch, files, model, recipe):
         )
 
     monkeypatch.setattr(job, "load_recipe", shrunk)
-    monkeypatch.setattr(bundle, "STARTER_FOLDER", model.bundle.folder)
+    monkeypatch.setitem(bundle.SHIPPED, "starter", model.bundle.folder)
     monkeypatch.setattr(starter, "MARKS", files / "marks.jsonl")
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
 

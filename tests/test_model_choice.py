@@ -21,16 +21,16 @@ def slide(tmp_path):
 
 @pytest.fixture
 def old(tmp_path, slide, model, monkeypatch):
-    """An unfinished, corrected result of the starter, which an upgrade then renames starter-1."""
-    for name in ("STARTER_FOLDER", "FIRST_STARTER_FOLDER"):
-        monkeypatch.setattr(bundle, name, model.bundle.folder)
+    """An unfinished, corrected result of the starter, which an upgrade then renames starter-2."""
+    for name in ("starter", "starter-2"):
+        monkeypatch.setitem(bundle.SHIPPED, name, model.bundle.folder)
     result = evseg.segment(slide, tmp_path / "results/a.ome.zarr", region=shapely.box(0, 0, 9, 9))
     mark_area(result.store, shapely.box(0, 0, 30, 30), "background", "polygon")
     newer = shutil.copytree(model.bundle.folder, tmp_path / "newer")
     config = json.loads((newer / bundle.CONFIG).read_text())
     config["architecture"]["recalibration_weight"] = 0.7
     (newer / bundle.CONFIG).write_text(json.dumps(config))
-    monkeypatch.setattr(bundle, "STARTER_FOLDER", newer)
+    monkeypatch.setitem(bundle.SHIPPED, "starter", newer)
     return result.path
 
 
@@ -42,8 +42,8 @@ def state_of(path):
 @pytest.mark.parametrize("flags", [(), ("--model", "starter")])
 def test_the_command_goes_on_and_overwriting_takes_the_newer_starter(cli, slide, old, flags):
     told = cli("segment", slide, "--out", old.parent, *flags).stderr
-    assert ("starter-1" in told, "newer" in told) == (True, True)
-    assert state_of(old) == ("starter-1", True, 1)
+    assert ("starter-2" in told, "newer" in told) == (True, True)
+    assert state_of(old) == ("starter-2", True, 1)
     cli("segment", slide, "--out", old.parent, "--overwrite", *flags)
     assert state_of(old) == ("starter", True, 1)
 
@@ -53,7 +53,16 @@ def test_python_goes_on(slide, old, how):
     model = evseg.load_model() if how == "loaded" else {"named": "starter"}.get(how)
     with pytest.warns(UserWarning, match="newer"):
         evseg.segment(slide, old, model=model)
-    assert state_of(old) == ("starter-1", True, 1)
+    assert state_of(old) == ("starter-2", True, 1)
+
+
+def test_an_earlier_starters_lesson_names_the_model_that_it_fits(tmp_path, cli, slide, old):
+    mark_area(evseg.open_result(old).store, shapely.box(30, 40, 55, 90), "tumor", "polygon")
+    cli("segment", slide, "--out", old)
+    cli("teach", old, "--save", lesson := tmp_path / "a.lesson.json")
+    lesson.write_text(json.dumps(json.loads(lesson.read_text()) | {"model_name": "starter"}))
+    newer = evseg.segment(slide, tmp_path / "newer.ome.zarr").path
+    assert "was taught to starter-2" in cli("teach", newer, "--lesson", lesson, status=1).stderr
 
 
 def test_a_users_own_model_is_found_again_or_asked_for(tmp_path, cli, slide, model):
@@ -75,17 +84,21 @@ def test_the_panel_goes_on_with_the_results_model_and_leaves_the_field_alone(
     step.menu.actions()[0].trigger()
     workspace.open(slide)
     settle()
-    assert (step.model.value, panel.header.result.currentText()[:9]) == ("starter", "starter-1")
-    assert "goes on with starter-1" in step.plan.text()
+    assert (step.model.value, panel.header.result.currentText()[:9]) == ("starter", "starter-2")
+    assert "goes on with starter-2" in step.plan.text()
     assert "newer model" in step.plan.text()
     for button in (step.start, step.anew):
         click(button)
-    assert asked == ["starter-1", "starter"]
+    assert asked == ["starter-2", "starter"]
     panel.show_step("Train")
-    assert panel.train.form.parent.value == "starter-1"
+    assert panel.train.form.parent.value == "starter-2"
 
 
-def test_a_stopped_retraining_of_the_first_release_keeps_its_parent(tmp_path):
-    stored = {"format_version": 1, "out": "model", "parent": "starter", "minutes": 5}
-    assert Plan.parse(stored, tmp_path, "").parent == "starter-1"
-    assert Plan.parse(stored | {"format_version": 2}, tmp_path, "").parent == "starter"
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [(1, ("starter-1", "finetune")), (2, ("starter-2", None)), (3, ("starter", None))],
+)
+def test_a_stopped_retraining_keeps_its_releases_parent_and_recipe(tmp_path, version, expected):
+    stored = {"format_version": version, "out": "model", "parent": "starter", "minutes": 5}
+    plan = Plan.parse(stored, tmp_path, "")
+    assert (plan.parent, plan.recipe) == expected

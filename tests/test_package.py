@@ -17,7 +17,7 @@ from validators import assert_valid_ome_zarr
 import napari_evseg as evseg
 from napari_evseg import sample
 from napari_evseg.training_access import import_training
-from src_models.bundles.bundle import STARTER_FOLDER
+from src_models.bundles.bundle import SHIPPED
 from src_models.encoders.checkpoint import Checkpoint
 from src_models.support.progress import LISTENER, Progress, outcome, with_downloads
 from training import facade
@@ -62,7 +62,7 @@ print("torch" in sys.modules)
 
 
 def test_the_starter_is_small():
-    assert sum(path.stat().st_size for path in STARTER_FOLDER.iterdir()) < 16e6
+    assert sum(path.stat().st_size for path in SHIPPED["starter"].iterdir()) < 16e6
 
 
 def test_import_discovery_help_and_evidence_need_neither_torch_nor_training(result):

@@ -40,7 +40,7 @@ def slides(real_data):
     ("name", "expected"),
     [
         ("starter-1", [-0.028, 0.036, 0.0148, -0.0607]),
-        ("starter", [-0.0142, 0.0544, 0.0381, 0.0188]),
+        ("starter-2", [-0.0142, 0.0544, 0.0381, 0.0188]),
     ],
 )
 def test_a_starter_gives_the_output_that_it_gave_when_it_was_trained(name, expected):

@@ -1,8 +1,9 @@
 import pytest
 
+from src_models.bundles.bundle import open_bundle
 from src_models.errors import EvsegError
 from training.recipe import Recipe, load_recipe, recipe_names
-from training.runs.assembly import open_parent
+from training.runs.assembly import _inherit, open_parent
 from training.runs.budget import Budget, learning_rate
 
 
@@ -70,6 +71,14 @@ def test_a_faulty_recipe_names_its_cause(tmp_path, text, cause):
 def test_a_recipe_for_the_first_starters_network_still_gets_it_as_its_parent():
     assert open_parent("starter", load_recipe("starter")).name == "starter-1"
     assert open_parent("starter", load_recipe("finetune")).name == "starter"
+
+
+def test_a_parents_dense_share_may_change_but_its_dense_head_stays(tmp_path):
+    (recipe := tmp_path / "mine.toml").write_text('base = "staged"\narchitecture.dense_share = 0.5')
+    assert _inherit(load_recipe(recipe), open_bundle("starter")).architecture.dense_share == 0.5
+    recipe.write_text('base = "staged"\narchitecture.dense_share = 0')
+    with pytest.raises(EvsegError, match="dense_share"):
+        _inherit(load_recipe(recipe), open_bundle("starter"))
 
 
 def test_a_stage_changes_only_what_it_states():

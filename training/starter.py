@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from src_models.bundles.bundle import CONFIG, EVIDENCE, FIRST_STARTER_FOLDER
+from src_models.bundles.bundle import CONFIG, EVIDENCE, FIRST_STARTER, SHIPPED
 from src_models.support.terminal import Bar, plain_failures, say
 from training.options import Data, Device
 from training.runs.job import Job, run_job
@@ -30,7 +30,7 @@ def train_starter(
     for name, recipe in STAGES.items():
         if not (out / name / CONFIG).exists():
             say(f"Training {out / name}")
-            bank, records = (None, MARKS) if parent else (FIRST_STARTER_FOLDER / EVIDENCE, None)
+            bank, records = (None, MARKS) if parent else (SHIPPED[FIRST_STARTER] / EVIDENCE, None)
             job = Job(data, out / name, recipe, parent, bank, device=device, records=records)
             with plain_failures(), Bar() as bar:
                 run_job(job, bar.show)

@@ -31,7 +31,7 @@ def load_model(
     Parameters
     ----------
     model
-        `starter`, `starter-1`, a model's folder or a Hugging Face repository id.
+        `starter`, `starter-2`, `starter-1`, a model's folder or a Hugging Face repository id.
     device
         A torch device name, several with commas, or `cuda:all`. The default is the first that
         works of CUDA, MPS and the CPU.
@@ -191,7 +191,7 @@ def evaluate(
     data
         A folder of patches, or several.
     model
-        `starter`, `starter-1`, a model's folder or a Hugging Face repository id.
+        `starter`, `starter-2`, `starter-1`, a model's folder or a Hugging Face repository id.
     mpp
         The patches' microns per pixel. It overrides `patches.csv`.
     tumor_values

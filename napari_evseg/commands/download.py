@@ -13,7 +13,7 @@ def download(
     what: Annotated[
         str | None,
         Argument(
-            help="starter, starter-1, a bundle folder, a hub id or sample. "
+            help="starter, starter-2, starter-1, a bundle folder, a hub id or sample. "
             "By default starter and sample."
         ),
     ] = None,

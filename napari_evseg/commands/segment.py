@@ -30,7 +30,8 @@ def segment(
     model: Annotated[
         str | None,
         Option(
-            help="starter, starter-1, a bundle folder or a hub id. By default, a result goes on "
+            help="starter, starter-2, starter-1, a bundle folder or a hub id. "
+            "By default, a result goes on "
             "with the model that made it, and a new one gets the starter. In a cohort, another "
             "model keeps each old result, takes its marks over, and compares old with new."
         ),

@@ -129,7 +129,7 @@ def left_behind(
     if teaching and not teaching_in(store, ours):
         yield (
             f"{store.path}: has the marks of the earlier result, but not what they taught "
-            f"{teaching.lesson.model_name}. Teach it again, in the panel or with `evseg teach`."
+            f"{teaching.lesson.taught_to}. Teach it again, in the panel or with `evseg teach`."
         )
     if earlier and earlier[0].fingerprint != model.fingerprint and earlier[1] != now:
         yield (

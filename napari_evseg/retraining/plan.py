@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import PositiveFloat
 
-from src_models.bundles.bundle import CONFIG, FIRST_STARTER, STARTER, WORK_SUFFIX, work_folder
+from src_models.bundles.bundle import CONFIG, STARTER, WORK_SUFFIX, work_folder
 from src_models.errors import EvsegError
 from src_models.support.stored import Document
 
@@ -20,7 +20,7 @@ _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|.*\.(work|zarr)", 
 
 
 class Plan(Document):
-    format_version: int = 2
+    format_version: int = 3
     out: Path
     results: tuple[Path, ...] = ()
     slides: tuple[str, ...] = ()
@@ -37,9 +37,10 @@ class Plan(Document):
 
     @classmethod
     def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
-        """A run that the first release began from its starter goes on from that model."""
-        content = content | {"recipe": "finetune"}
-        return content | {"parent": FIRST_STARTER} if content.get("parent") == STARTER else content
+        """A run that an earlier release began from its starter goes on from that model."""
+        if content.get("parent") == STARTER:
+            content = content | {"parent": f"{STARTER}-{version}"}
+        return content | {"recipe": "finetune"} if version == 1 else content
 
     @property
     def work(self) -> Path:

@@ -12,6 +12,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from napari_evseg.shapes.account import plain_name
 from napari_evseg.store.legend import MAX_SPELLINGS
 from napari_evseg.store.provenance import LessonNote, ModelIdentity
+from src_models.bundles.bundle import shipped_name
 from src_models.errors import EvsegError
 from src_models.outputs import FEATURE_WIDTH
 from src_models.support.stored import Document, Record
@@ -82,6 +83,11 @@ class Lesson(Document):
     @classmethod
     def empty(cls, model: ModelIdentity) -> Self:
         return cls(model=model.fingerprint, model_name=model.name[:200])
+
+    @property
+    def taught_to(self) -> str:
+        """The model's name today. What was `starter` when it was taught may have a number now."""
+        return shipped_name(self.model) or self.model_name
 
     @property
     def fingerprint(self) -> str:

@@ -114,7 +114,7 @@ class Job:
         if other := next((one for one in others if one.model != first.model), None):
             raise EvsegError(
                 f"{self._save}: was not saved, since the results are of different models "
-                f"({first.model_name} and {other.model_name}). Give results of one model."
+                f"({first.taught_to} and {other.taught_to}). Give results of one model."
             )
         pooled = first.grown(*(slide for one in others for slide in one.slides), *self._own)
         saved = save_lesson(pooled, self._save, self._slides)

@@ -68,6 +68,6 @@ def save_lesson(lesson: Lesson, path: Path, own_slides: Collection[str]) -> Less
 def _check_same_model(lesson: Lesson, stored: Lesson, path: Path) -> None:
     if stored.model != lesson.model:
         raise EvsegError(
-            f"{path}: holds a lesson for another model ({stored.model_name}), so nothing can be "
+            f"{path}: holds a lesson for another model ({stored.taught_to}), so nothing can be "
             "added to it. Choose another name."
         )

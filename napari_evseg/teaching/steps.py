@@ -23,7 +23,7 @@ def check_teachable(store: Store, lesson: Lesson | None = None) -> None:
             f"SLIDE --model {STARTER} --out NEW.ome.zarr --corrections RESULT"
         )
     if lesson and lesson.model != model.fingerprint:
-        theirs, ours = lesson.model_name, model.name
+        theirs, ours = lesson.taught_to, model.name
         if theirs == ours:
             theirs = f"another version of {ours}"
         raise EvsegError(

@@ -13,8 +13,8 @@ from src_models.evidence.bank import Bank
 CONFIG, WEIGHTS, EVIDENCE, CARD = "config.json", "model.safetensors", "evidence.json", "README.md"
 CALIBRATION, ATLAS, SPLIT = "calibration.safetensors", "atlas.safetensors", "split.json"
 STARTER, FIRST_STARTER = "starter", "starter-1"
-STARTER_FOLDER = Path(__file__).parents[1] / STARTER
-FIRST_STARTER_FOLDER = Path(__file__).parents[1] / FIRST_STARTER
+SHIPPED = {name: Path(__file__).parents[1] / name for name in (STARTER, "starter-2", FIRST_STARTER)}
+"""The models that come with the program, newest first. `starter-N` was release N's `starter`."""
 WORK_SUFFIX = ".work"
 REMEDY = "Copy or download the model again, or choose another."
 
@@ -34,7 +34,7 @@ class Bundle:
 
 
 def open_bundle(model: str | Path) -> Bundle:
-    """Open `starter`, `starter-1`, a bundle folder or a Hugging Face repository id."""
+    """Open a shipped model by its name, a bundle folder or a Hugging Face repository id."""
     folder = _locate(model)
     config = ModelConfig.read(folder / CONFIG, REMEDY)
     bank = Bank.read(folder / EVIDENCE, REMEDY)
@@ -64,8 +64,7 @@ def work_folder(model: Path) -> Path:
 
 def shipped_name(fingerprint: str) -> str | None:
     """The name by which a model that comes with the program is loaded. None for any other."""
-    names = (STARTER, FIRST_STARTER)
-    return next((name for name in names if _fingerprint(_locate(name)) == fingerprint), None)
+    return next((name for name in SHIPPED if _fingerprint(SHIPPED[name]) == fingerprint), None)
 
 
 @cache
@@ -74,10 +73,8 @@ def _fingerprint(shipped: Path) -> str:
 
 
 def _locate(model: str | Path) -> Path:
-    if model == STARTER:
-        return STARTER_FOLDER
-    if model == FIRST_STARTER:
-        return FIRST_STARTER_FOLDER
+    if isinstance(model, str) and model in SHIPPED:
+        return SHIPPED[model]
     if Path(model).is_dir():
         return Path(model)
     from src_models.support.hub import fetch

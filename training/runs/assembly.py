@@ -262,7 +262,7 @@ def _clashes(recipe: Recipe, parent: Bundle) -> list[str]:
         f"architecture.{key}"
         for key in sorted(recipe.architecture.model_fields_set)
         if getattr(recipe.architecture, key) != getattr(config.architecture, key)
-        and not (key == "dense_share" and _adds_head(recipe, parent))
+        and not (key == "dense_share" and _may_set_dense_share(recipe, parent))
     ]
     for key, own in (("encoder", config.encoder.vision), ("text_encoder", config.encoder.text)):
         if key in stated and _encoder_source(getattr(recipe, key)) != _encoder_source(own):
@@ -270,8 +270,11 @@ def _clashes(recipe: Recipe, parent: Bundle) -> list[str]:
     return clashes
 
 
-def _adds_head(recipe: Recipe, parent: Bundle) -> bool:
-    return _tunes_head(recipe) and not parent.config.architecture.dense_share
+def _may_set_dense_share(recipe: Recipe, parent: Bundle) -> bool:
+    """The share only mixes two heads, so it is free unless it would add a head or drop one."""
+    if parent.config.architecture.dense_share:
+        return recipe.architecture.dense_share > 0 and not _tunes_head(recipe)
+    return _tunes_head(recipe)
 
 
 def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
@@ -289,7 +292,7 @@ def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
         if key not in stated
     }
     sizes = config.architecture
-    if _adds_head(recipe, parent):
+    if _may_set_dense_share(recipe, parent):
         share = recipe.architecture.dense_share or _ADDED_DENSE_SHARE
         sizes = sizes.model_copy(update={"dense_share": share})
     settings |= {"architecture": sizes, "encoder": config.encoder.vision}

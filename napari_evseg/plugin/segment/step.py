@@ -15,11 +15,10 @@ from napari_evseg.plugin.widgets.controls import Aside, column, row
 from napari_evseg.slides.readers.reader import PixelSize
 from napari_evseg.workspace.wording import plan_of
 from napari_evseg.workspace.workspace import ASK_RESOLUTION
-from src_models.bundles.bundle import FIRST_STARTER, STARTER
+from src_models.bundles.bundle import SHIPPED, STARTER
 from src_models.config import MAX_MPP, MIN_MPP
 
 WHOLE_SLIDE, CURRENT_VIEW, DRAWN_SHAPES = "Whole slide", "Current view", "Drawn shapes"
-_SHIPPED = {STARTER: "starter", FIRST_STARTER: "starter-1, the first release's model"}
 
 
 class SegmentStep(QWidget):
@@ -33,12 +32,13 @@ class SegmentStep(QWidget):
             label="µm per pixel", tooltip="Of the slide: about 0.25 at 40x, and 0.5 at 20x"
         )
         self.resolution.native.setPlaceholderText("unknown")
-        self.model = LineEdit(tooltip="starter, starter-1, a model's folder or a Hugging Face id")
+        self.model = LineEdit(tooltip="starter, starter-2, a model's folder or a Hugging Face id")
         self.browse = PushButton(text="…", tooltip="Choose a model")
         self.browse.max_width = 32
         self.menu = QMenu(self)
-        for source, text in _SHIPPED.items():
-            self.menu.addAction(text, partial(self._workspace.choose, model=source))
+        for name in SHIPPED:
+            text = name if name == STARTER else f"{name}, of an earlier release"
+            self.menu.addAction(text, partial(self._workspace.choose, model=name))
         self.menu.addAction("A model's folder…", self._browse)
         self.scope = ComboBox(
             label="Scope",
