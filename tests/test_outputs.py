@@ -124,6 +124,13 @@ def test_a_strangers_file_stops_training_and_building_before_they_begin(
     assert contents_of(tmp_path / "out") == {name: STRANGER}
 
 
+def test_a_strangers_file_where_the_report_goes_stops_training(tmp_path, patches):
+    (tmp_path / "out.work").mkdir()
+    (tmp_path / "out.work/report.html").write_bytes(STRANGER)
+    assert "report.html: exists" in run("train {patches} --out out", patches=patches).stderr
+    assert contents_of(tmp_path) == {"out.work/report.html": STRANGER}
+
+
 def test_segmenting_again_keeps_a_strangers_comparison(tmp_path, study, model, cli):
     shutil.copytree(study.folder, "results")
     (comparison := tmp_path / "results/exports/comparison.csv").parent.mkdir()
@@ -234,3 +241,13 @@ def test_a_drive_with_no_locks_works_and_tells_of_a_killed_job(code, study, mode
         result.set_threshold(0.6)
     marker.unlink()
     result.set_threshold(0.6)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no flock")
+def test_a_model_is_trained_on_a_drive_with_no_locks(patches, recipe, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOTSUP, "No locks here")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    model = evseg.train(patches, "new", recipe=recipe, mpp=synthetic.MPP, steps=1, device="cpu")
+    assert (model.mpp, list(model.bundle.folder.glob("*.held"))) == (synthetic.MPP, [])

@@ -3,10 +3,8 @@
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from src_models.bundles.bundle import (
     ATLAS,
@@ -19,6 +17,8 @@ from src_models.bundles.bundle import (
     work_folder,
 )
 from src_models.errors import EvsegError, option, writing
+from src_models.support.locks import Locked, file_lock
+from src_models.support.outputs import Outputs
 from training.runs import checkpoint
 from training.runs.checkpoint import RunState, read_state
 
@@ -54,20 +54,21 @@ class Destination:
                 )
         elif names - {STAGES} and not any(n.startswith(checkpoint.NAME) for n in names):
             raise EvsegError(f"{self.folder}: holds other files. Choose a new or empty folder.")
+        Outputs(self.overwrite).check(self.report)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Make the folder, and lock it against other runs."""
-        with writing(self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self.work.mkdir(exist_ok=True)
-            try:
-                lock = FileLock(self.folder / _LOCK).acquire(timeout=0)
-            except Timeout:
-                raise EvsegError(
-                    f"{self.folder}: another run is training into it. Choose another folder."
-                ) from None
-        with lock:
+        with ExitStack() as held:
+            with writing(self.folder):
+                self.folder.mkdir(parents=True, exist_ok=True)
+                self.work.mkdir(exist_ok=True)
+                try:
+                    held.enter_context(file_lock(self.folder / _LOCK, patience=0))
+                except Locked as remedy:
+                    raise EvsegError(
+                        f"{self.folder}: another run is training into it. {remedy}"
+                    ) from None
             yield
 
     def finished_stage(self, identity: str) -> Path:

@@ -12,6 +12,7 @@ from src_models.bundles.bundle import CONFIG, EVIDENCE, SPLIT, WEIGHTS, Bundle
 from src_models.bundles.weights import read_weights, trained_tensors, write_weights
 from src_models.inference.calibration import read_calibration
 from src_models.inference.model import Model
+from src_models.support.outputs import Outputs
 from src_models.support.progress import Progress, Report
 from training.data.layout import name_key
 from training.data.patch import Patch
@@ -152,7 +153,9 @@ def run_job(
                 calibrated.trial,
                 shortfall,
             )
-            write_documents(outcome, model, draft, destination.report)
+            # Its place was checked before the run, which must not fail at its very end.
+            with Outputs(overwrite=True).writing(destination.report) as page:
+                write_documents(outcome, model, draft, page)
         return outcome
 
 
