@@ -147,8 +147,9 @@ class _Planes:
             tumor = chunk.tumor
             # As `classes_on` does, since earlier releases stored classes on glass too.
             for at, one in enumerate(self.classes, len(Count)):
-                unnamed = chunk.where(0) if one == OTHER_CLASS else 0
-                planes[at] = (chunk.where(one.code) | unnamed) & tissue
+                planes[at] = chunk.where(one.code) & tissue
+                if one == OTHER_CLASS:
+                    planes[at] |= chunk.where(0) & tissue
         planes |= {Count.TUMOR: tumor, Count.TISSUE: tissue | tumor}
         if ground.unsegmented is not None:
             planes[Count.UNSEGMENTED] = packed(ground.unsegmented) & ~tumor

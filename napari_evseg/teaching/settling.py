@@ -35,4 +35,4 @@ def recent_change_percent(mask: Mask) -> float | None:
         margins + fit.scores(table.features[rows], places)[:, SHIFT] > 0
         for fit in (Fit(before, slide_key(store)), taught.fit)
     )
-    return 100 * np.count_nonzero(then != now) / max(1, np.count_nonzero(then | now))
+    return 100 * int((then != now).sum()) / max(1, int((then | now).sum()))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from napari_evseg.cohorts.entries import entries_in
 from napari_evseg.cohorts.reviewing.gallery import Card
-from napari_evseg.cohorts.reviewing.verdicts import Reviews
+from napari_evseg.cohorts.reviewing.verdicts import Review, Reviews
 from napari_evseg.cohorts.roster import FOLDER
 from napari_evseg.cohorts.rows import read_row
 from src_models.support.progress import outcome
@@ -14,8 +14,8 @@ from src_models.support.progress import outcome
 def has_passed(card: Card) -> bool:
     """While a slide is measured, it is not known whether its verdict holds, so that counts."""
     review = card.row.stored_review
-    return card.row.review == "pass" or bool(
-        card.is_measuring and review and review.verdict == "pass"
+    return card.row.review == "pass" or (
+        card.is_measuring and isinstance(review, Review) and review.verdict == "pass"
     )
 
 
