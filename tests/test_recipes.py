@@ -56,7 +56,7 @@ def test_a_printed_recipe_is_the_same_recipe(cli, tmp_path, name):
         ("window = 224", "stride must lie"),
         ("[loss]\nmask = nan", "loss.mask"),
         ('base = "mine"', "is not a recipe"),
-        ("format_version = 3", "Upgrade"),
+        ("format_version = 4", "Upgrade"),
         ("steps: 3", "line 1"),
         ("", "holds no settings"),
         pytest.param("a = " + "[" * 5000, "cannot be read", id="deeply nested"),

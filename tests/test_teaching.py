@@ -217,7 +217,7 @@ def test_what_cannot_be_taught_is_refused_and_nothing_changes(cli, tmp_path, tau
     cut = content["slides"][0] | {"packed": content["slides"][0]["packed"][:-8]}
     for changed, message in (
         ({"model": "0" * 64}, "fits no other model"),
-        ({"format_version": 2}, "Upgrade"),
+        ({"format_version": 3}, "Upgrade"),
         ({"slides": [cut]}, "is not valid"),
         ({"slides": []}, "teaches nothing"),
     ):

@@ -137,7 +137,7 @@ class Stage(Record):
 class Recipe(Document):
     """Every setting of a run, as a TOML file gives them. docs/recipes.md lists the keys."""
 
-    format_version: int = 2
+    format_version: int = 3
     encoder: str = "conch"
     text_encoder: str | None = None
     tokenizer: str | None = None
@@ -202,7 +202,7 @@ def load_recipe(recipe: str | Path) -> Recipe:
     """A built-in recipe by its name, or a TOML file."""
     path = FOLDER / f"{recipe}.toml" if recipe in recipe_names() else Path(recipe)
     remedy = "Correct the recipe; docs/recipes.md lists its keys."
-    # Version 2 only added keys, so an older recipe is a valid newer one.
+    # Later versions only added keys, so an older recipe is a valid newer one.
     newest = {"format_version": Recipe().format_version}
     return Recipe.parse(_settings(path), path, remedy).model_copy(update=newest)
 

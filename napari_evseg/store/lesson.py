@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, field_serializer, model_validator
 
 from napari_evseg.shapes.account import plain_name
 from napari_evseg.store.legend import MAX_SPELLINGS
@@ -74,6 +74,7 @@ class SlideExamples(Record):
 class Lesson(Document):
     """What was taught to one model, on any number of slides."""
 
+    format_version: int = 2  # Version 1 has no places.
     name: Name = OWN_MARKS
     model: Name
     """The fingerprint of the model. Features of different models cannot be compared."""
@@ -129,6 +130,11 @@ class Lesson(Document):
             )
         kept = tuple(one.cut_to(MAX_EXAMPLES // len(slides)) for one in slides.values())
         return self.model_copy(update={"slides": kept})
+
+    @field_serializer("format_version")
+    def _newest(self, _: int) -> int:
+        """An older lesson is written with today's keys, in a log too."""
+        return int(Lesson.model_fields["format_version"].default)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -133,7 +133,7 @@ class Provenance(Document):
     `height` and `width` are those of the mask's finest level.
     """
 
-    format_version: int = 2
+    format_version: int = 3
     slide: SlideIdentity
     model: ModelIdentity
     settings: Settings

@@ -1,6 +1,6 @@
 """Pack what today's code stores. Run it for each new format. Never replace a released archive.
 
-python tests/stored/make.py tests/stored/format-2.zip
+python tests/stored/make.py tests/stored/format-3.zip
 
 An archive of the same name in `additions` holds what that release stored and its own archive
 lacks. It was made by that release's code too.
@@ -63,9 +63,10 @@ def make(folder):
 
 
 def make_lesson(folder, model):
-    """A result with marks of two classes that teach it, and their lesson."""
+    """A result with its own threshold and marks of two classes that teach it, and their lesson."""
     (folder / "taught").mkdir()
     result = evseg.segment(folder / "case.tif", folder / "taught/case.ome.zarr", model=model)
+    result.set_threshold(0.55)
     mark_area(result.store, shapely.box(90, 90, 150, 150), "background", "brush", "Glands, dark")
     mark_area(result.store, shapely.box(260, 90, 320, 150), "background", "brush", "Stroma")
     evseg.teach(result, save=folder / "taught/glands.lesson.json")
