@@ -124,6 +124,7 @@ def test_with_no_screen_view_writes_the_page(tmp_path, no_sample, monkeypatch, c
     monkeypatch.setenv("DISPLAY", "")
     folder = Path(os.environ["XDG_DATA_HOME"], "napari-evseg/first-look")
     shutil.copytree(segmented.path, folder / f"{TITLE}.ome.zarr")  # It need not run twice.
+    (folder / "drawn-example.html").write_text("The page of an earlier release")
     told = cli("view")
     assert sample.HOW_TO_GET in told.stderr
     page = Path(told.stdout.splitlines()[-1].partition(": ")[2]).read_text("utf-8")

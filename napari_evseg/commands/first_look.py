@@ -28,7 +28,7 @@ def show_first_look() -> None:
             warnings.simplefilter("always", UserWarning)
             result = segment(slide, path_by_name(folder, slide), progress=True)
         with warnings.catch_warnings(action="ignore"):  # The export would repeat them.
-            export(result, page, slide=slide, progress=True)
+            export(result, page, slide=slide, overwrite=True, progress=True)
     print_warnings(str(warning.message) for warning in heard if warning.filename == __file__)
     print_outcome(f"{result.path}: {result.summary()}")
     print(f"Open this page in a browser: {page}")
