@@ -74,13 +74,14 @@ def test_a_folder_of_results_with_no_list_opens_as_a_cohort():
 
 
 @pytest.mark.parametrize("unpacked", ARCHIVES[1:], indirect=True)  # The first stored no list.
-def test_a_cohort_keeps_its_rows_and_the_users_columns():
+def test_a_cohort_keeps_its_rows_its_verdicts_and_the_users_columns():
     rows = evseg.Cohort("cohort").rows()
     assert [(row.slide, row.status, row.columns["patient"]) for row in rows] == [
         ("case.tif", "complete", "007"),
         ("later.tif", "pending", "P3"),
         ("lost.tif", "failed", "P2"),
     ]
+    assert (rows[0].review, rows[0].review_note) == ("pass", "Looks right")
     area = evseg.open_result(rows[0].result).tumor_area_mm2
     assert rows[0].tumor_area_mm2 == pytest.approx(area, abs=1e-6)
 
@@ -92,7 +93,7 @@ def test_a_bank_and_recipes_keep_every_value_and_still_train(patches):
         return all(holds(read[k], v) for k, v in stored.items() if k != "format_version")
 
     for file in (Path("recipe.toml"), Path("model/recipe.toml")):
-        assert holds(load_recipe(file).model_dump(), tomllib.loads(file.read_text()))
+        assert holds(load_recipe(file).model_dump(mode="json"), tomllib.loads(file.read_text()))
     bank = read_bank(Path("bank.json"))
     assert holds(bank.model_dump(mode="json"), json.loads(Path("bank.json").read_bytes()))
     options = {"recipe": "recipe.toml", "parent": "model", "bank": "bank.json", "device": "cpu"}

@@ -70,7 +70,8 @@ def make_lesson(folder, model):
     mark_area(result.store, shapely.box(90, 90, 150, 150), "background", "brush", "Glands, dark")
     mark_area(result.store, shapely.box(260, 90, 320, 150), "background", "brush", "Stroma")
     evseg.teach(result, save=folder / "taught/glands.lesson.json")
-    expected = {"lesson": result.lesson.model_dump(), "areas_mm2": result.classes.areas_mm2}
+    lesson = result.lesson.model_dump(exclude_defaults=True)
+    expected = {"lesson": lesson, "areas_mm2": result.classes.areas_mm2}
     (folder / "taught/expected.json").write_text(json.dumps(expected))
 
 
@@ -89,6 +90,7 @@ def make_cohort(folder, model):
     cohort = evseg.Cohort(folder / "cohort", slides=folder / "slides.csv")
     for shard in (1, 2):
         list(cohort.run(model=model, shard=(shard, 3)))
+    cohort.review("case.tif", "pass", note="Looks right")
 
 
 if __name__ == "__main__":
