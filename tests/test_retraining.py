@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -94,6 +95,9 @@ def test_a_model_that_is_no_better_is_called_so(patches):
     assert [judge(*pair)[0] for pair in ((poor, good), (good, good), (good, poor))] == [1, 0, 0]
     assert "no better" in judge(good, poor)[1]
     assert "mIoU 58.3 before and 90.5 now" in judge(poor, good)[1]
+    known = [ScoredPatch(replace(patch, case="P1"), good[0].counts)]
+    verdicts = judge(good, good)[1], judge(known, known)[1]
+    assert ["patients are unknown" in verdict for verdict in verdicts] == [True, False]
 
 
 def test_finetuning_keeps_a_share_of_the_parent_and_its_evidence(tmp_path, model, patches):

@@ -56,4 +56,6 @@ def judge(old: list[ScoredPatch], new: list[ScoredPatch]) -> tuple[bool, str]:
     if (units := len({one.patch.unit for one in new})) < _FEW_UNITS:
         kind = "area" if new[0].patch.area else "case"
         verdict += f" That is only {units} {kind}{'s' * (units > 1)}, so it may be chance."
+    if not all(one.patch.case for one in new):
+        verdict += " The patients are unknown, so it may have trained on these ones too."
     return is_better, verdict
