@@ -36,6 +36,7 @@ validation:
   anchors: warn
 nav:
   - Home: index.md
+  - Changelog: CHANGELOG.md
   - User guide:
       - Tutorial: tutorial.md
       - Install: installing.md

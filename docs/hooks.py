@@ -1,4 +1,4 @@
-"""For mkdocs: adds the starters' cards, which live with the models, and each command's help."""
+"""For mkdocs: adds the changelog, the starters' cards and each command's help."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,19 +9,22 @@ from mkdocs.structure.files import File, Files
 
 from napari_evseg.cli import app
 
-MODELS = Path(__file__).parents[1] / "src_models"
+ROOT = Path(__file__).parents[1]
+MODELS, CHANGELOG = ROOT / "src_models", "CHANGELOG.md"
 HELP = "<!-- help -->"
 
 
 def on_files(files: Files, config: Any) -> Files:
     for path in (*MODELS.glob("starter*/README.md"), *MODELS.glob("starter*/NOTICES.txt")):
         files.append(File.generated(config, path.relative_to(MODELS).as_posix(), abs_src_path=path))
+    files.append(File.generated(config, CHANGELOG, abs_src_path=ROOT / CHANGELOG))
     return files
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
     markdown = markdown.replace("](../src_models/starter", "](starter")
     markdown = markdown.replace("](../../docs/", "](../")
+    markdown = markdown.replace("](docs/", "](").replace(f"](../{CHANGELOG}", f"]({CHANGELOG}")
     if HELP not in markdown:
         return markdown
     return markdown.replace(HELP, "\n".join(_help_of(typer.main.get_command(app), "evseg")))
