@@ -13,7 +13,7 @@ from PIL import Image
 import napari_evseg as evseg
 from napari_evseg.retraining.plan import Plan
 from napari_evseg.retraining.running import aged
-from src_models.bundles.bundle import open_bundle
+from src_models.bundles.bundle import open_bundle, work_folder
 from src_models.bundles.weights import read_weights
 from src_models.support.progress import Progress
 from training.data.patches import load_patches
@@ -112,13 +112,15 @@ def test_a_child_is_retrained_in_turn_and_by_its_own_recipe(tmp_path, job, child
     torch.testing.assert_close(new, old, atol=0.01, rtol=0)
 
 
-def test_the_card_names_the_organ_and_the_slides(child):
+def test_the_card_names_the_organ_and_only_the_report_the_slides(child):
     new, outcome, _ = child
     card = (new.bundle.folder / "README.md").read_text("utf-8")
-    learnt, kept_out = (line for line in card.splitlines() if line.startswith("- **"))
+    report = (work_folder(new.bundle.folder) / "report.html").read_text("utf-8")
+    learnt, kept_out = (line for line in report.splitlines() if line.startswith("<p><b>"))
     assert "| Organs | colon, lung |" in card
     assert (learnt.count("slide"), kept_out.count("slide")) == (4, 1)
-    assert rf"\<b\>{outcome.validation[0].case[3:]} (2)" in kept_out
+    name = outcome.validation[0].case.removeprefix("<b>")
+    assert (f"&lt;b&gt;{name} (2)" in kept_out, name in card) == (True, False)
 
 
 def test_the_forecast_comes_before_the_first_step_and_a_time_left_after_it(child):

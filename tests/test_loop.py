@@ -13,6 +13,7 @@ from test_corrections import ON_GLASS, feature
 import napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area
 from napari_evseg.workspace.runs import DONE
+from src_models.bundles.bundle import work_folder
 
 
 @pytest.fixture
@@ -77,7 +78,8 @@ def test_the_whole_loop(qtbot, viewer, panel, opened, segment, click, press, set
     assert train.model == first.path.parent / "models" / "Skin 1"
     card = (train.model / "README.md").read_text("utf-8")
     assert "| skin |" in card
-    assert "**Learnt from:** case-" in card
+    report = (work_folder(train.model) / "report.html").read_text("utf-8")
+    assert ("Learnt from:</b> case-" in report, "case-" in card) == (True, False)
 
     click(train.form.use)
     settle()

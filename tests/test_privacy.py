@@ -34,7 +34,8 @@ def watch(event, arguments):
 sys.addaudithook(watch)
 import napari_evseg as evseg
 
-assert os.environ["ORT_DISABLE_TELEMETRY"] == "1" and "onnxruntime" not in sys.modules
+assert os.environ["ORT_DISABLE_TELEMETRY"] == os.environ["HF_HUB_DISABLE_TELEMETRY"] == "1"
+assert "onnxruntime" not in sys.modules
 result = evseg.segment("a.tif", "a.ome.zarr", mpp=1.4)
 evseg.teach(result, marks="marks.geojson", save="a.lesson.json")
 evseg.measure(result)
@@ -70,7 +71,8 @@ def test_with_the_model_cached_nothing_connects_and_no_telemetry_is_stored(tmp_p
     ]
     (tmp_path / "marks.geojson").write_text(json.dumps(features))
     (home := tmp_path / "home").mkdir()
-    folders = "HOME", "USERPROFILE", "LOCALAPPDATA", "TMPDIR", "XDG_CACHE_HOME", "XDG_DATA_HOME"
+    folders = ["HOME", "USERPROFILE", "LOCALAPPDATA", "TMPDIR"]
+    folders += [f"XDG_{kind}_HOME" for kind in ("CACHE", "DATA", "STATE")]
     # ONNX Runtime keeps quiet by itself where it sees that it runs in a CI.
     kept = "PATH", "PYTHONPATH", "SYSTEMROOT", "OMP_NUM_THREADS", "LD_LIBRARY_PATH"
     environment = {name: os.environ[name] for name in kept if name in os.environ}
