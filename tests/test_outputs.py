@@ -7,6 +7,7 @@ import shutil
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -25,6 +26,9 @@ from napari_evseg.corrections.editing import mark_area
 from napari_evseg.example import writing
 from napari_evseg.store.store import locked
 from napari_evseg.teaching.lesson_files import read_lesson
+from napari_evseg.workspace.on_screen import Choices
+from napari_evseg.workspace.opening import Opened
+from napari_evseg.workspace.workspace import Workspace
 from src_models.support.outputs import Outputs
 
 STRANGER = b"Three years of someone's annotations."
@@ -209,6 +213,23 @@ def test_two_slides_that_are_saved_to_one_lesson_at_once_are_both_kept(tmp_path,
     with pytest.raises(evseg.EvsegError, match="for another model"):
         evseg.teach(own[0], save=lesson)
     assert (lesson.read_text(), len(os.listdir(tmp_path))) == (other, 3)
+
+
+def test_the_panel_saves_a_lesson_beside_what_other_slides_taught(tmp_path, study):
+    def settle():
+        while not posted.empty() or workspace.tasks.is_running():
+            posted.get(timeout=120)()
+
+    other, shown = (shutil.copytree(row.result, tmp_path / row.result.name) for row in study.rows())
+    evseg.teach(other, save=(lesson := tmp_path / "both.lesson.json"))
+    posted = SimpleQueue()
+    workspace = Workspace(posted.put, Choices(tmp_path))
+    workspace.adopt(Opened(None, evseg.teach(shown)[0]))
+    settle()
+    workspace.teaching.save_lesson(lesson)
+    settle()
+    workspace.close()
+    assert read_lesson(lesson).note.slides == 2
 
 
 def test_the_drawn_example_is_exported_with_its_picture(model, cli):

@@ -5,6 +5,7 @@ from src_models.errors import EvsegError
 from training.recipe import Recipe, load_recipe, recipe_names
 from training.runs.assembly import _inherit, open_parent
 from training.runs.budget import Budget, learning_rate
+from training.runs.job import Job
 
 
 def test_the_paper_recipe_is_section_4_2_and_nothing_more():
@@ -79,6 +80,14 @@ def test_a_parents_dense_share_may_change_but_its_dense_head_stays(tmp_path):
     recipe.write_text('base = "staged"\narchitecture.dense_share = 0')
     with pytest.raises(EvsegError, match="dense_share"):
         _inherit(load_recipe(recipe), open_bundle("starter"))
+
+
+def test_a_run_with_no_recipe_and_no_parent_trains_the_starters_network(tmp_path):
+    recipe = load_recipe(Job(tmp_path, tmp_path / "out").default_recipe)
+    starter = open_bundle("starter").config
+    sizes = recipe.architecture.model_copy(update={"dense_share": starter.architecture.dense_share})
+    assert (sizes, recipe.window) == (starter.architecture, starter.window)
+    assert (recipe.bank, recipe.architecture.dense_share > 0) == ("starter", True)
 
 
 def test_a_stage_changes_only_what_it_states():

@@ -202,6 +202,10 @@ def test_a_child_keeps_its_parents_network_and_takes_a_new_bank(cli, tmp_path, m
     assert "<i>" not in (tmp_path / "child.work" / "report.html").read_text()
     refused = cli(*arguments, "--out", tmp_path / "other", "--recipe", "paper", status=1)
     assert "differs from the recipe in" in refused.stderr
+    finetuning = *arguments, "--out", tmp_path / "other", "--recipe", "finetune"
+    refused = cli(*finetuning, "--encoder", "dinov2-small", status=1)
+    assert "Use the recipe finetune with no --encoder" in refused.stderr
+    cli(*finetuning)
 
 
 @pytest.mark.parametrize("row", range(1, 5))

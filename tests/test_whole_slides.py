@@ -167,3 +167,16 @@ def test_training_takes_a_list_and_the_model_names_nobody(cli, tmp_path, benign,
     assert "Miller Anna" in (tmp_path / "child.work" / "report.html").read_text()
     summary = evseg.evaluate(tmp_path / "child.work" / "patches", model=out)
     assert (summary["overall"]["cases"], summary["overall"]["intervals"]["miou"]) == (2, None)
+
+
+def test_a_patch_scores_as_its_slide_does_where_the_windows_are_the_same(cli, tmp_path, model):
+    kinds = synthetic.layout(256, 256, [(0, 0, 256, 256)], [(40, 40, 180, 150)])
+    slide = synthetic.write_slide(tmp_path / "a.tif", synthetic.paint(kinds), synthetic.MPP)
+    outline(tmp_path / "a.geojson", "Tumor", (90, 60, 220, 200))
+    options = "--patch-mpp", synthetic.MPP, "--size", 256, "--unannotated", "background"
+    cli("patches", slide, "--out", tmp_path / "out", *options)
+    mask = np.asarray(evseg.segment(slide, tmp_path / "a.zarr", model=model).mask[0]) > 0
+    dice = 200 * mask[60:200, 90:220].sum() / (mask.sum() + 140 * 130)
+    assert 30 < dice < 60
+    scores = evseg.evaluate(tmp_path / "out", model=model.bundle.folder)
+    assert scores["overall"]["dice"] == pytest.approx(dice)
