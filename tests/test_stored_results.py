@@ -100,6 +100,16 @@ def test_each_file_of_a_first_release_result_is_deleted_or_cut_in_turn(tmp_path)
     ]
 
 
+@pytest.mark.parametrize("unpacked", ARCHIVES[:1], indirect=True)
+def test_a_restored_tissue_map_counts_again_while_the_damaged_result_is_open(tmp_path):
+    cells = shutil.copytree(RESULT, tmp_path / "b.zarr") / "evseg/cells/0/0"
+    kept = cells.rename(tmp_path / "kept")
+    damaged, tissue = evseg.open_result("b.zarr"), evseg.open_result(RESULT).tissue_area_mm2
+    assert (damaged.status, damaged.tissue_area_mm2 < tissue) == ("damaged", True)
+    kept.rename(cells)
+    assert evseg.open_result("b.zarr").tissue_area_mm2 == tissue
+
+
 def test_a_result_finds_its_slide_also_after_that_is_de_identified(tmp_path):
     with evseg.open_slide("case.tif") as slide:
         assert path_by_name(tmp_path, slide) == tmp_path / RESULT

@@ -5,6 +5,7 @@ since the lumen of a gland is glass to the tissue map and tumor to the mask. Eac
 one class, so the classes add up to it.
 """
 
+import zlib
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -84,9 +85,9 @@ def stored_pixels(store: Store, shown: Derivation) -> dict[int, int]:
         corrections = Corrections(corrections.entries[: shown.corrections_revision])
     labels = ngff.TISSUE_CLASSES if shown.legend else ngff.TUMOR
     codes = [one.code for one in shown.legend or (TUMOR_CLASS, OTHER_CLASS)]
-    known: dict[Box, tuple[object, list[int]]] = store.memo.get(
-        "pixels by chunk", (shown.threshold, shown.lesson, shown.legend), dict
-    )
+    # A tissue map that was lost may have been restored since.
+    key = shown.threshold, shown.lesson, shown.legend, zlib.crc32(store.cells.tobytes())
+    known: dict[Box, tuple[object, list[int]]] = store.memo.get("pixels by chunk", key, dict)
     totals = np.zeros(len(codes), int)
     for box in store.grid.image.cut(ngff.CHUNK, ngff.CHUNK):
         files = [_file_version(store, name, box) for name in (labels, ngff.COVERAGE)]

@@ -243,7 +243,9 @@ class Result:
             if (percent := self.unfamiliar_percent or 0) >= wording.UNFAMILIAR_PERCENT:
                 found.append(wording.unfamiliar_warning(percent))
         with suppress(Damaged, FileNotFoundError):
-            found += unsure_warnings(Mask(self.store), self.tumor_area_mm2, self.tissue_area_mm2)
+            if not damage:
+                areas = self.tumor_area_mm2, self.tissue_area_mm2
+                found += unsure_warnings(Mask(self.store), *areas)
         with suppress(Damaged):
             if (lesson := self.store.derivation.lesson) and lesson.guessed:
                 found.append(wording.guess_warning(lesson.guessed))
