@@ -54,7 +54,7 @@ _HINTS = {
 }
 _LEGEND = (
     "Your marks are hatched: orange is tumor, cyan is not tumor, and a black grid is ignored. "
-    "Reviewed keeps the mask as it is there. Only marked areas are trained on."
+    "Reviewed keeps the mask as it is there. Marks and passed slides are trained on."
 )
 
 
