@@ -172,6 +172,16 @@ def test_doubt_is_the_unmarked_tissue_near_the_threshold(tmp_path, cohort):
     assert (row.doubtful_percent, row.suspect) == (pytest.approx(7.5, abs=1), {})
 
 
+def test_another_slides_lesson_does_not_hide_doubt(tmp_path, cohort, cli):
+    anna, bert = (rows_by_name(cohort)[name] for name in ("anna", "bert"))
+    mark(bert, "tumor", 0, 0, 100, 100)
+    cli("teach", bert.result, "--save", lesson := tmp_path / "a.lesson.json")
+    cli("teach", anna.result, "--lesson", lesson)
+    taught = rows_by_name(cohort)
+    assert ("1 mark" in taught["anna"].lesson, taught["bert"].doubtful_percent) == (True, None)
+    assert taught["anna"].doubtful_percent == pytest.approx(anna.doubtful_percent)
+
+
 def test_suspect_slides_come_first_each_with_its_reason():
     rng = np.random.default_rng(0)
 

@@ -63,7 +63,7 @@ class CohortRow:
         The tumor bed, its margin and the areas of taught classes, by the table's columns.
     doubtful_percent : float or None
         The share of the tissue whose probability is within 0.15 of the threshold, and that nobody
-        has marked. None if a lesson shaped the mask.
+        has marked. None for a taught slide that has marks of its own.
     suspect : dict of str to str
         Each reason to look at the slide first, such as `unfamiliar` or `odd`, with a sentence.
     review : str

@@ -35,9 +35,10 @@ def is_unsure(doubtful_percent: float, tumor_percent: float) -> bool:
 def doubtful_percent(mask: Mask, tissue_mm2: float) -> float | None:
     """The share of the tissue that is near the threshold and that nobody has marked.
 
-    It is None with no tissue, and with a lesson, since the model then no longer decides the mask.
+    It is None with no tissue, and once a taught slide has marks of its own, since the model then no
+    longer decides the mask. A lesson from other slides may have changed nothing here.
     """
-    if mask.lesson or not tissue_mm2:
+    if (mask.lesson and mask.corrections.changes) or not tissue_mm2:
         return None
     store, corrections, scale = mask.store, mask.corrections, mask.store.frame.downsample
     known: dict[Box, tuple[object, int]] = store.memo.get("doubt by chunk", mask.threshold, dict)
@@ -46,8 +47,9 @@ def doubtful_percent(mask: Mask, tissue_mm2: float) -> float | None:
         chunk = chunk_name(ngff.PROBABILITY, 0, box.top // ngff.CHUNK, box.left // ngff.CHUNK)
         if not store.has_chunk(chunk):
             continue
-        is_marked, file = corrections.touches(box, scale), (store.path / chunk).stat()
-        version = file.st_ino, file.st_mtime_ns, is_marked and corrections.revision
+        is_marked, path = corrections.touches(box, scale), store.path / chunk
+        file = path.stat() if path.exists() else None  # Reading a lost one reports the loss.
+        version = file and (file.st_ino, file.st_mtime_ns, is_marked and corrections.revision)
         if box not in known or known[box][0] != version:
             probability = store.read(store.pyramids[ngff.PROBABILITY][0], box)
             is_near = is_doubtful(probability, mask.threshold) & tissue_in(store, box)

@@ -242,7 +242,7 @@ class Result:
         with suppress(Damaged):
             if (percent := self.unfamiliar_percent or 0) >= wording.UNFAMILIAR_PERCENT:
                 found.append(wording.unfamiliar_warning(percent))
-        with suppress(Damaged, FileNotFoundError):
+        with suppress(Damaged):
             if not damage:
                 areas = self.tumor_area_mm2, self.tissue_area_mm2
                 found += unsure_warnings(Mask(self.store), *areas)
