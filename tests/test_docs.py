@@ -34,7 +34,15 @@ NOT_RUN = {
     "torchrun": "needs several GPUs; test_training.py uses two processes",
     "dask ": "runs until it is stopped; test_cluster.py uses a local cluster",
     "export ": "sets variables",
-}
+} | dict.fromkeys(
+    (
+        "python benchmarks/atlas.py",
+        "python benchmarks/average.py",
+        "evseg patches R/",
+        "evseg train OLDER",
+    ),
+    "needs the starter's slides; test_recipes.py checks its recipes",
+)
 ONLY_PARSED = "--scheduler"
 SOURCE_PATH = re.compile(
     r"""(?<![\w./-])(?:

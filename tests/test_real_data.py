@@ -41,6 +41,7 @@ def slides(real_data):
     [
         ("starter-1", [-0.028, 0.036, 0.0148, -0.0607]),
         ("starter-2", [-0.0142, 0.0544, 0.0381, 0.0188]),
+        ("starter", [-0.0399, 0.0687, 0.0489, 0.0223]),
     ],
 )
 def test_a_starter_gives_the_output_that_it_gave_when_it_was_trained(name, expected):
@@ -72,16 +73,10 @@ def tumor_share(result, box):
 @pytest.mark.xdist_group("sample")
 def test_the_sample_has_tumor_in_its_mass_and_none_in_its_fat(of_sample):
     assert_valid_ome_zarr(of_sample.path)
-    assert tumor_share(of_sample, MASS) > 0.25
+    assert tumor_share(of_sample, MASS) > 0.55
     assert tumor_share(of_sample, FAT) < 0.05
     tissue = of_sample.store.tissue[:] > 0
     assert 0.3 < tissue.mean() < 0.5  # The rest is tinted glass.
-
-
-@pytest.mark.xdist_group("sample")
-@pytest.mark.xfail(strict=True, reason="A known failure, which the starter's card describes")
-def test_most_of_the_samples_mass_is_tumor(of_sample):
-    assert tumor_share(of_sample, MASS) > 0.5
 
 
 @pytest.mark.parametrize(

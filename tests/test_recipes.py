@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from src_models.bundles.bundle import open_bundle
@@ -88,6 +90,15 @@ def test_a_run_with_no_recipe_and_no_parent_trains_the_starters_network(tmp_path
     sizes = recipe.architecture.model_copy(update={"dense_share": starter.architecture.dense_share})
     assert (sizes, recipe.window) == (starter.architecture, starter.window)
     assert (recipe.bank, recipe.architecture.dense_share > 0) == ("starter", True)
+
+
+def test_the_starters_last_recipe_describes_it_and_its_rounds_fit_their_first_parent():
+    records = Path(__file__).parents[1] / "training" / "starter_records" / "starter-3"
+    last, config = load_recipe(records / "queries.toml"), open_bundle("starter").config
+    assert (last.architecture, last.threshold) == (config.architecture, config.threshold)
+    for number in (1, 2, 3):
+        recipe = _inherit(load_recipe(records / f"round-{number}.toml"), open_bundle("starter-2"))
+        assert [stage.trains for stage in recipe.stages] == ["encoder"]
 
 
 def test_a_stage_changes_only_what_it_states():

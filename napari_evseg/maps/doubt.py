@@ -15,7 +15,7 @@ from src_models.windows import Box, Pixels, is_tumor
 
 REACH = 0.15
 """A pixel is doubtful if moving the threshold by this much would change its side."""
-_ALLOWED_PERCENT, _ALLOWED_SHARE_OF_TUMOR = 1.5, 0.25
+_ALLOWED_PERCENT, _ALLOWED_SHARE_OF_TUMOR = 1, 0.25
 
 
 def is_doubtful(probability: Pixels, threshold: float) -> NDArray[np.bool_]:
