@@ -41,6 +41,11 @@ class CellTable:
     downsample: tuple[float, float]
     """The slide's level-0 pixels in a cell, along y and x."""
 
+    def margins(self, rows: NDArray[np.integer], threshold: float) -> Floats:
+        """How far the model's logit lies above the threshold, at some rows."""
+        above = self.logits[rows] / np.float32(LOGIT_SCALE) - LOGITS[int(threshold * 255)]
+        return np.asarray(above)
+
 
 def cell_table(store: Store) -> CellTable:
     """The table of a result that has a feature map. It is read again once a run has added to it."""

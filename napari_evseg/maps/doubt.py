@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from napari_evseg.maps.mask import Mask
 from napari_evseg.maps.sections import tissue_in
+from napari_evseg.maps.tissue_map import file_version
 from napari_evseg.store import ngff
 from napari_evseg.store.classes import UNLABELLED
-from napari_evseg.store.store import chunk_name
 from src_models.windows import Box, Pixels, is_tumor
 
 REACH = 0.15
@@ -44,12 +44,10 @@ def doubtful_percent(mask: Mask, tissue_mm2: float) -> float | None:
     known: dict[Box, tuple[object, int]] = store.memo.get("doubt by chunk", mask.threshold, dict)
     pixels = 0
     for box in store.grid.image.cut(ngff.CHUNK, ngff.CHUNK):
-        chunk = chunk_name(ngff.PROBABILITY, 0, box.top // ngff.CHUNK, box.left // ngff.CHUNK)
-        if not store.has_chunk(chunk):
+        if not (file := file_version(store, ngff.PROBABILITY, box)):
             continue
-        is_marked, path = corrections.touches(box, scale), store.path / chunk
-        file = path.stat() if path.exists() else None  # Reading a lost one reports the loss.
-        version = file and (file.st_ino, file.st_mtime_ns, is_marked and corrections.revision)
+        is_marked = corrections.touches(box, scale)
+        version = file, is_marked and corrections.revision
         if box not in known or known[box][0] != version:
             probability = store.read(store.pyramids[ngff.PROBABILITY][0], box)
             is_near = is_doubtful(probability, mask.threshold) & tissue_in(store, box)

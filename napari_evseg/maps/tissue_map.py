@@ -90,7 +90,7 @@ def stored_pixels(store: Store, shown: Derivation) -> dict[int, int]:
     known: dict[Box, tuple[object, list[int]]] = store.memo.get("pixels by chunk", key, dict)
     totals = np.zeros(len(codes), int)
     for box in store.grid.image.cut(ngff.CHUNK, ngff.CHUNK):
-        files = [_file_version(store, name, box) for name in (labels, ngff.COVERAGE)]
+        files = [file_version(store, name, box) for name in (labels, ngff.COVERAGE)]
         is_marked = corrections.touches(box, store.frame.downsample)
         version = files, is_marked and corrections.revision
         if not (kept := known.get(box)) or kept[0] != version:
@@ -129,7 +129,7 @@ def _has_tissue(store: Store, box: Box) -> bool:
     return bool((store.cells[around.slices] == TISSUE).any())
 
 
-def _file_version(store: Store, name: str, box: Box) -> tuple[int, int, int] | None:
+def file_version(store: Store, name: str, box: Box) -> tuple[int, int, int] | None:
     """What changes when a chunk is written again. None if it has no file, and so is all 0."""
     chunk = chunk_name(name, 0, box.top // ngff.CHUNK, box.left // ngff.CHUNK)
     with suppress(FileNotFoundError):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from napari_evseg.maps.cell_table import ABSENT, LOGIT_SCALE, LOGITS
+from napari_evseg.maps.cell_table import ABSENT
 from napari_evseg.maps.examples import lesson_in, slide_key
 from napari_evseg.maps.kernel import SHIFT, Fit
 from napari_evseg.maps.mask import Mask
@@ -30,7 +30,7 @@ def recent_change_percent(mask: Mask) -> float | None:
     table, places = taught.table, np.argwhere(taught.table.index != ABSENT)
     places = places[:: max(1, len(places) // _WITNESSES)]
     rows = table.index[*places.T]
-    margins = table.logits[rows] / np.float32(LOGIT_SCALE) - LOGITS[int(mask.threshold * 255)]
+    margins = table.margins(rows, mask.threshold)
     then, now = (
         margins + fit.scores(table.features[rows], places)[:, SHIFT] > 0
         for fit in (Fit(before, slide_key(store)), taught.fit)

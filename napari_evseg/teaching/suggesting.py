@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import linalg, ndimage, special
 
 from napari_evseg.blas import one_blas_thread
-from napari_evseg.maps.cell_table import ABSENT, LOGIT_SCALE, LOGITS, cell_table, unit_vectors
+from napari_evseg.maps.cell_table import ABSENT, cell_table, unit_vectors
 from napari_evseg.maps.examples import owners_of_cells
 from napari_evseg.maps.kernel import SHARPNESS, SHIFT, TARGET_LOGIT, Fit, kernel
 from napari_evseg.maps.mask import Mask
@@ -42,7 +42,7 @@ def where_next(mask: Mask, shown: Sequence[Point] = ()) -> Point | None:
 
     def margins(places: NDArray[np.intp]) -> Floats:
         rows = table.index[*places.T]
-        own = table.logits[rows] / np.float32(LOGIT_SCALE) - LOGITS[int(mask.threshold * 255)]
+        own = table.margins(rows, mask.threshold)
         return own + taught.fit.scores(table.features[rows], places)[:, SHIFT] if taught else own
 
     dabs = (spots[:, None] + _AROUND).reshape(-1, 2)
