@@ -162,7 +162,13 @@ def main(action: str = "", *arguments: str) -> None:
     elif action == "test":
         screen = ["xvfb-run", "--auto-servernum", "--server-args=-screen 0 1440x900x24"]
         prefix = screen if sys.platform == "linux" and shutil.which("xvfb-run") else []
-        subprocess.check_call([*prefix, TOOLS / "pytest", *arguments], cwd=ROOT)
+        pytest = [
+            TOOLS / "pytest",
+            "--numprocesses=logical",
+            "--maxprocesses=4",
+            "--dist=loadgroup",
+        ]
+        subprocess.check_call([*prefix, *pytest, *arguments], cwd=ROOT)
     elif action != "install":
         for tool, *options in [*(LINTERS if action == "lint" else ()), BUILD_SITE]:
             subprocess.check_call([TOOLS / tool, *options], cwd=ROOT)

@@ -6,34 +6,34 @@ contributions:
   commands:
     - id: napari-evseg.panel
       title: Segment tumor
-      python_name: napari_evseg.plugin.docks:SegmentDock
+      python_name: napari_evseg.app.qt.panel:SegmentDock
     - id: napari-evseg.evidence
       title: Evidence
-      python_name: napari_evseg.plugin.docks:EvidenceDock
+      python_name: napari_evseg.app.qt.panel:EvidenceDock
     - id: napari-evseg.correct
       title: Correct
-      python_name: napari_evseg.plugin.docks:CorrectDock
+      python_name: napari_evseg.app.qt.panel:CorrectDock
     - id: napari-evseg.train
       title: Train
-      python_name: napari_evseg.plugin.docks:TrainDock
+      python_name: napari_evseg.app.qt.panel:TrainDock
     - id: napari-evseg.cohort
       title: Cohort
-      python_name: napari_evseg.plugin.docks:CohortDock
+      python_name: napari_evseg.app.qt.panel:CohortDock
     - id: napari-evseg.read_cohort
       title: Open a folder of results
-      python_name: napari_evseg.plugin.docks:get_cohort_reader
+      python_name: napari_evseg.app.qt.panel:get_cohort_reader
     - id: napari-evseg.write
       title: Export a result
-      python_name: napari_evseg.plugin.io.writer:write_layers
+      python_name: napari_evseg.app.qt.files:write_layers
     - id: napari-evseg.write_05
       title: Export a result as OME-Zarr 0.5
-      python_name: napari_evseg.plugin.io.writer:write_layers_05
+      python_name: napari_evseg.app.qt.files:write_layers_05
     - id: napari-evseg.read
       title: Open a slide, a result or annotations
-      python_name: napari_evseg.plugin.io.reader:get_reader
+      python_name: napari_evseg.app.qt.files:get_reader
     - id: napari-evseg.sample
       title: Open the sample slide
-      python_name: napari_evseg.plugin.io.reader:read_sample
+      python_name: napari_evseg.app.qt.files:read_sample
   widgets:
     - command: napari-evseg.panel
       display_name: Segment tumor

@@ -14,20 +14,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from src_models.network.segmenter import Segmenter, tumor_logit
+from src_models.evseg.network.segmenter import Segmenter, tumor_logit
 from training.data.cache import PatchCache
-from training.data.crops import Crops
+from training.data.crops import Crops, ReplayPool
 from training.data.labels import Label
 from training.data.patch import Patch
 from training.data.patches import load_patches
-from training.data.replay import ReplayPool
 from training.recipe import Augmentation, Recipe, load_recipe
-from training.runs.accelerator import make_accelerator
 from training.runs.assembly import Assembly, assemble
 from training.runs.budget import Budget
 from training.runs.checkpoint import RunState
-from training.runs.trainer import Trainer
-from training.scores.metrics import confusion, scores
+from training.runs.trainer import Trainer, make_accelerator
+from training.scores.evaluation import confusion, scores
 
 ROWS, SEEDS = range(1, 6), range(3)
 TRAINING_CROPS, SCORED_CROPS, SCORED_BATCHES = 1200, 96, 24

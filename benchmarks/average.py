@@ -14,8 +14,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from src_models.bundles.bundle import CONFIG, WEIGHTS, Bundle, open_bundle
-from src_models.bundles.tensor_files import read_tensors, write_tensors
+from src_models.evseg.bundle import CONFIG, WEIGHTS, Bundle, open_bundle
+from src_models.evseg.weights import read_tensors, write_tensors
 
 DOWN_ROW_NORM = 3**-0.5  # As in a new adapter, so that the recipes' learning rates still suit.
 

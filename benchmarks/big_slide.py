@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image
 
 import napari_evseg as evseg
-from napari_evseg import sample
+from napari_evseg.slides import sample
 
 TILE, DOWNSAMPLES = 256, (1, 4, 16, 64)
 SECTION_MICRONS, SECTION_TOP = 6144, 500

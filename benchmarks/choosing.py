@@ -14,15 +14,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from napari_evseg.maps.doubt import is_doubtful, is_unsure
+from napari_evseg.result.warnings import is_doubtful, is_unsure
 from src_models.config import TUMOR
-from src_models.inference.model import Model, load_model
+from src_models.evseg.inference.model import Model, load_model
 from src_models.windows import Pixels, is_tumor
 from training.data.labels import IGNORED
 from training.data.patch import Patch, resampled
 from training.data.patches import load_patches
-from training.scores.evaluation import CALLED_SHARE
-from training.scores.metrics import confusion, scores
+from training.scores.evaluation import CALLED_SHARE, confusion, scores
 
 THRESHOLDS = 0.3, 0.4, 0.5, 0.6, 0.7
 FOUND_SHARE = {"much tumor": 0.2, "some tumor": 0.02}

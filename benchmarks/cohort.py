@@ -20,10 +20,10 @@ import numpy as np
 from viewer import after, longest_stall
 
 import napari_evseg as evseg
-from napari_evseg.cohorts.roster import Roster, SlideRecord, StoredSlide
+from napari_evseg.app.qt import preferences
+from napari_evseg.app.qt.panel import open_window
+from napari_evseg.cohort.roster import Roster, SlideRecord, StoredSlide
 from napari_evseg.engine.preparation import timestamp
-from napari_evseg.plugin import preferences
-from napari_evseg.plugin.launch import open_window
 
 LOOK_SECONDS, STEPS = 3, 8
 

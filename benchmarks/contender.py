@@ -17,7 +17,7 @@ from PIL import Image
 # TIAToolbox's environment has no napari-evseg installed.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from src_models.inference.model import Model, load_model
+from src_models.evseg.inference.model import Model, load_model
 
 Network = Callable[[np.ndarray], np.ndarray]
 LEVEL, LEVEL_MPP, CELL_MICRONS, CHUNK = 1, 1.0, 32, 2048

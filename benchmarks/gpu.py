@@ -17,13 +17,13 @@ import typer
 from big_slide import write_big_slide
 
 import napari_evseg as evseg
-from napari_evseg.store.window_records import State
-from src_models.bundles.bundle import CONFIG, EVIDENCE, STARTER, WEIGHTS, open_bundle
-from src_models.bundles.weights import load_network, write_weights
+from napari_evseg.result.store.layout import State
 from src_models.config import Architecture, EncoderSpec, ModelConfig
-from src_models.encoders.checkpoint import Checkpoint
-from src_models.encoders.vision import load_vision_encoder
-from src_models.network.segmenter import Segmenter, TextEmbeddings
+from src_models.evseg.bundle import CONFIG, EVIDENCE, STARTER, WEIGHTS, open_bundle
+from src_models.evseg.encoders.checkpoint import Checkpoint
+from src_models.evseg.encoders.vision import load_vision_encoder
+from src_models.evseg.network.segmenter import Segmenter, TextEmbeddings
+from src_models.evseg.weights import load_network, write_weights
 
 WINDOW, STRIDE, MPP, TEXT_WIDTH = 448, 368, 0.5, 512
 ALONE_SECONDS = 5

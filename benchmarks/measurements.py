@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.shapes.raster import rasterise
-from napari_evseg.store import ngff
+from napari_evseg.annotations.geometry import rasterise
+from napari_evseg.result import ngff
+from napari_evseg.result.editing import mark_area
 from src_models.windows import Box
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -23,9 +23,9 @@ from scipy import ndimage
 from slides import SKIN, SQUAMOUS, SQUAMOUS_MPP
 
 import napari_evseg as evseg
-from napari_evseg import sample
 from napari_evseg.evidence.wording import only_shown
-from src_models.evidence.pooling import LEAST_AREA_MM2
+from napari_evseg.slides import sample
+from src_models.evseg.evidence.scoring import LEAST_AREA_MM2
 
 FIELDS, OF_A_SLIDE = 120, {sample.NAME: 14, SQUAMOUS: 14, SKIN: 2}
 SLIDE_MPPS = {sample.NAME: sample.MPP, SQUAMOUS: SQUAMOUS_MPP, SKIN: None}

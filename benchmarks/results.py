@@ -19,12 +19,12 @@ from measuring import measure
 from qtpy.QtCore import QEventLoop, QTimer
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.maps.derive import deriving
-from napari_evseg.plugin.launch import open_window
-from napari_evseg.plugin.napari_private import canvas_widget
-from napari_evseg.store import ngff
-from napari_evseg.store.store import locked
+from napari_evseg.app.qt.napari_private import canvas_widget
+from napari_evseg.app.qt.panel import open_window
+from napari_evseg.result import ngff
+from napari_evseg.result.derive import deriving
+from napari_evseg.result.editing import mark_area
+from napari_evseg.result.store.store import locked
 
 SIDE, REGIONS, EDITS = 100_000, (1_000, 10_000, 100_000), 15
 CELL = 48  # In the mask's pixels. A region fills most of one.

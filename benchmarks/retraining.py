@@ -19,7 +19,7 @@ import psutil
 from measuring import measure
 from PIL import Image
 
-from src_models.inference.model import Model, load_model
+from src_models.evseg.inference.model import Model, load_model
 from training.data.labels import IGNORED
 from training.data.patch import Patch
 from training.data.patches import load_patches

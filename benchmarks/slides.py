@@ -13,9 +13,9 @@ import tifffile
 from PIL import Image
 
 import napari_evseg as evseg
-from napari_evseg import sample
-from napari_evseg.results.result import Result
-from src_models.inference.model import Model
+from napari_evseg.result.result import Result
+from napari_evseg.slides import sample
+from src_models.evseg.inference.model import Model
 
 SKIN, SQUAMOUS, SQUAMOUS_MPP = "CMU-1-Small-Region.svs", "TCGA-CR-7395-01A-01-TS1.svs", 1.0
 SAMPLE_CLASSES = {"invasive cancer": 1, "connective tissue": 2, "fat": 3, "glands": 4}

@@ -17,13 +17,13 @@ from layouts import MPP, UNKNOWN, Layout, laid_out, rows_of, sample
 from scipy import ndimage
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.maps.mask import Mask
-from napari_evseg.maps.tissue_map import kinds_in
-from napari_evseg.shapes.outlines import outline
+from napari_evseg.annotations.geometry import outline
+from napari_evseg.result.editing import mark_area
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.tissue import kinds_in
 from napari_evseg.slides.tissue import TISSUE
+from napari_evseg.teaching.aids import where_next
 from napari_evseg.teaching.steps import set_learning
-from napari_evseg.teaching.suggesting import where_next
 from src_models.windows import Box
 
 DABS, RADIUS_MICRONS, STRIDE = 20, 45, 4

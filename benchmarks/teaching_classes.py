@@ -15,8 +15,8 @@ from scipy import ndimage
 from teaching import Pupil, thinned
 
 import napari_evseg as evseg
-from napari_evseg.maps.mask import Mask
-from napari_evseg.store.legend import code_in
+from napari_evseg.result.classes import code_in
+from napari_evseg.result.mask import Mask
 
 TISSUES = "tumor", "stroma", "lymphocytes", "mucosa", "debris", "fat", "glass"
 TAUGHT, DABS, HELD_OUT = range(1, 6), 5, ("kather-02", "kather-09")

@@ -21,17 +21,18 @@ from measuring import measure
 from scipy import ndimage
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.maps.derive import deriving
+from napari_evseg.result import ngff
+from napari_evseg.result.classes import USUAL_CLASSES
+from napari_evseg.result.derive import deriving
+from napari_evseg.result.editing import mark_area
+from napari_evseg.result.log import Change, Entry
+from napari_evseg.result.store import layout
+from napari_evseg.result.store.creating import create_result
+from napari_evseg.result.store.layout import State
+from napari_evseg.result.store.store import locked
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import TISSUE
-from napari_evseg.store import layout, ngff
-from napari_evseg.store.creating import create_result
-from napari_evseg.store.legend import USUAL_CLASSES
-from napari_evseg.store.log import Change, Entry
-from napari_evseg.store.store import locked
-from napari_evseg.store.window_records import State
-from napari_evseg.teaching.preview import View, preview
+from napari_evseg.teaching.aids import View, preview
 from napari_evseg.teaching.steps import set_learning
 from src_models.windows import Box
 
@@ -126,8 +127,8 @@ def in_window(result: evseg.Result) -> tuple[list[float], list[float]]:
     """From the dab until the canvas has been painted, at three magnifications."""
     from qtpy.QtWidgets import QApplication
 
-    from napari_evseg.plugin.launch import open_window
-    from napari_evseg.plugin.napari_private import canvas_widget
+    from napari_evseg.app.qt.napari_private import canvas_widget
+    from napari_evseg.app.qt.panel import open_window
 
     panel = open_window()
     viewer, workspace, painted = panel.viewer, panel.workspace, []

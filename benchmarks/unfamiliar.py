@@ -16,7 +16,7 @@ from PIL import Image
 from slides import SKIN
 
 import napari_evseg as evseg
-from napari_evseg import sample
+from napari_evseg.slides import sample
 
 IMMUNOSTAIN_MPPS = (0.5, 1.0)  # Its own is not known.
 PHOTOGRAPHS, PHOTOGRAPH_MPP = ("coffee", "astronaut", "chelsea", "rocket"), 1.4

@@ -15,10 +15,9 @@ import psutil
 from big_slide import write_big_slide
 from qtpy.QtCore import QEventLoop, QTimer
 
-from napari_evseg.plugin.launch import open_window
-from napari_evseg.plugin.panel import Panel
-from napari_evseg.plugin.preferences import recall_choices, remember_choices
-from napari_evseg.plugin.widgets.table import Column, Table
+from napari_evseg.app.qt.panel import Panel, open_window
+from napari_evseg.app.qt.preferences import recall_choices, remember_choices
+from napari_evseg.app.qt.table import Column, Table
 
 SIDE, SLIDES = 50_000, 20
 LOOK_SECONDS, WATCH_SECONDS, MOVES = 20, 10, 20

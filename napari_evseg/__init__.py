@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING
 import src_models  # noqa: F401 (turns the telemetry of other libraries off)
 
 if TYPE_CHECKING:
-    from napari_evseg.api.exporting import export
-    from napari_evseg.api.measuring import measure, measure_spots
     from napari_evseg.api.models import evaluate, load_model, train
+    from napari_evseg.api.results import export, measure, measure_spots
     from napari_evseg.api.segmenting import segment
     from napari_evseg.api.teaching import teach
-    from napari_evseg.cohorts.cohort import Cohort
-    from napari_evseg.cohorts.rows import CohortRow
-    from napari_evseg.cohorts.running import SlideFailed, SlideFinished, SlideProgress
-    from napari_evseg.evidence.regions import Region
-    from napari_evseg.results.result import Result, open_result
+    from napari_evseg.cohort.cohort import Cohort
+    from napari_evseg.cohort.rows import CohortRow
+    from napari_evseg.cohort.running import SlideFailed, SlideFinished, SlideProgress
+    from napari_evseg.result.regions import Region
+    from napari_evseg.result.result import Result, open_result
     from napari_evseg.slides.opening import open_slide
     from napari_evseg.slides.slide import Slide
     from src_models.errors import EvsegError
@@ -44,21 +43,21 @@ __all__ = [
 
 # Imported on first use, so that plugin discovery and `evseg --help` stay quick.
 _MODULES = {
-    "Cohort": "napari_evseg.cohorts.cohort",
-    "CohortRow": "napari_evseg.cohorts.rows",
+    "Cohort": "napari_evseg.cohort.cohort",
+    "CohortRow": "napari_evseg.cohort.rows",
     "EvsegError": "src_models.errors",
-    "Region": "napari_evseg.evidence.regions",
-    "Result": "napari_evseg.results.result",
+    "Region": "napari_evseg.result.regions",
+    "Result": "napari_evseg.result.result",
     "Slide": "napari_evseg.slides.slide",
-    "SlideFailed": "napari_evseg.cohorts.running",
-    "SlideFinished": "napari_evseg.cohorts.running",
-    "SlideProgress": "napari_evseg.cohorts.running",
+    "SlideFailed": "napari_evseg.cohort.running",
+    "SlideFinished": "napari_evseg.cohort.running",
+    "SlideProgress": "napari_evseg.cohort.running",
     "evaluate": "napari_evseg.api.models",
-    "export": "napari_evseg.api.exporting",
+    "export": "napari_evseg.api.results",
     "load_model": "napari_evseg.api.models",
-    "measure": "napari_evseg.api.measuring",
-    "measure_spots": "napari_evseg.api.measuring",
-    "open_result": "napari_evseg.results.result",
+    "measure": "napari_evseg.api.results",
+    "measure_spots": "napari_evseg.api.results",
+    "open_result": "napari_evseg.result.result",
     "open_slide": "napari_evseg.slides.opening",
     "segment": "napari_evseg.api.segmenting",
     "teach": "napari_evseg.api.teaching",

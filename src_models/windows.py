@@ -1,4 +1,4 @@
-"""The window grid and its blending, shared by slides and patches. Importing this needs no torch."""
+"""The window grid and its blending, shared by slides and patches. This needs no torch."""
 
 import math
 from collections.abc import Iterable
@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from PIL import Image
 
 from src_models.config import Blending
+
+# The window grid and its blending, shared by slides and patches. Importing this needs no torch.
 
 Pixels = NDArray[np.uint8]
 Floats = NDArray[np.float32]
@@ -187,3 +190,26 @@ def _weights(window: int, ramp: int) -> Floats:
     from_edge = np.minimum(np.arange(window), np.arange(window)[::-1]) + 1
     profile = np.minimum(1, from_edge / (ramp + 1))
     return np.outer(profile, profile).astype(np.float32)
+
+
+# The one way in which pictures become model input, for slides and patches alike.
+
+RESAMPLING = Image.Resampling.BILINEAR
+WHITE = (255, 255, 255)
+
+
+def to_rgb(image: Image.Image, background: tuple[int, int, int] = WHITE) -> Image.Image:
+    """Convert any picture to 8-bit RGB, with `background` where it is transparent.
+
+    Merely dropping the alpha channel would leave black, which looks like dense tissue.
+    """
+    if image.mode.startswith("I;16"):
+        image = image.convert("I").point(lambda value: value / 257).convert("L")
+    if not image.has_transparency_data:
+        return image if image.mode == "RGB" else image.convert("RGB")
+    image = image if image.mode == "RGBA" else image.convert("RGBA")
+    if image.getchannel("A").getextrema() == (255, 255):
+        return image.convert("RGB")
+    canvas = Image.new("RGB", image.size, background)
+    canvas.paste(image, mask=image)
+    return canvas

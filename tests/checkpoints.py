@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from src_models.encoders.conch_text import TOKENIZER_NAME
+from src_models.evseg.encoders.conch_and_keep import TOKENIZER_NAME
 
 
 def _filled(shapes):

@@ -1,3 +1,4 @@
+import hashlib
 import os
 import shutil
 import sys
@@ -7,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import synthetic
+from filelock import FileLock
 from typer.testing import CliRunner
 
 import napari_evseg as evseg
 from napari_evseg.cli import app
-from napari_evseg.maps.derive import deriving
-from napari_evseg.store import ngff
-from napari_evseg.store.store import locked
+from napari_evseg.result import ngff
+from napari_evseg.result.derive import deriving
+from napari_evseg.result.store.store import locked
 
 # The readers and stored results are also tested on a Python that has neither torch nor Qt.
 pytest_plugins = ["screen"] if find_spec("qtpy") else []
@@ -65,8 +67,30 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def encoders(tmp_path_factory):
-    return synthetic.write_encoders(tmp_path_factory.mktemp("encoders"))
+def kept(pytestconfig):
+    """Makes a folder once for all test processes, and keeps it until the models' code changes."""
+    torch = pytest.importorskip("torch")
+    root = pytestconfig.rootpath
+    sources = [*root.glob("src_models/**/*.py"), *root.glob("training/**/*.py")]
+    sources += [*root.glob("training/recipes/*"), Path(synthetic.__file__), Path(__file__)]
+    code = b"".join(path.read_bytes() for path in sorted(sources)) + torch.__version__.encode()
+    home = pytestconfig.cache.mkdir(hashlib.sha256(code).hexdigest()[:12])
+
+    def once(name, make):
+        with FileLock(home / f"{name}.lock"):
+            if not (done := home / f"{name}.done").exists():
+                shutil.rmtree(home / name, ignore_errors=True)
+                make(home / name)
+                done.touch()
+        return home / name
+
+    return once
+
+
+@pytest.fixture(scope="session")
+def encoders(kept):
+    root = kept("encoders", synthetic.write_encoders)
+    return {"encoder": root / "vision", "text": root / "text"}
 
 
 @pytest.fixture(scope="session")
@@ -82,10 +106,15 @@ def recipe(tmp_path_factory, encoders):
 
 
 @pytest.fixture(scope="session")
-def model(tmp_path_factory, patches, recipe):
+def model(tmp_path_factory, kept, patches, recipe):
     """The real network, tiny, trained to call dark purple tumor. Windows are 64 px at 2 microns."""
-    out = tmp_path_factory.mktemp("model") / "tiny"
-    return evseg.train(patches, out, recipe=recipe, mpp=synthetic.MPP, device="cpu")
+
+    def train(folder):
+        evseg.train(patches, folder / "tiny", recipe=recipe, mpp=synthetic.MPP, device="cpu")
+
+    own = tmp_path_factory.mktemp("model")
+    shutil.copytree(kept("model", train), own, dirs_exist_ok=True)
+    return evseg.load_model(own / "tiny", device="cpu")
 
 
 @pytest.fixture(scope="session")

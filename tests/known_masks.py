@@ -6,17 +6,17 @@ import numpy as np
 import shapely
 
 import napari_evseg as evseg
-from napari_evseg.maps.derive import deriving
-from napari_evseg.shapes.raster import rasterise
+from napari_evseg.annotations.geometry import rasterise
+from napari_evseg.result import ngff
+from napari_evseg.result.derive import deriving
+from napari_evseg.result.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
+from napari_evseg.result.store.creating import create_result
+from napari_evseg.result.store.layout import State
+from napari_evseg.result.store.store import locked
 from napari_evseg.slides.survey import CELL_MICRONS
-from napari_evseg.store import ngff
-from napari_evseg.store.creating import create_result
-from napari_evseg.store.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
-from napari_evseg.store.store import locked
-from napari_evseg.store.window_records import State
-from src_models.bundles.bundle import EVIDENCE, SHIPPED
-from src_models.evidence.bank import Bank
-from src_models.evidence.scoring import Scorer
+from src_models.evseg.bundle import EVIDENCE, SHIPPED
+from src_models.evseg.evidence.bank import Bank
+from src_models.evseg.evidence.scoring import Scorer
 from src_models.windows import Box
 
 

@@ -4,11 +4,12 @@ import json
 
 import numpy as np
 
-from napari_evseg.maps.features import FeatureMap
-from napari_evseg.store import layout, ngff
-from napari_evseg.store.store import Store
-from src_models.evidence.bank import MIMIC_FIELD, Reading
-from src_models.evidence.readings import surroundings
+from napari_evseg.result import ngff
+from napari_evseg.result.features import FeatureMap
+from napari_evseg.result.store import layout
+from napari_evseg.result.store.store import Store
+from src_models.evseg.evidence.bank import MIMIC_FIELD, Reading
+from src_models.evseg.evidence.readings import surroundings
 
 SHEETS, REWORDED, GLANDS = "Cells form sheets.", "Sheets of cells are seen.", "Cells form glands."
 STROMA, FAT = "Fibrous stroma holds <b>few</b> nuclei.", "Fat cells are empty."

@@ -6,10 +6,10 @@ from qtpy.QtCore import QEvent, QPoint, QPointF, Qt
 from qtpy.QtGui import QMouseEvent
 from qtpy.QtWidgets import QApplication
 
-from napari_evseg.plugin import preferences
-from napari_evseg.plugin.docks import show_panel
-from napari_evseg.plugin.napari_private import canvas_widget, main_window
-from napari_evseg.store.frames import Point
+from napari_evseg.app.qt import preferences
+from napari_evseg.app.qt.napari_private import canvas_widget, main_window
+from napari_evseg.app.qt.panel import show_panel
+from napari_evseg.result.frames import Point
 
 PATIENCE = 120_000
 

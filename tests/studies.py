@@ -7,9 +7,9 @@ import shutil
 import synthetic
 
 import napari_evseg as evseg
-from src_models.bundles.atlas import PROJECTION
-from src_models.bundles.bundle import ATLAS
-from src_models.bundles.tensor_files import read_tensors, write_tensors
+from src_models.evseg.atlas import PROJECTION
+from src_models.evseg.bundle import ATLAS
+from src_models.evseg.weights import read_tensors, write_tensors
 
 NASTY = '=<img src=x onerror="document.title=42"></script>&amp;, é'
 WIDTHS = {"anna": 120, "bert": 200, "cleo": 280}

@@ -14,12 +14,12 @@ import shapely
 from known_masks import blob, known_result
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area, step
-from napari_evseg.maps.tissue_map import ALL_IGNORED
-from napari_evseg.workspace.on_screen import Choices
-from napari_evseg.workspace.study.study import Study
-from napari_evseg.workspace.summary import summarise
-from napari_evseg.workspace.workspace import Workspace
+from napari_evseg.app.workspace.cohort import Study
+from napari_evseg.app.workspace.on_screen import Choices
+from napari_evseg.app.workspace.opening import summarise
+from napari_evseg.app.workspace.workspace import Workspace
+from napari_evseg.result.editing import mark_area, step
+from napari_evseg.result.tissue import ALL_IGNORED
 from src_models.support.release import SOFTWARE
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

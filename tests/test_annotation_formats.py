@@ -10,10 +10,10 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from napari_evseg import EvsegError, open_slide, segment
+from napari_evseg.annotations.contents import Frame
+from napari_evseg.annotations.files import read_annotation_file, read_region
+from napari_evseg.annotations.xml_formats import closed_spline
 from napari_evseg.cli import app
-from napari_evseg.shapes.annotations import read_annotation_file, read_region
-from napari_evseg.shapes.formats.asap import closed_spline
-from napari_evseg.shapes.frame import Frame
 
 MPP = 2
 BIG, SMALL = shapely.box(100, 50, 300, 250), shapely.box(150, 100, 200, 150)  # 0.16 and 0.01 mm2

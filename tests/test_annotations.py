@@ -6,11 +6,10 @@ import pytest
 import shapely
 
 import napari_evseg as evseg
-from napari_evseg.shapes import annotations
-from napari_evseg.shapes.annotations import read_annotations
-from napari_evseg.shapes.frame import Frame
-from napari_evseg.shapes.outlines import outline
-from napari_evseg.shapes.raster import area_of, rasterise
+from napari_evseg.annotations import files
+from napari_evseg.annotations.contents import Frame
+from napari_evseg.annotations.files import read_annotations
+from napari_evseg.annotations.geometry import area_of, outline, rasterise
 from src_models.support.progress import outcome
 from src_models.windows import Box
 
@@ -89,7 +88,7 @@ def test_a_broken_file_is_named(tmp_path, content):
 
 
 def test_too_many_vertices_are_refused_before_parsing(tmp_path):
-    (tmp_path / "a.json.gz").write_bytes(gzip.compress(b"[1,2]," * (annotations.MAX_VERTICES + 1)))
+    (tmp_path / "a.json.gz").write_bytes(gzip.compress(b"[1,2]," * (files.MAX_VERTICES + 1)))
     with pytest.raises(evseg.EvsegError, match="10,000,000 vertices"):
         read_annotations(tmp_path / "a.json.gz", (0, 0))
 
@@ -137,7 +136,7 @@ def test_correct_accounts_for_the_file_and_refuses_one_with_no_shape(tmp_path, c
 
 
 def test_the_viewer_says_what_it_read_and_left_out(tmp_path, monkeypatch):
-    from napari_evseg.plugin.io import annotations as viewing
+    from napari_evseg.app.qt import files as viewing
 
     told, path = [], tmp_path / "a.geojson"
     monkeypatch.setattr(viewing.notifications, "show_warning", told.append)

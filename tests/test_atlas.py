@@ -8,8 +8,8 @@ import synthetic
 from PIL import Image
 
 import napari_evseg as evseg
-from src_models.bundles.bundle import ATLAS
-from src_models.bundles.tensor_files import read_tensors, write_tensors
+from src_models.evseg.bundle import ATLAS
+from src_models.evseg.weights import read_tensors, write_tensors
 from src_models.outputs import FEATURE_WIDTH
 
 KINDS = [synthetic.random_layout(np.random.default_rng(seed), 64) for seed in range(50, 66)]

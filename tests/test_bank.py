@@ -12,11 +12,11 @@ from PIL import Image
 
 import napari_evseg as evseg
 import training
-from src_models.bundles.bundle import open_bundle
-from src_models.evidence.artifacts import ARTIFACTS, artifact_named
+from src_models.evseg.bundle import open_bundle
+from src_models.evseg.evidence.bank import ARTIFACTS, artifact_named
 from training.data.patches import load_patches
 from training.evidence.builder import build_bank
-from training.evidence.marks import read_marks
+from training.evidence.claims import read_marks
 
 STARTER_RECORDS = Path(training.__file__).with_name("starter_records") / "records.jsonl"
 RECORDS = [

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from threadpoolctl import ThreadpoolController
 
-from napari_evseg.blas import one_blas_thread
+from napari_evseg.result.blas import one_blas_thread
 
 
 def thread_counts():

@@ -14,8 +14,8 @@ import torch
 from safetensors.torch import load_file
 
 import napari_evseg as evseg
-from src_models.bundles.bundle import SHIPPED, open_bundle
-from src_models.bundles.weights import read_weights
+from src_models.evseg.bundle import SHIPPED, open_bundle
+from src_models.evseg.weights import read_weights
 
 WINDOWS = np.stack(
     [synthetic.paint(synthetic.random_layout(np.random.default_rng(n), 64)) for n in range(5)]

@@ -7,10 +7,10 @@ import shapely
 from known_masks import known_result
 
 import napari_evseg as evseg
-from napari_evseg.corrections.importing import compare
-from napari_evseg.shapes.account import ShapeNames
-from napari_evseg.shapes.classes import ClassChoice
-from napari_evseg.teaching.marks_file import meaning_of, read_marks
+from napari_evseg.annotations.class_names import ClassChoice
+from napari_evseg.annotations.contents import ShapeNames
+from napari_evseg.exports.reimport import compare
+from napari_evseg.teaching.files import meaning_of, read_marks
 from src_models.support.progress import outcome
 
 SUGGESTIVE = [

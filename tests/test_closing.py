@@ -17,8 +17,8 @@ import tifffile
 from PIL import Image
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area, step
-from napari_evseg.slides.readers.flat_reader import FlatReader
+from napari_evseg.result.editing import mark_area, step
+from napari_evseg.slides.readers.flat import FlatReader
 from napari_evseg.slides.tissue import detect_tissue
 from src_models.support.progress import outcome
 from src_models.windows import Box

@@ -12,8 +12,8 @@ import shapely
 import synthetic
 
 import napari_evseg as evseg
-from napari_evseg.cohorts import summary
-from napari_evseg.corrections.editing import mark_area
+from napari_evseg.cohort import summary
+from napari_evseg.result.editing import mark_area
 
 
 @pytest.fixture(autouse=True)

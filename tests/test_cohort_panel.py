@@ -20,9 +20,8 @@ from studies import (
 )
 
 import napari_evseg as evseg
-from napari_evseg.plugin.widgets.controls import PANEL_WIDTH
-from napari_evseg.workspace import opening
-from napari_evseg.workspace.study import walk
+from napari_evseg.app.qt.widgets import PANEL_WIDTH
+from napari_evseg.app.workspace import cohort_walk, opening
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +83,7 @@ def test_keys_reach_only_the_slide_on_screen_and_numbers_are_never_stale(
     click(step.judging.passing)
     # Anna is still on screen, and Bert is on his way.
     step.study.attempt(lambda: step.study.walk.judge("fail"))
-    assert (panel.header.status.text(), step.judging.note.isEnabled()) == (walk.WAIT, False)
+    assert (panel.header.status.text(), step.judging.note.isEnabled()) == (cohort_walk.WAIT, False)
     may_open.set()
     settle()
     assert (viewer.layers[0].name, step.judging.note.text()) == ("bert", "")
@@ -115,7 +114,7 @@ def test_keys_reach_only_the_slide_on_screen_and_numbers_are_never_stale(
     settle()
     before = reviews()
     press(Qt.Key_F)
-    assert (panel.header.status.text(), reviews()) == (walk.ELSEWHERE, before)
+    assert (panel.header.status.text(), reviews()) == (cohort_walk.ELSEWHERE, before)
 
     pick(qtbot, step.arranging.order, "By patient")
     assert listed(step) == "ctba"
@@ -169,7 +168,7 @@ def test_from_a_list_to_a_table_and_again_with_a_new_model(
     pick(qtbot, panel.header.result, "tiny")
     settle()
     press(Qt.Key_P)
-    assert panel.header.status.text() == walk.OTHER_RESULT
+    assert panel.header.status.text() == cohort_walk.OTHER_RESULT
     click_card(qtbot, step, "anna")
     settle()
     workspace.editing.mark(shapely.box(20, 200, 100, 300), "tumor", "polygon")

@@ -19,18 +19,17 @@ from studies import (
 )
 
 import napari_evseg as evseg
-from napari_evseg.cohorts import summary
-from napari_evseg.cohorts.remainder import segment_some
-from napari_evseg.cohorts.reviewing import gallery
-from napari_evseg.cohorts.reviewing.gallery import Card
-from napari_evseg.cohorts.reviewing.suspects import with_suspicions
-from napari_evseg.cohorts.settings import RunSettings
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.maps.derive import deriving
-from napari_evseg.measures.stored_bed import change_bed
-from napari_evseg.store import ngff
-from napari_evseg.store.store import locked
-from src_models.bundles import bundle
+from napari_evseg.cohort import gallery, summary
+from napari_evseg.cohort.gallery import Card
+from napari_evseg.cohort.remainder import segment_some
+from napari_evseg.cohort.settings import RunSettings
+from napari_evseg.cohort.suspects import with_suspicions
+from napari_evseg.measurements.bed import change_bed
+from napari_evseg.result import ngff
+from napari_evseg.result.derive import deriving
+from napari_evseg.result.editing import mark_area
+from napari_evseg.result.store.store import locked
+from src_models.evseg import bundle
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -127,7 +126,7 @@ def test_kept_numbers_do_not_outlive_a_change_to_the_program(cohort, tmp_path, m
             skipped = shutil.ignore_patterns("starter*", "__pycache__")
             shutil.copytree(summary.PROGRAM / package, tmp_path / name / package, ignore=skipped)
         if not is_kept:
-            (tmp_path / name / "napari_evseg/measures/stroma.py").write_text("")
+            (tmp_path / name / "napari_evseg/measurements/areas.py").write_text("")
         monkeypatch.setattr(summary, "PROGRAM", tmp_path / name)
         assert bool(summary.kept_summary(result)) == is_kept
 

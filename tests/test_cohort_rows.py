@@ -10,8 +10,8 @@ import synthetic
 import tifffile
 
 import napari_evseg as evseg
-from napari_evseg.cohorts import running
-from napari_evseg.cohorts.listing import list_slides
+from napari_evseg.cohort import running
+from napari_evseg.cohort.listing import list_slides
 from napari_evseg.engine import blocks
 
 

@@ -8,9 +8,9 @@ import shapely
 import synthetic
 
 import napari_evseg as evseg
-from napari_evseg.cohorts.listing import list_slides
-from napari_evseg.corrections.editing import mark_area
+from napari_evseg.cohort.listing import list_slides
 from napari_evseg.engine import blocks
+from napari_evseg.result.editing import mark_area
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from known_masks import disc, known_result
 from shapely import affinity
 
 import napari_evseg as evseg
-from napari_evseg.measures.cores import microarray_of
+from napari_evseg.measurements.pieces import microarray_of
 
 
 def grid(columns=3, lane=0):

@@ -12,12 +12,11 @@ import synthetic
 from scipy import ndimage
 
 import napari_evseg as evseg
-from napari_evseg.corrections import editing
-from napari_evseg.corrections.editing import mark_area, mark_region, step
 from napari_evseg.engine.run import run_engine
-from napari_evseg.results.copying import copy_result
-from napari_evseg.store import ngff
-from napari_evseg.store.log import ReadOnly
+from napari_evseg.result import editing, ngff
+from napari_evseg.result.editing import mark_area, mark_region, step
+from napari_evseg.result.library import copy_result
+from napari_evseg.result.log import ReadOnly
 from src_models.support.progress import outcome
 
 ON_GLASS, IN_TUMOR = shapely.box(700, 100, 900, 300), shapely.box(240, 200, 340, 300)
@@ -60,7 +59,7 @@ def test_edits_reach_areas_regions_and_exports_but_not_the_models_output(tmp_pat
 def test_undo_and_redo_work_across_restarts_and_only_append(copy, result):
     mark_area(copy.store, ON_GLASS, "tumor", "polygon")
     edited, log = mask_of(copy), copy.store.log.path.read_bytes()
-    script = "import sys, napari_evseg as e, napari_evseg.corrections.editing as c\n"
+    script = "import sys, napari_evseg as e, napari_evseg.result.editing as c\n"
     script += "c.step(e.open_result(sys.argv[1]).store, 'undo')"
     subprocess.run([sys.executable, "-c", script, copy.path], check=True)
     np.testing.assert_array_equal(mask_of(copy), result.mask[0])

@@ -14,11 +14,11 @@ from harming import harm_each_file, numbers_of
 from test_engine import assert_same, stop_at_first_tumor
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area, save
 from napari_evseg.engine.run import run_engine
-from napari_evseg.store.log import Change, Entry
-from napari_evseg.store.store import locked
-from napari_evseg.store.window_records import State
+from napari_evseg.result.editing import mark_area, save
+from napari_evseg.result.log import Change, Entry
+from napari_evseg.result.store.layout import State
+from napari_evseg.result.store.store import locked
 from src_models.support import stored
 
 ON_GLASS, IN_TUMOR = shapely.box(700, 100, 900, 300), shapely.box(240, 200, 340, 300)

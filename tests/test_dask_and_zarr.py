@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import zarr
 
-from napari_evseg.slides.readers.zarr_store import chunk_key
-from napari_evseg.store import ngff
-from napari_evseg.store.faults import Damaged
-from napari_evseg.store.files import CheckedStore
-from napari_evseg.store.inventory import Inventory
-from napari_evseg.tiles import TiledArray, owner_of
+from napari_evseg.result import ngff
+from napari_evseg.result.errors import Damaged
+from napari_evseg.result.files import CheckedStore
+from napari_evseg.result.inventory import Inventory
+from napari_evseg.slides.readers.ome_zarr import chunk_key
+from napari_evseg.slides.tiles import TiledArray, owner_of
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])

@@ -11,11 +11,11 @@ import synthetic
 from studies import another_model
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area, step
 from napari_evseg.engine import preparation
 from napari_evseg.engine.run import run_engine
-from napari_evseg.measures import stored_bed
-from napari_evseg.measures.stored_bed import bed_version, change_bed, read_choices
+from napari_evseg.measurements import bed as stored_bed
+from napari_evseg.measurements.bed import bed_version, change_bed, read_choices
+from napari_evseg.result.editing import mark_area, step
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
 BED, DAB = shapely.box(20, 20, 150, 150), shapely.box(0, 0, 64, 64)

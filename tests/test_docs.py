@@ -15,8 +15,8 @@ from PIL import Image
 
 import napari_evseg as evseg
 from napari_evseg.cli import app
-from napari_evseg.corrections.editing import mark_area
-from src_models.bundles import bundle
+from napari_evseg.result.editing import mark_area
+from src_models.evseg import bundle
 from training import starter
 from training.recipe import Sampling, Schedule, load_recipe
 from training.runs import job

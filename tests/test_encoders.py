@@ -8,11 +8,11 @@ import transformers
 from checkpoints import write_conch, write_keep
 from safetensors.torch import load_file, save_file
 
-from src_models.encoders.checkpoint import Checkpoint, tensors_under
-from src_models.encoders.text import embed_texts
-from src_models.encoders.vision import CLIP, IMAGENET, load_vision_encoder
 from src_models.errors import EvsegError
-from src_models.inference.encoder import FusedEncoder
+from src_models.evseg.encoders.checkpoint import Checkpoint, tensors_under
+from src_models.evseg.encoders.text import embed_texts
+from src_models.evseg.encoders.vision import CLIP, IMAGENET, load_vision_encoder
+from src_models.evseg.inference.lean import FusedEncoder
 
 IMAGES = torch.randint(256, (2, 64, 64, 3), generator=torch.Generator().manual_seed(0)).byte()
 SMALL = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2}

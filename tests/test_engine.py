@@ -18,12 +18,12 @@ import zarr
 from validators import assert_valid_ome_zarr
 
 import napari_evseg as evseg
-from napari_evseg.engine import memory
+from napari_evseg.engine import blocks
 from napari_evseg.engine import run as engine
 from napari_evseg.engine.run import run_engine
-from napari_evseg.store.store import Store
-from napari_evseg.store.window_records import State
-from napari_evseg.tiles import release_freed_memory
+from napari_evseg.result.store.layout import State
+from napari_evseg.result.store.store import Store
+from napari_evseg.slides.tiles import release_freed_memory
 from src_models.outputs import FEATURE_SCALE
 from src_models.windows import Box
 
@@ -119,8 +119,8 @@ def test_glass_is_skipped_before_it_is_decoded(tmp_path, out, model):
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can start counting a peak anew")
 def test_memory_does_not_grow_with_the_slide(tmp_path, model, monkeypatch):
     """The peak of the whole process, so that torch, OpenSlide and the allocator count too."""
-    monkeypatch.setattr(memory, "CACHE_BYTES_A_READER", 2 * 2**20)
-    monkeypatch.setattr("napari_evseg.store.ngff.CHUNK", 256)
+    monkeypatch.setattr(blocks, "CACHE_BYTES_A_READER", 2 * 2**20)
+    monkeypatch.setattr("napari_evseg.result.ngff.CHUNK", 256)
     tile = zlib.compress(synthetic.paint(np.ones((256, 256), np.uint8)).tobytes())
     peaks = []
     for tiles in (160, 640):

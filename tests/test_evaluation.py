@@ -7,8 +7,7 @@ import pytest
 
 from training.data.patches import load_patches
 from training.evidence.measures import auroc
-from training.scores.evaluation import score_patches, summarise
-from training.scores.metrics import confusion, intervals, scores
+from training.scores.evaluation import confusion, intervals, score_patches, scores, summarise
 
 
 def test_eqs_26_and_27():

@@ -16,10 +16,10 @@ import shapely
 import synthetic
 
 import napari_evseg as evseg
-from napari_evseg import sample
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.example import writing
-from napari_evseg.example.mark import TITLE
+from napari_evseg.result.editing import mark_area
+from napari_evseg.slides import sample
+from napari_evseg.slides.example import drawing
+from napari_evseg.slides.example.mark import TITLE
 
 pytestmark = pytest.mark.xdist_group("example")  # So that it is drawn only once.
 # As x0, y0, x1, y1.
@@ -29,7 +29,7 @@ FAT, GLASS = (2700, 700, 3100, 1100), (0, 0, 300, 300)
 
 @pytest.fixture(scope="module")
 def example():
-    return writing.cached_example()
+    return drawing.cached_example()
 
 
 @pytest.fixture(scope="module")

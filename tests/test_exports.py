@@ -17,9 +17,9 @@ from PIL import Image
 from scipy import ndimage
 
 import napari_evseg as evseg
-from napari_evseg.exports import ome_zarr
+from napari_evseg.exports import ome
 from napari_evseg.exports.export import Options, export_result
-from napari_evseg.store import ngff
+from napari_evseg.result import ngff
 
 NAMES = ["a.ome.zarr", "a.geojson", "a.csv", "a.html"]
 PICTURES = ["a.pdf", "a.png", "a.ome.tif"]
@@ -52,7 +52,7 @@ def nasty(tmp_path, slide_path, model):
 def test_ome_zarr_is_valid_and_holds_the_mask(
     tmp_path, result, kinds, monkeypatch, version, with_image
 ):
-    monkeypatch.setattr(ome_zarr, "CHUNK", 256)
+    monkeypatch.setattr(ome, "CHUNK", 256)
     out = evseg.export(result, tmp_path / "a.ome.zarr", ngff=version, with_image=with_image)
     root, models = zarr.open_group(out, mode="r"), v04 if version == "0.4" else v05
     yaozarrs.validate_zarr_store(str(out))

@@ -7,8 +7,8 @@ import synthetic
 
 import napari_evseg as evseg
 from napari_evseg.engine.run import run_engine
-from napari_evseg.results.library import model_of
-from napari_evseg.store import layout
+from napari_evseg.result.library import model_of
+from napari_evseg.result.store import layout
 from src_models.outputs import FEATURE_SCALE
 
 

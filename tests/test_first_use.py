@@ -13,11 +13,10 @@ from qtpy.QtWidgets import (
 )
 from screen import PATIENCE
 
-from napari_evseg.plugin import preferences
-from napari_evseg.plugin.docks import show_panel
-from napari_evseg.plugin.napari_private import main_window
-from napari_evseg.plugin.panel import Panel
-from napari_evseg.workspace.runs import DONE
+from napari_evseg.app.qt import preferences
+from napari_evseg.app.qt.napari_private import main_window
+from napari_evseg.app.qt.panel import Panel, show_panel
+from napari_evseg.app.workspace.runs import DONE
 
 NEXT_STEPS = {
     "Segment": "Open a slide",

@@ -17,12 +17,12 @@ from PIL import Image
 from scipy import ndimage
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.corrections.importing import compare
 from napari_evseg.exports import sheet
-from napari_evseg.measures.bed import bed_of, in_microns, mask_of
-from napari_evseg.measures.cutting import plan_cut
-from napari_evseg.store import ngff
+from napari_evseg.exports.reimport import compare
+from napari_evseg.measurements.bed import bed_of, in_microns, mask_of
+from napari_evseg.measurements.measuring import plan_cut
+from napari_evseg.result import ngff
+from napari_evseg.result.editing import mark_area
 from src_models.support.progress import outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*The slide was not found")

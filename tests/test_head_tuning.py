@@ -11,15 +11,14 @@ import torch
 from PIL import Image
 
 import napari_evseg as evseg
-from napari_evseg.retraining.plan import Plan
-from napari_evseg.retraining.running import aged
-from src_models.bundles.bundle import open_bundle, work_folder
-from src_models.bundles.weights import read_weights
+from napari_evseg.retraining.running import Plan, aged
+from src_models.evseg.bundle import open_bundle, work_folder
+from src_models.evseg.weights import read_weights
 from src_models.support.progress import Progress
 from training.data.patches import load_patches
-from training.runs import atlas_fitting, pace
+from training.runs import atlas_fitting, budget
+from training.runs.budget import Forecast, Pace
 from training.runs.job import Job, run_job
-from training.runs.pace import Forecast, Pace
 
 STEPS = 100
 WINDOWS = np.stack(
@@ -152,7 +151,7 @@ def test_a_recipe_that_cached_tokens_cannot_serve_is_refused(tmp_path, job, line
 
 def test_the_pace_follows_a_machine_that_gets_busy(monkeypatch):
     times = iter(np.cumsum([0] + [0.1] * 1000 + [5] * 5))
-    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: next(times)))
+    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: next(times)))
     measured = Pace()
     seconds = [measured.count() for _ in range(1005)]
     assert (seconds[999], seconds[-1]) == pytest.approx((0.1, 5))
@@ -161,7 +160,7 @@ def test_the_pace_follows_a_machine_that_gets_busy(monkeypatch):
 
 def test_a_score_on_the_way_does_not_count_as_a_slow_step(monkeypatch):
     times = iter([0, 0.1, 14.1, 14.2])
-    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: next(times)))
+    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: next(times)))
     measured = Pace()
     measured.count()
     measured.skip()

@@ -11,24 +11,23 @@ import synthetic
 import torch
 
 import napari_evseg as evseg
-from src_models.bundles.bundle import CALIBRATION
-from src_models.bundles.weights import load_encoder, load_network
 from src_models.config import Architecture
-from src_models.inference.calibration import read_calibration, write_calibration
-from src_models.inference.devices import choose_devices
-from src_models.inference.eight_bits import (
+from src_models.evseg.bundle import CALIBRATION
+from src_models.evseg.inference.devices import Lanes, choose_devices
+from src_models.evseg.inference.eight_bits import (
     Int8Linear,
     has_eight_bits,
     measure_ranges,
     quantise_encoder,
+    read_calibration,
+    write_calibration,
 )
-from src_models.inference.encoder import FusedEncoder
-from src_models.inference.lanes import Lanes
-from src_models.inference.lean import LeanNetwork
-from src_models.inference.predictor import Predictor
-from src_models.inference.queries import describe_queries
-from src_models.network.decoder import Prediction
-from src_models.network.segmenter import Segmenter, TextEmbeddings, tumor_logit
+from src_models.evseg.inference.lean import FusedEncoder, LeanNetwork
+from src_models.evseg.inference.model import describe_queries
+from src_models.evseg.inference.predictor import Predictor
+from src_models.evseg.network.decoder import Prediction
+from src_models.evseg.network.segmenter import Segmenter, TextEmbeddings, tumor_logit
+from src_models.evseg.weights import load_encoder, load_network
 
 x86 = pytest.mark.skipif(not has_eight_bits(), reason="8-bit products need an x86 CPU")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no NVIDIA GPU")
@@ -112,7 +111,7 @@ def test_8_bit_products_cope_with_a_few_huge_channels():
 @pytest.mark.parametrize("activation", ["gelu", "quick_gelu"])
 @torch.no_grad()
 def test_onnx_runtime_gives_what_torch_gives_in_8_bits(model, windows, activation):
-    onnx_blocks = pytest.importorskip("src_models.inference.onnx_blocks")
+    onnx_blocks = pytest.importorskip("src_models.evseg.inference.onnx_blocks")
     plain = load_network(model.bundle).encoder
     plain.vit.config.hidden_act = activation
     images, ours, theirs = (
@@ -208,7 +207,7 @@ def test_a_slide_on_every_gpu_equals_one_on_the_cpu(tmp_path, model, slide_path)
 
 @x86
 def test_the_8_bit_graph_is_built_once_and_again_if_damaged(tmp_path, model, windows, monkeypatch):
-    onnx_blocks = pytest.importorskip("src_models.inference.onnx_blocks")
+    onnx_blocks = pytest.importorskip("src_models.evseg.inference.onnx_blocks")
     monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path)
     builds, build = [], onnx_blocks.build_graph
     monkeypatch.setattr(onnx_blocks, "build_graph", lambda *a: builds.append(1) or build(*a))
@@ -227,7 +226,7 @@ def test_a_gpu_that_cannot_compute_gives_way_to_the_cpu_with_a_note(model, monke
         return ones(*shape, device=device, **options)
 
     monkeypatch.setattr(torch, "ones", ones)
-    monkeypatch.setattr("src_models.inference.devices._gpu_name", lambda: "cuda")
+    monkeypatch.setattr("src_models.evseg.inference.devices._gpu_name", lambda: "cuda")
     loaded = evseg.load_model(model.bundle.folder)
     assert loaded.device.type == "cpu"
     assert "no kernel image" in loaded.device_note

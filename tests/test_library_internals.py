@@ -11,12 +11,12 @@ import torch
 import transformers
 from torch import nn
 
-from src_models.encoders import structure
-from src_models.encoders.vision import IMAGENET, VisionEncoder
-from src_models.inference.devices import has_fast_bfloat16
-from src_models.inference.eight_bits import Int8Linear, has_eight_bits
+from src_models.evseg.encoders import structure
+from src_models.evseg.encoders.vision import IMAGENET, VisionEncoder
+from src_models.evseg.inference.devices import has_fast_bfloat16
+from src_models.evseg.inference.eight_bits import Int8Linear, has_eight_bits
 from training.recipe import Schedule
-from training.runs.accelerator import make_accelerator
+from training.runs.trainer import make_accelerator
 
 SIZES = {
     "hidden_size": 16,

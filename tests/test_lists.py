@@ -3,8 +3,8 @@
 import pytest
 
 import napari_evseg as evseg
-from napari_evseg.cohorts import listing
-from napari_evseg.cohorts.listing import list_slides
+from napari_evseg.cohort import listing
+from napari_evseg.cohort.listing import list_slides
 
 CODE = "11111111-aaaa-4bbb-8ccc-000000000001"
 FILES = (

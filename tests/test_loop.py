@@ -11,9 +11,9 @@ from screen import PATIENCE, click_slide, colour_at, drag, mark_at, move_to, val
 from test_corrections import ON_GLASS, feature
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.workspace.runs import DONE
-from src_models.bundles.bundle import work_folder
+from napari_evseg.app.workspace.runs import DONE
+from napari_evseg.result.editing import mark_area
+from src_models.evseg.bundle import work_folder
 
 
 @pytest.fixture

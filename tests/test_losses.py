@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from transformers import Mask2FormerConfig
 from transformers.models.mask2former import modeling_mask2former as stock
 
-from src_models.network.decoder import Prediction
+from src_models.evseg.network.decoder import Prediction
 from training.data.cache import PatchCache
 from training.data.crops import Crops
 from training.data.labels import IGNORED
 from training.data.patches import load_patches
-from training.losses import grounding
-from training.losses.ranking import match_tumor_queries, ranking_loss, soft_iou
+from training.losses import evidence
+from training.losses.evidence import match_tumor_queries, ranking_loss, soft_iou
 from training.losses.segmentation import Targets, segmentation_loss
 from training.losses.style import StyleBranch, StyleGenerator
 from training.recipe import Losses, load_recipe
@@ -234,20 +234,18 @@ def test_grounding_ranks_true_statements_above_false_ones():
         torch.tensor([[True, False, False, False]]),
         torch.tensor([[False, True, True, False]]),
     )
-    loss = grounding.statement_loss(
-        torch.tensor([[2.0, 0, 1, 9]]), true, false, torch.tensor([0.5])
-    )
+    loss = evidence.statement_loss(torch.tensor([[2.0, 0, 1, 9]]), true, false, torch.tensor([0.5]))
     assert loss.item() == pytest.approx(0.5 * (softplus(-2) + softplus(-1)) / 2)
 
 
 def test_grounding_penalises_a_statement_that_is_high_on_every_tumor():
     scores = torch.tensor([[0.075, 0.075], [0.075, -0.075]])
-    assert grounding.favourite_loss(scores, torch.ones(2)).item() == pytest.approx(2**2 / 2)
+    assert evidence.favourite_loss(scores, torch.ones(2)).item() == pytest.approx(2**2 / 2)
 
 
 def test_crowding_is_the_share_of_pairs_with_one_top_statement():
     scores, weight = torch.eye(3)[[0, 0, 1, 2, 0]], torch.tensor([1.0, 1, 1, 1, 0])
-    assert grounding.crowding_loss(scores, weight).item() == pytest.approx(1 / 6)
+    assert evidence.crowding_loss(scores, weight).item() == pytest.approx(1 / 6)
 
 
 def test_grounding_wants_the_added_artifact_first_and_none_on_clean_crops():
@@ -257,13 +255,13 @@ def test_grounding_wants_the_added_artifact_first_and_none_on_clean_crops():
         ([1, 0], first_and_above),
         ([0, 0], math.log(1 + math.e**2 + 1 / math.e)),
     ):
-        loss = grounding.artifact_loss(scores, torch.tensor([answers]).bool(), weight)
+        loss = evidence.artifact_loss(scores, torch.tensor([answers]).bool(), weight)
         assert loss.item() == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_false_call_lowers_h_plus_and_leaves_h_minus():
     positive, negative = (torch.tensor([h, h], requires_grad=True) for h in (0.4, 0.1))
-    grounding.false_call_loss(
+    evidence.false_call_loss(
         positive, negative, torch.tensor([0.0, 1]), torch.ones(2), 0.25
     ).backward()
     assert positive.grad[0] > 0 > positive.grad[1]

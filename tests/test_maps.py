@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 import pytest
 
-from napari_evseg.maps.halving import halve, mode
-from napari_evseg.store.classes import CLASSES, UNLABELLED
-from napari_evseg.store.frames import MaskFrame, Point
+from napari_evseg.result.classes import CLASSES, UNLABELLED
+from napari_evseg.result.frames import MaskFrame, Point
+from napari_evseg.result.scaling import halve, mode
 from src_models.windows import Box
 
 FRAME = MaskFrame(mpp=2, downsample=(4, 8))

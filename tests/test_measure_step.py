@@ -10,10 +10,10 @@ from qtpy.QtWidgets import QFileDialog
 from screen import colour_at, drag, pick
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.measures.bed import BED_RGB
-from napari_evseg.plugin.docks import show_panel
-from napari_evseg.plugin.export.kinds import GEOJSON
+from napari_evseg.app.qt.panel import show_panel
+from napari_evseg.app.qt.steps.export import GEOJSON
+from napari_evseg.measurements.bed import BED_RGB
+from napari_evseg.result.editing import mark_area
 
 PATIENCE = 60_000
 

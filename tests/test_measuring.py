@@ -12,10 +12,11 @@ from scipy import ndimage
 from shapely import affinity
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.measures import bits, record, stored_bed
-from napari_evseg.measures.bed import bed_of, in_microns, in_pixels
-from napari_evseg.measures.measuring import measure_result
+from napari_evseg.measurements import bed as stored_bed
+from napari_evseg.measurements import counting, record
+from napari_evseg.measurements.bed import bed_of, in_microns, in_pixels
+from napari_evseg.measurements.measuring import measure_result
+from napari_evseg.result.editing import mark_area
 from src_models.support.progress import outcome
 
 SIZE = 5400, 4900  # At 2 microns a pixel, chunks meet at 4,096.
@@ -52,7 +53,7 @@ def square(tmp_path):
 def test_packed_flags_grow_as_scipy_grows_them(radius):
     flags = np.random.default_rng(radius).random((600, 320)) < 0.0002
     grown = ndimage.distance_transform_edt(~flags) <= radius + 0.5
-    assert (bits.unpacked(bits.dilated(bits.packed(flags), radius)) == grown).all()
+    assert (counting.unpacked(counting.dilated(counting.packed(flags), radius)) == grown).all()
 
 
 @pytest.mark.parametrize("seed", range(6))

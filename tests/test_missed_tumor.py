@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import shapely
 
-from napari_evseg.corrections.editing import mark_area, trace_region
-from napari_evseg.evidence.findings import Standing, lenient, list_findings
-from napari_evseg.maps.derive import deriving
-from napari_evseg.store import ngff
-from napari_evseg.store.store import locked
+from napari_evseg.evidence.review import Standing, lenient, list_findings
+from napari_evseg.result import ngff
+from napari_evseg.result.derive import deriving
+from napari_evseg.result.editing import mark_area, trace_region
+from napari_evseg.result.store.store import locked
 
 
 @pytest.mark.parametrize("company", ["none", "speck", "region", "mark"])

@@ -8,9 +8,9 @@ import shapely
 import synthetic
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.retraining.plan import Plan
-from src_models.bundles import bundle
+from napari_evseg.result.editing import mark_area
+from napari_evseg.retraining.running import Plan
+from src_models.evseg import bundle
 
 
 @pytest.fixture

@@ -11,11 +11,15 @@ from transformers import Mask2FormerConfig
 from transformers.models.mask2former import modeling_mask2former as stock
 
 from src_models.config import Architecture
-from src_models.evidence.bank import templates_for
-from src_models.network.decoder import MaskedDecoder, Prediction
-from src_models.network.evidence import EvidenceRecalibration, SemanticQueryBooster, bank_score
-from src_models.network.pixel_decoder import PixelDecoder
-from src_models.network.segmenter import tumor_logit
+from src_models.evseg.evidence.bank import templates_for
+from src_models.evseg.network.decoder import MaskedDecoder, Prediction
+from src_models.evseg.network.evidence import (
+    EvidenceRecalibration,
+    SemanticQueryBooster,
+    bank_score,
+)
+from src_models.evseg.network.pixel_decoder import PixelDecoder
+from src_models.evseg.network.segmenter import tumor_logit
 
 SIZES = Architecture(
     width=64,

@@ -21,14 +21,14 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 import napari_evseg as evseg
+from napari_evseg.app.workspace.on_screen import Choices
+from napari_evseg.app.workspace.opening import Opened
+from napari_evseg.app.workspace.workspace import Workspace
 from napari_evseg.cli import app
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.example import writing
-from napari_evseg.store.store import locked
-from napari_evseg.teaching.lesson_files import read_lesson
-from napari_evseg.workspace.on_screen import Choices
-from napari_evseg.workspace.opening import Opened
-from napari_evseg.workspace.workspace import Workspace
+from napari_evseg.result.editing import mark_area
+from napari_evseg.result.store.store import locked
+from napari_evseg.slides.example import drawing
+from napari_evseg.teaching.files import read_lesson
 from src_models.support.outputs import Outputs
 
 STRANGER = b"Three years of someone's annotations."
@@ -79,7 +79,7 @@ def first(study):
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(writing, "draw_example", lambda: Image.new("RGB", (64, 64), "pink"))
+    monkeypatch.setattr(drawing, "draw_example", lambda: Image.new("RGB", (64, 64), "pink"))
 
 
 def test_every_command_is_known_to_write_or_not():

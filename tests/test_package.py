@@ -15,10 +15,10 @@ import pytest
 from validators import assert_valid_ome_zarr
 
 import napari_evseg as evseg
-from napari_evseg import sample
-from napari_evseg.training_access import import_training
-from src_models.bundles.bundle import SHIPPED
-from src_models.encoders.checkpoint import Checkpoint
+from napari_evseg.retraining.training_access import import_training
+from napari_evseg.slides import sample
+from src_models.evseg.bundle import SHIPPED
+from src_models.evseg.encoders.checkpoint import Checkpoint
 from src_models.support.progress import LISTENER, Progress, outcome, with_downloads
 from training import facade
 

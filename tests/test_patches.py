@@ -6,12 +6,11 @@ import synthetic
 from PIL import Image
 
 from src_models.errors import EvsegError
-from training.data.appearance import optical_density
+from training.data.augmentation import optical_density
 from training.data.cache import PatchCache
-from training.data.crops import Crops
-from training.data.cutting import cut_out
+from training.data.crops import Crops, cut_out
 from training.data.labels import IGNORED
-from training.data.marks import Marks
+from training.data.patch import Marks
 from training.data.patches import load_patches
 from training.data.sampling import patch_chances
 from training.data.split import split_by_case

@@ -9,13 +9,14 @@ from scipy import ndimage
 
 import napari_evseg as evseg
 from napari_evseg.evidence import heat, wording
-from napari_evseg.evidence.places import Places
 from napari_evseg.evidence.spots import best_spots, spot_at
-from napari_evseg.maps.mask import Mask
-from napari_evseg.store import layout, ngff
-from napari_evseg.store.frames import Point
-from src_models.evidence.bank import Bank, Statement
-from src_models.evidence.readings import Fit, Reader
+from napari_evseg.result import ngff
+from napari_evseg.result.frames import Point
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.statements import Places
+from napari_evseg.result.store import layout
+from src_models.evseg.evidence.bank import Bank, Statement
+from src_models.evseg.evidence.readings import Fit, Reader
 from src_models.windows import Box
 
 TUMOR, BENIGN, GLASS = Point(320, 280), Point(540, 470), Point(900, 100)
@@ -102,8 +103,8 @@ def test_the_best_spot_lies_in_its_region_and_fits(read):
 
 
 def test_a_region_that_looks_like_a_mimic_is_doubted_first(read):
-    from napari_evseg.maps.derive import deriving
-    from napari_evseg.store.store import locked
+    from napari_evseg.result.derive import deriving
+    from napari_evseg.result.store.store import locked
 
     with locked(read.path) as store, deriving(store) as deriver:
         box = Box(220, 240, 250, 290)

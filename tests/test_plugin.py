@@ -13,13 +13,13 @@ from scipy import ndimage
 from screen import PATIENCE, click_slide, colour_at, value_at
 
 import napari_evseg as evseg
-from napari_evseg.plugin.docks import show_panel
-from napari_evseg.plugin.io.reader import get_reader
-from napari_evseg.plugin.layers.geometry import to_world
-from napari_evseg.plugin.napari_private import canvas_widget
-from napari_evseg.plugin.widgets.table import Column, Table
-from napari_evseg.worker.client import WORKER
-from napari_evseg.workspace.runs import DONE
+from napari_evseg.app.qt.files import get_reader
+from napari_evseg.app.qt.layers.geometry import to_world
+from napari_evseg.app.qt.napari_private import canvas_widget
+from napari_evseg.app.qt.panel import show_panel
+from napari_evseg.app.qt.table import Column, Table
+from napari_evseg.app.worker.client import WORKER
+from napari_evseg.app.workspace.runs import DONE
 
 
 def assert_mask_in_place(viewer):

@@ -19,9 +19,9 @@ from screen import PATIENCE, colour_at, pick, value_at
 from test_corrections import feature
 
 import napari_evseg as evseg
-from napari_evseg.plugin.layers.geometry import drawn_region
-from napari_evseg.plugin.layers.looks import LEFT_OUT
-from napari_evseg.plugin.widgets.waiting import Cancelled, with_progress
+from napari_evseg.app.qt.layers.geometry import drawn_region
+from napari_evseg.app.qt.layers.looks import LEFT_OUT
+from napari_evseg.app.qt.widgets import Cancelled, with_progress
 from src_models.support.progress import Progress
 
 

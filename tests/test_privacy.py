@@ -16,10 +16,10 @@ import synthetic
 from servers import serving
 
 import napari_evseg as evseg
-from napari_evseg.workspace.opening import ListedSlide
-from napari_evseg.workspace.wording import slide_names
-from src_models.bundles.bundle import open_bundle
-from src_models.encoders.checkpoint import Checkpoint
+from napari_evseg.app.workspace.opening import ListedSlide
+from napari_evseg.app.workspace.wording import slide_names
+from src_models.evseg.bundle import open_bundle
+from src_models.evseg.encoders.checkpoint import Checkpoint
 
 # Python's own connections are refused and noted. ONNX Runtime's are not Python's, but it sends only
 # what it has first put into its store.

@@ -9,11 +9,11 @@ from PIL import Image
 
 import napari_evseg as evseg
 from napari_evseg.evidence.wording import only_shown
-from src_models.bundles.bundle import open_bundle
-from src_models.evidence.bank import MIMIC_FIELD, Bank, Statement, read_bank
+from src_models.evseg.bundle import open_bundle
+from src_models.evseg.evidence.bank import MIMIC_FIELD, Bank, Statement, read_bank
 from training.evidence.builder import build_bank
 from training.evidence.claims import FALSE, TRUE, UNSURE, read_claims
-from training.evidence.place_measures import STARTER_MARKS
+from training.evidence.measures import STARTER_MARKS
 from training.recipe import load_recipe
 
 SOLID, PACKED, CHANCE = "Cells form sheets.", "Cells are packed.", "It is a Tuesday."

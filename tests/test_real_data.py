@@ -8,20 +8,19 @@ import synthetic
 from validators import assert_valid_ome_zarr
 
 import napari_evseg as evseg
-from napari_evseg import sample
-from napari_evseg.maps.tissue_map import kinds_in
-from napari_evseg.shapes.annotations import read_annotations
-from napari_evseg.slides.readers.tiff import inspect_tiff
-from napari_evseg.slides.readers.tiffslide_reader import TiffSlideReader
+from napari_evseg.annotations.files import read_annotations
+from napari_evseg.result.store.layout import State
+from napari_evseg.result.tissue import kinds_in
+from napari_evseg.slides import sample
+from napari_evseg.slides.readers.tiff import TiffSlideReader
+from napari_evseg.slides.readers.tiff_layout import inspect_tiff
 from napari_evseg.slides.tissue import INK
-from napari_evseg.store.window_records import State
-from src_models.bundles.bundle import open_bundle
-from src_models.inference.calibration import read_calibration
+from src_models.evseg.bundle import open_bundle
+from src_models.evseg.inference.eight_bits import read_calibration
 from src_models.windows import Box
 from training.data.patches import load_patches
-from training.evidence.claims import patch_key, read_claims
-from training.evidence.marks import read_marks
-from training.evidence.place_measures import STARTER_MARKS
+from training.evidence.claims import patch_key, read_claims, read_marks
+from training.evidence.measures import STARTER_MARKS
 
 MASS, FAT = shapely.box(1400, 6700, 2884, 8184), shapely.box(5500, 6500, 6000, 7000)
 

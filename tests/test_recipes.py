@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from src_models.bundles.bundle import open_bundle
 from src_models.errors import EvsegError
+from src_models.evseg.bundle import open_bundle
 from training.recipe import Recipe, load_recipe, recipe_names
 from training.runs.assembly import _inherit, open_parent
 from training.runs.budget import Budget, learning_rate

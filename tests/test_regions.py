@@ -8,12 +8,11 @@ from scipy import ndimage
 
 import napari_evseg as evseg
 from napari_evseg.evidence.heat import direction_of, heat_map
-from napari_evseg.maps.derive import deriving
-from napari_evseg.store import ngff
-from napari_evseg.store.store import locked
-from src_models.evidence.bank import Bank, Statement
-from src_models.evidence.pooling import means, pool_evidence
-from src_models.evidence.scoring import Scorer
+from napari_evseg.result import ngff
+from napari_evseg.result.derive import deriving
+from napari_evseg.result.store.store import locked
+from src_models.evseg.evidence.bank import Bank, Statement
+from src_models.evseg.evidence.scoring import Scorer, means, pool_evidence
 from src_models.outputs import output_type
 from src_models.windows import WindowGrid
 

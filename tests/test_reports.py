@@ -8,8 +8,8 @@ from browser import Browser
 from studies import NASTY, rows_by_name, segmented_study, unwarned
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.measures.bed import BED_RGB
+from napari_evseg.measurements.bed import BED_RGB
+from napari_evseg.result.editing import mark_area
 
 pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.filterwarnings("ignore::UserWarning")]
 

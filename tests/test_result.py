@@ -6,9 +6,9 @@ import synthetic
 import zarr
 
 import napari_evseg as evseg
-from napari_evseg.maps.derive import deriving
-from napari_evseg.store import ngff
-from napari_evseg.store.store import locked
+from napari_evseg.result import ngff
+from napari_evseg.result.derive import deriving
+from napari_evseg.result.store.store import locked
 from src_models.windows import Box
 
 

@@ -8,8 +8,8 @@ import tifffile
 from PIL import Image
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.results.library import path_by_name, slide_of
+from napari_evseg.result.editing import mark_area
+from napari_evseg.result.library import path_by_name, slide_of
 
 WITH_TUMOR = synthetic.layout(200, 300, [(0, 0, 200, 300)], [(0, 0, 100, 120)])
 

@@ -11,11 +11,11 @@ import torch
 from test_corrections import IN_TUMOR, feature
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area, mark_region
 from napari_evseg.evidence.drafting import Draft
+from napari_evseg.result.editing import mark_area, mark_region
 from napari_evseg.retraining.amounts import of_patches, of_results
-from src_models.bundles.weights import read_weights
-from src_models.evidence.bank import read_bank
+from src_models.evseg.evidence.bank import read_bank
+from src_models.evseg.weights import read_weights
 from training.data.labels import IGNORED
 from training.data.patches import load_patches
 from training.data.split import split_by_case

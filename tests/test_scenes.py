@@ -13,7 +13,7 @@ from scanners import resolution
 
 import napari_evseg as evseg
 from napari_evseg.slides.opening import find_slide, list_scenes
-from napari_evseg.slides.readers import dicom
+from napari_evseg.slides.readers import vendors
 
 SCAN = synthetic.paint(synthetic.layout(300, 400, [(50, 60, 300, 400)]))
 OTHER = synthetic.paint(synthetic.layout(200, 150, tumor=[(20, 20, 120, 120)]))
@@ -122,7 +122,7 @@ def test_a_dicom_label_opens_its_scan_and_a_folder_lists_each_slide(tmp_path):
     scanners.write_dicom(tmp_path, SCAN, name="scan", series="1.2")
     scanners.write_dicom(tmp_path, OTHER, name="other")
     assert evseg.open_slide(tmp_path / "label.dcm").shapes == [(300, 400)]
-    shapes = [evseg.open_slide(file).shapes[0] for file in dicom.main_files(tmp_path)]
+    shapes = [evseg.open_slide(file).shapes[0] for file in vendors.main_files(tmp_path)]
     assert sorted(shapes) == [(200, 150), (300, 400)]
 
 

@@ -7,9 +7,9 @@ import synthetic
 from scipy import ndimage
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.maps.mask import Mask
-from napari_evseg.maps.sections import tissue_in
+from napari_evseg.result.editing import mark_area
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.tissue import tissue_in
 from src_models.windows import Box
 
 Y, X = np.indices((400, 600))

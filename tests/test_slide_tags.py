@@ -13,8 +13,8 @@ from PIL import Image, ImageOps
 from scanners import resolution
 
 import napari_evseg as evseg
-from napari_evseg.slides.readers.tiff_page import PageValues
-from napari_evseg.slides.readers.units import microns_in
+from napari_evseg.slides.readers.reader import microns_in
+from napari_evseg.slides.readers.tiff import PageValues
 from napari_evseg.slides.tissue import TISSUE, detect_tissue
 from src_models.support.progress import outcome
 from src_models.windows import Box

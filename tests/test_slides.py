@@ -9,8 +9,8 @@ import tifffile
 from PIL import Image
 
 import napari_evseg as evseg
-from napari_evseg.slides.readers.tiffslide_reader import TiffSlideReader
-from napari_evseg.slides.resampling import ResampledSlide
+from napari_evseg.slides.readers.tiff import TiffSlideReader
+from napari_evseg.slides.slide import ResampledSlide
 from src_models.windows import Box
 
 PICTURE = synthetic.paint(synthetic.layout(600, 700, [(50, 60, 600, 700)], [(300, 400, 600, 700)]))

@@ -10,7 +10,7 @@ import tifffile
 from known_masks import disc, known_result
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
+from napari_evseg.result.editing import mark_area
 
 spatialdata = pytest.importorskip("spatialdata")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -11,9 +11,9 @@ import synthetic
 from known_masks import blob, known_result
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.measures import spot_table
-from napari_evseg.measures.bed import bed_of, in_microns
+from napari_evseg.measurements import spot_tables
+from napari_evseg.measurements.bed import bed_of, in_microns
+from napari_evseg.result.editing import mark_area
 from src_models.support.progress import outcome
 
 BARCODES = "ACGCCTGACACGCGCT-1", "TACCGATCCAACACTT-1"
@@ -81,10 +81,10 @@ def test_classes_are_added_and_what_was_not_segmented_is_empty(tmp_path):
     assert list(table) == ["x", "y"]
 
 
-@pytest.mark.parametrize("header", [",".join(spot_table.SPACE_RANGER) + "\n", ""])
+@pytest.mark.parametrize("header", [",".join(spot_tables.SPACE_RANGER) + "\n", ""])
 def test_space_rangers_positions_are_read_as_they_are(measured, header):
     inside, outside = measured(f"{header}{BARCODES[0]},1,0,0,500,700\n{BARCODES[1]},0,1,1,500,1700")
-    assert list(inside)[:6] == spot_table.SPACE_RANGER
+    assert list(inside)[:6] == spot_tables.SPACE_RANGER
     assert (inside["barcode"], inside["tumor_percent"]) == (BARCODES[0], "100.0")
     assert (inside["bed_distance_um"], outside["bed_distance_um"]) == ("-100.0", "900.0")
 
@@ -134,7 +134,7 @@ def test_a_bad_table_is_refused_with_its_line(measured, text, message):
 
 
 def test_limits_and_wrong_usage(square, measured, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(spot_table, "MAX_SPOTS", 2)
+    monkeypatch.setattr(spot_tables, "MAX_SPOTS", 2)
     assert "over 2 rows" in measured("x,y\n1,1\n2,2\n3,3", status=1)
     (file := tmp_path / "spots.csv").write_text("x,y,id\n1,1,01")
     cli("measure", square.path, "--spots", file, status=2)
@@ -161,7 +161,7 @@ def visium():
     barcodes = ["".join("ACGT"[n >> 2 * at & 3] for at in range(16)) + "-1" for n in range(len(x))]
     inside = (x > 600) & (x < 1700) & (y > 300) & (y < 900)
     cells = barcodes, inside.astype(int), row, column, np.rint(2 * y), np.rint(2 * x)
-    return pd.DataFrame(dict(zip(spot_table.SPACE_RANGER, cells, strict=True)))
+    return pd.DataFrame(dict(zip(spot_tables.SPACE_RANGER, cells, strict=True)))
 
 
 def told(result, spots, diameter=55, **options):

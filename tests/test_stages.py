@@ -10,10 +10,10 @@ from safetensors.torch import load_file
 from test_weak_labels import write_classes
 
 import napari_evseg as evseg
-from src_models.bundles.weights import load_network
-from src_models.inference.predictor import Predictor
-from src_models.network.decoder import Prediction
-from src_models.network.segmenter import mixed_logit
+from src_models.evseg.inference.predictor import Predictor
+from src_models.evseg.network.decoder import Prediction
+from src_models.evseg.network.segmenter import mixed_logit
+from src_models.evseg.weights import load_network
 from training.losses.objective import DenseObjective
 from training.losses.segmentation import Targets
 from training.losses.steadiness import cut_anew, disagreement, restained, targets_cut_anew

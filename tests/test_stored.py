@@ -12,10 +12,10 @@ import synthetic
 from test_stored_results import ARCHIVES, unpacked  # noqa: F401
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.results.library import model_of
-from napari_evseg.store.window_records import State
-from src_models.evidence.bank import read_bank
+from napari_evseg.result.editing import mark_area
+from napari_evseg.result.library import model_of
+from napari_evseg.result.store.layout import State
+from src_models.evseg.evidence.bank import read_bank
 from training.recipe import load_recipe
 
 

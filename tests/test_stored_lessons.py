@@ -9,10 +9,10 @@ import shapely
 from test_stored_results import ARCHIVES, unpacked  # noqa: F401
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.workspace.on_screen import Choices
-from napari_evseg.workspace.opening import Opened
-from napari_evseg.workspace.workspace import Workspace
+from napari_evseg.app.workspace.on_screen import Choices
+from napari_evseg.app.workspace.opening import Opened
+from napari_evseg.app.workspace.workspace import Workspace
+from napari_evseg.result.editing import mark_area
 
 
 @pytest.mark.parametrize("unpacked", ARCHIVES[1:], indirect=True)  # The first had no lessons.

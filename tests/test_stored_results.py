@@ -13,8 +13,9 @@ import zarr
 from harming import contents_of, harm_each_file
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import step
-from napari_evseg.results.library import (
+from napari_evseg.result import provenance
+from napari_evseg.result.editing import step
+from napari_evseg.result.library import (
     model_of,
     newer_model_note,
     path_by_name,
@@ -22,8 +23,7 @@ from napari_evseg.results.library import (
     slide_of,
 )
 from napari_evseg.slides.slide import Slide
-from napari_evseg.store import provenance
-from src_models.bundles.bundle import open_bundle
+from src_models.evseg.bundle import open_bundle
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
 RESULT = Path("case.ome.zarr")

@@ -11,9 +11,9 @@ from qtpy.QtCore import QPoint, Qt
 from screen import click_slide, drag, move_to, on_canvas, pick
 
 import napari_evseg as evseg
-from napari_evseg.plugin.layers.sources import source_of
-from napari_evseg.plugin.napari_private import canvas_widget
-from napari_evseg.results.result import Result
+from napari_evseg.app.qt.layers.geometry import source_of
+from napari_evseg.app.qt.napari_private import canvas_widget
+from napari_evseg.result.result import Result
 from napari_evseg.slides.slide import Slide
 
 NAMES = "anna", "bert"

@@ -6,8 +6,8 @@ from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QFileDialog
 from screen import click_slide, move_to, value_at
 
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.plugin.napari_private import canvas_widget
+from napari_evseg.app.qt.napari_private import canvas_widget
+from napari_evseg.result.editing import mark_area
 from napari_evseg.teaching.steps import set_learning
 
 FAR_TUMOR = 920, 1300

@@ -13,19 +13,16 @@ import synthetic
 from yaozarrs import validate_zarr_store
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area, save, step
 from napari_evseg.engine.run import run_engine
-from napari_evseg.maps.examples import own_examples
-from napari_evseg.maps.mask import Mask
-from napari_evseg.store.frames import Point
-from napari_evseg.store.lesson import AS_TUMOR, MAX_EXAMPLES
-from napari_evseg.store.log import Change
+from napari_evseg.result.editing import mark_area, save, step
+from napari_evseg.result.frames import Point
+from napari_evseg.result.lesson import AS_TUMOR, MAX_EXAMPLES
+from napari_evseg.result.lessons.examples import own_examples
+from napari_evseg.result.log import Change
+from napari_evseg.result.mask import Mask
 from napari_evseg.teaching import steps
-from napari_evseg.teaching.preview import View, preview
-from napari_evseg.teaching.settling import recent_change_percent
-from napari_evseg.teaching.similar import find_similar
-from napari_evseg.teaching.suggesting import where_next
-from napari_evseg.teaching.wording import settling_text
+from napari_evseg.teaching.aids import View, find_similar, preview, where_next
+from napari_evseg.teaching.status import recent_change_percent, settling_text
 from src_models.windows import Box
 
 IN_TUMOR, IN_STROMA, ON_GLASS = (320, 280), (520, 450), (900, 200)

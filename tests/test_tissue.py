@@ -8,9 +8,9 @@ from PIL import Image, ImageDraw, ImageFilter
 from scipy import ndimage
 
 import napari_evseg as evseg
+from napari_evseg.result.store import layout
+from napari_evseg.result.store.store import locked
 from napari_evseg.slides.tissue import INK, TISSUE, detect_tissue
-from napari_evseg.store import layout
-from napari_evseg.store.store import locked
 from src_models.support.progress import outcome
 
 KINDS = synthetic.layout(400, 400, [(40, 40, 160, 160)], [(240, 200, 360, 360)])

@@ -14,8 +14,8 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import napari_evseg as evseg
-from src_models.bundles.bundle import open_bundle, work_folder
-from src_models.evidence.bank import Bank, Statement
+from src_models.evseg.bundle import open_bundle, work_folder
+from src_models.evseg.evidence.bank import Bank, Statement
 from training.data.patches import load_patches
 from training.losses.objective import Objective
 from training.recipe import load_recipe

@@ -9,9 +9,8 @@ import pytest
 import synthetic
 from screen import PATIENCE
 
-from napari_evseg.slides import tissue
-from napari_evseg.worker import client
-from napari_evseg.worker.messages import (
+from napari_evseg.app.worker import client
+from napari_evseg.app.worker.messages import (
     PrepareModel,
     PrepareSlide,
     Segment,
@@ -20,11 +19,12 @@ from napari_evseg.worker.messages import (
     decode,
     encode,
 )
-from napari_evseg.worker.ready_model import ReadyModel
-from napari_evseg.worker.services import Services
-from napari_evseg.workspace.runs import DONE
-from napari_evseg.workspace.wording import READY
-from src_models.inference import model as models
+from napari_evseg.app.worker.ready import ReadyModel
+from napari_evseg.app.worker.server import Services
+from napari_evseg.app.workspace.runs import DONE
+from napari_evseg.app.workspace.wording import READY
+from napari_evseg.slides import tissue
+from src_models.evseg.inference import model as models
 from src_models.support import hub
 from src_models.support.progress import Progress, outcome
 

@@ -11,13 +11,12 @@ from PIL import Image
 
 from src_models.errors import EvsegError
 from training.data.cache import PatchCache
-from training.data.crops import Crops
-from training.data.cutting import cut_out
+from training.data.crops import Crops, cut_out
 from training.data.labels import IGNORED, SOMEWHERE, Label
-from training.data.marks import Marks
+from training.data.patch import Marks
 from training.data.patches import load_patches
 from training.data.split import Split, read_split, split_by_case
-from training.losses.weak import weak_targets
+from training.losses.segmentation import weak_targets
 from training.recipe import Augmentation, Recipe
 from training.runs.model_labels import model_labels
 

@@ -11,9 +11,8 @@ import synthetic
 from PIL import Image
 
 import napari_evseg as evseg
-from napari_evseg.corrections.benign import mark_no_tumor
-from napari_evseg.corrections.editing import mark_area
-from napari_evseg.patches.mining import search
+from napari_evseg.result.editing import mark_area, mark_no_tumor
+from napari_evseg.retraining.cutting import search
 from src_models.support.progress import outcome
 from training.data.patches import load_patches
 from training.data.sampling import patch_chances

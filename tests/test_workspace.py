@@ -13,17 +13,17 @@ import shapely
 import synthetic
 
 import napari_evseg as evseg
-from napari_evseg.maps.derive import deriving
+from napari_evseg.app.workspace import wording
+from napari_evseg.app.workspace.editing import NO_MASK
+from napari_evseg.app.workspace.on_screen import Choices
+from napari_evseg.app.workspace.review import ALL_SEEN
+from napari_evseg.app.workspace.runs import DONE
+from napari_evseg.app.workspace.workspace import Workspace
+from napari_evseg.result import ngff
+from napari_evseg.result.derive import deriving
+from napari_evseg.result.frames import Point
+from napari_evseg.result.store.store import locked
 from napari_evseg.retraining.amounts import of_results
-from napari_evseg.store import ngff
-from napari_evseg.store.frames import Point
-from napari_evseg.store.store import locked
-from napari_evseg.workspace import wording
-from napari_evseg.workspace.editing import NO_MASK
-from napari_evseg.workspace.on_screen import Choices
-from napari_evseg.workspace.review import ALL_SEEN
-from napari_evseg.workspace.runs import DONE
-from napari_evseg.workspace.workspace import Workspace
 
 pytestmark = pytest.mark.xdist_group("screen")  # They share the worker process.
 AREA = shapely.box(700, 100, 900, 300)
@@ -62,7 +62,7 @@ def revision(result):
 
 def test_it_needs_neither_qt_nor_torch():
     program = (
-        "import sys, napari_evseg.workspace.wording; "
+        "import sys, napari_evseg.app.workspace.wording; "
         "assert not {'qtpy', 'napari', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

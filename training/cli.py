@@ -8,10 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from typer import Argument, Context, Option
 
-from src_models.bundles.bundle import work_folder
-from src_models.support.options import Precision
+from src_models.evseg.bundle import work_folder
 from src_models.support.progress import Progress
-from src_models.support.terminal import Bar, new_app, plain_failures, say
+from src_models.support.terminal import Bar, Precision, new_app, plain_failures, say
 from training.evidence.cli import app as bank_app
 from training.options import Device, Folders, IgnoreValues, Mpp, Records, TumorValues
 from training.recipe import as_toml, load_recipe, recipe_names

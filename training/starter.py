@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from src_models.bundles.bundle import CONFIG, EVIDENCE, FIRST_STARTER, SHIPPED
+from src_models.evseg.bundle import CONFIG, EVIDENCE, FIRST_STARTER, SHIPPED
 from src_models.support.terminal import Bar, plain_failures, say
 from training.options import Data, Device
 from training.runs.job import Job, run_job

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from napari_evseg.api.reporting import run_with_bar, warn_caller
-from napari_evseg.training_access import import_training
+from napari_evseg.retraining.training_access import import_training
 from src_models.support.progress import Progress
 from src_models.support.terminal import Bar, say
 
 if TYPE_CHECKING:
-    from src_models.inference.model import Model
+    from src_models.evseg.inference.model import Model
 
 PathLike = str | os.PathLike[str]
 
@@ -52,10 +52,10 @@ def load_model(
     EvsegError
         If the model cannot be found or read, or the device or the precision cannot be used.
     """
-    from src_models.bundles.bundle import open_bundle
+    from src_models.evseg.bundle import open_bundle
 
     bundle = open_bundle(os.fspath(model))  # A wrong name fails before torch is imported.
-    from src_models.inference.model import Model
+    from src_models.evseg.inference.model import Model
 
     loaded = Model(bundle, device, precision, compile)
     warn_caller([loaded.device_note])
@@ -134,7 +134,7 @@ def train(
     EvsegError
         If the patches or the recipe cannot be used, or `out` is taken.
     """
-    from napari_evseg.retraining.cutting import patch_folders
+    from napari_evseg.retraining.folder import patch_folders
 
     training, start = import_training(), _name_or_path(parent) if parent else None
     cutting = patch_folders(_folders(data), Path(out), start)

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     import shapely
 
     from napari_evseg.engine.cluster import Cluster
-    from napari_evseg.results.result import Result
+    from napari_evseg.result.result import Result
     from napari_evseg.slides.slide import Slide
-    from src_models.inference.model import Model
+    from src_models.evseg.inference.model import Model
 
 
 def segment(
@@ -85,13 +85,12 @@ def segment(
     UserWarning
         For each of the result's `warnings`.
     """
-    from napari_evseg.cohorts.failures import clear_failure
+    from napari_evseg.annotations.files import read_region
+    from napari_evseg.cohort.roster import clear_failure
+    from napari_evseg.engine.choosing import choose_scene, keep_resolution
     from napari_evseg.engine.preparation import check_output
     from napari_evseg.engine.run import run_engine
-    from napari_evseg.results.resolution_choice import keep_resolution
-    from napari_evseg.results.result import open_result
-    from napari_evseg.results.scene_choice import choose_scene
-    from napari_evseg.shapes.annotations import read_region
+    from napari_evseg.result.result import open_result
     from napari_evseg.slides.location import locate
     from napari_evseg.slides.opening import open_slide
     from napari_evseg.slides.slide import Slide
@@ -140,7 +139,7 @@ def segment(
 
 def _model_for(result: Path, asked: Model | PathLike | None, overwrite: bool) -> tuple[Model, str]:
     """Return the model that makes `result` or goes on with it, and any note for the user."""
-    from napari_evseg.results.model_choice import choose_model
+    from napari_evseg.engine.choosing import choose_model
 
     if asked is None or isinstance(asked, str | os.PathLike):
         chosen = choose_model(

@@ -12,8 +12,8 @@ from napari_evseg.api.reporting import warn_caller
 from src_models.errors import EvsegError
 
 if TYPE_CHECKING:
-    from napari_evseg.cohorts.cohort import Cohort
-    from napari_evseg.results.result import Result
+    from napari_evseg.cohort.cohort import Cohort
+    from napari_evseg.result.result import Result
 
 
 def teach(
@@ -73,10 +73,10 @@ def teach(
     >>> evseg.teach("results/a.ome.zarr", marks="a.geojson", save="colon.lesson.json")
     >>> evseg.teach("results", lesson="colon.lesson.json")
     """
-    from napari_evseg.cohorts.cohort import Cohort
-    from napari_evseg.cohorts.reviewing.passed import passed_among
-    from napari_evseg.results.result import Result
-    from napari_evseg.shapes.classes import ClassChoice
+    from napari_evseg.annotations.class_names import ClassChoice
+    from napari_evseg.cohort.cohort import Cohort
+    from napari_evseg.cohort.gallery import passed_among
+    from napari_evseg.result.result import Result
     from napari_evseg.teaching.job import Job
 
     given = [results.folder] if isinstance(results, Cohort) else results
@@ -111,9 +111,9 @@ def teach(
 
 def current_results(places: Iterable[PathLike], warn: Callable[[list[str]], None]) -> list[Path]:
     """The results at these paths. Of a cohort, those that a newer one has replaced are left out."""
-    from napari_evseg.cohorts.cohort import is_cohort
-    from napari_evseg.cohorts.entries import entries_in
-    from napari_evseg.results.library import results_at
+    from napari_evseg.cohort.cohort import is_cohort
+    from napari_evseg.cohort.entries import entries_in
+    from napari_evseg.result.library import results_at
 
     found: list[Path] = []
     for place in (Path(one).expanduser() for one in places):

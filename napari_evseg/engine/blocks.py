@@ -1,4 +1,4 @@
-"""Running the model on a block of windows. This touches no result, so it may run on any machine."""
+"""Running the model on a block of windows. This touches no result, so it may run anywhere."""
 
 from __future__ import annotations
 
@@ -11,15 +11,27 @@ from typing import TYPE_CHECKING, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_evseg.engine.memory import bound_caches
 from napari_evseg.engine.planning import WindowFlags
-from napari_evseg.slides.resampling import ResampledSlide
-from napari_evseg.store.window_records import State, WindowRecords, pack_unreadable
+from napari_evseg.result.store.layout import State, WindowRecords, pack_unreadable
+from napari_evseg.slides.slide import ResampledSlide, Slide
 from src_models.outputs import FEATURE_WIDTH
 from src_models.windows import Box, WindowGrid, pad_to_window
 
 if TYPE_CHECKING:
-    from src_models.inference.predictor import Predictor
+    from src_models.evseg.inference.predictor import Predictor
+
+# Keeping the memory of a long run from creeping up.
+
+CACHE_BYTES_A_READER = 24 * 2**20
+"""The tiles under a block or two. A larger cache would fill only on large slides."""
+
+
+def bound_caches(slide: Slide, readers: int = 2) -> None:
+    """Shrink a slide's tile caches to what a run with this many reading threads needs."""
+    slide.tiles.limit_cache(readers * CACHE_BYTES_A_READER)
+
+
+# Running the model on a block of windows. This touches no result, so it may run on any machine.
 
 _READERS_A_GPU_LANE, _LEAST_READERS = 4, 2
 

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import shapely
 
-from napari_evseg.maps.examples import teaching_in
-from napari_evseg.measures.stored_bed import earlier_file, read_earlier
-from napari_evseg.shapes.raster import area_of
-from napari_evseg.slides.slide import Slide
-from napari_evseg.store import ngff
-from napari_evseg.store.log import (
+from napari_evseg.annotations.geometry import area_of
+from napari_evseg.measurements.bed import earlier_file, read_earlier
+from napari_evseg.result import ngff
+from napari_evseg.result.lessons.examples import teaching_in
+from napari_evseg.result.log import (
     BED,
     Change,
     Corrections,
@@ -28,12 +27,13 @@ from napari_evseg.store.log import (
     read_kept,
     readable_lines,
 )
-from napari_evseg.store.provenance import ModelIdentity, SlideIdentity, read_derivation
-from napari_evseg.store.store import Store, read_provenance
+from napari_evseg.result.provenance import ModelIdentity, SlideIdentity, read_derivation
+from napari_evseg.result.store.store import Store, read_provenance
+from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
 
 if TYPE_CHECKING:
-    from src_models.inference.model import Model
+    from src_models.evseg.inference.model import Model
 
 _OVERHANG = 0.02
 """The share of a slide's size by which a mark traced from the mask may reach past it."""

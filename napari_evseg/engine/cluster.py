@@ -13,16 +13,15 @@ from typing import TYPE_CHECKING, Self
 
 import distributed
 
-from napari_evseg.engine.blocks import Block, TaskOutput, run_block
-from napari_evseg.engine.memory import bound_caches
+from napari_evseg.engine.blocks import Block, TaskOutput, bound_caches, run_block
 from napari_evseg.slides.location import locate
 from napari_evseg.slides.opening import find_slide, open_slide
-from napari_evseg.slides.resampling import ResampledSlide
-from src_models.bundles.bundle import Bundle, open_bundle
+from napari_evseg.slides.slide import ResampledSlide
 from src_models.errors import EvsegError, cause_of
+from src_models.evseg.bundle import Bundle, open_bundle
 
 if TYPE_CHECKING:
-    from src_models.inference.model import Model
+    from src_models.evseg.inference.model import Model
 
 CONNECT_SECONDS = 15
 _TASKS_A_THREAD = 2
@@ -162,7 +161,7 @@ def _segment_blocks(model: _ModelRequest, slide: _SlideRequest, blocks: list[Blo
 def _model(request: _ModelRequest) -> Model:
     import torch
 
-    from src_models.inference.model import Model
+    from src_models.evseg.inference.model import Model
 
     bundle = open_bundle(request.source)
     if bundle.fingerprint != request.fingerprint:

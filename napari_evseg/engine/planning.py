@@ -4,8 +4,8 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from napari_evseg.result.store.layout import BLOCK
 from napari_evseg.slides.survey import CELL_MICRONS
-from napari_evseg.store.window_records import BLOCK
 from src_models.windows import Box, Pixels, WindowGrid
 
 WindowFlags = NDArray[np.bool_]

@@ -12,29 +12,36 @@ import numpy as np
 
 from napari_evseg.engine.carrying import fingerprint_in, log_to_start_with
 from napari_evseg.engine.planning import tissue_by_window
-from napari_evseg.measures.stored_bed import earlier_file
-from napari_evseg.results.library import is_result_of
-from napari_evseg.results.result import open_result
-from napari_evseg.slides.focus import blurred_percent
-from napari_evseg.slides.on_glass import place_on_glass
-from napari_evseg.slides.resampling import ResampledSlide
-from napari_evseg.slides.slide import Slide
-from napari_evseg.slides.tissue import detect_tissue
-from napari_evseg.store.creating import create_result
-from napari_evseg.store.faults import OVERWRITING, Busy
-from napari_evseg.store.locking import replacing_result
-from napari_evseg.store.log import log_of, read_kept
-from napari_evseg.store.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
-from napari_evseg.store.recognising import recognise
-from napari_evseg.store.store import is_result, read_provenance
+from napari_evseg.measurements.bed import earlier_file
+from napari_evseg.result.damage import STATES_CHUNK, mend, states_by_records
+from napari_evseg.result.errors import OVERWRITING, RESTORE, Busy, Damaged
+from napari_evseg.result.features import FeatureMap
+from napari_evseg.result.files import replacing_result
+from napari_evseg.result.inventory import is_chunk
+from napari_evseg.result.legacy import recognise
+from napari_evseg.result.library import is_result_of
+from napari_evseg.result.log import log_of, read_kept
+from napari_evseg.result.painting import paint
+from napari_evseg.result.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
+from napari_evseg.result.result import open_result
+from napari_evseg.result.store import layout
+from napari_evseg.result.store.creating import create_result, write_bank, write_whole
+from napari_evseg.result.store.layout import BLOCK, State, has_outputs
+from napari_evseg.result.store.store import Store, is_result, read_provenance
+from napari_evseg.result.warnings import parts_of
+from napari_evseg.slides.identity import place_on_glass
+from napari_evseg.slides.slide import ResampledSlide, Slide
+from napari_evseg.slides.tissue import blurred_percent, detect_tissue
 from src_models.errors import EvsegError, writing
 from src_models.support.progress import Progress, Steps, staged
 from src_models.support.release import SOFTWARE
 from src_models.support.stored import clear_dead_drafts
-from src_models.windows import Pixels
+from src_models.windows import Box, Pixels
 
 if TYPE_CHECKING:
-    from src_models.inference.model import Model
+    from src_models.evseg.inference.model import Model
+
+# Making the result that a run writes to, or checking that it may go on with one.
 
 MAX_SIDE_MM = 300
 
@@ -174,3 +181,52 @@ def provenance_for(image: ResampledSlide, model: Model, detect: bool) -> Provena
         created=timestamp(),
         software=SOFTWARE,
     )
+
+
+# Making again what a result has lost for good, which takes its slide and its model.
+
+
+def restore(store: Store, image: ResampledSlide, model: Model) -> Steps[None]:
+    """Make again what a result has lost for good, before a run goes on with it.
+
+    Windows whose outputs are lost become pending, so that the run does them again.
+    """
+    lost = mend(store, thorough=True).lost
+    if not lost:
+        return
+    note = f"{store.path}: had lost files of {', '.join(parts_of(lost))}. They are made again."
+    yield Progress("Mending", note=note)
+
+    def lost_in(*arrays: str) -> list[str]:
+        return [name for name in lost if name.startswith(arrays)]
+
+    if lost_in(layout.BANK):
+        write_bank(store.group(""), model.scorer)
+    if lost_in(layout.CELLS, layout.TISSUE):
+        found = yield from find_tissue(image, store.provenance)
+        for name, values in zip((layout.TISSUE, layout.CELLS), found, strict=True):
+            if lost_in(name):
+                write_whole(store.group(""), name, values)
+    for name in filter(is_chunk, lost_in(layout.WINDOWS)):
+        store.discard(name)
+    for name in filter(is_chunk, lost_in(layout.FEATURES)):
+        _forget_features(store, name)
+    if lost_in(layout.WINDOWS, layout.FEATURES, layout.STATES):
+        states = states_by_records(store)
+        if STATES_CHUNK not in lost:  # Glass outside a chosen region stays not looked at.
+            was_pending = store.read(store.states) == State.PENDING
+            states[was_pending & (states == State.GLASS)] = State.PENDING
+        store.states[:] = states
+    if lost := mend(store).lost:
+        raise Damaged(f"{store.path}: is damaged in {', '.join(parts_of(lost))}. {RESTORE}")
+    paint(store, store.read(store.states), [store.grid.windows])
+
+
+def _forget_features(store: Store, chunk: str) -> None:
+    """Give up a lost chunk of features, and the records of the windows that wrote it."""
+    features, (row, column, _) = FeatureMap(store), map(int, chunk.split("/")[-3:])
+    cells = Box.cell(row, column).scaled(layout.FEATURE_CHUNK) & Box(0, 0, *features.shape)
+    for windows in features.windows_of(cells).cut(BLOCK, BLOCK):
+        if has_outputs(store.read_windows(windows)["state"]).any():
+            store.write_windows(windows, np.zeros(windows.shape, store.record_type))
+    store.discard(chunk)

@@ -12,28 +12,25 @@ import numpy as np
 import shapely
 
 from napari_evseg.engine import carrying
-from napari_evseg.engine.blocks import Block, Runner, TaskOutput, Threads
-from napari_evseg.engine.memory import bound_caches
+from napari_evseg.engine.blocks import Block, Runner, TaskOutput, Threads, bound_caches
 from napari_evseg.engine.planning import BlockQueue, WindowFlags, windows_in
-from napari_evseg.engine.preparation import in_frame_for, prepare_result, timestamp
-from napari_evseg.engine.restoring import restore
-from napari_evseg.maps.derive import refresh
-from napari_evseg.maps.features import FeatureMap
-from napari_evseg.maps.painting import paint
-from napari_evseg.results.library import is_result_of
-from napari_evseg.results.result import check_threshold
-from napari_evseg.slides.resampling import ResampledSlide
-from napari_evseg.slides.slide import Slide
-from napari_evseg.store.store import Store, locked
-from napari_evseg.store.window_records import BLOCK, State, WindowRecords
-from napari_evseg.tiles import release_freed_memory
+from napari_evseg.engine.preparation import in_frame_for, prepare_result, restore, timestamp
+from napari_evseg.result.derive import refresh
+from napari_evseg.result.features import FeatureMap
+from napari_evseg.result.library import is_result_of
+from napari_evseg.result.painting import paint
+from napari_evseg.result.result import check_threshold
+from napari_evseg.result.store.layout import BLOCK, State, WindowRecords
+from napari_evseg.result.store.store import Store, locked
+from napari_evseg.slides.slide import ResampledSlide, Slide
+from napari_evseg.slides.tiles import release_freed_memory
 from src_models.errors import EvsegError
 from src_models.support.progress import Progress
 from src_models.windows import Box
 
 if TYPE_CHECKING:
     from napari_evseg.engine.cluster import Cluster
-    from src_models.inference.model import Model
+    from src_models.evseg.inference.model import Model
 
 _HEARTBEAT_SECONDS = 0.2
 # Of the time. Painting less often is cheaper, and only a viewer waits for it.

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
-from src_models.bundles.bundle import CONFIG, EVIDENCE
 from src_models.errors import EvsegError, writing
-from src_models.evidence.bank import MAX_STATEMENTS, MAX_TEXT, Bank, Statement
+from src_models.evseg.bundle import CONFIG, EVIDENCE
+from src_models.evseg.evidence.bank import MAX_STATEMENTS, MAX_TEXT, Bank, Statement
 
 Kind = Literal["positive", "negative"]
 AUTHOR = "typed in the viewer, not grounded"

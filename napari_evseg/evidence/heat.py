@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from napari_evseg.evidence.places import Places
-from napari_evseg.store import ngff
-from napari_evseg.store.store import Store
-from napari_evseg.store.window_records import BLOCK, has_outputs
+from napari_evseg.result import ngff
+from napari_evseg.result.statements import Places
+from napari_evseg.result.store.layout import BLOCK, has_outputs
+from napari_evseg.result.store.store import Store
 from src_models.config import NO_OBJECT, TUMOR
-from src_models.evidence.scoring import Scorer
+from src_models.evseg.evidence.scoring import Scorer
 from src_models.windows import Box, Floats
 
 MAX_SIDE = 2048

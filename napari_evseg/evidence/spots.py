@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from napari_evseg.evidence.places import Places
-from napari_evseg.evidence.regions import Regions
-from napari_evseg.maps.mask import Mask
-from napari_evseg.store import ngff
-from napari_evseg.store.frames import Point
-from napari_evseg.store.store import Store
+from napari_evseg.result import ngff
+from napari_evseg.result.frames import Point
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.regions import Regions
+from napari_evseg.result.statements import Places
+from napari_evseg.result.store.store import Store
 from src_models.config import MASK_STRIDE, NO_OBJECT
-from src_models.evidence.readings import Fit, Reader
+from src_models.evseg.evidence.readings import Fit, Reader
 from src_models.outputs import QUERY_MASK_STRIDE, as_fractions
 from src_models.windows import Box, Floats, Pixels
 

@@ -1,1 +1,1 @@
-"""Results as files that other tools open."""
+"""Files for other programs and for people."""

@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from napari_evseg.evidence import wording
-from napari_evseg.evidence.finding import find_regions
-from napari_evseg.evidence.regions import Region, Regions
-from napari_evseg.example.mark import titled
-from napari_evseg.maps.mask import Cell, Mask
-from napari_evseg.maps.tissue_map import classes_on, ground_in
-from napari_evseg.measures.bed import find_bed
-from napari_evseg.measures.measuring import mask_warnings, measure_mask, slide_areas
-from napari_evseg.measures.record import Measurements
-from napari_evseg.results.result import Result, check_threshold
-from napari_evseg.store import ngff
-from napari_evseg.store.legend import OTHER_CLASS, TUMOR_CLASS
-from napari_evseg.store.store import Store
-from napari_evseg.store.window_records import State
+from napari_evseg.measurements.bed import find_bed
+from napari_evseg.measurements.measuring import mask_warnings, measure_mask, slide_areas
+from napari_evseg.measurements.record import Measurements
+from napari_evseg.result import ngff
+from napari_evseg.result.classes import OTHER_CLASS, TUMOR_CLASS
+from napari_evseg.result.mask import Cell, Mask
+from napari_evseg.result.region_finding import find_regions
+from napari_evseg.result.regions import Region, Regions
+from napari_evseg.result.result import Result, check_threshold
+from napari_evseg.result.store.layout import State
+from napari_evseg.result.store.store import Store
+from napari_evseg.result.tissue import classes_on, ground_in
+from napari_evseg.slides.example.mark import titled
 from src_models.errors import EvsegError
 from src_models.support.progress import Steps, outcome, staged
 from src_models.support.stored import Document

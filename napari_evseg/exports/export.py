@@ -8,19 +8,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from napari_evseg.exports.contents import ExportContents, gather
-from napari_evseg.exports.extra_shapes import extras_in
-from napari_evseg.exports.geojson import write_geojson
-from napari_evseg.exports.ome_tiff import write_ome_tiff
-from napari_evseg.exports.ome_zarr import is_export, write_ome_zarr
+from napari_evseg.exports.geojson import extras_in, write_geojson
+from napari_evseg.exports.ome import is_export, write_ome_tiff, write_ome_zarr
 from napari_evseg.exports.page import write_page
 from napari_evseg.exports.spatial import check_spatialdata, write_spatialdata
 from napari_evseg.exports.table import write_table
-from napari_evseg.measures.bed import find_bed
-from napari_evseg.results.library import slide_of
-from napari_evseg.results.result import Result
+from napari_evseg.measurements.bed import find_bed
+from napari_evseg.result import ngff
+from napari_evseg.result.library import slide_of
+from napari_evseg.result.result import Result
+from napari_evseg.result.store.store import is_result
 from napari_evseg.slides.slide import Slide
-from napari_evseg.store import ngff
-from napari_evseg.store.store import is_result
 from src_models.errors import EvsegError, option, writing
 from src_models.support.outputs import Outputs
 from src_models.support.progress import Steps, staged

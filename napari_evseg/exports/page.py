@@ -1,22 +1,164 @@
 """A slide's report: one HTML page that needs no other file."""
 
+import base64
+import hashlib
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import numpy as np
 import shapely
+from PIL import Image
+from scipy import ndimage
 
 from napari_evseg.evidence import wording
 from napari_evseg.exports.contents import TOP_STATEMENTS, ExportContents
-from napari_evseg.exports.page_methods import MethodFacts, methods_of
-from napari_evseg.exports.page_pictures import overview, region_picture
-from napari_evseg.exports.page_rendering import render
-from napari_evseg.measures.bed import BAND_RGB, BED_RGB
-from napari_evseg.slides.slide import Slide
-from napari_evseg.store import ngff
-from napari_evseg.store.frames import MaskFrame
+from napari_evseg.exports.methods import MethodFacts, methods_of
+from napari_evseg.measurements.bed import BAND_RGB, BED_RGB
+from napari_evseg.result import ngff
+from napari_evseg.result.classes import TUMOR_CLASS, Colour
+from napari_evseg.result.frames import MaskFrame
+from napari_evseg.result.regions import Region
+from napari_evseg.result.tissue import HATCH_RGB, hatched, kinds_in
+from napari_evseg.slides.slide import ResampledSlide, Slide
+from napari_evseg.slides.tissue import TISSUE
 from src_models.support.progress import Fractions, converted
-from src_models.windows import Box
+from src_models.windows import Box, Pixels
+
+# The pictures of a slide's page, as base64: the overview with its layers, and single regions.
+
+_OVERVIEW_SIDE, _REGION_SIDE, _LEAST_REGION_SIDE = 4096, 640, 256
+_HATCHED_SIDE = 1024  # About the width on screen, at which the stripes can be told apart.
+_TISSUE_GREY = 205
+
+
+@dataclass(frozen=True)
+class Overview:
+    """A box of one level of the mask's pyramid. Layers are PNGs that are clear where empty."""
+
+    box: Box
+    level: int
+    jpeg: str
+    layers: dict[str, str]
+
+
+def overview(contents: ExportContents, slide: Slide | None) -> Overview:
+    result, mask = contents.result, contents.regions.mask
+    scanned = contents.store.grid.image
+    if slide:
+        scanned &= result.frame.box_around(slide.reader.bounds)
+    level, box = _fitted(contents, scanned, _OVERVIEW_SIDE)
+    layers = {}
+    if others := {one.code: one.rgb for one in mask.legend if one.code != TUMOR_CLASS.code}:
+        layers["classes"] = _png(_classes(contents, box, level), others)
+    layers["tumor"] = _png(contents.sampled(box, level).view(np.uint8), {1: ngff.TUMOR_RGB})
+    if (scores := result.unfamiliarity) and scores.unfamiliar.any():
+        coarse_level, coarse = _fitted(contents, scanned, _HATCHED_SIDE)
+        stripes = hatched(scores.unfamiliar, coarse, result.frame.at_level(coarse_level).mpp)
+        layers["unfamiliar"] = _png(stripes.view(np.uint8), {1: HATCH_RGB})
+    jpeg = _encoded(Image.fromarray(_veiled(contents, slide, box, level)), "JPEG", quality=75)
+    return Overview(box, level, jpeg, layers)
+
+
+def region_picture(contents: ExportContents, slide: Slide | None, region: Region) -> dict[str, Any]:
+    """The region with some room around it, and a `point` deep inside it in level-0 pixels.
+
+    An outline leaves the morphology in view.
+    """
+    (x0, y0, x1, y1), frame = region.bbox, contents.result.frame
+    tight = frame.box_around(Box(y0, x0, y1, x1))
+    half = max(_LEAST_REGION_SIDE, round(1.15 * max(tight.shape))) // 2
+    middle = Box.cell((tight.top + tight.bottom) // 2, (tight.left + tight.right) // 2)
+    level, box = _fitted(contents, middle.grown(half) & contents.store.grid.image, _REGION_SIDE)
+    pixels, mask = _veiled(contents, slide, box, level), contents.sampled(box, level, region.id - 1)
+    if not slide:
+        tint = ngff.TUMOR_OPACITY * np.array(ngff.TUMOR_RGB)
+        pixels[mask] = (1 - ngff.TUMOR_OPACITY) * pixels[mask] + tint
+    pixels[ndimage.binary_dilation(mask, iterations=2) & ~mask] = ngff.TUMOR_RGB
+    jpeg = _encoded(Image.fromarray(pixels), "JPEG", quality=85, subsampling=0)
+    point = contents.regions.point_in(region.id - 1)
+    if mask.any():  # A thin region may fall between the pixels of a coarse level.
+        depths = ndimage.distance_transform_cdt(np.pad(mask, 1))[1:-1, 1:-1]
+        deepest = np.add(np.unravel_index(depths.argmax(), mask.shape), (box.top, box.left))
+        point = frame.centre_of(*(deepest << level))
+    width_mm = box.shape[1] * frame.at_level(level).mpp / 1000
+    return {"jpeg": jpeg, "width_mm": width_mm, "point": point}
+
+
+def _fitted(contents: ExportContents, box: Box, side: int) -> tuple[int, Box]:
+    """The finest level at which a box of the mask fits into `side` pixels, and the box there."""
+    shapes = contents.store.shapes
+    level = min(max(0, (max(box.shape) - 1) // side).bit_length(), len(shapes) - 1)
+    return level, box.coarsened(2**level) & Box(0, 0, *shapes[level])
+
+
+def _veiled(contents: ExportContents, slide: Slide | None, box: Box, level: int) -> Pixels:
+    """The slide, or its tissue in grey. What is not segmented is dark, whichever layers show."""
+    store = contents.store
+    if slide:
+        image = ResampledSlide(slide, store.frame.at_level(level).mpp)
+        pixels = np.full((*box.shape, 3), 255, np.uint8)
+        for part in (box & Box(0, 0, image.height, image.width)).cut(1024, 1024):
+            pixels[part.within(box)] = image.read(part)[0]
+    else:
+        grey = np.where(kinds_in(store, box, level) == TISSUE, np.uint8(_TISSUE_GREY), 255)
+        pixels = np.dstack([grey] * 3)
+    coverage = store.read(store.pyramids[ngff.COVERAGE][level], box)
+    pixels[coverage == ngff.NOT_LOOKED_AT] //= 2
+    pixels[coverage == ngff.UNREADABLE] = ngff.UNREADABLE_RGB
+    return pixels
+
+
+def _classes(contents: ExportContents, box: Box, level: int) -> Pixels:
+    """They are read through the mask, which follows an export's own threshold."""
+    mask, step = contents.regions.mask, 2**level
+    codes, side = np.zeros(box.shape, np.uint8), ngff.CHUNK // step
+    for part in box.cut(side, side):
+        fine = part.scaled(step) & contents.store.grid.image
+        codes[part.within(box)] = mask.read_classes(fine)[::step, ::step]
+    return codes
+
+
+def _png(codes: Pixels, colours: Mapping[int, Colour]) -> str:
+    image, listed = Image.fromarray(codes), range(max(*colours, TUMOR_CLASS.code) + 1)
+    image.putpalette([value for code in listed for value in colours.get(code, (0, 0, 0))])
+    return _encoded(image, "PNG", transparency=bytes(255 * (code in colours) for code in listed))
+
+
+def _encoded(image: Image.Image, kind: str, **options: Any) -> str:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+# Filling a page's template. A page holds its own style and script, and can load nothing else.
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def render(page: str, /, **values: Any) -> str:
+    """Fill `<page>.html`. Of all scripts, only `<page>.js` may run in it."""
+    script = (_TEMPLATES / f"{page}.js").read_text("utf-8")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    template = _environment().get_template(f"{page}.html")
+    return template.render(values, script=script, script_digest=digest)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+
+
+# A slide's report: one HTML page that needs no other file.
 
 GALLERY_SIZE = 24
 

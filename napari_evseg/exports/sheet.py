@@ -1,26 +1,74 @@
 """The macrodissection sheet: a PDF with the section at true size, to lay the glass on."""
 
 import io
+import unicodedata
+from functools import cache
+from itertools import groupby
 from pathlib import Path
+from xml.sax.saxutils import escape
 
+import pymupdf_fonts
 import shapely
 from PIL import Image
 from reportlab.lib.pagesizes import A4
+from reportlab.lib.styles import ParagraphStyle
 from reportlab.lib.units import mm
 from reportlab.lib.utils import ImageReader
+from reportlab.pdfbase.cidfonts import UnicodeCIDFont
+from reportlab.pdfbase.pdfmetrics import registerFont
+from reportlab.pdfbase.ttfonts import TTFont
 from reportlab.pdfgen.canvas import Canvas
+from reportlab.platypus import Paragraph
 
 from napari_evseg.exports.contents import ExportContents
-from napari_evseg.exports.lettering import FONT, load_fonts, paragraph
-from napari_evseg.exports.overview import Overview, around_tissue, scale_bar
-from napari_evseg.measures.areas import Areas
-from napari_evseg.measures.bed import area_mm2, find_bed
-from napari_evseg.measures.cutting import NARROWEST_BAY_UM, NARROWEST_SPUR_UM, Cut, plan_cut
-from napari_evseg.measures.wording import number
+from napari_evseg.exports.figure import Overview, around_tissue, scale_bar
+from napari_evseg.measurements.areas import Areas
+from napari_evseg.measurements.bed import area_mm2, find_bed
+from napari_evseg.measurements.measuring import NARROWEST_BAY_UM, NARROWEST_SPUR_UM, Cut, plan_cut
+from napari_evseg.measurements.record import number
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
 from src_models.support.progress import Progress, Steps
 from src_models.windows import Pixels
+
+# Any text as a paragraph of a PDF: never read as markup, and in a font that has its letters.
+
+FONT = "FiraGO"
+"""It is embedded, and has Latin, Greek, Cyrillic and several more scripts."""
+# Every PDF reader supplies these three itself.
+_EAST_ASIAN = {
+    "HANGUL": "HYGothic-Medium",
+    **dict.fromkeys(("HIRAGANA", "KATAKANA", "HALFWIDTH"), "HeiseiKakuGo-W5"),
+    **dict.fromkeys(("CJK", "IDEOGRAPHIC", "FULLWIDTH"), "STSong-Light"),
+}
+
+
+@cache
+def load_fonts() -> frozenset[int]:
+    """Make the fonts known to ReportLab, and return the characters that `FONT` has."""
+    registerFont(font := TTFont(FONT, io.BytesIO(pymupdf_fonts.myfont("figo"))))
+    for name in set(_EAST_ASIAN.values()):
+        registerFont(UnicodeCIDFont(name))
+    return frozenset(font.face.charToGlyph)
+
+
+def paragraph(text: str, size: float, colour: str = "#000000") -> Paragraph:
+    runs = []
+    for font, letters in groupby(" ".join(unicodedata.normalize("NFC", text).split()), _font_of):
+        shown = "".join(one if font else f"[U+{ord(one):04X}]" for one in letters)
+        runs.append(f'<font name="{font or FONT}">{escape(shown)}</font>')
+    style = ParagraphStyle("", fontName=FONT, fontSize=size, leading=1.3 * size, textColor=colour)
+    return Paragraph("".join(runs), style)
+
+
+def _font_of(letter: str) -> str | None:
+    if ord(letter) in load_fonts():
+        return FONT
+    script = unicodedata.name(letter, "").replace("-", " ").partition(" ")[0]
+    return _EAST_ASIAN.get(script) if ord(letter) < 2**16 else None
+
+
+# The macrodissection sheet: a PDF with the section at true size, to lay the glass on.
 
 # In millimetres from the page's top left corner. It all fits on US Letter paper too.
 LEFT, TOP, WIDTH, BOTTOM = 16, 20, 178, 275

@@ -13,10 +13,10 @@ import shapely
 
 from napari_evseg.exports.contents import STAMP_KEY, ExportContents
 from napari_evseg.exports.geojson import traced_regions
-from napari_evseg.exports.ome_zarr import levels_in, write_ome_zarr, write_picture
-from napari_evseg.measures.record import Measurements
+from napari_evseg.exports.ome import levels_in, write_ome_zarr, write_picture
+from napari_evseg.measurements.record import Measurements
+from napari_evseg.result import ngff
 from napari_evseg.slides.slide import Slide
-from napari_evseg.store import ngff
 from src_models.errors import EvsegError
 from src_models.support.progress import Fractions, converted
 

@@ -1,1 +1,1 @@
-"""From corrections to a new model, as the Train panel asks for it."""
+"""From labelled slides and corrected results to patches, and to a new model."""

@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from napari_evseg.maps.derive import by_chunk
-from napari_evseg.maps.tissue_map import kinds_in
-from napari_evseg.patches.finding import passed_results
-from napari_evseg.results.result import open_result
-from napari_evseg.shapes.raster import extent_of
+from napari_evseg.annotations.geometry import extent_of
+from napari_evseg.result.classes import BACKGROUND, TUMOR
+from napari_evseg.result.derive import by_chunk
+from napari_evseg.result.log import log_of
+from napari_evseg.result.provenance import SlideIdentity
+from napari_evseg.result.result import open_result
+from napari_evseg.result.store.store import read_provenance
+from napari_evseg.result.tissue import kinds_in
+from napari_evseg.retraining.finding import passed_results
+from napari_evseg.retraining.training_access import import_training
 from napari_evseg.slides.tissue import GLASS
-from napari_evseg.store.classes import BACKGROUND, TUMOR
-from napari_evseg.store.log import log_of
-from napari_evseg.store.provenance import SlideIdentity
-from napari_evseg.store.store import read_provenance
-from napari_evseg.training_access import import_training
 from src_models.errors import EvsegError
 
 ENOUGH_MM2 = 0.25

@@ -1,4 +1,4 @@
-"""Which slide an open file is, and whether it still is."""
+"""Which slide an open file is, whether it still is, and where it lay on the glass."""
 
 import hashlib
 import math
@@ -11,10 +11,12 @@ from pathlib import Path
 import platformdirs
 
 from napari_evseg.slides.location import FileStamp, Location, stamp_of
-from napari_evseg.slides.readers import digests
-from napari_evseg.slides.readers.orientation import ORIENTATIONS
+from napari_evseg.slides.readers import reader as digests
+from napari_evseg.slides.readers.pixels import ORIENTATIONS
 from napari_evseg.slides.readers.reader import Reader, SlideChanged
 from src_models.errors import EvsegError, cause_of
+
+# Which slide an open file is, and whether it still is.
 
 _DIGEST_BYTES = 32
 
@@ -129,3 +131,31 @@ class Identity:
 
 def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+# Where a Hamamatsu scanner says that its scan lay on the glass. NDP.view counts from there.
+
+OnGlass = tuple[float, float, float, float]
+"""x and y of the scan's centre, then a pixel's width and height, in nanometres."""
+_OFFSET_TAGS = 65422, 65423
+
+
+def place_on_glass(path: Location) -> OnGlass | None:
+    """None if the file does not say. The pixel is the scanner's own, whatever `--mpp` says."""
+    import openslide
+    import tifffile
+
+    try:
+        if isinstance(path, Path) and path.suffix.lower() in (".vms", ".vmu"):
+            with openslide.OpenSlide(path) as slide:
+                stated = slide.properties
+                x, y = (stated[f"hamamatsu.{axis}OffsetFromSlideCentre"] for axis in "XY")
+                width, height = (1000 * float(stated[f"openslide.mpp-{axis}"]) for axis in "xy")
+        else:
+            with path.open("rb") as file, tifffile.TiffFile(file) as tiff:
+                page = tiff.pages.first
+                x, y = (page.tags[tag].value for tag in _OFFSET_TAGS)
+                width, height = (1e7 / n for n in page.get_resolution(tifffile.RESUNIT.CENTIMETER))
+        return float(x), float(y), width, height
+    except (OSError, LookupError, ValueError, TypeError, ArithmeticError, openslide.OpenSlideError):
+        return None

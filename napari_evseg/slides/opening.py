@@ -1,25 +1,34 @@
-"""Choosing the library that reads a file. Its content decides, not its name."""
+"""Opening a file, or a picture in memory, as a slide."""
 
 import errno
+import hashlib
 import logging
 import os
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import platformdirs
+import tifffile
 
 from napari_evseg.slides.identity import Identity
+from napari_evseg.slides.levels import TILE
 from napari_evseg.slides.location import Location, Remote, locate
-from napari_evseg.slides.readers import dicom
-from napari_evseg.slides.readers.flat_reader import FORMATS, FlatReader
-from napari_evseg.slides.readers.reader import Reader, TooLarge
+from napari_evseg.slides.readers import vendors
+from napari_evseg.slides.readers.flat import FORMATS, FlatReader
+from napari_evseg.slides.readers.reader import MAX_PIXELS_AT_ONCE, Reader, TooLarge
 from napari_evseg.slides.readers.scenes import NoSuchScene, Scene, check_single
 from napari_evseg.slides.slide import Slide
 from src_models.config import MAX_MPP, MIN_MPP
-from src_models.errors import EvsegError, cause_of
+from src_models.errors import EvsegError, cause_of, writing
+from src_models.support.stored import replacing
 
 if TYPE_CHECKING:
-    from napari_evseg.slides.readers.tiff import TiffFacts
+    from napari_evseg.slides.readers.tiff_layout import TiffFacts
+
+# Choosing the library that reads a file. Its content decides, not its name.
 
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -91,7 +100,7 @@ def list_scenes(path: str | os.PathLike[str]) -> list[Scene]:
     The list is empty for a file with one scan, and for one that does not open: `open_slide` says
     why.
     """
-    from napari_evseg.slides.readers.tiff import has_scenes
+    from napari_evseg.slides.readers.tiff_layout import has_scenes
 
     place = locate(path)
     with suppress(Exception):
@@ -118,7 +127,7 @@ def find_slide(path: str | os.PathLike[str], fingerprint: str) -> Slide | None:
 
 
 def is_slide_folder(folder: Path) -> bool:
-    return _is_zarr(folder) or bool(dicom.dicom_files(folder))
+    return _is_zarr(folder) or bool(vendors.dicom_files(folder))
 
 
 def _explain(place: Location, error: Exception) -> str:
@@ -172,7 +181,7 @@ def _open(place: Location, series: int | str | None) -> Reader:
         )
     if _is_zarr(place):
         return _open_zarr(place, series)
-    if isinstance(place, Path) and (place.is_dir() or dicom.is_dicom(place)):
+    if isinstance(place, Path) and (place.is_dir() or vendors.is_dicom(place)):
         return _open_dicom(place, series)
     head = _head(place)
     if not head:
@@ -192,27 +201,27 @@ def _open(place: Location, series: int | str | None) -> Reader:
 
 
 def _open_zarr(place: Location, series: int | str | None) -> Reader:
-    from napari_evseg.slides.readers.zarr_reader import ZarrReader
+    from napari_evseg.slides.readers.ome_zarr import ZarrReader
 
     return ZarrReader(place, series)
 
 
 def _open_dicom(place: Path, series: int | str | None) -> Reader:
-    from napari_evseg.slides.readers.openslide_reader import OpenSlideReader
+    from napari_evseg.slides.readers.vendors import OpenSlideReader
 
     check_single(series)
-    members = dicom.members_of(place)
-    main = dicom.largest(members)
+    members = vendors.members_of(place)
+    main = vendors.largest(members)
     reader = OpenSlideReader(main)
     reader.drop_padding({one.shape: one.spacing for one in members})
     reader.files = [main, *(one.path for one in members if one.path != main)]
-    reader.digest = dicom.digest_of(members)
+    reader.digest = vendors.digest_of(members)
     reader.is_exact = reader.digest is None
     return reader
 
 
 def _open_vendors(place: Path) -> Reader:
-    from napari_evseg.slides.readers.openslide_reader import OpenSlideReader, vendor_of
+    from napari_evseg.slides.readers.vendors import OpenSlideReader, vendor_of
 
     is_mirax = place.suffix.lower() == ".mrxs"
     if vendor_of(place) is None:
@@ -228,14 +237,14 @@ def _open_vendors(place: Path) -> Reader:
 
 
 def _open_tiff(place: Location, series: int | str | None) -> Reader:
-    from napari_evseg.slides.readers.tiff import inspect_tiff
+    from napari_evseg.slides.readers.tiff_layout import inspect_tiff
 
     facts = inspect_tiff(place, series, _is_vendors(place))
     if isinstance(place, Remote) and facts.needs_openslide:
         raise ValueError(_ONLY_LOCAL)
     reader = _try_openslide(place, facts) if isinstance(place, Path) else None
     if reader is None:
-        from napari_evseg.slides.readers.tiffslide_reader import TiffSlideReader
+        from napari_evseg.slides.readers.tiff import TiffSlideReader
 
         reader = TiffSlideReader(place, facts)
     reader.choice, reader.digest, reader.is_exact = facts.choice, facts.digest, facts.is_exact
@@ -246,7 +255,7 @@ def _is_vendors(place: Location) -> bool | None:
     """Whether only OpenSlide knows how its pages fit together. It cannot be asked of a URL."""
     if isinstance(place, Remote):
         return None
-    from napari_evseg.slides.readers.openslide_reader import vendor_of
+    from napari_evseg.slides.readers.vendors import vendor_of
 
     return vendor_of(place) not in (None, "generic-tiff", "aperio")
 
@@ -254,7 +263,7 @@ def _is_vendors(place: Location) -> bool | None:
 def _try_openslide(place: Path, facts: "TiffFacts") -> Reader | None:
     from openslide import OpenSlideError
 
-    from napari_evseg.slides.readers.openslide_reader import OpenSlideReader
+    from napari_evseg.slides.readers.vendors import OpenSlideReader
 
     if facts.needs_openslide:
         return OpenSlideReader(place, facts.stated_sizes)
@@ -266,3 +275,30 @@ def _try_openslide(place: Path, facts: "TiffFacts") -> Reader | None:
                 return reader
             reader.close()
     return None
+
+
+# A picture that exists only in memory, as a slide that the worker process can open.
+
+
+def snapshot(array: Any, name: str) -> Slide:
+    """Save an array (y, x, 3 or 4) as a TIFF in the user's cache folder, and open that.
+
+    The same pixels give the same slide, and so the same result.
+    """
+    if array.shape[0] * array.shape[1] > MAX_PIXELS_AT_ONCE:
+        raise EvsegError(f"{name}: is too large to copy. Open its file with Open slide.")
+    pixels = np.ascontiguousarray(array)
+    if pixels.dtype.kind == "f" and pixels.min() >= 0 and pixels.max() <= 1:
+        pixels = np.rint(pixels * 255).astype(np.uint8)
+    if pixels.dtype not in (np.uint8, np.uint16):
+        raise EvsegError(f"{name}: holds {pixels.dtype} values. Convert it to 8-bit RGB.")
+    digest = hashlib.sha256(pixels.data)
+    digest.update(repr(pixels.shape).encode())
+    folder = platformdirs.user_cache_path("napari-evseg", appauthor=False) / "layers"
+    path = folder / f"layer-{digest.hexdigest()[:16]}.tif"
+    if not path.exists():
+        with writing(path):
+            folder.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as draft:
+                tifffile.imwrite(draft, pixels, photometric="rgb", tile=(TILE, TILE))
+    return open_slide(path)

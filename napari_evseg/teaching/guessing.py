@@ -3,14 +3,14 @@
 import numpy as np
 from scipy import ndimage
 
-from napari_evseg.evidence.places import Places
-from napari_evseg.maps.cell_table import ABSENT, cell_table
-from napari_evseg.maps.examples import slide_key, teaching_in
-from napari_evseg.maps.tissue_map import sample_cells
+from napari_evseg.result.errors import Damaged
+from napari_evseg.result.lesson import EXAMPLE, FIRST_CLASS, Lesson, SlideExamples, pack
+from napari_evseg.result.lessons.cells import ABSENT, cell_table
+from napari_evseg.result.lessons.examples import slide_key, teaching_in
+from napari_evseg.result.statements import Places
+from napari_evseg.result.store.store import Store
+from napari_evseg.result.tissue import sample_cells
 from napari_evseg.slides.tissue import TISSUE
-from napari_evseg.store.faults import Damaged
-from napari_evseg.store.lesson import EXAMPLE, FIRST_CLASS, Lesson, SlideExamples, pack
-from napari_evseg.store.store import Store
 from napari_evseg.teaching.steps import apply_lesson, check_teachable
 from src_models.errors import EvsegError
 

@@ -6,19 +6,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from napari_evseg.corrections.editing import save
-from napari_evseg.maps.examples import FILE_TOOL, lesson_in, own_examples, slide_key
-from napari_evseg.results.library import SUFFIX
-from napari_evseg.results.result import Result, open_result
-from napari_evseg.shapes.account import counted, listed
-from napari_evseg.shapes.classes import ClassChoice
-from napari_evseg.store.lesson import Lesson, SlideExamples
-from napari_evseg.store.log import Corrections, Entry, log_of
-from napari_evseg.store.provenance import read_derivation
-from napari_evseg.teaching import steps, wording
+from napari_evseg.annotations.class_names import ClassChoice
+from napari_evseg.annotations.contents import counted, listed
+from napari_evseg.result.editing import save
+from napari_evseg.result.lesson import Lesson, SlideExamples
+from napari_evseg.result.lessons.examples import FILE_TOOL, lesson_in, own_examples, slide_key
+from napari_evseg.result.library import SUFFIX
+from napari_evseg.result.log import Corrections, Entry, log_of
+from napari_evseg.result.provenance import read_derivation
+from napari_evseg.result.result import Result, open_result
+from napari_evseg.teaching import status as wording
+from napari_evseg.teaching import steps
+from napari_evseg.teaching.files import lesson_at, read_lesson, read_marks, save_lesson
 from napari_evseg.teaching.guessing import guess_classes
-from napari_evseg.teaching.lesson_files import lesson_at, read_lesson, save_lesson
-from napari_evseg.teaching.marks_file import read_marks
 from src_models.errors import EvsegError, option
 
 

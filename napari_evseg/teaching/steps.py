@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from napari_evseg.maps.examples import lesson_in, teaching_in
-from napari_evseg.store.legend import check_class_count
-from napari_evseg.store.lesson import Lesson, Teaching
-from napari_evseg.store.log import Corrections, Entry
-from napari_evseg.store.store import Store
-from src_models.bundles.bundle import STARTER
+from napari_evseg.result.classes import check_class_count
+from napari_evseg.result.lesson import Lesson, Teaching
+from napari_evseg.result.lessons.examples import lesson_in, teaching_in
+from napari_evseg.result.log import Corrections, Entry
+from napari_evseg.result.store.store import Store
 from src_models.errors import EvsegError
+from src_models.evseg.bundle import STARTER
 
 TOOL = "teach"
 

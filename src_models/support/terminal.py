@@ -1,4 +1,4 @@
-"""Progress bars and failures, as every command shows them: on stderr, and as plain text."""
+"""What every command shares: progress bars, failures and common options."""
 
 import atexit
 import gc
@@ -7,14 +7,18 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Annotated
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 from rich.progress import Progress as LiveBar
+from typer import Option
 
 from src_models.errors import EvsegError
 from src_models.support.progress import LISTENER, Progress, time_left
+
+# Progress bars and failures, as every command shows them: on stderr, and as plain text.
 
 FAILED, PARTLY_READ, INTERRUPTED = 1, 3, 130
 _LOG_SECONDS = 20
@@ -95,3 +99,10 @@ def _prepare_process() -> None:
     # A statement or a file name may hold characters that the console's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+# Options that both segmenting and evaluating take.
+
+Precision = Annotated[
+    str, Option(help="auto, fp32, bf16, fp16 or int8. auto is the fastest that the model allows.")
+]

@@ -16,8 +16,8 @@ from pathlib import Path
 import shapely
 
 import napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area, step
-from napari_evseg.measures.stored_bed import change_bed
+from napari_evseg.measurements.bed import change_bed
+from napari_evseg.result.editing import mark_area, step
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import synthetic

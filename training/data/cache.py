@@ -10,7 +10,7 @@ import numpy as np
 
 from src_models.errors import writing
 from src_models.windows import Pixels
-from training.data.appearance import FieldColours, colours_of
+from training.data.augmentation import FieldColours, colours_of
 from training.data.patch import Patch, resampled, resized_labels
 
 _AT_ONCE = 16

@@ -1,26 +1,92 @@
 """The stream of training crops. Each batch is a pure function of its number, so runs resume."""
 
+import math
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 from src_models.config import TUMOR
-from src_models.evidence.artifacts import ARTIFACTS
-from src_models.windows import Pixels
-from training.data.appearance import degrade, recolour, restain, white_balanced
-from training.data.artifacts import FAULTS, add_artifact
+from src_models.evseg.encoders.vision import VisionEncoder
+from src_models.evseg.evidence.bank import ARTIFACTS
+from src_models.windows import RESAMPLING, Pixels
+from training.data.augmentation import (
+    FAULTS,
+    add_artifact,
+    blob,
+    degrade,
+    in_hue_of,
+    inlaid_labels,
+    nests,
+    recolour,
+    restain,
+    solidified,
+    tiled,
+    white_balanced,
+)
 from training.data.cache import PatchCache
-from training.data.cutting import cut_out
-from training.data.marks import Marks
-from training.data.mosaics import blob, in_hue_of, inlaid_labels, nests, solidified, tiled
-from training.data.patch import Patch
+from training.data.labels import IGNORED
+from training.data.patch import Marks, Patch
 from training.data.sampling import patch_chances
 from training.recipe import Recipe, Stage
+
+# Cutting a square out of a field, at any zoom and angle, with the labels that go with it.
+
+
+def cut_out(
+    image: Pixels, labels: Pixels, side: int, angle: float, rng: Generator, zoom: float = 1
+) -> tuple[Pixels, Pixels]:
+    """A random square of the zoomed field, turned by `angle`.
+
+    Outside the field it is mirrored, and its labels are ignored.
+    """
+    sizes = [max(1, round(size * zoom)) for size in labels.shape]
+    # A turned square needs a larger upright one around it.
+    margin = math.ceil(side * (abs(math.cos(angle)) + abs(math.sin(angle)) - 1) / 2)
+    corner = [int(rng.integers(max(0, size - side) + 1)) for size in sizes]
+    if angle:  # It turns about the middle of its part of the field.
+        corner = [
+            start - max(0, side - size) // 2 for start, size in zip(corner, sizes, strict=True)
+        ]
+    wanted = [(start - margin, start + side + margin) for start in corner]
+    inside = [(max(0, a), min(size, b)) for (a, b), size in zip(wanted, sizes, strict=True)]
+    missing = [(a - first, last - b) for (a, b), (first, last) in zip(inside, wanted, strict=True)]
+    image = _zoomed_part(image, sizes, inside, RESAMPLING)
+    labels = _zoomed_part(labels, sizes, inside, Image.Resampling.NEAREST)
+    image = np.pad(image, [*missing, (0, 0)], mode="symmetric")
+    labels = np.pad(labels, missing, constant_values=IGNORED)
+    if not angle:
+        return image, labels
+    square = margin, margin, margin + side, margin + side
+    return (
+        np.asarray(Image.fromarray(image).rotate(math.degrees(angle), RESAMPLING).crop(square)),
+        np.asarray(Image.fromarray(labels).rotate(math.degrees(angle)).crop(square)),
+    )
+
+
+def _zoomed_part(
+    whole: Pixels, sizes: list[int], spans: list[tuple[int, int]], resampling: Image.Resampling
+) -> Pixels:
+    """The rows and columns `spans` of `whole` as if it had been resized to `sizes`."""
+    slices, bounds = [], []
+    for own, size, (first, last) in zip(whole.shape, sizes, spans, strict=False):
+        reach = math.ceil(own / size) + 1  # of the resampling filter
+        start = max(0, first * own // size - reach)
+        slices.append(slice(start, last * own // size + reach + 1))
+        bounds.append((first * own / size - start, last * own / size - start))
+    (top, bottom), (left, right) = bounds
+    height, width = (last - first for first, last in spans)
+    part = Image.fromarray(whole[tuple(slices)])
+    return np.asarray(part.resize((width, height), resampling, (left, top, right, bottom)))
+
+
+# The stream of training crops. Each batch is a pure function of its number, so runs resume.
 
 UNCLEAR, CLEAN = -1, len(ARTIFACTS)
 _MOST_TILES = 4  # along a side
@@ -162,3 +228,44 @@ def _happens(chance: float, rng: Generator) -> bool:
     A chance of 0 draws no random number, so an augmentation that is off leaves the others alone.
     """
     return chance > 0 and rng.random() < chance
+
+
+# A pool of crops that have been through the frozen encoder, and are drawn from again.
+#
+# The queries take many passes to learn the mask and the evidence, and a pass through the head alone
+# costs a small share of one through the encoder.
+
+_AT_ONCE = 8
+
+
+class ReplayPool:
+    """Stands in for `Crops`, with batches drawn from `size` crops that were encoded once."""
+
+    def __init__(self, crops: Crops, size: int) -> None:
+        self.stage, self.side, self.seed = crops.stage, crops.side, crops.seed
+        self.patches = crops.patches
+        self._crops, self._size, self._filled = crops, size, 0
+        self._pool: list[torch.Tensor] = []
+
+    @torch.no_grad()
+    def fill(self, encoder: VisionEncoder) -> Iterator[float]:
+        """Encode the crops, and yield the share that is done. A pool left unfinished is smaller."""
+        for start in range(0, self._size, _AT_ONCE):
+            count = min(_AT_ONCE, self._size - start)
+            batch = self._crops.batch(start // _AT_ONCE, count)
+            features = encoder(batch.images.to(encoder.mean.device))
+            parts = [batch.labels, batch.organs, batch.marks, batch.artifacts]
+            # Channels stay last in memory, as the encoder gives them, so no copy transposes.
+            parts += [feature.permute(0, 2, 3, 1).half().cpu() for feature in features]
+            self._pool = self._pool or [p.new_empty(self._size, *p.shape[1:]) for p in parts]
+            for kept, part in zip(self._pool, parts, strict=True):
+                kept[start : start + count] = part
+            self._filled = start + count
+            yield self._filled / self._size
+
+    def batch(self, number: int) -> Batch:
+        rng = np.random.default_rng([self.seed, number])
+        chosen = torch.from_numpy(rng.integers(self._filled, size=self.stage.schedule.batch_size))
+        labels, organs, marks, artifacts, *tokens = (kept[chosen] for kept in self._pool)
+        features = tuple(one.float().permute(0, 3, 1, 2) for one in tokens)
+        return Batch(torch.empty(0), labels, organs, marks, artifacts, features)

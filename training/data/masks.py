@@ -11,7 +11,7 @@ from PIL import Image
 from PIL.TiffImagePlugin import TiffImageFile
 
 from src_models.errors import EvsegError, option
-from src_models.pixels import to_rgb
+from src_models.windows import to_rgb
 
 MAX_CLASSES = 256
 TUMOR_OPTION, IGNORE_OPTION = option("tumor_values"), option("ignore_values")

@@ -1,7 +1,7 @@
-"""One labelled picture of a patch folder, and reading it from its files."""
+"""One labelled picture of a patch folder, and the statements that are marked on patches."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from src_models.errors import EvsegError, cause_of
-from src_models.pixels import RESAMPLING, to_rgb
-from src_models.windows import Pixels
-from training.data.labels import IGNORED, Label, label_map
-from training.data.layout import PatchFiles
+from src_models.windows import RESAMPLING, Pixels, to_rgb
+from training.data.labels import IGNORED, Label, PatchFiles, label_map
 from training.data.masks import read_mask
+
+# One labelled picture of a patch folder, and reading it from its files.
 
 MAX_PATCH_PIXELS = 8192**2
 _FILES_A_CASE = 10
@@ -142,3 +142,27 @@ def read_content(
     if files.ignore:
         labels[masks[files.ignore].marked()] = IGNORED
     return PatchContent(image, labels, classes)
+
+
+# Marks: which of a bank's positive statements are true of which patches.
+
+
+@dataclass(frozen=True)
+class Marks:
+    """The marks of a set of patches."""
+
+    truth: dict[str, NDArray[np.bool_]]
+    """For each patch's name, whether each positive statement is true of it."""
+    known: NDArray[np.bool_]
+    """Whether each statement is true of any patch. The others may never have been asked about."""
+    authors: frozenset[str] = frozenset()
+    held_out: frozenset[str] = frozenset()
+    """The marked patches that are kept out of grounding to test it: a third of each source's."""
+
+    def of(self, patches: list[Patch], *, held_out: bool) -> "Marks":
+        """Keep only the marks of those `patches` that are held out, or of those that are not."""
+        names = [p.name for p in patches if (p.name in self.held_out) == held_out]
+        return replace(self, truth={name: self.truth[name] for name in names if name in self.truth})
+
+    def without_any(self) -> "Marks":
+        return replace(self, truth={})

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from src_models.errors import EvsegError
-from training.data.labels import Label
-from training.data.layout import name_key
+from training.data.labels import Label, name_key
 from training.data.patch import Patch
 from training.recipe import Sampling
 

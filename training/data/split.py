@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, Self
 
-from src_models.bundles.bundle import REMEDY, SPLIT, Bundle
+from src_models.evseg.bundle import REMEDY, SPLIT, Bundle
 from src_models.support.stored import Document, Record
-from training.data.layout import name_key
+from training.data.labels import name_key
 from training.data.patch import Patch
 
 

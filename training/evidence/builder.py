@@ -1,17 +1,157 @@
-"""Choosing a bank from the screened statements: the best, without duplicates, and varied."""
+"""Section 3.3 of the paper: screening the records, and choosing a bank from their statements."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import Annotated, Any, Literal
 
-from src_models.errors import EvsegError
-from src_models.evidence.artifacts import artifact_named
-from src_models.evidence.bank import Bank, Statement, templates_for
-from training.evidence.answers import read_answers
-from training.evidence.screening import Candidate, Rejection, screen
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
+
+from src_models.errors import EvsegError, cause_of
+from src_models.evseg.evidence.bank import (
+    MAX_TEXT,
+    MIMIC_FIELD,
+    Bank,
+    Statement,
+    artifact_named,
+    templates_for,
+)
+from src_models.support.spreadsheet import keyword
+from training.evidence.records import FIELDS, POSITIVE_FIELDS, Answer, is_altered_copy, read_answers
+
+# Section 3.3 of the paper: screening the records, and filtering their statements.
+
+Kind = Literal["positive", "negative", "mimic"]
+
+_ANNOTATION = r"mask\w*|overlay\w*|annotat\w+|label\w*|outlined|tinted (area|region|tissue)\w*"
+_BARRED: dict[Kind, dict[str, str]] = {
+    "positive": {
+        "it speaks of the annotation": _ANNOTATION,
+        "it speaks of stain or image quality": (
+            r"\w*stain\w*|scann\w+|blur\w*|(de)?focus(ed)?|jpeg|compression|arti?[ef]?facts?|"
+            r"bright\w*|colou?r\w*|purple|pink|blue|violet|magenta|red|green|resolution"
+        ),
+        "it names an organ": (
+            r"colon\w*|colorect\w+|rect(um|al)|stomach|gastric|pancrea\w+|lungs?|pulmonary|"
+            r"prostat\w+|breast|mammary|intestin\w+|liver|hepatic|kidney|renal|gallbladder|ampulla\w*"
+        ),
+        "it infers grade or prognosis": r"grade\w*|gleason|stage|prognos\w+|mutat\w+",
+    },
+    "negative": {
+        "it speaks of the annotation": r"mask|overlay|annotat\w+|label\w*|outlined",
+        "it speaks of tumor morphology": (
+            r"tumou?r\w*|\w*carcinoma\w*|cancer\w*|malignan\w+|neoplas\w+|gland\w*|lum(en|ina)\w*|"
+            r"nucle\w+|cell\w*|epitheli\w+|stroma\w*|atypi\w+|mito[st]\w+"
+        ),
+    },
+    "mimic": {
+        "it speaks of the annotation": _ANNOTATION,
+        "it speaks of tumor": r"tumou?r\w*|\w*carcinoma\w*|cancer\w*|malignan\w+|neoplas\w+",
+    },
+}
+_NOTHING = re.compile(r"(none|no|n/?a|nothing|not (seen|visible|applicable))\b.{0,25}$|\W*$", re.I)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value or []
+
+
+_STATEMENTS = TypeAdapter(dict[str, Annotated[list[str], BeforeValidator(_listed)]])
+
+
+class _Header(BaseModel):
+    """The fields of a record other than its statements."""
+
+    model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
+
+    patch: str = ""
+    organ: str = ""
+    author: str = ""
+    status: Annotated[
+        Literal["usable", "uncertain", "exclude", "excluded"],
+        BeforeValidator(keyword),
+    ] = "usable"
+    usable_for_training: bool = True
+    quality: float = Field(default=3, allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A statement that passed the screening, and may be chosen for the bank."""
+
+    statement: Statement
+    kind: Kind
+    organ: str
+    quality: tuple[bool, bool, float]
+    """Sorts the best last: altered copies, then records marked usable, then the stated quality."""
+    where: str
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A statement or a record that was dropped, and why."""
+
+    where: str
+    reason: str
+    text: str = ""
+    """The statement. It is empty if the whole record was dropped."""
+
+
+def screen(answers: list[Answer], author: str) -> tuple[list[Candidate], list[Rejection]]:
+    """Sort the records' statements into kept and dropped. `author` is for records with none."""
+    verdicts = [verdict for answer in answers for verdict in _screen(answer, author)]
+    return (
+        [verdict for verdict in verdicts if isinstance(verdict, Candidate)],
+        [verdict for verdict in verdicts if isinstance(verdict, Rejection)],
+    )
+
+
+def _screen(answer: Answer, author: str) -> Iterator[Candidate | Rejection]:
+    if answer.fault:
+        yield Rejection(answer.where, answer.fault)
+        return
+    content = {key: value for key, value in answer.content.items() if value is not None}
+    where = f"{answer.where} ({content['patch']})" if "patch" in content else answer.where
+    try:
+        header = _Header.model_validate(content)
+        fields = _STATEMENTS.validate_python({name: content.get(name) for name in FIELDS})
+    except ValueError as error:
+        yield Rejection(where, f"it does not follow the schema ({cause_of(error)})")
+        return
+    if header.status.startswith("exclude") or not header.usable_for_training:
+        yield Rejection(where, "it is marked as not to be used")
+        return
+    organ = header.organ or PureWindowsPath(header.patch).parent.name
+    quality = is_altered_copy(header.patch), header.status == "usable", header.quality
+    for field, texts in fields.items():
+        kind: Kind = "positive" if field in POSITIVE_FIELDS else "negative"
+        kind = "mimic" if field == MIMIC_FIELD else kind
+        for text in (" ".join(text.split()) for text in texts):
+            if reason := _objection(text, kind):
+                yield Rejection(where, reason, text or "(empty)")
+                continue
+            statement = Statement(
+                text=text, author=header.author or author, patch=header.patch or None, field=field
+            )
+            yield Candidate(statement, kind, organ, quality, where)
+
+
+def _objection(text: str, kind: Kind) -> str | None:
+    """Why a statement may not go into the bank, or None if it may."""
+    if len(text.split()) < 4 and _NOTHING.match(text):
+        return "it says nothing"
+    if len(text) > MAX_TEXT:
+        return f"it is longer than {MAX_TEXT} characters"
+    barred = (
+        why for why, words in _BARRED[kind].items() if re.search(rf"\b({words})\b", text, re.I)
+    )
+    return next(barred, None)
+
+
+# Choosing a bank from the screened statements: the best, without duplicates, and varied.
 
 POSITIVE, NEGATIVE = 96, 24
 _SHARED_WORDS = 0.6

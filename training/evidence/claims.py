@@ -1,5 +1,7 @@
-"""Claims: what records of marks say about a patch, a class of tissue, or a class of cells."""
+"""What records of marks say about a patch, a class of tissue or a class of cells."""
 
+import hashlib
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -8,10 +10,12 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from src_models.errors import EvsegError, cause_of
-from src_models.evidence.bank import Bank
-from training.data.layout import name_key
-from training.data.patch import Patch
-from training.evidence.answers import read_answers
+from src_models.evseg.evidence.bank import Bank
+from training.data.labels import name_key
+from training.data.patch import Marks, Patch
+from training.evidence.records import read_answers
+
+# Claims: what records of marks say about a patch, a class of tissue, or a class of cells.
 
 TRUE, FALSE, UNSURE = 1, 0, -1
 Truth = NDArray[np.int8]
@@ -95,3 +99,49 @@ def patch_key(name: str) -> str:
 
 def _text_key(text: str) -> str:
     return name_key(" ".join(text.split()).rstrip("."))
+
+
+# Reading marks from a file of records.
+
+
+def read_marks(path: Path, bank: Bank, patches: list[Patch]) -> Marks:
+    """The positive statements that are true of each of `patches`, or of any marked part of it."""
+    names = {patch_key(patch.name): patch.name for patch in patches}
+    truth: dict[str, NDArray[np.bool_]] = {}
+    known = np.zeros(len(bank.positive), bool)
+    authors = set()
+    for claim in read_claims(path, bank):
+        if not (subject := claim.subject).patch:
+            continue
+        true = claim.truth[: len(known)] == TRUE
+        known |= true
+        authors.add(subject.author)
+        if name := names.get(patch_key(subject.patch)):
+            if not subject.box and (truth.get(name, true) != true).any():
+                raise EvsegError(f"{claim.where}: marks {name} a second time. Keep one.")
+            truth[name] = truth.get(name, true) | true
+    if not known.any():
+        raise EvsegError(
+            f"{path}: marks none of the bank's positive statements as true. "
+            "Give records whose true_statements quote this bank."
+        )
+    held_out = _held_out_third([patch for patch in patches if patch.name in truth])
+    return Marks(truth, known, frozenset(authors), held_out)
+
+
+def _held_out_third(marked: list[Patch]) -> frozenset[str]:
+    """The names of about a third of each source's patches, taken by whole cases.
+
+    The choice depends on the cases' names alone, so training and evaluation agree on it.
+    """
+    held: set[str] = set()
+    for source in sorted({patch.source for patch in marked}):
+        sizes = Counter(patch.unit for patch in marked if patch.source == source)
+        room = -(-sizes.total() // 3) - sum(sizes[unit] for unit in held)
+        for unit in sorted(
+            sizes, key=lambda name: hashlib.sha256(f"marks {name}".encode()).digest()
+        ):
+            if unit not in held and sizes[unit] <= room:
+                held.add(unit)
+                room -= sizes[unit]
+    return frozenset(patch.name for patch in marked if patch.unit in held)

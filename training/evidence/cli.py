@@ -7,10 +7,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from src_models.bundles.bundle import open_bundle
 from src_models.errors import EvsegError, writing
-from src_models.evidence.bank import MAX_STATEMENTS, Bank, read_bank
-from src_models.evidence.readings import track_record
+from src_models.evseg.bundle import open_bundle
+from src_models.evseg.evidence.bank import MAX_STATEMENTS, Bank, read_bank
+from src_models.evseg.evidence.readings import track_record
 from src_models.support.terminal import new_app, plain_failures, say
 from training.options import Data, Mpp, TumorValues
 

@@ -12,16 +12,22 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image
 
-from src_models.bundles.atlas import tissue_cells
 from src_models.config import TUMOR
 from src_models.errors import EvsegError, cause_of
-from src_models.evidence.mimics import tissue_named
-from src_models.evidence.readings import Reader, surroundings
-from src_models.inference.model import Model
+from src_models.evseg.atlas import tissue_cells
+from src_models.evseg.evidence.bank import tissue_named
+from src_models.evseg.evidence.readings import Reader, surroundings
+from src_models.evseg.inference.model import Model
 from src_models.outputs import FEATURE_SCALE, coarse_probability
 from src_models.windows import Floats, Pixels, pad_to_window
-from training.data.appearance import colours_of, degrade, restain, white_balanced
-from training.data.artifacts import FAULTS, add_artifact
+from training.data.augmentation import (
+    FAULTS,
+    add_artifact,
+    colours_of,
+    degrade,
+    restain,
+    white_balanced,
+)
 from training.data.labels import Label
 from training.data.patch import Patch, resampled, resized_labels
 from training.evidence.claims import FALSE, TRUE, UNSURE, Claim, Truth, patch_key

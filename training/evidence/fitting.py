@@ -1,6 +1,7 @@
-"""Fitting each statement's reading, and calibrating it on cases that the fit did not see."""
+"""Fitting each statement's linear probe, and calibrating it on cases that the fit did not see."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -8,12 +9,17 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from src_models.evidence.bank import Bank, Reading
-from src_models.evidence.readings import Reader
+from src_models.evseg.evidence.bank import Bank, Reading
+from src_models.evseg.evidence.readings import Reader
+from src_models.evseg.inference.model import Model
+from src_models.support.progress import Progress, Report
 from src_models.windows import Floats
-from training.evidence.claims import FALSE, TRUE, UNSURE
-from training.evidence.examples import Example
+from training.data.patch import Patch
+from training.evidence.claims import FALSE, TRUE, UNSURE, read_claims
+from training.evidence.examples import Example, ExampleMaker, sources_of
 from training.evidence.ranking import auroc
+
+# Fitting each statement's reading, and calibrating it on cases that the fit did not see.
 
 FOLDS = 4
 WANTED_RELIABILITY = 0.85
@@ -131,3 +137,27 @@ def _meanings(table: _Table, bank: Bank) -> list[int]:
     for at, row in enumerate(is_same):
         meanings.append(next((meanings[other] for other in range(at) if row[other]), at))
     return meanings
+
+
+# Giving a finished model's statements their readings on its feature map.
+
+VIEWS, VIEWS_OF_THE_RARE = 3, 8
+"""How often each source is looked at. All views but the first get another lab's stain."""
+_RARE = 16  # sources that a statement is true of
+
+
+def learn_readings(
+    model: Model, patches: list[Patch], records: Path, report: Report
+) -> dict[str, Reading]:
+    """Learn from the marks of `patches` how to read each statement. The mask is not touched."""
+    sources = sources_of(read_claims(records, model.bank), patches)
+    maker, rng = ExampleMaker(model), np.random.default_rng(0)
+    examples: list[Example] = []
+    true = np.array([source.claims[0].truth == TRUE for source in sources])
+    for done, source in enumerate(sources):
+        report(Progress("Learning where the statements fit", done / len(sources)))
+        is_rare = (true.sum(0)[true[done]] < _RARE).any()
+        for view in range(VIEWS_OF_THE_RARE if is_rare else VIEWS):
+            examples += maker.examples(source, rng, restained=view > 0)
+        examples += maker.spoilt(source, done, rng)
+    return fit_readings(examples, model.bank) if examples else {}

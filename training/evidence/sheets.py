@@ -15,9 +15,9 @@ from scipy import ndimage
 
 from src_models.config import TUMOR
 from src_models.errors import EvsegError, writing
-from training.data.artifacts import FAULTS, add_artifact
+from training.data.augmentation import FAULTS, add_artifact
 from training.data.patch import Patch, resampled, resized_labels
-from training.evidence.schema import record_schema
+from training.evidence.records import record_schema
 
 PER_SHEET = 4
 SIDE, CAPTION, GAP = 384, 24, 6

@@ -3,17 +3,15 @@
 import torch
 from torch import Tensor, nn
 
-from src_models.bundles.weights import trained_tensors
 from src_models.config import MASK_STRIDE
-from src_models.network.segmenter import NetworkOutput, Segmenter, tumor_logit
+from src_models.evseg.network.segmenter import NetworkOutput, Segmenter, tumor_logit
+from src_models.evseg.weights import trained_tensors
 from training.data.crops import Batch
-from training.losses.grounding import Grounding
-from training.losses.ranking import match_tumor_queries, ranking_loss
+from training.losses.evidence import Grounding, match_tumor_queries, ranking_loss
 from training.losses.retention import Retention
-from training.losses.segmentation import Targets, pixel_loss, segmentation_loss
+from training.losses.segmentation import Targets, pixel_loss, segmentation_loss, weak_targets
 from training.losses.steadiness import cut_anew, disagreement, restained, targets_cut_anew
 from training.losses.style import StyleBranch
-from training.losses.weak import weak_targets
 from training.recipe import Losses
 
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from src_models.config import MASK_STRIDE
-from src_models.network.dense import DenseHead
-from src_models.network.segmenter import NetworkOutput, Segmenter
-from training.losses.grounding import TEMPERATURE, centred_scores, drawing_queries
+from src_models.evseg.network.dense import DenseHead
+from src_models.evseg.network.segmenter import NetworkOutput, Segmenter
+from training.losses.evidence import TEMPERATURE, centred_scores, drawing_queries
 from training.losses.segmentation import Targets
 
 _TILES, _TILE_SIDE = 16, 4  # in tokens

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from training.data.appearance import restain
+from training.data.augmentation import restain
 from training.losses.segmentation import Targets
 
 

@@ -7,31 +7,25 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from src_models.bundles.bundle import (
-    FIRST_STARTER,
-    STARTER,
-    Bundle,
-    open_bundle,
-)
-from src_models.bundles.weights import (
+from src_models.config import EncoderSpec, ModelConfig
+from src_models.errors import EvsegError, option
+from src_models.evseg.bundle import FIRST_STARTER, STARTER, Bundle, open_bundle
+from src_models.evseg.encoders.checkpoint import Checkpoint
+from src_models.evseg.encoders.text import embed_texts, has_text_tower
+from src_models.evseg.encoders.vision import load_vision_encoder
+from src_models.evseg.evidence.bank import Bank, read_bank, templates_for
+from src_models.evseg.network.segmenter import Segmenter, TextEmbeddings
+from src_models.evseg.weights import (
     load_encoder,
     load_network,
     read_weights,
     texts_digest,
     trained_tensors,
 )
-from src_models.config import EncoderSpec, ModelConfig
-from src_models.encoders.checkpoint import Checkpoint
-from src_models.encoders.text import embed_texts, has_text_tower
-from src_models.encoders.vision import load_vision_encoder
-from src_models.errors import EvsegError, option
-from src_models.evidence.bank import Bank, read_bank, templates_for
-from src_models.network.segmenter import Segmenter, TextEmbeddings
 from src_models.support.terminal import say
-from training.data.marks import Marks
-from training.data.patch import Patch
-from training.evidence.marks import read_marks
-from training.losses.grounding import Grounding
+from training.data.patch import Marks, Patch
+from training.evidence.claims import read_marks
+from training.losses.evidence import Grounding
 from training.losses.objective import DenseObjective, Objective
 from training.losses.retention import Retention
 from training.recipe import Recipe, Stage

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from src_models.bundles.atlas import (
+from src_models.evseg.atlas import (
     Atlas,
     WindowSummary,
     stain_hues,
@@ -15,14 +15,13 @@ from src_models.bundles.atlas import (
     tissue_cells,
     unexplained,
 )
-from src_models.bundles.bundle import ATLAS, CONFIG, Bundle, open_bundle
-from src_models.bundles.tensor_files import read_tensors, write_tensors
-from src_models.bundles.weights import load_network, read_atlas
-from src_models.inference.encoder import FusedEncoder
-from src_models.network.dense import joined_tokens
+from src_models.evseg.bundle import ATLAS, CONFIG, Bundle, open_bundle
+from src_models.evseg.inference.lean import FusedEncoder
+from src_models.evseg.network.dense import joined_tokens
+from src_models.evseg.weights import load_network, read_atlas, read_tensors, write_tensors
 from src_models.outputs import FEATURE_CELL_MICRONS, FEATURE_WIDTH, ZOOM_TOLERANCE
-from training.data.appearance import colours_of, degrade, restain, white_balanced
-from training.data.cutting import cut_out
+from training.data.augmentation import colours_of, degrade, restain, white_balanced
+from training.data.crops import cut_out
 from training.data.patch import Patch
 from training.data.sampling import patch_chances
 from training.recipe import Augmentation, Sampling

@@ -6,10 +6,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from src_models.bundles.bundle import open_bundle
-from src_models.inference.calibration import Calibration, Int8Trial, write_calibration
-from src_models.inference.eight_bits import has_eight_bits, measure_ranges
-from src_models.inference.model import Model, load_model
+from src_models.evseg.bundle import open_bundle
+from src_models.evseg.inference.eight_bits import (
+    Calibration,
+    Int8Trial,
+    has_eight_bits,
+    measure_ranges,
+    write_calibration,
+)
+from src_models.evseg.inference.model import Model, load_model
 from src_models.windows import Pixels, pad_to_window
 from training.data.patch import Patch, resampled
 from training.scores.evaluation import ScoredPatch, headline_score, predict_mask, score_patches

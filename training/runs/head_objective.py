@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from src_models.config import TUMOR
-from src_models.network.decoder import Prediction
-from src_models.network.dense import DenseHead
-from src_models.network.segmenter import Segmenter, mixed_logit
+from src_models.evseg.network.decoder import Prediction
+from src_models.evseg.network.dense import DenseHead
+from src_models.evseg.network.segmenter import Segmenter, mixed_logit
 from training.data.crops import Batch
 from training.losses.objective import DenseObjective
 from training.losses.retention import Rehearsal, change_from

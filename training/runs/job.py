@@ -8,28 +8,26 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 
-from src_models.bundles.bundle import CONFIG, EVIDENCE, SPLIT, WEIGHTS, Bundle
-from src_models.bundles.weights import read_weights, trained_tensors, write_weights
-from src_models.inference.calibration import read_calibration
-from src_models.inference.model import Model
+from src_models.evseg.bundle import CONFIG, EVIDENCE, SPLIT, WEIGHTS, Bundle
+from src_models.evseg.inference.eight_bits import read_calibration
+from src_models.evseg.inference.model import Model
+from src_models.evseg.weights import read_weights, trained_tensors, write_weights
 from src_models.support.outputs import Outputs
 from src_models.support.progress import Progress, Report
-from training.data.layout import name_key
+from training.data.labels import name_key
 from training.data.patch import Patch
 from training.data.patches import Folders, Values, load_patches
 from training.data.split import Split, read_split, split_by_case
-from training.evidence.learning import learn_readings
+from training.evidence.fitting import learn_readings
 from training.recipe import as_toml, load_recipe
-from training.runs.accelerator import make_accelerator
 from training.runs.assembly import Assembly, assemble, open_parent
 from training.runs.atlas_fitting import add_atlas
-from training.runs.budget import Budget
+from training.runs.budget import Budget, Closing
 from training.runs.calibrating import calibrate, calibrate_as
-from training.runs.checkpoint import RunState
-from training.runs.destination import RECIPE, Destination
-from training.runs.pace import Closing
+from training.runs.checkpoint import RECIPE, Destination, RunState
 from training.runs.report import Outcome, write_documents
 from training.runs.stages import StageRunner, plan_stages
+from training.runs.trainer import make_accelerator
 from training.scores.comparison import compare
 from training.scores.evaluation import score_patches, summarise
 

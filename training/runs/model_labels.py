@@ -7,10 +7,9 @@ import torch
 from PIL import Image
 
 from src_models.config import BACKGROUND, TUMOR, ModelConfig
-from src_models.network.segmenter import Segmenter
-from src_models.pixels import RESAMPLING
-from src_models.windows import Box, Pixels, WindowGrid, blend, pad_to_window
-from training.data.appearance import white_balanced
+from src_models.evseg.network.segmenter import Segmenter
+from src_models.windows import RESAMPLING, Box, Pixels, WindowGrid, blend, pad_to_window
+from training.data.augmentation import white_balanced
 from training.data.cache import CachedPatch, PatchCache
 from training.data.labels import IGNORED, SOMEWHERE
 from training.data.patch import resampled

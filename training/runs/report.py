@@ -9,15 +9,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from src_models.bundles.bundle import CARD
-from src_models.inference.calibration import Int8Trial
-from src_models.inference.model import Model
+from src_models.evseg.bundle import CARD
+from src_models.evseg.inference.eight_bits import Int8Trial
+from src_models.evseg.inference.model import Model
 from training.data.patch import Patch
 from training.recipe import Recipe
 from training.runs.checkpoint import RunState
-from training.scores.comparison import Comparison
+from training.scores.comparison import Comparison, overlay
 from training.scores.evaluation import ScoredPatch, Summary
-from training.scores.overlays import overlay
 from training.scores.tables import score_tables
 
 GALLERY_SIZE = 4

@@ -14,25 +14,21 @@ from accelerate import Accelerator
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from src_models.bundles.weights import trained_tensors
 from src_models.errors import writing
-from src_models.inference.model import Model
-from src_models.network.dense import joined_tokens
+from src_models.evseg.inference.model import Model
+from src_models.evseg.network.dense import joined_tokens
+from src_models.evseg.weights import trained_tensors
 from src_models.support.progress import Progress, Report
 from training.data.cache import PatchCache
-from training.data.crops import Crops
+from training.data.crops import Crops, ReplayPool
 from training.data.patch import Patch
-from training.data.replay import ReplayPool
 from training.recipe import Stage
-from training.runs.accelerator import make_accelerator
 from training.runs.assembly import Assembly, part_of
-from training.runs.budget import Budget
-from training.runs.checkpoint import RunState, read_state, restore, save_checkpoint
-from training.runs.destination import Destination
+from training.runs.budget import Budget, Forecast
+from training.runs.checkpoint import Destination, RunState, read_state, restore, save_checkpoint
 from training.runs.head_tuning import HeadTuning, one_thread
 from training.runs.model_labels import label_fields
-from training.runs.pace import Forecast
-from training.runs.trainer import Trainer
+from training.runs.trainer import Trainer, make_accelerator
 
 _MOST_TIME_FOR_CACHING = 0.4  # of a stage's minutes
 _LEAST_REPLAYS = 2

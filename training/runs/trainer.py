@@ -11,24 +11,30 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.state import AcceleratorState
 from torch import Tensor
 
 from src_models.errors import EvsegError, option
-from src_models.inference.devices import is_out_of_memory
-from src_models.inference.predictor import Predictor
-from training.data.crops import Batch, Crops
+from src_models.evseg.inference.devices import (
+    choose_device,
+    cuda_half_precision,
+    has_fast_bfloat16,
+    is_out_of_memory,
+)
+from src_models.evseg.inference.predictor import Predictor
+from training.data.crops import Batch, Crops, ReplayPool
 from training.data.patch import Patch
-from training.data.replay import ReplayPool
+from training.recipe import Schedule
 from training.runs.assembly import Assembly
 from training.runs.atlas_fitting import atlas_window_count
-from training.runs.budget import Budget, learning_rate, window_count
+from training.runs.budget import Budget, Pace, learning_rate, window_count
 from training.runs.calibrating import MOST_WINDOWS
 from training.runs.checkpoint import RunState, restore, save_checkpoint
-from training.runs.head_tuning import CURVE_WINDOWS, LEAST_TRAINING_SHARE, HeadTuning
-from training.runs.pace import Pace
-from training.runs.token_pool import TokenPool
+from training.runs.head_tuning import CURVE_WINDOWS, LEAST_TRAINING_SHARE, HeadTuning, TokenPool
 from training.scores.evaluation import headline_score, score_patches
+
+# The training loop, on one process or several.
 
 QUICK_VALIDATION_WINDOWS = 100
 CURVE_POINTS = 400
@@ -228,3 +234,34 @@ class Trainer:
             if self.accelerator.scaler:
                 self.state.scaler = self.accelerator.scaler.state_dict()
             save_checkpoint(self.checkpoint, self.state, self.parameters, self.adamw)
+
+
+# Setting up accelerate, which gives training its device, its precision and its processes.
+
+
+def make_accelerator(schedule: Schedule, device_name: str | None) -> Accelerator:
+    """An accelerator for the named device, or the best one, at the schedule's precision."""
+    device = choose_device(device_name)
+    if device.type == "cuda" and device_name and ":" in device_name:
+        torch.cuda.set_device(device)
+    precision: str = schedule.precision
+    if precision == "auto" and device.type == "cuda":
+        precision = cuda_half_precision()
+    elif precision == "auto" and device.type == "cpu" and has_fast_bfloat16():
+        precision = "bf16"
+    _forget_earlier_accelerators()
+    # The ablations leave some parameters out of the loss.
+    handlers = [DistributedDataParallelKwargs(find_unused_parameters=True)]
+    return Accelerator(
+        cpu=device.type == "cpu",
+        mixed_precision="no" if precision in ("auto", "fp32") else precision,
+        kwargs_handlers=handlers,
+    )
+
+
+def _forget_earlier_accelerators() -> None:
+    """accelerate keeps its first device and precision for the whole process.
+
+    It has no public way to let go of them, so this uses a private one.
+    """
+    AcceleratorState._reset_state(reset_partial_state=True)

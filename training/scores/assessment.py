@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from src_models.errors import EvsegError
-from src_models.inference.model import load_model
+from src_models.evseg.inference.model import load_model
 from src_models.support.progress import Progress, Report
-from training.data.layout import name_key
+from training.data.labels import name_key
 from training.data.patch import Patch, resampled
 from training.data.patches import Folders, Values, as_folders, folder_names, load_patches
 from training.data.split import read_split, split_by_case
-from training.evidence.marks import read_marks
+from training.evidence.claims import read_marks
 from training.evidence.measures import EvidenceMeasures
 from training.scores.evaluation import ScoredPatch, Summary, mask_of, summarise
 

@@ -1,12 +1,41 @@
-"""A new model against its parent, on patches that were kept out of training."""
+"""A new model against its parent, in figures and in pictures."""
 
+import base64
+import io
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
+from scipy import ndimage
 
-from src_models.inference.predictor import Predictor
-from training.scores.evaluation import ScoredPatch, headline_score
-from training.scores.overlays import overlay
+from src_models.config import TUMOR
+from src_models.evseg.inference.predictor import Predictor
+from training.data.labels import IGNORED
+from training.data.patch import Patch, resized_labels
+from training.scores.evaluation import ScoredPatch, headline_score, predict_mask
+
+# A patch with its labels and a model's mask, as a small picture.
+
+THUMBNAIL_SIDE = 256
+_LABELLED, _PREDICTED = (255, 220, 0), (0, 255, 0)  # Green, as in the viewer.
+
+
+def overlay(patch: Patch, model: Predictor) -> str:
+    """A thumbnail with the labelled tumor outlined and the predicted filled, as a base64 JPEG."""
+    image, labels = patch.read()
+    predicted = predict_mask(model, image, patch.mpp)
+    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    labels, predicted = (resized_labels(mask, image.size) for mask in (labels, predicted))
+    pixels = np.array(image)
+    pixels[predicted] = 0.6 * pixels[predicted] + 0.4 * np.array(_PREDICTED)
+    pixels[labels == IGNORED] //= 2
+    pixels[(labels == TUMOR) & ~ndimage.binary_erosion(labels == TUMOR, iterations=2)] = _LABELLED
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=85)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+# A new model against its parent, on patches that were kept out of training.
 
 LEAST_GAIN = 1.0
 """A model counts as better from this gain on, in points of `headline_score`."""

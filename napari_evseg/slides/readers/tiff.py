@@ -1,132 +1,300 @@
-"""What tifffile knows of a TIFF before any library decodes it."""
+"""Reading OME-TIFF, TIFFs at a URL, and the TIFFs that OpenSlide refuses or misreads."""
 
-import struct
-from contextlib import nullcontext
-from dataclasses import dataclass
-from itertools import islice
-from typing import IO, Any
+import threading
+from contextlib import ExitStack
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO, Any, cast
 
 import numpy as np
-import tifffile
-from tifffile import COMPRESSION
+import tiffslide
+from numpy.typing import NDArray
+from PIL import Image
+from tifffile import COMPRESSION, PHOTOMETRIC
 
-from napari_evseg.slides.location import Location, Remote
-from napari_evseg.slides.readers import digests
-from napari_evseg.slides.readers.orientation import valid_orientation
-from napari_evseg.slides.readers.reader import PixelSize, Shape, TooLarge, check_levels
-from napari_evseg.slides.readers.scenes import SceneChoice, choose
-from napari_evseg.slides.readers.tiff_pictures import (
-    TiffPicture,
-    companion_of,
-    count_absent,
-    headers_of,
-    of_page,
-    pictures_in,
-)
+from napari_evseg.slides.location import Location
+from napari_evseg.slides.readers import pixels as colours
+from napari_evseg.slides.readers.reader import Reader, Shape, as_rgb, check_size, tile_around
+from napari_evseg.slides.readers.tiff_layout import TiffFacts, companion_of, pictures_in
+from napari_evseg.slides.tiles import TileCache
+from src_models.windows import Box, Pixels
 
-MAX_PAGES = 2000
-_EXACT = (
-    *(COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.LZMA),
-    *(COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, COMPRESSION.ZSTD),
-)
+# The values in one TIFF page. tifffile's own zarr store fails with some versions of zarr.
+
+_HEAD_BYTES = 1024
+_SIZE_MARKER, _SECOND_STEP_AT = b"\xff\x4f\xff\x51", 46
+_SYCC = b"colr\x01\0\0\0\0\0\x12"
 
 
-@dataclass(frozen=True)
-class TiffFacts:
-    """What a TIFF's tags say of the chosen scan, and which library can read it."""
+class SharedFile:
+    """An open file that many threads may read from."""
 
-    choice: SceneChoice
-    shapes: list[Shape]
-    stated_sizes: list[PixelSize]
-    orientation: int
-    digest: bytes | None
-    is_exact: bool
-    suits_openslide: bool
-    """One upright scan of interleaved 8-bit colour, first in its file, with no empty tile.
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._lock = file, threading.Lock()
 
-    OpenSlide is slow at empty tiles, and derives bounds from them that QuPath does not have.
-    """
-    needs_openslide: bool
-    """Its tiles overlap or are placed by metadata, which tiffslide gets wrong."""
-    is_ome: bool
+    def read(self, offset: int, size: int) -> bytes:
+        with self._lock:
+            self._file.seek(offset)
+            data = self._file.read(size)
+        if len(data) < size:
+            raise ValueError("the file is cut off")
+        return data
 
 
-def inspect_tiff(
-    path: Location, series: int | str | None = None, is_vendors: bool | None = None
-) -> TiffFacts:
-    with path.open("rb") as file, _parsed(file, path) as tiff:
-        _check_whole(tiff)
-        is_vendors = _looks_like_vendors(tiff) if is_vendors is None else is_vendors
-        needs_openslide = is_vendors and not tiff.is_ome
-        if needs_openslide:
-            pages = (page.aspage() for page in tiff.pages)
-            pictures = [of_page(max(pages, key=lambda page: page.size))]
-            pictures[0].name, pictures[0].stated_sizes = "", of_page(tiff.pages.first).stated_sizes
+class PageValues:
+    """Decodes boxes of one TIFF page, from its tiles or strips."""
+
+    def __init__(self, page: Any, file: SharedFile, tiles: TileCache) -> None:
+        self._page, self._file, self._tiles = page, file, tiles
+        self._key = key = page.keyframe
+        self._decode = key.decode
+        rows = key.tilelength if key.is_tiled else min(key.rowsperstrip, key.imagelength)
+        self.piece = rows or key.imagelength, key.tilewidth if key.is_tiled else key.imagewidth
+        self._layers, _, height, width, self._samples = key.shaped
+        grid = self._layers, -(-height // self.piece[0]), -(-width // self.piece[1])
+        if len(page.databytecounts) < np.prod(grid):
+            raise ValueError("it lists too few tiles for its size")
+        self._sizes = np.array(page.databytecounts[: np.prod(grid)], np.int64).reshape(grid)
+        self.stored = np.asarray(self._sizes.any(0))
+        """Which tiles or strips hold anything."""
+        is_as_is = (key.compression, key.predictor, key.fillorder) == (COMPRESSION.NONE, 1, 1)
+        self.is_raw = is_as_is and not key.is_tiled and key.bitspersample in (8, 16)
+        """Strips whose rows can be read in parts."""
+
+    def read(self, box: Box) -> NDArray[Any]:
+        """The stored values (y, x, channels) of a box. What was not scanned is white."""
+        key = self._key
+        blank = 0 if key.photometric == PHOTOMETRIC.SEPARATED else np.iinfo(key.dtype).max
+        values = np.full((*box.shape, self._layers, self._samples), blank, key.dtype)
+        for part in box.cut(*self.piece):
+            row, column = part.top // self.piece[0], part.left // self.piece[1]
+            top, left = row * self.piece[0], column * self.piece[1]
+            inside = Box(part.top - top, part.left - left, part.bottom - top, part.right - left)
+            for layer in np.flatnonzero(self._sizes[:, row, column]):
+                index = int(np.ravel_multi_index((layer, row, column), self._sizes.shape))
+                found = (
+                    self._rows(index, inside) if self.is_raw else self._tile(index)[inside.slices]
+                )
+                values[(*part.within(box), layer)] = found
+        return values.reshape(*box.shape, -1)
+
+    @cached_property
+    def is_subsampled_jpeg_2000(self) -> bool:
+        if self._key.compression != COMPRESSION.APERIO_JP2000_YCBC or not self.stored.any():
+            return False
+        index = int(self._sizes.argmax())
+        size = min(_HEAD_BYTES, self._page.databytecounts[index])
+        return _decodes_as_rgb(self._file.read(self._page.dataoffsets[index], size))
+
+    def _tile(self, index: int) -> NDArray[Any]:
+        if not self._key.is_tiled:  # The reader keeps whole rows.
+            return self._decoded(index)
+        return self._tiles.get((id(self), index), lambda: self._decoded(index))
+
+    def _decoded(self, index: int) -> NDArray[Any]:
+        page, key = self._page, self._key
+        data = self._file.read(page.dataoffsets[index], page.databytecounts[index])
+        values = self._decode(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0]
+        if key.compression == COMPRESSION.APERIO_JP2000_YCBC and not _decodes_as_rgb(data):
+            image = Image.frombytes("YCbCr", values.shape[2:0:-1], values.tobytes())
+            return np.asarray(image.convert("RGB"))
+        return np.asarray(values[0])
+
+    def _rows(self, index: int, box: Box) -> NDArray[Any]:
+        dtype = self._key.dtype.newbyteorder(self._key.parent.byteorder)
+        step, width = dtype.itemsize * self._samples, self._key.imagewidth
+        start = self._page.dataoffsets[index] + (box.top * width + box.left) * step
+        rows, columns = box.shape
+        if columns == width:
+            data = self._file.read(start, rows * width * step)
         else:
-            pictures = pictures_in(tiff)
-        choice = choose(headers_of(pictures), series, count_absent(tiff, pictures))
-        picture = pictures[choice.index]
-        page = picture.page
-        orientation = valid_orientation(page.tags.valueof("Orientation"))
-        is_plain = page.axes == "YXS" and (page.samplesperpixel, page.bitspersample) == (3, 8)
-        is_only = not (choice.index or choice.scenes or page.subifds or picture.fault)
-        is_only &= not tiff.is_ome  # OpenSlide sees only level 0 of an OME-TIFF.
-        is_dense = all(0 not in level.pages[0].databytecounts for level in picture.levels)
-        return TiffFacts(
-            choice,
-            [level.shape for level in picture.levels],
-            picture.stated_sizes,
-            orientation,
-            _digest(file, tiff, picture),
-            page.compression in _EXACT,
-            is_plain and is_only and is_dense and orientation == picture.planes == 1,
-            needs_openslide,
-            tiff.is_ome,
+            starts = range(start, start + rows * width * step, width * step)
+            data = b"".join(self._file.read(at, columns * step) for at in starts)
+        return np.frombuffer(data, dtype).reshape(rows, columns, self._samples)
+
+
+def _decodes_as_rgb(tile: bytes) -> bool:
+    """Whether the JPEG 2000 codec converts a tile's YCbCr itself, as it does if subsampled."""
+    head = tile[:_HEAD_BYTES]
+    at = head.find(_SIZE_MARKER) + _SECOND_STEP_AT
+    return _SYCC in head or head[at : at + 1] > b"\x01"
+
+
+# OME-TIFF, TIFFs at a URL, and the TIFFs that OpenSlide refuses or misreads.
+
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+_SELF_DESCRIBING = (*_JPEG, COMPRESSION.APERIO_JP2000_YCBC)
+_PLAIN = (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED)
+_STRIP_CACHE_BYTES, _TILE_CACHE_BYTES = 400 * 2**20, 8 * 2**20
+_REMOTE_ROWS = 32
+
+
+class TiffSlideReader(Reader):
+    """Reads one picture of a TIFF page by page."""
+
+    name = "tiffslide"
+
+    def __init__(self, path: Location, facts: TiffFacts) -> None:
+        self._facts, self._is_local = facts, isinstance(path, Path)
+        # An open file, since tiffslide takes a name for a URL or a pattern.
+        with ExitStack() as opened:
+            file = opened.enter_context(path.open("rb"))
+            tiff = opened.enter_context(tiffslide.TiffSlide(cast(Any, file))).ts_tifffile
+            self._picture = pictures_in(tiff)[facts.choice.index]
+            self._check_layout()
+            others = {companion_of(page, tiff) for page in self._picture.levels[0].pages}
+            self.files = [path, *sorted(filter(None, others))]
+            files = {
+                one: SharedFile(opened.enter_context(one.open("rb"))) for one in self.files[1:]
+            }
+            files[path], self._tiles = SharedFile(file), TileCache(_TILE_CACHE_BYTES)
+            self._levels = [
+                [
+                    PageValues(page, files[companion_of(page, tiff) or path], self._tiles)
+                    for page in level.pages
+                ]
+                for level in self._picture.levels
+            ]
+            self.shapes = facts.shapes
+            self.tile_shapes = [self._piece(pages[0]) for pages in self._levels]
+            check_size(self.shapes, self.tile_shapes)
+            self._opened = opened.pop_all()
+        page = self._picture.page
+        highest = int(np.max(page.tags.valueof("MaxSampleValue", 0)))
+        stated = self._picture.stated_bits, highest.bit_length(), page.bitspersample
+        self._stated_bits = min((bits for bits in stated if bits >= 8), default=8)
+        self.bounds = Box(0, 0, *self.shapes[0])
+        self.stated_sizes, self.orientation = facts.stated_sizes, facts.orientation
+        self._strips, self._decoding = TileCache(_STRIP_CACHE_BYTES), threading.Lock()
+        self._failures: dict[tuple[int, Box], Exception] = {}
+
+    def _check_layout(self) -> None:
+        page = self._picture.page
+        if self._picture.fault:
+            raise ValueError(self._picture.fault)
+        if page.imagedepth > 1 or page.dtype not in (np.uint8, np.uint16):
+            raise ValueError(f"it holds {page.dtype} values on axes {page.axes}, not a picture")
+        pages = len(self._picture.levels[0].pages)
+        if pages > 3 or page.samplesperpixel > 4:
+            raise ValueError(f"it has {pages * page.samplesperpixel} channels, so it is not H&E")
+        if page.photometric not in _PLAIN and page.compression not in _SELF_DESCRIBING:
+            raise ValueError(f"its colour model, {page.photometric.name}, is not supported")
+
+    def _piece(self, page: PageValues) -> Shape:
+        if not page.is_raw:
+            return page.piece
+        return (1, 1) if self._is_local else (_REMOTE_ROWS, page.piece[1])
+
+    def read(self, level: int, box: Box) -> Pixels:
+        values, page = self._values(level, box), self._picture.page
+        if page.photometric == PHOTOMETRIC.PALETTE:
+            return as_rgb(page.colormap.T[values[..., 0]], 16 if page.colormap.max() > 255 else 8)
+        if self._picture.order != colours.RGB and values.shape[2] == 3:
+            values = values[..., self._picture.order]
+        is_cmyk = page.photometric == PHOTOMETRIC.SEPARATED
+        return self._settle_empty(
+            level, box, as_rgb(values, self._bits, "CMYK" if is_cmyk else None)
         )
 
+    def holds(self, box: Box) -> bool:
+        return any(
+            self._stores(level, self._carried(box, 0, level)) for level in range(len(self.shapes))
+        )
 
-def has_scenes(path: Location) -> bool:
-    with path.open("rb") as file, _parsed(file, path) as tiff:
-        if len(list(islice(tiff.pages, MAX_PAGES + 1))) > MAX_PAGES:
-            return False
-        return bool(choose(headers_of(pictures_in(tiff)), None).scenes)
+    def notes(self) -> list[str]:
+        depth = colours.depth_notes(self._bits, self._stated_bits)
+        return colours.plane_notes(self._picture.planes) + depth + self._origin_notes()
 
+    def _origin_notes(self) -> list[str]:
+        """From 4.0.1 on, OpenSlide lets a generic TIFF begin at its first tiles that are stored."""
+        page, values = self._picture.page, self._levels[0][0]
+        if self._facts.is_ome or page.is_svs or not page.is_tiled or not values.stored.any():
+            return []
+        y, x = np.argwhere(values.stored).min(0) * values.piece
+        return [
+            "Its first rows or columns of tiles are empty. Outlines here count from x 0, y 0, "
+            f"but a QuPath with OpenSlide 4.0.1 or later may count from x {x}, y {y}, which "
+            "would shift them. Check their place there."
+        ] * bool(x or y)
 
-def _parsed(file: IO[bytes], path: Location) -> tifffile.TiffFile:
-    # A local file keeps its own name, by which tifffile finds the other files of an OME-TIFF.
-    return tifffile.TiffFile(file, name=path.name if isinstance(path, Remote) else None)
+    def first_misreading(self) -> str:
+        page = self._picture.page
+        if self._picture.order != colours.RGB:
+            return "its colours were swapped"
+        if self._bits != max(8, self._picture.stated_bits or page.bitspersample):
+            return "it was read at the wrong brightness"
+        if any(level.shape != level.of(level.pages).shape for level in self._picture.levels):
+            return "its padded levels were read at the wrong scale"
+        if self._is_local and not self._facts.is_ome and page.is_tiled and not page.subifds:
+            is_plain = page.axes == "YXS" and page.bitspersample == 8
+            was_turned = self.orientation != 1 and self._facts.is_exact
+            return "each tile was turned in its own place" if is_plain and was_turned else ""
+        return "its colours were wrong" if self._levels[0][0].is_subsampled_jpeg_2000 else ""
 
+    @cached_property
+    def _bits(self) -> int:
+        if self._picture.page.dtype == np.uint8:
+            return 8
+        last = len(self.shapes) - 1
+        return colours.bits_in_use(partial(self._values, last), self.shapes[-1], self._stated_bits)
 
-def _looks_like_vendors(tiff: Any) -> bool:
-    is_trestle = tiff.pages.first.software.startswith("MedScan")
-    return bool(tiff.is_bif or tiff.is_philips or tiff.is_scn or tiff.is_ndpi or is_trestle)
+    def _settle_empty(self, level: int, box: Box, pixels: Pixels) -> Pixels:
+        """Fill tiles that the file left empty from a finer level, or raise if one is lost.
 
+        An empty tile is glass that was not scanned, unless another level shows otherwise.
+        """
+        page, last = self._levels[level][0], len(self.shapes) - 1
+        if not last or page.stored[box.divided(*page.piece).slices].all():
+            return pixels
+        pixels = pixels.copy()
+        for part in box.cut(*page.piece):
+            if self._stores(level, part):
+                continue
+            if level and self._stores(0, self._carried(part.grown(-2) & part, level, 0)):
+                finer = Image.fromarray(self.read(level - 1, self._carried(part, level, level - 1)))
+                finer = finer.resize(part.shape[::-1], Image.Resampling.BOX)
+                pixels[part.within(box)] = np.asarray(finer)
+            elif level < last:
+                tile = tile_around(part, page.piece)
+                coarse = self._carried(tile, level, last).grown(-1)
+                if self._stores(last, coarse) and colours.shows_tissue(self.read(last, coarse)):
+                    raise ValueError("a tile is empty where the overview shows tissue")
+        return pixels
 
-def _digest(file: IO[bytes], tiff: Any, picture: TiffPicture) -> bytes | None:
-    """Hash the compressed tiles. None for uncompressed ones, of which a sample proves nothing."""
-    if picture.page.compression == COMPRESSION.NONE:
-        return None
-    digest = bytes(picture.order)
-    for page in picture.levels[0].pages:
-        companion = companion_of(page, tiff)
-        with companion.open("rb") if companion else nullcontext(file) as source:
-            digest += digests.of_pieces(source, page.dataoffsets, page.databytecounts)
-    return digest
+    def _carried(self, box: Box, source: int, target: int) -> Box:
+        """A box of the level `source`, in the pixels of the level `target`."""
+        scale = np.divide(self.shapes[source], self.shapes[target])
+        return box.divided(*scale) & Box(0, 0, *self.shapes[target])
 
+    def _stores(self, level: int, box: Box) -> bool:
+        page = self._levels[level][0]
+        return all(box.shape) and bool(page.stored[box.divided(*page.piece).slices].any())
 
-def _check_whole(tiff: Any) -> None:
-    """Refuse a cut-off file. Slide libraries would show what is missing as empty glass."""
-    size = tiff.filehandle.size
-    pages = list(islice(tiff.pages, MAX_PAGES + 1))
-    if len(pages) > MAX_PAGES:
-        raise TooLarge(f"it has more than {MAX_PAGES} pages")
-    check_levels(max((len(page.subifds or ()) for page in pages), default=0))
-    if not pages:
-        raise ValueError("it is cut off: it holds no image")
-    for level in pages + [level for page in pages for level in page.pages or ()]:
-        if np.add(level.dataoffsets, level.databytecounts).max(initial=0) > size:
-            raise ValueError("it is cut off: its tiles run past the end of the file")
-    tiff.filehandle.seek(tiff.pages.next_page_offset)
-    pointer = tiff.filehandle.read(tiff.tiff.offsetsize)
-    if struct.unpack(tiff.tiff.offsetformat, pointer)[0] >= size:
-        raise ValueError("it is cut off: a level lies past the end of the file")
+    def _values(self, level: int, box: Box) -> Any:
+        is_striped = self.tile_shapes[level][1] >= self.shapes[level][1]
+        return self._from_strips(level, box) if is_striped else self._decode(level, box)
+
+    def _from_strips(self, level: int, box: Box) -> Any:
+        """Read a box from cached whole rows, or each tile would decode its strips again."""
+        rows = box.coarsened(self.tile_shapes[level][0]).scaled(self.tile_shapes[level][0])
+        height, width = self.shapes[level]
+        key = level, Box(rows.top, 0, min(rows.bottom, height), width)
+        with self._decoding:
+            if key not in self._failures:
+                try:
+                    return self._strips.get(key, lambda: self._decode(*key))[box.within(key[1])]
+                except Exception as error:
+                    self._failures[key] = error
+        raise self._failures[key].with_traceback(None)
+
+    def _decode(self, level: int, box: Box) -> Any:
+        channels = [page.read(box) for page in self._levels[level]]
+        return channels[0] if len(channels) == 1 else np.concatenate(channels, -1)
+
+    def release(self) -> None:
+        self._strips.clear()
+        self._tiles.clear()
+
+    def close(self) -> None:
+        self.release()
+        self._opened.close()

@@ -1,0 +1,1 @@
+"""Annotation files, their class names, and polygons as pixels."""

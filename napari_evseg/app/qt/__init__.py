@@ -1,0 +1,1 @@
+"""All that imports Qt or napari."""

@@ -1,0 +1,172 @@
+"""napari's reader, sample and writer contributions."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import napari
+import numpy as np
+import shapely
+from napari.utils import notifications
+from napari.utils.notifications import show_warning
+
+from napari_evseg.annotations.contents import Frame
+from napari_evseg.annotations.files import SUFFIXES, read_annotation_file
+from napari_evseg.app.qt.layers.geometry import (
+    MIN_AREA,
+    LayerData,
+    is_slide,
+    placed_on,
+    prepare_for_layers,
+    source_of,
+)
+from napari_evseg.app.qt.layers.looks import result_layers, slide_layer
+from napari_evseg.app.qt.widgets import with_progress
+from napari_evseg.app.workspace.opening import open_path
+from napari_evseg.exports.export import Exported, Options, export_result
+from napari_evseg.result.result import Result
+from napari_evseg.result.store.store import is_result
+from napari_evseg.slides import sample
+from napari_evseg.slides.location import locate
+from napari_evseg.slides.opening import is_slide_folder
+from napari_evseg.slides.slide import Slide
+from napari_evseg.slides.tiles import owner_of
+from src_models.errors import EvsegError
+from src_models.support.outputs import InTheWay
+from src_models.support.progress import Progress, Steps
+
+# An annotation file as shapes layers, one for each class.
+
+MAX_SHAPES, MAX_VERTICES, MAX_CLASSES = 20_000, 1_000_000, 16
+_COLOURS = ("#ffd000", "#00b0ff", "#ff5030", "#a060ff", "#00d0b0", "#ff70d0")
+
+
+def place_for_annotations() -> tuple[Frame, dict[str, Any]]:
+    """The frame and the transform of the selected slide, or else of the topmost."""
+    viewer = napari.current_viewer()
+    layers = [*viewer.layers, *viewer.layers.selection] if viewer else []
+    if not (slides := [layer for layer in layers if is_slide(layer) and layer.visible]):
+        return Frame(), {}
+    source = source_of(slides[-1])
+    return Frame.of(source) if isinstance(source, Slide) else Frame(), placed_on(slides[-1], 1)
+
+
+def annotation_layers(path: Path, frame: Frame, place: dict[str, Any]) -> Steps[list[LayerData]]:
+    yield Progress("Reading annotations")
+    file = read_annotation_file(path, frame)
+    annotations = file.annotations
+    areas = [one.area for one in annotations]
+    shapes, vertices = shapely.get_num_geometries(areas), shapely.get_num_coordinates(areas)
+    if shapes.sum() > MAX_SHAPES or vertices.sum() > MAX_VERTICES:
+        raise EvsegError(
+            f"{path}: has over {MAX_SHAPES:,} shapes or {MAX_VERTICES:,} vertices, too many for a "
+            "shapes layer. Give it to `evseg segment --region`, or export fewer."
+        )
+    names = [one.names.group if one.label or one.names.aliases else "" for one in annotations]
+    has_few_classes = len(set(names)) <= MAX_CLASSES
+    classes: dict[str, list[shapely.Polygon]] = defaultdict(list)
+    for name, area in zip(names, areas, strict=True):
+        classes[name * has_few_classes] += shapely.get_parts(area).tolist()
+    # napari shows only the first words until the notice is unfolded.
+    account = " ".join([*file.warnings, file.what_was_read(), f"The file is {path.name}."])
+    if not has_few_classes:
+        account += f" There are over {MAX_CLASSES} classes, so all are shown in one layer."
+    tell = notifications.show_warning if file.warnings else notifications.show_info
+    tell(account.replace("<", "‹"))  # Or napari would take a class's name for HTML.
+    look = place | {"shape_type": "polygon", "edge_width": 0, "opacity": 0.4}
+    look["metadata"] = {"annotations": account}
+    return [
+        (
+            [_as_path(polygon) for polygon in polygons],
+            look | {"name": f"{path.stem} {name}".strip(), "face_color": colour},
+            "shapes",
+        )
+        for (name, polygons), colour in zip(classes.items(), cycle(_COLOURS))
+    ]
+
+
+def _as_path(polygon: shapely.Polygon) -> np.ndarray:
+    """napari finds a hole by the edge to it that is walked both ways."""
+    shell, *holes = map(shapely.get_coordinates, shapely.get_rings(polygon))
+    walks = [part for hole in holes for part in (hole, shell[:1])]
+    return np.vstack([shell, *walks])[:-1, ::-1] - 0.5
+
+
+# napari's reader and sample contributions.
+
+Paths = str | list[str]
+
+
+def get_reader(path: Paths) -> Callable[[Paths], list[LayerData]] | None:
+    # napari offers us every folder.
+    folders = filter(Path.is_dir, map(Path, _listed(path)))
+    if not all(is_result(folder) or is_slide_folder(folder) for folder in folders):
+        return None
+    return lambda paths: [layer for one in _listed(paths) for layer in _read(one)]
+
+
+def read_sample() -> list[LayerData]:
+    return with_progress(sample.NAME, _layers(None))
+
+
+def _read(path: str) -> list[LayerData]:
+    if path.lower().endswith(SUFFIXES):
+        reading = annotation_layers(Path(path), *place_for_annotations())
+        return with_progress(Path(path).name, reading)
+    return with_progress(locate(path).name, _layers(path))
+
+
+def _layers(path: str | None) -> Steps[list[LayerData]]:
+    prepare_for_layers()
+    slide, result = yield from open_path(path)
+    return [*([slide_layer(slide)] if slide else []), *(result_layers(result) if result else [])]
+
+
+def _listed(paths: Paths) -> list[str]:
+    return [os.fspath(path) for path in (paths if isinstance(paths, list) else [paths])]
+
+
+# Exports, from the Export step and from napari's File > Save.
+
+
+def write_layers(path: str, layers: list[LayerData], ngff: str = "0.4") -> list[str]:
+    """If the slide's layer is among them, OME-Zarr holds the slide too."""
+    owners = [owner_of(data[0] if look.get("multiscale") else data) for data, look, _ in layers]
+    ours = [(o, one[1]) for o, one in zip(owners, layers, strict=True) if isinstance(o, Result)]
+    if len({result.path for result, _ in ours}) != 1:
+        raise EvsegError(f"{path}: EvSeg saves one result. Select its tumor layer, and save that.")
+    with_image = any(
+        look.get("rgb") or isinstance(owner, Slide)
+        for owner, (_, look, _) in zip(owners, layers, strict=True)
+    )
+    min_area_mm2 = max(look["metadata"].get(MIN_AREA, 0) for _, look in ours)
+    options = Options(None, min_area_mm2, with_image, ngff, _open_slides())
+    exported = _export(ours[0][0], Path(path), options)
+    for warning in exported.warnings:
+        show_warning(warning)
+    return [path]
+
+
+def write_layers_05(path: str, layers: list[LayerData]) -> list[str]:
+    return write_layers(path, layers, "0.5")
+
+
+def _export(result: Result, path: Path, options: Options) -> Exported:
+    try:
+        return with_progress(path.name, export_result(result, path.absolute(), options))
+    except InTheWay as refusal:  # napari does not tell whether anyone has agreed to replace it.
+        remedy = "Choose another name, or replace it from the Export step."
+        raise EvsegError(f"{refusal.finding} {remedy}") from None
+
+
+def _open_slides() -> list[str]:
+    """Where the viewer's slides are now, which may not be where a result remembers them."""
+    viewer: Any = napari.current_viewer()
+    found = [
+        source.path if isinstance(source := source_of(layer), Slide) else layer.source.path
+        for layer in (viewer.layers if viewer else ())
+    ]
+    return [os.fspath(path) for path in found if path]

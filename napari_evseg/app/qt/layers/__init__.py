@@ -1,0 +1,1 @@
+"""The canvas, which follows the workspace."""

@@ -1,0 +1,169 @@
+"""The panel, and the ways to open it."""
+
+import gc
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar
+
+import napari
+from napari import current_viewer
+from qtpy.QtWidgets import QDockWidget, QSizePolicy, QTabWidget, QWidget
+
+from napari_evseg.app.qt.header import Header
+from napari_evseg.app.qt.input import Keys, Pointer
+from napari_evseg.app.qt.layers.geometry import prepare_for_layers
+from napari_evseg.app.qt.napari_private import main_window, unwrapped
+from napari_evseg.app.qt.session import Session
+from napari_evseg.app.qt.steps.cohort.step import CohortStep
+from napari_evseg.app.qt.steps.correct.step import CorrectStep
+from napari_evseg.app.qt.steps.export import ExportStep
+from napari_evseg.app.qt.steps.measure.step import MeasureStep
+from napari_evseg.app.qt.steps.review.step import ReviewStep
+from napari_evseg.app.qt.steps.segment import SegmentStep
+from napari_evseg.app.qt.steps.train.step import TrainStep
+from napari_evseg.app.qt.widgets import PANEL_WIDTH, stack
+from napari_evseg.cohort.cohort import is_cohort
+
+# The panel: a header that is always visible, and under it the steps of the work.
+
+
+class Panel(QWidget):
+    def __init__(self, viewer: Any, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.hide()
+        self.viewer, self.session = viewer, (session := Session(viewer))
+        self.workspace = session.workspace
+        self.last_dock: QWidget | None = None
+        self.pointer = Pointer(session)
+        self.header = Header(session)
+        self.segment, self.review = SegmentStep(session), ReviewStep(session, self.pointer)
+        self.correct, self.train = CorrectStep(session, self.pointer), TrainStep(session)
+        self.measure, self.export = MeasureStep(session), ExportStep(session)
+        self.cohort = CohortStep(session, self.pointer)
+        self.keys = Keys(session, self.pointer, self.review, self.correct)
+        self.steps = QTabWidget(documentMode=True)
+        # With napari's own padding and font, the seven names would not fit into the dock.
+        self.steps.tabBar().setStyleSheet("QTabBar::tab { padding: 4px 2px; font-size: 9pt; }")
+        self.steps.tabBar().setExpanding(True)
+        self.steps.tabBar().setDrawBase(False)
+        self._steps = {
+            "Segment": (self.segment, "Find the tumor"),
+            "Review": (self.review, "Go through the regions, and read their evidence"),
+            "Correct": (self.correct, "Change the mask by hand"),
+            "Train": (self.train, "Retrain the model on your marks"),
+            "Measure": (self.measure, "Measure the tumor bed, its margin and your outlines"),
+            "Export": (self.export, "Save the mask for other programs"),
+            "Cohort": (self.cohort, "Segment and review many slides"),
+        }
+        for name, (step, tip) in self._steps.items():
+            self.steps.setTabToolTip(self.steps.addTab(step, name), tip)
+        stack(self, self.header, self.steps).setStretchFactor(self.steps, 1)
+        self.review.bank.retraining_asked.connect(self._retrain_with)
+        self.workspace.cohort_asked.connect(lambda: self.show_step("Cohort"))
+        self.workspace.changed.emit()
+
+    def show_step(self, name: str) -> None:
+        self.steps.setCurrentWidget(self._steps[name][0])
+
+    def _retrain_with(self, bank: Path, parent: str) -> None:
+        self.train.start_from(parent, bank)
+        self.show_step("Train")
+
+
+# The entries of napari's Plugins menu. Each opens the viewer's one panel, at its own step.
+
+
+class Dock(QWidget):
+    """Holds the panel while it shows. The dock that held it before is hidden."""
+
+    step: ClassVar[str]
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__()
+        viewer = unwrapped(napari_viewer)
+        self._window = main_window(viewer)
+        self.panel: Panel = self._window.findChild(Panel) or Panel(viewer, self._window)
+        self._layout = stack(self, margin=0)
+        self.setMinimumWidth(PANEL_WIDTH)
+        # Or napari gives a share of the height to empty space.
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
+
+    def showEvent(self, _: Any) -> None:
+        holder = self.panel.parentWidget()
+        if holder is self:
+            return
+        self._layout.addWidget(self.panel, 1)
+        if isinstance(holder, Dock) and isinstance(dock := holder.parentWidget(), QDockWidget):
+            dock.hide()
+        self.panel.show()
+        if self.panel.last_dock is not self:  # Not when the dock is only moved or floated.
+            self.panel.last_dock = self
+            self.panel.show_step(self.step)
+        self.panel.session.set_active(True)
+
+    def hideEvent(self, event: Any) -> None:
+        """napari deletes a closed dock with its content, and the panel must outlive that."""
+        if not event.spontaneous() and self.panel.parentWidget() is self:
+            self.panel.session.set_active(False)
+            self.panel.setParent(self._window)
+
+
+class SegmentDock(Dock):
+    step = "Segment"
+
+
+class EvidenceDock(Dock):
+    step = "Review"
+
+
+class CorrectDock(Dock):
+    step = "Correct"
+
+
+class TrainDock(Dock):
+    step = "Train"
+
+
+class CohortDock(Dock):
+    step = "Cohort"
+
+
+def get_cohort_reader(path: str | list[str]) -> Callable[[object], list[tuple[None]]] | None:
+    """A folder of results that is dropped on napari opens in the Cohort step, with no layer."""
+    viewer = current_viewer()
+    if viewer is None or isinstance(path, list) or not is_cohort(Path(path)):
+        return None
+
+    def read(_: object) -> list[tuple[None]]:
+        panel = main_window(viewer).findChild(Panel)
+        (panel if panel and panel.isVisible() else show_panel(viewer, "Cohort")).workspace.open(
+            path
+        )
+        return [(None,)]
+
+    return read
+
+
+def show_panel(viewer: Any, entry: str = "Segment tumor") -> Panel:
+    """Do as a click on an entry of the Plugins menu does."""
+    dock, content = viewer.window.add_plugin_dock_widget("napari-evseg", entry, tabify=True)
+    dock.show()
+    dock.raise_()
+    content.panel.show_step(content.step)
+    return content.panel
+
+
+# Opening napari with the panel, for `evseg view`.
+
+
+def launch(path: str | None) -> None:
+    """Show a slide, a result or a cohort, or with None the sample, until the window is closed."""
+    open_window().workspace.open(path)
+    napari.run()
+
+
+def open_window() -> Panel:
+    panel = show_panel(napari.Viewer(title="napari-evseg"))
+    prepare_for_layers()
+    gc.freeze()  # Or each full collection walks napari's modules, and the window stalls.
+    return panel

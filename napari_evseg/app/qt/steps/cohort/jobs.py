@@ -1,0 +1,131 @@
+"""The controls for work on all slides: segmenting, teaching and exporting."""
+
+from functools import partial
+from pathlib import Path
+
+from qtpy.QtCore import QUrl
+from qtpy.QtGui import QDesktopServices
+from qtpy.QtWidgets import QFileDialog, QLabel, QLineEdit, QMenu, QProgressBar, QPushButton, QWidget
+
+from napari_evseg.app.qt import widgets
+from napari_evseg.app.qt.widgets import Line, side_by_side, stack
+from napari_evseg.app.workspace.cohort import Study
+from napari_evseg.app.workspace.workspace import ASK_RESOLUTION, Workspace
+from napari_evseg.cohort import report
+from napari_evseg.cohort.exporting import EXPORTS, NO_FORMAT
+from napari_evseg.teaching.files import SUFFIX
+from src_models.config import MAX_MPP, MIN_MPP
+from src_models.errors import EvsegError
+
+_EXPORTS = {
+    "The table, the report and the methods…": [NO_FORMAT],
+    "Those, and a page for each slide…": ["html"],
+    "Those, a page and GeoJSON for each slide…": ["html", "geojson"],
+    "Those, and a macrodissection sheet for each slide…": ["pdf"],
+}
+
+
+class JobControls(QWidget):
+    """The step places `segment`, `teach` and `export`. The rest shows only when needed."""
+
+    def __init__(self, workspace: Workspace, study: Study) -> None:
+        super().__init__()
+        self._workspace, self._study, self._jobs = workspace, study, study.jobs
+        self.segment = QPushButton("Segment all")
+        self.teach = QPushButton("Teach all", toolTip="Apply a saved lesson to the slides shown")
+        self.undo = QPushButton("Undo Teach all", toolTip="Each slide gets back the lesson it had")
+        self.export = QPushButton("Export", toolTip="The table, with a report for the browser")
+        self.exports = QMenu(self)
+        for text, formats in _EXPORTS.items():
+            self.exports.addAction(text, partial(self._export, formats))
+        self.export.setMenu(self.exports)
+        self.again = QPushButton(toolTip="The old results are kept, and compared with the new")
+        self.resolution = QLineEdit(placeholderText="unknown", toolTip=ASK_RESOLUTION)
+        self._asking = side_by_side(QLabel("µm per pixel, where none is stated"), self.resolution)
+        self.bar, self.stage = QProgressBar(textVisible=False), Line()
+        self.bar.setFixedSize(80, 14)
+        self.stop = QPushButton("Stop", toolTip="What is done is kept")
+        self._progress = side_by_side(self.bar, self.stage, self.stop, stretched=self.stage)
+        stack(self, self._progress, self._asking, self.again, self.undo, margin=0)
+        self.segment.clicked.connect(lambda: study.attempt(self._segment_all))
+        self.again.clicked.connect(lambda: study.attempt(self._segment_again))
+        self.teach.clicked.connect(self._teach_all)
+        self.undo.clicked.connect(self._jobs.undo_teaching)
+        self.stop.clicked.connect(self._jobs.stop)
+        self._jobs.changed.connect(self._show_progress)
+        self._jobs.exported.connect(_open_report)
+        study.roll.changed.connect(self._show)
+        workspace.changed.connect(self._follow_model)
+        self._model, self._was_idle = workspace.choices.model, False
+        self._show_progress()
+
+    def _follow_model(self) -> None:
+        if self._model != self._workspace.choices.model:
+            self._model = self._workspace.choices.model
+            self._show()
+
+    def _show_progress(self) -> None:
+        if progress := self._jobs.progress:
+            # Never a busy bar: with no GPU, its animation takes a core from the run.
+            self.bar.setValue(round((progress.fraction or 0) * self.bar.maximum()))
+            self.stage.say(progress.text)
+        if self._was_idle != (progress is None):
+            self._was_idle = progress is None
+            self._show()
+
+    def _show(self) -> None:
+        jobs = self._jobs
+        is_idle, left = jobs.progress is None, jobs.left_to_do
+        self.segment.setEnabled(is_idle and bool(left))
+        self.segment.setToolTip(
+            widgets.plain_tip(
+                f"Segment the {len(left):,} left with {jobs.model}, in the background"
+            )
+        )
+        cards = self._study.roll.cards.values()
+        self.teach.setEnabled(is_idle and any(card.row.tissue_area_mm2 for card in cards))
+        self.export.setEnabled(is_idle and bool(cards))
+        self.again.setText(f"Segment all again with {widgets.button_text(Path(self._model).name)}…")
+        shown = {
+            self._progress: not is_idle,
+            self._asking: is_idle
+            and any(row.has_failed and "--mpp" in row.message for row in left),
+            self.again: is_idle and bool(jobs.by_other_models),
+            self.undo: is_idle and jobs.can_undo_teaching,
+        }
+        for part, is_shown in shown.items():
+            part.setHidden(not is_shown)
+        if self.parent():
+            self.setVisible(any(shown.values()))
+
+    def _typed_mpp(self) -> float | None:
+        if not (self._asking.isVisible() and (typed := self.resolution.text().strip())):
+            return None
+        try:
+            if MIN_MPP <= (mpp := float(typed.replace(",", "."))) <= MAX_MPP:
+                return mpp
+        except ValueError:
+            pass
+        raise EvsegError(f"{typed} is no slide's resolution. {ASK_RESOLUTION}")
+
+    def _segment_all(self) -> None:
+        self._jobs.segment_all(self._typed_mpp())
+
+    def _segment_again(self) -> None:
+        self._jobs.segment_again(self._typed_mpp())
+
+    def _teach_all(self) -> None:
+        start, kinds = str(self._study.roll.folder), f"Lessons (*{SUFFIX});;All files (*)"
+        if path := QFileDialog.getOpenFileName(self, "Choose a lesson", start, kinds)[0]:
+            self._study.attempt(partial(self._jobs.teach_all, Path(path)))
+
+    def _export(self, formats: list[str]) -> None:
+        folder = self._study.roll.folder
+        start = folder / EXPORTS if (folder / EXPORTS).is_dir() else folder
+        if path := QFileDialog.getExistingDirectory(self, "Export into a folder", str(start)):
+            out = folder / EXPORTS if Path(path) == folder else Path(path)
+            self._study.attempt(partial(self._jobs.export, out, formats))
+
+
+def _open_report(folder: Path) -> None:
+    QDesktopServices.openUrl(QUrl.fromLocalFile(str(folder / report.NAME)))

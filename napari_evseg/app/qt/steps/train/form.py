@@ -1,0 +1,231 @@
+"""The Train step's controls, its curves and its comparison of two models."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from magicgui.widgets import ComboBox, FileEdit, FloatSpinBox, LineEdit, ProgressBar, PushButton
+from qtpy.QtCore import QPointF, QRectF, Qt
+from qtpy.QtGui import QColor, QPainter, QPen, QPixmap, QPolygonF
+from qtpy.QtWidgets import QGridLayout, QHBoxLayout, QLabel, QListWidget, QListWidgetItem, QWidget
+
+from napari_evseg.app.qt.preferences import remembered
+from napari_evseg.app.qt.widgets import (
+    PROGRESS_STEPS,
+    Aside,
+    Note,
+    column,
+    device_chooser,
+    folded,
+    narrow_chooser,
+    row,
+    scrolled,
+    stack,
+)
+from napari_evseg.retraining.running import Plan, models_folder
+from src_models.errors import EvsegError
+from src_models.evseg.bundle import STARTER
+
+# A training run's curves.
+
+_FEW_POINTS = 12
+
+
+class Curve(QWidget):
+    def __init__(self, title: str, colour: str) -> None:
+        super().__init__()
+        self._title, self._colour = title, QColor(colour)
+        self.points: list[tuple[int, float]] = []
+        self.setFixedHeight(80)
+
+    def set(self, points: list[tuple[int, float]]) -> None:
+        """Each point is a step and a value."""
+        self.points = points
+        self.update()
+
+    def paintEvent(self, _: Any) -> None:
+        frame = QRectF(self.rect()).adjusted(2, 18, -2, -2)
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            latest = f": {self.points[-1][1]:.1f}" if self.points else ""
+            painter.drawText(self.rect(), Qt.AlignmentFlag.AlignTop, self._title + latest)
+            painter.setPen(QColor(128, 128, 128, 120))
+            painter.drawRect(frame)
+            if not self.points:
+                return
+            steps, values = np.array(self.points).T
+            inner = frame.adjusted(4, 4, -4, -4)
+            x = inner.left() + inner.width() * steps / steps.max()
+            middle, span = (values.min() + values.max()) / 2, max(np.ptp(values), 1)
+            y = inner.center().y() - inner.height() * (values - middle) / span
+            line = [QPointF(*point) for point in zip(x, y, strict=True)]
+            painter.setPen(QPen(self._colour, 1.5))
+            painter.drawPolyline(QPolygonF(line))
+            for point in line if len(line) < _FEW_POINTS else ():
+                painter.drawEllipse(point, 2, 2)
+
+
+# The old and the new model side by side.
+
+_SIDE = 150
+_LEGEND = (
+    "Where they differ most. Green is the model's tumor, yellow outlines yours, dark is unlabelled."
+)
+
+
+class ComparisonView(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._grid = QGridLayout(self)
+        self._grid.setContentsMargins(0, 0, 0, 0)
+        self._grid.setSpacing(3)
+        self.pictures: list[QLabel] = []
+        self._grid.addWidget(Note(_LEGEND), 0, 0, 1, 2)
+        for place, title in enumerate(("Old model", "New model")):
+            self._grid.addWidget(QLabel(title), 1, place)
+        self.hide()
+
+    def set(self, pairs: list[tuple[str, str]]) -> None:
+        """Each pair is the old and the new model's picture of a patch, in base64."""
+        while self.pictures:
+            self.pictures.pop().deleteLater()
+        for line, pair in enumerate(pairs, 2):
+            for place, encoded in enumerate(pair):
+                picture, label = QPixmap(), QLabel()
+                picture.loadFromData(base64.b64decode(encoded))
+                fit = Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation
+                label.setPixmap(picture.scaled(_SIDE, _SIDE, *fit))
+                self._grid.addWidget(label, line, place)
+                self.pictures.append(label)
+        self.setVisible(bool(pairs))
+
+
+# The Train step's controls.
+
+RESULTS, PATCHES = "Corrected results", "A patch folder"
+
+
+class TrainForm:
+    def __init__(self, parent: QWidget) -> None:
+        self.kind = ComboBox(
+            label="Learn from", choices=[RESULTS, PATCHES], tooltip="Where the labels come from"
+        )
+        self.results = QListWidget(
+            toolTip="Results that have marks or passed review. Tick those to learn from"
+        )
+        self.results.setFixedHeight(52)
+        self.add = PushButton(text="Add a result…", tooltip="One that is not in the results folder")
+        self.patches = FileEdit(label="Folder", mode="d", tooltip="With image/ and mask/")
+        self.mpp = LineEdit(label="µm per pixel", tooltip="Of the patches")
+        self.mpp.native.setPlaceholderText("from patches.csv")
+        self.values = LineEdit(label="Tumor values", tooltip="If the masks have several classes")
+        self.ignored = LineEdit(label="Ignored values", tooltip="The masks' values for unlabelled")
+        self.parent = LineEdit(
+            label="Start from", value=STARTER, tooltip="starter, a folder or an id"
+        )
+        self.bank = FileEdit(label="Bank", filter="*.json", tooltip="Evidence statements")
+        self.bank.line_edit.native.setPlaceholderText("the model's own")
+        self.name = LineEdit(label="Name", tooltip="Of the new model, and of its folder")
+        self.name.native.setPlaceholderText("the date and time")
+        self.organ = LineEdit(
+            label="Organ", tooltip="What the labelled tissue is. The card says it"
+        )
+        self.organ.native.setPlaceholderText("such as breast")
+        self.minutes = FloatSpinBox(
+            label="Minutes", value=5, min=0.1, max=10_000, step=1,
+            tooltip="The most time to take. It ends sooner if more would not help",
+        )  # fmt: skip
+        self.minutes.native.setDecimals(1)
+        remembered("train/minutes", self.minutes)
+        self.device = remembered("train/device", device_chooser())
+        self.train = PushButton(text="Train", tooltip="Make a new model. The old one stays")
+        self.stop = PushButton(text="Stop", enabled=False, tooltip="It can be resumed")
+        self.resume = PushButton(text="Resume", enabled=False, tooltip="The run that was stopped")
+        self.use = PushButton(text="Segment with the new model", tooltip="Corrections are kept")
+        self.progress = ProgressBar(max=PROGRESS_STEPS, value=0)
+        self.amounts, self.warning, self.status, self.verdict = (Aside() for _ in range(4))
+        self.forecast = Aside()
+        self.loss, self.miou = Curve("Loss", "#f0a030"), Curve("Validation score", "#30c080")
+        self.comparison, self.curves = ComparisonView(), QWidget()
+        for chooser in (self.patches, self.bank):
+            narrow_chooser(chooser)
+
+        curves = QHBoxLayout(self.curves)
+        curves.setContentsMargins(0, 0, 0, 0)
+        curves.addWidget(self.loss)
+        curves.addWidget(self.miou)
+        self._rows = (
+            column(self.kind),
+            column(self.patches, self.mpp, self.values, self.ignored),
+            column(self.name, self.organ, self.minutes),
+            column(self.parent, self.bank, self.device),
+            row(self.train, self.stop, self.resume),
+        )
+        kind, folder, usual, rare, buttons = self._rows
+        self.settings = QWidget()
+        labels = kind, self.results, self.add, folder, self.amounts, self.warning
+        stack(self.settings, *labels, usual, folded("More settings", rare), margin=0)
+        self.scroll = scrolled(
+            parent, self.settings, buttons, self.progress, self.status, self.forecast, self.curves,
+            self.verdict, self.use, self.comparison,
+        )  # fmt: skip
+        self.use.hide()
+        self.progress.hide()
+        self.curves.hide()
+        self.kind.changed.connect(self._show_kind)
+        self._show_kind()
+
+    def listed(self) -> dict[Path, bool]:
+        """Each result, and whether it is ticked."""
+        items = map(self.results.item, range(self.results.count()))
+        return {
+            Path(item.data(Qt.ItemDataRole.UserRole)): item.checkState() == Qt.CheckState.Checked
+            for item in items
+        }
+
+    def list(self, results: dict[Path, bool]) -> None:
+        self.results.clear()
+        for path, is_ticked in results.items():
+            item = QListWidgetItem(path.name)
+            item.setData(Qt.ItemDataRole.UserRole, str(path))
+            item.setCheckState(Qt.CheckState.Checked if is_ticked else Qt.CheckState.Unchecked)
+            self.results.addItem(item)
+
+    def plan(self, models: Path, slides: tuple[str, ...] = ()) -> Plan:
+        """What the form says, but for the name. A model from a patch folder goes in `models`."""
+        plan = Plan(
+            out=models / "model",
+            slides=slides,
+            parent=self.parent.value.strip().strip('"') or STARTER,
+            bank=_path(self.bank),
+            minutes=self.minutes.value,
+            device=self.device.value,
+            organ=self.organ.value.strip() or None,
+        )
+        if self.kind.value == RESULTS:
+            results = tuple(path for path, is_ticked in self.listed().items() if is_ticked)
+            if not results:
+                raise EvsegError("Correct a result first, or tick one.")
+            out = models_folder(results, models) / plan.out.name
+            return plan.model_copy(update={"results": results, "out": out})
+        if not (folder := _path(self.patches)):
+            raise EvsegError("Choose a patch folder.")
+        try:
+            mpp = float(self.mpp.value.replace(",", ".")) if self.mpp.value.strip() else None
+        except ValueError:
+            raise EvsegError(f"{self.mpp.value} is not a number of microns per pixel.") from None
+        tumor, ignored = (field.value.strip() or None for field in (self.values, self.ignored))
+        values = {"tumor_values": tumor, "ignore_values": ignored}
+        return plan.model_copy(update={"patches": folder, "mpp": mpp, **values})
+
+    def _show_kind(self) -> None:
+        has_results = self.kind.value == RESULTS
+        self.results.setVisible(has_results)
+        self.add.native.setVisible(has_results)
+        self._rows[1].native.setVisible(not has_results)
+
+
+def _path(chooser: FileEdit) -> Path | None:
+    text = chooser.line_edit.value.strip().strip('"')
+    return Path(text).expanduser().absolute() if text else None

@@ -1,0 +1,1 @@
+"""The process that holds the model, so that the window stays responsive."""

@@ -1,0 +1,3 @@
+from napari_evseg.app.worker.server import serve
+
+serve()

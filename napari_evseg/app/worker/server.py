@@ -1,0 +1,204 @@
+"""The worker's end of the pipe, and how it does each job."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Generator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import shapely
+
+from napari_evseg.app.worker import messages
+from napari_evseg.app.worker.ready import ReadyModel, ReadySlide
+from napari_evseg.cohort.remainder import segment_some
+from napari_evseg.cohort.roster import clear_failure
+from napari_evseg.cohort.settings import RunSettings
+from napari_evseg.engine.preparation import check_output, provenance_for
+from napari_evseg.engine.run import run_engine
+from napari_evseg.result.library import SUFFIX, path_by_settings, results_of, slide_of
+from napari_evseg.result.provenance import Provenance, SlideIdentity
+from napari_evseg.result.store.store import is_result, read_provenance
+from napari_evseg.retraining.running import run_plan
+from napari_evseg.slides.slide import ResampledSlide, Slide
+from src_models.errors import EvsegError, cause_of
+from src_models.evseg.bundle import open_bundle
+from src_models.support.progress import Progress, outcome, with_downloads
+from src_models.windows import Box, pad_to_window
+
+if TYPE_CHECKING:
+    from src_models.evseg.inference.model import Model
+
+# How the worker does each of its jobs.
+
+T = TypeVar("T")
+Events = Generator[messages.Event, None, T]
+View = Callable[[], Box | None]
+
+
+class Services:
+    def __init__(self) -> None:
+        self._model, self._ready = ReadyModel(), ReadySlide()
+        self._slide: Slide | None = None
+        self._queried: SlideIdentity | None = None
+
+    def do(self, job: messages.Job[Any], view: View = lambda: None) -> Events[object]:
+        """Yield a job's events, and return its answer. `view` tells what is on screen."""
+        match job:
+            case messages.PrepareModel(model, device):
+                source = self._model.prepare(model, device)
+                return messages.NeedsDownload(source) if source else None
+            case messages.PrepareSlide(slide) if slide:
+                yield from self._ready.prepare((slide.path, slide.series), slide.pixel_size)
+            case messages.PrepareSlide():
+                self._ready.release()
+            case messages.Segment():
+                yield from self._segment(job, view)
+            case messages.SegmentCohort(folder, slides, options):
+                yield from segment_some(folder, slides, RunSettings(**options))
+            case messages.InspectWindow():
+                return self._inspect(job)
+            case messages.EmbedText():
+                loading = with_downloads("Loading the text encoder", partial(self._embed, job))
+                return (yield from loading)
+            case messages.Train(plan):
+                return (yield from run_plan(plan))
+        return None
+
+    def _segment(self, job: messages.Segment, view: View) -> Events[None]:
+        place = job.slide.path, job.slide.series
+        slide = yield from self._ready.take(place)
+        with ExitStack() as stack:
+            stack.callback(self._ready.keep, place, slide)
+            stack.enter_context(self._model.running())
+            slide = slide.in_frame_of(job.slide.frame) if job.slide.frame else slide
+            slide.pixel_size = job.slide.pixel_size
+            check_output(job.folder / f"{slide.fingerprint[:8]}{SUFFIX}")
+            load = partial(self._model.load, job.model, job.device)
+            model = yield from with_downloads("Loading the model", load)
+            yield Progress("Starting", note=model.device_note)
+            out, marked = _place_result(slide, model, job)
+            yield messages.Started(out, str(model.device))
+            yield from run_engine(
+                slide,
+                out,
+                model,
+                region=shapely.from_wkb(job.region_wkb),
+                detect_tissue=job.detect_tissue,
+                corrections=marked,
+                view=view,
+            )
+            clear_failure(out.parent, slide.path, slide.series)
+
+    def _inspect(self, job: messages.InspectWindow) -> messages.WindowQueries:
+        provenance = read_provenance(job.result)
+        bundle = open_bundle(provenance.model.source)
+        if bundle.fingerprint != provenance.model.fingerprint:
+            raise EvsegError(
+                f"{bundle.folder}: is no longer the model that made this result. Segment again."
+            )
+        slide, grid = self._slide_of(job.result, provenance, job.slides), provenance.grid
+        extent = grid.extent(Box.cell(*grid.nearest(job.row + 0.5, job.column + 0.5)))
+        pixels = ResampledSlide(slide, provenance.settings.mpp).read(extent)[0]
+        model = self._model.for_queries(bundle)
+        from src_models.evseg.inference.model import describe_queries
+
+        keys = "query", "class", "confidence", "mask", "vector", "attention"
+        described = describe_queries(model, pad_to_window(pixels, grid.window))
+        queries = [messages.Query(*(one[key] for key in keys)) for one in described]
+        return messages.WindowQueries(extent, queries)
+
+    def _embed(self, job: messages.EmbedText) -> messages.Embedding:
+        with self._model.loading:
+            from src_models.evseg.encoders.text import embed_texts
+
+            return messages.Embedding(embed_texts(job.encoder, [job.text])[0].tolist())
+
+    def _slide_of(self, result: Path, provenance: Provenance, elsewhere: list[str]) -> Slide:
+        """The last one stays open, since a flat image takes seconds to decode."""
+        slide, wanted = self._slide, provenance.slide
+        if not slide or self._queried != wanted:
+            if slide:
+                slide.close()
+            slide = self._slide = slide_of(result, elsewhere)
+            self._queried = wanted
+        if slide is None:
+            raise EvsegError(f"{wanted.path}: is not there any more. Open the slide.")
+        return slide
+
+
+def _place_result(slide: Slide, model: Model, job: messages.Segment) -> tuple[Path, Path | None]:
+    """The result to write, and the one whose corrections it takes over."""
+    wanted = provenance_for(ResampledSlide(slide, model.mpp), model, job.detect_tissue)
+    known = [job.shown] if job.shown and is_result(job.shown) else []
+    known = [path for path in known if read_provenance(path).slide.matches(slide)]
+    known += results_of(job.folder, slide)
+    fitting = (path for path in known if not read_provenance(path).difference(wanted))
+    out = next(fitting, None) or path_by_settings(job.folder, slide, wanted)
+    return out, known[0] if known and known[0] != out else None
+
+
+# The worker's end of the pipe: it reads jobs, and does each on a thread of its own.
+
+_NICENESS = 5
+
+
+def serve() -> None:
+    """Runs until the client closes the pipe, which it also does by crashing."""
+    if hasattr(os, "nice"):
+        os.nice(_NICENESS)  # The window comes first. On Windows the client sets the priority.
+    # Whatever libraries print must not get into the replies.
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    # Not sys.stdin: on Windows, loading a library can hang while that is being read.
+    requests = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
+
+    from napari_evseg.app.worker.messages import Controls, Failed, Job, decode, encode
+
+    services, replying = Services(), threading.Lock()
+    controls: dict[int, Controls] = {}
+    cancelled: set[int] = set()
+
+    def reply(number: int, message: object) -> None:
+        with replying:
+            replies.write(encode(number, message))
+            replies.flush()
+
+    def answer(number: int, job: Job[object]) -> None:
+        def report(event: object) -> None:
+            if number in cancelled:
+                raise CancelledError
+            reply(number, event)
+
+        ending: object = None
+        try:
+            ending = outcome(services.do(job, lambda: controls[number].view), report)
+        except CancelledError:
+            pass
+        except EvsegError as failure:
+            ending = Failed(str(failure))
+        except Exception as failure:
+            traceback.print_exc()
+            ending = Failed(f"The model's process failed ({cause_of(failure)}). Try again.")
+        reply(number, ending)
+
+    threads: list[threading.Thread] = []
+    for number, message in map(decode, requests):
+        controls[number] = message if isinstance(message, Controls) else Controls()
+        if controls[number].cancel:
+            cancelled.add(number)
+        if isinstance(message, Job):
+            threads = [*filter(threading.Thread.is_alive, threads)]
+            threads.append(threading.Thread(target=answer, args=(number, message)))
+            threads[-1].start()
+    cancelled.update(controls)
+    # Libraries refuse new work once the main thread has ended, and a checkpoint is new work.
+    for thread in threads:
+        thread.join()

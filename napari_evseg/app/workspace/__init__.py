@@ -1,0 +1,1 @@
+"""What a window is working on. Nothing here needs Qt."""

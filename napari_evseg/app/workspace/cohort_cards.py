@@ -1,0 +1,242 @@
+"""The cards of the open cohort, kept true to their results."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from psygnal import Signal
+
+from napari_evseg.app.workspace.on_screen import OnScreen
+from napari_evseg.cohort import gallery
+from napari_evseg.cohort.comparison import compare
+from napari_evseg.cohort.entries import Key, SlideEntry, entries_in
+from napari_evseg.cohort.gallery import Card, Field, unmeasured_row
+from napari_evseg.cohort.rows import kept_row, read_row
+from napari_evseg.cohort.suspects import with_suspicions
+from napari_evseg.cohort.verdicts import Found, Reviews, with_review
+from src_models.errors import EvsegError
+from src_models.support.progress import Progress, Steps, outcome
+
+# Reading a cohort's cards, off the window's thread. What is at hand comes first.
+
+_BATCH_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Cards with no reviews, and when their reading began. What happens later outdates them."""
+
+    cards: Sequence[Card]
+    began: float
+
+
+@dataclass(frozen=True)
+class Listing(Batch):
+    """All of the cohort's slides."""
+
+    entries: dict[Key, SlideEntry]
+    reviews: dict[Key, Found]
+
+
+def read_cohort(folder: Path, deliver: Callable[[Batch], None]) -> Steps[None]:
+    """Deliver a card for each slide, and then again those that had to be measured or compared."""
+    began, entries, rows = time.monotonic(), entries_in(folder), []
+    for done, entry in enumerate(entries):
+        yield Progress("Reading the results", done / len(entries))
+        rows.append(kept_row(entry) or unmeasured_row(entry))
+    by_key, cards = {entry.key: entry for entry in entries}, list(map(Card, rows))
+    reviews = dict(zip((row.key for row in rows), Reviews(folder).of(rows), strict=True))
+    deliver(Listing(cards, began, by_key, reviews))
+    left = [by_key[one.row.key] for one in cards if one.is_measuring or one.row.earlier_results]
+    yield from read_slides(left, deliver)
+
+
+def read_slides(entries: Sequence[SlideEntry], deliver: Callable[[Batch], None]) -> Steps[None]:
+    """Measure and compare these slides, where they have changed."""
+    ready, began = [], time.monotonic()
+    for done, entry in enumerate(entries, 1):
+        row, _ = yield from read_row(entry)
+        ready.append(Card(row, (yield from compare(row))))
+        if done == len(entries) or time.monotonic() - began > _BATCH_SECONDS:
+            deliver(Batch(ready, began))
+            ready, began = [], time.monotonic()
+        yield Progress("Measuring", done / len(entries))
+
+
+# The slides of the open cohort, kept true to their results, and the order that they show in.
+
+TOPICS = _ALL, _SOME = "cohort", "cohort's slides"
+_LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS, _PAUSE_IN_READINGS = 5, 120, 10
+
+
+@dataclass(frozen=True)
+class View:
+    """Which slides show, and in which order."""
+
+    filter: str = next(iter(gallery.FILTERS))
+    search: str = ""
+    by: Field = gallery.SUSPECT
+    descending: bool = False
+
+
+class Roll:
+    changed = Signal()
+    """Some cards say something else."""
+    arranged = Signal()
+    """Other slides show, or in another order. `changed` follows."""
+    loaded = Signal()
+    """The cohort has its first cards."""
+
+    def __init__(self, screen: OnScreen) -> None:
+        self._screen, self._tasks = screen, screen.tasks
+        self.view, self.folder = View(), Path()
+        self.is_open = False
+        self.shown: list[Key] = []
+        self._clear()
+
+    def open(self, folder: Path | None) -> None:
+        self._tasks.drop(*TOPICS)
+        self._clear()
+        self.is_open, self.folder, self.view = folder is not None, folder or Path(), View()
+        self.reload(rearrange=True)
+        self.arrange()
+
+    def reload(self, *, rearrange: bool = False) -> None:
+        """Read the folder again. Unless asked, the order stays, so that a walk keeps its place."""
+        self._is_order_stale |= rearrange
+        if self.is_open:
+            self._tasks.after((_ALL,), self._read_all)
+
+    def reload_soon(self) -> None:
+        """As `reload` with a new order, but a large cohort is not read without a pause."""
+        self._is_order_stale = True
+        self.poll(unasked=False)
+
+    def poll(self, *, unasked: bool) -> None:
+        """Call it now and then. `unasked` also looks for what others have done to the folder."""
+        waited = time.monotonic() - self._next_reading
+        is_due = waited > 0 if self._is_order_stale else unasked and waited > _LEAST_PAUSE_SECONDS
+        if is_due and not self._tasks.is_running(*TOPICS):
+            self.reload()
+
+    def outdate(self, keys: Iterable[Key]) -> None:
+        """These slides may have changed. They show no numbers until `measure` has been called."""
+        now, stale = time.monotonic(), [key for key in keys if self.cards[key].row.summary]
+        for key in stale:
+            self._read[key], self._true_since[key] = (
+                Card(gallery.unmeasured_row(self.entries[key])),
+                now,
+            )
+            self._outdated.add(key)
+            self.cards[key] = self._reviewed(self._read[key])
+        if stale:
+            self.changed.emit()
+
+    def measure(self) -> None:
+        if self._outdated:
+            self._tasks.after((_SOME, "edit"), self._read_outdated)
+
+    def note_review(self, key: Key, review: Found) -> None:
+        self._reviews[key], self._reviewed_at[key] = review, time.monotonic()
+        self.cards[key] = self._reviewed(self.cards[key])
+        self.changed.emit()
+
+    def arrange(self, **changes: object) -> None:
+        """Sort and filter again, perhaps with some of `view` changed."""
+        view = self.view = replace(self.view, **changes)  # type: ignore[arg-type]
+        keeps, words = gallery.FILTERS[view.filter], view.search.casefold().split()
+        kept = [c for c in self.cards.values() if keeps(c) and all(w in c.words for w in words)]
+        self.shown = [card.row.key for card in gallery.ordered(kept, view.by, view.descending)]
+        self.arranged.emit()
+        self.changed.emit()
+
+    def _clear(self) -> None:
+        self.cards: dict[Key, Card] = {}
+        self.entries: dict[Key, SlideEntry] = {}
+        self.shown = []
+        self.fields: list[Field] = []
+        self._read: dict[Key, Card] = {}
+        """The cards as they were read, with no reviews and no suspicions."""
+        self._reviews: dict[Key, Found] = {}
+        self._true_since: dict[Key, float] = {}
+        self._reviewed_at: dict[Key, float] = {}
+        self._outdated: set[Key] = set()
+        self._opening, self._is_order_stale, self._next_reading = object(), False, 0.0
+
+    def _read_all(self) -> None:
+        began, rearranges, self._is_order_stale = time.monotonic(), self._is_order_stale, False
+
+        def finish(error: str | None = None) -> None:
+            now = time.monotonic()
+            self._next_reading = now + min(_MOST_PAUSE_SECONDS, _PAUSE_IN_READINGS * (now - began))
+            self._tell_error(error)
+            if rearranges:
+                self.arrange()
+
+        if self.is_open:
+            self._start(_ALL, partial(read_cohort, self.folder), finish)
+
+    def _read_outdated(self) -> None:
+        entries = [self.entries[key] for key in self._outdated if key in self.entries]
+        self._outdated = set()
+        self._start(_SOME, partial(read_slides, entries), self._tell_error)
+
+    def _tell_error(self, error: str | None) -> None:
+        if error:
+            self._screen.alert(error)
+
+    def _start(
+        self,
+        topic: str,
+        read: Callable[[Callable[[Batch], None]], Steps[None]],
+        finish: Callable[[str | None], object],
+    ) -> None:
+        opening = self._opening
+
+        def stop_if_closed(_: object) -> None:
+            if opening is not self._opening:
+                raise EvsegError("Another cohort has been opened.")
+
+        work = read(lambda batch: self._tasks.post(partial(self._take, opening, batch)))
+        self._tasks.run(topic, partial(outcome, work, stop_if_closed), finish, finish)
+
+    def _take(self, opening: object, batch: Batch) -> None:
+        if opening is not self._opening:
+            return
+        before, is_first = dict(self._read), not self.cards
+        if isinstance(batch, Listing):
+            self.entries = batch.entries
+            self._read = {key: card for key, card in self._read.items() if key in batch.entries}
+            newer = {key for key, time in self._reviewed_at.items() if time > batch.began}
+            self._reviews = batch.reviews | {key: self._reviews.get(key) for key in newer}
+        for card in batch.cards:
+            key = card.row.key
+            if key in self.entries and (
+                key not in self._read or batch.began > self._true_since[key]
+            ):
+                # A listing compares nothing, and its slides should not flicker until that is done.
+                is_same = (
+                    isinstance(batch, Listing) and key in before and before[key].row == card.row
+                )
+                self._read[key], self._true_since[key] = (
+                    before[key] if is_same else card,
+                    batch.began,
+                )
+        cards = [self._reviewed(card) for card in self._read.values()]
+        rows = with_suspicions([card.row for card in cards])
+        self.cards = {row.key: Card(row, c.comparison) for row, c in zip(rows, cards, strict=True)}
+        fields = gallery.fields_of(cards)
+        if fields != self.fields or before.keys() != self._read.keys():
+            self.fields = fields
+            self.arrange(by=self.view.by if self.view.by in fields else gallery.SUSPECT)
+        else:
+            self.changed.emit()
+        if is_first:
+            self.loaded.emit()
+
+    def _reviewed(self, card: Card) -> Card:
+        row = with_review(card.row, self._reviews.get(card.row.key))
+        # Whether a verdict still holds shows only once the slide has been measured.
+        return Card(replace(row, review="") if card.is_measuring else row, card.comparison)

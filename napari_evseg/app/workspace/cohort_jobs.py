@@ -1,0 +1,244 @@
+"""Slow work on a whole cohort, one job at a time: segmenting, teaching and exporting."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from psygnal import Signal
+
+from napari_evseg.annotations.contents import counted
+from napari_evseg.app.worker.client import Worker
+from napari_evseg.app.worker.messages import Event, SegmentCohort
+from napari_evseg.app.workspace.cohort_cards import TOPICS, Roll
+from napari_evseg.app.workspace.on_screen import OnScreen, Question
+from napari_evseg.cohort.cohort import Cohort
+from napari_evseg.cohort.comparison import comparison_summary
+from napari_evseg.cohort.exporting import ExportedCohort, export_cohort
+from napari_evseg.cohort.gallery import has_passed
+from napari_evseg.cohort.rows import CohortRow
+from napari_evseg.cohort.running import SlideFailed, SlideFinished, SlideProgress
+from napari_evseg.exports.export import Options
+from napari_evseg.teaching.job import Job
+from src_models.errors import EvsegError
+from src_models.support.outputs import InTheWay, Outputs
+from src_models.support.progress import Progress, Steps, outcome
+
+T = TypeVar("T")
+TOPIC = "cohort's job"
+_DONE = "complete", "no tissue"
+
+
+class Jobs:
+    changed = Signal()
+    exported = Signal(Path)
+
+    def __init__(self, screen: OnScreen, roll: Roll) -> None:
+        self._screen, self._roll = screen, roll
+        self.progress: Progress | None = None
+        """None while there is no job."""
+        self._taught: Job | None = None
+        """The last Teach all, until it is undone."""
+        self._is_stopping = False
+        self._cancel: Callable[[], None] = lambda: None
+
+    @property
+    def left_to_do(self) -> list[CohortRow]:
+        return [row for row in self._rows() if row.status not in _DONE]
+
+    @property
+    def model(self) -> str:
+        """The model that most slides have had, so that the rest get the same one."""
+        used = Counter(row.summary.model_source for row in self._rows() if row.summary)
+        return used.most_common(1)[0][0] if used else self._screen.choices.model
+
+    @property
+    def by_other_models(self) -> list[CohortRow]:
+        """The `_changeable` slides whose result is not by the model of the Segment step."""
+        chosen = self._screen.choices.model
+        chosen = str(Path(chosen).resolve()) if Path(chosen).is_absolute() else chosen
+        rows = [row for row in self._changeable() if row.slide_path]
+        return [row for row in rows if row.summary and row.summary.model_source != chosen]
+
+    @property
+    def can_undo_teaching(self) -> bool:
+        return bool(self._taught and self._taught.paths[0].parent == self._roll.folder)
+
+    def segment_all(self, fallback_mpp: float | None = None) -> None:
+        self._segment(self.left_to_do, model=self.model, fallback_mpp=fallback_mpp)
+
+    def segment_again(self, fallback_mpp: float | None = None) -> None:
+        model, again = self._screen.choices.model, self.by_other_models
+        text = (
+            f"Segment {counted(len(again), 'slide{s}')} of those shown again with "
+            f"{Path(model).name}? Slides that passed review are spared. The new results take your "
+            "marks over, and need a new review. The old ones are kept: to go back, do this again "
+            "with the old model."
+        )
+        text += " Lessons are not taken over." * any(row.lesson for row in again)
+        shown = set(self._roll.shown)
+        rows = [*again, *(row for row in self.left_to_do if row.key in shown)]
+        start = partial(self._segment, rows, model=model, anew=True, fallback_mpp=fallback_mpp)
+        self._screen.ask(Question(text, "Segment again", start))
+
+    def export(self, out: Path, formats: Sequence[str], overwrite: bool = False) -> None:
+        def work() -> Steps[ExportedCohort | InTheWay]:
+            options = Options(outputs=Outputs(overwrite))
+            try:
+                return (yield from export_cohort(cohort, out, formats, options, lambda _: None))
+            except InTheWay as refusal:
+                return refusal
+
+        def done(exported: ExportedCohort | InTheWay) -> None:
+            if isinstance(exported, InTheWay):
+                replace = partial(self.export, out, formats, overwrite=True)
+                self._screen.ask(Question(exported.question, "Replace", replace))
+                return
+            failed = f" Slides that have failed: {exported.failed}." * bool(exported.failed)
+            text = f"The table, the report and the methods are in {out}.{failed}"
+            self._screen.say(text, is_alert=bool(failed))
+            self.exported.emit(out)
+
+        cohort = Cohort(self._roll.folder)
+        self._start("Exporting", work(), done)
+
+    def teach_all(self, lesson: Path) -> None:
+        """Offer to apply a saved lesson to the current results of the `_changeable` slides."""
+        rows = [row for row in self._changeable() if row.status != "no tissue"]
+        rows = [row for row in rows if row.result and not row.has_failed]
+        if not (paths := [row.result for row in rows if row.result]):
+            raise EvsegError("Each slide that is shown has passed review, or has no mask to teach.")
+        job = Job(paths, lesson=lesson)
+        passed = len(self._roll.shown) - len(self._changeable())
+
+        def start() -> None:
+            if self.progress:
+                return
+            self._taught = job
+            self._teach(job, lambda slides: f"{lesson.name} now shapes {slides}.")
+
+        text = f"Apply {lesson.name} to the slides shown? {job.forecast(passed)}"
+        self._screen.ask(Question(text, "Teach", start))
+
+    def undo_teaching(self) -> None:
+        """Take the last Teach all back, but not what a slide has been taught since."""
+        if self._taught:
+            job, self._taught = self._taught, None
+            self._teach(job.undoing(), lambda slides: f"Teach all is undone on {slides}.")
+
+    def stop(self) -> None:
+        if self.progress:
+            self._show(Progress("Stopping"))
+            self._is_stopping = True
+            self._cancel()
+
+    def _changeable(self) -> list[CohortRow]:
+        """The slides that are shown and have not passed review."""
+        cards = filter(None, map(self._roll.cards.get, self._roll.shown))
+        return [card.row for card in cards if not has_passed(card)]
+
+    def _teach(self, job: Job, told: Callable[[str], str]) -> None:
+        """`told` makes the closing words from the number of slides."""
+        total = len(job.paths)
+
+        def work() -> Steps[list[str]]:
+            errors = []
+            for done, taught in enumerate(job.outcomes(), 1):
+                errors += [taught.error] * bool(taught.error)
+                yield Progress(f"{done} of {total}", done / total)
+            return errors
+
+        def done(errors: list[str]) -> None:
+            text = told(counted(total - len(errors), "slide{s}"))
+            failed = f" {len(errors):,} could not be taught. {errors[0]}" if errors else ""
+            self._screen.say(text + failed, is_alert=bool(errors))
+
+        paths = set(job.paths)
+        self._roll.outdate(
+            [key for key, one in self._roll.cards.items() if one.row.result in paths]
+        )
+        self._start("Teaching", work(), done)
+
+    def _rows(self) -> list[CohortRow]:
+        cards = self._roll.cards.values()
+        return [card.row for card in cards if card.row.slide_path and not card.is_measuring]
+
+    def _segment(self, rows: list[CohortRow], **options: Any) -> None:
+        if self.progress:
+            return
+        choices, keys = self._screen.choices, list(dict.fromkeys(row.key for row in rows))
+        skips = Counter(row.summary.methods.skips_glass for row in self._rows() if row.summary)
+        options["device"] = choices.device
+        options["detect_tissue"] = skips.most_common(1)[0][0] if skips else choices.detect_tissue
+        # A process of its own leaves the window's one free for the slide on screen.
+        worker, ended, notes = Worker("cohort"), Counter[type](), dict[str, None]()
+        request = worker.request(SegmentCohort(self._roll.folder, keys, options))
+        began = time.monotonic()
+
+        def hear(event: Event) -> None:
+            if isinstance(event, SlideProgress):
+                count, progress = ended.total(), event.progress
+                notes[progress.note] = None
+                stage = f"Slide {min(count + 1, len(keys)):,} of {len(keys):,}"
+                share = progress.fraction if progress.stage == "Segmenting" else None
+                done = min(1, (count + (share or 0)) / len(keys))
+                left = (time.monotonic() - began) * (1 / done - 1) if count else None
+                self._show(Progress(stage, done, left))
+            elif isinstance(event, SlideFinished | SlideFailed):
+                ended[type(event)] += 1
+                self._roll.reload_soon()
+
+        def work() -> None:
+            try:
+                request.follow(lambda event: self._screen.tasks.post(partial(hear, event)))
+            finally:
+                worker.close()
+
+        def done(_: None) -> None:
+            count = ended[SlideFailed]
+            failed = f" {count:,} failed, and {'are' if count > 1 else 'is'} listed first." * bool(
+                count
+            )
+            ending = " Segment all goes on from here." * self._is_stopping
+            text = f"{counted(ended[SlideFinished], 'slide{s}')} segmented.{failed}{ending}"
+            tell = partial(self._tell_end, text, [] if options.get("anew") else list(notes))
+            self._screen.tasks.post(partial(self._screen.tasks.after, (*TOPICS, "open"), tell))
+
+        self._begin("Starting the model", work, done)
+        self._cancel = request.cancel
+        self._screen.say("Segmenting in the background. You can review each slide that is done.")
+
+    def _tell_end(self, text: str, notes: list[str]) -> None:
+        compared = [card.comparison for card in self._roll.cards.values() if card.comparison]
+        self._screen.say(" ".join(filter(None, [text, *notes, comparison_summary(compared)])))
+
+    def _start(self, stage: str, work: Steps[T], done: Callable[[T], None]) -> None:
+        """Do some slow work on a thread."""
+
+        def report(progress: Progress) -> None:
+            if self._is_stopping:
+                raise EvsegError(f"{stage} was stopped.")
+            self._screen.tasks.post(partial(self._show, progress.of(stage)))
+
+        self._begin(stage, partial(outcome, work, report), done)
+
+    def _begin(self, stage: str, work: Callable[[], T], done: Callable[[T], None]) -> None:
+        def finish(tell: Callable[[Any], None], value: Any) -> None:
+            self.progress = None
+            self._roll.reload(rearrange=True)
+            self.changed.emit()
+            tell(value)
+
+        self.progress, self._is_stopping, self._cancel = Progress(stage), False, lambda: None
+        self._screen.tasks.run(
+            TOPIC, work, partial(finish, done), partial(finish, self._screen.alert)
+        )
+        self._screen.say("")
+        self.changed.emit()
+
+    def _show(self, progress: Progress) -> None:
+        if self.progress and not self._is_stopping:
+            self.progress = progress
+            self.changed.emit()

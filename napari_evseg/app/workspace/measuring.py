@@ -1,0 +1,195 @@
+"""The measurements of the result on screen, and the changes that the user makes to its bed."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import shapely
+from psygnal import Signal
+
+from napari_evseg.annotations.geometry import area_of
+from napari_evseg.app.workspace.on_screen import OnScreen
+from napari_evseg.measurements.bed import (
+    BedChoices,
+    bed_version,
+    find_bed,
+    mask_of,
+    read_choices,
+    save_choices,
+)
+from napari_evseg.measurements.measuring import measure_mask
+from napari_evseg.measurements.record import Measurements
+from napari_evseg.measurements.requests import Parts, outlines_for
+from napari_evseg.measurements.within import Shapes, bed_from
+from napari_evseg.result.log import ReadOnly
+from napari_evseg.result.result import Result
+from src_models.errors import EvsegError
+from src_models.support.progress import outcome
+
+BedTool = Literal["add", "cut", "redraw"]
+_TOPIC = "measure"
+
+
+class Measuring:
+    """Measuring takes time, so it is done only while the measurements are shown."""
+
+    changed = Signal()
+
+    def __init__(self, screen: OnScreen) -> None:
+        self._screen = screen
+        self.measured: Measurements | None = None
+        self.error = ""
+        self.within: Shapes | None = None
+        self.by: Parts | None = None
+        self.unsaved: BedChoices | None = None
+        """The choices for a read-only result, which hold only while it is on screen."""
+        self._earlier: list[BedChoices] = []
+        self._is_open, self._is_stale, self._bed_version = False, True, ""
+        screen.switched.connect(self._reset)
+        screen.mask_changed.connect(self._outdate)
+        screen.changed.connect(self._start_soon)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether `measured` shows the mask and the choices as they are now."""
+        is_busy = self._is_stale or self._screen.tasks.is_running(_TOPIC, "edit", "bed")
+        return self.measured is not None and not is_busy
+
+    @property
+    def can_undo(self) -> bool:
+        return bool(self._earlier)
+
+    def set_open(self, is_open: bool) -> None:
+        self._is_open = is_open
+        self.poll()
+        self._start_soon()
+
+    def poll(self) -> None:
+        """Notice a bed that another program has stored."""
+        if (result := self._screen.result) and bed_version(result.path) != self._bed_version:
+            self._outdate()
+
+    def measure_also(self, within: Shapes | None = None, by: Parts | None = None) -> None:
+        self.within, self.by = within, by
+        self._outdate()
+
+    def set_sizes(self, **sizes: float) -> None:
+        """Change any of `gap_um`, `band_um` and `speck_mm2`."""
+        self._change(**sizes)
+
+    def set_not_stroma(self, classes: Sequence[str]) -> None:
+        self._change(not_stroma=classes)
+
+    def draw(self, tool: BedTool, area: shapely.Geometry) -> None:
+        """Edit the bed that is shown with an area, as x and y in level-0 pixels."""
+        if not self.measured or (self.measured.bed.source == "automatic" and not self.is_current):
+            self._screen.alert("The bed is still being outlined. Draw again when it shows.")
+            return
+        bed = self.measured.bed
+        area = area_of(area_of(area) & shapely.box(0, 0, bed.slide.width, bed.slide.height))
+        choices = self._choices()  # They may hold an edit that has not been measured yet.
+        before = bed.outline if choices.source == "automatic" else choices.outline
+        if area.is_empty:
+            self._screen.alert("That outline encloses no part of the slide.")
+        elif tool == "cut" and not area.intersects(before):
+            self._screen.alert("That outline does not touch the tumor bed, so nothing was cut.")
+        else:
+            outline = (
+                area if tool == "redraw" else before - area if tool == "cut" else before | area
+            )
+            self._change(outline=outline, source="edited")
+
+    def import_bed(self, path: Path) -> None:
+        def done(found: tuple[shapely.Geometry, list[str]]) -> None:
+            outline, notes = found
+            self._screen.say(
+                " ".join([f"The bed is now {path.name}.", *notes]), is_alert=bool(notes)
+            )
+            self._change(outline=outline, source="imported")
+
+        if result := self._screen.result:
+            self._screen.tasks.run("bed", partial(bed_from, path, result), done)
+
+    def make_automatic(self) -> None:
+        self._change(source="automatic")
+
+    def undo(self) -> None:
+        if self._earlier and self._store(self._earlier[-1]):
+            self._earlier.pop()
+            self._outdate()
+
+    def _choices(self) -> BedChoices:
+        assert self._screen.result
+        return self.unsaved or read_choices(self._screen.result.path)
+
+    def _change(self, **changes: object) -> None:
+        if not (result := self._screen.result):
+            return
+        try:
+            before = self._choices()
+            after = before.changed(result.path, **changes)  # type: ignore[arg-type]
+        except EvsegError as error:
+            self._screen.alert(str(error))
+            return
+        if after.model_dump() != before.model_dump() and self._store(after):
+            self._earlier.append(before)
+            self._outdate()
+
+    def _store(self, choices: BedChoices) -> bool:
+        assert self._screen.result
+        try:
+            save_choices(self._screen.result.path, choices)
+        except ReadOnly:
+            self.unsaved = choices
+            self._screen.alert(
+                "This result is read-only, so that change is not saved, and exports do not use it."
+            )
+        except EvsegError as error:
+            self._screen.alert(str(error))
+            return False
+        return True
+
+    def _reset(self) -> None:
+        self._screen.tasks.drop(_TOPIC, "bed")
+        self.measured, self.error, self.unsaved, self._earlier = None, "", None, []
+        self.within = None  # Shapes belong to their slide. Pieces and cores are found on any.
+        self._outdate()
+
+    def _outdate(self) -> None:
+        result = self._screen.result
+        self._is_stale, self._bed_version = True, bed_version(result.path) if result else ""
+        self.changed.emit()
+        self._start_soon()
+
+    def _start_soon(self) -> None:
+        if self._is_stale and self._is_open:
+            self._screen.tasks.after((_TOPIC, "edit"), self._start)
+
+    def _start(self) -> None:
+        screen, result = self._screen, self._screen.result
+        if result and self._is_stale and self._is_open and not screen.is_filling_in:
+            self._is_stale = False
+            work = partial(_measure, result, self.unsaved, self.within, self.by)
+            screen.tasks.run(_TOPIC, work, self._show, self._fail)
+
+    def _show(self, measured: Measurements) -> None:
+        self.measured, self.error = measured, ""
+        self.changed.emit()
+
+    def _fail(self, error: str) -> None:
+        if not self._is_stale:  # Or else the mask changed meanwhile, and it is measured again.
+            self.measured, self.error = None, error
+            self.changed.emit()
+
+
+def _measure(
+    result: Result, choices: BedChoices | None, within: Shapes | None, by: Parts | None
+) -> Measurements:
+    mask = mask_of(result)
+    try:
+        outlines, notes = outlines_for(result, within, by)
+    except EvsegError as error:  # The bed can be measured all the same.
+        outlines, notes = [], [str(error).replace(str(result.path), "This slide")]
+    bed = outcome(find_bed(mask, choices))
+    return outcome(measure_mask(result, mask, bed, outlines, notes))

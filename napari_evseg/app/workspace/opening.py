@@ -1,0 +1,205 @@
+"""Opening a slide or a result for display, and reading its numbers and warnings."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_evseg.measurements.areas import stored_areas
+from napari_evseg.result.lessons.examples import teaching_in
+from napari_evseg.result.library import results_of, slide_of
+from napari_evseg.result.provenance import Derivation, Provenance
+from napari_evseg.result.result import Result, open_result
+from napari_evseg.result.store.store import is_result, read_provenance
+from napari_evseg.slides import sample
+from napari_evseg.slides.example.mark import titled
+from napari_evseg.slides.opening import open_slide, snapshot
+from napari_evseg.slides.readers.reader import PixelSize
+from napari_evseg.slides.slide import Slide
+from napari_evseg.teaching.guessing import can_guess
+from src_models.errors import EvsegError
+from src_models.support.progress import Steps, staged, with_downloads
+
+# Opening a slide or a result for display, and finding a slide's stored results. All is slow.
+
+
+@dataclass(eq=False)
+class ListedSlide:
+    """A slide that has been opened in this window. It keeps no file open."""
+
+    name: str
+    path: str | None
+    series: int | None = None
+    pixel_size: PixelSize | None = None
+    """As its file states it, or as the user typed it."""
+    fingerprint: str = ""
+    last_result: Path | None = None
+    pixels: Any = None
+    """The finest level of a picture that the user put on screen, and we did not open."""
+    cohort_folder: Path | None = None
+    """If it is a slide of the open cohort, its new results go there."""
+    cohort_results: tuple[Path, ...] = ()
+
+    @classmethod
+    def of(cls, slide: Slide) -> "ListedSlide":
+        path = os.fspath(slide.path)
+        return cls(name_of(slide), path, slide.series, slide.pixel_size, slide.fingerprint)
+
+    @property
+    def is_borrowed(self) -> bool:
+        return self.pixels is not None
+
+    def open_file(self) -> Slide | None:
+        """None for a borrowed picture that is not the whole of a file that we can read."""
+        try:
+            slide = open_slide(self.path, series=self.series) if self.path else None
+        except EvsegError:
+            if self.is_borrowed:
+                return None
+            raise
+        if slide and self.is_borrowed and slide.shapes[0] != self.pixels.shape[:2]:
+            slide.close()
+            return None
+        return slide
+
+    def open(self) -> Slide:
+        """Its file, or else a copy of its pixels in the user's cache folder."""
+        return self.open_file() or snapshot(self.pixels, self.name)
+
+
+class Opened(NamedTuple):
+    """A slide, a result over its slide, or a result whose slide has gone."""
+
+    slide: Slide | None
+    result: Result | None = None
+
+    def close(self) -> None:
+        if self.slide:
+            self.slide.close()
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    path: Path
+    provenance: Provenance
+
+    @property
+    def label(self) -> str:
+        made = datetime.fromisoformat(self.provenance.created).astimezone()
+        return f"{self.provenance.model.name} · {made:%d %b %Y %H:%M}"
+
+
+def name_of(slide: Slide) -> str:
+    scene = f" (scene {slide.series})" if slide.series else ""
+    return titled(slide.path.stem + scene, slide.is_example)
+
+
+def open_path(
+    path: str | os.PathLike[str] | None,
+    series: int | str | None = None,
+    *,
+    mpp: float | None = None,
+    elsewhere: Sequence[str] = (),
+) -> Steps[Opened]:
+    """Open a slide or a result, or with None the sample. A result's slide may be `elsewhere`."""
+    if path is None:
+        opened = Opened((yield from with_downloads("Opening the sample", sample.open_sample)))
+    elif is_result(Path(path)):
+        result = open_result(path)
+        opened = Opened(slide_of(result.path, elsewhere), result)
+    else:
+        opened = Opened(open_slide(path, series=series, mpp=mpp))
+    try:
+        if opened.slide:
+            yield from prepare_display(opened.slide)
+    except BaseException:
+        opened.close()
+        raise
+    return opened
+
+
+def prepare_display(slide: Slide) -> Steps[None]:
+    """Read now what the window would otherwise read on its own thread."""
+    yield from staged("Building a pyramid", slide.tiles.prepare())
+    slide.display_levels[-1].compute(scheduler="synchronous")
+    _ = slide.fingerprint, slide.notes, slide.is_example
+
+
+def stored_results(slide: Slide | None, folder: Path, listed: ListedSlide) -> list[StoredResult]:
+    """The slide's results in a folder or its cohort, and the one that it showed last."""
+    last = listed.last_result
+    if listed.cohort_folder:  # Searching thousands of results would slow each step of a review.
+        paths = list(filter(is_result, listed.cohort_results))
+    else:
+        paths = results_of(folder, slide) if slide else []
+    if last and last not in paths and is_result(last):
+        paths.insert(0, last)
+    found = [StoredResult(path, read_provenance(path)) for path in paths]
+    # The slide's file may have been replaced since it showed that result.
+    return [one for one in found if slide is None or one.provenance.slide.matches(slide)]
+
+
+def lies_on(result: Result, slide: Slide) -> bool:
+    """Whether a result is of this slide, turned as it is now."""
+    identity = result.provenance.slide
+    return identity.matches(slide) and identity.in_own_frame(slide) is slide
+
+
+# The numbers and warnings of a result, measured off the window's thread.
+
+Version = tuple[Derivation, int]
+"""What the mask shows, and how many steps of correcting are saved. Any change changes it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    version: Version
+    areas: str
+    """Tissue, tumor and tumor percent, or why there are none."""
+    status: str
+    is_finished: bool
+    warnings: list[str]
+    unfamiliar: NDArray[np.bool_] | None
+    """The cells of the tissue map that are unfamiliar to the model, if any is."""
+    edits: int
+    learns: bool
+    """Whether Teach is on."""
+    can_guess: bool
+    """Whether the model's statements can give a first guess of the classes."""
+
+    @property
+    def threshold(self) -> float:
+        return self.version[0].threshold
+
+
+def version_of(result: Result) -> Version:
+    return result.store.derivation, result.store.log.read().revision
+
+
+def summarise(result: Result) -> Summary:
+    version, is_finished = version_of(result), result.finished
+    held, areas = stored_areas(result.store, version[0]), result.summary()
+    if tissue := held.tissue_mm2:
+        areas = f"Tissue {tissue:.2f} mm² · Tumor {held.tumor_mm2:.3f} mm²"
+        areas += f" · {held.tumor_percent:.1f}%"
+        areas += "" if is_finished else " so far"
+    scores = result.unfamiliarity
+    unfamiliar = scores.unfamiliar if scores and scores.unfamiliar.any() else None
+    corrections = result.store.log.read()
+    teaching = teaching_in(result.store, corrections)
+    return Summary(
+        version,
+        areas,
+        result.status,
+        is_finished,
+        result.warnings,
+        unfamiliar,
+        edits=len(corrections.active),
+        learns=bool(teaching and teaching.learns),
+        can_guess=can_guess(result.store),
+    )

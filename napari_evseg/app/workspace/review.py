@@ -1,0 +1,262 @@
+"""The regions of the result on screen, the selected one, and the evidence of a clicked spot."""
+
+import time
+from functools import partial
+from typing import NamedTuple
+
+import shapely
+from psygnal import Signal
+
+from napari_evseg.app.workspace.editing import Editing, judged_text
+from napari_evseg.app.workspace.on_screen import OnScreen
+from napari_evseg.evidence.review import (
+    REGION_TOOL,
+    Finding,
+    Findings,
+    SmallRegions,
+    Standing,
+    find_small_regions,
+    lenient,
+    list_findings,
+)
+from napari_evseg.evidence.spots import Spot, best_spots, spot_at
+from napari_evseg.evidence.wording import only_shown
+from napari_evseg.result.classes import Label
+from napari_evseg.result.editing import save, trace_region
+from napari_evseg.result.frames import MaskFrame, Point
+from napari_evseg.result.log import Change
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.regions import Regions
+from napari_evseg.result.result import Result
+from napari_evseg.result.store.store import Store
+from napari_evseg.slides.slide import Slide
+from src_models.errors import EvsegError
+from src_models.windows import Box, Pixels
+
+# The findings of the result on screen, the one that is selected, and the walk through them.
+
+ALL_SEEN = "You have been through every region that has no verdict."
+_PAUSE_SECONDS = 2
+
+
+class Review:
+    listed = Signal()
+    """There are new `findings` and `small` regions, or none."""
+    selected = Signal()
+    """There is another `selection`, or its `outline` has been traced."""
+    visited = Signal(Finding)
+    """The camera should go there."""
+
+    def __init__(self, screen: OnScreen, editing: Editing) -> None:
+        self._screen, self._editing = screen, editing
+        self.findings: Findings | None = None
+        self.small: SmallRegions | None = None
+        """The regions under the smallest area to export, if one is set."""
+        self.index: int | None = None
+        self.selection: Finding | None = None
+        self.outline: shapely.Geometry | None = None
+        self._seen: set[Point] = set()
+        self._is_open, self._is_stale, self._least_mm2 = False, True, screen.choices.min_area_mm2
+        screen.switched.connect(self._reset)
+        screen.mask_changed.connect(self._outdate)
+        screen.changed.connect(self._follow_least_area)
+
+    def set_open(self, is_open: bool) -> None:
+        """Finding regions takes time, so it is done only while they are shown."""
+        self._is_open = is_open
+        if not is_open:
+            self.select(None)
+        self._screen.tasks.after(("findings",), self._list)
+
+    def select(self, index: int | None) -> None:
+        screen, before = self._screen, self.selection
+        self.index = index
+        self.selection = None if index is None or self.findings is None else self.findings[index]
+        if self.selection != before or self.outline is None:
+            self.outline = None
+            screen.tasks.drop("outline")
+            if self.selection and screen.result:
+                work = partial(_shape_of, self.selection, screen.result.store)
+                # It fails if the mask has just changed, and then the findings are listed again.
+                screen.tasks.run("outline", work, self._show_outline, lambda _: None)
+        self.selected.emit()
+
+    def select_at(self, point: Point) -> None:
+        try:
+            self.select(self.findings.index_at(point) if self.findings else None)
+        except EvsegError:  # The mask has changed there.
+            self.select(None)
+
+    def visit(self, index: int) -> None:
+        self.select(index)
+        if self.selection:
+            self._seen.add(self.selection.point)
+            self.visited.emit(self.selection)
+
+    def visit_next(self) -> None:
+        """Go to the most doubtful finding that has not been seen. After the last, start again."""
+        findings = self.findings
+        queue = findings.to_review(self._least_mm2) if findings else []
+        unseen = (at for at in queue if findings and findings.point_of(at) not in self._seen)
+        if (index := next(unseen, None)) is not None:
+            self.visit(index)
+        else:
+            self._seen.clear()
+            self.select(None)
+            self._screen.say(ALL_SEEN)
+
+    def judge(self, label: Label) -> None:
+        """Give the selection a verdict, and go on to the next finding."""
+        if not (finding := self.selection):
+            return
+        self._seen.add(finding.point)
+        self.visit_next()
+        text = judged_text(label) + ("" if self.selection else f" {ALL_SEEN}")
+        self._editing.submit(partial(_judge, finding, label), text)
+
+    def _show_outline(self, outline: shapely.Geometry) -> None:
+        self.outline = outline
+        self.selected.emit()
+
+    def _reset(self) -> None:
+        self._screen.tasks.drop("findings")
+        self.findings, self.small, self._seen = None, None, set()
+        self.select(None)
+        self.listed.emit()
+        self._outdate()
+
+    def _outdate(self) -> None:
+        self._is_stale = True
+        self._screen.tasks.after(("findings", "edit"), self._list)
+
+    def _follow_least_area(self) -> None:
+        if self._least_mm2 != (least_mm2 := self._screen.choices.min_area_mm2):
+            self._least_mm2, self.small = least_mm2, None
+            self.listed.emit()
+            self._outdate()
+
+    def _list(self) -> None:
+        screen, result = self._screen, self._screen.result
+        if not result or not self._is_stale or not (self._is_open or self._least_mm2):
+            return
+        self._is_stale = False
+        pause = _PAUSE_SECONDS if screen.is_filling_in and self.findings is not None else 0
+        work = partial(_examine, result, self._least_mm2, pause)
+        screen.tasks.run("findings", work, self._show, self._fail)
+
+    def _show(self, found: tuple[Findings, SmallRegions | None]) -> None:
+        self.findings, self.small = found
+        selection, self.index = self.selection, None
+        self.listed.emit()
+        if selection:  # It may have grown or gone, and its number may have changed.
+            self.select_at(selection.point)
+
+    def _fail(self, error: str) -> None:
+        screen = self._screen
+        if not (self._is_stale or screen.is_filling_in or self._editing.is_busy):
+            screen.alert(error)
+
+
+def _examine(
+    result: Result, least_mm2: float, pause: float
+) -> tuple[Findings, SmallRegions | None]:
+    time.sleep(pause)  # A run needs the processor more.
+    regions = result.regions()
+    return list_findings(regions), find_small_regions(regions, least_mm2) if least_mm2 else None
+
+
+def _pieces_of(finding: Finding, store: Store) -> list[shapely.Geometry]:
+    mask = lenient(Mask(store)) if finding.standing is Standing.MISSED else Mask(store)
+    return list(finding.shape.geoms) if finding.shape else trace_region(mask, finding.point)
+
+
+def _shape_of(finding: Finding, store: Store) -> shapely.Geometry:
+    """The pieces are not merged, which would be slow and would draw the same pixels."""
+    return shapely.multipolygons(shapely.get_parts(_pieces_of(finding, store)))
+
+
+def _judge(finding: Finding, label: Label, store: Store) -> None:
+    save(store, REGION_TOOL, [Change.of(label, piece) for piece in _pieces_of(finding, store)])
+
+
+# The evidence of the spot that was clicked, and the best examples in the selected region.
+
+EXAMPLE_MICRONS = 100
+
+
+class Example(NamedTuple):
+    """Where a statement fits a region best."""
+
+    point: Point
+    pixels: Pixels | None
+    """None while the slide is not open."""
+
+
+class CloserLook:
+    changed = Signal()
+    """There is another `spot`, or other `examples`."""
+
+    def __init__(self, screen: OnScreen, review: Review) -> None:
+        self._screen, self._review = screen, review
+        self.spot: Spot | None = None
+        self.examples: dict[str, Example] = {}
+        """By the texts of the selected region's shown statements."""
+        self._selection = review.selection
+        screen.switched.connect(self._forget)
+        screen.mask_changed.connect(self._forget)
+        review.selected.connect(self._follow_selection)
+
+    def look_at(self, point: Point | None) -> None:
+        self._screen.tasks.drop("spot")
+        self._show_spot(None)
+        if point and (result := self._screen.result):
+            self._screen.tasks.run(
+                "spot", lambda: spot_at(Mask(result.store), point), self._show_spot
+            )
+
+    def _forget(self) -> None:
+        self.look_at(None)
+
+    def _show_spot(self, spot: Spot | None) -> None:
+        if spot != self.spot:
+            self.spot = spot
+            self.changed.emit()
+
+    def _follow_selection(self) -> None:
+        review, screen = self._review, self._screen
+        if review.selection == self._selection:
+            return
+        self._selection, self.examples = review.selection, {}
+        screen.tasks.drop("examples", "spot")
+        self.spot = None
+        findings, index = review.findings, review.index
+        if (
+            findings
+            and index is not None
+            and index < len(findings.regions)
+            and findings.regions.fit
+        ):
+            work = partial(_examples, findings.regions, index, screen.slide)
+            # It fails if the mask has just changed, and then the findings are listed again.
+            screen.tasks.run("examples", work, self._show_examples, lambda _: None)
+        self.changed.emit()
+
+    def _show_examples(self, examples: dict[str, Example]) -> None:
+        self.examples = examples
+        self.changed.emit()
+
+
+def example_box(frame: MaskFrame, point: Point) -> Box:
+    """The mask's pixels that an example shows."""
+    return Box.cell(*frame.pixel_at(point)).grown(round(EXAMPLE_MICRONS / 2 / frame.mpp))
+
+
+def _examples(regions: Regions, index: int, slide: Slide | None) -> dict[str, Example]:
+    store, region, spots = regions.mask.store, regions[index], best_spots(regions, index)
+    examples, (y, x) = {}, store.frame.downsample
+    for statement in only_shown(region.positive + region.negative):
+        point = spots[statement["text"]]
+        box = example_box(store.frame, point).divided(1 / y, 1 / x)
+        pixels = slide.tiles.read(0, box & Box(0, 0, slide.height, slide.width)) if slide else None
+        examples[statement["text"]] = Example(point, pixels)
+    return examples

@@ -1,0 +1,129 @@
+"""What the panel says about a workspace. Each text follows from the state, so none goes stale."""
+
+from collections import Counter
+from pathlib import Path
+
+from napari_evseg.app.workspace.on_screen import LOADING, Message
+from napari_evseg.app.workspace.runs import Run, State
+from napari_evseg.app.workspace.workspace import ASK_RESOLUTION, Workspace
+from napari_evseg.cohort.roster import address_of
+from napari_evseg.slides import sample
+from napari_evseg.slides.location import locate
+from src_models.evseg.bundle import STARTER
+from src_models.support.progress import Progress
+
+BEGIN = "Open a slide to begin. The Open button also has a sample."
+READY = "Not segmented yet. Click Segment."
+
+
+def progress_of(workspace: Workspace) -> Progress | None:
+    """What the progress bar shows. With None it is hidden."""
+    if workspace.tasks.is_running("open"):
+        return workspace.opening
+    return workspace.run.progress if workspace.run else None
+
+
+def status_of(workspace: Workspace) -> Message:
+    """The last thing that happened, or else what to do next."""
+    listed = workspace.listed
+    if workspace.message.text or workspace.question:
+        return workspace.message
+    if workspace.run:
+        return Message(" ".join(workspace.run.notes))
+    if workspace.result or workspace.tasks.is_running(*LOADING):
+        return Message()
+    if not listed:
+        return Message(BEGIN)
+    if not listed.pixel_size:
+        return Message(f"The slide's resolution is unknown. {ASK_RESOLUTION}")
+    if count := len(workspace.results):
+        has = "a result" if count == 1 else f"{count} results"
+        return Message(f"This slide has {has}. Choose one above, or click Segment.")
+    return Message(READY)
+
+
+def numbers_of(workspace: Workspace) -> str:
+    if not (summary := workspace.summary):
+        return "Measuring…" if workspace.tasks.is_running("summary") else ""
+    return summary.areas
+
+
+def state_of(workspace: Workspace) -> str:
+    """The result's status. One with several faults shows its worst, and warns of them all."""
+    if workspace.is_filling_in:
+        return "running"
+    return workspace.summary.status.split(" and ")[0] if workspace.summary else ""
+
+
+def warnings_of(workspace: Workspace) -> list[str]:
+    slide, summary = workspace.slide, workspace.summary
+    warnings = list(summary.warnings if summary else slide.notes if slide else [])
+    if workspace.is_filling_in:  # The progress bar says how far it has come.
+        warnings = [text for text in warnings if "unfinished" not in text]
+    if slide and slide.is_example:
+        warnings.append(sample.HOW_TO_GET)
+    return [text.replace("with --series", "under Scene") for text in warnings]
+
+
+def legend_of(workspace: Workspace) -> str:
+    """What the colours on the canvas mean, apart from the mask's green."""
+    sentences, teaching = [], workspace.teaching
+    if teaching.shows_before:
+        sentences.append("This is the mask before teaching. Press B to go back.")
+    if workspace.summary and workspace.summary.unfamiliar is not None:
+        sentences.append("Yellow stripes: tissue that is unfamiliar to the model.")
+    if (small := workspace.review.small) and small.count:
+        sentences.append(f"Black: regions too small to export ({small.area_mm2:.3f} mm²).")
+    return " ".join(sentences)
+
+
+def slide_names(workspace: Workspace) -> list[str]:
+    """The names of the listed slides. Namesakes are told apart by their files."""
+    counts = Counter(listed.name for listed in workspace.slides)
+    return [
+        f"{one.name} ({Path(*Path(address_of(locate(one.path))).parts[-2:])})"
+        if one.path and counts[one.name] > 1
+        else one.name
+        for one in workspace.slides
+    ]
+
+
+def result_names(workspace: Workspace) -> list[str]:
+    """The slide's results by their model and date, and by what else tells them apart."""
+    results = workspace.results
+    names = [stored.label for stored in results]
+    if len(set(mpps := [stored.provenance.slide.mpp for stored in results])) > 1:
+        names = [f"{mpp:.3g} µm/px · {name}" for mpp, name in zip(mpps, names, strict=True)]
+    return [
+        f"{stored.path.name} · {name}" if names.count(name) > 1 else name
+        for stored, name in zip(results, names, strict=True)
+    ]
+
+
+def plan_of(workspace: Workspace) -> str:
+    """What a click on Segment will do, where that is not plain from the Model field."""
+    if workspace.run:
+        return ""
+    chosen, sentences = workspace.choices.model, []
+    if workspace.result and workspace.summary:
+        own = workspace.result.provenance.model
+        if own.source != chosen and workspace.to_go_on_with:
+            sentences.append(f"Segment goes on with {own.name}, the model that began this result.")
+        elif own.source != chosen:
+            sentences.append(
+                f"This result was made by {own.name}. Segment keeps it, and makes another with "
+                "the model above, which takes your marks over."
+            )
+        if own.is_superseded:
+            sentences.append(f"A newer model exists, named {STARTER}.")
+    if source := workspace.warm_up.download:
+        sentences.append(f"Segment first downloads {source}, which it needs. It does so once.")
+    return " ".join(sentences)
+
+
+def line_of(run: Run) -> str:
+    """A run on a slide that is not on screen."""
+    if run.state is State.RUNNING and run.progress.fraction is not None:
+        return f"{run.slide.name}: segmenting, {run.progress.fraction:.0%}"
+    advice = ". Choose the slide to read why." if run.state is State.FAILED else ""
+    return f"{run.slide.name}: {run.state}{advice}"

@@ -1,0 +1,1 @@
+"""Many slides and their results."""

@@ -1,0 +1,373 @@
+"""Segmenting slides one after another, as a stream of events."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from napari_evseg.annotations.files import read_region
+from napari_evseg.cohort.listing import ListedSlide
+from napari_evseg.cohort.roster import (
+    Roster,
+    SlideRecord,
+    address_of,
+    clear_failure,
+    explain,
+    note_failure,
+    storable,
+)
+from napari_evseg.cohort.settings import CannotRun, ModelPool, RunSettings
+from napari_evseg.cohort.summary import keep_overview, kept_summary, measure
+from napari_evseg.engine.choosing import ModelChoice, choose_model, choose_scene, keep_resolution
+from napari_evseg.engine.preparation import check_output, provenance_for, timestamp
+from napari_evseg.engine.run import run_engine
+from napari_evseg.result.library import SUFFIX, is_result_of, path_by_name, path_by_settings
+from napari_evseg.result.log import log_of
+from napari_evseg.result.result import Result, open_result
+from napari_evseg.result.store.store import read_provenance
+from napari_evseg.slides.opening import list_scenes, open_slide
+from napari_evseg.slides.readers.scenes import Scene
+from napari_evseg.slides.slide import ResampledSlide, Slide
+from src_models.errors import EvsegError, option, writing
+from src_models.evseg.bundle import STARTER
+from src_models.support.progress import Progress, Steps, converted
+
+if TYPE_CHECKING:
+    from src_models.evseg.inference.model import Model
+
+# How far a run with --overwrite has come, so that the same command goes on after a stop.
+
+
+class OverwriteLog:
+    """A file that lists the results which one command has replaced, until that command ends."""
+
+    def __init__(self, folder: Path, command: object) -> None:
+        digest = hashlib.sha256(ascii(command).encode()).hexdigest()[:16]
+        self._path = folder / f".overwriting-{digest}"
+        self._lines: set[str] = set()
+        with suppress(OSError, ValueError):
+            self._lines = set(self._path.read_text("ascii").splitlines())
+
+    def has(self, result: Path, made_from: object) -> bool:
+        """Whether the result has been replaced, and from the same slide, resolution and model."""
+        return _line(result, made_from) in self._lines
+
+    def add(self, result: Path, made_from: object) -> None:
+        with writing(self._path.parent), self._path.open("a", encoding="ascii") as file:
+            file.write(f"\n{_line(result, made_from)}")
+
+    def delete(self) -> None:
+        with suppress(OSError):
+            self._path.unlink()
+
+
+def _line(result: Path, made_from: object) -> str:
+    return json.dumps([result.name, made_from])
+
+
+# Which result a slide of a cohort goes on with. Another model gets one beside the old one.
+
+_HASH = "-[0-9a-f]{8}"
+
+
+class Placement(NamedTuple):
+    """The result to write, and the one whose marks it takes over."""
+
+    out: Path
+    marked: Path | None = None
+    note: str = ""
+
+
+def results_by_age(by_name: Path, slide: Slide, record: SlideRecord | None) -> list[Path]:
+    """Return the slide's results that are named after it, with its current one first."""
+    stem = by_name.name.removesuffix(SUFFIX).removesuffix(f"-{slide.fingerprint[:8]}")
+    stem = stem.removesuffix(f"-scene{slide.series}")
+    named = re.compile(rf"{re.escape(stem)}(-scene\d+)?({_HASH})?{re.escape(SUFFIX)}")
+    beside = by_name.parent.glob(f"{glob.escape(stem)}*{SUFFIX}")
+    found = [path for path in beside if named.fullmatch(path.name) and is_result_of(path, slide)]
+
+    def age(path: Path) -> tuple[str, int]:
+        last_run = record.at if record and path.name in record.results.values() else ""
+        return max(last_run, read_provenance(path).created), path.stat().st_mtime_ns
+
+    return sorted(found, key=age, reverse=True)
+
+
+def place_result(known: list[Path], slide: Slide, model: Model, detect_tissue: bool) -> Placement:
+    """Go on with the current result if this model made it. Otherwise keep it, and use another."""
+    current, made = known[0], read_provenance(known[0])
+    if made.model.fingerprint == model.bundle.fingerprint:
+        # A stop may have come between making the result and giving it the marks.
+        is_bare = known[1:] and not log_of(current).content() and not _is_finished(current)
+        return Placement(current, known[1] if is_bare else None)
+    slide = made.slide.in_own_frame(slide)
+    if made.slide.pixel_size != slide.pixel_size:
+        raise EvsegError(
+            f"{current}: was made at another slide resolution ({made.slide.mpp:g} microns per "
+            f"pixel), so a result by another model could not be compared with it. Give "
+            f"{option('mpp')}, or replace it with {option('overwrite', True)}."
+        )
+    wanted = provenance_for(ResampledSlide(slide, model.mpp), model, detect_tissue)
+    fitting = (path for path in known if not read_provenance(path).difference(wanted))
+    note = (
+        f"The results by {made.model.name} are kept. Those by {model.bundle.name} take their "
+        "marks over, and are the ones in the table from now on."
+    )
+    out = next(fitting, None) or path_by_settings(current.parent, slide, wanted)
+    return Placement(out, current, note)
+
+
+def _is_finished(path: Path) -> bool:
+    return "unfinished" not in Result(path).status
+
+
+# Segmenting slides one after another, as a stream of events.
+
+
+@dataclass(frozen=True)
+class SlideProgress:
+    """An event of `Cohort.run`: a slide is being worked on.
+
+    Attributes
+    ----------
+    slide : str
+        The name of its file, with its scene if the file has several.
+    progress : Progress
+        Its `text` says what is going on. `fraction` (of that stage) and `seconds_left` are None
+        where they are not known. `note`, if it is not empty, is a sentence for the user.
+    """
+
+    slide: str
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class SlideFinished:
+    """An event of `Cohort.run`: a slide has its result.
+
+    Attributes
+    ----------
+    slide : str
+        The name of its file, with its scene if the file has several.
+    result : Path
+        What `open_result` takes.
+    summary : str
+        A sentence or two on what was found.
+    warnings : tuple of str
+        What to know before trusting the result.
+    is_faulty : bool
+        Whether parts of the slide could not be read, or the result is damaged.
+    """
+
+    slide: str
+    result: Path
+    summary: str
+    warnings: tuple[str, ...]
+    is_faulty: bool
+
+
+@dataclass(frozen=True)
+class SlideFailed:
+    """An event of `Cohort.run`: a slide could not be segmented.
+
+    Attributes
+    ----------
+    slide : str
+        The name of its file, with its scene if the file has several.
+    message : str
+        The file, the cause and the remedy.
+    """
+
+    slide: str
+    message: str
+
+
+Events = Generator[SlideProgress | SlideFinished | SlideFailed, None, None]
+
+
+def names_one_result(out: Path) -> bool:
+    """Whether `out` is meant as a result, and not as a folder of results."""
+    return out.suffix.lower() == ".zarr"
+
+
+def share_of(slides: list[ListedSlide], shard: tuple[int, int] | None) -> list[ListedSlide]:
+    """Return shard i of n. Shards n and 0 are the same, so jobs may count from 1 or from 0."""
+    index, count = shard or (1, 1)
+    if count < 1 or not 0 <= index <= count:
+        raise EvsegError(f"{shard}: is not a shard. Give (i, n) with i up to n, as in (3, 8).")
+    return slides[(index - 1) % count :: count]
+
+
+def segment_slides(
+    slides: Sequence[ListedSlide], out: Path, settings: RunSettings, roster: Roster | None = None
+) -> Events:
+    """Segment into `out`, which is a folder of results or a single slide's result.
+
+    A slide that belongs to no cohort has no `roster`. Closing the events stops, and keeps the work.
+    """
+    folder = out.parent if names_one_result(out) else out
+    places = [address_of(listed.place) for listed in slides]
+    overwritten = OverwriteLog(folder, (places, settings.detect_tissue))
+    with ModelPool(settings) as models:
+        run = _Run(out, folder, settings, models, overwritten, roster)
+        for listed in slides:
+            yield from run.segment_file(listed)
+    if settings.overwrite:
+        overwritten.delete()
+
+
+@dataclass(frozen=True)
+class _Run:
+    """What the slides of one run share. A scene is given as text, and is "" for a whole file."""
+
+    out: Path
+    folder: Path
+    settings: RunSettings
+    models: ModelPool
+    overwritten: OverwriteLog
+    roster: Roster | None
+
+    def segment_file(self, listed: ListedSlide) -> Events:
+        """Segment each wanted scene of a file as a slide of its own."""
+        found = list_scenes(listed.place)
+        scenes = self._wanted_scenes(listed, found)
+        results: dict[str, str | None] = dict.fromkeys(scenes)
+        last = self.roster.record_of(listed.as_stored()) if self.roster else None
+        if last:  # Until a scene has its turn, the result that it had stays its current one.
+            results |= {scene: last.results.get(scene) for scene in scenes}
+
+        def record(scene: str, result: Path | None) -> None:
+            results[scene] = storable(result.name) if result else None
+            if self.roster:
+                self.roster.record(listed.as_stored(), SlideRecord(results=results, at=timestamp()))
+
+        # A mistyped --series must not get a row, since no later run would clear it.
+        with_rows = {"", listed.series, *(str(scene.number) for scene in found)}
+        for scene in scenes:
+            name = f"{listed.place.name} (scene {scene})" if scene else listed.place.name
+            try:
+                if scene and scene in with_rows:
+                    record(scene, self.folder / had if (had := results[scene]) else None)
+                work = self._segment_scene(listed, scene, last, record)
+                result = yield from converted(work, partial(SlideProgress, name))
+                is_faulty = bool(result.unreadable_windows or result.damage)
+                path = self.folder / result.path.name
+                yield SlideFinished(name, path, result.summary(), tuple(result.warnings), is_faulty)
+            except CannotRun:
+                raise
+            except Exception as error:  # Whatever is wrong with one slide, the others go on.
+                message = _failure_message(listed, scene, error)
+                if self._keeps_failures and scene in with_rows:
+                    note_failure(self.folder, listed.place, message, scene or None)
+                yield SlideFailed(name, message)
+
+    @property
+    def _keeps_failures(self) -> bool:
+        """Whether failures leave a note. A slip with one slide leaves none behind."""
+        return self.roster is not None or not (names_one_result(self.out) or self.out == Path())
+
+    def _wanted_scenes(self, listed: ListedSlide, scenes: Sequence[Scene]) -> list[str]:
+        """Return their numbers, or what the user typed if that is none of the file's scenes."""
+        wanted = self.settings.series or (listed.series if scenes else None)
+        if wanted is None:
+            return [""] if names_one_result(self.out) else [str(s.number) for s in scenes] or [""]
+        if not scenes and wanted == "1":
+            return [""]
+        return [next((str(s.number) for s in scenes if s.name == wanted), wanted)]
+
+    def _segment_scene(
+        self,
+        listed: ListedSlide,
+        scene: str,
+        last: SlideRecord | None,
+        record: Callable[[str, Path], None],
+    ) -> Steps[Result]:
+        out, mpp = self.out, self.settings.mpp
+        if listed.fault and mpp is None:
+            raise EvsegError(listed.fault)
+        series = scene or (choose_scene(listed.place, out) if names_one_result(out) else None)
+        mpp = listed.mpp if mpp is None else mpp
+        with open_slide(listed.place, mpp=mpp, series=series) as slide:
+            if not names_one_result(out):
+                out = path_by_name(out, slide, listed.has_namesake)
+            known = results_by_age(out, slide, last) if self.roster else []
+            if mpp is None and (note := keep_resolution(slide, known[0] if known else out)):
+                yield Progress("Starting", note=note)
+            if not slide.pixel_size and (fallback := self.settings.fallback_mpp):
+                slide.pixel_size = fallback, fallback
+            slide.known_pixel_size()
+            out = yield from self._run_engine(slide, out, known, partial(record, scene))
+            result = open_result(out)
+            clear_failure(self.folder, listed.place, scene)
+            if self.roster and not result.damage:
+                with suppress(EvsegError):  # The table measures it again, and tells what is wrong.
+                    yield from keep_overview(result, slide)
+                    if not kept_summary(result.path):
+                        yield from measure(result)
+        return result
+
+    def _run_engine(
+        self, slide: Slide, out: Path, known: list[Path], on_created: Callable[[Path], None]
+    ) -> Steps[Path]:
+        """Fill a result, and return it. It is `out` unless the slide has `known` ones.
+
+        `on_created` is called as soon as it exists.
+        """
+        settings, out = self.settings, known[0] if known else out
+        check_output(out)
+        notes: list[str] = []
+        area = read_region(settings.region, slide, notes.append) if settings.region else None
+        if settings.anew:
+            chosen = ModelChoice(settings.model_source or STARTER)
+        else:
+            chosen = choose_model(out, settings.model_source, overwrite=settings.overwrite)
+        model, placed = self.models.get(chosen.source), Placement(out)
+        detect_tissue = settings.detect_tissue
+        if known and not settings.overwrite:
+            # As with the resolution, leaving an option out does not fail a cohort that had it.
+            detect_tissue &= read_provenance(out).settings.detect_tissue
+            placed = place_result(known, slide, model, detect_tissue)
+        out, marked = placed.out, settings.corrections or placed.marked
+        for note in filter(None, (*notes, chosen.note, placed.note, model.device_note)):
+            yield Progress("Starting", note=note)
+
+        made_from = slide.fingerprint, slide.known_pixel_size(), model.bundle.fingerprint
+        overwrite = settings.overwrite and not self.overwritten.has(out, made_from)
+        events = run_engine(
+            slide,
+            out.absolute(),
+            model,
+            region=area,
+            threshold=settings.threshold,
+            overwrite=overwrite,
+            detect_tissue=detect_tissue,
+            corrections=marked and marked.expanduser().absolute(),
+            cluster=self.models.cluster,
+        )
+        exists = False
+        with closing(events):
+            for event in events:
+                if event.mask_changed and not exists:
+                    exists = True
+                    on_created(out)
+                    if overwrite:
+                        self.overwritten.add(out, made_from)
+                yield event
+        return out
+
+
+def _failure_message(listed: ListedSlide, scene: str, error: Exception) -> str:
+    message = explain(listed.place, error)
+    is_missing = isinstance(listed.place, Path) and not os.path.exists(listed.place)
+    if is_missing and listed.origin and not listed.fault:
+        message += f" It is named on {listed.origin}."
+    return f"{message} (Scene {scene}.)" if scene else message

@@ -1,1 +1,0 @@
-"""Many slides at once."""

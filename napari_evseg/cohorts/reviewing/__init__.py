@@ -1,1 +1,0 @@
-"""Reviewing a cohort: suspect slides, verdicts, old against new, and the report."""

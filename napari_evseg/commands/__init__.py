@@ -1,1 +1,0 @@
-"""The commands of `evseg`. Each imports what it needs only when it runs."""

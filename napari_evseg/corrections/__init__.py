@@ -1,1 +1,0 @@
-"""What a person changed in a result. The output of the model is never touched."""

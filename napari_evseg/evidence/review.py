@@ -1,0 +1,227 @@
+"""What a reviewer goes through: the mask's regions, rejected ones, and likely missed tumor."""
+
+import zlib
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from napari_evseg.result import ngff
+from napari_evseg.result.classes import CLASSES, TUMOR, UNLABELLED
+from napari_evseg.result.frames import Point
+from napari_evseg.result.mask import Cell, Mask
+from napari_evseg.result.region_finding import find_regions
+from napari_evseg.result.regions import Region, Regions
+from src_models.evseg.evidence.scoring import LEAST_AREA_MM2
+from src_models.support.progress import outcome
+from src_models.windows import Box
+
+# What a reviewer goes through: the mask's regions, the rejected ones, and likely missed tumor.
+
+REGION_TOOL = "region"
+"""The tool that the log names for a verdict on a whole region."""
+MISSED_SHARE = 0.5
+"""Tissue may be missed tumor if its probability is at least this share of the threshold."""
+MOST_MISSED = 20
+_LEAST_MISSED_MM2 = 5 * LEAST_AREA_MM2
+_LARGE_MISSED_MM2 = 0.1
+_FRINGE_MICRONS, _FRINGE_STEPS = 48, 4
+_MOSTLY = 0.9
+
+
+class Standing(StrEnum):
+    """Where a finding stands, in the words of the table."""
+
+    OPEN = ""
+    ACCEPTED = "accepted"
+    DRAWN = "drawn"
+    REJECTED = "rejected"
+    IGNORED = "ignored"
+    MISSED = "missed?"
+
+
+@dataclass(frozen=True)
+class Finding:
+    standing: Standing
+    point: Point
+    """It lies inside."""
+    bounds: tuple[float, ...]
+    """x0, y0, x1 and y1 in level-0 pixels."""
+    area_mm2: float
+    region: Region | None = None
+    """Its probability and evidence. None for what a verdict took out of the mask."""
+    shape: shapely.Geometry | None = None
+    """Known only for what a verdict took out. The rest is traced from the mask when needed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """The regions, largest first, and then what lies outside the mask."""
+
+    regions: Regions
+    standings: NDArray[np.str_]
+    """Of the regions."""
+    outside: list[Finding]
+
+    def __len__(self) -> int:
+        return len(self.regions) + len(self.outside)
+
+    def __getitem__(self, index: int) -> Finding:
+        if index >= len(self.regions):
+            return self.outside[index - len(self.regions)]
+        return _finding(self.regions, index, Standing(self.standings[index]))
+
+    def index_at(self, point: Point) -> int | None:
+        """The region at a point, or else what lies there outside the mask."""
+        if (index := self.regions.index_at(*point)) is not None:
+            return index
+        for index, finding in enumerate(self.outside, len(self.regions)):
+            if shapely.intersects_xy(finding.shape or shapely.box(*finding.bounds), *point):
+                return index
+        return None
+
+    def point_of(self, index: int) -> Point:
+        is_region = index < len(self.regions)
+        return self.regions.point_in(index) if is_region else self[index].point
+
+    def to_review(self, least_mm2: float = 0) -> list[int]:
+        """Those with no verdict that are no specks.
+
+        Large areas that may be missed come first, and then the mask's likeliest mistakes.
+        """
+        regions = self.regions
+        is_open = self.standings == Standing.OPEN
+        indices = np.flatnonzero(is_open & (regions.areas_mm2 >= max(least_mm2, LEAST_AREA_MM2)))
+        doubts = dict(zip(indices.tolist(), regions.doubts[indices], strict=True))
+        for index, finding in enumerate(self.outside, len(regions)):
+            if finding.region and finding.area_mm2 >= least_mm2:
+                doubts[index] = 1 - (finding.region.doubt or 0)  # Here the mask says no tumor.
+                if finding.area_mm2 >= _LARGE_MISSED_MM2:
+                    doubts[index] = 1 + finding.area_mm2
+        return sorted(doubts, key=lambda at: -doubts[at])
+
+
+def list_findings(regions: Regions) -> Findings:
+    mask = regions.mask
+    return Findings(regions, _standings(regions), [*_missed(mask), *_taken_out(mask)])
+
+
+def lenient(mask: Mask) -> Mask:
+    """The tissue in which missed tumor is looked for, as a mask of its own."""
+    return _JustUnder(mask)
+
+
+class _JustUnder(Mask):
+    """What lies just under a mask's threshold, is unmarked, and is not merely a fringe."""
+
+    def __init__(self, mask: Mask) -> None:
+        super().__init__(mask.store, MISSED_SHARE * mask.threshold, mask.corrections.revision)
+        self._above = mask
+        self._last: tuple[Box, NDArray[np.bool_]] | None = None  # Tracing reads it in tiles.
+
+    def read(self, box: Box) -> NDArray[np.bool_]:
+        flags = np.zeros(box.shape, bool)
+        for cell in box.coarsened(ngff.CHUNK).cells():
+            extent = self.extent(cell)
+            if not (last := self._last) or last[0] != extent:
+                last = self._last = extent, self._find_in(extent)
+            flags[(extent & box).within(box)] = last[1][(extent & box).within(extent)]
+        return flags
+
+    def _find_in(self, box: Box) -> NDArray[np.bool_]:
+        frame, settled = self.store.frame, self._above.read(box)
+        if self.corrections.touches(box, frame.downsample):
+            settled = settled | (self.corrections.draw(box, frame.downsample) != UNLABELLED)
+        under = super().read(box) & ~settled
+        # On every so many pixels: a fringe lies near what is settled, and leads no further.
+        step = max(1, round(_FRINGE_MICRONS / _FRINGE_STEPS / frame.mpp))
+        is_near = ndimage.maximum_filter(_solid(settled[::step, ::step]), 2 * _FRINGE_STEPS + 3)
+        beyond = under[::step, ::step] & ~is_near
+        is_kept = ~is_near | ndimage.maximum_filter(_solid(beyond), 2 * _FRINGE_STEPS + 7)
+        return under & is_kept.repeat(step, 0).repeat(step, 1)[: box.shape[0], : box.shape[1]]
+
+
+def _solid(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Without specks and thin lines."""
+    return ndimage.minimum_filter(flags, 3)
+
+
+def _finding(regions: Regions, index: int, standing: Standing) -> Finding:
+    region = regions[index]
+    return Finding(standing, regions.point_in(index), region.bbox, region.area_mm2, region)
+
+
+def _standings(regions: Regions) -> NDArray[np.str_]:
+    """They follow from the marks, so they last, and Undo takes them back."""
+    mask, frame = regions.mask, regions.mask.store.provenance.frame
+    marked = np.zeros(len(regions))
+    for cell, indices in regions.indices_in.items():
+        if len(indices) and mask.corrections.touches(box := mask.extent(cell), frame.downsample):
+            parts = regions.parts_in(cell)[mask.corrections.draw(box, frame.downsample) == TUMOR]
+            np.add.at(marked, indices, np.bincount(parts, minlength=len(indices) + 1)[1:])
+    is_marked = marked * frame.pixel_area_mm2 >= _MOSTLY * regions.areas_mm2
+    was_called = regions.probabilities >= MISSED_SHARE * mask.threshold
+    return np.where(
+        is_marked, np.where(was_called, Standing.ACCEPTED, Standing.DRAWN), Standing.OPEN
+    )
+
+
+def _missed(mask: Mask) -> list[Finding]:
+    found = outcome(find_regions(lenient(mask)))
+    count = min(found.count_from(_LEAST_MISSED_MM2), MOST_MISSED)
+    return [_finding(found, index, Standing.MISSED) for index in range(count)]
+
+
+def _taken_out(mask: Mask) -> list[Finding]:
+    """The regions that were rejected or ignored, where no later mark has changed that."""
+    provenance, found = mask.store.provenance, {}
+    frame, slide_pixel_mm2 = provenance.frame, np.prod(provenance.slide.pixel_size) / 1e6
+    for edit in mask.corrections.active:
+        if edit.tool != REGION_TOOL or not edit.changes:
+            continue
+        label = edit.changes[0].label
+        shape = shapely.GeometryCollection([change.area for change in edit.changes])
+        point = Point(*edit.changes[0].area.representative_point().coords[0])
+        now = mask.corrections.draw(Box.cell(*frame.pixel_at(point)), frame.downsample).item()
+        if label != "erased" and now == CLASSES[label].code != TUMOR:
+            standing = Standing.IGNORED if label == "ignore" else Standing.REJECTED
+            area_mm2 = shape.area * slide_pixel_mm2
+            found[point] = Finding(standing, point, shape.bounds, area_mm2, shape=shape)
+    return list(found.values())
+
+
+# Where the regions lie that an export leaves out for their size.
+
+
+@dataclass(frozen=True, eq=False)
+class SmallRegions:
+    count: int
+    area_mm2: float
+    packed: dict[tuple[int, Cell], bytes]
+    """For each level of the mask and each chunk of level 0 that holds one, its flagged pixels."""
+
+    def read(self, level: int, box: Box) -> NDArray[np.bool_]:
+        """The pixels of a box, on a level of the mask, that belong to a small region."""
+        flags, side = np.zeros(box.shape, bool), ngff.CHUNK >> level
+        for cell in box.coarsened(side).cells():
+            if packed := self.packed.get((level, cell)):
+                extent = Box.cell(*cell).scaled(side)
+                own = np.frombuffer(zlib.decompress(packed), bool).reshape(side, side)
+                flags[(extent & box).within(box)] = own[(extent & box).within(extent)]
+        return flags
+
+
+def find_small_regions(regions: Regions, least_mm2: float) -> SmallRegions:
+    kept, packed = regions.count_from(least_mm2), {}
+    for cell, indices in regions.indices_in.items():
+        if (is_small := indices >= kept).any():
+            flags = np.r_[False, is_small][regions.parts_in(cell)]
+            flags = np.pad(flags, [(0, ngff.CHUNK - size) for size in flags.shape])
+            for level in range(len(regions.mask.store.shapes)):
+                packed[level, cell] = zlib.compress(flags.tobytes(), 1)
+                flags = flags[::2] | flags[1::2]
+                flags = flags[:, ::2] | flags[:, 1::2]
+    return SmallRegions(len(regions) - kept, float(regions.areas_mm2[kept:].sum()), packed)

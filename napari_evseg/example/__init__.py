@@ -1,1 +1,0 @@
-"""The drawn example: a slide that needs no download, and is not real tissue."""

@@ -1,1 +1,0 @@
-"""The maps that a result holds, such as the mask, and how they follow from each other."""

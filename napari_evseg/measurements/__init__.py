@@ -1,0 +1,1 @@
+"""Areas, the tumor bed, its margin, outlines and spots."""

@@ -1,0 +1,274 @@
+"""The tumor bed and its margin, and what the user has chosen for them."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from pydantic import Field, field_validator
+from pydantic_core import to_json
+from scipy.spatial.distance import pdist
+
+from napari_evseg.annotations.geometry import area_of
+from napari_evseg.measurements.closing import closed_outline
+from napari_evseg.result.classes import class_name
+from napari_evseg.result.log import BED, Setting, log_of
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.provenance import SlideIdentity
+from napari_evseg.result.result import Result, check_threshold
+from napari_evseg.result.store.store import Store
+from napari_evseg.result.tissue import SMALLEST_PIECE_MM2, piece_outlines
+from src_models.errors import EvsegError, option
+from src_models.support.progress import Steps, staged
+from src_models.support.stored import Document
+
+# What the user has chosen for a result's tumor bed: its settings, and perhaps its outline.
+
+NAME, TWIN = "evseg/bed.json", "evseg/bed-copy.json"
+"""Each holds the choices in a result of an earlier release, until its log has newer ones."""
+MAX_MICRONS, MAX_SPECK_MM2 = 5000, 100
+Source = Literal["automatic", "edited", "imported"]
+_REMEDY = f"Restore it from a copy, or delete it and {TWIN} to go back to the automatic tumor bed."
+
+
+class BedChoices(Document):
+    """How the bed and its margin are drawn."""
+
+    gap_um: float = Field(default=500, ge=0, le=MAX_MICRONS)
+    band_um: float = Field(default=500, ge=1, le=MAX_MICRONS)
+    speck_mm2: float = Field(default=0.03, ge=0, le=MAX_SPECK_MM2)
+    """About a disc of 0.2 mm, under which pathologists speak of isolated tumor cells."""
+    source: Source = "automatic"
+    wkb: str = ""
+    """The outline that stands in for the automatic one, as x and y in level-0 pixels."""
+    not_stroma: tuple[str, ...] = ("Necrosis", "Fat", "Mucus", "Muscle", "Normal epithelium")
+    """The classes that are left out of the stroma."""
+
+    @cached_property
+    def outline(self) -> shapely.Geometry:
+        return area_of(shapely.from_wkb(self.wkb)) if self.wkb else shapely.Polygon()
+
+    @field_validator("wkb")
+    @classmethod
+    def _is_geometry(cls, wkb: str) -> str:
+        if wkb and shapely.from_wkb(wkb, on_invalid="ignore") is None:
+            raise ValueError("it is no outline")
+        return wkb
+
+    def as_stored(self) -> dict[str, Any]:
+        """The usual `not_stroma` is left out, so that an earlier release's bed stays the same."""
+        is_usual = self.not_stroma == BedChoices().not_stroma
+        return self.model_dump(mode="json", exclude={"not_stroma"} if is_usual else None)
+
+    def changed(
+        self,
+        result: Path,
+        *,
+        gap_um: float | None = None,
+        band_um: float | None = None,
+        speck_mm2: float | None = None,
+        outline: shapely.Geometry | None = None,
+        source: Source | None = None,
+        not_stroma: Sequence[str] | None = None,
+    ) -> Self:
+        """These choices with others in their place. An outline needs its `source`."""
+        for name, value, least, most, unit in (
+            ("gap", gap_um, 0, MAX_MICRONS, "microns"),
+            ("band", band_um, 1, MAX_MICRONS, "microns"),
+            ("speck", speck_mm2, 0, MAX_SPECK_MM2, "mm2"),
+        ):
+            if value is not None and not least <= value <= most:
+                raise EvsegError(
+                    f"{result}: cannot be measured with a {name} of {value:g}. "
+                    f"Give {option(name)} from {least} to {most:,} {unit}."
+                )
+        given: dict[str, object] = {"gap_um": gap_um, "band_um": band_um, "speck_mm2": speck_mm2}
+        if source:
+            given["source"] = source
+            given["wkb"] = "" if outline is None else area_of(outline).wkb_hex
+        if not_stroma is not None:
+            names = [not_stroma] if isinstance(not_stroma, str) else not_stroma
+            given["not_stroma"] = tuple(dict.fromkeys(filter(None, map(class_name, names))))
+        changes = {name: value for name, value in given.items() if value is not None}
+        return self.model_validate(self.model_dump() | changes)
+
+
+def read_choices(result: Path) -> BedChoices:
+    log = log_of(result)
+    if logged := log.read().settings.get(BED):
+        return BedChoices.parse(logged.bed, log.path, "Restore it from a copy.")
+    path = earlier_file(result)
+    return read_earlier(path) if path.exists() else BedChoices()
+
+
+def save_choices(result: Path, choices: BedChoices) -> None:
+    with (log := log_of(result)).held():
+        log.append([Setting(bed=choices.as_stored())])
+
+
+def change_bed(result: Path, **changes: Any) -> None:
+    """Store what `BedChoices.changed` makes of the stored choices."""
+    save_choices(result, read_choices(result).changed(result, **changes))
+
+
+def bed_version(result: Path) -> str:
+    """A short text that changes whenever the stored choices do. It is empty if there are none.
+
+    Verdicts store it, so it stays the digest of the file that earlier releases wrote.
+    """
+    with suppress(OSError, EvsegError):
+        if logged := log_of(result).read().settings.get(BED):
+            content = to_json(logged.bed, indent=1)
+        else:
+            content = earlier_file(result).read_bytes()
+        return hashlib.sha256(content).hexdigest()[:16]
+    return ""
+
+
+def read_earlier(file: Path) -> BedChoices:
+    return BedChoices.read(file, _REMEDY)
+
+
+def earlier_file(result: Path) -> Path:
+    """The twin stands in for a file that is missing, or cut to a start of what the twin holds."""
+    first, twin = result / NAME, result / TWIN
+    with suppress(OSError):
+        if twin.read_bytes().startswith(first.read_bytes() if first.exists() else b""):
+            return twin
+    return first
+
+
+# The tumor bed, with its diameter and the zones of its invasive margin.
+
+Shapes = NDArray[np.object_]
+ZONES = {"centre": "Centre", "inner_margin": "Inner margin", "outer_margin": "Outer margin"}
+"""The key of each zone in tables, and its name."""
+BED_RGB, BAND_RGB = (0, 60, 255), (0, 185, 200)
+_BAND_TOLERANCE = 0.004  # Of the band's width. Finer detail would only slow the buffer down.
+_HULL_TOLERANCE_UM = 0.05
+
+
+def in_microns(area: shapely.Geometry, slide: SlideIdentity) -> shapely.Geometry:
+    """From level-0 pixels, which need not be square."""
+    return shapely.transform(area, lambda points: points * (slide.mpp_x, slide.mpp_y))
+
+
+def in_pixels(area_um: shapely.Geometry, slide: SlideIdentity) -> shapely.Geometry:
+    return shapely.transform(area_um, lambda points: points / (slide.mpp_x, slide.mpp_y))
+
+
+def area_mm2(area: shapely.Geometry, slide: SlideIdentity) -> float:
+    return float(area.area * slide.mpp_x * slide.mpp_y / 1e6)
+
+
+@dataclass(frozen=True)
+class Bed:
+    """An outline around a result's tumor. Its shapes are x and y in level-0 pixels."""
+
+    outline: shapely.Geometry
+    """A polygon or a multipolygon. It is empty if there is no bed."""
+    choices: BedChoices
+    store: Store
+
+    @property
+    def slide(self) -> SlideIdentity:
+        return self.store.provenance.slide
+
+    @property
+    def source(self) -> Source:
+        return self.choices.source
+
+    @property
+    def parts(self) -> list[shapely.Polygon]:
+        return [part for part in shapely.get_parts(self.outline) if not part.is_empty]
+
+    @cached_property
+    def centre(self) -> shapely.Geometry:
+        """What is left of the bed without its inner band."""
+        return self._buffered(-self.choices.band_um)
+
+    @cached_property
+    def grown(self) -> shapely.Geometry:
+        """The bed with its outer band, which leaves out the other pieces of tissue."""
+        return self._buffered(self.choices.band_um)
+
+    @cached_property
+    def zones(self) -> dict[str, shapely.Geometry]:
+        """The shapes of `ZONES`, glass included."""
+        on_slide = area_of(self.grown & shapely.box(0, 0, self.slide.width, self.slide.height))
+        shapes = self.centre, self.outline - self.centre, on_slide - self.outline
+        return dict(zip(ZONES, map(area_of, shapes), strict=True))
+
+    @cached_property
+    def diameter(self) -> shapely.LineString:
+        """The longest line between two points of one part. It is empty if there is no bed."""
+        longest = shapely.LineString()
+        parts = shapely.get_parts(in_microns(self.outline, self.slide)) if self.parts else []
+        for part in sorted(parts, key=lambda one: -one.area):
+            left, top, right, bottom = part.bounds
+            if np.hypot(right - left, bottom - top) > longest.length:
+                longest = max(longest, _longest_line(part), key=lambda line: line.length)
+        return in_pixels(longest, self.slide)
+
+    @property
+    def diameter_mm(self) -> float:
+        return float(in_microns(self.diameter, self.slide).length / 1000)
+
+    @property
+    def extent_mm(self) -> float:
+        """The longest distance between any two points of the bed, across all its parts."""
+        whole = in_microns(self.outline, self.slide)
+        return float(_longest_line(whole).length / 1000) if self.parts else 0.0
+
+    def _buffered(self, distance_um: float) -> shapely.Geometry:
+        parts = shapely.get_parts(in_microns(self.outline, self.slide))
+        plain = shapely.simplify(parts, _BAND_TOLERANCE * abs(distance_um))
+        buffered = shapely.buffer(plain, distance_um, quad_segs=16)
+        if distance_um > 0 and self.parts:
+            buffered = self._off_other_pieces(buffered, parts)
+        united = shapely.disjoint_subset_union_all(buffered[~shapely.is_empty(buffered)])
+        return area_of(in_pixels(united, self.slide))
+
+    def _off_other_pieces(self, grown_um: Shapes, parts_um: Shapes) -> Shapes:
+        """Take from each grown part the pieces that the part itself does not touch."""
+        pieces = piece_outlines(self.store)
+        index = shapely.STRtree(pieces[shapely.area(pieces) >= SMALLEST_PIECE_MM2 * 1e6])
+        for at, part in enumerate(parts_um):
+            reached, own = (index.query(one, "intersects") for one in (grown_um[at], part))
+            if len(others := np.setdiff1d(reached, own)):
+                grown_um[at] -= shapely.multipolygons(index.geometries[others])
+        return grown_um
+
+
+def find_bed(mask: Mask, choices: BedChoices | None = None) -> Steps[Bed]:
+    """The bed of a mask. By default it follows the choices that are stored in the result."""
+    choices, slide = choices or read_choices(mask.store.path), mask.store.provenance.slide
+    outline = choices.outline
+    if choices.source == "automatic":
+        work = closed_outline(mask, choices.gap_um, choices.speck_mm2)
+        outline = yield from staged("Outlining the tumor bed", work)
+    outline, whole = area_of(outline), shapely.box(0, 0, slide.width, slide.height)
+    return Bed(outline if whole.covers(outline) else area_of(outline & whole), choices, mask.store)
+
+
+def bed_of(result: Result, threshold: float | None = None) -> Steps[Bed]:
+    return find_bed(mask_of(result, threshold))
+
+
+def mask_of(result: Result, threshold: float | None = None) -> Mask:
+    """The mask to measure, once lost files have been rebuilt and the latest marks drawn."""
+    check_threshold(result.path, threshold)
+    result.verify()
+    return Mask(result.store, threshold)
+
+
+def _longest_line(area: shapely.Geometry) -> shapely.LineString:
+    points = shapely.get_coordinates(area.convex_hull.simplify(_HULL_TOLERANCE_UM))
+    pair = pdist(points).argmax()
+    return shapely.LineString([points[ends[pair]] for ends in np.triu_indices(len(points), 1)])

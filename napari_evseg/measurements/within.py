@@ -1,0 +1,134 @@
+"""Outlines to measure in, from an annotation file or from a program."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import shapely
+
+from napari_evseg.annotations.contents import (
+    Annotation,
+    Omission,
+    class_key,
+    counted,
+    listed,
+    plain_name,
+    united,
+)
+from napari_evseg.annotations.files import read_annotation_file
+from napari_evseg.annotations.geometry import area_of
+from napari_evseg.measurements.record import Outline
+from napari_evseg.result.result import Result
+from src_models.errors import EvsegError
+
+Shapes: TypeAlias = (
+    str
+    | os.PathLike[str]
+    | shapely.Geometry
+    | Sequence[shapely.Geometry]
+    | Mapping[str, shapely.Geometry]
+)
+"""An annotation file, or shapes as x and y in level-0 pixels, by their names if they have any."""
+MAX_OUTLINES = 100_000
+_BED_NAME = "tumor bed"
+
+
+def outlines_from(shapes: Shapes, result: Result) -> tuple[list[Outline], list[str]]:
+    """An outline for each shape, with a name of its own, and what the user should know of them."""
+    slide = result.provenance.slide
+    if isinstance(shapes, str | os.PathLike):
+        source, (outlines, notes) = Path(shapes), _read(Path(shapes), result)
+    else:
+        source, outlines, notes = result.path, _given(shapes, result), []
+    if len(outlines) > MAX_OUTLINES:
+        raise EvsegError(
+            f"{source}: has {len(outlines):,} shapes, and {MAX_OUTLINES:,} is the most. "
+            "Give cells as a table of their centres (--spots, or measure_spots in Python)."
+        )
+    outlines = _numbered(outlines)
+    # Shapes that were traced on the mask's grid may overhang the slide by one of its pixels.
+    whole = shapely.box(0, 0, slide.width, slide.height).buffer(max(result.frame.downsample))
+    if names := [plain_name(one.name) for one in outlines if not whole.covers(one.area)]:
+        notes.append(
+            f"Partly off the slide: {counted(len(names), 'shape{s}')} ({listed(names)}). "
+            + units_hint(result)
+        )
+    return outlines, notes
+
+
+def bed_from(shapes: Shapes, result: Result) -> tuple[shapely.Geometry, list[str]]:
+    """One outline of all shapes, or of those that are called Tumor bed if there are any."""
+    outlines, notes = outlines_from(shapes, result)
+    beds = [one for one in outlines if class_key(one.label or one.name).startswith(_BED_NAME)]
+    kinds = {one.label or "unclassified" for one in outlines}
+    if beds and len(beds) < len(outlines):
+        others = counted(len(outlines) - len(beds), "other shape{s}")
+        notes.append(f"Only what is called Tumor bed is the bed. Left out: {others}.")
+    elif not beds and len(kinds) > 1:
+        notes.append(
+            f"Shapes of several classes are joined into the bed ({listed(map(plain_name, kinds))})."
+            " To use only some, give those the class Tumor bed."
+        )
+    return united([one.area for one in beds or outlines]), notes
+
+
+def units_hint(result: Result) -> str:
+    slide = result.provenance.slide
+    return (
+        "That usually means other units, or another slide: x and y must be level-0 pixels of "
+        f"{slide.name}, which has {slide.width:,} x {slide.height:,}."
+    )
+
+
+def _read(path: Path, result: Result) -> tuple[list[Outline], list[str]]:
+    try:
+        file = read_annotation_file(path, result.provenance.slide.frame_for(result.path))
+    except EvsegError as error:
+        if "its shapes lie outside" in str(error):
+            raise EvsegError(
+                f"{path}: its shapes lie off the slide. {units_hint(result)}"
+            ) from None
+        raise
+    notes = [f"{path.name}: {warning}" for warning in file.warnings]
+    if any(reason is Omission.OUTSIDE for reason, _ in file.left_out):
+        notes[0] += f" Shapes lie off the slide. {units_hint(result)}"
+    return [Outline(_name_of(one), one.area, one.label) for one in file.annotations], notes
+
+
+def _name_of(annotation: Annotation) -> str:
+    names = annotation.names
+    own = str(annotation.metadata.get("name") or "").strip()
+    return own or names.remark or names.label or next(iter(names.aliases), "")
+
+
+def _given(shapes: Shapes, result: Result) -> list[Outline]:
+    slide, outlines = result.provenance.slide, []
+    whole = shapely.box(0, 0, slide.width, slide.height)
+    listing: Any = [shapes] if isinstance(shapes, shapely.Geometry) else shapes
+    named = listing.items() if isinstance(listing, Mapping) else (("", one) for one in listing)
+    for number, (name, shape) in enumerate(named, 1):
+        called = f"{result.path}: the shape {plain_name(str(name)) or number}"
+        if not isinstance(shape, shapely.Geometry) or (area := area_of(shape)).is_empty:
+            raise EvsegError(f"{called} encloses no area. Give a polygon.")
+        if not whole.intersects(area):
+            raise EvsegError(f"{called} lies off the slide. {units_hint(result)}")
+        outlines.append(Outline(str(name), area))
+    if not outlines:
+        raise EvsegError(f"{result.path}: no shape was given. Give at least one polygon.")
+    return outlines
+
+
+def _numbered(outlines: list[Outline]) -> list[Outline]:
+    """Number the outlines that have no name or share one, so that each row can be told apart."""
+    taken, last = Counter(one.name for one in outlines), Counter[str]()
+    numbered = []
+    for one in outlines:
+        name = one.name
+        while not name or taken[name] > (name == one.name):
+            last[one.name] += 1
+            name = f"{one.name or 'Shape'} {last[one.name]}"
+        taken[name] += name != one.name
+        numbered.append(Outline(name, one.area, one.label))
+    return numbered

@@ -1,1 +1,0 @@
-"""The numbers of a study, from a stored result. Nothing here needs a model."""

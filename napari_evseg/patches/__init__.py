@@ -1,1 +1,0 @@
-"""From labelled slides to a patch folder."""

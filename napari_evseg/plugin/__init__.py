@@ -1,1 +1,0 @@
-"""The napari plugin. No other package imports Qt or napari."""

@@ -1,1 +1,0 @@
-"""The Correct step: drawing and erasing marks."""

@@ -1,1 +1,0 @@
-"""What napari reads and writes through the plugin."""

@@ -1,1 +1,0 @@
-"""Slides, results and marks as napari layers, and keeping them in step with the workspace."""

@@ -1,1 +1,0 @@
-"""The Review step: regions, verdicts and evidence."""

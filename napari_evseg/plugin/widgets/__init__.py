@@ -1,1 +1,0 @@
-"""Small widgets that several steps use."""

@@ -1,0 +1,1 @@
+"""A slide's result: its probabilities, the user's log, and all that follows from them."""

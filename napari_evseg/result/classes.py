@@ -1,0 +1,116 @@
+"""The classes that an area can have: their names, codes and colours."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import count, cycle
+from typing import Literal
+
+from pydantic import Field
+
+from napari_evseg.annotations.contents import class_key, plain_name
+from src_models.errors import EvsegError
+from src_models.support.stored import Record
+
+# The classes that a person can give an area, and every way in which they are written down.
+
+Label = Literal["tumor", "background", "ignore"]
+"""A class as the corrections log names it."""
+Erased = Literal["erased"]
+"""What the log has in place of a class where marks were taken away."""
+
+
+@dataclass(frozen=True)
+class LabelClass:
+    """How one class is written as pixels and as words."""
+
+    code: int
+    """Its value in drawn corrections, such as `Result.corrections`."""
+    mask_value: int
+    """Its value in `labels/tumor`."""
+    wording: str
+    """What a message calls an area of this class."""
+
+
+CLASSES: dict[Label, LabelClass] = {
+    "tumor": LabelClass(code=1, mask_value=1, wording="tumor"),
+    "background": LabelClass(code=2, mask_value=0, wording="not tumor"),
+    "ignore": LabelClass(code=3, mask_value=0, wording="unlabelled"),
+}
+UNLABELLED = 0
+"""The code of a pixel that nobody has corrected."""
+TUMOR, BACKGROUND, IGNORE = (CLASSES[name].code for name in ("tumor", "background", "ignore"))
+FIRST_TISSUE = 4
+"""Where marks are drawn by tissue, a named class has this code or a later one."""
+
+
+# The tissue classes of `labels/classes`: their codes, names and colours.
+
+Colour = tuple[int, int, int]
+MAX_CLASSES = 32
+"""Of the user's own, in one result or lesson."""
+MAX_SPELLINGS = 200
+"""Marks keep a name as it was spelt, and each spelling needs a code in a byte."""
+
+
+class TissueClass(Record):
+    """One value of `labels/classes`. The value 0 is no class: glass, not segmented, or ignored."""
+
+    code: int = Field(ge=1, le=255)
+    name: str
+    rgb: Colour
+
+
+Legend = tuple[TissueClass, ...]
+TUMOR_CLASS = TissueClass(code=1, name="Tumor", rgb=(0, 255, 0))
+OTHER_CLASS = TissueClass(code=2, name="Other", rgb=(150, 150, 150))
+USUAL_CLASSES = (
+    TissueClass(code=3, name="Stroma", rgb=(255, 90, 0)),
+    TissueClass(code=4, name="Lymphocytes", rgb=(0, 70, 255)),
+    TissueClass(code=5, name="Necrosis", rgb=(30, 30, 30)),
+    TissueClass(code=6, name="Normal epithelium", rgb=(0, 220, 255)),
+    TissueClass(code=7, name="Fat", rgb=(255, 255, 0)),
+)
+"""These have the same code and colour in every result."""
+_FIXED = {class_key(one.name): one for one in (TUMOR_CLASS, OTHER_CLASS, *USUAL_CLASSES)}
+_COLOURS = (
+    *((0, 130, 130), (200, 0, 60), (130, 70, 0), (120, 0, 255), (130, 130, 0), (255, 255, 255)),
+    *((0, 0, 110), (150, 255, 210), (110, 0, 40), (255, 0, 255), (0, 90, 0), (140, 170, 255)),
+)
+
+
+def class_name(typed: str) -> str:
+    """A class's name as it is stored: one printable line, and a usual class in its own spelling."""
+    name = plain_name(typed).rstrip("* ")
+    return _FIXED[class_key(name)].name if class_key(name) in _FIXED else name
+
+
+def legend_of(names: Iterable[str]) -> Legend:
+    """Tumor, Other and the named classes, by their codes. With no name it is empty.
+
+    Names that differ only in letter case are one class, which keeps its first spelling.
+    """
+    found: dict[str, TissueClass] = {}
+    codes, colours = count(len(_FIXED) + 1), cycle(_COLOURS)
+    for name in dict.fromkeys(names):
+        if (key := class_key(name)) in _FIXED:
+            found[key] = _FIXED[key]
+        elif key not in found and (code := next(codes)) <= 255:
+            found[key] = TissueClass(code=code, name=name, rgb=next(colours))
+    classes = {TUMOR_CLASS, OTHER_CLASS, *found.values()} if found else set()
+    return tuple(sorted(classes, key=lambda one: one.code))
+
+
+def code_in(legend: Legend, name: str) -> int:
+    key = class_key(name)
+    return next((one.code for one in legend if class_key(one.name) == key), OTHER_CLASS.code)
+
+
+def check_class_count(names: Iterable[str], source: object) -> None:
+    spellings = set(names)
+    own = {class_key(name) for name in spellings} - {"tumor", "other"}
+    own = spellings if len(spellings) > MAX_SPELLINGS else own
+    if len(own) > MAX_CLASSES:
+        raise EvsegError(
+            f"{source}: that would make {len(own):,} classes, and {MAX_CLASSES} is the most. "
+            "Give tissue of one kind the same name."
+        )

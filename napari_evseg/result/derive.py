@@ -1,0 +1,191 @@
+"""The one writer of the tumor labels, the tissue classes and every coarse level."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+
+import numpy as np
+import shapely
+
+from napari_evseg.result import ngff
+from napari_evseg.result.composing import Composer
+from napari_evseg.result.log import Setting
+from napari_evseg.result.provenance import Derivation
+from napari_evseg.result.scaling import REDUCTIONS, halve
+from napari_evseg.result.store.class_labels import describe_classes, remove_classes
+from napari_evseg.result.store.store import Store, chunk_name
+from src_models.windows import Box, Pixels
+
+
+class Deriver:
+    """Gathers what changed on level 0, and brings all that follows from it up to date."""
+
+    def __init__(self, store: Store, before: Derivation, threshold: float) -> None:
+        self._store, self._before, self._threshold = store, before, threshold
+        self._changed: dict[str, list[Box]] = {ngff.PROBABILITY: [], ngff.COVERAGE: []}
+        self._unreadable = before.unreadable_pixels
+
+    def write(self, name: str, box: Box, values: Pixels) -> None:
+        """Write a box of level 0 of the probability or the coverage."""
+        if name == ngff.COVERAGE:
+            replaced = self._stored_unreadable(box) if self._unreadable else 0
+            self._unreadable += _unreadable(values) - replaced
+        self._store.write(self._store.pyramids[name][0], box, values)
+        self._changed[name].append(box)
+
+    def derive(self) -> Derivation:
+        """Bring the labels and the coarse levels up to date, and say what they show."""
+        is_run = bool(self._changed[ngff.PROBABILITY])
+        if not self._before.whole:
+            chunks = by_chunk([self._store.grid.image])
+            segmented = [box for box in chunks if self._is_stored(ngff.PROBABILITY, box)]
+            self._changed = {ngff.PROBABILITY: segmented, ngff.COVERAGE: chunks}
+            self._unreadable = sum(map(self._stored_unreadable, chunks))
+        for name, changed in self._changed.items():
+            self._coarsen(name, changed)
+        is_afresh = not self._before.whole or self._threshold != self._before.threshold
+        while not (derivation := self._draw(is_afresh, is_run)):
+            is_afresh = True
+        return derivation
+
+    def _draw(self, is_afresh: bool, is_run: bool) -> Derivation | None:
+        """Returns None if a newer mark has overtaken the lesson that was being drawn.
+
+        A lesson follows from the whole slide, so a run leaves it out, and applies it at its end.
+        """
+        store, before, corrections = self._store, self._before, self._store.log.read()
+        composer = Composer(store, self._threshold, corrections, with_lesson=not is_run)
+        note = composer.lesson.note if composer.lesson else None
+        awaits_lesson = is_run and bool(composer.teaching or before.lesson)
+        if awaits_lesson:
+            note = before.lesson
+        else:
+            taught, shown = (one and one.fingerprint for one in (note, before.lesson))
+            is_afresh |= before.awaits_lesson or taught != shown
+        is_afresh |= (legend := composer.legend) != before.legend
+        if legend and (legend != before.legend or not before.whole):
+            describe_classes(store, legend)
+
+        names = [ngff.TUMOR, *[ngff.TISSUE_CLASSES] * bool(legend)]
+        codes = [[1], [one.code for one in legend]][: len(names)]
+        pixels = np.array([before.tumor_pixels, *before.class_pixels])
+        pixels = np.zeros(1 + len(legend), int) if is_afresh else pixels
+        taught_pixels, boxes = np.zeros(2, int), self._outdated(composer, names, is_afresh)
+        for box in boxes:
+            if is_afresh and composer.lesson and store.log.read() is not corrections:
+                return None
+            tumor, classes, changed = composer.compose(box)
+            drawn = [tumor.view(np.uint8), *([] if classes is None else [classes])]
+            levels = [store.pyramids[name][0] for name in names]
+            pixels += _counts(drawn, codes)
+            if not is_afresh:
+                pixels -= _counts([store.read(level, box) for level in levels], codes)
+            for level, values in zip(levels, drawn, strict=True):
+                store.write(level, box, values)
+            taught_pixels += changed
+        for name in names:
+            self._coarsen(name, boxes)
+        return Derivation(
+            threshold=self._threshold,
+            corrections_revision=corrections.revision,
+            tumor_pixels=int(pixels[0]),
+            unreadable_pixels=self._unreadable,
+            lesson=note,
+            taught_pixels=tuple(taught_pixels.tolist()) if is_afresh else before.taught_pixels,
+            awaits_lesson=awaits_lesson,
+            legend=legend,
+            class_pixels=pixels[1:].tolist(),
+        )
+
+    def _outdated(self, composer: Composer, names: list[str], is_afresh: bool) -> list[Box]:
+        """The boxes of level 0 in which the labels of these names may be out of date."""
+        store, before = self._store, self._before
+        since = 0 if is_afresh else before.corrections_revision
+        edited = [change.area for change in composer.corrections.affected_since(since)]
+        corners = shapely.bounds(shapely.get_parts(edited)).reshape(-1, 4)
+        scale = np.tile(store.frame.downsample[::-1], 2)
+        boxes = [
+            Box(math.floor(top), math.floor(left), math.ceil(bottom), math.ceil(right))
+            & store.grid.image
+            for left, top, right, bottom in np.nan_to_num(corners / scale).tolist()
+        ]
+        if is_afresh:
+            boxes += [
+                box
+                for box in by_chunk([store.grid.image])
+                # After a crash, a coarse level may show tumor that level 0 has lost.
+                if not before.whole
+                or any(self._is_stored(name, box) for name in (ngff.PROBABILITY, *names))
+                or composer.may_hold_tissue(box)
+            ]
+        return by_chunk(boxes + self._changed[ngff.PROBABILITY])
+
+    def _is_stored(self, name: str, box: Box) -> bool:
+        cell = box.top // ngff.CHUNK, box.left // ngff.CHUNK
+        return self._store.has_chunk(chunk_name(name, 0, *cell))
+
+    def _stored_unreadable(self, box: Box) -> int:
+        return _unreadable(self._store.read(self._store.pyramids[ngff.COVERAGE][0], box))
+
+    def _coarsen(self, name: str, boxes: list[Box]) -> None:
+        for finer, coarser in pairwise(self._store.pyramids[name]) if boxes else ():
+            boxes = by_chunk(box.coarsened(2) for box in boxes)
+            for box in boxes:
+                values = self._store.read(finer, box.scaled(2) & Box(0, 0, *finer.shape))
+                self._store.write(coarser, box, halve(values, REDUCTIONS[name]))
+
+
+@contextmanager
+def deriving(store: Store) -> Iterator[Deriver]:
+    """Give a `Deriver` to write level 0 through, and derive the rest when the block ends.
+
+    Layers that were stale or half written are rebuilt on the way.
+    """
+    before = store.derivation
+    threshold = store.chosen_threshold  # A damaged log is refused before anything changes.
+    store.derivation = before.model_copy(update={"whole": False, "threshold": threshold})
+    deriver = Deriver(store, before, threshold)
+    yield deriver
+    store.derivation = derivation = deriver.derive()
+    if not derivation.legend:
+        remove_classes(store)
+
+
+def is_stale(store: Store) -> bool:
+    """Whether the stored mask is half written, or does not show all that the log holds."""
+    derivation = store.derivation
+    is_behind = derivation.corrections_revision != store.log.read().revision
+    is_behind |= derivation.threshold != store.chosen_threshold
+    return is_behind or derivation.awaits_lesson or not derivation.whole
+
+
+def refresh(store: Store, threshold: float | None = None) -> None:
+    """Log a new threshold, and draw the mask again if it is stale. `store` must be locked."""
+    if threshold not in (None, store.chosen_threshold):
+        with store.log.held():
+            model = store.provenance.model.fingerprint
+            store.log.append([Setting(threshold=threshold, model=model)])
+    if is_stale(store):
+        with deriving(store):
+            pass
+
+
+def by_chunk(boxes: Iterable[Box]) -> list[Box]:
+    """One box for each chunk that `boxes` touch, so that no chunk is written twice."""
+    merged: dict[tuple[int, int], Box] = {}
+    for box in boxes:
+        for part in box.cut(ngff.CHUNK, ngff.CHUNK) if all(box.shape) else ():
+            cell = part.top // ngff.CHUNK, part.left // ngff.CHUNK
+            merged[cell] = merged.get(cell, part) | part
+    return list(merged.values())
+
+
+def _counts(planes: list[Pixels], codes: list[list[int]]) -> list[int]:
+    """How often each plane holds each of its codes."""
+    pairs = zip(planes, codes, strict=True)
+    return [int(np.count_nonzero(plane == code)) for plane, own in pairs for code in own]
+
+
+def _unreadable(coverage: Pixels) -> int:
+    return int(np.count_nonzero(coverage == ngff.UNREADABLE))

@@ -1,0 +1,154 @@
+"""The list of the chunks that a result has written.
+
+Zarr reads a missing chunk as zeros, so only this list tells a lost chunk from bare glass.
+"""
+
+import json
+import threading
+import uuid
+import zlib
+from pathlib import Path
+
+from pydantic import Field
+
+from napari_evseg.result.provenance import Derivation
+from src_models.errors import EvsegError
+from src_models.support.stored import Document, patiently, replacing
+
+NAME = "evseg/inventory.json"
+_BLOSC_HEADER_BYTES = 16
+_UNKNOWN = -1, 0
+"""The entry of a chunk that was lost before it was listed, and may yet be restored from a copy."""
+
+
+class _Listing(Document):
+    """The content of `evseg/inventory.json`."""
+
+    stamp: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    """New at each save, so that a reader can tell that a writer has been at work."""
+    settled: bool = False
+    """False while chunks are being written, and after a crash. They may then have changed."""
+    derivation: Derivation | None = None
+    chunks: dict[str, tuple[int, int]] = Field(default_factory=dict)
+    """The size and CRC-32 of each, by its path in the result."""
+
+
+class Inventory:
+    """The chunks that a result has written, each with its size and checksum.
+
+    `is_kept` is False for a first-release result, which has no such list and is given none.
+    """
+
+    def __init__(self, result: Path, *, is_kept: bool) -> None:
+        self._result, self.is_kept = result, is_kept
+        self._text, self._listing = b"", _Listing()
+        self._is_writing, self._beginning = False, threading.Lock()
+        self.implied: frozenset[str] = frozenset()
+        """Chunks that are not listed, but that the result's other records call for."""
+        self.reload()
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the list can be trusted to name every chunk as it is now."""
+        return self._listing.settled
+
+    @property
+    def derivation(self) -> Derivation | None:
+        """What the mask showed when the list was saved, if the list can be trusted."""
+        return self._listing.derivation if self.is_exact else None
+
+    @property
+    def names(self) -> set[str]:
+        return {*self._listing.chunks, *self.implied}
+
+    def reload(self) -> bool:
+        """Read the list again, and return whether another program has saved it meanwhile."""
+        if self._is_writing or not self.is_kept:
+            return False
+        try:
+            text = patiently((self._result / NAME).read_bytes)
+        except OSError:
+            text = b""
+        if text == self._text:
+            return False
+        try:
+            self._listing = _Listing.parse(json.loads(text), self._result / NAME, "")
+        except (ValueError, EvsegError):
+            self._listing = _Listing()
+        self._text = text
+        return True
+
+    def accepts(self, name: str, data: bytes | None) -> bool:
+        """Whether `data` is the chunk as it was written. None is a missing file."""
+        listing = self._listing
+        if data is None:
+            return name not in listing.chunks and name not in self.implied
+        if self._is_known_exactly(name):
+            return listing.chunks[name] == _entry(data)
+        return _is_whole(data, len(data))
+
+    def accepts_file(self, name: str) -> bool:
+        """Whether a chunk's file looks sound. It is quick, since it checks only the size."""
+        listing, file = self._listing, self._result / name
+        try:
+            if self._is_known_exactly(name):
+                return file.stat().st_size == listing.chunks[name][0]
+            with file.open("rb") as opened:
+                return _is_whole(opened.read(_BLOSC_HEADER_BYTES), opened.seek(0, 2))
+        except FileNotFoundError:
+            return self.accepts(name, None)
+        except OSError:
+            return False
+
+    def begin_writing(self) -> None:
+        """Mark the saved list as not to be trusted. Call this before any file changes."""
+        with self._beginning:  # zarr writes chunks from several threads.
+            if self.is_kept and self.is_exact and not self._is_writing:
+                self._save(_Listing(chunks=self._listing.chunks))
+            self._is_writing = True
+
+    def record(self, name: str, data: bytes) -> None:
+        self._listing.chunks[name] = _entry(data)
+
+    def forget(self, name: str) -> None:
+        self._listing.chunks.pop(name, None)
+        self.implied -= {name}
+
+    def start_over(self, sound: set[str], lost: set[str]) -> None:
+        """List the chunks as they are now, after a crash or the loss of the list."""
+        self.begin_writing()
+        chunks = {name: _entry((self._result / name).read_bytes()) for name in sound}
+        self._listing = _Listing(settled=True, chunks=chunks | dict.fromkeys(lost, _UNKNOWN))
+        self.implied = frozenset()
+
+    @property
+    def is_unsaved(self) -> bool:
+        """Whether this program has written chunks that the saved list does not name yet."""
+        return self.is_kept and self.is_exact and self._is_writing
+
+    def settle(self, derivation: Derivation) -> None:
+        """Save the list as one that can be trusted. Call this when all writing is done."""
+        chunks = dict(sorted(self._listing.chunks.items()))
+        self._save(_Listing(settled=True, derivation=derivation, chunks=chunks))
+        self._is_writing = False
+
+    def _is_known_exactly(self, name: str) -> bool:
+        return self.is_exact and self._listing.chunks.get(name, _UNKNOWN) != _UNKNOWN
+
+    def _save(self, listing: _Listing) -> None:
+        with replacing(self._result / NAME) as draft:
+            draft.write_text(listing.model_dump_json(), encoding="utf-8")
+
+
+def is_chunk(name: str) -> bool:
+    """Chunks are named by numbers, and zarr's other files are not."""
+    return name.rpartition("/")[2].isdigit()
+
+
+def _entry(data: bytes) -> tuple[int, int]:
+    return len(data), zlib.crc32(data)
+
+
+def _is_whole(header: bytes, size: int) -> bool:
+    """Whether a chunk is as long as its header says. Blosc would read past the end of a cut one."""
+    return size >= _BLOSC_HEADER_BYTES and int.from_bytes(header[12:16], "little") == size

@@ -1,0 +1,1 @@
+"""How a stored lesson changes a result's mask."""

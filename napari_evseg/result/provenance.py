@@ -1,0 +1,234 @@
+"""What a result was made from, and what its derived layers show."""
+
+import json
+import os
+from pathlib import Path, PureWindowsPath
+from typing import Any, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from napari_evseg.annotations.contents import Frame, counted
+from napari_evseg.result.classes import Legend
+from napari_evseg.result.errors import RESTORE, reading
+from napari_evseg.result.frames import MaskFrame
+from napari_evseg.slides.identity import OnGlass
+from napari_evseg.slides.slide import Slide
+from src_models.config import Blending
+from src_models.evseg.bundle import STARTER, shipped_name
+from src_models.support.stored import Document, Record, patiently
+from src_models.windows import WindowGrid
+
+KEY = "evseg"
+"""The name of our own group in a result, and of our own attribute in the others."""
+
+
+class SlideIdentity(Record):
+    """Which slide a result was made from, with its size in level-0 pixels and its resolution."""
+
+    path: str
+    fingerprint: str
+    """The hash by which the release that made the result knew the slide. Exports quote it."""
+    pixel_fingerprint: str | None = None
+    """A hash of the picture alone. A first-release result gets it when its slide is next opened."""
+    first_fingerprint: str | None = None
+    """The hash of the first release, if that release read this picture turned this way."""
+    height: PositiveInt
+    width: PositiveInt
+    mpp_y: PositiveFloat
+    mpp_x: PositiveFloat
+    origin: tuple[int, int] = (0, 0)
+    """x and y of the scanned area's corner."""
+    scene: PositiveInt | None = None
+    """Its number, counted from 1, if the file holds several scans."""
+    notes: tuple[str, ...] = ()
+    """What the slide's reader assumed or left out."""
+    is_example: bool = False
+    on_glass_nm: OnGlass | None = None
+    """Where the scan lay on the glass, if its scanner says so."""
+
+    @property
+    def name(self) -> str:
+        return PureWindowsPath(self.path).name
+
+    @property
+    def pixel_size(self) -> tuple[float, float]:
+        """Microns per level-0 pixel, along y and x."""
+        return self.mpp_y, self.mpp_x
+
+    @property
+    def mpp(self) -> float:
+        return (self.mpp_y + self.mpp_x) / 2
+
+    @property
+    def best_fingerprint(self) -> str:
+        """The fingerprint that survives de-identifying, if the result has one."""
+        return self.pixel_fingerprint or self.fingerprint
+
+    def frame_for(self, result: Path) -> Frame:
+        """What it takes to lay an annotation file on the slide, which need not be there."""
+        found = next(filter(os.path.exists, (self.path, str(result.parent / self.name))), None)
+        return Frame(
+            self.origin,
+            (self.width, self.height),
+            self.pixel_size,
+            found or self.name,
+            on_glass_nm=self.on_glass_nm,
+            is_slide_lost=not found,
+        )
+
+    def matches(self, slide: Slide) -> bool:
+        """Whether an open slide is this one, whichever way it is turned."""
+        return slide.matches(self.best_fingerprint)
+
+    def in_own_frame(self, slide: Slide) -> Slide:
+        """A slide that `matches`, turned as it was when the result was made."""
+        return slide.in_frame_of(self.best_fingerprint)
+
+    def is_same_slide(self, other: Self) -> bool:
+        """Whether another result is of the same slide, turned the same way."""
+        if self.pixel_fingerprint and other.pixel_fingerprint:
+            return self.pixel_fingerprint == other.pixel_fingerprint
+        return bool(self.first_fingerprint) and self.first_fingerprint == other.first_fingerprint
+
+
+class ModelIdentity(Record):
+    """Which model made a result, and which outputs that model gives."""
+
+    name: str
+    source: str
+    fingerprint: str
+    text_encoder: str
+    text_width: PositiveInt
+    bank_temperature: PositiveFloat
+    grounded: bool
+    feature_side: NonNegativeInt = 0
+    """Feature cells along the side of a window. 0 if the model gives no features."""
+    knows_familiarity: bool = False
+
+    @property
+    def is_superseded(self) -> bool:
+        """Whether it is a shipped model, and a newer one is shipped."""
+        return shipped_name(self.fingerprint) not in (None, STARTER)
+
+    def as_named_today(self) -> Self:
+        """This identity with today's name: `starter` always means the newest shipped model."""
+        name = shipped_name(self.fingerprint) if self.source == STARTER else None
+        return self.model_copy(update={"name": name, "source": name}) if name else self
+
+
+class Settings(Record):
+    """How the slide was cut into windows and how they were blended. Sizes are mask pixels."""
+
+    mpp: PositiveFloat
+    window: PositiveInt
+    stride: PositiveInt
+    blending: Blending
+    detect_tissue: bool = True
+
+
+class Provenance(Document):
+    """The slide, model and settings that a result was made from. It is written once.
+
+    `height` and `width` are those of the mask's finest level.
+    """
+
+    format_version: int = 3
+    slide: SlideIdentity
+    model: ModelIdentity
+    settings: Settings
+    height: PositiveInt
+    width: PositiveInt
+    created: str
+    software: str
+    is_first_release: bool = False
+    """Such a result has no inventory, and knew its slide only by sampled bytes."""
+    keeps_to_tissue: bool = False
+    """Whether only a mark can put tumor off the tissue. Results of earlier releases lack this."""
+    blurred_percent: float = 0
+    """The share of the tissue that is out of focus, by a sample of places."""
+
+    @classmethod
+    def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        """Bring an older format up to date in memory. The stored files stay as they are."""
+        if version == 1 and isinstance(slide := content.get("slide"), dict):
+            slide = slide | {"first_fingerprint": slide.get("fingerprint")}
+            return content | {"slide": slide, "is_first_release": True}
+        return content
+
+    @property
+    def grid(self) -> WindowGrid:
+        return WindowGrid(self.height, self.width, self.settings.window, self.settings.stride)
+
+    @property
+    def downsample(self) -> tuple[float, float]:
+        """The slide's level-0 pixels in one of the result's, along y and x."""
+        return self.settings.mpp / self.slide.mpp_y, self.settings.mpp / self.slide.mpp_x
+
+    @property
+    def frame(self) -> MaskFrame:
+        return MaskFrame(self.settings.mpp, self.downsample)
+
+    def difference(self, other: "Provenance") -> str | None:
+        """What this result has that `other` has not, in words. None if `other` may go on."""
+        if not self.slide.is_same_slide(other.slide):
+            return f"another slide ({self.slide.path})"
+        outputs = {"fingerprint", "feature_side", "knows_familiarity"}
+        if self.model.model_dump(include=outputs) != other.model.model_dump(include=outputs):
+            return f"another model ({self.model.name})"
+        if self.slide.pixel_size != other.slide.pixel_size:
+            return f"another slide resolution ({self.slide.mpp_x:g} microns per pixel)"
+        theirs = dict(other.settings)
+        changed = [f"{name} {value}" for name, value in self.settings if value != theirs[name]]
+        return f"other settings ({', '.join(changed)})" if changed else None
+
+
+class LessonNote(Record):
+    """Which lesson shaped a mask, and how many marks on how many slides it was learnt from."""
+
+    name: str
+    fingerprint: str
+    """It is the same wherever the same was taught, whatever the lesson is called."""
+    marks: NonNegativeInt
+    slides: NonNegativeInt
+    guessed: tuple[str, ...] = ()
+    """The classes that only the model's guess stands for, with no mark."""
+
+    def __str__(self) -> str:
+        marks, slides = counted(self.marks, "mark{s}"), counted(self.slides, "slide{s}")
+        return f"{self.name} ({self.fingerprint[:8]}, {marks} on {slides})"
+
+
+class Derivation(Record):
+    """The threshold, corrections and lesson that the stored mask shows, and its pixel counts."""
+
+    threshold: float = Field(gt=0, lt=1)
+    corrections_revision: int = 0
+    tumor_pixels: int = 0
+    unreadable_pixels: int = 0
+    whole: bool = True
+    """False while the layers are being written, so that a crash is noticed."""
+    lesson: LessonNote | None = None
+    taught_pixels: tuple[int, int] = (0, 0)
+    """The tumor that the lesson adds to the model's own mask, and the tumor that it removes."""
+    awaits_lesson: bool = False
+    """True while parts that a run has just segmented are drawn without the lesson."""
+    legend: Legend = ()
+    """The classes of `labels/classes`. Without any, the result has no such labels."""
+    class_pixels: tuple[int, ...] = ()
+    """The pixels of each class of the legend."""
+
+    def as_attribute(self) -> dict[str, Any]:
+        """A mask that was never taught is described as the first release did, which can read it."""
+        later = {"lesson", "taught_pixels", "awaits_lesson", "legend", "class_pixels"}
+        is_taught = self.lesson or self.legend or self.awaits_lesson
+        return {KEY: self.model_dump(mode="json", exclude=None if is_taught else later)}
+
+
+def own_attributes(group: Path) -> Any:
+    """This program's entry in the attributes of a zarr group."""
+    return json.loads(patiently((group / ".zattrs").read_bytes))[KEY]
+
+
+def read_derivation(result: Path) -> Derivation:
+    with reading(result, RESTORE, "labels/tumor/.zattrs"):
+        return Derivation.model_validate(own_attributes(result / "labels/tumor"))

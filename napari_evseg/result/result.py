@@ -1,0 +1,509 @@
+"""A result, as programs and the viewer read it."""
+
+import hashlib
+import os
+import threading
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+
+from napari_evseg.result import ngff
+from napari_evseg.result import warnings as wording
+from napari_evseg.result.composing import drawn_pyramid
+from napari_evseg.result.damage import STATES_CHUNK, lost_files, may_be_rebuilt, mend
+from napari_evseg.result.derive import is_stale, refresh
+from napari_evseg.result.errors import Busy, Damaged
+from napari_evseg.result.features import FeatureMap, TissueScores, likely_mpp, unfamiliarity_map
+from napari_evseg.result.frames import Point
+from napari_evseg.result.inventory import is_chunk
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.provenance import Derivation, LessonNote
+from napari_evseg.result.region_finding import find_regions
+from napari_evseg.result.regions import Regions
+from napari_evseg.result.store.layout import State, has_outputs
+from napari_evseg.result.store.store import Store, chunk_name, locked
+from napari_evseg.result.tissue import ALL_IGNORED, is_all_ignored, tissue_area_mm2
+from napari_evseg.result.warnings import unsure_warnings
+from napari_evseg.slides.example.mark import TITLE
+from napari_evseg.slides.tiles import TileCache, TiledArray, release_freed_memory
+from napari_evseg.slides.tissue import BLURRED_PERCENT
+from src_models.errors import EvsegError
+from src_models.support.progress import outcome
+from src_models.windows import Box, Pixels
+
+# The tissue classes of a result, as programs read them.
+
+
+class ClassMap:
+    """Each pixel's tissue class, on the grid of the mask. Get it from `Result.classes`.
+
+    Attributes
+    ----------
+    legend : tuple of TissueClass
+        Each class's `code`, `name` and `rgb`. Code 1 is Tumor, just where the mask is, and 2 is
+        Other: tissue that resembles no mark. 0 is glass, not segmented or ignored.
+    areas_mm2 : dict
+        Each class's area in square millimetres, by its name.
+    levels : list of dask.array.Array
+        The codes as a pyramid, finest first.
+    """
+
+    def __init__(self, store: Store, derivation: Derivation, levels: list[da.Array]) -> None:
+        self._store, self.legend, self.levels = store, derivation.legend, levels
+        self.areas_mm2 = {
+            one.name: pixels * store.frame.pixel_area_mm2
+            for one, pixels in zip(self.legend, derivation.class_pixels, strict=True)
+        }
+
+    def read(self, box: Box, level: int = 0) -> Pixels:
+        """The codes in a box of one level's pixels. It is quicker than computing a dask array."""
+        return self._store.read(self._store.pyramids[ngff.TISSUE_CLASSES][level], box)
+
+
+# A result, as programs and the viewer read it.
+
+CACHE_BYTES = 192 * 2**20
+
+
+class Result:
+    """A segmented slide: its tumor mask, probability, regions and areas.
+
+    Get one from `segment` or `open_result`. It reads its folder on demand, so it follows a run
+    that is still writing, and it needs neither the slide nor the model.
+
+    Attributes
+    ----------
+    path : pathlib.Path
+        The result's OME-Zarr folder.
+    mpp : float
+        Microns per pixel at level 0 of the result's pyramids. This is the model's resolution,
+        and not the slide's.
+    frame : MaskFrame
+        Converts between (x, y) in level-0 pixels of the slide and (row, column) at level 0 of
+        the result, with `to_mask` and `to_slide`.
+    provenance : Provenance
+        The `slide`, `model` and `settings` that the result was made from.
+
+    Notes
+    -----
+    `mask`, `probability`, `coverage` and `corrections` are pyramids: lists of lazy dask arrays
+    (row, column) of uint8, finest first. They all start at the slide's top left corner, and level
+    `n` has `mpp * 2**n` microns per pixel. Points and boxes, such as those of `regions`, are x and
+    y in level-0 pixels of the slide.
+
+    Examples
+    --------
+    >>> result = evseg.open_result("case.ome.zarr")
+    >>> percent = 100 * result.tumor_area_mm2 / result.tissue_area_mm2
+    >>> overview = result.mask[-1].compute()
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.store = Store(path)
+        self.provenance = self.store.provenance
+        self.frame = self.provenance.frame
+        self.mpp = self.frame.mpp
+        self._cache = TileCache(CACHE_BYTES)
+        self._lost: set[str] = set()
+        self._verifying = threading.Lock()
+
+    @property
+    def mask(self) -> list[da.Array]:
+        """The tumor mask as a pyramid: 1 on tumor and 0 elsewhere.
+
+        It is the probability at `threshold`, with the corrections on top. A 0 means no tumor only
+        where `coverage` is 1.
+        """
+        return self._pyramid(ngff.TUMOR)
+
+    @property
+    def probability(self) -> list[da.Array]:
+        """The model's tumor probability as a pyramid, from 0 to 255 for 0 to 1.
+
+        Corrections never change it. It is 0 on glass that was skipped, and where `coverage` is
+        not 1.
+        """
+        return self._pyramid(ngff.PROBABILITY)
+
+    @property
+    def coverage(self) -> list[da.Array]:
+        """What was segmented, as a pyramid: 0 not looked at, 1 segmented, 2 unreadable."""
+        return self._pyramid(ngff.COVERAGE)
+
+    @property
+    def corrections(self) -> list[da.Array]:
+        """What a person marked, as a pyramid: 0 nothing, 1 tumor, 2 not tumor, 3 to ignore."""
+        return drawn_pyramid(self.store, self.store.log.read, self)
+
+    @property
+    def classes(self) -> ClassMap | None:
+        """The tissue classes that were marked or taught. None if there is none but tumor.
+
+        The map has their `legend` (each with `code`, `name` and `rgb`), their `areas_mm2` by name,
+        and `levels`, a pyramid of codes like `mask`.
+        """
+        if not (derivation := self.store.derivation).legend:
+            return None
+        return ClassMap(self.store, derivation, self._pyramid(ngff.TISSUE_CLASSES))
+
+    @property
+    def lesson(self) -> LessonNote | None:
+        """The lesson that shaped `mask`, or None if nothing was taught.
+
+        It has a `name` and a `fingerprint`, and counts the `marks` and `slides` that taught it.
+        """
+        return self.store.derivation.lesson
+
+    @property
+    def version(self) -> str:
+        """A short text that changes whenever the mask, the marks, the classes or the lesson do."""
+        last = [entry.id for entry in self.store.log.read().entries[-1:]]
+        return hashlib.sha256(repr((self.store.derivation, last)).encode()).hexdigest()[:16]
+
+    @property
+    def threshold(self) -> float:
+        """The probability, between 0 and 1, above which `mask` shows tumor."""
+        return self.store.derivation.threshold
+
+    @property
+    def tumor_area_mm2(self) -> float:
+        """The area of `mask` in square millimetres, corrections included."""
+        return self.store.derivation.tumor_pixels * self.frame.pixel_area_mm2
+
+    @property
+    def tissue_area_mm2(self) -> float:
+        """The area of the segmented tissue in square millimetres, tumor included.
+
+        Glass, ink and the areas marked to ignore do not count.
+        """
+        return tissue_area_mm2(self.store)
+
+    @property
+    def unreadable_area_mm2(self) -> float:
+        """The area of the slide that could not be decoded, in square millimetres."""
+        return self.store.derivation.unreadable_pixels * self.frame.pixel_area_mm2
+
+    @property
+    def finished(self) -> bool:
+        """Whether the whole slide has been looked at. If not, `segment` goes on with it."""
+        return not (self.store.read(self.store.states) == State.PENDING).any()
+
+    @property
+    def unreadable_windows(self) -> int:
+        """How many of the model's windows held pixels that could not be decoded."""
+        return int((self.store.read(self.store.states) == State.UNREADABLE).sum())
+
+    @property
+    def features(self) -> FeatureMap | None:
+        """What the model saw in each cell of tissue, as a vector. None if it gives no features.
+
+        The map's `read()` gives `values` (row, column, 64) and which cells are `present`. Cells are
+        `cell_microns` wide, and start at the slide's top left corner.
+        """
+        return FeatureMap(self.store) if self.provenance.model.feature_side else None
+
+    @property
+    def unfamiliarity(self) -> TissueScores | None:
+        """How unlike the model's training data the tissue is. None if the model cannot tell.
+
+        Its `values` are (row, column) in cells of 32 microns from the slide's top left corner.
+        Above 1 is unfamiliar, and NaN was not judged.
+        """
+        can_tell = self.provenance.model.knows_familiarity
+        return unfamiliarity_map(self.store) if can_tell else None
+
+    @property
+    def unfamiliar_percent(self) -> float | None:
+        """The share of the segmented tissue that is unfamiliar to the model, from 0 to 100.
+
+        It is None if the model cannot tell, or has seen too little tissue.
+        """
+        return scores.percent if (scores := self.unfamiliarity) else None
+
+    @property
+    def likely_mpp(self) -> float | None:
+        """The slide's microns per level-0 pixel as the size of its nuclei suggests them.
+
+        It is None if the stated resolution fits the nuclei, or if the model cannot tell.
+        """
+        return likely_mpp(self.store) if self.provenance.model.knows_familiarity else None
+
+    @property
+    def damage(self) -> list[str]:
+        """The parts of the result, in words, that have lost files which could not be rebuilt."""
+        return wording.parts_of(self._lost | self.store.files.refused)
+
+    @property
+    def status(self) -> str:
+        """`complete`, or what keeps the result from being that.
+
+        This is any of `damaged`, `unfinished` and `partly unreadable`, joined by ` and `.
+        """
+        gaps = []
+        with suppress(Damaged):
+            gaps += ["unfinished"] * (not self.finished)
+            gaps += ["partly unreadable"] * bool(self.unreadable_windows)
+        return " and ".join(["damaged"] * bool(self.damage) + gaps) or "complete"
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know before trusting the numbers, as sentences. The most serious come first."""
+        found = [wording.damage_warning(damage)] if (damage := self.damage) else []
+        # A check that needs a lost file is left out, and the warning of damage stands for it.
+        with suppress(Damaged):
+            if not self.finished:
+                found.append(wording.UNFINISHED)
+            if self.unreadable_windows:
+                found.append(wording.unreadable_warning(self.unreadable_area_mm2))
+        with suppress(Damaged):
+            if is_all_ignored(self.store):
+                found.append(ALL_IGNORED)
+        if (blurred := self.provenance.blurred_percent) >= BLURRED_PERCENT:
+            found.append(wording.blur_warning(blurred))
+        with suppress(Damaged):
+            if (likely := self.likely_mpp) is not None:
+                found.append(wording.resolution_warning(self.provenance.slide.mpp, likely))
+        with suppress(Damaged):
+            if (percent := self.unfamiliar_percent or 0) >= wording.UNFAMILIAR_PERCENT:
+                found.append(wording.unfamiliar_warning(percent))
+        with suppress(Damaged):
+            if not damage:
+                areas = self.tumor_area_mm2, self.tissue_area_mm2
+                found += unsure_warnings(Mask(self.store), *areas)
+        with suppress(Damaged):
+            if (lesson := self.store.derivation.lesson) and lesson.guessed:
+                found.append(wording.guess_warning(lesson.guessed))
+        return [*found, *self.provenance.slide.notes]
+
+    def regions(self) -> Regions:
+        """Find the connected parts of the mask, with the evidence for each.
+
+        Returns
+        -------
+        Regions
+            A sequence of `Region`, largest first. Areas are in square millimetres, and boxes are
+            x0, y0, x1, y1 in level-0 pixels of the slide. Ids change with the threshold and with
+            corrections.
+        """
+        self._mend()
+        return outcome(find_regions(Mask(self.store)))
+
+    def set_threshold(self, threshold: float) -> None:
+        """Draw the mask again from the stored probability, and save it. Corrections stay.
+
+        Parameters
+        ----------
+        threshold : float
+            The probability above which a pixel is tumor, between 0 and 1, both excluded.
+
+        Raises
+        ------
+        EvsegError
+            If the threshold is out of range, the folder is read-only, or another program is
+            writing the result.
+        """
+        check_threshold(self.path, threshold)
+        self._mend()
+        with locked(self.path) as store:
+            refresh(store, threshold)
+
+    def verify(self, *, thorough: bool = False) -> frozenset[str]:
+        """Look for lost files, and rebuild those that follow from the others.
+
+        What cannot be rebuilt then shows in `damage`, `status` and `warnings`.
+
+        Parameters
+        ----------
+        thorough : bool, default False
+            Read every file to its end, and do not only compare its size.
+
+        Returns
+        -------
+        frozenset of str
+            The files that were rebuilt, by their paths within the result.
+        """
+        rebuilt = self._mend(thorough=thorough)
+        self.store.log.read()
+        _ = self.store.derivation
+        try:
+            self.refresh()
+        except EvsegError:
+            if not self.damage:
+                raise
+        return rebuilt
+
+    def refresh(self) -> None:
+        """Bring the stored mask up to date after an edit or a crash.
+
+        It does nothing while another program is writing the result, since that one does it.
+        """
+        try:
+            self._draw_if_stale()
+        except Damaged:
+            self._mend()
+            self._draw_if_stale()
+
+    def release(self) -> None:
+        """Free the cached chunks and the parsed corrections.
+
+        The result and its arrays stay usable, and read from disk again. A result holds no open
+        file, so it need not be closed.
+        """
+        self._cache.clear()
+        self.store.release()
+        release_freed_memory()
+
+    def check_segmented_at(self, x: float, y: float) -> None:
+        """Make sure that the mask has an answer at a point, so that a 0 there means no tumor.
+
+        Parameters
+        ----------
+        x, y : float
+            The point, in level-0 pixels of the slide.
+
+        Raises
+        ------
+        EvsegError
+            If the point lies outside the slide, or was neither segmented nor marked by a person.
+        """
+        slide, grid = self.provenance.slide, self.store.grid
+        if not (0 <= x < slide.width and 0 <= y < slide.height):
+            raise EvsegError(
+                f"{self.path}: {x:g},{y:g} lies outside the slide. "
+                f"Give X,Y within {slide.width} x {slide.height} pixels."
+            )
+        row, column = self.frame.pixel_at(Point(x, y))
+        row, column = min(row, grid.height - 1), min(column, grid.width - 1)
+        is_drawn = self.store.log.read().draw(Box.cell(row, column), self.frame.downsample).any()
+        if not is_drawn and self.coverage[0][row, column].compute() != ngff.SEGMENTED:
+            raise EvsegError(
+                f"{self.path}: {x:g},{y:g} has not been segmented, or could not be read. "
+                "Segment the slide again to go on."
+            )
+
+    def summary(self, tumor_area_mm2: float | None = None) -> str:
+        """Say in a sentence or two how much tumor was found, and what is missing.
+
+        Parameters
+        ----------
+        tumor_area_mm2 : float, optional
+            The area to state in place of the mask's own, in square millimetres. An export that
+            leaves out small regions gives its own.
+
+        Returns
+        -------
+        str
+        """
+        example = f"{TITLE.capitalize()}. " * self.provenance.slide.is_example
+        damaged = " The result is damaged." * bool(self.damage)
+        return example + self._findings(tumor_area_mm2) + damaged
+
+    def _findings(self, tumor_area_mm2: float | None) -> str:
+        area = self.tumor_area_mm2 if tumor_area_mm2 is None else tumor_area_mm2
+        if not area and is_all_ignored(self.store):
+            return ALL_IGNORED
+        states, tissue = self.store.read(self.store.states), self.store.read(self.store.tissue) > 0
+        if not tissue.any() and not area:
+            return "No tissue was found."
+        if not area and not has_outputs(states).any():
+            text = "Nothing has been segmented."
+        elif pending := (states[tissue] == State.PENDING).sum():
+            share = int(100 * (1 - pending / tissue.sum()))
+            text = f"Tumor: {area:.3f} mm² in the {share}% of the tissue that is done."
+        else:
+            text = f"Tumor: {area:.3f} mm²."
+        if unreadable := self.unreadable_windows:
+            lost = self.unreadable_area_mm2
+            text += f" {lost:.3f} mm² in {unreadable} windows could not be read."
+        return text
+
+    def __repr__(self) -> str:
+        return f"<Result {self.path}>"
+
+    def _draw_if_stale(self) -> None:
+        with suppress(Busy):
+            if is_stale(self.store):
+                with locked(self.path, patience=0.1) as store:
+                    refresh(store)
+
+    def _mend(self, *, thorough: bool = False) -> frozenset[str]:
+        store, rebuilt = self.store, frozenset[str]()
+        with self._verifying:
+            lost = lost_files(store, thorough=thorough)
+            needs_list = thorough and store.inventory.is_kept and not store.inventory.is_exact
+            if needs_list or any(map(may_be_rebuilt, lost)):
+                try:
+                    with locked(self.path) as writable:
+                        writable.files.refused = frozenset(filter(is_chunk, lost))
+                        rebuilt = mend(writable).rebuilt
+                    lost = lost_files(store)
+                except Busy:
+                    # A run that has just begun saves its states only after its first pixels.
+                    lost -= store.inventory.implied & {STATES_CHUNK}
+                    store.inventory.implied -= {STATES_CHUNK}
+                except EvsegError:  # The folder is read-only or full, so the loss is only told.
+                    pass
+            self._lost, store.files.refused = lost, store.files.refused & lost
+        return rebuilt
+
+    def _pyramid(self, name: str) -> list[da.Array]:
+        return [
+            TiledArray(shape, ngff.CHUNK, partial(self._chunk, name, level), self).as_dask()
+            for level, shape in enumerate(self.store.shapes)
+        ]
+
+    def _chunk(self, name: str, level: int, row: int, column: int) -> Pixels:
+        try:
+            return self._stored_chunk(name, level, row, column)
+        except Damaged:
+            self._mend()
+            return self._stored_chunk(name, level, row, column)
+
+    def _stored_chunk(self, name: str, level: int, row: int, column: int) -> Pixels:
+        box = Box.cell(row, column).scaled(ngff.CHUNK) & Box(0, 0, *self.store.shapes[level])
+        chunk = chunk_name(name, level, row, column)
+        try:
+            facts = (self.path / chunk).stat()
+        except FileNotFoundError:
+            if not self.path.is_dir():
+                raise EvsegError(f"{self.path}: was moved or deleted. Open it again.") from None
+            self.store.files.checked(chunk)
+            return np.broadcast_to(np.uint8(0), box.shape)
+        # A running engine replaces chunks, so the cache knows them by their file's identity.
+        key = chunk, facts.st_ino, facts.st_mtime_ns, facts.st_size
+        return self._cache.get(key, lambda: self.store.read(self.store.pyramids[name][level], box))
+
+
+def open_result(path: str | os.PathLike[str]) -> Result:
+    """Open a result, finished or not.
+
+    What a crash or a bad copy has lost is rebuilt if it can be. `Result.status` and
+    `Result.warnings` tell of the rest.
+
+    Parameters
+    ----------
+    path : str or os.PathLike
+        The `.ome.zarr` folder that `segment` wrote, with this release or an earlier one. It may be
+        read-only.
+
+    Returns
+    -------
+    Result
+
+    Raises
+    ------
+    EvsegError
+        If the path is no result, is of a newer format, or is too damaged to open.
+    """
+    result = Result(Path(path).expanduser().absolute())
+    result.verify()
+    return result
+
+
+def check_threshold(path: object, threshold: float | None) -> None:
+    if threshold is not None and not 0 < threshold < 1:
+        raise EvsegError(f"{path}: {threshold} is not a threshold. Give one between 0 and 1.")

@@ -1,0 +1,1 @@
+"""The files and arrays of a result."""

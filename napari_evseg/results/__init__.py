@@ -1,1 +1,0 @@
-"""A result as a whole: reading it, finding it, checking it and mending it."""

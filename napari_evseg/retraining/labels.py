@@ -1,0 +1,259 @@
+"""A slide's labels: a result's marks or reviewed mask, outlines, or a diagnosis."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import shapely
+
+from napari_evseg.annotations.class_names import ClassChoice, Role, may_be_tumor
+from napari_evseg.annotations.contents import (
+    Annotation,
+    AnnotationFile,
+    ShapeNames,
+    counted,
+    listed,
+)
+from napari_evseg.annotations.files import read_annotation_file
+from napari_evseg.result.classes import CLASSES, Label
+from napari_evseg.result.editing import NO_TUMOR_TOOL
+from napari_evseg.result.library import slide_of
+from napari_evseg.result.log import Change, Corrections, Entry
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.result import open_result
+from napari_evseg.result.store.store import Store
+from napari_evseg.slides.example.mark import TITLE
+from napari_evseg.slides.opening import open_slide
+from napari_evseg.slides.slide import Slide
+from napari_evseg.slides.tissue import detect_tissue
+from src_models.errors import EvsegError
+from src_models.support.progress import Steps, staged
+from src_models.windows import Pixels
+
+# Turning the classes of annotation files into labels, and saying what became of each.
+
+_BOTTOM_TO_TOP: tuple[Label, ...] = "background", "tumor", "ignore"
+"""How shapes that are equally large lie on each other."""
+
+
+def _label(role: Role) -> Label:
+    """A shape with no class teaches nothing, so it is never taken for not tumor."""
+    return role if role in ("tumor", "background") else "ignore"
+
+
+def labels_of(
+    files: list[AnnotationFile], classes: ClassChoice, rest_is_background: bool
+) -> tuple[Corrections, list[str], list[str]]:
+    """One slide's labels, a line on what each of its files held, and warnings."""
+    shapes = [one for file in files for one in file.annotations]
+    role = {names: classes.role_of(names) for names in {one.names for one in shapes}}
+    label = {names: _label(role[names]) for names in role}
+    shapes = [one for one in shapes if role[one.names] != "starred"]
+    # A shape that is drawn inside another lies on top.
+    shapes.sort(key=lambda one: (-round(one.area.area), _BOTTOM_TO_TOP.index(label[one.names])))
+    changes = [Change.of(label[one.names], one.area) for one in shapes]
+    roles = {names: f"as {CLASSES[name].wording}" for names, name in label.items()}
+    roles |= {names: "left out" for names in role if role[names] == "starred"}
+    read = [f"{file.path}: {file.what_was_read(lambda one: roles[one.names])}" for file in files]
+    warnings = [f"{file.path}: {warning}" for file in files for warning in file.warnings]
+    if covering := _lying_on_tumor(shapes, label):
+        warnings.append(
+            f"{files[0].path}: tumor is cut out under {counted(len(covering), 'smaller shape{s}')} "
+            f"({listed(str(one.names) for one in covering)}). Add a class to --tumor-class if it "
+            "is tumor too."
+        )
+    for file in files:
+        lines = [line for line, names in file.open_lines if classes.role_of(names) == "tumor"]
+        doubtful = shapely.GeometryCollection(lines).convex_hull
+        if rest_is_background and doubtful.area:
+            changes.insert(0, Change.of("ignore", doubtful))
+            warnings.append(
+                f"{file.path}: {counted(len(lines), 'open tumor outline{s}')} may enclose up to "
+                f"{file.area_text([doubtful])}, so what is not annotated there is left unlabelled."
+            )
+    return Corrections([Entry(action="edit", changes=tuple(changes))]), read, warnings
+
+
+def _lying_on_tumor(shapes: list[Annotation], label: dict[ShapeNames, Label]) -> list[Annotation]:
+    """The shapes that cut a hole into a tumor shape, unless their class is one to ignore.
+
+    `shapes` come from the bottom up.
+    """
+    tumors = [n for n, one in enumerate(shapes) if label[one.names] == "tumor"]
+    others = [
+        n
+        for n, one in enumerate(shapes)
+        if label[one.names] == "background" or (label[one.names] == "ignore" and not one.label)
+    ]
+    if not tumors or not others:
+        return []
+    inside = shapely.STRtree(shapely.point_on_surface([shapes[n].area for n in others]))
+    pairs = inside.query([shapes[n].area for n in tumors], predicate="contains").T.tolist()
+    return [shapes[n] for n in {others[top] for low, top in pairs if others[top] > tumors[low]}]
+
+
+# A slide's labels: a result's marks or reviewed mask, outlines, or a diagnosis.
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user said about how to read the slides and their annotation files."""
+
+    classes: ClassChoice = field(default_factory=ClassChoice)
+    rest_is_background: bool | None = None
+    """Whether tissue outside all outlines is not tumor. For a list's slides, the default is no."""
+    mpp: float | None = None
+    slides: Sequence[str | os.PathLike[str]] = ()
+    """Where the results' slides may be, if they have moved."""
+    series: int | str | None = None
+    """Which scan the annotations were drawn on, in files that hold several."""
+
+
+@dataclass(frozen=True)
+class LabelSource:
+    """A result, a slide with its annotation files, or a slide that is known to have no tumor."""
+
+    path: str
+    annotations: tuple[Path, ...] = ()
+    is_benign: bool = False
+    has_passed: bool = False
+    """Whether it is a result whose review passed, so that its whole mask is taken as right."""
+    origin: str = ""
+    """Where it is listed, as in "line 3 of slides.csv". The fields below come from that line."""
+    mpp: float | None = None
+    series: str | None = None
+    case: str = ""
+    organ: str = ""
+    group: str = ""
+    """The list's `source` column."""
+
+    @property
+    def is_result(self) -> bool:
+        return not (self.annotations or self.is_benign)
+
+
+@dataclass(frozen=True)
+class LabelledSlide:
+    """An open slide with its labels, ready to be cut into patches."""
+
+    slide: Slide
+    labels: Corrections
+    kinds: Pixels
+    """The tissue map."""
+    rest_is_background: bool = False
+    is_wholly_labelled: bool = False
+    """Whether one verdict labels all its tissue. Only some of its patches are then cut."""
+    store: Store | None = None
+    """The result that the labels come from, if they do."""
+    passed_mask: Mask | None = None
+    """A reviewed mask, which labels all that no mark does."""
+    read: Sequence[str] = ()
+    """What its annotation files held, a line for each."""
+    warnings: Sequence[str] = ()
+
+
+def check_choices(sources: list[LabelSource], choices: Choices) -> None:
+    """Refuse wrong class names and contradicting labels before any slide is cut."""
+    classes, annotated = choices.classes, [source for source in sources if source.annotations]
+    found: dict[Path, set[ShapeNames]] = {}
+    for source in annotated:
+        with _open(source, choices) as slide:
+            files = _read_files(source, slide, choices)
+        own = found[source.annotations[0]] = {a.names for file in files for a in file.annotations}
+        if source.is_benign and any(_suggests_tumor(names, classes) for names in own):
+            raise EvsegError(
+                f'{source.origin}: says "no tumor", but {source.annotations[0]} outlines tumor. '
+                "Correct one of them."
+            )
+    if not found:
+        return
+    first, names = next(iter(found)), set[ShapeNames]().union(*found.values())
+    if choices.rest_is_background is None and not all(source.origin for source in annotated):
+        raise EvsegError(
+            f"{first}: say what the tissue outside the annotations is, with --unannotated "
+            "background or --unannotated ignore. Name the classes that are tumor with "
+            f"--tumor-class. The classes are: {listed(map(str, names))}."
+        )
+    unclear = (file for file, own in found.items() if "unknown" in map(classes.role_of, own))
+    classes.check(names, next(unclear, first))
+
+
+def _suggests_tumor(names: ShapeNames, classes: ClassChoice) -> bool:
+    role = classes.role_of(names)
+    return role == "tumor" or (role == "unknown" and may_be_tumor(str(names)))
+
+
+def read_source(source: LabelSource, choices: Choices) -> Steps[LabelledSlide]:
+    """Open a source's slide and read its labels. The caller closes the slide."""
+    if source.is_result:
+        return _read_result(source, choices)
+    with ExitStack() as on_failure:
+        slide = on_failure.enter_context(_open(source, choices))
+        rest_is_background = source.is_benign or bool(choices.rest_is_background)
+        files = _read_files(source, slide, choices)
+        labels, read, warnings = labels_of(files, choices.classes, rest_is_background)
+        warnings += [f"{source.path}: {note}" for note in slide.notes]
+        yield from staged("Building a pyramid", slide.tiles.prepare())
+        tissue = yield from staged("Finding tissue", detect_tissue(slide))
+        on_failure.pop_all()
+    return LabelledSlide(
+        slide,
+        labels,
+        tissue.kinds,
+        rest_is_background,
+        is_wholly_labelled=source.is_benign,
+        read=read,
+        warnings=warnings,
+    )
+
+
+def _read_result(source: LabelSource, choices: Choices) -> LabelledSlide:
+    result = open_result(source.path)
+    if not (slide := slide_of(result.path, choices.slides)):
+        raise EvsegError(
+            f"{result.provenance.slide.path}: the slide of {result.path.name} is not there "
+            "any more. Open it, or say where it is (--slide)."
+        )
+    with ExitStack() as on_failure:
+        refuse_example(source.path, on_failure.enter_context(slide))
+        store, labels = result.store, result.store.log.read()
+        is_benign = any(edit.tool == NO_TUMOR_TOOL for edit in labels.active)
+        labelled = LabelledSlide(
+            slide,
+            labels,
+            store.cells,
+            is_wholly_labelled=is_benign or source.has_passed,
+            store=store,
+            passed_mask=Mask(store) if source.has_passed else None,
+        )
+        on_failure.pop_all()
+    return labelled
+
+
+def _open(source: LabelSource, choices: Choices) -> Slide:
+    series = source.series or choices.series
+    return open_slide(source.path, mpp=source.mpp or choices.mpp, series=series)
+
+
+def _read_files(source: LabelSource, slide: Slide, choices: Choices) -> list[AnnotationFile]:
+    refuse_example(source.path, slide)
+    if slide.scenes and (source.series or choices.series) is None:
+        raise EvsegError(
+            f"{source.path}: holds several scans ({'; '.join(map(str, slide.scenes[:8]))}). "
+            "Say with --series which of them is labelled."
+        )
+    slide.known_pixel_size()
+    remedy = 'If the slide has no tumor, give it in a list, with the label "no tumor".'
+    return [
+        read_annotation_file(file, slide, as_labels=True, remedy=remedy)
+        for file in source.annotations
+    ]
+
+
+def refuse_example(source: str, slide: Slide) -> None:
+    if slide.is_example:
+        raise EvsegError(
+            f"{source}: is the {TITLE}, and nothing is trained on it. Use a real slide."
+        )

@@ -1,1 +1,0 @@
-"""Between pixels, polygons and annotation files."""

@@ -1,0 +1,1 @@
+"""A drawn slide, for trying the program with no download."""

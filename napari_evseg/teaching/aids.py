@@ -1,0 +1,176 @@
+"""Aids to teaching: a preview, similar tissue, and where to mark next."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg, ndimage, special
+
+from napari_evseg.result.blas import one_blas_thread
+from napari_evseg.result.classes import Legend
+from napari_evseg.result.composing import Composer, marks_in
+from napari_evseg.result.frames import Point
+from napari_evseg.result.lessons.cells import ABSENT, cell_table, unit_vectors
+from napari_evseg.result.lessons.examples import owners_of_cells
+from napari_evseg.result.lessons.kernel import (
+    SHARPNESS,
+    SHIFT,
+    TARGET_LOGIT,
+    Fit,
+    TaughtMap,
+    kernel,
+)
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.store.store import Store
+from napari_evseg.teaching.steps import check_teachable
+from src_models.errors import EvsegError
+from src_models.windows import Box, Floats, Pixels
+
+# All tissue that looks like one spot.
+
+SIMILAR_FROM = 0.5
+"""The cosine from which tissue is shown, and counted, as similar."""
+_ROWS_AT_ONCE = 2**14
+
+
+@dataclass(frozen=True, eq=False)
+class Similar:
+    likeness: Floats
+    """(y, x): the cosine of each cell of the feature map to the spot, and 0 where it is absent."""
+    cell_pixels: float
+    """A cell's side in pixels of the mask."""
+    area_mm2: float
+    percent: float
+
+
+def find_similar(store: Store, point: Point) -> Similar:
+    """Compare all tissue with the cell at a point in level-0 pixels, and the cells around it."""
+    check_teachable(store)
+    table = cell_table(store)
+    cell = Box.cell(int(point.y // table.downsample[0]), int(point.x // table.downsample[1]))
+    whole = Box(0, 0, *table.index.shape)
+    if not (table.index[(cell & whole).slices] != ABSENT).any():
+        raise EvsegError("There is no segmented tissue at that spot. Point at tissue.")
+    rows = table.index[(cell.grown(1) & whole).slices]
+    wanted = unit_vectors(table.features[rows[rows != ABSENT]]).sum(0)
+    wanted /= np.linalg.norm(wanted) + 1e-6
+    cosines = [
+        unit_vectors(table.features[start : start + _ROWS_AT_ONCE]) @ wanted
+        for start in range(0, len(table.features), _ROWS_AT_ONCE)
+    ]
+    is_present = table.index != ABSENT
+    likeness = ndimage.gaussian_filter(np.concatenate(cosines)[table.index] * is_present, 0.7)
+    likeness *= is_present / ndimage.gaussian_filter(is_present.astype(np.float32), 0.7).clip(0.01)
+    count = int(np.count_nonzero(likeness > SIMILAR_FROM))
+    area_mm2 = count * table.cell_pixels**2 * store.frame.pixel_area_mm2
+    return Similar(likeness, table.cell_pixels, area_mm2, 100 * count / len(table.logits))
+
+
+# Where to mark next: the spot whose answer is expected to change the most tissue.
+
+_CANDIDATES, _WITNESSES = 1000, 1500
+_DAB_NOISE = 0.5  # The ridge, shared by the cells of a dab, and what it changes only nearby.
+_TRUST = 0.7  # A model is surer than it should be on tissue that needs teaching.
+_APART_CELLS = 10
+_AROUND = np.argwhere(np.ones((3, 3))) - 1
+
+
+def where_next(mask: Mask, shown: Sequence[Point] = ()) -> Point | None:
+    """The best spot that is not marked, and not near one that was `shown`. None if there is none.
+
+    For a sample of spots, it works out how many of a sample of cells each answer would turn, and
+    weighs the two answers by their chances.
+    """
+    table, taught = cell_table(mask.store), mask.composer.taught
+    is_free = owners_of_cells(mask.store, table, mask.corrections) == ABSENT
+    spots = np.argwhere(
+        ndimage.minimum_filter(is_free & (table.index != ABSENT), 3, mode="constant")
+    )
+    rng = np.random.default_rng(mask.corrections.revision)
+    spots = spots[np.sort(rng.choice(len(spots), min(_CANDIDATES, len(spots)), replace=False))]
+    for point in shown:
+        cell = np.divide((point.y, point.x), table.downsample)
+        spots = spots[np.abs(spots - cell).max(1) > _APART_CELLS]
+    if not len(spots):
+        return None
+
+    def margins(places: NDArray[np.intp]) -> Floats:
+        rows = table.index[*places.T]
+        own = table.margins(rows, mask.threshold)
+        return own + taught.fit.scores(table.features[rows], places)[:, SHIFT] if taught else own
+
+    dabs = (spots[:, None] + _AROUND).reshape(-1, 2)
+    witnesses = rng.choice(np.argwhere(table.index != ABSENT), _WITNESSES)
+    asked, others = (unit_vectors(table.features[table.index[*one.T]]) for one in (dabs, witnesses))
+    asked = asked.reshape(len(spots), len(_AROUND), -1).mean(1)
+    pull = _pull(asked, others, taught.fit if taught else None)
+    here, there = margins(dabs).reshape(len(spots), -1).mean(1), margins(witnesses)
+    turned = sum(
+        special.expit(_TRUST * here * answer)
+        * ((there + pull * (TARGET_LOGIT * answer - here)[:, None] > 0) != (there > 0)).sum(1)
+        for answer in (1, -1)
+    )
+    # Where no answer would turn anything, the most doubtful spot is the best.
+    y, x = (spots[np.argmax(turned - np.abs(here) / 100)] + 0.5) * table.downsample
+    return Point(float(x), float(y))
+
+
+@one_blas_thread()
+def _pull(asked: Floats, others: Floats, fit: Fit | None) -> Floats:
+    """How much of a change at each asked spot would reach each of the other cells."""
+    shared, own = kernel(asked, others), np.exp(SHARPNESS * (np.square(asked).sum(1) - 1))
+    if fit:  # What the lesson knows already cannot be learnt again.
+        known, known_of_others = (
+            linalg.solve_triangular(fit.factor, kernel(fit.vectors, one), lower=True)
+            for one in (asked, others)
+        )
+        shared, own = shared - known.T @ known_of_others, (own - np.square(known).sum(0)).clip(0)
+    return shared / (own + _DAB_NOISE)[:, None]
+
+
+# The part of the mask that is in view, computed ahead of the whole slide.
+
+_MOST_COMPARISONS = 20_000_000
+"""Of cells with examples. They take about a tenth of a second."""
+
+
+class View(NamedTuple):
+    """A box of one level of a result's pyramids."""
+
+    level: int
+    box: Box
+
+
+@dataclass(frozen=True, eq=False)
+class Preview:
+    view: View
+    revision: int
+    tumor: Pixels
+    classes: Pixels | None
+    legend: Legend
+
+    def laid_over(self, stored: Pixels, view: View, *, of_classes: bool = False) -> Pixels:
+        """Stored labels of another box, with these in their place where the two overlap."""
+        ours, shared = self.classes if of_classes else self.tumor, self.view.box & view.box
+        if ours is None or view.level != self.view.level or not all(shared.shape):
+            return stored
+        merged = stored.copy()
+        merged[shared.within(view.box)] = ours[shared.within(self.view.box)]
+        return merged
+
+
+def preview(store: Store, view: View) -> Preview:
+    """A view of much tissue scores only a grid of its cells, since each is a mere dot on screen."""
+    corrections, (level, box) = store.log.read(), view
+    composer = Composer(store, store.derivation.threshold, corrections)
+    if taught := composer.taught:
+        side = taught.table.cell_pixels / 2**level
+        cells = np.count_nonzero(taught.table.index[box.divided(side, side).slices] != ABSENT)
+        step = math.ceil(math.sqrt(cells * len(taught.fit.vectors) / _MOST_COMPARISONS))
+        composer.taught = TaughtMap(taught.table, taught.fit, step) if step > 1 else taught
+    marks = marks_in(store, corrections, level, box)
+    tumor, classes, _ = composer.compose(box, level, marks=marks)
+    return Preview(view, corrections.revision, tumor.view(np.uint8), classes, composer.legend)

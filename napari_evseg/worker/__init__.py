@@ -1,1 +1,0 @@
-"""The process that holds the model while napari stays responsive."""

@@ -1,3 +1,0 @@
-from napari_evseg.worker.server import serve
-
-serve()

@@ -1,1 +1,0 @@
-"""What a window is working on: its slide, result, selection and runs. It needs no Qt."""

@@ -1,0 +1,1 @@
+"""The paper's model: an evidence-guided Mask2Former, and the bundle that stores it."""

@@ -1,0 +1,87 @@
+"""Finding and checking a model bundle. Importing this needs no torch."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from src_models.config import ModelConfig
+from src_models.errors import EvsegError, cause_of
+from src_models.evseg.evidence.bank import Bank
+
+CONFIG, WEIGHTS, EVIDENCE, CARD = "config.json", "model.safetensors", "evidence.json", "README.md"
+CALIBRATION, ATLAS, SPLIT = "calibration.safetensors", "atlas.safetensors", "split.json"
+STARTER, FIRST_STARTER = "starter", "starter-1"
+SHIPPED = {name: Path(__file__).parents[1] / name for name in (STARTER, "starter-2", FIRST_STARTER)}
+"""The models that come with the program, newest first. `starter-N` was release N's `starter`."""
+WORK_SUFFIX = ".work"
+REMEDY = "Copy or download the model again, or choose another."
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A model's folder, with its settings and its bank read but its weights not yet loaded."""
+
+    name: str
+    source: str
+    """The name or absolute path that opens this bundle again, from any working folder."""
+    folder: Path
+    config: ModelConfig
+    bank: Bank
+    fingerprint: str
+    """A digest of the weights, and of every setting that decides a window's output."""
+
+
+def open_bundle(model: str | Path) -> Bundle:
+    """Open a shipped model by its name, a bundle folder or a Hugging Face repository id."""
+    folder = _locate(model)
+    config = ModelConfig.read(folder / CONFIG, REMEDY)
+    bank = Bank.read(folder / EVIDENCE, REMEDY)
+    digest = hashlib.sha256()
+    for path in (folder / WEIGHTS, folder / ATLAS) if config.feature_side else (folder / WEIGHTS,):
+        try:
+            digest.update(path.read_bytes())
+        except OSError as error:
+            raise EvsegError(f"{path}: cannot be read ({cause_of(error)}). {REMEDY}") from error
+    # Named one by one, so that a setting added later leaves old fingerprints as they are.
+    sizes = config.architecture
+    deciding = (sizes.lora_alpha, sizes.heads, sizes.booster_top_k, sizes.recalibration_weight)
+    digest.update(f"{config.encoder.sha256}{[float(value) for value in deciding]}".encode())
+    if sizes.dense_share:
+        digest.update(repr(float(sizes.dense_share)).encode())
+    name = source = str(model)
+    if folder == Path(model):
+        name, source = folder.resolve().name, str(folder.resolve())
+    return Bundle(name, source, folder, config, bank, digest.hexdigest())
+
+
+def work_folder(model: Path) -> Path:
+    """The folder beside a new model for what must not be shared with it, such as its patches."""
+    model = Path(os.path.abspath(model))
+    return model.with_name(model.name + WORK_SUFFIX)
+
+
+def shipped_name(fingerprint: str) -> str | None:
+    """The name by which a model that comes with the program is loaded. None for any other."""
+    return next((name for name in SHIPPED if _fingerprint(SHIPPED[name]) == fingerprint), None)
+
+
+@cache
+def _fingerprint(shipped: Path) -> str:
+    return open_bundle(shipped).fingerprint
+
+
+def _locate(model: str | Path) -> Path:
+    if isinstance(model, str) and model in SHIPPED:
+        return SHIPPED[model]
+    if Path(model).is_dir():
+        return Path(model)
+    from src_models.support.hub import fetch
+
+    needed = [CONFIG, WEIGHTS, EVIDENCE]
+    return fetch(
+        str(model),
+        [[*needed, CALIBRATION, ATLAS, SPLIT]],
+        lambda folder: all((folder / n).exists() for n in needed),
+    )

@@ -1,0 +1,133 @@
+"""A frozen ViT that gives four feature maps, with low-rank adapters."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from src_models.errors import EvsegError
+from src_models.evseg.encoders.checkpoint import Checkpoint
+from src_models.evseg.encoders.structure import blocks_of, linears_of
+
+Statistics = tuple[list[float], list[float]]
+IMAGENET: Statistics = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+CLIP: Statistics = ([0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711])
+
+_STOCK: dict[str, tuple[str, dict[str, Any]]] = {
+    "vit": ("ViTModel", {"add_pooling_layer": False}),
+    "dinov2": ("Dinov2Model", {}),
+    "dinov2_with_registers": ("Dinov2WithRegistersModel", {}),
+    "clip": ("CLIPVisionModel", {}),
+    "clip_vision_model": ("CLIPVisionModel", {}),
+}
+
+
+class VisionEncoder(nn.Module):
+    """Wraps a ViT of transformers. `taps` are the blocks whose outputs are the four maps."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, vit: Any, statistics: Statistics) -> None:
+        super().__init__()
+        self.vit = vit.requires_grad_(False).eval()
+        self.width: int = vit.config.hidden_size
+        self.patch: int = vit.config.patch_size
+        always_resizes = vit.config.model_type.startswith("dinov2")
+        self.options = {} if always_resizes else {"interpolate_pos_encoding": True}
+        depth = vit.config.num_hidden_layers
+        # Blocks 3, 5, 7 and 11 of 12, and the same fractions of any other depth.
+        self.taps = [max(0, depth * twelfths // 12 - 1) for twelfths in (4, 6, 8, 12)]
+        self.linears = {
+            f"{index}.{role}": linear
+            for index, block in enumerate(blocks_of(vit))
+            for role, linear in linears_of(block).items()
+        }
+        self.adapters: dict[str, nn.Parameter] = {}
+        for name, values in zip(("mean", "std"), statistics, strict=True):
+            self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1), persistent=False)
+
+    def keep_first_blocks(self, count: int) -> None:
+        """Drop the later blocks, and take the four maps at even steps through those that stay."""
+        if count > self.vit.config.num_hidden_layers:
+            raise EvsegError(
+                f"architecture.encoder_blocks: is {count}, but the encoder has only "
+                f"{self.vit.config.num_hidden_layers} blocks. Correct the recipe."
+            )
+        del blocks_of(self.vit)[count:]
+        self.vit.config.num_hidden_layers = count
+        self.taps = [max(0, count * quarters // 4 - 1) for quarters in (1, 2, 3, 4)]
+        self.linears = {n: m for n, m in self.linears.items() if int(n.split(".")[0]) < count}
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """uint8 (batch, y, x, 3) -> four maps (batch, width, y / patch, x / patch)."""
+        pixels = (images.permute(0, 3, 1, 2) - self.mean) / self.std
+        rows, columns = (side // self.patch for side in pixels.shape[2:])
+        output = self.vit(pixel_values=pixels, output_hidden_states=True, **self.options)
+        # Class and register tokens come first.
+        return [
+            output.hidden_states[tap + 1][:, -rows * columns :].mT.unflatten(2, (rows, columns))
+            for tap in self.taps
+        ]
+
+    def add_adapters(self, rank: int, alpha: float) -> None:
+        """Put trainable LoRA on every linear layer, and list it in `adapters` by our own names."""
+        from peft import LoraConfig, inject_adapter_in_model
+
+        paths = {module: path for path, module in self.vit.named_modules()}
+        targets = {name: paths[linear] for name, linear in self.linears.items()}
+        config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=list(targets.values()))  # type: ignore[arg-type]
+        inject_adapter_in_model(config, self.vit)
+        for name, path in targets.items():
+            down, up = _prepare_lora_layer(self.vit.get_submodule(path))
+            self.adapters |= {f"{name}.down": down, f"{name}.up": up}
+
+    def merge_adapters(self, tensors: Mapping[str, Tensor], scale: float) -> None:
+        """Fold stored adapters into the weights, so that they cost nothing at inference."""
+        for name, linear in self.linears.items():
+            update = tensors[f"{name}.up"].float() @ tensors[f"{name}.down"].float()
+            linear.weight.data = linear.weight.data + scale * update
+
+
+def load_vision_encoder(checkpoint: Checkpoint, window: int, blocks: int = 0) -> VisionEncoder:
+    """Load the encoder with only its first `blocks`, or with all of them if that is 0."""
+    encoder = _whole_encoder(checkpoint, window)
+    if blocks:
+        encoder.keep_first_blocks(blocks)
+    return encoder
+
+
+def _prepare_lora_layer(layer: Any) -> tuple[nn.Parameter, nn.Parameter]:
+    """Switch off the layer's cast of its input, and return its two matrices.
+
+    This is the only place that knows the inside of a peft layer.
+    """
+    # Under mixed precision, peft's cast to the adapters' fp32 would be undone at once.
+    layer.cast_input_dtype_enabled = False
+    return layer.lora_A["default"].weight, layer.lora_B["default"].weight
+
+
+def _whole_encoder(checkpoint: Checkpoint, window: int) -> VisionEncoder:
+    import transformers  # Imported late: it takes seconds, and a cached graph does without it.
+
+    layout = checkpoint.layout
+    with checkpoint.loading():
+        if layout in _STOCK:
+            class_name, options = _STOCK[layout]
+            vit = checkpoint.pretrained(getattr(transformers, class_name), **options)
+            mean, std = CLIP if layout.startswith("clip") else IMAGENET
+            stated = checkpoint.json("preprocessor_config.json")
+            return VisionEncoder(
+                vit, (stated.get("image_mean", mean), stated.get("image_std", std))
+            )
+        if layout in ("conch", "keep"):
+            from src_models.evseg.encoders.conch_and_keep import conch_trunk, keep_trunk
+
+            if layout == "conch":
+                return VisionEncoder(conch_trunk(checkpoint), CLIP)
+            return VisionEncoder(keep_trunk(checkpoint, window), IMAGENET)
+    raise EvsegError(
+        f"{checkpoint.source}: is a {layout} model, which cannot be the vision encoder. "
+        "Choose CONCH, KEEP, or a stock ViT, DINOv2 or CLIP."
+    )

@@ -1,0 +1,1 @@
+"""The evidence bank, and judging its statements."""

@@ -1,0 +1,143 @@
+"""Judging statements on the feature map, and abstaining. This needs no torch."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage, sparse, special
+
+from src_models.evseg.evidence.bank import READING_SIDES, Bank, Reading
+from src_models.outputs import FEATURE_WIDTH
+from src_models.windows import Floats
+
+# Judging statements on the feature map, and abstaining. Importing this needs no torch.
+
+MARGIN_CELLS = max(READING_SIDES) // 2
+"""A cell's confidence depends on the cells that are up to so far from it."""
+LEAST_SHARE = 1 / 3
+"""A statement is shown for an area only if it fits so much of it."""
+_LEAST_ARTIFACT_SHARES = {"fold": 0.12, "pen": 0.12, "bubble": 0.12, "fading": 0.65}
+"""The first are narrow, and mislead all the same. Stain has faded only if most is pale."""
+MOST_SHOWN = 4
+"""Of each side of the bank."""
+_UNSURE_CUT = 0.5  # It gives a share to a statement that is never shown.
+
+
+class Fit(NamedTuple):
+    """How each statement fits an area, as (..., statements). NaN is for what cannot be judged."""
+
+    confidence: Floats
+    """The mean over the part that it fits, if that is large enough to show, or else over all."""
+    share: Floats
+    """The part of the area in which its confidence reaches its cut."""
+
+    def row(self, index: int) -> "Fit":
+        return Fit(self.confidence[index], self.share[index])
+
+
+def surroundings(values: Floats, present: NDArray[np.bool_]) -> Floats:
+    """For each cell of a (y, x, 64) map, the direction of the mean feature in squares around it."""
+    kept = values * present[..., None]
+    means = [
+        ndimage.uniform_filter(kept, (side, side, 1), mode="constant") for side in READING_SIDES
+    ]
+    lengths = (np.linalg.norm(one, axis=-1, keepdims=True) + 1e-6 for one in means)
+    return np.concatenate([one / length for one, length in zip(means, lengths, strict=True)], -1)
+
+
+class Reader:
+    """The readings of one bank. Statements are numbered as in `Bank.statements`."""
+
+    def __init__(self, bank: Bank) -> None:
+        statements, self.positives = bank.statements, len(bank.positive)
+        self.readings = [one.reading for one in statements]
+        unread = np.full(len(READING_SIDES) * FEATURE_WIDTH + 1, np.nan, np.float32)
+        self._weights = np.array([one.weights if one else unread for one in self.readings]).T
+        self.is_reliable = np.array([bool(one and one.cut) for one in self.readings])
+        self.cuts = np.array([(one and one.cut) or _UNSURE_CUT for one in self.readings])
+        self.is_mimic = np.array([one.is_mimic for one in statements])
+        self.artifacts = [
+            one.artifact if at >= self.positives else None for at, one in enumerate(statements)
+        ]
+        self.is_artifact = np.array([name is not None for name in self.artifacts])
+        self.least_shares = np.array(
+            [_LEAST_ARTIFACT_SHARES.get(name or "", LEAST_SHARE) for name in self.artifacts]
+        )
+
+    def confidence(self, values: Floats, present: NDArray[np.bool_]) -> Floats:
+        """The chance that each statement is true in each cell: (y, x, statements).
+
+        It is NaN where a cell is not `present`, and for a statement without a reading.
+        """
+        logits = surroundings(values, present) @ self._weights[:-1] + self._weights[-1]
+        return np.where(present[..., None], special.expit(logits), np.float32(np.nan))
+
+    def sums(self, areas: sparse.csr_array, confidence: Floats) -> Floats:
+        """Add up a map of `confidence` over areas, which give a weight to each of its cells.
+
+        The rows of an area that spans several maps can be added, and `fit` turns them into means.
+        """
+        cells = confidence.reshape(-1, confidence.shape[-1])
+        is_present = ~np.isnan(cells).all(1)
+        cells = np.nan_to_num(cells)
+        fits = cells >= self.cuts
+        return np.asarray(areas @ np.c_[is_present, cells, fits, cells * fits], np.float32)
+
+    def fit(self, sums: Floats) -> Fit:
+        total, (overall, fitting, fitted) = sums[..., :1], np.split(sums[..., 1:], 3, axis=-1)
+        is_unread = np.isnan(self._weights[-1])
+        with np.errstate(invalid="ignore"):
+            share = np.where(is_unread, np.nan, fitting / total)
+            mean = np.where(share >= self.least_shares, fitted / fitting, overall / total)
+        return Fit(np.where(is_unread, np.nan, mean).astype(np.float32), share.astype(np.float32))
+
+    def fit_of(self, confidence: Floats) -> Fit:
+        """The fit of the area that is made of these cells, as (cells, statements)."""
+        return self.fit(self.sums(sparse.csr_array(np.ones((1, len(confidence)))), confidence)[0])
+
+    def may_show(self, fit: Fit) -> NDArray[np.bool_]:
+        """Whether each statement is reliable, and fits enough of the area."""
+        return self.is_reliable & (fit.share >= self.least_shares)
+
+    def shown(self, fit: Fit, *, is_tumor: bool = True) -> list[int]:
+        """The statements to show for one area, best first, and no two that mean the same.
+
+        Outside the mask, the statements that describe tumor are left out.
+        """
+        candidates = np.flatnonzero(self.may_show(fit)).tolist()
+        meanings: dict[int, int] = {}
+        for at in sorted(candidates, key=lambda at: -fit.share[at] * fit.confidence[at]):
+            if reading := self.readings[at]:
+                meanings.setdefault(reading.meaning, at)
+        positive = [at for at in meanings.values() if at < self.positives and is_tumor]
+        negative = [at for at in meanings.values() if at >= self.positives]
+        return positive[:MOST_SHOWN] + negative[:MOST_SHOWN]
+
+
+def track_record(reading: Reading | None) -> str:
+    """How reliable a statement is, as a sentence."""
+    if reading is None or reading.reliability is None:
+        return "The model cannot judge this statement: it had too few examples to be tested."
+    if reading.cut is None:
+        return (
+            "The model cannot judge this statement reliably: on held-out cases it was right "
+            f"{reading.reliability:.0%} of the time at best."
+        )
+    return (
+        f"Where it was shown on held-out cases, it was true {reading.reliability:.0%} of the time."
+    )
+
+
+# How much a region that the model called tumor is to be doubted.
+
+_USUAL_CONFIDENCE = 0.5
+
+
+def doubt(probability: NDArray[np.floating], reader: Reader, fit: Fit) -> NDArray[np.float64]:
+    """From 0 to 1 for each region: 1 less its probability, shifted by its best positive statement.
+
+    The mimics have no say, since they did not help to find false regions on validation cases.
+    """
+    pattern = np.fmax.reduce(fit.confidence[..., : reader.positives], -1)
+    support = special.logit(np.clip(probability, 1e-3, 1 - 1e-3))
+    return np.asarray(special.expit(np.nan_to_num(_USUAL_CONFIDENCE - pattern) - support))

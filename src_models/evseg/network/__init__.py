@@ -1,0 +1,1 @@
+"""The evidence-guided Mask2Former."""

@@ -1,1 +1,0 @@
-"""The evidence-guided Mask2Former. Its attribute names are the tensor names of stored bundles."""
