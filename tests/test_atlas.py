@@ -5,12 +5,15 @@ import shutil
 import numpy as np
 import pytest
 import synthetic
+import torch
 from PIL import Image
 
 import napari_evseg as evseg
+from src_models.evseg.atlas import HUES, WindowSummary
 from src_models.evseg.bundle import ATLAS
 from src_models.evseg.weights import read_tensors, write_tensors
 from src_models.outputs import FEATURE_WIDTH
+from training.runs.atlas_fitting import WindowSample, cross_validated_distances
 
 KINDS = [synthetic.random_layout(np.random.default_rng(seed), 64) for seed in range(50, 66)]
 WINDOWS = np.stack([synthetic.paint(kinds) for kinds in KINDS])
@@ -65,3 +68,15 @@ def test_an_atlas_belongs_to_its_model(tmp_path, model):
     (folder / ATLAS).unlink()
     with pytest.raises(evseg.EvsegError, match=r"atlas\.safetensors: cannot be read"):
         evseg.load_model(folder)
+
+
+@pytest.mark.parametrize(("cases", "windows", "is_far"), [(10, 200, 1), (1, 200, 0), (1, 1, 0)])
+def test_the_cuts_come_from_cases_that_the_description_has_not_seen(cases, windows, is_far):
+    """Each case has a look and a hue of its own, which only its own windows explain."""
+    torch.manual_seed(0)
+    case, everywhere = torch.arange(windows) % cases, torch.ones(windows, dtype=torch.bool)
+    looks = 10 * torch.eye(100)[case] + 0.01 * torch.randn(windows, 100)
+    summary = WindowSummary(looks, torch.eye(HUES)[case], everywhere)
+    known = WindowSample(summary, looks, torch.zeros(windows), case, ~everywhere)
+    look, hue, _ = cross_validated_distances(known, known).T
+    assert (look > 5).tolist() == (hue > 1).tolist() == [is_far] * windows

@@ -54,7 +54,7 @@ def test_the_training_facade_has_its_names_and_imports_torch_only_for_those_that
     assert all(callable(getattr(training, name)) for name in facade.MODULES)
     script = """
 import sys
-from napari_evseg.training_access import import_training
+from napari_evseg.retraining.training_access import import_training
 import_training().app, import_training().load_patches
 print("torch" in sys.modules)
 """

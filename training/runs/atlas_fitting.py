@@ -29,7 +29,8 @@ from training.recipe import Augmentation, Sampling
 LONE_PROJECTION = "projection.safetensors"
 """In a bundle from before atlases: the `centre` and `projection` that its atlas would have."""
 FAMILIAR_SHARE = 0.98
-"""Each cut is set so that this share of the validation windows lies within it."""
+"""Each cut is set so that this share of the windows of held-out cases lies within it."""
+FOLDS = 5
 LOOK_AXES, ADDED_AXES = 96, 8
 MOST_KNOWN, MOST_ADDED = 800, 48
 """The most windows that stand for the training data, of a new model and of a fine-tuned one."""
@@ -48,6 +49,15 @@ class WindowSample(NamedTuple):
     summary: WindowSummary
     tokens: Tensor  # some of each window's, all in one list
     zooms: Tensor  # as powers of 2
+    cases: Tensor  # a number for each window's case
+    is_restained: Tensor
+
+    def where(self, chosen: Tensor) -> "WindowSample":
+        """Keep only the chosen windows. The list of tokens stays whole."""
+        summary = WindowSummary(*(part[chosen] for part in self.summary))
+        return WindowSample(
+            summary, self.tokens, self.zooms[chosen], self.cases[chosen], self.is_restained[chosen]
+        )
 
 
 def atlas_window_count(training: list[Patch], is_child: bool) -> int:
@@ -73,7 +83,10 @@ def add_atlas(
     if parent is None:
         known = sampler.sample(training, count)
         tensors = _projection(known.tokens)
-        tensors |= _familiarity(known, sampler.sample(training, count, seed=1, is_zoomed=True))
+        zoomed = sampler.sample(training, count, seed=1, is_zoomed=True)
+        tensors |= _familiarity(known, zoomed)
+        if not validation:
+            tensors["cuts"] = _cuts(cross_validated_distances(known, zoomed), training)
     elif kept_encoder and (older := _recorded(parent)):
         is_judging = "cuts" in older
         tensors = _widened(older, sampler.sample(training, count).summary) if is_judging else older
@@ -82,10 +95,13 @@ def add_atlas(
         tensors = _inherited(older, before, sampler.sample(training, count))
     else:  # What such a parent knew is not on record.
         tensors = _projection(sampler.sample(training, count).tokens)
-    if "cuts" in tensors and (validation or not parent):
-        held_out = sampler.sample(validation or training, count // 2, seed=2, restained=0).summary
-        cases = len({patch.unit for patch in validation or training}) ** (1 if validation else 0.5)
-        tensors["cuts"] = _cuts(Atlas(tensors, 0), held_out, cases, is_child=parent is not None)
+    if "cuts" in tensors and validation:
+        held_out = sampler.sample(validation, count // 2, seed=2, restained=0).summary
+        distances = Atlas(tensors, 0).distances(held_out)[0]
+        if parent:  # Its few validation cases may widen the parent's cuts, but not narrow them.
+            tensors["cuts"] = distances.quantile(FAMILIAR_SHARE, dim=0).maximum(tensors["cuts"])
+        else:
+            tensors["cuts"] = _cuts(distances, validation)
     write_tensors({name: value.half() for name, value in tensors.items()}, folder / ATLAS)
     config = bundle.config
     side = min(sampler.encoder.side, round(config.window * config.mpp / FEATURE_CELL_MICRONS))
@@ -150,7 +166,8 @@ class WindowSampler:
         """
         rng = np.random.default_rng(seed)
         draws = rng.multinomial(count, patch_chances(patches, _EVENLY))
-        summaries, tokens, zooms = [], [], []
+        summaries, tokens, zooms, is_restained = [], [], [], []
+        cases = np.unique([patch.unit for patch in patches], return_inverse=True)[1].repeat(draws)
         for patch, times in zip(patches, draws, strict=True):
             picture, labels = patch.read() if times else (None, None)
             for _ in range(times):
@@ -159,7 +176,8 @@ class WindowSampler:
                 assert labels is not None
                 window = cut_out(image, labels, self.config.window, 0, rng, factor)[0]
                 hues = stain_hues(torch.tensor(window[None]))  # Made-up hues are not known ones.
-                if rng.random() < restained:
+                is_restained.append(rng.random() < restained)
+                if is_restained[-1]:
                     window = restain(white_balanced(window, colours_of(image)), rng)
                     window = degrade(window, _MILD_FAULTS, rng)
                 pixels = torch.tensor(window[None], device=self.device)
@@ -170,9 +188,14 @@ class WindowSampler:
                 tokens.append(joined.flatten(0, 2)[places])
                 zooms.append(zoom)
         summary = WindowSummary(*(torch.cat(part).cpu() for part in zip(*summaries, strict=True)))
-        kept = summary.is_tissue | ~summary.is_tissue.any()
-        summary = WindowSummary(*(part[kept] for part in summary))
-        return WindowSample(summary, torch.cat(tokens).cpu(), torch.tensor(zooms).float()[kept])
+        sample = WindowSample(
+            summary,
+            torch.cat(tokens).cpu(),
+            torch.tensor(zooms).float(),
+            torch.from_numpy(cases),
+            torch.tensor(is_restained),
+        )
+        return sample.where(summary.is_tissue | ~summary.is_tissue.any())
 
 
 def _known_count(training: list[Patch], is_child: bool) -> int:
@@ -241,16 +264,30 @@ def _main_directions(values: Tensor, most: int) -> Tensor:
     return torch.linalg.svd(values, full_matrices=False).Vh[:count].T
 
 
-def _cuts(atlas: Atlas, held_out: WindowSummary, cases: float, *, is_child: bool) -> Tensor:
-    """The distances beyond which a window is unfamiliar.
+def cross_validated_distances(known: WindowSample, zoomed: WindowSample) -> Tensor:
+    """Return the distances of training windows from a description fitted without their cases.
 
-    A fine-tuned model's few validation cases may widen its parent's cuts, but not narrow them.
+    A description fits the cases that it was made from better than any other, so their distances
+    from it would give cuts that are too tight. A single case is divided by its windows.
     """
-    cuts = atlas.distances(held_out)[0].quantile(FAMILIAR_SHARE, dim=0)
-    if is_child:
-        return torch.maximum(cuts, atlas.cuts)
-    # A few cases do not show how far the next one may lie, and training cases count for less.
-    return torch.maximum(cuts * (1 + 2 / cases), torch.tensor(_LEAST_CUTS))
+    cases, order = known.cases.unique(return_inverse=True)
+    folds = (order if len(cases) > 1 else torch.arange(len(order))) % FOLDS
+    is_tested = ~known.is_restained | known.is_restained.all()
+    distances = []
+    for fold in folds[is_tested].unique():
+        is_held = folds == fold
+        others = known.where(~is_held | is_held.all())
+        tensors = _familiarity(others, zoomed.where(torch.isin(zoomed.cases, others.cases)))
+        distances.append(Atlas(tensors, 0).distances(known.where(is_held & is_tested).summary)[0])
+    return torch.cat(distances)
+
+
+def _cuts(distances: Tensor, patches: list[Patch]) -> Tensor:
+    """Return a new model's cuts, given the `distances` of held-out windows of `patches`."""
+    # A few cases do not show how far the next one may lie.
+    allowance = 1 + 2 / len({patch.unit for patch in patches})
+    cuts = allowance * distances.quantile(FAMILIAR_SHARE, dim=0)
+    return cuts.maximum(torch.tensor(_LEAST_CUTS))
 
 
 def _principal_axes(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
