@@ -9,13 +9,11 @@ import numpy as np
 import pytest
 import synthetic
 from filelock import FileLock
+from known_masks import draw_probability
 from typer.testing import CliRunner
 
 import napari_evseg as evseg
 from napari_evseg.cli import app
-from napari_evseg.result import ngff
-from napari_evseg.result.derive import deriving
-from napari_evseg.result.store.store import locked
 
 # The readers and stored results are also tested on a Python that has neither torch nor Qt.
 pytest_plugins = ["screen"] if find_spec("qtpy") else []
@@ -153,8 +151,7 @@ def drawn(tmp_path, model):
             blank = synthetic.paint(synthetic.layout(*np.multiply(mask.shape, 2)))
             slide = synthetic.write_slide(tmp_path / "blank.tif", blank)
         made = evseg.segment(slide, tmp_path / "drawn.ome.zarr", model=model)
-        with locked(made.path) as store, deriving(store) as deriver:
-            deriver.write(ngff.PROBABILITY, store.grid.image, mask.astype(np.uint8) * 200)
+        draw_probability(made.path, mask.astype(np.uint8) * 200)
         return made
 
     return make

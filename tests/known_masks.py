@@ -62,6 +62,12 @@ def known_result(
     return evseg.open_result(path)
 
 
+def draw_probability(path, values, box=None):
+    """Put these values in place of the model's, in a box or on the whole slide."""
+    with locked(path) as store, deriving(store) as deriver:
+        deriver.write(ngff.PROBABILITY, box or store.grid.image, values)
+
+
 def disc(x, y, radius):
     return shapely.Point(x, y).buffer(radius, quad_segs=64)
 
