@@ -148,7 +148,7 @@ def test_strokes_are_joined_in_any_order_and_direction(write, seed):
     strokes = [region(pieces[n]) for n in rng.permutation(count)]
     neighbour = region(ring(shapely.box(305, 140, 390, 160)))
     file = read_annotation_file(write("a.xml", layer('Name="Tumor"', *strokes, neighbour)), FRAME)
-    areas = sorted(one.area.area for one in file.annotations)
+    areas = sorted(found.area.area for found in file.annotations)
     assert areas == pytest.approx([85 * 20, np.pi * 100**2], rel=0.002)
     assert file.warnings == [f"Joined {count} pen strokes whose ends meet."]
 
@@ -228,8 +228,10 @@ def test_halo_with_holes_shapes_and_the_offset_of_a_mirax_scan(write):
         halo("Polygon", ring(shapely.box(900, 900, 990, 990)), 'NegativeROA="1"'),
         *(halo(kind, [(5, 5), (50, 50)]) for kind in ("Ruler", "Pin", "Star")),
     ]
-    file = read_annotation_file(write("a.annotations", layer('Name="T"', *regions)), (600, 300))
-    frame, ellipse = (one.area for one in file.annotations)
+    file = read_annotation_file(
+        write("a.annotations", layer('Name="T"', *regions)), Frame((600, 300))
+    )
+    frame, ellipse = (found.area for found in file.annotations)
     assert frame.equals(shapely.affinity.translate(BIG - SMALL, 512, 256))
     assert ellipse.area == pytest.approx(np.pi * 200, rel=0.01)
     assert file.warnings == [
@@ -242,7 +244,7 @@ def test_halos_strokes_are_joined_although_none_says_that_it_has_ends(write):
     arcs = (circle(80)[start : start + 21] for start in (0, 40, 20, 60))
     strokes = (region(arc, 'Type="Polygon" HasEndcaps="0"', tag="V") for arc in arcs)
     file = read_annotation_file(write("a.annotations", layer('Name="Tumor"', *strokes)), FRAME)
-    assert [one.area.area for one in file.annotations] == [pytest.approx(np.pi * 1e4, rel=0.01)]
+    assert [found.area.area for found in file.annotations] == [pytest.approx(np.pi * 1e4, rel=0.01)]
     assert file.warnings == ["Joined 4 pen strokes whose ends meet."]
 
 
@@ -291,7 +293,7 @@ def test_ndpa_on_a_slide_without_an_offset_is_placed_only_if_one_way_fits(write,
         path = write("b.ndpa", freehand("Tumor", ring(SMALL) / 2, corner))
         assert "cannot be placed" in cut(path, status=1)[0]
     with pytest.raises(EvsegError, match="Open the slide first"):
-        read_annotation_file(path, (0, 0))
+        read_annotation_file(path, Frame())
 
 
 def test_shapes_of_another_slide_and_other_formats_are_named(tmp_path, write, cut):
@@ -316,14 +318,14 @@ def test_shapes_that_all_cross_each_other_are_refused(write):
     bars += [shapely.box(8 * n, 0, 8 * n + 2, 9000) for n in range(300)]
     for features in (map(feature, bars), [feature(shapely.MultiPolygon(bars))]):
         with pytest.raises(EvsegError, match="its shapes cross each other"):
-            read_annotation_file(write("a.json", *features), (0, 0))
+            read_annotation_file(write("a.json", *features), Frame())
 
 
 def test_a_long_shaky_outline_is_mended(write):
     points = circle(20_000, 50_000) + np.random.default_rng(0).normal(0, 6, (20_001, 2))
     shaky = shapely.Polygon(points)
     assert not shaky.is_valid
-    (found,) = read_annotation_file(write("a.json", feature(shaky)), (0, 0)).annotations
+    (found,) = read_annotation_file(write("a.json", feature(shaky)), Frame()).annotations
     assert (found.area.is_valid, found.area.area) == (True, pytest.approx(np.pi * 25e8, rel=1e-3))
 
 

@@ -8,8 +8,7 @@ import shapely
 import napari_evseg as evseg
 from napari_evseg.annotations import files
 from napari_evseg.annotations.contents import Frame
-from napari_evseg.annotations.files import read_annotations
-from napari_evseg.annotations.geometry import area_of, outline, rasterise
+from napari_evseg.annotations.geometry import area_of, outline, rasterise, scanline_crossings
 from src_models.support.progress import outcome
 from src_models.windows import Box
 
@@ -18,6 +17,10 @@ GEOMETRY = shapely.geometry.mapping(FRAME)
 TUMOR = {"classification": {"name": "Tumör", "colorRGB": -3670016}}
 FEATURE = {"type": "Feature", "geometry": GEOMETRY, "properties": TUMOR}
 POINT = {"type": "Feature", "geometry": {"type": "Point", "coordinates": [1, 2]}}
+
+
+def read_annotations(path, origin):
+    return files.read_annotation_file(path, Frame(origin)).annotations
 
 
 def vertices(tag, box):
@@ -111,6 +114,21 @@ def test_rasterising_takes_the_pixels_whose_centres_are_inside(seed):
     y, x = (np.moveaxis(np.mgrid[3:50, 7:40], 0, -1) + 0.5).T * scale[:, None, None]
     drawn = rasterise(area, Box(3, 7, 50, 40), tuple(scale))
     np.testing.assert_array_equal(drawn, shapely.contains_xy(area, x, y).T)
+
+
+def test_the_crossings_of_many_areas_give_each_its_own_pixels_in_a_strip():
+    rng, strip = np.random.default_rng(0), Box(30, 10, 70, 90)
+    areas = [area_of(shapely.Polygon(rng.uniform(-20, 120, (9, 2)))) for _ in range(5)]
+    parts, area_of_part = shapely.get_parts(areas, return_index=True)
+    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
+    points, ring = shapely.get_coordinates(rings, return_index=True)
+    edge, row, column = scanline_crossings(*(points - 0.5).T, ring, strip)
+    owner = area_of_part[part_of_ring[ring[edge]]]
+    order = np.lexsort((column, row, owner))
+    inwards, outwards = order[::2], order[1::2]
+    y, x = np.mgrid[strip.slices] + 0.5
+    expected = [shapely.contains_xy(area, x, y).sum() for area in areas]
+    assert np.bincount(owner[inwards], column[outwards] - column[inwards]).tolist() == expected
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -147,13 +147,19 @@ def test_the_sample_is_downloaded_once_and_checked(tmp_path, monkeypatch):
     monkeypatch.setenv(sample.FOLDER_VARIABLE, str(tmp_path / "cache"))
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     digest = hashlib.sha256(pixels).hexdigest()
+
+    def fetch(url, sha256):
+        monkeypatch.setattr(sample, "URL", url)
+        monkeypatch.setattr(sample, "SHA256", sha256)
+        return sample.fetch_sample()
+
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/slide.jpg"
         for bad in ((url + ".gone", digest), (url, "0" * 64)):
             with pytest.raises(evseg.EvsegError, match="could not be downloaded"):
-                sample.fetch_sample(*bad)
-        last = reports_of(lambda: sample.fetch_sample(url, digest))[-1]
+                fetch(*bad)
+        last = reports_of(lambda: fetch(url, digest))[-1]
         assert (last.stage, last.fraction) == ("Downloading the sample (3 MB)", 1)
         server.shutdown()
-    assert sample.fetch_sample(url, digest).read_bytes() == pixels
+    assert fetch(url, digest).read_bytes() == pixels

@@ -8,7 +8,8 @@ import synthetic
 from validators import assert_valid_ome_zarr
 
 import napari_evseg as evseg
-from napari_evseg.annotations.files import read_annotations
+from napari_evseg.annotations.contents import Frame
+from napari_evseg.annotations.files import read_annotation_file
 from napari_evseg.result.store.layout import State
 from napari_evseg.result.tissue import kinds_in
 from napari_evseg.slides import sample
@@ -135,7 +136,7 @@ def test_an_immunostain_is_unfamiliar_tissue_and_not_glass(tmp_path, starter, mp
 
 def test_every_real_annotation_file_gives_valid_areas(real_data):
     for file in (real_data / "annotations").iterdir():
-        areas = [one.area for one in read_annotations(file, (0, 0))]
+        areas = [found.area for found in read_annotation_file(file, Frame()).annotations]
         assert areas
         assert shapely.is_valid(areas).all()
 

@@ -16,7 +16,7 @@ import tifffile
 from PIL import Image, PngImagePlugin
 
 import napari_evseg as evseg
-from napari_evseg.slides.readers import reader
+from napari_evseg.slides import identity
 from napari_evseg.slides.readers.reader import SlideChanged
 
 PICTURE = synthetic.paint(synthetic.layout(512, 640, [(0, 0, 128, 128)]))
@@ -25,7 +25,7 @@ PICTURE = synthetic.paint(synthetic.layout(512, 640, [(0, 0, 128, 128)]))
 @pytest.fixture(autouse=True)
 def _treated_as_large(monkeypatch):
     """As real slides are, which are too large to be decoded for their fingerprint."""
-    monkeypatch.setattr(reader, "SMALL_PIXELS", 200**2)
+    monkeypatch.setattr(identity, "SMALL_PIXELS", 200**2)
 
 
 def fingerprint(path):
@@ -103,13 +103,13 @@ def test_removing_names_and_labels_keeps_a_slide_and_a_small_spot_makes_another(
     WRITERS[kind](tmp_path / "nameless", PICTURE, "")
     WRITERS[kind](tmp_path / "spotted", spotted, "Doe")
     named, nameless, other = (
-        fingerprint(tmp_path / one) for one in ("named", "nameless", "spotted")
+        fingerprint(tmp_path / name) for name in ("named", "nameless", "spotted")
     )
     assert named == nameless != other
 
 
 def test_a_small_picture_is_the_same_in_any_lossless_format(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "SMALL_PIXELS", PICTURE.size)
+    monkeypatch.setattr(identity, "SMALL_PIXELS", PICTURE.size)
     kinds = "deflated tiles", "raw strips", "ome-tiff", "png", "raw dicom"
     for kind in kinds:
         WRITERS[kind](tmp_path / kind, PICTURE, "")
@@ -117,8 +117,8 @@ def test_a_small_picture_is_the_same_in_any_lossless_format(tmp_path, monkeypatc
 
 
 def test_a_blank_uncompressed_picture_is_read_whole_once_and_not_to_open_it(tmp_path, monkeypatch):
-    calls, of_overview = [], reader.of_overview
-    monkeypatch.setattr(reader, "of_overview", lambda *a: calls.append(a) or of_overview(*a))
+    calls, hash_overview = [], identity.hash_overview
+    monkeypatch.setattr(identity, "hash_overview", lambda *a: calls.append(a) or hash_overview(*a))
     pixels, path = np.full((512, 640, 3), 255, np.uint8), tmp_path / "a.tif"
     tifffile.imwrite(path, pixels)
     evseg.open_slide(path).describe()

@@ -1,16 +1,22 @@
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 import scanners
 import synthetic
 import tifffile
+import zarr
 from PIL import Image
 
 import napari_evseg as evseg
+from napari_evseg.slides.readers.ome_zarr import ZarrReader
 from napari_evseg.slides.readers.tiff import TiffSlideReader
 from napari_evseg.slides.slide import ResampledSlide
+from napari_evseg.slides.tiles import TileCache
+from src_models.support.progress import outcome
 from src_models.windows import Box
 
 PICTURE = synthetic.paint(synthetic.layout(600, 700, [(50, 60, 600, 700)], [(300, 400, 600, 700)]))
@@ -19,9 +25,9 @@ PLANES = np.moveaxis(PICTURE, -1, 0)
 
 
 def indexed():
-    colours, places = np.unique(PICTURE.reshape(-1, 3), axis=0, return_inverse=True)
+    _, first, places = np.unique(PICTURE @ [2**16, 2**8, 1], return_index=True, return_inverse=True)
     image = Image.fromarray(places.reshape(PICTURE.shape[:2]).astype(np.uint8))
-    image.putpalette(colours.tobytes())
+    image.putpalette(PICTURE.reshape(-1, 3)[first].tobytes())
     return image
 
 
@@ -63,12 +69,61 @@ def test_one_picture_reads_the_same_however_it_was_saved(tmp_path, name):
         np.testing.assert_array_equal(slide.levels[0], PICTURE)
 
 
-def test_a_tiff_in_strips_is_decoded_once(tmp_path, monkeypatch):
-    tifffile.imwrite(tmp_path / "a.tif", PICTURE, compression="lzw", rowsperstrip=600)
-    calls, decode = [], TiffSlideReader._decode
-    monkeypatch.setattr(TiffSlideReader, "_decode", lambda *a: calls.append(a) or decode(*a))
-    evseg.open_slide(tmp_path / "a.tif").levels[0].compute()
-    assert len(calls) == 1
+def write_strips(path, rows):
+    tifffile.imwrite(path, PICTURE, compression="lzw", rowsperstrip=rows)
+
+
+def write_large_chunks(path):
+    scanners.write_ome_zarr(path, PICTURE, "0.5", steps=(1,))
+    zarr.open_group(path).create_array("0", data=PLANES, chunks=(1, 1024, 600), overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("reader", "write"),
+    [
+        (TiffSlideReader, partial(write_strips, rows=600)),
+        (TiffSlideReader, partial(write_strips, rows=560)),
+        (ZarrReader, write_large_chunks),
+    ],
+)
+def test_no_pixel_is_decoded_twice(tmp_path, monkeypatch, reader, write):
+    write(tmp_path / "a")
+    times, decode = np.zeros(PICTURE.shape[:2], int), reader._decode
+
+    def counting(self, level, box):
+        times[box.slices] += 1
+        return decode(self, level, box)
+
+    monkeypatch.setattr(reader, "_decode", counting)
+    pixels = evseg.open_slide(tmp_path / "a").levels[0].compute(num_workers=4)
+    np.testing.assert_array_equal(pixels, PICTURE)
+    assert (times == 1).all()
+
+
+def test_threads_make_different_tiles_side_by_side_and_the_same_tile_once():
+    cache, made, both = TileCache(100), [], threading.Barrier(2, timeout=30)
+
+    def make(key):
+        made.append(key)
+        both.wait()
+        return np.full(1, key, np.uint8)
+
+    keys = [1, 1, 1, 2]
+    with ThreadPoolExecutor(len(keys)) as pool:
+        tiles = list(pool.map(lambda key: cache.get(key, lambda: make(key))[0], keys))
+    assert (tiles, sorted(made)) == (keys, [1, 2])
+
+
+def test_a_strip_that_failed_is_tried_again_by_the_next_run(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", PICTURE, compression="zlib", rowsperstrip=600)
+    sound, slide, whole = path.read_bytes(), evseg.open_slide(path), Box(0, 0, 600, 700)
+    slide.reader.release()
+    path.write_bytes(sound[:1000] + bytes(len(sound) - 1000))
+    slide.tiles.read(0, whole)
+    assert slide.tiles.has_holes
+    path.write_bytes(sound)
+    outcome(slide.tiles.prepare())
+    np.testing.assert_array_equal(slide.tiles.read(0, whole), PICTURE)
 
 
 def test_an_image_too_large_for_memory_is_refused_from_its_header(tmp_path):

@@ -42,15 +42,16 @@ class ClassChoice:
     other: Sequence[str] = ()
 
     def role_of(self, names: ShapeNames) -> Role:
+        """Decide what a shape is, by the user's choice first and then by its names."""
         keys = _keys(names)
         chosen: dict[Role, Sequence[str]] = {
             "ignore": self.ignored,
             "background": self.other,
             "tumor": self.tumor,
         }
-        for some in (names.keys, keys):  # "Grade 2" is closer than "Grade".
+        for candidates in (names.keys, keys):  # "Grade 2" is closer than "Grade".
             for role, given in chosen.items():
-                if some & set(map(class_key, given)):
+                if candidates & set(map(class_key, given)):
                     return role
         if "ignore" in keys:
             return "ignore"
@@ -77,6 +78,7 @@ class ClassChoice:
             )
 
     def check_spelling(self, found: Collection[ShapeNames], source: object) -> None:
+        """Refuse a chosen class that no shape has."""
         keys = {key for names in found for key in _keys(names)}
         for name in (*self.tumor, *self.ignored, *self.other):
             if class_key(name) not in keys:

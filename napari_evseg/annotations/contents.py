@@ -17,12 +17,13 @@ if TYPE_CHECKING:
     from napari_evseg.slides.identity import OnGlass
     from napari_evseg.slides.slide import Slide
 
-# What has to be known of a slide to lay annotations on it.
+UNCLASSIFIED = "unclassified"
+_MOST_LISTED, _LONGEST_NAME = 20, 60
 
 
 @dataclass(frozen=True)
 class Frame:
-    """A slide's origin, size and resolution, as far as they are known."""
+    """What laying annotations on a slide needs: its origin, size and resolution, if known."""
 
     origin: tuple[int, int] = (0, 0)
     """x and y of the scanned area's corner, from which QuPath and HALO count."""
@@ -38,20 +39,10 @@ class Frame:
     is_slide_lost: bool = False
 
     @classmethod
-    def of(cls, place: Frame | Slide | tuple[int, int]) -> Frame:
-        """From an open slide, or from an origin alone."""
-        if isinstance(place, Frame):
-            return place
-        if isinstance(place, tuple):
-            return cls(place)
-        size = place.width, place.height
-        return cls(place.origin_level0, size, place.pixel_size, place.path, place.orientation != 1)
-
-
-# What an annotation file held: the areas that were read, and all that was left out.
-
-UNCLASSIFIED = "unclassified"
-_MOST_LISTED, _LONGEST_NAME = 20, 60
+    def of(cls, slide: Slide) -> Frame:
+        """Return the frame of an open slide."""
+        size = slide.width, slide.height
+        return cls(slide.origin_level0, size, slide.pixel_size, slide.path, slide.orientation != 1)
 
 
 class Omission(Enum):
@@ -123,10 +114,10 @@ class AnnotationFile:
     notes: list[str]
 
     def what_was_read(self, role: Callable[[Annotation], str] = lambda _: "") -> str:
-        """One sentence, by class and area. `role` says what is made of a shape."""
+        """Say what was read in one sentence, by class and area. `role` words a shape's use."""
         groups: dict[tuple[str, str], list[shapely.Geometry]] = defaultdict(list)
-        for one in self.annotations:
-            groups[str(one.names), role(one)].append(one.area)
+        for annotation in self.annotations:
+            groups[str(annotation.names), role(annotation)].append(annotation.area)
         largest = sorted(groups.items(), key=lambda group: -shapely.area(group[1]).sum())
         parts = [
             f"{name} ({counted(len(areas), 'shape{s}')}, {self.area_text(areas)}) {use}".strip()
@@ -151,13 +142,13 @@ class AnnotationFile:
             f"{counted(names.total(), reason.value)} ({listed(names)})"
             for reason, names in reasons.items()
         ]
-        return [f"Left out {'; '.join(parts)}."] * bool(parts) + self.notes
+        return [f"Left out {'; '.join(parts)}.", *self.notes] if parts else list(self.notes)
 
     def summary(self) -> str:
         return " ".join([self.what_was_read(), *self.warnings])
 
     def area_text(self, areas: Sequence[shapely.Geometry]) -> str:
-        """The area that shapes cover, with its unit. Overlaps count once."""
+        """Word the area that shapes cover, with its unit. Overlaps count once."""
         pixels = united(areas).area
         if self.frame.pixel_size is None:
             return f"{pixels:,.0f} pixels"
@@ -170,24 +161,24 @@ def united(areas: Sequence[shapely.Geometry]) -> shapely.Geometry:
 
 
 def class_key(name: str) -> str:
-    """A class name as it is compared: without letter case, British spelling or QuPath's star."""
+    """Normalise a class name for comparison: no letter case, British spelling or QuPath's star."""
     words = unicodedata.normalize("NFKC", name).strip().rstrip("*").casefold().split()
     return " ".join(words).replace("tumour", "tumor")
 
 
 def plain_name(name: str) -> str:
-    """A name cut down to printable characters that fit one line of a message."""
+    """Cut a name down to printable characters that fit one line of a message."""
     printable = "".join(c if c.isprintable() else " " for c in name[: 2 * _LONGEST_NAME])
     return " ".join(printable.split())[:_LONGEST_NAME]
 
 
 def counted(count: int, noun: str) -> str:
-    """A number with its noun, in which `{s}` stands for the plural ending."""
-    return f"{count:,} {noun.format(s='s' * (count != 1))}"
+    """Word a number with its noun, in which `{s}` stands for the plural ending."""
+    return f"{count:,} {noun.format(s='' if count == 1 else 's')}"
 
 
 def listed(names: Iterable[str]) -> str:
-    """Names in order, each once, with a count in place of those that are too many."""
+    """List names in order, each once, with a count in place of those that are too many."""
     ordered = sorted(set(names))
     more = len(ordered) - _MOST_LISTED
     return ", ".join(ordered[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")

@@ -15,17 +15,15 @@ from zlib import error as ZlibError
 
 import shapely
 
-from napari_evseg.annotations.contents import Annotation, AnnotationFile, Frame, Omission, united
+from napari_evseg.annotations.collector import ShapeCollector
+from napari_evseg.annotations.contents import AnnotationFile, Frame, Omission, united
 from napari_evseg.annotations.geojson import read_qupath
-from napari_evseg.annotations.ledger import ShapeLedger
-from napari_evseg.annotations.repair import Tangled
+from napari_evseg.annotations.outlines import Tangled
 from napari_evseg.annotations.xml_formats import read_asap, read_layers, read_ndpa
 from src_models.errors import EvsegError, cause_of
 
 if TYPE_CHECKING:
     from napari_evseg.slides.slide import Slide
-
-    Place = Frame | Slide | tuple[int, int]
 
 MAX_BYTES, MAX_VERTICES, MAX_XML_DEPTH = 256 * 2**20, 10_000_000, 12
 _XML_SUFFIXES = (".xml", ".ndpa", ".annotations")
@@ -51,28 +49,29 @@ _MALFORMED = (
 
 def read_annotation_file(
     path: str | os.PathLike[str],
-    place: Place,
+    slide: Slide | Frame,
     *,
     as_labels: bool = False,
     remedy: str = "Outline an area, and export it again.",
     dab_microns: float = 0,
 ) -> AnnotationFile:
-    """A file's areas on a slide, with an account of the rest. A file with no area is refused.
+    """Read a file's areas onto a slide, and account for the rest. A file with no area is refused.
 
     Detections and analysis layers are a program's work, so they are never read `as_labels`.
     Otherwise they are read where the file holds nothing else. With `dab_microns`, points and open
     lines are areas of that width.
     """
-    path, frame = Path(path).expanduser(), Frame.of(place)
+    path = Path(path).expanduser()
+    frame = slide if isinstance(slide, Frame) else Frame.of(slide)
     try:
-        enter = _parsed(path)
-        enter(ledger := ShapeLedger(path, frame, dab_microns=dab_microns))
-        file = ledger.finished()
+        read_into = _parse(path)
+        read_into(shapes := ShapeCollector(path, frame, dab_microns=dab_microns))
+        file = shapes.finished()
         reasons = {reason for reason, _ in file.left_out}
         if not file.annotations and not as_labels and reasons & _MACHINE_MADE:
-            enter(ledger := ShapeLedger(path, frame, with_machine_made=True))
-            ledger.notes.append("The file holds no drawn outline, so a program's shapes are used.")
-            file = ledger.finished()
+            read_into(shapes := ShapeCollector(path, frame, with_machine_made=True))
+            shapes.notes.append("The file holds no drawn outline, so a program's shapes are used.")
+            file = shapes.finished()
     except Tangled as error:
         raise EvsegError(f"{path}: {error}. Draw it again, or export less.") from error
     except _MALFORMED as error:
@@ -96,33 +95,29 @@ def read_annotation_file(
     )
 
 
-def read_annotations(path: str | os.PathLike[str], place: Place) -> list[Annotation]:
-    """A file's areas without the account of what was left out."""
-    return read_annotation_file(path, place).annotations
-
-
 def read_region(
-    path: str | os.PathLike[str], place: Place, say: Callable[[str], None] | None = None
+    path: str | os.PathLike[str], slide: Slide | Frame, say: Callable[[str], None] | None = None
 ) -> shapely.Geometry:
-    """All of a file's areas as one geometry, as x and y in level-0 pixels.
+    """Read all of a file's areas as one geometry, as x and y in level-0 pixels.
 
     `say` is told what was read. Without it, what was left out is a Python warning.
     """
-    file = read_annotation_file(path, place)
+    file = read_annotation_file(path, slide)
     if say:
         say(f"{path}: {file.summary()}".replace("²", "2"))
     elif file.warnings:
         warnings.warn(" ".join([f"{path}:", *file.warnings]), stacklevel=3)
-    return united([one.area for one in file.annotations])
+    return united([annotation.area for annotation in file.annotations])
 
 
 def refuse_other_formats(path: str | os.PathLike[str]) -> None:
+    """Raise an `EvsegError` that says what to do with a known format that we cannot read."""
     if remedy := _OTHER_FORMATS.get(Path(path).suffix.lower()):
         raise EvsegError(f"{path}: is a kind of annotation file that cannot be read. {remedy}")
 
 
-def _parsed(path: Path) -> Callable[[ShapeLedger], None]:
-    """Parse a file, and return the function that enters its shapes in a ledger."""
+def _parse(path: Path) -> Callable[[ShapeCollector], None]:
+    """Parse a file, and return the function that adds its shapes to a collector."""
     refuse_other_formats(path)
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         data = file.read(MAX_BYTES + 1)

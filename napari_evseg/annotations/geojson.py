@@ -7,9 +7,9 @@ from typing import Any
 
 import shapely
 
+from napari_evseg.annotations.collector import ShapeCollector
 from napari_evseg.annotations.contents import Omission, ShapeNames, united
-from napari_evseg.annotations.ledger import ShapeLedger, Stroke
-from napari_evseg.annotations.repair import Points, as_points, check_overlaps, polygon_of
+from napari_evseg.annotations.outlines import Points, Stroke, as_points, check_overlaps, polygon_of
 
 # Today's object types, and the ids that QuPath wrote before version 0.3.
 _NOT_ANNOTATIONS = {
@@ -22,7 +22,8 @@ _NOT_ANNOTATIONS = {
 _NAME_KEYS = ("name", "label", "class")
 
 
-def read_qupath(content: Any, ledger: ShapeLedger) -> None:
+def read_qupath(content: Any, shapes: ShapeCollector) -> None:
+    """Collect the shapes of parsed GeoJSON, which count from the corner of the scanned area."""
     lines: dict[ShapeNames, list[Stroke]] = defaultdict(list)
     for feature in _features(content):
         properties = feature.get("properties") or {}
@@ -31,35 +32,35 @@ def read_qupath(content: Any, ledger: ShapeLedger) -> None:
         if kind == "root":
             continue
         reason = _NOT_ANNOTATIONS.get(str(kind).lower())
-        if reason and not ledger.with_machine_made:
-            ledger.leave_out(reason, ShapeNames(names.label))
+        if reason and not shapes.with_machine_made:
+            shapes.leave_out(reason, ShapeNames(names.label))
             continue
         polygons, parts = [], list(_parts(feature["geometry"]))
         for part, coordinates in parts:
             if part == "Polygon":
-                shell, *holes = [_placed(ring, ledger) for ring in coordinates or [[]]]
-                polygons.append(ledger.mended(polygon_of(shell, holes)))
+                shell, *holes = [_placed(ring, shapes) for ring in coordinates or [[]]]
+                polygons.append(shapes.mended(polygon_of(shell, holes)))
             elif part == "LineString" and len(coordinates) < 3:
-                ledger.leave_out(Omission.MEASURE, names)
+                shapes.leave_out(Omission.MEASURE, names)
             elif part == "LineString":
-                lines[names].append(Stroke(_placed(coordinates, ledger), names))
+                lines[names].append(Stroke(_placed(coordinates, shapes), names))
             elif part == "Point":
-                ledger.add_points(partial(_placed, [coordinates], ledger), names)
+                shapes.add_points(partial(_placed, [coordinates], shapes), names)
             else:
-                ledger.leave_out(Omission.UNKNOWN, names)
+                shapes.leave_out(Omission.UNKNOWN, names)
         if polygons or not parts:
             areas = [polygon for polygon in polygons if not polygon.is_empty]
             check_overlaps(areas)
             area = united(areas) if areas else shapely.Polygon()
             title = {"name": str(name)} if (name := properties.get("name")) else {}
-            ledger.add(area, names, dict(properties.get("metadata") or {}) | title)
+            shapes.add(area, names, dict(properties.get("metadata") or {}) | title)
     for strokes in lines.values():
-        for area, names in ledger.enclosed_by(strokes):
-            ledger.add(area, names)
+        for area, names in shapes.enclosed_by(strokes):
+            shapes.add(area, names)
 
 
 def _features(content: Any) -> Iterator[dict[str, Any]]:
-    """Every feature, also those that an export of QuPath's hierarchy holds in their parents."""
+    """Yield every feature, also those that QuPath's hierarchy holds in their parents."""
     if isinstance(content, list) or content["type"] == "FeatureCollection":
         for member in content if isinstance(content, list) else content["features"]:
             yield from _features(member)
@@ -73,6 +74,7 @@ def _features(content: Any) -> Iterator[dict[str, Any]]:
 
 
 def _parts(geometry: dict[str, Any] | None) -> Iterator[tuple[str, Any]]:
+    """Yield the type and the coordinates of each single part of a geometry."""
     if not geometry:
         return
     kind = geometry["type"]
@@ -96,5 +98,5 @@ def _names(properties: dict[str, Any]) -> ShapeNames:
     return ShapeNames(aliases=tuple(filter(None, (str(name).strip() for name in given))))
 
 
-def _placed(coordinates: Any, ledger: ShapeLedger) -> Points:
-    return as_points(coordinates) + ledger.frame.origin
+def _placed(coordinates: Any, shapes: ShapeCollector) -> Points:
+    return as_points(coordinates) + shapes.frame.origin

@@ -1,4 +1,9 @@
-"""From polygons to pixels, and from pixels to polygons."""
+"""From polygons to pixels, and from pixels to polygons.
+
+Polygons follow the pixels' edges exactly, and are traced block by block. A region is known by its
+corners. Each has a weight, the mixed difference of the four pixels around it, and weights add up:
+where two blocks meet, the false corners cancel.
+"""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -10,14 +15,17 @@ from scipy import ndimage, sparse
 
 from src_models.windows import Box
 
-# Polygons as pixels.
-
 Scale = tuple[float, float]
 """Units of a geometry in one pixel, along y and x."""
+Indices = NDArray[np.intp]
+Corners = NDArray[np.int32]
+"""(4, n): region, y, x and weight."""
+Ring = NDArray[np.int32]
+"""(n, 2): x and y. Its first point comes again as its last."""
 
 
 def extent_of(geometry: shapely.Geometry, scale: Scale) -> Box:
-    """The box of pixels that holds a geometry."""
+    """Return the box of pixels that holds a geometry."""
     if geometry.is_empty:
         return Box(0, 0, 0, 0)
     left, top, right, bottom = geometry.bounds
@@ -29,33 +37,45 @@ def extent_of(geometry: shapely.Geometry, scale: Scale) -> Box:
 
 
 def rasterise(geometry: shapely.Geometry, box: Box, scale: Scale) -> NDArray[np.bool_]:
-    """The pixels of `box` whose centres lie in a valid polygon or multipolygon."""
+    """Flag the pixels of `box` whose centres lie in a valid polygon or multipolygon."""
     height, width = box.shape
     rings = geometry  # Taking thousands of dabs apart would cost as much as drawing them.
     if not isinstance(geometry, shapely.Polygon) or shapely.get_num_interior_rings(geometry):
         rings = shapely.get_rings(shapely.get_parts(geometry))
     points, ring = shapely.get_coordinates(rings, return_index=True)
     x, y = (points / scale[::-1] - (box.left + 0.5, box.top + 0.5)).T
-    rows = np.clip(np.ceil(y), 0, height).astype(int)
-    counts = np.abs(np.diff(rows)) * (ring[:-1] == ring[1:])
-    # One crossing for each edge and each row of centres that it spans.
-    edge = np.repeat(np.arange(len(counts)), counts)
-    within = np.arange(len(edge)) - np.repeat(counts.cumsum() - counts, counts)
-    row = np.minimum(rows[edge], rows[edge + 1]) + within
-    crossing = x[edge] + (row - y[edge]) * (x[edge + 1] - x[edge]) / (y[edge + 1] - y[edge])
+    _, row, column = scanline_crossings(x, y, ring, Box(0, 0, height, width))
     toggles = np.zeros((height, width + 1), bool)
-    np.logical_xor.at(toggles, (row, np.clip(np.ceil(crossing), 0, width).astype(int)), True)
+    np.logical_xor.at(toggles, (row, column), True)
     return np.logical_xor.accumulate(toggles[:, :-1], axis=1)
 
 
+def scanline_crossings(
+    x: NDArray[np.float64], y: NDArray[np.float64], ring: Indices, box: Box
+) -> tuple[Indices, Indices, Indices]:
+    """Find where closed rings cross the rows of pixel centres in a box.
+
+    Pixel centres lie at whole `x` and `y`, and `ring` numbers each point's ring. For each crossing,
+    this returns the first point of its edge, its row, and the first column past it, clipped to the
+    box. Along a row, the crossings of a valid area lead in and out in turn.
+    """
+    rows = np.clip(np.ceil(y), box.top, box.bottom).astype(np.intp)
+    counts = np.where(ring[:-1] == ring[1:], np.abs(np.diff(rows)), 0)
+    edge = np.repeat(np.arange(len(counts)), counts)
+    down = np.arange(len(edge)) - np.repeat(counts.cumsum() - counts, counts)
+    row = np.minimum(rows[edge], rows[edge + 1]) + down
+    crossing = x[edge] + (row - y[edge]) * (x[edge + 1] - x[edge]) / (y[edge + 1] - y[edge])
+    return edge, row, np.clip(np.ceil(crossing), box.left, box.right).astype(np.intp)
+
+
 def area_of(geometry: shapely.Geometry) -> shapely.Geometry:
-    """A valid polygon or multipolygon: crossings are mended, and spikes, lines and points go."""
+    """Make a valid polygon or multipolygon: mend crossings, and drop spikes, lines and points."""
+    if geometry.geom_type in ("Polygon", "MultiPolygon") and geometry.is_valid:
+        return geometry
     parts = [geometry]
     while any(part.geom_type.startswith(("Multi", "Geometry")) for part in parts):
         parts = list(shapely.get_parts(parts))
     polygons = [part for part in parts if isinstance(part, shapely.Polygon) and not part.is_empty]
-    if geometry.geom_type in ("Polygon", "MultiPolygon") and geometry.is_valid:
-        return geometry
     if not polygons:
         return shapely.Polygon()
     mended = shapely.make_valid(polygons, method="structure", keep_collapsed=False)
@@ -63,19 +83,8 @@ def area_of(geometry: shapely.Geometry) -> shapely.Geometry:
     return shapely.Polygon() if united.is_empty else united
 
 
-# Pixels as polygons that follow their edges exactly, traced block by block.
-#
-# A region is known by its corners. Each has a weight, the mixed difference of the four pixels
-# around it, and weights add up: where two blocks meet, the false corners cancel.
-
-Corners = NDArray[np.int32]
-"""(4, n): region, y, x and weight."""
-Ring = NDArray[np.int32]
-"""(n, 2): x and y. Its first point comes again as its last."""
-
-
 def corners_of(parts: NDArray[np.integer], box: Box, regions: NDArray[np.integer]) -> Corners:
-    """The corners of the regions in one block.
+    """Find the corners of the regions in one block.
 
     `parts` numbers its side-connected parts from 1, and `regions` gives the region of each. The
     parts of region -1 are left out.
@@ -93,7 +102,7 @@ def corners_of(parts: NDArray[np.integer], box: Box, regions: NDArray[np.integer
 
 
 def rings_of(corners: Corners) -> Iterator[tuple[int, list[Ring]]]:
-    """Each region's shell and holes, from all its corners. They make a valid polygon."""
+    """Yield each region's shell and holes, from all its corners. They make a valid polygon."""
     if not corners.size:
         return
     corners = corners[:, np.lexsort(corners[2::-1])]
@@ -124,17 +133,17 @@ def rings_of(corners: Corners) -> Iterator[tuple[int, list[Ring]]]:
 
 
 def outline(flags: NDArray[np.bool_], box: Box, scale: Scale) -> shapely.MultiPolygon:
-    """The flagged pixels of one block as polygons, in the units of `scale`."""
+    """Trace the flagged pixels of one block as polygons, in the units of `scale`."""
     parts, count = ndimage.label(flags)
     rings = rings_of(corners_of(parts, box, np.arange(count)))
     scaled = ([ring * scale[::-1] for ring in polygon] for _, polygon in rings)
     return shapely.MultiPolygon([(shell, holes) for shell, *holes in scaled])
 
 
-def _walk(following: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """A permutation's cycles, each from its lowest member, and where in that order they start."""
+def _walk(following: Indices) -> tuple[Indices, Indices]:
+    """List a permutation's cycles, each from its lowest member, and where each starts."""
 
-    def graph(targets: NDArray[np.intp]) -> sparse.csr_array:
+    def graph(targets: Indices) -> sparse.csr_array:
         count = len(targets)
         return sparse.csr_array((np.ones(count), targets, np.arange(count + 1)), (count, count))
 

@@ -1,24 +1,33 @@
-"""Which slide an open file is, whether it still is, and where it lay on the glass."""
+"""What identifies a scan: its fingerprint, and its place on the glass.
+
+Stored results find their slides by these hashes, so no hash here may ever change.
+"""
 
 import hashlib
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
-import platformdirs
+import numpy as np
 
-from napari_evseg.slides.location import FileStamp, Location, stamp_of
-from napari_evseg.slides.readers import reader as digests
+from napari_evseg.slides.location import FileStamp, Location, cache_folder, stamp_of
 from napari_evseg.slides.readers.pixels import ORIENTATIONS
-from napari_evseg.slides.readers.reader import Reader, SlideChanged
+from napari_evseg.slides.readers.reader import Reader, SlideChanged, sample_squares
 from src_models.errors import EvsegError, cause_of
+from src_models.windows import Box
 
-# Which slide an open file is, and whether it still is.
-
+SMALL_PIXELS = 2048**2
+"""A level of up to so many pixels is decoded whole to be hashed."""
+_BAND_PIXELS = 2**22
+_PLAIN_RANGE = 24  # A square whose values differ by less is taken for glass.
 _DIGEST_BYTES = 32
+_OFFSET_TAGS = 65422, 65423
+
+OnGlass = tuple[float, float, float, float]
+"""x and y of the scan's centre, then a pixel's width and height, in nanometres."""
 
 
 class Identity:
@@ -32,12 +41,12 @@ class Identity:
         self._reader, self.is_closed = reader, False
         self._stamps = self._read_stamps()
         self._digest = reader.digest
-        if reader.is_exact and math.prod(reader.shapes[0]) <= digests.SMALL_PIXELS:
+        if reader.is_exact and math.prod(reader.shapes[0]) <= SMALL_PIXELS:
             # Decoded, so that saving it again without loss changes nothing.
-            digest, is_sound = digests.of_pixels(reader, 0)
+            digest, is_sound = hash_pixels(reader, 0)
             self._digest = digest if is_sound else self._digest or digest
         self._is_quick = self._digest is not None
-        self._is_flat = math.prod(reader.shapes[-1]) > digests.SMALL_PIXELS
+        self._is_flat = math.prod(reader.shapes[-1]) > SMALL_PIXELS
         version: object = self._digest
         if version is None:
             parts = reader.stamp_of_parts() if self._is_flat else b""
@@ -45,11 +54,11 @@ class Identity:
         self._version = _hash(repr((version, reader.shapes)).encode())
 
     def cache_key(self, orientation: int) -> str:
-        """A key for caches on disk. It is quick to get, and no two pictures share one."""
+        """Return a key for caches on disk. It is quick to get, and no two pictures share one."""
         return _hash(f"{self._version} {orientation}".encode())
 
     def fingerprint(self, orientation: int) -> str:
-        """A hash of the pixels, the size and the orientation."""
+        """Hash the pixels, the size and the orientation."""
         return _hash(self._pixels() + repr((self._reader.shapes[0], orientation)).encode())
 
     @cached_property
@@ -63,9 +72,11 @@ class Identity:
         return _hash(digest + repr(reader.shapes[0]).encode())
 
     def orientation_of(self, fingerprint: str) -> int | None:
-        """The frame in which this slide has that fingerprint, if it has it in any."""
-        found = next((one for one in ORIENTATIONS if self.fingerprint(one) == fingerprint), None)
-        return found or (1 if fingerprint == self.first_fingerprint else None)
+        """Return the orientation in which this slide has a fingerprint, if it has it in any."""
+        for orientation in ORIENTATIONS:
+            if self.fingerprint(orientation) == fingerprint:
+                return orientation
+        return 1 if fingerprint == self.first_fingerprint else None
 
     def check_unchanged(self) -> None:
         """Raise `SlideChanged` if the file no longer holds the picture that was opened."""
@@ -93,18 +104,17 @@ class Identity:
         return False
 
     def _pixels(self) -> bytes:
-        """The digest of the picture. It is made at first use, and a costly one is kept on disk."""
+        """Return the picture's digest. It is made at first use, and kept on disk if costly."""
         if self._digest:
             return self._digest
-        cache = platformdirs.user_cache_path("napari-evseg", appauthor=False)
-        kept = cache / "fingerprints" / self._version[:32]
+        kept = cache_folder() / "fingerprints" / self._version[:32]
         may_keep = self._is_flat and isinstance(self._path, Path) and self._stamps[0]
         with suppress(OSError):
             if may_keep and len(digest := kept.read_bytes()) == _DIGEST_BYTES:
                 self._digest = digest
                 return digest
         with self.reading() as reader:
-            digest, is_sound = digests.of_overview(reader)
+            digest, is_sound = hash_overview(reader)
         self.check_unchanged()
         self._digest = digest
         if may_keep and is_sound:
@@ -129,19 +139,51 @@ class Identity:
             ) from error
 
 
+def hash_pixels(reader: Reader, level: int, boxes: Iterable[Box] = ()) -> tuple[bytes, bool]:
+    """Hash some boxes or else a whole level, and say whether all of it could be decoded."""
+    height, width = reader.shapes[level]
+    boxes = list(boxes) or Box(0, 0, height, width).cut(512, _BAND_PIXELS // 512)
+    digest, is_sound = hashlib.sha256(), True
+    for box in boxes:
+        try:
+            digest.update(reader.read(level, box).tobytes())
+        except Exception as error:  # Each codec has error types of its own.
+            # A fault of the drive or the server may pass, and must not rename the slide.
+            if getattr(error, "errno", None):
+                raise
+            is_sound = False
+            parts = box.cut(128, 128) if max(box.shape) > 128 else []
+            digest.update(hash_pixels(reader, level, parts)[0] if parts else b"unreadable")
+    return digest.digest(), is_sound
+
+
+def hash_overview(reader: Reader) -> tuple[bytes, bool]:
+    """Hash the finest small level, and say whether all of it could be decoded.
+
+    With no small level, a sample of squares tells pictures full of detail apart. It says nothing of
+    a picture that is largely glass, so that is read whole, as finding its tissue has to anyway.
+    """
+    sizes = [height * width for height, width in reader.shapes]
+    small = [level for level, size in enumerate(sizes) if level and size <= SMALL_PIXELS]
+    level = min(small, default=len(sizes) - 1)
+    if sizes[level] > SMALL_PIXELS:
+        boxes = sample_squares(reader.shapes[level], 8, 32)
+        digest, is_sound = hash_pixels(reader, level, boxes)
+        ranges = (np.ptp(reader.read(level, box), axis=(0, 1)).max() for box in boxes)
+        if is_sound and sum(span < _PLAIN_RANGE for span in ranges) < len(boxes) / 4:
+            return digest, True
+    return hash_pixels(reader, level)
+
+
 def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-# Where a Hamamatsu scanner says that its scan lay on the glass. NDP.view counts from there.
-
-OnGlass = tuple[float, float, float, float]
-"""x and y of the scan's centre, then a pixel's width and height, in nanometres."""
-_OFFSET_TAGS = 65422, 65423
-
-
 def place_on_glass(path: Location) -> OnGlass | None:
-    """None if the file does not say. The pixel is the scanner's own, whatever `--mpp` says."""
+    """Return where a Hamamatsu scan lay on the glass, or None if its file does not say.
+
+    NDP.view's annotations count from there. The pixel is the scanner's own, whatever `--mpp` says.
+    """
     import openslide
     import tifffile
 

@@ -1,4 +1,8 @@
-"""A slide's pyramid: its tiles, and the levels that its file lacks."""
+"""A slide's pyramid as cached tiles.
+
+Tiles are decoded from the file, or halved from a finer level where the file has too few levels.
+A huge image with no pyramid keeps its halved levels in the user's cache folder.
+"""
 
 import sqlite3
 import threading
@@ -9,30 +13,34 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 from numcodecs import Zstd
 from PIL import Image
 
+from napari_evseg.slides.location import cache_folder
 from napari_evseg.slides.readers.reader import Reader, Shape, TooLittleMemory, bytes_to_decode
 from napari_evseg.slides.tiles import TileCache, TiledArray
 from src_models.errors import cause_of, writing
 from src_models.support.progress import Fractions
 from src_models.windows import Box, Pixels
 
-# The levels that a huge flat image lacks, kept without loss in the user's cache folder.
-
-MAX_BYTES = 20 * 10**9
+TILE = 512
+"""Changing it changes pixels: OpenSlide interpolates a level from the corner of each read."""
+COARSEST_SIDE = 2048
+HUGE_PIXELS = 128_000_000
+CACHE_BYTES, HALVED_CACHE_BYTES, DISK_CACHE_BYTES = 128 * 2**20, 256 * 2**20, 20 * 10**9
+UNREADABLE_GREY = 128
+_LEAST_PIECE, _LARGE_PIECE = 32, 25_000_000
 _CODEC = Zstd(level=1, checksum=True)
 
 
 class PyramidCache:
-    """One slide's coarse tiles in an SQLite file.
+    """One slide's coarse tiles, kept without loss in an SQLite file.
 
     A tile that is absent or damaged is simply read from the slide again.
     """
 
     def __init__(self, key: str) -> None:
-        folder = platformdirs.user_cache_path("napari-evseg", appauthor=False) / "pyramids"
+        folder = cache_folder() / "pyramids"
         self.path = folder / f"{key[:32]}-1.sqlite"
         self._draft = folder / f"{uuid.uuid4().hex}.part"
         self._database: sqlite3.Connection | None = None
@@ -107,23 +115,13 @@ class PyramidCache:
         total = 0
         for _, file in reversed(files):
             total += file.stat().st_size
-            if total > MAX_BYTES:
+            if total > DISK_CACHE_BYTES:
                 with suppress(OSError):  # On Windows, one that is open stays.
                     file.unlink()
 
 
 def _place(level: int, box: Box) -> str:
     return f"{level}/{box.top}/{box.left}"
-
-
-# A slide's tiles: decoded, halved where the file has no level, and mended where it is damaged.
-
-TILE = 512
-COARSEST_SIDE = 2048
-HUGE_PIXELS = 128_000_000
-CACHE_BYTES, HALVED_CACHE_BYTES = 128 * 2**20, 256 * 2**20
-UNREADABLE_GREY = 128
-_LEAST_PIECE, _LARGE_PIECE = 32, 25_000_000
 
 
 class Levels:
@@ -148,13 +146,13 @@ class Levels:
         self._is_ready = not self._on_disk or self._disk.open()
 
     def read(self, level: int, box: Box) -> Pixels:
-        """The RGB pixels of a box. What cannot be decoded is grey, and `holes` then lists it."""
+        """Return a box's RGB pixels. What cannot be decoded is grey, and `holes` then lists it."""
         tiles = TiledArray((*self.shapes[level], 3), TILE, partial(self.tile, level), self)
-        with self._outlasting_close():
+        with self._closing_after():
             return tiles.read(box)
 
     def holes(self, level: int, box: Box) -> list[Box]:
-        """The unreadable parts of a box that has been read."""
+        """Return the unreadable parts of a box that has been read."""
         if not self._holes:
             return []
         tiles = (self._extent(level, *cell) for cell in box.coarsened(TILE).cells())
@@ -170,13 +168,14 @@ class Levels:
         return bool(self._holes)
 
     def tile(self, level: int, row: int, column: int) -> Pixels:
+        """Return one tile, which is shared with the cache and must not be written to."""
         box = self._extent(level, row, column)
         cache = self._decoded if level < len(self._reader.shapes) else self._halved
-        with self._outlasting_close():
+        with self._closing_after():
             return cache.get((level, box), lambda: self._make(level, box))
 
     def tile_to_show(self, level: int, row: int, column: int) -> Pixels:
-        """As `tile`, but grey once the slide is closed, so a viewer's late read decodes nothing."""
+        """Return a tile for a viewer. Once the slide is closed it is grey, and costs nothing."""
         if self.is_closed:
             return np.full((*self._extent(level, row, column).shape, 3), UNREADABLE_GREY, np.uint8)
         return self.tile(level, row, column)
@@ -186,6 +185,7 @@ class Levels:
         if self._holes:
             self._holes = {}
             self._empty_caches()
+            self._reader.release()
         if self._is_ready or self._disk.open():
             self._is_ready = True
             return
@@ -219,8 +219,8 @@ class Levels:
         self._reader.close()
 
     @contextmanager
-    def _outlasting_close(self) -> Iterator[None]:
-        """A read that was under way when another thread closed the slide leaves nothing behind."""
+    def _closing_after(self) -> Iterator[None]:
+        """Close again after a read during which the slide was closed, to free what it decoded."""
         was_open = not self.is_closed
         try:
             yield
@@ -240,7 +240,7 @@ class Levels:
             return kept
         if level < len(self._reader.shapes):
             pixels = self._attempt(level, box)
-            return self._mend(level, box) if pixels is None else pixels
+            return self._salvage(level, box) if pixels is None else pixels
         if self.is_blank(level, box):
             return np.full((*box.shape, 3), 255, np.uint8)
         finer = box.scaled(2) & Box(0, 0, *self.shapes[level - 1])
@@ -249,8 +249,8 @@ class Levels:
             self._holes[level, box] = [hole.coarsened(2) for hole in holes]
         return np.asarray(Image.fromarray(pixels).reduce(2))
 
-    def _mend(self, level: int, box: Box) -> Pixels:
-        """Read the file's own tiles one by one, so that a bad one costs no other."""
+    def _salvage(self, level: int, box: Box) -> Pixels:
+        """Read a box that failed piece by piece, and record the unreadable pieces as holes."""
         pixels, holes = np.full((*box.shape, 3), UNREADABLE_GREY, np.uint8), []
         sides = (size * -(-_LEAST_PIECE // size) for size in self._reader.tile_shapes[level])
         for piece in box.cut(*sides):
@@ -268,6 +268,7 @@ class Levels:
         return pixels
 
     def _attempt(self, level: int, box: Box) -> Pixels | None:
+        """Decode a box. If that fails, keep the cause in `last_failure` and return None."""
         try:
             return self._reader.read(level, box)
         except MemoryError as error:

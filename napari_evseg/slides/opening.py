@@ -1,4 +1,4 @@
-"""Opening a file, or a picture in memory, as a slide."""
+"""Opening a file, or a picture in memory, as a slide. A file's content chooses its reader."""
 
 import errno
 import hashlib
@@ -7,28 +7,30 @@ import os
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import platformdirs
 import tifffile
+from openslide import OpenSlideError
 
 from napari_evseg.slides.identity import Identity
 from napari_evseg.slides.levels import TILE
-from napari_evseg.slides.location import Location, Remote, locate
-from napari_evseg.slides.readers import vendors
+from napari_evseg.slides.location import Location, Remote, cache_folder, locate
 from napari_evseg.slides.readers.flat import FORMATS, FlatReader
 from napari_evseg.slides.readers.reader import MAX_PIXELS_AT_ONCE, Reader, TooLarge
 from napari_evseg.slides.readers.scenes import NoSuchScene, Scene, check_single
+from napari_evseg.slides.readers.tiff_layout import TiffFacts, has_scenes, inspect_tiff
+from napari_evseg.slides.readers.vendors import (
+    DicomReader,
+    OpenSlideReader,
+    dicom_files,
+    is_dicom,
+    vendor_of,
+)
 from napari_evseg.slides.slide import Slide
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError, cause_of, writing
 from src_models.support.stored import replacing
-
-if TYPE_CHECKING:
-    from napari_evseg.slides.readers.tiff_layout import TiffFacts
-
-# Choosing the library that reads a file. Its content decides, not its name.
 
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -95,13 +97,11 @@ def open_slide(
 
 
 def list_scenes(path: str | os.PathLike[str]) -> list[Scene]:
-    """The scans in a file that holds several.
+    """List the scans in a file that holds several.
 
     The list is empty for a file with one scan, and for one that does not open: `open_slide` says
     why.
     """
-    from napari_evseg.slides.readers.tiff_layout import has_scenes
-
     place = locate(path)
     with suppress(Exception):
         head = b"" if _is_zarr(place) else _head(place)
@@ -127,11 +127,12 @@ def find_slide(path: str | os.PathLike[str], fingerprint: str) -> Slide | None:
 
 
 def is_slide_folder(folder: Path) -> bool:
-    return _is_zarr(folder) or bool(vendors.dicom_files(folder))
+    """Whether a folder is itself a slide: an OME-Zarr, or DICOM files."""
+    return _is_zarr(folder) or bool(dicom_files(folder))
 
 
 def _explain(place: Location, error: Exception) -> str:
-    """A reader's error as a cause and a remedy, to follow the file's name."""
+    """Word a reader's error as a cause and a remedy, to follow the file's name."""
     cause = cause_of(error)
     if isinstance(error, NoSuchScene):
         return str(error)
@@ -161,7 +162,7 @@ def _is_zarr(place: Location) -> bool:
 
 
 def _head(place: Location) -> bytes:
-    """The first four bytes of a file, which tell its format."""
+    """Read the first four bytes of a file, which tell its format."""
     if isinstance(place, Path) and not place.is_file():
         raise ValueError("it is not a file")
     with place.open("rb") as file:
@@ -181,8 +182,9 @@ def _open(place: Location, series: int | str | None) -> Reader:
         )
     if _is_zarr(place):
         return _open_zarr(place, series)
-    if isinstance(place, Path) and (place.is_dir() or vendors.is_dicom(place)):
-        return _open_dicom(place, series)
+    if isinstance(place, Path) and (place.is_dir() or is_dicom(place)):
+        check_single(series)
+        return DicomReader(place)
     head = _head(place)
     if not head:
         raise EvsegError(f"{place}: is empty. Copy or download it again.")
@@ -201,28 +203,12 @@ def _open(place: Location, series: int | str | None) -> Reader:
 
 
 def _open_zarr(place: Location, series: int | str | None) -> Reader:
-    from napari_evseg.slides.readers.ome_zarr import ZarrReader
+    from napari_evseg.slides.readers.ome_zarr import ZarrReader  # zarr is slow to import.
 
     return ZarrReader(place, series)
 
 
-def _open_dicom(place: Path, series: int | str | None) -> Reader:
-    from napari_evseg.slides.readers.vendors import OpenSlideReader
-
-    check_single(series)
-    members = vendors.members_of(place)
-    main = vendors.largest(members)
-    reader = OpenSlideReader(main)
-    reader.drop_padding({one.shape: one.spacing for one in members})
-    reader.files = [main, *(one.path for one in members if one.path != main)]
-    reader.digest = vendors.digest_of(members)
-    reader.is_exact = reader.digest is None
-    return reader
-
-
 def _open_vendors(place: Path) -> Reader:
-    from napari_evseg.slides.readers.vendors import OpenSlideReader, vendor_of
-
     is_mirax = place.suffix.lower() == ".mrxs"
     if vendor_of(place) is None:
         raise ValueError(
@@ -237,34 +223,23 @@ def _open_vendors(place: Path) -> Reader:
 
 
 def _open_tiff(place: Location, series: int | str | None) -> Reader:
-    from napari_evseg.slides.readers.tiff_layout import inspect_tiff
-
-    facts = inspect_tiff(place, series, _is_vendors(place))
+    is_vendors = None
+    if isinstance(place, Path):
+        is_vendors = vendor_of(place) not in (None, "generic-tiff", "aperio")
+    facts = inspect_tiff(place, series, is_vendors)
     if isinstance(place, Remote) and facts.needs_openslide:
         raise ValueError(_ONLY_LOCAL)
     reader = _try_openslide(place, facts) if isinstance(place, Path) else None
     if reader is None:
-        from napari_evseg.slides.readers.tiff import TiffSlideReader
+        from napari_evseg.slides.readers.tiff import TiffSlideReader  # It imports zarr.
 
         reader = TiffSlideReader(place, facts)
     reader.choice, reader.digest, reader.is_exact = facts.choice, facts.digest, facts.is_exact
     return reader
 
 
-def _is_vendors(place: Location) -> bool | None:
-    """Whether only OpenSlide knows how its pages fit together. It cannot be asked of a URL."""
-    if isinstance(place, Remote):
-        return None
-    from napari_evseg.slides.readers.vendors import vendor_of
-
-    return vendor_of(place) not in (None, "generic-tiff", "aperio")
-
-
-def _try_openslide(place: Path, facts: "TiffFacts") -> Reader | None:
-    from openslide import OpenSlideError
-
-    from napari_evseg.slides.readers.vendors import OpenSlideReader
-
+def _try_openslide(place: Path, facts: TiffFacts) -> Reader | None:
+    """Open a TIFF with OpenSlide. None if it refuses the file, or would misread it."""
     if facts.needs_openslide:
         return OpenSlideReader(place, facts.stated_sizes)
     if facts.suits_openslide:
@@ -277,13 +252,10 @@ def _try_openslide(place: Path, facts: "TiffFacts") -> Reader | None:
     return None
 
 
-# A picture that exists only in memory, as a slide that the worker process can open.
-
-
 def snapshot(array: Any, name: str) -> Slide:
     """Save an array (y, x, 3 or 4) as a TIFF in the user's cache folder, and open that.
 
-    The same pixels give the same slide, and so the same result.
+    The worker process can then open it too. The same pixels give the same slide and result.
     """
     if array.shape[0] * array.shape[1] > MAX_PIXELS_AT_ONCE:
         raise EvsegError(f"{name}: is too large to copy. Open its file with Open slide.")
@@ -294,7 +266,7 @@ def snapshot(array: Any, name: str) -> Slide:
         raise EvsegError(f"{name}: holds {pixels.dtype} values. Convert it to 8-bit RGB.")
     digest = hashlib.sha256(pixels.data)
     digest.update(repr(pixels.shape).encode())
-    folder = platformdirs.user_cache_path("napari-evseg", appauthor=False) / "layers"
+    folder = cache_folder() / "layers"
     path = folder / f"layer-{digest.hexdigest()[:16]}.tif"
     if not path.exists():
         with writing(path):

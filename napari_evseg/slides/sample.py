@@ -10,9 +10,8 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import platformdirs
-
 from napari_evseg.slides.example.mark import TITLE
+from napari_evseg.slides.location import cache_folder
 from src_models.errors import EvsegError, cause_of
 from src_models.support.downloads import byte_counter
 from src_models.support.progress import LISTENER, Progress
@@ -37,31 +36,29 @@ SILENT_SECONDS, PATIENT_SECONDS = 4.0, 15.0
 """How long a first look waits for the next bytes of the sample, and for all of them."""
 
 
-def fetch_sample(url: str | None = None, sha256: str | None = None) -> Path:
-    """The sample's file, downloaded (4 MB) unless it is there already."""
+def fetch_sample() -> Path:
+    """Return the sample's file, and download it (4 MB) unless it is there already."""
     import pooch
 
     pooch.get_logger().setLevel(logging.WARNING)
-    url, sha256, folder = url or URL, sha256 or SHA256, _folder()
+    folder = _folder()
     try:
-        if _is_there(sha256):
-            return folder / NAME
-        with byte_counter("the sample") as counter:
-            return Path(
-                pooch.retrieve(url, sha256, NAME, folder, progressbar=counter(total=1, unit="B"))
-            )
+        if not _is_there():
+            with byte_counter("the sample") as counter:
+                pooch.retrieve(URL, SHA256, NAME, folder, progressbar=counter(total=1, unit="B"))
     except (OSError, ValueError) as error:
         raise EvsegError(
             f"{NAME}: the sample could not be downloaded ({cause_of(error)[:100]}). "
-            f"Check the connection, or save {url} in {folder}."
+            f"Check the connection, or save {URL} in {folder}."
         ) from error
+    return folder / NAME
 
 
 def open_sample() -> Slide:
-    """The sample, or within seconds the drawn example if the sample cannot be downloaded."""
+    """Open the sample. If it cannot be downloaded within seconds, open the drawn example."""
     from napari_evseg.slides.opening import open_slide
 
-    if _is_there(SHA256) or _arrives_soon():
+    if _is_there() or _arrives_soon():
         return open_slide(_folder() / NAME, mpp=MPP)
     from napari_evseg.slides.example.drawing import cached_example
 
@@ -70,22 +67,22 @@ def open_sample() -> Slide:
 
 
 def _folder() -> Path:
-    cache = platformdirs.user_cache_path("napari-evseg", appauthor=False)
-    return Path(os.environ.get(FOLDER_VARIABLE) or cache).expanduser()
+    return Path(os.environ.get(FOLDER_VARIABLE) or cache_folder()).expanduser()
 
 
-def _is_there(sha256: str) -> bool:
+def _is_there() -> bool:
     import pooch
 
     file = _folder() / NAME
-    return os.access(file, os.R_OK) and pooch.file_hash(str(file)) == sha256
+    return os.access(file, os.R_OK) and pooch.file_hash(str(file)) == SHA256
 
 
 def _arrives_soon() -> bool:
-    """A firewall that drops packets stalls the name lookup, and then each address in turn.
+    """Start downloading the sample, and return whether it arrives in time.
 
-    No timeout of the download covers all that, so it runs on a thread that is left behind. A
-    download that is only slow goes on there, and serves the next start.
+    A firewall that drops packets stalls the name lookup, and then each address in turn. No timeout
+    covers all that, so the download runs on a thread that is left behind. If it is only slow, it
+    goes on there, and serves the next start.
     """
     listener, started = LISTENER.get(), time.monotonic()
     last_heard, is_awaited = started, True

@@ -26,7 +26,8 @@ from src_models.windows import RESAMPLING, Box, Pixels
 if TYPE_CHECKING:
     import dask.array as da
 
-# An open slide.
+LEVEL_TOLERANCE = 1.05
+"""How much coarser than asked a level may be. Downsamples are not whole: 2.0005 serves for 2."""
 
 
 class Slide:
@@ -102,9 +103,9 @@ class Slide:
         return self._identity.orientation_of(fingerprint) is not None
 
     def in_frame_of(self, fingerprint: str) -> Slide:
-        """This slide, turned as it was for a result that it matches. Closing either closes both."""
+        """Return this slide turned as it was for a result. Closing either closes both."""
         orientation = self._identity.orientation_of(fingerprint) or self.orientation
-        view = next((one for one in self._views if one.orientation == orientation), None)
+        view = next((view for view in self._views if view.orientation == orientation), None)
         if view is None:
             view = Slide(self.path, self._stored, self._identity, None, orientation)
             view._views = self._views
@@ -263,6 +264,7 @@ class Slide:
         ]
 
     def _sound_tile(self, level: int, row: int, column: int) -> Pixels:
+        """Return a tile, or raise `UnreadableArea` if any of it cannot be decoded."""
         pixels = self.tiles.tile(level, row, column)
         for hole in self.tiles.holes(level, Box.cell(row, column).scaled(TILE)):
             if self.tiles.is_closed:
@@ -274,20 +276,14 @@ class Slide:
         return pixels
 
 
-# A slide at a chosen resolution, with its origin at the slide's origin.
-
-# Downsamples are not whole numbers: 2.0005 must serve for 2.
-LEVEL_TOLERANCE = 1.05
-
-
 class ResampledSlide:
-    """A slide at `mpp` microns per pixel, read from its nearest finer level."""
+    """A slide at `mpp` microns per pixel, with the same origin, from its nearest finer level."""
 
     def __init__(self, slide: Slide, mpp: float) -> None:
         self.slide = slide
         size_y, size_x = slide.known_pixel_size()
         self.downsample = mpp / size_y, mpp / size_x
-        """Level-0 pixels in one of ours, along y and x."""
+        """Level-0 pixels in one resampled pixel, along y and x."""
         self.height = max(1, int(slide.height / self.downsample[0] + 1e-6))
         self.width = max(1, int(slide.width / self.downsample[1] + 1e-6))
         fine_enough = (
@@ -299,7 +295,7 @@ class ResampledSlide:
         self._zoom = np.divide(self.downsample, slide.downsamples(self.level))
 
     def from_level0(self, box: Box) -> Box:
-        """Our pixels that touch a box of level-0 pixels."""
+        """Return the box of resampled pixels that touch a box of level-0 pixels."""
         return box.divided(*self.downsample) & Box(0, 0, self.height, self.width)
 
     def is_blank(self, box: Box) -> bool:
@@ -307,7 +303,7 @@ class ResampledSlide:
         return not self.slide.reader.holds(box.grown(2).divided(*np.reciprocal(self.downsample)))
 
     def read(self, box: Box) -> tuple[Pixels, NDArray[np.bool_]]:
-        """The pixels, and which of them are unreadable. Those are white, like glass.
+        """Return a box's pixels, and which of them are unreadable. Those are white, like glass.
 
         A pure function of `box`, so a window never depends on what was read with it.
         """

@@ -29,24 +29,31 @@ class TileCache:
         self._max_bytes, self._bytes = max_bytes, 0
         self._tiles: OrderedDict[Hashable, Pixels] = OrderedDict()
         self._lock = threading.Lock()
+        self._tile_locks: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
 
     def peek(self, key: Hashable) -> Pixels | None:
-        """The tile if it is cached, and else None."""
+        """Return the tile if it is cached, and else None."""
         with self._lock:
             if key in self._tiles:
                 self._tiles.move_to_end(key)
             return self._tiles.get(key)
 
     def get(self, key: Hashable, make: Callable[[], Pixels]) -> Pixels:
-        """The cached tile, or else the one that `make` gives, which is then cached."""
+        """Return the cached tile, or else make and cache it.
+
+        Threads make different tiles side by side. One that wants a tile that is being made waits.
+        """
         if (tile := self.peek(key)) is not None:
             return tile
-        tile = make()
         with self._lock:
-            if key not in self._tiles:
-                self._tiles[key] = tile
-                self._bytes += tile.nbytes
-            self._trim()
+            tile_lock = self._tile_locks.setdefault(key, threading.Lock())
+        with tile_lock:
+            if (tile := self.peek(key)) is None:
+                tile = make()
+                with self._lock:
+                    self._tiles[key] = tile
+                    self._bytes += tile.nbytes
+                    self._trim()
         return tile
 
     def limit(self, max_bytes: int) -> None:
@@ -87,13 +94,11 @@ class TiledArray:
         # dask may fold steps and single indices into the key.
         spans = [range(size)[part] for size, part in zip(self.shape[:2], key, strict=False)]
         y, x = (np.atleast_1d(span).astype(int) for span in spans)
-        box = Box(0, 0, 0, 0)
         if y.size and x.size:
-            box = Box(int(y.min()), int(x.min()), int(y.max()) + 1, int(x.max()) + 1)
-        inside = (slice(None, None, s.step) if isinstance(s, range) else 0 for s in spans)
-        pixels = (
-            self.read(box) if y.size and x.size else np.empty((y.size, x.size, *self.shape[2:]))
-        )
+            pixels = self.read(Box(int(y.min()), int(x.min()), int(y.max()) + 1, int(x.max()) + 1))
+        else:
+            pixels = np.empty((y.size, x.size, *self.shape[2:]), self.dtype)
+        inside = (slice(None, None, span.step) if isinstance(span, range) else 0 for span in spans)
         return np.asarray(pixels[(*inside, *key[2:])], self.dtype)
 
     def as_dask(self) -> da.Array:
@@ -111,7 +116,7 @@ class TiledArray:
 
 
 def owner_of(array: object) -> object:
-    """The slide or result that a dask array from `as_dask` shows. None for any other array."""
+    """Return the slide or result behind a dask array from `as_dask`. None for any other array."""
     name = getattr(array, "name", None)
     source = _sources.get(name) if isinstance(name, str) else None
     return source.owner if source else None

@@ -1,4 +1,7 @@
-"""Telling tissue from glass, and a sharp scan from a blurred one."""
+"""Telling tissue from glass, and a sharp scan from a blurred one.
+
+Tissue is the denominator of every percentage, and no tumor is found off it.
+"""
 
 from dataclasses import dataclass
 
@@ -6,27 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_evseg.slides import survey as foreign
-from napari_evseg.slides.slide import ResampledSlide, Slide
-from napari_evseg.slides.survey import (
-    CELL_MICRONS,
+from napari_evseg.slides import artifacts
+from napari_evseg.slides.artifacts import (
     SPECK_CELLS,
-    CellMeasures,
+    Densities,
     Flags,
     cells_by_part,
     mostly,
     near,
     parts_of,
-    survey,
     without_specks,
 )
+from napari_evseg.slides.slide import ResampledSlide, Slide
+from napari_evseg.slides.survey import CELL_MICRONS, CellMeasures, survey
 from src_models.errors import EvsegError
 from src_models.support.progress import Fractions
 from src_models.windows import Box, Floats, Pixels
-
-# Telling tissue from glass.
-#
-# Tissue is the denominator of every percentage, and no tumor is found off it.
 
 GLASS, TISSUE, INK, UNSEEN = range(4)
 
@@ -37,6 +35,12 @@ _GRAINY = 4
 _FAT_CELLS = 48
 _PALE_REACH, _INKED_REACH, _FRINGE = 6, 32, 3  # In cells
 _BLACK, _WELL_LIT, _WHITE = 16, 220, 245
+
+BLURRED_PERCENT = 25
+"""A scan counts as blurred if this much of its tissue is."""
+_MPP, _SIDE, _PLACES = 1.4, 96, 24
+_FINE, _COARSE = 1, 3  # The sizes of detail that are compared, in pixels
+_LEAST_DETAIL, _SHARP = 1, 0.45
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ def detect_tissue(slide: Slide) -> Fractions[TissueMap]:
 
 
 def _not_white(cells: CellMeasures) -> Box | None:
-    """The box around all that was scanned, which may be a small part of a huge canvas."""
+    """Return the box around all that was scanned, which may be a small part of a huge canvas."""
     is_seen = (_darkest(cells) < 255) | cells.unreadable
     rows, columns = np.flatnonzero(is_seen.any(1)), np.flatnonzero(is_seen.any(0))
     if not len(rows):
@@ -81,10 +85,10 @@ def _not_white(cells: CellMeasures) -> Box | None:
 
 
 def _classify(cells: CellMeasures) -> tuple[Pixels, Pixels]:
-    """The `kinds` and the `density` of a `TissueMap`."""
+    """Compute the `kinds` and the `density` of a `TissueMap`."""
     glass = _glass_colour(cells)
     by_value = np.log((glass[:, None] + 1) / (np.arange(256, dtype=np.float32) + 1))
-    densities = foreign.Densities(*(by_value[c][cells.colour[..., c]] for c in range(3)))
+    densities = Densities(*(by_value[c][cells.colour[..., c]] for c in range(3)))
     green, stain = densities.green, densities.stain
     gain = np.float32(max(1, _WELL_LIT / glass.max()))
     texture = cells.texture * gain
@@ -99,15 +103,15 @@ def _classify(cells: CellMeasures) -> tuple[Pixels, Pixels]:
         | ((texture > _SMOOTH) & (stain > _FAINTLY_STAINED))
     ) & ~(is_black | (by_fill & (stain <= _STAINED)))
     is_grainy = cells.grain >= _GRAINY
-    pen = foreign.pen_on_glass(densities, cells.detail * gain) & ~by_fill
-    inked = (foreign.inked(densities) | pen) & ~by_fill
+    pen = artifacts.pen_on_glass(densities, cells.detail * gain) & ~by_fill
+    inked = (artifacts.inked(densities) | pen) & ~by_fill
     # Thin ink can have the colour of a dye, but has none of the tissue's detail.
     fringe = near(inked, _FRINGE) & ~is_grainy & (green > _FAINTLY_STAINED) & ~by_fill
     is_dyed = (stain > _FAINTLY_STAINED) & (stain > 0.1 * green)
     # An immunostain must reach the model, which then says that it is unfamiliar.
     is_dyed |= densities.is_brown & is_grainy & (texture > _ROUGH)
     stained = without_specks(is_something & is_dyed & ~inked & ~fringe)
-    is_grey = foreign.grey_on_glass(densities, stained)
+    is_grey = artifacts.grey_on_glass(densities, stained)
     stained = without_specks(stained & ~is_grey)
     over_tissue = near(mostly(is_grainy & ~is_grey, 2), 1) & near(stained, _INKED_REACH) & ~pen
     ink = (inked | fringe) & ~over_tissue
@@ -123,7 +127,7 @@ def _classify(cells: CellMeasures) -> tuple[Pixels, Pixels]:
     tissue = without_specks(
         tissue & (fat | ~_mostly_glass(tissue, green, shade, glass_density, ink))
     )
-    tissue &= ~foreign.printed_dots(tissue)
+    tissue &= ~artifacts.printed_dots(tissue)
     kinds = np.select([tissue, ink, cells.unreadable], [TISSUE, INK, UNSEEN], GLASS)
     # What cannot be seen here is tried at full resolution.
     density = np.clip(100 * densities.red * ~ink, 1, 255).astype(np.uint8)
@@ -131,7 +135,7 @@ def _classify(cells: CellMeasures) -> tuple[Pixels, Pixels]:
 
 
 def _tinted_glass(likely: Flags, green: Floats, shade: Floats, texture: Floats) -> Flags:
-    """The cells that are only leaked dye or a shadow.
+    """Flag the cells that are only leaked dye or a shadow.
 
     Those fade into the clear glass, whereas a section has an edge.
     """
@@ -144,8 +148,8 @@ def _tinted_glass(likely: Flags, green: Floats, shade: Floats, texture: Floats) 
     return has_clear_glass[parts]
 
 
-def _pale_fat(likely: Flags, densities: foreign.Densities, texture: Floats) -> Flags:
-    """Fat that is hardly darker than glass: a net of thin, faintly dyed walls, joined to tissue."""
+def _pale_fat(likely: Flags, densities: Densities, texture: Floats) -> Flags:
+    """Flag fat that is hardly darker than glass: a net of thin, faint walls, joined to tissue."""
     green = densities.green
     is_wall = (texture > _SMOOTH) & (texture > 255 * green) & (green < _ABSORBING)
     dye = ndimage.uniform_filter((densities.stain - 0.1 * green) * is_wall, 9)
@@ -154,7 +158,7 @@ def _pale_fat(likely: Flags, densities: foreign.Densities, texture: Floats) -> F
 
 
 def _filled(tissue: Flags) -> Flags:
-    """The tissue with its small empty holes filled in, since those are fat cells and lumens."""
+    """Fill in the small holes of the tissue, since those are fat cells and lumens."""
     parts, _ = ndimage.label(np.pad(~tissue, 1, constant_values=True))
     is_small = np.bincount(parts.ravel()) <= _FAT_CELLS
     is_small[parts[0, 0]] = False
@@ -162,7 +166,7 @@ def _filled(tissue: Flags) -> Flags:
 
 
 def _mostly_glass(tissue: Flags, green: Floats, shade: Floats, glass: Floats, ink: Flags) -> Flags:
-    """The cells at a section's edge that it covers by less than a third."""
+    """Flag the cells at a section's edge that it covers by less than a third."""
     is_glass = ~tissue & ~ink
     beside = ndimage.minimum_filter(np.where(is_glass, glass, 1), 3)
     at_edge = ndimage.binary_dilation(is_glass)
@@ -178,7 +182,7 @@ def _brightest(cells: CellMeasures) -> Pixels:
 
 
 def _glass_colour(cells: CellMeasures) -> NDArray[np.float32]:
-    """The RGB of the glass: plain, nearly neutral and about the brightest, however dim."""
+    """Estimate the RGB of the glass: plain, nearly neutral and about the brightest, however dim."""
     darkest, brightest = _darkest(cells), _brightest(cells)
     is_lit = brightest > _BLACK
     # Pure white is often area that was never scanned, around glass of another tint.
@@ -195,6 +199,7 @@ def _glass_colour(cells: CellMeasures) -> NDArray[np.float32]:
 
 
 def _refuse_other_stains(slide: Slide, cells: CellMeasures) -> None:
+    """Raise an `EvsegError` for a grey picture, or one on black as fluorescence is."""
     is_seen = (_darkest(cells) < 254) & ~cells.unreadable
     if not is_seen.any():
         return
@@ -217,17 +222,8 @@ def _refuse_other_stains(slide: Slide, cells: CellMeasures) -> None:
     raise EvsegError(f"{slide.path}: {looks}, so it is not H&E. Choose a brightfield H&E slide.")
 
 
-# Telling whether a scan is out of focus.
-
-BLURRED_PERCENT = 25
-"""A scan counts as blurred if this much of its tissue is."""
-_MPP, _SIDE, _PLACES = 1.4, 96, 24
-_FINE, _COARSE = 1, 3  # The sizes of detail that are compared, in pixels
-_LEAST_DETAIL, _SHARP = 1, 0.45
-
-
 def blurred_percent(slide: Slide, kinds: Pixels) -> float:
-    """The share of a sample of places in the tissue map `kinds` that lack fine detail.
+    """Sample places of the tissue map `kinds`, and return the percentage that lack fine detail.
 
     It never enlarges the slide, so a sharp scan stays sharp whatever resolution is stated for it.
     """
@@ -246,7 +242,7 @@ def blurred_percent(slide: Slide, kinds: Pixels) -> float:
 
 
 def _detail(pixels: Pixels, size: int) -> float:
-    """The contrast in green of structures of about this many pixels."""
+    """Measure the contrast in green of structures of about this many pixels."""
     green = pixels[..., 1].astype(np.float32)
     narrow, wide = (ndimage.gaussian_filter(green, sigma) for sigma in (size, 2 * size))
     return float(np.sqrt(np.square(narrow - wide).mean()))

@@ -1,4 +1,4 @@
-"""The means of drawing the example: random fields, the two dyes, and nuclei."""
+"""The means of drawing the example: random fields, the two dyes, cell mosaics and nuclei."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 from scipy import ndimage
 from scipy.spatial import KDTree
-
-# The means of drawing: smooth random fields, cell mosaics, and a section's two dyes.
 
 HEIGHT, WIDTH, MPP = 2560, 3584, 0.7
 COARSE = 8
@@ -31,18 +29,18 @@ class Canvas:
         self.eosin: Field = np.zeros((HEIGHT, WIDTH), np.float32)
 
     def noise(self, microns: float, shape: tuple[int, int] = PLAN_SHAPE) -> Field:
-        """A smooth random field with a spread of about 1, and hills about `microns` wide."""
+        """Make a smooth random field with a spread of about 1, and hills `microns` wide."""
         knots = [int(side * MPP / microns) + 2 for side in (HEIGHT, WIDTH)]
         return resized(self.rng.standard_normal(knots, np.float32) * 1.2, shape)
 
     def grain(self, microns: float) -> Field:
-        """As `noise`, for each pixel. It is too fine for anyone to see that it repeats."""
+        """Make noise for each pixel. It is too fine for anyone to see that it repeats."""
         side = 512
         knots = self.rng.standard_normal((int(side * MPP / microns),) * 2, np.float32) * 1.2
         return np.tile(resized(knots, (side, side)), (HEIGHT // side, WIDTH // side))
 
     def scatter(self, per_mm2: Field) -> Places:
-        """Random places, with a density for each cell of the plan."""
+        """Choose random places, with a density for each cell of the plan."""
         counts = self.rng.poisson(np.maximum(per_mm2, 0) * (COARSE * MPP / 1000) ** 2)
         cells = np.repeat(np.argwhere(counts), counts[counts > 0], axis=0)[:, ::-1]
         return self.rng.permutation(cells + self.rng.random(cells.shape)) * COARSE
@@ -64,13 +62,13 @@ def resized(field: NDArray[np.floating], shape: tuple[int, int] = (HEIGHT, WIDTH
 
 
 def at(field: NDArray[np.generic], places: Places) -> NDArray[np.float64]:
-    """A field of the plan, at places in pixels."""
+    """Look up a field of the plan at places in pixels."""
     x, y = np.clip(places // COARSE, 0, np.subtract(PLAN_SHAPE[::-1], 1)).astype(int).T
     return field[y, x].astype(float)
 
 
 def mosaic(seeds: Places, largest_microns: float) -> NDArray[np.object_]:
-    """Cells that press against each other, as polygons of roughly even size."""
+    """Make cells that press against each other, as polygons of roughly even size."""
     for _ in range(2):
         cells = shapely.get_parts(shapely.voronoi_polygons(shapely.multipoints(seeds)))
         cells = cells[shapely.length(cells) < 3.5 * largest_microns / MPP]
@@ -81,7 +79,7 @@ def mosaic(seeds: Places, largest_microns: float) -> NDArray[np.object_]:
 def painted(
     outlines: Iterable[shapely.Geometry], tones: Iterable[float], edge: int | None = None
 ) -> Field:
-    """Polygons filled with tones between 0 and 1, on 0."""
+    """Fill polygons with tones between 0 and 1, on a field of 0."""
     image = Image.new("L", (WIDTH, HEIGHT))
     pen = ImageDraw.Draw(image)
     for outline, tone in zip(outlines, tones, strict=False):
@@ -91,12 +89,9 @@ def painted(
 
 
 def as_field(image: Image.Image) -> Field:
-    """Softened, since Pillow draws hard edges."""
+    """Convert a grey picture to a field, and soften the hard edges that Pillow draws."""
     softened = image.filter(ImageFilter.BoxBlur(0.45))
     return np.asarray(softened, np.float32) / np.float32(255)
-
-
-# Drawing nuclei, each with its own size, shape and chromatin.
 
 
 @dataclass(frozen=True)
@@ -121,7 +116,7 @@ RED_CELL = NucleusKind(2.9, 0.08, (1.0, 1.7), (1.5, 2.1), 0.04)
 
 
 def spaced(places: Places, microns: float) -> Places:
-    """The places without those that lie within `microns` of an earlier one."""
+    """Drop the places that lie within `microns` of an earlier one."""
     kept = np.ones(len(places), bool)
     for first, second in sorted(KDTree(places).query_pairs(microns / MPP)):
         kept[second] &= ~kept[first]
@@ -131,6 +126,7 @@ def spaced(places: Places, microns: float) -> Places:
 def draw_nuclei(
     canvas: Canvas, places: Places, kind: NucleusKind, angles: NDArray[np.floating] | None = None
 ) -> None:
+    """Draw a nucleus at each place, each with its own size, shape and chromatin."""
     rng, count = canvas.rng, len(places)
 
     def each(values: NDArray[np.floating]) -> NDArray[np.float32]:

@@ -3,30 +3,30 @@
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 import tifffile
 from PIL import Image, ImageDraw, ImageFont
 
 from napari_evseg.slides.example import tissues
 from napari_evseg.slides.example.canvas import HEIGHT, MPP, WIDTH, Canvas, resized
 from napari_evseg.slides.example.mark import DESCRIPTION, TITLE, is_example
-from napari_evseg.slides.example.tissues import lay_out
+from napari_evseg.slides.location import cache_folder
 from src_models.errors import writing
 from src_models.support.stored import replacing
-
-# The drawn example's picture: its tissues, seen as light through the two dyes.
 
 # For red, green and blue: the glass, and the optical density of one unit of each dye.
 _GLASS = 243, 241, 244
 _HAEMATOXYLIN = 0.92, 1.22, 0.5
 _EOSIN = 0.08, 0.92, 0.36
 _PEN = 70, 150, 140  # No mixture of the dyes is green, so the writing counts as ink.
+_DOWNSAMPLES = 1, 2, 4, 8
+_CACHE_FOLDER = "example-1"
+"""Count it up when the drawing changes, or users keep seeing the old one."""
 
 
 def draw_example() -> Image.Image:
-    """The same picture each time: a carcinoma in fibrous and fatty tissue, on glass."""
+    """Draw a carcinoma in fibrous and fatty tissue, on glass. It is the same each time."""
     canvas = Canvas()
-    plan = lay_out(canvas)
+    plan = tissues.lay_out(canvas)
     tissues.draw_stroma(canvas, plan)
     tissues.draw_tumor(canvas, plan)
     tissues.draw_lymphocytes(canvas, plan)
@@ -46,14 +46,8 @@ def draw_example() -> Image.Image:
     return picture
 
 
-# The drawn example as a calibrated, pyramidal TIFF.
-
-_DOWNSAMPLES = 1, 2, 4, 8
-_CACHE_FOLDER = "example-1"
-"""Count it up when the drawing changes, or users keep seeing the old one."""
-
-
 def write_example(path: Path) -> Path:
+    """Draw the example, and save it as a calibrated, pyramidal TIFF."""
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft, draft.open("wb") as file, tifffile.TiffWriter(file) as tiff:
@@ -75,7 +69,6 @@ def write_example(path: Path) -> Path:
 
 
 def cached_example() -> Path:
-    """The example's file in the user's cache folder. It is drawn the first time."""
-    cache = platformdirs.user_cache_path("napari-evseg", appauthor=False)
-    path = cache / _CACHE_FOLDER / f"{TITLE}.tif"
+    """Return the example's file in the user's cache folder. It is drawn the first time."""
+    path = cache_folder() / _CACHE_FOLDER / f"{TITLE}.tif"
     return path if is_example(path) else write_example(path)

@@ -1,6 +1,6 @@
 """How the drawn example is told from real slides, and named."""
 
-from typing import IO, Any, Protocol
+from napari_evseg.slides.location import Location
 
 TITLE = "drawn example, not real tissue"
 DESCRIPTION = f"napari-evseg: {TITLE}"
@@ -8,13 +8,7 @@ DESCRIPTION = f"napari-evseg: {TITLE}"
 _HEADER_BYTES = 1024
 
 
-class _Place(Protocol):
-    """A path or a URL that can be opened."""
-
-    def open(self, mode: Any, /) -> IO[Any]: ...
-
-
-def is_example(place: _Place) -> bool:
+def is_example(place: Location) -> bool:
     """Whether the slide at a path or URL is the drawn example."""
     try:
         with place.open("rb") as file:
@@ -24,5 +18,5 @@ def is_example(place: _Place) -> bool:
 
 
 def titled(name: str, is_example: bool) -> str:
-    """A slide's name as it is shown to people. The example's always says what it is."""
+    """Return a slide's name for showing to people. The example's always says what it is."""
     return f"{name} ({TITLE})" if is_example and TITLE not in name else name

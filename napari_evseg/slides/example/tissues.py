@@ -10,12 +10,15 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from shapely import affinity
 
-from napari_evseg.slides.example import canvas as nuclei
 from napari_evseg.slides.example.canvas import (
     COARSE,
+    FIBROBLAST,
     HEIGHT,
+    LYMPHOCYTE,
+    MALIGNANT,
     MPP,
     PLAN_SHAPE,
+    RED_CELL,
     WIDTH,
     Canvas,
     Field,
@@ -29,9 +32,8 @@ from napari_evseg.slides.example.canvas import (
     spaced,
 )
 
-# Where each kind of tissue lies in the drawn example.
-
 _CELL_MICRONS = COARSE * MPP
+_FIBRE_STEPS, _STEP_PIXELS = 14, 6
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def lay_out(canvas: Canvas) -> Plan:
 
 
 def _nests(canvas: Canvas, tumor: Field) -> Field:
-    """Lobules that are parted by winding septa, and break up into cords at the invasive front."""
+    """Map lobules that are parted by winding septa, and break up into cords at the front."""
     front = np.clip(1 - tumor / 240, 0, 1.6)
     seeds = canvas.scatter(20 + 55 * np.minimum(front, 1) ** 2) * MPP
     warp = [38 * canvas.noise(230) + 9 * canvas.noise(65) for _ in "xy"]
@@ -81,7 +83,7 @@ def _nests(canvas: Canvas, tumor: Field) -> Field:
 
 
 def _flow(canvas: Canvas, nests: Field, tumor: Field, section: Field) -> Field:
-    """Collagen runs around the nests, around the whole tumor, and along the section's edge."""
+    """Map the collagen's direction: around the nests and the tumor, and along the edge."""
 
     def along(field: Field, smoothing: float) -> np.ndarray:
         down, across = np.gradient(ndimage.gaussian_filter(field, smoothing))
@@ -93,13 +95,8 @@ def _flow(canvas: Canvas, nests: Field, tumor: Field, section: Field) -> Field:
     return (np.angle(ndimage.gaussian_filter(doubled, 2)) / 2).astype(np.float32)
 
 
-# Drawing each kind of tissue: stroma, tumor, lymphocytes, vessels and fat.
-
-_FIBRE_STEPS, _STEP_PIXELS = 14, 6
-
-
 def draw_stroma(canvas: Canvas, plan: Plan) -> None:
-    """Bundles of wavy collagen with clefts between them, and spindle cells along them."""
+    """Draw bundles of wavy collagen with clefts between them, and spindle cells along them."""
     rng, image = canvas.rng, Image.new("L", (WIDTH, HEIGHT), 95)
     pen, inside = ImageDraw.Draw(image), (plan.section > -30).astype(np.float32)
     looseness = np.clip(0.7 + 0.55 * canvas.noise(150), 0.05, 2)
@@ -123,11 +120,11 @@ def draw_stroma(canvas: Canvas, plan: Plan) -> None:
 
     cells = (650 + 2100 * reaction) * np.exp(0.35 * canvas.noise(120)) * inside
     places = spaced(canvas.scatter(cells * (plan.nests < 0)), 8)
-    draw_nuclei(canvas, places, nuclei.FIBROBLAST, at(plan.flow, places))
+    draw_nuclei(canvas, places, FIBROBLAST, at(plan.flow, places))
 
 
 def _fibres(canvas: Canvas, plan: Plan, starts: Places) -> list[list[float]]:
-    """Paths that follow the flow. Neighbours are crimped in step, as in a real bundle."""
+    """Trace paths that follow the flow. Neighbours are crimped in step, as in a real bundle."""
     crimp = 0.5 * canvas.noise(14) * np.clip(0.9 + 0.5 * canvas.noise(200), 0.2, 1.6)
     flow, path = plan.flow + crimp, [starts]
     heading = at(flow, starts) + np.pi * canvas.rng.integers(0, 2, len(starts))
@@ -139,7 +136,7 @@ def _fibres(canvas: Canvas, plan: Plan, starts: Places) -> list[list[float]]:
 
 
 def draw_tumor(canvas: Canvas, plan: Plan) -> None:
-    """Crowded cells with large nuclei of many sizes, a few glands, and shrinkage clefts."""
+    """Draw crowded cells with large nuclei of many sizes, a few glands, and shrinkage clefts."""
     rng = canvas.rng
     crowding = 6000 * np.exp(0.1 * canvas.noise(160))
     cells = mosaic(canvas.scatter(crowding * (plan.nests > -45)), 34)
@@ -159,12 +156,12 @@ def draw_tumor(canvas: Canvas, plan: Plan) -> None:
     is_clear = shapely.distance(shapely.points(centres), shapely.union_all(lumens)) > 4 / MPP
     places = centres[(at(plan.nests, centres) > 2.5) & is_clear]
     places += rng.normal(0, 1.6, places.shape)
-    draw_nuclei(canvas, places[rng.random(len(places)) < 0.93], nuclei.MALIGNANT)
+    draw_nuclei(canvas, places[rng.random(len(places)) < 0.93], MALIGNANT)
     canvas.erase(painted(lumens, rng.uniform(0.75, 1, len(lumens))))
 
 
 def draw_lymphocytes(canvas: Canvas, plan: Plan) -> None:
-    """A dense aggregate that thins out into the stroma, and a sprinkling at the tumor's front."""
+    """Draw an aggregate that thins out into the stroma, and a sprinkling at the tumor's front."""
     dense = 1 / (1 + np.exp(np.clip(-plan.lymphoid / 20, -30, 30)))
     ground = 1 + 0.4 * canvas.grain(3)
     canvas.lay(resized(0.9 * dense), 0.26 * ground, 0.25 * ground)
@@ -172,11 +169,11 @@ def draw_lymphocytes(canvas: Canvas, plan: Plan) -> None:
     sprinkled = (110 + 650 * front) * np.where(plan.nests < 0, 1, 0.25)
     crowd = 75_000 * dense**1.6 * np.exp(0.3 * canvas.noise(45))
     places = canvas.scatter((crowd + sprinkled) * (plan.section > 0))
-    draw_nuclei(canvas, spaced(places, 4.9), nuclei.LYMPHOCYTE)
+    draw_nuclei(canvas, spaced(places, 4.9), LYMPHOCYTE)
 
 
 def draw_vessels(canvas: Canvas, plan: Plan) -> None:
-    """Small vessels with a wall, flat lining cells and some blood."""
+    """Draw small vessels with a wall, flat lining cells and some blood."""
     rng = canvas.rng
     room = (plan.nests < -32) & (plan.section > 60) & (plan.fat < -40) & (plan.lymphoid < -30)
     places = spaced(canvas.scatter(34 * room.astype(np.float32)), 110)
@@ -194,12 +191,12 @@ def draw_vessels(canvas: Canvas, plan: Plan) -> None:
             angles.append(np.arctan2(*(ahead - here)[::-1]))
         tried = rng.uniform(lumen.bounds[:2], lumen.bounds[2:], (int(lumen.area / 35), 2))
         blood.append(tried[shapely.contains_xy(lumen.buffer(-3), *tried.T)])
-    draw_nuclei(canvas, spaced(np.vstack(blood), 4), nuclei.RED_CELL)
-    draw_nuclei(canvas, np.array(lining), nuclei.FIBROBLAST, np.array(angles))
+    draw_nuclei(canvas, spaced(np.vstack(blood), 4), RED_CELL)
+    draw_nuclei(canvas, np.array(lining), FIBROBLAST, np.array(angles))
 
 
 def draw_fat(canvas: Canvas, plan: Plan) -> None:
-    """Empty cells with thin walls, in lobules, and single ones that stray into the stroma."""
+    """Draw empty cells with thin walls, in lobules and straying into the stroma."""
     rng = canvas.rng
     cells = mosaic(canvas.scatter(400 * (plan.fat > -330).astype(np.float32)), 130)
     centres = shapely.get_coordinates(shapely.centroid(cells))
@@ -214,13 +211,13 @@ def draw_fat(canvas: Canvas, plan: Plan) -> None:
     here, ahead = (
         shapely.get_coordinates(shapely.line_interpolate_point(rims, along + d)) for d in (0, 4)
     )
-    draw_nuclei(canvas, here, nuclei.FIBROBLAST, np.arctan2(*(ahead - here).T[::-1]))
+    draw_nuclei(canvas, here, FIBROBLAST, np.arctan2(*(ahead - here).T[::-1]))
 
 
 def _ovals(
     canvas: Canvas, places: Places, microns: Places, angles: Places
 ) -> list[shapely.Polygon]:
-    """Uneven ovals at these places, with these radii in microns."""
+    """Make uneven ovals at these places, with these radii in microns."""
     ovals, turn = [], np.linspace(0, 2 * np.pi, 28, endpoint=False)
     for place, radius, angle in zip(places, microns / MPP, angles, strict=True):
         phases, stretch = canvas.rng.uniform(0, 7, 2), canvas.rng.uniform(1.05, 1.7)

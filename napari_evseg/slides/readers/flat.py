@@ -15,8 +15,8 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from napari_evseg.slides.location import Location
-from napari_evseg.slides.readers.pixels import bits_in_use, depth_notes, valid_orientation
-from napari_evseg.slides.readers.reader import Reader, as_rgb, bytes_to_decode, check_size
+from napari_evseg.slides.readers.pixels import as_rgb, bits_in_use, depth_notes, valid_orientation
+from napari_evseg.slides.readers.reader import Reader, bytes_to_decode, check_size
 from src_models.windows import Box, Pixels, to_rgb
 
 # Opened by class, since Image.open applies a pixel limit that ordinary slides exceed.
@@ -76,7 +76,7 @@ class FlatReader(Reader):
         self.release()
 
     def _image(self) -> Image.Image:
-        """The picture, decoded once. A failure is kept too, or each tile would try again."""
+        """Return the picture, decoded once. A failure is kept too, or each tile would try again."""
         decoded = self._decoded
         with self._decoding:
             if not decoded.done():
@@ -105,6 +105,7 @@ class FlatReader(Reader):
 
 
 def _jpeg_digest(file: IO[bytes]) -> bytes:
+    """Hash a JPEG's tables and scan, without its tags. Raise if it is cut off."""
     file.seek(0)
     data = file.read()
     with JpegImageFile(io.BytesIO(data)) as image:
@@ -123,6 +124,7 @@ def _jpeg_digest(file: IO[bytes]) -> bytes:
 
 
 def _png_digest(file: IO[bytes]) -> bytes:
+    """Hash the chunks of a PNG that make its picture. Raise if it is cut off or damaged."""
     file.seek(8)
     digest = hashlib.sha256()
     while len(head := file.read(8)) == 8:

@@ -1,4 +1,8 @@
-"""Reading OME-Zarr 0.4 and 0.5, from a folder, a zip file or a URL."""
+"""Reading OME-Zarr 0.4 and 0.5, from a folder, a zip file or a URL.
+
+zarr reads a lost chunk as the fill value, just as one that the writer left out as blank. The two
+are told apart here by what the other levels show.
+"""
 
 import asyncio
 import hashlib
@@ -7,7 +11,7 @@ import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import count, islice
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -15,14 +19,13 @@ from typing import Any
 import numpy as np
 import zarr
 from fsspec.asyn import AsyncFileSystem
+from numpy.typing import NDArray
 from zarr.storage import FsspecStore
 
 from napari_evseg.slides.location import Location, Remote, stamp_of
-from napari_evseg.slides.readers import pixels
+from napari_evseg.slides.readers.pixels import RGB, ValueReader, channel_order, shows_tissue
 from napari_evseg.slides.readers.reader import (
-    Reader,
     TooLarge,
-    as_rgb,
     check_levels,
     check_size,
     microns_in,
@@ -30,14 +33,18 @@ from napari_evseg.slides.readers.reader import (
     without_padding,
 )
 from napari_evseg.slides.readers.scenes import PictureHeader, choose
+from napari_evseg.slides.tiles import TileCache
 from src_models.windows import Box, Pixels
-
-# Where an OME-Zarr's files lie: in a folder, in a zip file or at a URL.
 
 _MARKERS = ".zgroup", "zarr.json"
 MAX_ASKED_CHUNKS = 1024
 """A web server cannot list its files, so each chunk costs a request."""
 _WATCHED_CHUNKS = 8
+MAX_IMAGES = 2000
+_MOST_GAPS = 2  # In the numbers of pictures, where a label and an overview were deleted
+_SAMPLES, _SAMPLE_SIDE = 4, 512
+_LEAST_COMPARED = 4  # Pixels a side, of a chunk as another level shows it
+_LARGEST_UNCACHED_SIDE, _CHUNK_CACHE_BYTES = 512, 32 * 2**20
 
 
 class ZarrStore:
@@ -63,7 +70,7 @@ class ZarrStore:
         )
 
     def watched(self, array: Any) -> list[Location]:
-        """A few files that change whenever an array is written again."""
+        """Return a few files that change whenever an array is written again."""
         if self._zipped:
             return [self._place]
         names = ["zarr.json" if array.metadata.zarr_format == 3 else ".zarray"]
@@ -75,17 +82,17 @@ class ZarrStore:
         return [self._place / f"{array.path}/{name}" for name in names]
 
     def stamp_of_chunks(self, array: Any) -> bytes | None:
-        """A hash of the chunks' sizes and dates. None unless they lie in a folder."""
+        """Hash the chunks' sizes and dates. None unless they lie in a folder."""
         if isinstance(self._place, Remote) or self._zipped:
             return None
         stamps = [(path.name, stamp_of(path)) for path in (self._place / array.path).rglob("*")]
         return hashlib.sha256(repr(stamps).encode()).digest()
 
     def count_absent(self, array: Any) -> tuple[int, int] | None:
-        """How many of an array's chunks have no file, and of how many. None if too costly."""
+        """Count an array's chunks that have no file, and all its chunks. None if too costly."""
         grid = _grid(array)
         total = int(np.prod(grid))
-        keys = (f"{array.path}/{chunk_key(array, one)}" for one in np.ndindex(grid))
+        keys = (f"{array.path}/{chunk_key(array, cell)}" for cell in np.ndindex(grid))
         if isinstance(self._place, Remote):
             if total > MAX_ASKED_CHUNKS:
                 return None
@@ -120,7 +127,7 @@ class _FilesAt(AsyncFileSystem):
 
 
 def chunk_key(array: Any, cell: tuple[int, ...]) -> str:
-    """The path of a chunk's file within its array. zarr has no public name for this."""
+    """Return the path of a chunk's file within its array. zarr has no public name for this."""
     return array.metadata.encode_chunk_key(cell)
 
 
@@ -129,26 +136,18 @@ def _grid(array: Any) -> tuple[int, ...]:
     return tuple(-(-size // side) for size, side in zip(array.shape, sides, strict=True))
 
 
-# OME-Zarr 0.4 and 0.5.
-
-MAX_IMAGES = 2000
-_MOST_GAPS = 2  # In the numbers of pictures, where a label and an overview were deleted
-_SAMPLES, _SAMPLE_SIDE = 4, 512
-_LEAST_COMPARED = 4  # Pixels a side, of a chunk as another level shows it
-
-
-class ZarrReader(Reader):
+class ZarrReader(ValueReader):
     """Reads one image of an OME-Zarr."""
 
     name = "zarr"
 
     def __init__(self, path: Location, series: int | str | None = None) -> None:
-        self._store = ZarrStore(path)
+        self._store, self._chunks = ZarrStore(path), TileCache(_CHUNK_CACHE_BYTES)
         try:
             groups, absent = _images_in(self._store.root)
             self.choice = choose([_header_of(group) for group in groups], series, absent)
             self._open(groups[self.choice.index])
-            if len(self.shapes) > 1 and not any(one.any() for one in self._samples()):
+            if len(self.shapes) > 1 and not any(sample.any() for sample in self._samples()):
                 raise ValueError("it is cut off: its smallest level is empty")
         except BaseException:
             self.close()
@@ -177,10 +176,11 @@ class ZarrReader(Reader):
         self.stated_sizes = [(_microns(image, y), _microns(image, x))]
         self.files = self._store.watched(self._levels[0])
         channels = _ome(group).get("omero", {}).get("channels", [])
-        self._colours = [_colour(one.get("color")) for one in channels]
-        self._order = pixels.channel_order([one.get("label") for one in channels], self._colours)
-        tops = [one.get("window", {}).get("max") or 0 for one in channels]
+        self._colours = [_colour(channel.get("color")) for channel in channels]
+        self._order = channel_order([channel.get("label") for channel in channels], self._colours)
+        tops = [channel.get("window", {}).get("max") or 0 for channel in channels]
         self._stated_bits = int(max(tops, default=0)).bit_length()
+        self._is_deep, self._planes = self._levels[0].dtype.itemsize > 1, self._sizes.get("z", 1)
 
     def _check_layout(self) -> None:
         dtype = self._levels[0].dtype
@@ -193,8 +193,8 @@ class ZarrReader(Reader):
                 raise ValueError(f"it has {size} planes along {axis}, and we read one picture")
 
     def first_digest(self) -> bytes:
-        """The hash by which release 0.1 knew an OME-Zarr: of samples of its last level."""
-        return hashlib.sha256(b"".join(one.tobytes() for one in self._samples())).digest()
+        """Hash samples of the last level, which is how release 0.1 knew an OME-Zarr."""
+        return hashlib.sha256(b"".join(sample.tobytes() for sample in self._samples())).digest()
 
     def stamp_of_parts(self) -> bytes:
         return self._store.stamp_of_chunks(self._levels[-1]) or self.first_digest()
@@ -205,7 +205,7 @@ class ZarrReader(Reader):
             top, left = row * height // _SAMPLES, column * width // _SAMPLES
             box = Box(top, left, top + _SAMPLE_SIDE, left + _SAMPLE_SIDE) & Box(0, 0, height, width)
             with suppress(Exception):  # A bad chunk is reported where it is needed.
-                yield self._values(-1, box)
+                yield self._values(len(self.shapes) - 1, box)
 
     def read(self, level: int, box: Box) -> Pixels:
         values, fill = self._values(level, box), self._levels[level].fill_value or 0
@@ -229,29 +229,30 @@ class ZarrReader(Reader):
                 raise ValueError("a chunk is missing")
             return
         other = last if level < last else last - 1
-        chunk = tile_around(part, self.tile_shapes[level]) & Box(0, 0, *self.shapes[level])
-        there = chunk.divided(*np.divide(self.shapes[level], self.shapes[other]))
-        there &= Box(0, 0, *self.shapes[other])
+        there = self._on_level(self._chunk_around(level, part), level, other)
         there = there.grown(-1) if min(there.shape) >= _LEAST_COMPARED else there
         seen = self._values(other, there)
         if fill > white // 2:
-            is_lost = pixels.shows_tissue(self._as_rgb(seen))
+            is_lost = shows_tissue(self._as_rgb(seen))
         else:
-            is_lost = np.mean(seen[..., is_fill] > white // 2) > 0.25 or (
-                pixels.shows_tissue(self._as_rgb(seen)) and seen[..., is_fill].any()
+            is_bright = np.mean(seen[..., is_fill] > white // 2) > 0.25
+            is_lost = bool(
+                is_bright or (shows_tissue(self._as_rgb(seen)) and seen[..., is_fill].any())
             )
         if is_lost and self._is_whole_chunk_fill(level, part, is_fill):
             raise ValueError("a chunk is missing")
 
+    def _chunk_around(self, level: int, part: Box) -> Box:
+        return tile_around(part, self.tile_shapes[level]) & Box(0, 0, *self.shapes[level])
+
     def _is_whole_chunk_fill(self, level: int, part: Box, channels: Any) -> bool:
-        chunk = tile_around(part, self.tile_shapes[level]) & Box(0, 0, *self.shapes[level])
-        is_fill = self._values(level, chunk) == (self._levels[level].fill_value or 0)
+        """Whether the chunk around `part` has only the fill value in any of these channels."""
+        values = self._values(level, self._chunk_around(level, part))
+        is_fill = values == (self._levels[level].fill_value or 0)
         return bool(is_fill.all((0, 1))[channels].any())
 
     def notes(self) -> list[str]:
-        notes = pixels.plane_notes(self._sizes.get("z", 1))
-        if self._levels[0].dtype.itemsize > 1:
-            notes += pixels.depth_notes(self._bits, self._stated_bits)
+        notes = super().notes()
         counts = [self._store.count_absent(level) for level in self._levels]
         gaps = [
             f"{found[0]:,} of {found[1]:,} ({100 * found[0] / found[1]:.3g}%) at level {level}"
@@ -268,24 +269,26 @@ class ZarrReader(Reader):
 
     def first_misreading(self) -> str:
         was_reversed = self._colours == [0x0000FF, 0x00FF00, 0xFF0000]
-        if self._order != (pixels.RGB[::-1] if was_reversed else pixels.RGB):
+        if self._order != (RGB[::-1] if was_reversed else RGB):
             return "its colours were swapped"
         if self._bits != 8 * self._levels[0].dtype.itemsize:
             return "it was read too dark"
         is_padded = self.shapes != self._stored_shapes
         return "its padded levels were read at the wrong scale" if is_padded else ""
 
-    @cached_property
-    def _bits(self) -> int:
-        if self._levels[0].dtype.itemsize == 1:
-            return 8
-        return pixels.bits_in_use(partial(self._values, -1), self.shapes[-1], self._stated_bits)
+    def _values(self, level: int, box: Box) -> NDArray[Any]:
+        shape = self.tile_shapes[level]
+        if max(shape) <= _LARGEST_UNCACHED_SIDE:
+            return self._decode(level, box)
+        # A large chunk is cached, or each tile in it would decode it again.
+        values = np.empty((*box.shape, self._sizes.get("c", 1)), self._levels[level].dtype)
+        for part in box.cut(*shape):
+            chunk = tile_around(part, shape)
+            whole = self._chunks.get((level, chunk), partial(self._decode, level, chunk))
+            values[part.within(box)] = whole[part.within(chunk)]
+        return values
 
-    def _as_rgb(self, values: Any) -> Pixels:
-        is_reordered = self._order != pixels.RGB and values.shape[2] == 3
-        return as_rgb(values[..., self._order] if is_reordered else values, self._bits)
-
-    def _values(self, level: int, box: Box) -> Any:
+    def _decode(self, level: int, box: Box) -> Any:
         array = self._levels[level]
         spans = {"y": box.slices[0], "x": box.slices[1], "c": slice(None)}
         places = zip(self._axes, array.shape, strict=True)
@@ -293,7 +296,11 @@ class ZarrReader(Reader):
         kept = [axis for axis in self._axes if axis in spans]
         return np.atleast_3d(values.transpose([kept.index(axis) for axis in "yxc" if axis in kept]))
 
+    def release(self) -> None:
+        self._chunks.clear()
+
     def close(self) -> None:
+        self.release()
         self._store.close()
 
 
@@ -302,7 +309,7 @@ def _ome(group: Any) -> dict[str, Any]:
 
 
 def _images_in(root: Any) -> tuple[list[Any], int]:
-    """The groups that are images, and how many more are listed but absent.
+    """Return the groups that are images, and how many more are listed but absent.
 
     bioformats2raw numbers all pictures, the label among them.
     """
@@ -332,7 +339,8 @@ def _header_of(group: Any) -> PictureHeader:
 def _axes(image: dict[str, Any]) -> list[str]:
     if not all(isinstance(axis, dict) for axis in image.get("axes", [None])):
         raise ValueError("it is older than OME-Zarr 0.4")
-    return ["c" if one.get("type") == "channel" else one["name"].lower() for one in image["axes"]]
+    axes = image["axes"]
+    return ["c" if axis.get("type") == "channel" else axis["name"].lower() for axis in axes]
 
 
 def _scale(holder: dict[str, Any], axis: int) -> float:

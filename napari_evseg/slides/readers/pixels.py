@@ -1,29 +1,90 @@
-"""From stored values to an upright RGB picture."""
+"""From stored values to an upright RGB picture: channel order, bit depth and orientation."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from napari_evseg.slides.readers.reader import Reader, Shape, spread
-from src_models.windows import Box, Pixels
-
-# What stored values mean: which channel is which colour, and how many bits are in use.
+from napari_evseg.slides.readers.reader import Reader, Shape, sample_squares
+from src_models.windows import Box, Pixels, to_rgb
 
 _PRIMARIES = 0xFF0000, 0x00FF00, 0x0000FF
 _WORDS = {"red": 0, "r": 0, "green": 1, "g": 1, "blue": 2, "b": 2}
 RGB = [0, 1, 2]
 _CAMERA_DEPTHS = 8, 10, 12, 14, 16
 _WHOLE_PIXELS = 2048**2
+# Whether to swap the axes, and then whether to reverse the rows and the columns.
+ORIENTATIONS = {
+    1: (False, False, False),
+    2: (False, False, True),
+    3: (False, True, True),
+    4: (False, True, False),
+    5: (True, False, False),
+    6: (True, False, True),
+    7: (True, True, True),
+    8: (True, True, False),
+}
+
+
+class ValueReader(Reader):
+    """A reader of stored values of 8 or 16 bits, in any order of channels."""
+
+    _is_deep: bool
+    """Whether a value takes 16 bits."""
+    _stated_bits: int
+    _order: list[int]
+    """The channels that hold red, green and blue."""
+    _planes: int
+    """The number of focal planes, of which the middle one is read."""
+
+    @abstractmethod
+    def _values(self, level: int, box: Box) -> NDArray[Any]:
+        """Return the stored values (y, x, channels) of a box."""
+
+    def notes(self) -> list[str]:
+        notes = []
+        if (planes := self._planes) > 1:
+            middle = planes // 2 + 1
+            notes.append(f"It has {planes} focal planes. The middle one, number {middle}, is used.")
+        return notes + (depth_notes(self._bits, self._stated_bits) if self._is_deep else [])
+
+    @cached_property
+    def _bits(self) -> int:
+        if not self._is_deep:
+            return 8
+        last = len(self.shapes) - 1
+        return bits_in_use(partial(self._values, last), self.shapes[last], self._stated_bits)
+
+    def _as_rgb(self, values: NDArray[Any], mode: str | None = None) -> Pixels:
+        is_reordered = self._order != RGB and values.shape[2] == 3
+        return as_rgb(values[..., self._order] if is_reordered else values, self._bits, mode)
+
+    def _on_level(self, box: Box, source: int, target: int) -> Box:
+        """Convert a box from the pixels of the level `source` to those of the level `target`."""
+        scale = np.divide(self.shapes[source], self.shapes[target])
+        return box.divided(*scale) & Box(0, 0, *self.shapes[target])
+
+
+def as_rgb(values: NDArray[Any], bits: int, mode: str | None = None) -> Pixels:
+    """Convert unsigned values (y, x, channels), of which `bits` are in use, to 8-bit RGB."""
+    if values.dtype != np.uint8:
+        values = np.minimum(values >> (bits - 8), 255).astype(np.uint8)
+    mode = mode or ("L", "LA", "RGB", "RGBA")[values.shape[2] - 1]
+    if mode == "RGB":
+        return np.ascontiguousarray(values)
+    return np.asarray(to_rgb(Image.frombytes(mode, values.shape[1::-1], values.tobytes())))
 
 
 def channel_order(names: Sequence[object], colours: Sequence[int | None]) -> list[int]:
-    """Where red, green and blue are stored. `colours` are 0xRRGGBB."""
+    """Return the channels that hold red, green and blue. `colours` are 0xRRGGBB."""
     named = _order([_colour_named(str(name)) for name in names])
-    coloured = _order([_PRIMARIES.index(one) if one in _PRIMARIES else None for one in colours])
+    coloured = _order([_PRIMARIES.index(rgb) if rgb in _PRIMARIES else None for rgb in colours])
     # Converters colour channels red, green and blue in turn when they know no better.
     if named and coloured not in (None, named, RGB):
         listed = ", ".join(map(str, names))
@@ -42,13 +103,13 @@ def _order(primaries: list[int | None]) -> list[int] | None:
 
 
 def bits_in_use(values_in: Callable[[Box], NDArray[Any]], shape: Shape, stated: int) -> int:
-    """How many bits of a 16-bit picture are in use.
+    """Find how many bits of a 16-bit picture are in use.
 
     A brightfield picture comes near white somewhere, so its values tell. A stated depth holds
     unless they exceed it. Writers state 16 when they know no better.
     """
     brightest = 0
-    samples = spread(shape, 6, 128) if shape[0] * shape[1] > _WHOLE_PIXELS else []
+    samples = sample_squares(shape, 6, 128) if shape[0] * shape[1] > _WHOLE_PIXELS else []
     for boxes in (samples, Box(0, 0, *shape).cut(512, 2048)):
         for box in boxes:
             with suppress(ValueError, RuntimeError):  # A bad tile is reported where it is needed.
@@ -70,31 +131,10 @@ def depth_notes(bits: int, stated: int) -> list[str]:
     return [f"Its 16-bit values use only {bits} bits, so {2**bits - 1} was taken as white."]
 
 
-def plane_notes(planes: int) -> list[str]:
-    if planes == 1:
-        return []
-    return [f"It has {planes} focal planes. The middle one, number {planes // 2 + 1}, is used."]
-
-
 def shows_tissue(pixels: Pixels) -> bool:
     """Whether a good part of a coarse picture has the colour of the dyes."""
     red, green, blue = np.moveaxis(pixels.astype(np.int16), -1, 0)
     return bool(green.size and np.mean(red + blue - 2 * green > 60) > 0.25)
-
-
-# A picture that is stored on its side or mirrored, as it is meant to be seen.
-
-# Whether to swap the axes, and then whether to reverse the rows and the columns.
-ORIENTATIONS = {
-    1: (False, False, False),
-    2: (False, False, True),
-    3: (False, True, True),
-    4: (False, True, False),
-    5: (True, False, False),
-    6: (True, False, True),
-    7: (True, True, True),
-    8: (True, True, False),
-}
 
 
 def valid_orientation(tag: object) -> int:

@@ -1,30 +1,40 @@
-"""What each reader has to supply, and the parts that readers share."""
+"""The interface of a slide reader, and the limits, units and hashes that readers share."""
 
 import hashlib
 import os
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import IO, Any
+from collections.abc import Sequence
+from typing import IO
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from PIL import Image
+from numpy.typing import ArrayLike
 
 from napari_evseg.slides.location import Location
 from napari_evseg.slides.readers.scenes import SceneChoice
 from src_models.errors import EvsegError
-from src_models.windows import Box, Pixels, to_rgb
-
-# What each slide library has to supply, and the limits that they share.
+from src_models.windows import Box, Pixels
 
 MAX_SIDE = 1_000_000
 MAX_LEVELS = 64
 MAX_PIXELS_AT_ONCE = 1_000_000_000
 MAX_TILE_PIXELS = 8192**2
 MAX_PIXELS_WITHOUT_PYRAMID = 50_000_000_000
-_FIRST_SAMPLES, _FIRST_SAMPLE_BYTES = 64, 16384
+_SAMPLE_BYTES = 16384
+_FIRST_SAMPLES, _EVEN_SAMPLES, _LARGEST_SAMPLES = 64, 32, 16
+_SPELLINGS = {
+    1e-6: "pm picometer",
+    1e-4: "å angstrom",
+    1e-3: "nm nanometer",
+    # ImageJ escapes the sign, and some tools write its UTF-8 bytes as Latin-1.
+    1.0: r"μm um micron micrometer \u00b5m âμm",
+    1e3: "mm millimeter",
+    1e4: "cm centimeter",
+    25400.0: "in inch inche",
+    1e6: "m meter",
+}
+_MICRONS = {word: microns for microns, words in _SPELLINGS.items() for word in words.split()}
 
 Shape = tuple[int, int]
 PixelSize = tuple[float, float]
@@ -72,40 +82,40 @@ class Reader(ABC):
 
     @abstractmethod
     def read(self, level: int, box: Box) -> Pixels:
-        """The RGB pixels (y, x, 3) of a box in the level's own coordinates."""
+        """Decode a box, given in the level's own coordinates, as RGB pixels (y, x, 3)."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     def holds(self, box: Box) -> bool:
-        """False if the file is known to store nothing in this part of level 0."""
+        """Whether the file may store anything in a box of level 0."""
         return True
 
     def stamp_of_parts(self) -> bytes:
-        """Changes when the coarsest level is written to, if `files` may not show that."""
+        """Return what changes when the coarsest level is written, if `files` may not show it."""
         return b""
 
     def notes(self) -> list[str]:
-        """What was assumed or found missing, as sentences."""
+        """Return what was assumed or found missing, as sentences."""
         return []
 
     def first_digest(self) -> bytes:
-        """The hash by which release 0.1 knew a slide: of bytes from all over its file."""
+        """Hash bytes from all over the file, which is how release 0.1 knew a slide."""
         with self.files[0].open("rb") as file:
             size = file.seek(0, os.SEEK_END)
             digest = hashlib.sha256(str(size).encode())
-            step = max(_FIRST_SAMPLE_BYTES, size // _FIRST_SAMPLES)
-            for start in [*range(0, size, step), size - _FIRST_SAMPLE_BYTES]:
+            step = max(_SAMPLE_BYTES, size // _FIRST_SAMPLES)
+            for start in [*range(0, size, step), size - _SAMPLE_BYTES]:
                 file.seek(max(0, start))
-                digest.update(file.read(_FIRST_SAMPLE_BYTES))
+                digest.update(file.read(_SAMPLE_BYTES))
         return digest.digest()
 
     def first_misreading(self) -> str:
-        """What release 0.1 got wrong about this picture, if anything."""
+        """Say what release 0.1 got wrong about this picture. Empty if nothing."""
         return ""
 
     def release(self) -> None:  # noqa: B027
-        """Free what was decoded. Reading may go on."""
+        """Free what was decoded, and forget what failed. Reading may go on."""
 
 
 def check_size(shapes: list[Shape], tile_shapes: list[Shape]) -> None:
@@ -124,7 +134,7 @@ def check_size(shapes: list[Shape], tile_shapes: list[Shape]) -> None:
 
 
 def bytes_to_decode(shape: Shape) -> int:
-    """Pillow holds a pixel in four bytes."""
+    """Return the memory that a picture takes in Pillow, at four bytes a pixel."""
     return 4 * shape[0] * shape[1]
 
 
@@ -134,7 +144,7 @@ def check_levels(count: int) -> None:
 
 
 def without_padding(shape: Shape, tile: Shape, finest: Shape, downsample: float) -> Shape:
-    """A level's true shape, where a scanner has padded it to whole tiles.
+    """Return a level's true shape, which is smaller if a scanner has padded it to whole tiles.
 
     Only its stated spacing then gives its scale. A spacing that does not explain the level's size
     is taken to be wrong.
@@ -152,13 +162,13 @@ def without_padding(shape: Shape, tile: Shape, finest: Shape, downsample: float)
 
 
 def tile_around(part: Box, tile: Shape) -> Box:
-    """The whole tile that holds the top left corner of `part`."""
+    """Return the whole tile that holds the top left corner of `part`."""
     top, left = part.top - part.top % tile[0], part.left - part.left % tile[1]
     return Box(top, left, top + tile[0], left + tile[1])
 
 
-def spread(shape: Shape, count: int, side: int) -> list[Box]:
-    """`count` x `count` squares from all over a level."""
+def sample_squares(shape: Shape, count: int, side: int) -> list[Box]:
+    """Return `count` x `count` squares, spread evenly over a level."""
     whole = Box(0, 0, *shape)
     tops, lefts = (
         sorted({max(0, (2 * n + 1) * size // (2 * count) - side // 2) for n in range(count)})
@@ -167,47 +177,14 @@ def spread(shape: Shape, count: int, side: int) -> list[Box]:
     return [Box(top, left, top + side, left + side) & whole for top in tops for left in lefts]
 
 
-def as_rgb(values: NDArray[Any], bits: int, mode: str | None = None) -> Pixels:
-    """Convert unsigned values (y, x, channels), of which `bits` are in use, to 8-bit RGB."""
-    if values.dtype != np.uint8:
-        values = np.minimum(values >> (bits - 8), 255).astype(np.uint8)
-    mode = mode or ("L", "LA", "RGB", "RGBA")[values.shape[2] - 1]
-    return np.asarray(to_rgb(Image.frombytes(mode, values.shape[1::-1], values.tobytes())))
-
-
-# Units of length, as files spell them.
-
-_SPELLINGS = {
-    1e-6: "pm picometer",
-    1e-4: "å angstrom",
-    1e-3: "nm nanometer",
-    # ImageJ escapes the sign, and some tools write its UTF-8 bytes as Latin-1.
-    1.0: r"μm um micron micrometer \u00b5m âμm",
-    1e3: "mm millimeter",
-    1e4: "cm centimeter",
-    25400.0: "in inch inche",
-    1e6: "m meter",
-}
-_MICRONS = {word: microns for microns, words in _SPELLINGS.items() for word in words.split()}
-
-
 def microns_in(unit: object) -> float:
-    """The microns in one of a unit. 0 for a unit that is no length, such as a pixel."""
+    """Return the microns in a unit as a file spells it. 0 if it is no length, such as a pixel."""
     word = unicodedata.normalize("NFKC", str(unit)).casefold().strip().removesuffix("s")
     return _MICRONS.get(re.sub("metre$", "meter", word), 0)
 
 
-# Hashes of a picture that leave out everything else in its file.
-
-SMALL_PIXELS = 2048**2
-_SAMPLE_BYTES = 16384
-_EVEN_SAMPLES, _LARGEST_SAMPLES = 32, 16
-_BAND_PIXELS = 2**22
-_PLAIN_RANGE = 24
-
-
-def of_pieces(file: IO[bytes], offsets: ArrayLike, sizes: ArrayLike) -> bytes:
-    """Hash a sample of a picture's compressed tiles, wherever in the file they lie.
+def hash_segments(file: IO[bytes], offsets: ArrayLike, sizes: ArrayLike) -> bytes:
+    """Hash a sample of a picture's compressed tiles or strips, wherever in the file they lie.
 
     A change to a tile nearly always changes its size, so the sizes speak for the whole picture.
     """
@@ -223,39 +200,3 @@ def of_pieces(file: IO[bytes], offsets: ArrayLike, sizes: ArrayLike) -> bytes:
         file.seek(int(starts[piece] + lengths[piece]) - left)
         digest.update(file.read(min(_SAMPLE_BYTES, left)))
     return digest.digest()
-
-
-def of_pixels(reader: Reader, level: int, boxes: Iterable[Box] = ()) -> tuple[bytes, bool]:
-    """Hash some boxes or else a whole level, and say whether all of it could be decoded."""
-    height, width = reader.shapes[level]
-    boxes = list(boxes) or Box(0, 0, height, width).cut(512, _BAND_PIXELS // 512)
-    digest, is_sound = hashlib.sha256(), True
-    for box in boxes:
-        try:
-            digest.update(reader.read(level, box).tobytes())
-        except Exception as error:  # Each codec has error types of its own.
-            # A fault of the drive or the server may pass, and must not rename the slide.
-            if getattr(error, "errno", None):
-                raise
-            is_sound = False
-            parts = box.cut(128, 128) if max(box.shape) > 128 else []
-            digest.update(of_pixels(reader, level, parts)[0] if parts else b"unreadable")
-    return digest.digest(), is_sound
-
-
-def of_overview(reader: Reader) -> tuple[bytes, bool]:
-    """Hash a coarse level, in which every pixel has a share, as `of_pixels` does.
-
-    With no such level, a sample tells pictures full of detail apart. It says nothing of one that is
-    largely glass, which is read whole, as showing it or finding its tissue has to anyway.
-    """
-    sizes = [height * width for height, width in reader.shapes]
-    small = [level for level, size in enumerate(sizes) if level and size <= SMALL_PIXELS]
-    level = min(small, default=len(sizes) - 1)
-    if sizes[level] > SMALL_PIXELS:
-        boxes = spread(reader.shapes[level], 8, 32)
-        digest, is_sound = of_pixels(reader, level, boxes)
-        ranges = (np.ptp(reader.read(level, box), axis=(0, 1)).max() for box in boxes)
-        if is_sound and sum(one < _PLAIN_RANGE for one in ranges) < len(boxes) / 4:
-            return digest, True
-    return of_pixels(reader, level)

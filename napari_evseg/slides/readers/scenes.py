@@ -45,6 +45,10 @@ class PictureHeader:
     """The format itself says that it is no scan."""
 
     @property
+    def pixels(self) -> int:
+        return self.height * self.width
+
+    @property
     def known_mpp(self) -> float:
         return self.mpp if MIN_MPP <= self.mpp <= MAX_MPP else 0
 
@@ -71,7 +75,7 @@ def is_aside(name: str) -> bool:
 
 
 def is_reduced_copy(small: tuple[int, int], large: tuple[int, int]) -> bool:
-    """Whether one scale, but for rounding, makes the one shape of the other."""
+    """Whether `small` is `large` scaled down by one factor along both axes, but for rounding."""
     (height, width), (full_height, full_width) = small, large
     is_smaller = height <= full_height and width <= full_width and small != large
     gap = abs(height * full_width - width * full_height)
@@ -87,8 +91,8 @@ def choose(
     """
     scans, doubted = _sort_out(pictures)
     scenes = tuple(
-        Scene(number, " ".join(one.name.split()), one.height, one.width)
-        for number, one in enumerate((pictures[index] for index in scans), 1)
+        Scene(number, " ".join(scan.name.split()), scan.height, scan.width)
+        for number, scan in enumerate((pictures[index] for index in scans), 1)
     )
     number = 1 if series is None else _number_of(series, scenes)
     notes = []
@@ -113,54 +117,55 @@ def check_single(series: int | str | None) -> None:
 
 
 def _sort_out(pictures: Sequence[PictureHeader]) -> tuple[list[int], list[int]]:
-    """The scans, and the other pictures that no name or mark gave away."""
+    """Return the indices of the scans, and of the pictures that are left out only by their size."""
     if len(pictures) == 1 and not _NEVER_A_SCAN.fullmatch(pictures[0].name.strip()):
         return [0], []
-    unnamed = {n: one for n, one in enumerate(pictures) if not is_aside(one.name)}
+    unnamed = [n for n, picture in enumerate(pictures) if not is_aside(picture.name)]
     # Some writers mark every page as reduced.
-    left = {n: one for n, one in unnamed.items() if not one.is_marked_aside} or unnamed
+    left = [n for n in unnamed if not pictures[n].is_marked_aside] or unnamed
     if not left:
         raise ValueError("it holds only a label or an overview, and no scan")
-    main = max(left.values(), key=lambda one: (_may_be_scan(one), one.height * one.width))
-    scans = [n for n, one in left.items() if one is main or _is_scene(one, main)]
-    return scans, [n for n, one in left.items() if n not in scans and not _is_thumbnail(one, main)]
+    main = max(left, key=lambda n: (_may_be_scan(pictures[n]), pictures[n].pixels))
+    scans = [n for n in left if n == main or _is_scene(pictures[n], pictures[main])]
+    others = (n for n in left if n not in scans)
+    return scans, [n for n in others if not _is_thumbnail(pictures[n], pictures[main])]
 
 
 def _may_be_scan(picture: PictureHeader) -> bool:
-    is_large = picture.height * picture.width > _LARGEST_PHOTO_PIXELS
-    return is_large or 0 < picture.known_mpp <= _COARSEST_SCAN_MPP
+    return picture.pixels > _LARGEST_PHOTO_PIXELS or 0 < picture.known_mpp <= _COARSEST_SCAN_MPP
 
 
-def _is_scene(one: PictureHeader, main: PictureHeader) -> bool:
-    """Whether a picture is a scan too. In doubt it is, since nobody notices a lost scan."""
-    if one.known_mpp and main.known_mpp and abs(one.known_mpp / main.known_mpp - 1) < 0.1:
+def _is_scene(other: PictureHeader, main: PictureHeader) -> bool:
+    """Whether a picture beside the main scan is a scan too. In doubt it is: a lost one is worse."""
+    if other.known_mpp and main.known_mpp and abs(other.known_mpp / main.known_mpp - 1) < 0.1:
         return True
-    if _is_thumbnail(one, main):
+    if _is_thumbnail(other, main):
         return False
-    if one.known_mpp or main.known_mpp:
-        return _may_be_scan(one)
-    return _may_be_scan(one) or 4 * one.height * one.width > main.height * main.width
+    if other.known_mpp or main.known_mpp:
+        return _may_be_scan(other)
+    return _may_be_scan(other) or 4 * other.pixels > main.pixels
 
 
-def _is_thumbnail(one: PictureHeader, main: PictureHeader) -> bool:
-    if one.known_mpp and main.known_mpp:
-        if abs(one.known_mpp * one.width / (main.known_mpp * main.width) - 1) > 0.05:
+def _is_thumbnail(other: PictureHeader, main: PictureHeader) -> bool:
+    if other.known_mpp and main.known_mpp:
+        if abs(other.known_mpp * other.width / (main.known_mpp * main.width) - 1) > 0.05:
             return False
-    elif 1.9 * one.width > main.width:
+    elif 1.9 * other.width > main.width:
         return False
-    return is_reduced_copy((one.height, one.width), (main.height, main.width))
+    return is_reduced_copy((other.height, other.width), (main.height, main.width))
 
 
 def _number_of(series: int | str, scenes: Sequence[Scene]) -> int:
     wanted = " ".join(str(series).split()).casefold()
-    found = [one for one in scenes if str(one.number) == wanted.lstrip("0")] or [
-        one for one in scenes if one.name and one.name.casefold() == wanted
-    ]
+    by_number = [scene for scene in scenes if str(scene.number) == wanted.lstrip("0")]
+    found = by_number or [scene for scene in scenes if wanted and scene.name.casefold() == wanted]
     if len(found) == 1:
         return found[0].number
     if len(scenes) == 1:
         raise NoSuchScene(f"holds one scan, and no scene {series}. Choose no scene {CHOOSING}.")
-    listed = "; ".join(map(str, scenes[:_NAMES_SHOWN])) + "; ..." * (len(scenes) > _NAMES_SHOWN)
+    listed = "; ".join(map(str, scenes[:_NAMES_SHOWN]))
+    if len(scenes) > _NAMES_SHOWN:
+        listed += "; ..."
     fault = f"{len(found)} scenes named" if found else "no scene"
     raise NoSuchScene(
         f"has {fault} {series}. Choose one of these by its number {CHOOSING}: {listed}."

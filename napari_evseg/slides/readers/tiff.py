@@ -1,10 +1,13 @@
-"""Reading OME-TIFF, TIFFs at a URL, and the TIFFs that OpenSlide refuses or misreads."""
+"""Reading OME-TIFF, TIFFs at a URL, and the TIFFs that OpenSlide refuses or misreads.
 
-import threading
+tiffslide opens the file, and tifffile decodes each tile or strip. Those are put together here,
+since tiffslide's `read_region` goes through tifffile's zarr store, which fails with zarr 3.5.
+"""
+
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any, cast
 
 import numpy as np
 import tiffslide
@@ -13,39 +16,31 @@ from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from napari_evseg.slides.location import Location
-from napari_evseg.slides.readers import pixels as colours
-from napari_evseg.slides.readers.reader import Reader, Shape, as_rgb, check_size, tile_around
+from napari_evseg.slides.readers.pixels import RGB, ValueReader, as_rgb, shows_tissue
+from napari_evseg.slides.readers.reader import Shape, check_size, tile_around
 from napari_evseg.slides.readers.tiff_layout import TiffFacts, companion_of, pictures_in
 from napari_evseg.slides.tiles import TileCache
 from src_models.windows import Box, Pixels
 
-# The values in one TIFF page. tifffile's own zarr store fails with some versions of zarr.
-
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+_SELF_DESCRIBING = (*_JPEG, COMPRESSION.APERIO_JP2000_YCBC)
+_PLAIN = (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED)
+_STRIP_CACHE_BYTES, _TILE_CACHE_BYTES = 400 * 2**20, 8 * 2**20
+_REMOTE_ROWS, _TALL_STRIP_ROWS = 32, 512
+# The start of a JPEG 2000 tile, and the marks in it that tell whether its colours are subsampled.
 _HEAD_BYTES = 1024
 _SIZE_MARKER, _SECOND_STEP_AT = b"\xff\x4f\xff\x51", 46
 _SYCC = b"colr\x01\0\0\0\0\0\x12"
 
 
-class SharedFile:
-    """An open file that many threads may read from."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._lock = file, threading.Lock()
-
-    def read(self, offset: int, size: int) -> bytes:
-        with self._lock:
-            self._file.seek(offset)
-            data = self._file.read(size)
-        if len(data) < size:
-            raise ValueError("the file is cut off")
-        return data
-
-
 class PageValues:
-    """Decodes boxes of one TIFF page, from its tiles or strips."""
+    """Decodes boxes of one TIFF page, from its tiles or strips. Threads may share it."""
 
-    def __init__(self, page: Any, file: SharedFile, tiles: TileCache) -> None:
-        self._page, self._file, self._tiles = page, file, tiles
+    def __init__(self, page: Any, tiles: TileCache) -> None:
+        self._page, self._tiles = page, tiles
+        self._file = page.parent.filehandle
+        self._file.open()  # tifffile leaves the other files of an OME-TIFF closed.
+        self._file.set_lock(True)
         self._key = key = page.keyframe
         self._decode = key.decode
         rows = key.tilelength if key.is_tiled else min(key.rowsperstrip, key.imagelength)
@@ -59,10 +54,10 @@ class PageValues:
         """Which tiles or strips hold anything."""
         is_as_is = (key.compression, key.predictor, key.fillorder) == (COMPRESSION.NONE, 1, 1)
         self.is_raw = is_as_is and not key.is_tiled and key.bitspersample in (8, 16)
-        """Strips whose rows can be read in parts."""
+        """Whether it has uncompressed strips, whose rows can be read in parts."""
 
     def read(self, box: Box) -> NDArray[Any]:
-        """The stored values (y, x, channels) of a box. What was not scanned is white."""
+        """Return the stored values (y, x, channels) of a box. What was not scanned is white."""
         key = self._key
         blank = 0 if key.photometric == PHOTOMETRIC.SEPARATED else np.iinfo(key.dtype).max
         values = np.full((*box.shape, self._layers, self._samples), blank, key.dtype)
@@ -84,7 +79,15 @@ class PageValues:
             return False
         index = int(self._sizes.argmax())
         size = min(_HEAD_BYTES, self._page.databytecounts[index])
-        return _decodes_as_rgb(self._file.read(self._page.dataoffsets[index], size))
+        return _decodes_as_rgb(self._bytes(self._page.dataoffsets[index], size))
+
+    def _bytes(self, offset: int, size: int) -> bytes:
+        with self._file.lock:
+            self._file.seek(offset)
+            data = self._file.read(size)
+        if len(data) < size:
+            raise ValueError("the file is cut off")
+        return data
 
     def _tile(self, index: int) -> NDArray[Any]:
         if not self._key.is_tiled:  # The reader keeps whole rows.
@@ -93,7 +96,7 @@ class PageValues:
 
     def _decoded(self, index: int) -> NDArray[Any]:
         page, key = self._page, self._key
-        data = self._file.read(page.dataoffsets[index], page.databytecounts[index])
+        data = self._bytes(page.dataoffsets[index], page.databytecounts[index])
         values = self._decode(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0]
         if key.compression == COMPRESSION.APERIO_JP2000_YCBC and not _decodes_as_rgb(data):
             image = Image.frombytes("YCbCr", values.shape[2:0:-1], values.tobytes())
@@ -106,10 +109,10 @@ class PageValues:
         start = self._page.dataoffsets[index] + (box.top * width + box.left) * step
         rows, columns = box.shape
         if columns == width:
-            data = self._file.read(start, rows * width * step)
+            data = self._bytes(start, rows * width * step)
         else:
             starts = range(start, start + rows * width * step, width * step)
-            data = b"".join(self._file.read(at, columns * step) for at in starts)
+            data = b"".join(self._bytes(at, columns * step) for at in starts)
         return np.frombuffer(data, dtype).reshape(rows, columns, self._samples)
 
 
@@ -120,16 +123,7 @@ def _decodes_as_rgb(tile: bytes) -> bool:
     return _SYCC in head or head[at : at + 1] > b"\x01"
 
 
-# OME-TIFF, TIFFs at a URL, and the TIFFs that OpenSlide refuses or misreads.
-
-_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
-_SELF_DESCRIBING = (*_JPEG, COMPRESSION.APERIO_JP2000_YCBC)
-_PLAIN = (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED)
-_STRIP_CACHE_BYTES, _TILE_CACHE_BYTES = 400 * 2**20, 8 * 2**20
-_REMOTE_ROWS = 32
-
-
-class TiffSlideReader(Reader):
+class TiffSlideReader(ValueReader):
     """Reads one picture of a TIFF page by page."""
 
     name = "tiffslide"
@@ -144,15 +138,9 @@ class TiffSlideReader(Reader):
             self._check_layout()
             others = {companion_of(page, tiff) for page in self._picture.levels[0].pages}
             self.files = [path, *sorted(filter(None, others))]
-            files = {
-                one: SharedFile(opened.enter_context(one.open("rb"))) for one in self.files[1:]
-            }
-            files[path], self._tiles = SharedFile(file), TileCache(_TILE_CACHE_BYTES)
+            self._tiles = TileCache(_TILE_CACHE_BYTES)
             self._levels = [
-                [
-                    PageValues(page, files[companion_of(page, tiff) or path], self._tiles)
-                    for page in level.pages
-                ]
+                [PageValues(page, self._tiles) for page in level.pages]
                 for level in self._picture.levels
             ]
             self.shapes = facts.shapes
@@ -163,9 +151,11 @@ class TiffSlideReader(Reader):
         highest = int(np.max(page.tags.valueof("MaxSampleValue", 0)))
         stated = self._picture.stated_bits, highest.bit_length(), page.bitspersample
         self._stated_bits = min((bits for bits in stated if bits >= 8), default=8)
+        self._is_deep = page.dtype != np.uint8
+        self._order, self._planes = self._picture.order, self._picture.planes
         self.bounds = Box(0, 0, *self.shapes[0])
         self.stated_sizes, self.orientation = facts.stated_sizes, facts.orientation
-        self._strips, self._decoding = TileCache(_STRIP_CACHE_BYTES), threading.Lock()
+        self._strips = TileCache(_STRIP_CACHE_BYTES)
         self._failures: dict[tuple[int, Box], Exception] = {}
 
     def _check_layout(self) -> None:
@@ -174,9 +164,8 @@ class TiffSlideReader(Reader):
             raise ValueError(self._picture.fault)
         if page.imagedepth > 1 or page.dtype not in (np.uint8, np.uint16):
             raise ValueError(f"it holds {page.dtype} values on axes {page.axes}, not a picture")
-        pages = len(self._picture.levels[0].pages)
-        if pages > 3 or page.samplesperpixel > 4:
-            raise ValueError(f"it has {pages * page.samplesperpixel} channels, so it is not H&E")
+        if len(self._picture.levels[0].pages) > 3 or page.samplesperpixel > 4:
+            raise ValueError(f"it has {self._picture.channels} channels, so it is not H&E")
         if page.photometric not in _PLAIN and page.compression not in _SELF_DESCRIBING:
             raise ValueError(f"its colour model, {page.photometric.name}, is not supported")
 
@@ -189,37 +178,34 @@ class TiffSlideReader(Reader):
         values, page = self._values(level, box), self._picture.page
         if page.photometric == PHOTOMETRIC.PALETTE:
             return as_rgb(page.colormap.T[values[..., 0]], 16 if page.colormap.max() > 255 else 8)
-        if self._picture.order != colours.RGB and values.shape[2] == 3:
-            values = values[..., self._picture.order]
-        is_cmyk = page.photometric == PHOTOMETRIC.SEPARATED
-        return self._settle_empty(
-            level, box, as_rgb(values, self._bits, "CMYK" if is_cmyk else None)
-        )
+        mode = "CMYK" if page.photometric == PHOTOMETRIC.SEPARATED else None
+        return self._fill_empty_tiles(level, box, self._as_rgb(values, mode))
 
     def holds(self, box: Box) -> bool:
         return any(
-            self._stores(level, self._carried(box, 0, level)) for level in range(len(self.shapes))
+            self._stores(level, self._on_level(box, 0, level)) for level in range(len(self.shapes))
         )
 
     def notes(self) -> list[str]:
-        depth = colours.depth_notes(self._bits, self._stated_bits)
-        return colours.plane_notes(self._picture.planes) + depth + self._origin_notes()
+        return super().notes() + self._origin_notes()
 
     def _origin_notes(self) -> list[str]:
-        """From 4.0.1 on, OpenSlide lets a generic TIFF begin at its first tiles that are stored."""
+        """Warn of empty first tiles: from 4.0.1 on, OpenSlide lets a generic TIFF begin later."""
         page, values = self._picture.page, self._levels[0][0]
         if self._facts.is_ome or page.is_svs or not page.is_tiled or not values.stored.any():
             return []
         y, x = np.argwhere(values.stored).min(0) * values.piece
+        if not x and not y:
+            return []
         return [
             "Its first rows or columns of tiles are empty. Outlines here count from x 0, y 0, "
             f"but a QuPath with OpenSlide 4.0.1 or later may count from x {x}, y {y}, which "
             "would shift them. Check their place there."
-        ] * bool(x or y)
+        ]
 
     def first_misreading(self) -> str:
         page = self._picture.page
-        if self._picture.order != colours.RGB:
+        if self._order != RGB:
             return "its colours were swapped"
         if self._bits != max(8, self._picture.stated_bits or page.bitspersample):
             return "it was read at the wrong brightness"
@@ -231,14 +217,7 @@ class TiffSlideReader(Reader):
             return "each tile was turned in its own place" if is_plain and was_turned else ""
         return "its colours were wrong" if self._levels[0][0].is_subsampled_jpeg_2000 else ""
 
-    @cached_property
-    def _bits(self) -> int:
-        if self._picture.page.dtype == np.uint8:
-            return 8
-        last = len(self.shapes) - 1
-        return colours.bits_in_use(partial(self._values, last), self.shapes[-1], self._stated_bits)
-
-    def _settle_empty(self, level: int, box: Box, pixels: Pixels) -> Pixels:
+    def _fill_empty_tiles(self, level: int, box: Box, pixels: Pixels) -> Pixels:
         """Fill tiles that the file left empty from a finer level, or raise if one is lost.
 
         An empty tile is glass that was not scanned, unless another level shows otherwise.
@@ -250,50 +229,58 @@ class TiffSlideReader(Reader):
         for part in box.cut(*page.piece):
             if self._stores(level, part):
                 continue
-            if level and self._stores(0, self._carried(part.grown(-2) & part, level, 0)):
-                finer = Image.fromarray(self.read(level - 1, self._carried(part, level, level - 1)))
+            if level and self._stores(0, self._on_level(part.grown(-2) & part, level, 0)):
+                finer = Image.fromarray(
+                    self.read(level - 1, self._on_level(part, level, level - 1))
+                )
                 finer = finer.resize(part.shape[::-1], Image.Resampling.BOX)
                 pixels[part.within(box)] = np.asarray(finer)
             elif level < last:
                 tile = tile_around(part, page.piece)
-                coarse = self._carried(tile, level, last).grown(-1)
-                if self._stores(last, coarse) and colours.shows_tissue(self.read(last, coarse)):
+                coarse = self._on_level(tile, level, last).grown(-1)
+                if self._stores(last, coarse) and shows_tissue(self.read(last, coarse)):
                     raise ValueError("a tile is empty where the overview shows tissue")
         return pixels
 
-    def _carried(self, box: Box, source: int, target: int) -> Box:
-        """A box of the level `source`, in the pixels of the level `target`."""
-        scale = np.divide(self.shapes[source], self.shapes[target])
-        return box.divided(*scale) & Box(0, 0, *self.shapes[target])
-
     def _stores(self, level: int, box: Box) -> bool:
+        """Whether any tile or strip under a box holds data."""
         page = self._levels[level][0]
         return all(box.shape) and bool(page.stored[box.divided(*page.piece).slices].any())
 
-    def _values(self, level: int, box: Box) -> Any:
-        is_striped = self.tile_shapes[level][1] >= self.shapes[level][1]
-        return self._from_strips(level, box) if is_striped else self._decode(level, box)
+    def _values(self, level: int, box: Box) -> NDArray[Any]:
+        (rows, columns), width = self.tile_shapes[level], self.shapes[level][1]
+        if columns < width:
+            return self._decode(level, box)
+        # Tall strips are cached singly, or a box across two would decode both again.
+        parts = box.cut(rows, width) if rows >= _TALL_STRIP_ROWS else []
+        return np.concatenate([self._from_strips(level, part) for part in parts or [box]])
 
-    def _from_strips(self, level: int, box: Box) -> Any:
-        """Read a box from cached whole rows, or each tile would decode its strips again."""
+    def _from_strips(self, level: int, box: Box) -> NDArray[Any]:
+        """Cut a box out of cached whole strips, or each tile would decode its strips again."""
         rows = box.coarsened(self.tile_shapes[level][0]).scaled(self.tile_shapes[level][0])
         height, width = self.shapes[level]
-        key = level, Box(rows.top, 0, min(rows.bottom, height), width)
-        with self._decoding:
-            if key not in self._failures:
-                try:
-                    return self._strips.get(key, lambda: self._decode(*key))[box.within(key[1])]
-                except Exception as error:
-                    self._failures[key] = error
-        raise self._failures[key].with_traceback(None)
+        strips = Box(rows.top, 0, min(rows.bottom, height), width)
+        values = self._strips.get((level, strips), partial(self._decode_once, level, strips))
+        return values[box.within(strips)]
 
-    def _decode(self, level: int, box: Box) -> Any:
+    def _decode_once(self, level: int, strips: Box) -> NDArray[Any]:
+        """Decode strips. A failure is kept, so that the tiles beside this one do not try again."""
+        if failure := self._failures.get((level, strips)):
+            raise failure.with_traceback(None)
+        try:
+            return self._decode(level, strips)
+        except Exception as error:  # Each codec has error types of its own.
+            self._failures[level, strips] = error
+            raise
+
+    def _decode(self, level: int, box: Box) -> NDArray[Any]:
         channels = [page.read(box) for page in self._levels[level]]
         return channels[0] if len(channels) == 1 else np.concatenate(channels, -1)
 
     def release(self) -> None:
         self._strips.clear()
         self._tiles.clear()
+        self._failures.clear()
 
     def close(self) -> None:
         self.release()

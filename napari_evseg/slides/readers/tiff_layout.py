@@ -1,4 +1,8 @@
-"""What a TIFF holds, read from its tags before any pixel is decoded."""
+"""What a TIFF holds, read from its tags before any pixel is decoded.
+
+tifffile parses the tags, and groups the pages of OME, ImageJ and its own files. Other pages are
+sorted into pictures and levels here, since a label or a second scan must never pass for a level.
+"""
 
 import math
 import re
@@ -16,13 +20,13 @@ import tifffile
 from tifffile import COMPRESSION
 
 from napari_evseg.slides.location import Location, Remote
-from napari_evseg.slides.readers import reader
 from napari_evseg.slides.readers.pixels import RGB, channel_order, valid_orientation
 from napari_evseg.slides.readers.reader import (
     PixelSize,
     Shape,
     TooLarge,
     check_levels,
+    hash_segments,
     microns_in,
     without_padding,
 )
@@ -35,8 +39,11 @@ from napari_evseg.slides.readers.scenes import (
 )
 from src_models.config import MAX_MPP, MIN_MPP
 
-# The pages of a TIFF, sorted into pictures and their levels.
-
+MAX_PAGES = 2000
+_EXACT = (
+    *(COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.LZMA),
+    *(COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, COMPRESSION.ZSTD),
+)
 _MICRONS_BY_TAG = {2: 25400.0, 3: 1e4, 4: 1e3, 5: 1.0}
 _KIND_IN_DESCRIPTION = re.compile(
     r"^\W*(\w+(?: image)?)\W*$|\n(label|macro) \d+x|<ImageType>(\w+)<", re.IGNORECASE
@@ -74,75 +81,83 @@ class TiffPicture:
         return self.levels[0].pages[0].keyframe
 
     @property
+    def channels(self) -> int:
+        return self.page.samplesperpixel * len(self.levels[0].pages)
+
+    @property
     def mpp(self) -> float:
         return next((x for _, x in self.stated_sizes if MIN_MPP <= x <= MAX_MPP), 0)
 
 
-def headers_of(pictures: list[TiffPicture]) -> list[PictureHeader]:
-    """What is needed to tell the scans from the other pictures.
+def _headers_of(pictures: list[TiffPicture]) -> list[PictureHeader]:
+    """Describe the pictures for telling the scans from the others.
 
     A thumbnail in strips may repeat its tiled scan's resolution, so it is marked as no scan.
     """
-    tiled = {one.levels[0].shape for one in pictures if one.page.is_tiled}
-    found = []
-    for one in pictures:
-        page, shape = one.page, one.levels[0].shape
+    tiled = {picture.levels[0].shape for picture in pictures if picture.page.is_tiled}
+    headers = []
+    for picture in pictures:
+        page, shape = picture.page, picture.levels[0].shape
         is_copy = any(is_reduced_copy(shape, other) for other in tiled)
         is_photo = bool(tiled) and page.description.startswith("Aperio")
         is_marked = page.is_reduced or (not page.is_tiled and (is_copy or is_photo))
-        found.append(PictureHeader(one.name, *shape, one.mpp, bool(is_marked)))
-    return found
+        headers.append(PictureHeader(picture.name, *shape, picture.mpp, bool(is_marked)))
+    return headers
 
 
 def companion_of(page: Any, tiff: Any) -> Path | None:
-    """The other file that a page lies in. An OME-TIFF may have one for each plane."""
+    """Return the other file that a page lies in, if any. An OME-TIFF may have one a plane."""
     return None if page.parent is tiff else Path(page.parent.filehandle.path)
 
 
-def count_absent(tiff: Any, pictures: list[TiffPicture]) -> int:
+def _count_absent(tiff: Any, pictures: list[TiffPicture]) -> int:
     """Count the images that OME metadata describes but no page holds, labels aside."""
     if not tiff.is_ome or tiff.series[0].kind != "ome":
         return 0
     images = ElementTree.fromstring(tiff.ome_metadata).iterfind("{*}Image")
     described = sum(not is_aside(image.get("Name", "")) for image in images)
-    return max(0, described - sum(not is_aside(one.name) for one in pictures))
+    return max(0, described - sum(not is_aside(picture.name) for picture in pictures))
 
 
 def pictures_in(tiff: Any) -> list[TiffPicture]:
+    """Sort all of a file's pages into pictures with their levels, labels included."""
     is_described = tiff.is_ome or tiff.is_imagej or tiff.is_shaped
-    if is_described and tiff.series and tiff.series[0].kind == "ome":
+    kind = tiff.series[0].kind if is_described and tiff.series else None
+    if kind == "ome":
         return list(_of_ome(tiff))
-    if is_described and tiff.series and tiff.series[0].kind in ("imagej", "shaped"):
-        found = [one for series in tiff.series for one in _of_series(series)]
+    if kind in ("imagej", "shaped"):
+        found = [picture for series in tiff.series for picture in _of_series(series)]
     else:
         pages = [page.aspage() for page in tiff.pages]
-        found = [of_page(page) for page in pages if page.shape and not page.is_mask]
+        found = [_of_page(page) for page in pages if page.shape and not page.is_mask]
     pictures: list[TiffPicture] = []
-    for one in found:
-        if not any(_takes_as_level(earlier, one) for earlier in reversed(pictures)):
-            pictures.append(one)
-    grey = [one for one in pictures if one.page.samplesperpixel * len(one.levels[0].pages) == 1]
-    for one in grey:
-        if (count := sum(other.page.shape == one.page.shape for other in grey)) > 1:
-            one.fault = f"it holds {count} grey pages, and does not say which colours they are"
+    for picture in found:
+        if not any(_add_as_level(earlier, picture) for earlier in reversed(pictures)):
+            pictures.append(picture)
+    grey = [picture for picture in pictures if picture.channels == 1]
+    for picture in grey:
+        if (count := sum(other.page.shape == picture.page.shape for other in grey)) > 1:
+            picture.fault = f"it holds {count} grey pages, and does not say which colours they are"
     return pictures
 
 
-def of_page(page: Any) -> TiffPicture:
+def _of_page(page: Any) -> TiffPicture:
+    """Make a picture of a page, with the levels that it has as sub-pages."""
     picture = TiffPicture(_name(page), [TiffLevel.of([page])], _stated_sizes(page))
     for child in page.pages or ():
-        _takes_as_level(picture, of_page(child.aspage()))
+        _add_as_level(picture, _of_page(child.aspage()))
     return picture
 
 
 def _of_ome(tiff: Any) -> Iterator[TiffPicture]:
+    """Make the pictures of an OME-TIFF, with the resolution, depth and channels of its XML."""
     images = ElementTree.fromstring(tiff.ome_metadata).iterfind("{*}Image")
     described = (pixels for image in images for pixels in image.iterfind("{*}Pixels"))
     for series in tiff.series:
         # tifffile leaves out the images whose pages are gone.
         size = series.keyframe.imagelength, series.keyframe.imagewidth
         fitting = (
-            one for one in described if (int(one.attrib["SizeY"]), int(one.attrib["SizeX"])) == size
+            xml for xml in described if (int(xml.attrib["SizeY"]), int(xml.attrib["SizeX"])) == size
         )
         pixels = next(fitting, ElementTree.Element("Pixels"))
         for picture in _of_series(series):
@@ -150,13 +165,13 @@ def _of_ome(tiff: Any) -> Iterator[TiffPicture]:
             picture.stated_bits = int(pixels.get("SignificantBits", 0))
             channels = pixels.findall("{*}Channel")
             # OME packs a colour as a signed number of red, green, blue and alpha.
-            colours = [int(one.get("Color", -1)) >> 8 & 0xFFFFFF for one in channels]
-            _set_order(picture, [one.get("Name", "") for one in channels], colours)
+            colours = [int(channel.get("Color", -1)) >> 8 & 0xFFFFFF for channel in channels]
+            _set_order(picture, [channel.get("Name", "") for channel in channels], colours)
             yield picture
 
 
 def _of_series(series: Any) -> Iterator[TiffPicture]:
-    """One picture, or one for each page where nothing says what the pages are."""
+    """Make a picture of a tifffile series, or one of each page if nothing says what they are."""
     page = series.keyframe
     # The axes that run over pages come first.
     depth = next((n for n in range(series.ndim) if math.prod(series.shape[:n]) == len(series)), 0)
@@ -169,7 +184,7 @@ def _of_series(series: Any) -> Iterator[TiffPicture]:
         fault = f"it holds {sizes['T']} points in time, and not one picture"
     elif set(sizes) - known or math.prod(sizes.values()) * page.size != series.size:
         fault = f"it holds {series.dtype} values on axes {series.axes}, not a picture"
-    elif any(one is None for level in series.levels for one in level):
+    elif any(plane is None for level in series.levels for plane in level):
         fault = "some of its planes are missing, or lie in other files"
     if fault:
         yield TiffPicture(name, [TiffLevel.of([page])], _stated_sizes(page), fault=fault)
@@ -182,7 +197,7 @@ def _of_series(series: Any) -> Iterator[TiffPicture]:
         picture = TiffPicture(name, levels[:1], _stated_sizes(page), planes)
         for level in levels[1:]:
             coarser = TiffPicture("", [level], _stated_sizes(level.pages[0].keyframe))
-            _takes_as_level(picture, coarser)
+            _add_as_level(picture, coarser)
         if series.kind == "imagej":
             labels = series.parent.imagej_metadata.get("Labels", [])
             if len(labels) == len(series):
@@ -197,8 +212,8 @@ def _set_order(picture: TiffPicture, names: list[str], colours: list[int]) -> No
         picture.fault = str(error)
 
 
-def _takes_as_level(picture: TiffPicture, other: TiffPicture) -> bool:
-    """Adds the other's levels to the picture, if it is the same view at a coarser scale."""
+def _add_as_level(picture: TiffPicture, other: TiffPicture) -> bool:
+    """Add `other` to a picture's levels if it is a coarser copy. Return whether it is one."""
     page, level, finest = other.page, other.levels[0], picture.levels[0].shape
     is_marked = page.is_reduced or page.is_subifd
     is_alike = (page.samplesperpixel, page.dtype, len(level.pages)) == (
@@ -232,12 +247,14 @@ def _takes_as_level(picture: TiffPicture, other: TiffPicture) -> bool:
 
 
 def _name(page: Any) -> str:
+    """Return what a page's description calls it if that is a label or the like, or its name."""
     found = _KIND_IN_DESCRIPTION.search(page.description[:4096])
     kind = found[found.lastindex or 0] if found else ""
     return kind if is_aside(kind) else str(page.tags.valueof("PageName", ""))
 
 
 def _stated_sizes(page: Any) -> list[PixelSize]:
+    """Return the pixel size in Aperio's description, and then that of the resolution tags."""
     sizes = []
     if found := re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", page.description):
         sizes.append((mpp := float(found[1].replace(",", ".")), mpp))
@@ -256,15 +273,6 @@ def _ome_size(pixels: dict[str, str]) -> PixelSize:
     return y or x, x
 
 
-# What tifffile knows of a TIFF before any library decodes it.
-
-MAX_PAGES = 2000
-_EXACT = (
-    *(COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.LZMA),
-    *(COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, COMPRESSION.ZSTD),
-)
-
-
 @dataclass(frozen=True)
 class TiffFacts:
     """What a TIFF's tags say of the chosen scan, and which library can read it."""
@@ -276,29 +284,34 @@ class TiffFacts:
     digest: bytes | None
     is_exact: bool
     suits_openslide: bool
-    """One upright scan of interleaved 8-bit colour, first in its file, with no empty tile.
+    """It is the file's only scan, upright, of interleaved 8-bit colour, and has no empty tile.
 
     OpenSlide is slow at empty tiles, and derives bounds from them that QuPath does not have.
     """
     needs_openslide: bool
-    """Its tiles overlap or are placed by metadata, which tiffslide gets wrong."""
+    """Its tiles overlap or are placed by metadata, which only OpenSlide follows."""
     is_ome: bool
 
 
 def inspect_tiff(
     path: Location, series: int | str | None = None, is_vendors: bool | None = None
 ) -> TiffFacts:
+    """Check a TIFF, and describe the scan that `series` names.
+
+    `is_vendors` says whether only OpenSlide knows how its pages fit together. If that is None, as
+    for a URL, of which OpenSlide cannot be asked, the tags decide.
+    """
     with path.open("rb") as file, _parsed(file, path) as tiff:
         _check_whole(tiff)
         is_vendors = _looks_like_vendors(tiff) if is_vendors is None else is_vendors
         needs_openslide = is_vendors and not tiff.is_ome
         if needs_openslide:
             pages = (page.aspage() for page in tiff.pages)
-            pictures = [of_page(max(pages, key=lambda page: page.size))]
-            pictures[0].name, pictures[0].stated_sizes = "", of_page(tiff.pages.first).stated_sizes
+            pictures = [_of_page(max(pages, key=lambda page: page.size))]
+            pictures[0].name, pictures[0].stated_sizes = "", _stated_sizes(tiff.pages.first)
         else:
             pictures = pictures_in(tiff)
-        choice = choose(headers_of(pictures), series, count_absent(tiff, pictures))
+        choice = choose(_headers_of(pictures), series, _count_absent(tiff, pictures))
         picture = pictures[choice.index]
         page = picture.page
         orientation = valid_orientation(page.tags.valueof("Orientation"))
@@ -320,10 +333,11 @@ def inspect_tiff(
 
 
 def has_scenes(path: Location) -> bool:
+    """Whether a TIFF holds several scans. It is quicker than `inspect_tiff`."""
     with path.open("rb") as file, _parsed(file, path) as tiff:
         if len(list(islice(tiff.pages, MAX_PAGES + 1))) > MAX_PAGES:
             return False
-        return bool(choose(headers_of(pictures_in(tiff)), None).scenes)
+        return bool(choose(_headers_of(pictures_in(tiff)), None).scenes)
 
 
 def _parsed(file: IO[bytes], path: Location) -> tifffile.TiffFile:
@@ -344,7 +358,7 @@ def _digest(file: IO[bytes], tiff: Any, picture: TiffPicture) -> bytes | None:
     for page in picture.levels[0].pages:
         companion = companion_of(page, tiff)
         with companion.open("rb") if companion else nullcontext(file) as source:
-            digest += reader.of_pieces(source, page.dataoffsets, page.databytecounts)
+            digest += hash_segments(source, page.dataoffsets, page.databytecounts)
     return digest
 
 

@@ -1,4 +1,8 @@
-"""Vendor formats and DICOM, through OpenSlide."""
+"""Vendor formats and DICOM, through OpenSlide.
+
+A DICOM slide is a series of files. OpenSlide silently skips those that it cannot parse, and would
+take a coarser level for the finest, so the files are first checked with pydicom.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,11 +16,19 @@ import numpy as np
 import openslide
 from PIL import ImageColor
 
-from napari_evseg.slides.readers import reader
-from napari_evseg.slides.readers.reader import PixelSize, Reader, Shape, check_size, without_padding
+from napari_evseg.slides.readers.reader import (
+    PixelSize,
+    Reader,
+    Shape,
+    check_size,
+    hash_segments,
+    without_padding,
+)
 from src_models.windows import Box, Pixels, to_rgb
 
-# Vendor formats, through OpenSlide.
+_END_OF_FRAMES = b"\xfe\xff\xdd\xe0\0\0\0\0"
+_TAIL_BYTES = 2**16
+_MAX_FILES = 10_000
 
 
 class OpenSlideReader(Reader):
@@ -37,7 +49,6 @@ class OpenSlideReader(Reader):
             for level in range(len(self.shapes))
         ]
         check_size(self.shapes, self.tile_shapes)
-        self._was_padded = False
         self._quickhash = properties.get("openslide.quickhash-1", "") if tiff_sizes is None else ""
         red, green, blue, *_ = ImageColor.getrgb(
             "#" + properties.get("openslide.background-color", "ffffff")
@@ -54,21 +65,8 @@ class OpenSlideReader(Reader):
             )
             self.bounds &= Box(top, left, top + height, left + width)
 
-    def drop_padding(self, spacings: Mapping[Shape, float]) -> None:
-        """Cut padded levels down to their true size, by the pixel sizes that they state."""
-        if finest := spacings.get(self.shapes[0]):
-            stored = self.shapes
-            self.shapes = [
-                without_padding(shape, tile, stored[0], spacings.get(shape, 0) / finest)
-                for shape, tile in zip(stored, self.tile_shapes, strict=True)
-            ]
-            self._was_padded = self.shapes != stored
-
     def first_digest(self) -> bytes:
         return super().first_digest() + self._quickhash.encode()
-
-    def first_misreading(self) -> str:
-        return "its padded levels were read at the wrong scale" if self._was_padded else ""
 
     def read(self, level: int, box: Box) -> Pixels:
         downsample = self._downsamples[level]
@@ -84,7 +82,10 @@ class OpenSlideReader(Reader):
                 self._handle = openslide.OpenSlide(self._path)
             with openslide.OpenSlide(self._path) as unshared:
                 image = unshared.read_region(origin_level0, level, size)
-        return np.asarray(to_rgb(image, self._background))
+        if image.getchannel("A").getextrema() != (255, 255):
+            image = to_rgb(image, self._background)
+        # Packing drops the alpha channel, with one copy fewer than converting.
+        return np.frombuffer(image.tobytes("raw", "RGB"), np.uint8).reshape(*box.shape, 3)
 
     def close(self) -> None:
         # Closing a handle that another thread reads from would crash the program. It closes
@@ -92,19 +93,35 @@ class OpenSlideReader(Reader):
         self._handle = None
 
 
+class DicomReader(OpenSlideReader):
+    """Reads the DICOM series that a file belongs to, or a folder's only series."""
+
+    def __init__(self, path: Path) -> None:
+        members = _members_of(path)
+        super().__init__(main := _largest(members))
+        self.files = [main, *(member.path for member in members if member.path != main)]
+        self.digest = _hash_frames(members)
+        self.is_exact = self.digest is None
+        self._stored_shapes = stored = self.shapes
+        spacings = {member.shape: member.spacing for member in members}
+        if finest := spacings.get(stored[0]):
+            self.shapes = [
+                without_padding(shape, tile, stored[0], spacings.get(shape, 0) / finest)
+                for shape, tile in zip(stored, self.tile_shapes, strict=True)
+            ]
+
+    def first_misreading(self) -> str:
+        was_padded = self.shapes != self._stored_shapes
+        return "its padded levels were read at the wrong scale" if was_padded else ""
+
+
 def vendor_of(path: Path) -> str | None:
+    """Return OpenSlide's name for a file's format, or None if it does not know it."""
     return openslide.OpenSlide.detect_format(path)
 
 
 def _tile_side(properties: Mapping[str, str], level: int, side: str) -> int:
     return int(properties.get(f"openslide.level[{level}].tile-{side}", 256))
-
-
-# A DICOM slide is a series of files. OpenSlide skips the ones that it cannot parse.
-
-_END_OF_FRAMES = b"\xfe\xff\xdd\xe0\0\0\0\0"
-_TAIL_BYTES = 2**16
-_MAX_FILES = 10_000
 
 
 @dataclass(frozen=True)
@@ -133,47 +150,48 @@ def dicom_files(folder: Path) -> list[Path]:
 
 
 def main_files(folder: Path) -> list[Path]:
-    """One file for each slide in a folder, be it sound or not."""
+    """Return one file for each DICOM slide in a folder, be it sound or not."""
     series, nameless = _series_in(folder)
-    return sorted(map(largest, series)) or [one.path for one in nameless]
+    return sorted(map(_largest, series)) or [file.path for file in nameless]
 
 
-def members_of(path: Path) -> list[DicomFile]:
-    """The series that a file belongs to, or a folder's only series."""
+def _members_of(path: Path) -> list[DicomFile]:
+    """Return the files of the series that a file belongs to, or of a folder's only series."""
     series, nameless = _series_in(path if path.is_dir() else path.parent)
-    chosen = [files for files in series if path.is_dir() or any(one.path == path for one in files)]
-    if len(chosen) > 1:
-        raise ValueError(f"it holds {len(chosen)} DICOM slides; give a file of one of them")
-    members = chosen[0] if chosen else []
+    if not path.is_dir():
+        series = [files for files in series if any(file.path == path for file in files)]
+    if len(series) > 1:
+        raise ValueError(f"it holds {len(series)} DICOM slides; give a file of one of them")
+    members = series[0] if series else []
     # A file that ends before it names its series may be any series' finest level.
-    if faulty := [one for one in members if not one.is_whole] + nameless:
+    if faulty := [file for file in members if not file.is_whole] + nameless:
         raise ValueError(f"{faulty[0].path.name} is cut off")
     if not members:
         raise ValueError("it is neither OME-Zarr nor a DICOM whole-slide image")
-    if not any(all(one.shape) for one in members):
+    if not any(all(file.shape) for file in members):
         raise ValueError("it holds only a label or an overview, and no scan")
     return members
 
 
-def largest(members: list[DicomFile]) -> Path:
-    return max((one.path for one in members), key=lambda file: file.stat().st_size)
+def _largest(members: list[DicomFile]) -> Path:
+    return max((file.path for file in members), key=lambda path: path.stat().st_size)
 
 
-def digest_of(members: list[DicomFile]) -> bytes | None:
-    """A hash of the finest level's frames, which de-identifying leaves alone."""
-    finest = max(members, key=lambda one: (one.shape, (one.frames and one.frames[1]) or 0))
+def _hash_frames(members: list[DicomFile]) -> bytes | None:
+    """Hash the finest level's compressed frames, which de-identifying leaves alone."""
+    finest = max(members, key=lambda file: (file.shape, file.frames[1] if file.frames else 0))
     if finest.frames is None:
         return None
     with finest.path.open("rb") as file:
-        return reader.of_pieces(file, [finest.frames[0]], [finest.frames[1]])
+        return hash_segments(file, [finest.frames[0]], [finest.frames[1]])
 
 
 def _series_in(folder: Path) -> tuple[list[list[DicomFile]], list[DicomFile]]:
-    """A folder's files by series, and the cut-off files that name no series."""
+    """Return a folder's files by series, and the cut-off files that name no series."""
     series: dict[str | None, list[DicomFile]] = defaultdict(list)
     for member in map(_inspect, dicom_files(folder)):
         series[member.series].append(member)
-    nameless = [one for one in series.pop(None, []) if not one.is_whole]
+    nameless = [file for file in series.pop(None, []) if not file.is_whole]
     return list(series.values()), nameless
 
 
@@ -202,6 +220,7 @@ def _inspect(path: Path) -> DicomFile:
 
 
 def _level(header: Any) -> tuple[Shape, float]:
+    """Return the shape and the pixel spacing of a file's level, or zeros."""
     shape, spacing = (0, 0), 0.0
     with suppress(Exception):  # Any of these may be absent or cut short.
         if not {"LABEL", "OVERVIEW"} & set(header.ImageType):
