@@ -1,10 +1,16 @@
+import gzip
+import subprocess
+import sys
+from dataclasses import replace
 from datetime import date, datetime
 
 import openpyxl
+import pandas as pd
 import pytest
 
 from src_models.errors import EvsegError
-from src_models.support.spreadsheet import read_rows
+from src_models.support import spreadsheet
+from src_models.support.spreadsheet import CsvTable, read_rows
 
 
 @pytest.fixture
@@ -49,8 +55,10 @@ def test_a_resolution_of_doubtful_meaning_is_refused_unless_mpp_is_there_too(rea
         'b.svs,1,"as above\nc.svs,1,\n',
         'b.svs,1,"\nc.svs,1,"\n',
         '"b.svs,1,\n' + "c.svs,1,\n" * 20_000,
+        'b,1,"\nc,1,"\n',
+        'b,1,"as above\nc\nd,1,"fine"\n',
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_an_unclosed_quote_is_refused_with_its_line(read, rows):
     with pytest.raises(EvsegError, match="line 4 opens a quote"):
@@ -63,6 +71,65 @@ def test_line_breaks_in_a_note_and_a_repeated_header_cost_no_row(read):
         (2, "a.svs", 'pale, folded, 5" wide'),
         (5, "b.svs", ""),
     ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "slide,mpp,id\na.svs,0.5,007\nb.svs,,NA",
+        "\ufeffsep=;\r\nslide;mpp;id\r\na.svs;0.5;007\r\n;;\r\nb.svs;;NA\r\n",
+        'Scans, "batch" 2\r\rslide\t"Pixel size\r(um)"\tid\ra.svs\t0.5\t007\t\t\rb.svs\t\tNA\r',
+        "id | slide | mpp\n007 | a.svs | 0.5\nNA | b.svs\n",
+    ],
+)
+def test_a_list_as_people_save_it_gives_the_same_text(read, text):
+    assert [(*row.cells.values(), row.others["id"]) for row in read(text)] == [
+        ("a.svs", "0.5", "007"),
+        ("b.svs", "", "NA"),
+    ]
+
+
+def test_a_note_with_commas_is_not_taken_for_the_header(read):
+    rows = read("slide;note\na.svs;folded, slide, rescanned\nb.svs;\n")
+    assert [row.cells["slide"] for row in rows] == ["a.svs", "b.svs"]
+
+
+@pytest.mark.parametrize("extra", [",5", ",,,,,,,,5"])
+def test_a_row_with_too_many_cells_is_refused_with_its_line(read, extra):
+    with pytest.raises(EvsegError, match="line 6 has more cells"):
+        read(f'Title\nslide,note\n\na.svs,"two\nlines"\nb.svs,0{extra}\n')
+
+
+def test_an_unclosed_quote_in_the_header_is_refused(read):
+    with pytest.raises(EvsegError, match="line 1 opens a quote"):
+        read('slide,"note\na.svs,pale\n')
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("cp1252", 3)])
+def test_another_encoding_is_refused_with_its_line(tmp_path, encoding, line):
+    (tmp_path / "a.csv").write_text("slide\na.svs\nJürg.svs\n", encoding)
+    with pytest.raises(EvsegError, match=f"line {line} is not UTF-8"):
+        read_rows(tmp_path / "a.csv", ("slide",))
+
+
+def test_a_long_table_keeps_its_lines_across_chunks_and_may_lack_a_header(tmp_path, monkeypatch):
+    monkeypatch.setattr(spreadsheet, "_ROWS_A_CHUNK", 2)
+    path = tmp_path / "a.csv.gz"
+    path.write_bytes(gzip.compress(b'# Spots\nx;y\n01;"a\nb"\n\n\n\nx;y\n2,5\n3;4\n'))
+    table = CsvTable.find(path, lambda cells: "x" in cells)
+    rows = pd.concat(table.chunks()).itertuples(name=None)
+    assert list(rows) == [(3, "01", "a\nb"), (9, "2,5", ""), (10, "3", "4")]
+    renamed = replace(table, headings=["left", "top"])
+    assert pd.concat(renamed.chunks()).index.tolist() == [2, 3, 8, 9, 10]
+    path.write_bytes(path.read_bytes()[:-12])
+    with pytest.raises(EvsegError, match=r"a\.csv\.gz: cannot be read"):
+        list(table.chunks())
+
+
+def test_importing_the_commands_imports_no_spreadsheet_library():
+    code = "import sys, napari_evseg.cli, src_models.support.spreadsheet; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"pandas", "openpyxl"} & set(imported)
 
 
 def test_a_second_sheet_of_slides_is_not_passed_over(tmp_path):
@@ -107,7 +174,7 @@ def workbook(path, rows, formats=(), merged=()):
 def test_excels_cells_are_read_as_the_sheet_shows_them(tmp_path):
     values, formats, expected = zip(*SHOWN, strict=True)
     rows = workbook(
-        tmp_path / "a.xlsx", [("slide", "id"), *(("a", one) for one in values)], formats
+        tmp_path / "a.xlsx", [("slide", "id"), *(("a", value) for value in values)], formats
     )
     assert tuple(row.others["id"] for row in rows) == expected
 

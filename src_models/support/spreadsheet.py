@@ -1,116 +1,31 @@
-"""Reading CSV and Excel files by column name, and making text safe to write into a cell."""
+"""Reading CSV and Excel files by column name, and making text safe to write into a cell.
+
+Every cell is read as text, so `007` stays `007`. Text files must be UTF-8. pandas and openpyxl are
+imported only when a file is read.
+"""
+
+from __future__ import annotations
 
 import csv
+import gzip
+import heapq
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime
-from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING, NamedTuple
 from zipfile import BadZipFile
 
-from openpyxl import load_workbook
+import numpy as np
 
 from src_models.errors import EvsegError, cause_of
 
-# The cells of an Excel file as its sheets show them. An id is often a number with a format.
-
-Rows = Iterator[tuple[list[str], set[int]]]
-"""Each row's cells, and the places of those that are merged with the one above."""
-_PART = re.compile(r'"[^"]*"|\\.|[_*].|\[[^]]*]|(?i:general)|.')
-_DIGITS = ("0", "#", "?")
-
-
-def sheets_as_shown(path: Path) -> Iterator[tuple[str, Rows]]:
-    book = computed = load_workbook(path)
-    if any(cell.data_type == "f" for sheet in book for row in sheet.rows for cell in row):
-        computed = load_workbook(path, data_only=True)
-    for sheet in computed:
-        yield sheet.title, _sheet_rows(path, sheet, book[sheet.title])
-
-
-def _sheet_rows(path: Path, sheet: Any, with_formulas: Any) -> Rows:
-    tops = {
-        (row, block.min_col): block.min_row
-        for block in sheet.merged_cells.ranges
-        for row in range(block.min_row + 1, block.max_row + 1)
-    }
-    for line, row in enumerate(sheet.rows, 1):
-        cells = []
-        for column in range(1, len(row) + 1):
-            cell = sheet.cell(tops.get((line, column), line), column)
-            is_formula = with_formulas.cell(cell.row, column).data_type == "f"
-            try:
-                if is_formula and cell.value is None and cell.data_type == "n":
-                    raise ValueError("has a formula that was never computed")
-                cells.append(shown(cell.value, cell.number_format))
-            except ValueError as error:
-                raise EvsegError(
-                    f"{path}: the cell {cell.coordinate} of the sheet {sheet.title!r} {error}. "
-                    "Open the file in Excel, and save the sheet as CSV in UTF-8."
-                ) from None
-        yield cells, {place for place in range(len(row)) if (line, place + 1) in tops}
-
-
-def shown(value: object, number_format: str) -> str:
-    """Dates are given as 2021-03-04. Numbers are never rounded, and get no thousands' marks."""
-    if value is None or isinstance(value, bool):
-        return "" if value is None else str(value).upper()
-    sections: list[list[str]] = [[]]
-    for part in _PART.findall(number_format):
-        if part == ";":
-            sections.append([])
-        else:
-            sections[-1].append(part)
-    if isinstance(value, datetime):
-        has_time = any(part in ("h", "H") for part in sections[0])
-        return str(value if has_time and value.time() != datetime.min.time() else value.date())
-    if isinstance(value, str):
-        parts = sections[-1] if "@" in sections[-1] else ["@"]
-        return "".join(value if part == "@" else _literal(part) for part in parts)
-    if not isinstance(value, int | float):
-        return str(value)
-    if any(re.match(r"\[[<>=]", part) for parts in sections for part in parts):
-        raise ValueError(f"has the number format {number_format!r}, which cannot be followed")
-    return "-" * (value < 0) + _number(Decimal(f"{abs(value):.15g}"), sections[0]).strip()
-
-
-def _number(value: Decimal, parts: list[str]) -> str:
-    plain = f"{(value * 100 ** parts.count('%')).normalize():f}"
-    places = [at for at, part in enumerate(parts) if part in _DIGITS]
-    if not places:
-        whole = ("general", "@")
-        return (
-            "".join(plain if part.lower() in whole else _literal(part) for part in parts) or plain
-        )
-    if re.search(r"[0#?][eE][+-][0#]|\?/[?\d]", "".join(parts)):  # Powers of ten, or a fraction
-        return plain
-    digits, _, decimals = plain.partition(".")
-    point = parts.index(".") if "." in parts else len(parts)
-    decimals = decimals.ljust(parts[point:].count("0"), "0")
-    texts = ["" if part in (*_DIGITS, ".", ",") else _literal(part) for part in parts]
-    slots = [at for at in places if at < point] or [point]
-    digits = digits.zfill(parts[:point].count("0"))
-    for at in reversed(slots[1:]):
-        digits, texts[at] = digits[:-1], digits[-1:]
-    texts[slots[0]] = digits
-    texts[slots[-1]] += f".{decimals}" * bool(decimals)
-    return "".join(texts)
-
-
-def _literal(part: str) -> str:
-    """What a part of a format prints as it stands. Colours and padding print nothing."""
-    if part[0] in '"\\':
-        return part[1:].removesuffix('"')
-    if part.startswith("[$"):
-        return part[2:-1].partition("-")[0]
-    return "" if len(part) > 1 else part
-
-
-# Reading CSV and Excel files by column name, and making text safe to write into a cell.
+if TYPE_CHECKING:
+    import pandas as pd
 
 RESOLUTION = "mpp"
 """The column of microns per pixel. Many other headings are taken to mean it."""
@@ -124,6 +39,11 @@ _RESOLUTION = re.compile(rf"{_SIZE}( (in )?{_UNIT})?|{_MICRONS} ?(per ?)?(px|pix
 _LIKE_A_RESOLUTION = re.compile(rf"\b({_SIZE}|{_MICRONS} (per )?(px|pixel))\b")
 _INVISIBLE = str.maketrans("", "", "\0\u200b\ufeff")
 _FILE_NAME = re.compile(r'\w\.[a-zA-Z]\w{1,7}[\s"]*$')
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN_LINES, _ROWS_A_CHUNK = 1000, 50_000
+_SPARE_COLUMNS = 4  # A typed row may end in a few separators too many.
+
+IsHeader = Callable[[list[str]], bool]
 
 
 @dataclass(frozen=True)
@@ -136,18 +56,119 @@ class Row:
     """The cells of the columns that were not asked for, by their headings."""
 
 
-@dataclass(frozen=True)
-class _Record:
-    """The cells of one row as the parser found them, before the header is known."""
+class _Record(NamedTuple):
+    """The cells of one row as they stand in the file."""
 
     line: int
     cells: list[str]
-    stray_quote: bool = False
-    """Whether a quote opens here, and runs on into the lines below without closing properly."""
-    later_lines: Sequence[list[str]] = ()
-    """The further lines of a record with a line break in a cell, split as if they were rows."""
     merged: Collection[int] = ()
     """The places of a sheet's cells that are merged with the one above them."""
+
+
+@dataclass(frozen=True)
+class CsvTable:
+    """A CSV file of any length, also gzipped, whose header has been found."""
+
+    path: Path
+    separator: str
+    line: int
+    """The line on which the table starts, from 1. Titles and comments may stand above it."""
+    headings: list[str]
+
+    @classmethod
+    def find(cls, path: Path, is_header: IsHeader) -> CsvTable | None:
+        """Find the first row that `is_header` accepts, when split at any usual separator."""
+        with _reading(path), _open_text(path) as file:
+            head = list(islice(file, _HEADER_WITHIN_LINES))
+
+        def starts(separator: str) -> Iterator[CsvTable]:
+            return (cls(path, separator, row.line, row.cells) for row in _split(head, separator))
+
+        tables = heapq.merge(*map(starts, _SEPARATORS), key=lambda table: table.line)
+        return next((table for table in tables if is_header(table.headings)), None)
+
+    def chunks(self) -> Iterator[pd.DataFrame]:
+        """Yield the rows as tables of text, indexed by line, with columns numbered from 0.
+
+        Empty rows are left out, and so are those that equal `headings`, as joined files repeat
+        them. A row with too many cells or a stray quote raises an `EvsegError`.
+        """
+        line, width = self.line, len(self.headings)
+        for chunk in self._parse():
+            cells = chunk.to_numpy()
+            texts = list(map(self.separator.join, cells[:, :width].tolist()))
+            heights = np.array([text.count("\n") + 1 for text in texts], int)
+            chunk.index = lines = line + heights.cumsum() - heights
+            line += int(heights.sum())
+            for at in np.flatnonzero((heights > 1) | (cells[:, width:] != "").any(1)):
+                if heights[at] > 1 and self._swallows_rows(cells[at, :width].tolist()):
+                    raise self._stray_quote(lines[at])
+                if "".join(cells[at, width:]).translate(_INVISIBLE).strip():
+                    raise self._too_many_cells(lines[at])
+            header, blank = self.separator.join(self.headings), f"{self.separator} \t\n"
+            kept = [at for at, text in enumerate(texts) if text != header and text.strip(blank)]
+            yield chunk.iloc[kept, :width]
+
+    def _parse(self) -> Iterator[pd.DataFrame]:
+        import pandas as pd
+
+        with _reading(self.path), _open_text(self.path) as file:
+            for _ in range(self.line - 1):  # pandas' own skiprows would follow quotes.
+                file.readline()
+            try:
+                yield from pd.read_csv(
+                    file,
+                    sep=self.separator,
+                    names=range(len(self.headings) + _SPARE_COLUMNS),
+                    index_col=False,
+                    dtype=object,
+                    na_filter=False,
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                    chunksize=_ROWS_A_CHUNK,
+                )
+            except pd.errors.ParserError:
+                self._refuse_faulty_line()
+                raise
+
+    def _refuse_faulty_line(self) -> None:
+        """Raise for the line at which pandas gave up. Its own error counts rows, and not lines."""
+        with _open_text(self.path) as file:
+            # The empty line is the last row, unless an open quote swallows it.
+            lines = chain(islice(file, self.line - 1, None), ["\n"])
+            for row in _split(lines, self.separator, self.line):
+                if len(row.cells) > len(self.headings) + _SPARE_COLUMNS:
+                    raise self._too_many_cells(row.line) from None
+        if row.cells:
+            raise self._stray_quote(row.line) from None
+
+    def _swallows_rows(self, cells: list[str]) -> bool:
+        """Whether a row with line breaks may be several rows, which two stray quotes have joined.
+
+        That is so if a quote is left over, if each line is as wide as the header, or if the lines
+        name files in the same column.
+        """
+        lines = [line.split(self.separator) for line in self.separator.join(cells).split("\n")]
+        first, *later = (
+            {at for at, cell in enumerate(line) if _FILE_NAME.search(cell)} for line in lines
+        )
+        return (
+            any(cell.endswith('"') and cell.count('"') % 2 for cell in cells)
+            or all(len(line) == len(cells) for line in lines)
+            or any(first & columns for columns in later)
+        )
+
+    def _stray_quote(self, line: int) -> EvsegError:
+        return EvsegError(
+            f'{self.path}: line {line} opens a quote (") that runs on into the lines below, so '
+            "they would be lost. Close or remove the quote, or put its cell on one line."
+        )
+
+    def _too_many_cells(self, line: int) -> EvsegError:
+        return EvsegError(
+            f"{self.path}: line {line} has more cells than the header. "
+            "Put quotes around cells that hold the separator."
+        )
 
 
 def read_rows(
@@ -166,27 +187,20 @@ def read_rows(
     other headings to columns, and the first of `last_resorts` that is there stands in for a missing
     first column. Runs of white space become one space, except in the column `verbatim`.
     """
-    is_workbook, tables = path.suffix.lower() == ".xlsx", {}
-    try:
-        for name, records in _sheets(path) if is_workbook else _splittings(path):
-            # Titles and comments may stand above the header.
-            for record in records:
-                places = _find_columns(record.cells, columns, synonyms or {})
-                if stand_ins := list(_find_columns(record.cells, last_resorts, {}).values()):
-                    places.setdefault(columns[0], stand_ins[0])
-                if columns[0] in places:
-                    _check_header(path, record, places, columns)
-                    at = {column: found[0] for column, found in places.items()}
-                    filled_in = (one for one in records if one.stray_quote or any(one.cells))
-                    if len(below := list(islice(filled_in, max_rows + 1))) > max_rows:
-                        raise EvsegError(f"{path}: has over {max_rows:,} rows. Give a part of it.")
-                    tables[name] = list(_rows(path, record.cells, at, below, columns, verbatim))
-            if tables and not is_workbook:
-                break
-    except (OSError, ValueError, KeyError, csv.Error, BadZipFile) as error:
-        raise EvsegError(
-            f"{path}: cannot be read ({cause_of(error)}). Save it as CSV in UTF-8."
-        ) from error
+
+    def places_in(headings: list[str]) -> dict[str, list[int]]:
+        places = _find_columns(headings, columns, synonyms or {})
+        if stand_ins := list(_find_columns(headings, last_resorts, {}).values()):
+            places.setdefault(columns[0], stand_ins[0])
+        return places
+
+    find_tables = _in_workbook if path.suffix.lower() == ".xlsx" else _in_csv
+    tables = {}
+    for name, header, records in find_tables(path, lambda cells: columns[0] in places_in(cells)):
+        places = _checked_places(path, header, places_in(header.cells), columns)
+        if len(below := list(islice(records, max_rows + 1))) > max_rows:
+            raise EvsegError(f"{path}: has over {max_rows:,} rows. Give a part of it.")
+        tables[name] = list(_rows(header.cells, places, below, columns, verbatim))
     if not tables:
         raise EvsegError(
             f"{path}: has no column named {columns[0]}. "
@@ -208,40 +222,71 @@ def keyword(text: object) -> str:
     return unicodedata.normalize("NFKC", str(text)).strip().rstrip(".").casefold()
 
 
-def _sheets(path: Path) -> Iterator[tuple[str, Iterator[_Record]]]:
-
-    for title, rows in sheets_as_shown(path):
-        yield title, (_Record(n, cells, merged=merged) for n, (cells, merged) in enumerate(rows, 1))
-
-
-def _splittings(path: Path) -> Iterator[tuple[str, Iterator[_Record]]]:
-    """The text, split by each usual separator."""
-    # The empty lines at the end make every unclosed quote span lines, also on the last one.
-    lines = [f"{line}\n" for line in (*path.read_text(encoding="utf-8-sig").split("\n"), "")]
-    for delimiter in ",;\t|":
-        yield delimiter, _records(lines, delimiter)
+def as_cell(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if is_formula else text
 
 
-def _records(lines: list[str], delimiter: str) -> Iterator[_Record]:
-    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read inside the block into an error that names `path` and a remedy."""
+    try:
+        yield
+    except UnicodeDecodeError:
+        with _open_text(path, errors="replace") as file:
+            line = next((n for n, text in enumerate(file, 1) if "\ufffd" in text), 1)
+        raise EvsegError(
+            f"{path}: line {line} is not UTF-8 text. Save it as CSV in UTF-8, which Excel calls "
+            '"CSV UTF-8".'
+        ) from None
+    except (OSError, ValueError, KeyError, EOFError, zlib.error, BadZipFile) as error:
+        remedy = "Check the path." if getattr(error, "errno", 0) else "Save it as CSV in UTF-8."
+        raise EvsegError(f"{path}: cannot be read ({cause_of(error)}). {remedy}") from error
+
+
+def _open_text(path: Path, errors: str = "strict") -> IO[str]:
+    opened = gzip.open if path.suffix.lower() == ".gz" else open
+    return opened(path, "rt", encoding="utf-8-sig", errors=errors)
+
+
+def _split(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[_Record]:
+    """Split lines into rows. A cell that outgrows the csv module's limit ends them."""
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), first_line
     try:
         for cells in reader:
-            own, is_stray = lines[start : reader.line_num], False
-            if len(own) > 1:
-                try:
-                    list(csv.reader(own, reader.dialect, strict=True))
-                except csv.Error:
-                    is_stray = True
-            yield _Record(start + 1, cells, is_stray, [line.split(delimiter) for line in own[1:]])
-            start = reader.line_num
-    except csv.Error:  # The cell has outgrown the library's limit.
-        yield _Record(start + 1, [], stray_quote=True)
+            yield _Record(line, cells)
+            line = first_line + reader.line_num
+    except csv.Error:
+        yield _Record(line, [""])
+
+
+def _in_csv(path: Path, is_header: IsHeader) -> Iterator[tuple[str, _Record, Iterator[_Record]]]:
+    """Yield the name, the header and the rows of a text file's table, if it has one."""
+    if table := CsvTable.find(path, is_header):
+        rows = chain.from_iterable(chunk.itertuples(name=None) for chunk in table.chunks())
+        records = (_Record(line, cells) for line, *cells in rows)
+        yield path.name, _Record(table.line, table.headings), records
+
+
+def _in_workbook(
+    path: Path, is_header: IsHeader
+) -> Iterator[tuple[str, _Record, Iterator[_Record]]]:
+    """Yield the name, the header and the rows of each sheet that has a header."""
+    from src_models.support.workbook import sheets_as_shown
+
+    with _reading(path):
+        sheets = [(title, list(rows)) for title, rows in sheets_as_shown(path)]
+    for title, rows in sheets:
+        records = (_Record(line, *row) for line, row in enumerate(rows, 1) if any(row[0]))
+        if header := next((record for record in records if is_header(record.cells)), None):
+            yield title, header, records
 
 
 def _find_columns(
     headings: list[str], columns: Sequence[str], synonyms: Mapping[str, str]
 ) -> dict[str, list[int]]:
-    """Where each column is. Looser spellings count only if no heading has one of its names."""
+    """Find where each column is. Looser spellings count only if no heading has one of its names."""
     exact = [synonyms.get(name, name) for name in map(keyword, headings)]
     plain_synonyms = {_words(name): column for name, column in synonyms.items()}
     loose = [
@@ -260,11 +305,10 @@ def _words(heading: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", keyword(heading)))
 
 
-def _check_header(
+def _checked_places(
     path: Path, header: _Record, places: Mapping[str, list[int]], columns: Sequence[str]
-) -> None:
-    if header.stray_quote:
-        raise _unclosed_quote(path, header)
+) -> dict[str, int]:
+    """Return each column's one place. Refuse a repeated column, or a resolution of unknown unit."""
     for column, found in places.items():
         if len(found) > 1:
             first, second = (header.cells[place].strip() for place in found[:2])
@@ -280,28 +324,21 @@ def _check_header(
                     "resolution. If it holds microns per pixel, name it mpp. If not, add a column "
                     "named mpp, which may stay empty."
                 )
+    return {column: found[0] for column, found in places.items()}
 
 
 def _rows(
-    path: Path,
     headings: list[str],
     places: Mapping[str, int],
     records: Sequence[_Record],
     columns: Sequence[str],
     verbatim: str | None,
 ) -> Iterator[Row]:
+    """Tidy the cells under a header, and sort them into the asked columns and the others."""
     others, key = _other_headings(headings, set(places.values())), places[columns[0]]
     for record in records:
-        if record.stray_quote or _swallows_rows(record, key, len(headings)):
-            raise _unclosed_quote(path, record)
         typed = [cell.translate(_INVISIBLE) for cell in record.cells]
-        typed += [""] * (len(headings) - len(typed))
         cells = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in typed]
-        if any(cells[len(headings) :]):
-            raise EvsegError(
-                f"{path}: line {record.line} has more cells than the header. "
-                "Put quotes around cells that hold the separator."
-            )
         # Joined files repeat their header, and a sheet's may be two rows high.
         is_header = typed == headings or (key in record.merged and typed[key] == headings[key])
         if any(cells) and not is_header:
@@ -325,28 +362,3 @@ def _other_headings(headings: list[str], taken: set[int]) -> dict[int, str]:
                 heading = f"{first} ({number})"
             others[place] = heading
     return others
-
-
-def _swallows_rows(record: _Record, key: int, width: int) -> bool:
-    """Whether a cell with line breaks seems to hold whole rows, each of which names a file.
-
-    Two stray quotes make one valid cell of all the rows between them.
-    """
-    is_in_key = "\n" in "".join(record.cells[key : key + 1])
-    return any(
-        _FILE_NAME.search("".join(cells[key : key + 1])) and (is_in_key or len(cells) == width)
-        for cells in record.later_lines
-    )
-
-
-def _unclosed_quote(path: Path, record: _Record) -> EvsegError:
-    return EvsegError(
-        f'{path}: line {record.line} opens a quote (") that it does not close, so the lines '
-        "below would be lost. Close the quote, or remove it."
-    )
-
-
-def as_cell(text: str) -> str:
-    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-    return f"'{text}" if is_formula else text
