@@ -9,6 +9,7 @@ stop.
 import argparse
 import json
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,34 +17,42 @@ import torch
 
 from src_models.evseg.network.segmenter import Segmenter, tumor_logit
 from training.data.cache import PatchCache
-from training.data.crops import Crops, ReplayPool
+from training.data.crops import Crops
 from training.data.labels import Label
 from training.data.patch import Patch
 from training.data.patches import load_patches
 from training.recipe import Augmentation, Recipe, load_recipe
 from training.runs.assembly import Assembly, assemble
-from training.runs.budget import Budget
 from training.runs.checkpoint import RunState
-from training.runs.trainer import Trainer, make_accelerator
+from training.runs.replay import ReplayPool, feature_maps
+from training.runs.trainer import Budget, Trainer, make_accelerator
 from training.scores.evaluation import confusion, scores
 
-ROWS, SEEDS = range(1, 6), range(3)
+PARTS = "booster", "recalibration", "positive_evidence", "negative_evidence"
+ROWS = {
+    1: (False, False, False, False),
+    2: (True, False, False, False),
+    3: (True, True, False, True),
+    4: (True, True, True, False),
+    5: (True, True, True, True),
+}
+"""Which of the `PARTS` each row of the table has."""
+SEEDS = range(3)
 TRAINING_CROPS, SCORED_CROPS, SCORED_BATCHES = 1200, 96, 24
 
 
 def recipe_of(row: int, seed: int, steps: int) -> Recipe:
-    """The starter's query head, with the parts that a row of the table has."""
-    settings, parts = load_recipe("staged").model_dump(), load_recipe(f"ablation-{row}")
+    """Return a recipe for the starter's query head, with the parts that a row of the table has."""
+    settings, parts = load_recipe("starter").model_dump(), list(zip(PARTS, ROWS[row], strict=True))
     changes = {
-        "architecture": {"lora_rank": 0, "dense_share": 0}
-        | parts.architecture.model_dump(include={"booster", "recalibration"}),
-        "loss": parts.loss.model_dump(include={"positive_evidence", "negative_evidence"}),
+        "architecture": {"lora_rank": 0, "dense_share": 0} | dict(parts[:2]),
+        "loss": dict(parts[2:]),
         "schedule": {"steps": steps, "warmup_steps": 20, "batch_size": 8, "validations": 0}
         | {"learning_rate": 1e-3},
         "data": {"case_balance": 0.7},
     }
     settings |= {table: settings[table] | own for table, own in changes.items()}
-    return Recipe.model_validate(settings | {"stages": (), "seed": seed, "bank": "starter-1"})
+    return Recipe.model_validate(settings | {"stages": (), "seed": seed, "bank": "paper"})
 
 
 def encoded(assembly: Assembly, patches: list[Patch], *, is_scored: bool) -> ReplayPool:
@@ -53,18 +62,18 @@ def encoded(assembly: Assembly, patches: list[Patch], *, is_scored: bool) -> Rep
     mpp = assembly.config.mpp
     crops = Crops(PatchCache(patches, mpp), recipe, stage, mpp, assembly.marks, 0)
     pool = ReplayPool(crops, SCORED_CROPS if is_scored else TRAINING_CROPS)
-    list(pool.fill(assembly.network.encoder))
+    list(pool.fill(partial(feature_maps, assembly.network.encoder)))
     return pool
 
 
-def train(assembly: Assembly, pool: ReplayPool) -> None:
+def train(assembly: Assembly, pool: ReplayPool, patches: list[Patch]) -> None:
     recipe = assembly.recipe
     (pool.stage,), pool.seed = recipe.all_stages(), recipe.seed
     accelerator = make_accelerator(recipe.schedule, "cpu")
     budget, state = Budget(recipe.schedule.steps, None), RunState("")
     with tempfile.TemporaryDirectory() as scratch:
         checkpoint = Path(scratch, "checkpoint")
-        trainer = Trainer(assembly, pool, pool.patches[:1], budget, accelerator, checkpoint, state)
+        trainer = Trainer(assembly, pool, patches[:1], budget, accelerator, checkpoint, state)
         list(trainer.run(lambda: False))
 
 
@@ -73,7 +82,8 @@ def miou(network: Segmenter, pool: ReplayPool) -> float:
     counts = []
     for batch in map(pool.batch, range(SCORED_BATCHES)):
         size = batch.labels.shape[1], batch.labels.shape[2]
-        logits = tumor_logit(network.eval().decode(list(batch.features), size).prediction)
+        features = [maps.float().permute(0, 3, 1, 2) for maps in batch.features]
+        logits = tumor_logit(network.eval().decode(features, size).prediction)
         tumor = torch.nn.functional.interpolate(logits[:, None], size, mode="bilinear")[:, 0] > 0
         counts.append(confusion(batch.labels.numpy(), tumor.numpy()))
     return float(scores(np.sum(counts, 0))["miou"])
@@ -101,7 +111,7 @@ def main() -> None:
     for seed in SEEDS:
         for row in ROWS:
             if (run := f"{row}/{seed}") not in found:
-                train(assembly := assembled(row, seed), pool)
+                train(assembly := assembled(row, seed), pool, training)
                 found[run] = {organ: miou(assembly.network, left_out[organ]) for organ in organs}
                 arguments.out.write_text(json.dumps(found))
     print("| Row |", " | ".join(organs), "| Mean, by seed |")

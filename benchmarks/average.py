@@ -21,7 +21,7 @@ DOWN_ROW_NORM = 3**-0.5  # As in a new adapter, so that the recipes' learning ra
 
 
 def averaged_parts(bundle: Bundle) -> dict[str, Tensor]:
-    """The dense head's tensors, and each adapter as the whole change that it makes to its layer."""
+    """Return the dense head's tensors, and each adapter as the whole change to its layer."""
     tensors, sizes = read_tensors(bundle.folder / WEIGHTS)[0], bundle.config.architecture
     parts = {name: value.float() for name, value in tensors.items() if "head.dense." in name}
     for layer in (name.removesuffix(".up") for name in tensors if name.endswith(".up")):
@@ -31,7 +31,7 @@ def averaged_parts(bundle: Bundle) -> dict[str, Tensor]:
 
 
 def as_adapter(layer: str, change: Tensor, rank: int) -> dict[str, Tensor]:
-    """The adapter of that rank whose product is nearest to `change`."""
+    """Return the adapter of that rank whose product is nearest to `change`."""
     left, strengths, right = torch.linalg.svd(change, full_matrices=False)
     return {
         f"{layer}.up": left[:, :rank] * strengths[:rank] / DOWN_ROW_NORM,

@@ -31,6 +31,8 @@ BAD_DICE, GOOD_DICE, BAD_FALSE_SHARE, GOOD_FALSE_SHARE = 0.6, 0.8, 0.05, 0.01
 
 
 class Seen(NamedTuple):
+    """A patch with its labels, and the model's probability from 0 to 255 at the same size."""
+
     patch: Patch
     labels: Pixels
     probability: Pixels
@@ -51,8 +53,8 @@ def run(model: Model, patches: list[Patch]) -> list[Seen]:
 
 def grouped(seen: list[Seen], column: str) -> dict[str, list[Seen]]:
     groups = defaultdict(list)
-    for one in seen:
-        groups[getattr(one.patch, column)].append(one)
+    for entry in seen:
+        groups[getattr(entry.patch, column)].append(entry)
     return groups
 
 
@@ -77,7 +79,7 @@ def tile_figures(tiles: list[Seen], threshold: float) -> dict[str, float]:
 def mask_figures(fields: list[Seen], threshold: float) -> dict[str, float]:
     figures = {}
     for organ, own in grouped(fields, "organ").items():
-        counts = [confusion(one.labels, is_tumor(one.probability, threshold)) for one in own]
+        counts = [confusion(entry.labels, is_tumor(entry.probability, threshold)) for entry in own]
         figures[f"mIoU, {organ}"] = float(scores(np.sum(counts, 0))["miou"])
     return figures
 
@@ -87,8 +89,8 @@ def field_figures(fields: list[Seen], threshold: float) -> dict[str, float]:
     for organ, own in grouped(fields, "organ").items():
         rates = []
         for holds_tumor, outcome in ((True, "found"), (False, "clean")):
-            side = [one for one in own if one.patch.holds_tumor == holds_tumor]
-            if right := [(one.called(threshold) > CALLED_SHARE) == holds_tumor for one in side]:
+            side = [entry for entry in own if entry.patch.holds_tumor == holds_tumor]
+            if right := [(entry.called(threshold) > CALLED_SHARE) == holds_tumor for entry in side]:
                 rates.append(100 * float(np.mean(right)))
                 figures[f"{organ}, {outcome}"] = rates[-1]
         balanced += [np.mean(rates)] if len(rates) == 2 else []
@@ -102,11 +104,11 @@ class Case(NamedTuple):
 
 
 def clear_cases(seen: list[Seen], threshold: float) -> list[Case]:
-    """The benign or outlined cases whose mask is plainly bad or plainly good."""
+    """List the benign or outlined cases whose mask is plainly bad or plainly good."""
     cases = []
     for own in grouped(seen, "unit").values():
-        labels = np.concatenate([one.labels[one.labels != IGNORED] for one in own])
-        probability = np.concatenate([one.probability[one.labels != IGNORED] for one in own])
+        labels = np.concatenate([entry.labels[entry.labels != IGNORED] for entry in own])
+        probability = np.concatenate([entry.probability[entry.labels != IGNORED] for entry in own])
         true, called = labels == TUMOR, is_tumor(probability, threshold)
         if true.any():
             dice = 2 * (true & called).sum() / (true.sum() + called.sum())

@@ -34,7 +34,7 @@ app = typer.Typer()
 
 
 def picture_of(slide: evseg.Slide, result: evseg.Result, index: int) -> Image.Image:
-    """A region with its outline. Of a large one, the part that lies deepest inside it."""
+    """Draw a region with its outline. Of a large one, draw the part that lies deepest inside it."""
     regions = result.regions()
     parts = ndimage.label(result.mask[0].compute())[0]
     own = parts == parts[result.frame.pixel_at(regions.point_in(index))]
@@ -55,7 +55,7 @@ def picture_of(slide: evseg.Slide, result: evseg.Result, index: int) -> Image.Im
 
 
 def regions_of(data: Path, name: str, out: Path) -> Iterator[tuple[str, Any, Any, int]]:
-    """The largest region of random fields that have one, then random regions of each slide."""
+    """Yield the largest region of random fields that have one, then random ones of each slide."""
     model, rng, root = evseg.load_model(name), np.random.default_rng(0), data / "fields/other-labs"
     with (root / "patches.csv").open(encoding="utf-8") as table:
         rows = [row for row in csv.DictReader(table) if row["half"] == "report"]
@@ -83,8 +83,10 @@ def prepare(data: Path, out: Path = Path("study"), model: str = "starter") -> No
     for kind, slide, result, index in regions_of(data, model, out / "results"):
         region, asked = result.regions()[index], []
         for side in ("positive", "negative"):
-            shown = [one["text"] for one in only_shown(getattr(region, side))]
-            others = [one["text"] for one in getattr(region, side) if not one["shown"]]
+            shown = [statement["text"] for statement in only_shown(getattr(region, side))]
+            others = [
+                statement["text"] for statement in getattr(region, side) if not statement["shown"]
+            ]
             asked += [(text, side, "shown") for text in shown]
             asked += [(text, side, "random") for text in rng.permutation(others)[: len(shown)]]
         key.append({"kind": kind, "asked": [asked[at] for at in rng.permutation(len(asked))]})
@@ -110,11 +112,14 @@ def prepare(data: Path, out: Path = Path("study"), model: str = "starter") -> No
 def score(study: Path) -> None:
     """Print how many of the shown and of the random statements the reader found true."""
     lines = (line for path in study.glob("verdicts/*.txt") for line in path.read_text().split("\n"))
-    verdicts = {(int(n), letter): word for n, letter, word in (one.split() for one in lines if one)}
+    verdicts = {
+        (int(n), letter): word for n, letter, word in (line.split() for line in lines if line)
+    }
     groups = defaultdict(list)
     for number, item in enumerate(json.loads((study / "key.json").read_text(encoding="utf-8"))):
         for letter, (text, side, why) in zip(ascii_lowercase, item["asked"], strict=False):
-            for group in ("all", side, item["kind"], *[f"  {text}"] * (why == "shown")):
+            own = [f"  {text}"] if why == "shown" else []
+            for group in ("all", side, item["kind"], *own):
                 groups[why, group].append(verdicts[number, letter])
     for (why, group), words in sorted(groups.items(), reverse=True):
         true, unsure = (words.count(word) / len(words) for word in ("true", "unsure"))

@@ -1,8 +1,9 @@
 """What retraining on 30 patches of a new source gains on other cases of it, and what it forgets.
 
-python benchmarks/retraining.py DATA [--parent starter-1] [--minutes 5 | --steps 600] [--keep DIR]
+python benchmarks/retraining.py DATA [--parent starter] [--minutes 5 | --steps 600] [--keep DIR]
 
 DATA holds patches/test and fields/train. Each run is the `evseg train` command with its defaults.
+The starter has trained on BRCA-M2C, so that source tells what is gained only with another parent.
 """
 
 import argparse
@@ -33,7 +34,7 @@ Trial = tuple[list[Patch], list[Patch]]
 
 
 def brca_m2c(data: Path) -> Iterator[Trial]:
-    """One patch or two of each patient. The 30 that come next were used to choose the settings."""
+    """Learn from a patch or two of each patient. The next 30 were used to choose the settings."""
     patches = load_patches(data / "fields/train/brca-m2c")
     patches.sort(key=lambda patch: (hashlib.sha256(patch.case.encode()).digest(), patch.name))
     used = {patch.case for patch in patches[: 2 * PATCHES]}
@@ -41,14 +42,14 @@ def brca_m2c(data: Path) -> Iterator[Trial]:
 
 
 def bcss(data: Path) -> Iterator[Trial]:
-    """Three patients. Each is scored by a model that learnt from tiles of the other two."""
+    """Score each of three patients with a model that learnt from tiles of the other two."""
     regions = load_patches(data / "patches/test/breast")
     for scored in regions:
         yield [region for region in regions if region is not scored], [scored]
 
 
 def camelyon(data: Path) -> Iterator[Trial]:
-    """It has no case ids. Its file numbers come in two runs, which are taken for other slides."""
+    """Swap two runs of file numbers, which stand in for the case ids that CAMELYON lacks here."""
     patches = sorted(load_patches(data / "patches/test/lymph-node"), key=lambda patch: patch.name)
     first, second = patches[:16], patches[16:]
     yield from ((first, second), (second, first))
@@ -81,14 +82,14 @@ def write_folder(patches: list[Patch], folder: Path) -> None:
 
 def own_scores(model: Model, organs: dict[str, list[Patch]]) -> dict[str, float]:
     scored = {organ: score_patches(model, patches) for organ, patches in organs.items()}
-    scored["pooled"] = [one for group in scored.values() for one in group]
+    scored["pooled"] = [entry for group in scored.values() for entry in group]
     return {name: headline_score(group) for name, group in scored.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--parent", default="starter-1")
+    parser.add_argument("--parent", default="starter")
     parser.add_argument("--recipe")
     budget = parser.add_mutually_exclusive_group()
     budget.add_argument("--minutes", type=float, default=5)

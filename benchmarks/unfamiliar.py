@@ -25,7 +25,7 @@ MASS = 0, 5500, 4000, 9500  # of the sample, as left, top, right, bottom
 
 
 def pictures(slides: Path) -> list[tuple[str, np.ndarray, float]]:
-    """Each with its name and the microns per pixel that are stated for it."""
+    """List the pictures, each with its name and the microns per pixel that are stated for it."""
     skin = evseg.open_slide(slides / SKIN).levels[0].compute()
     mass = np.asarray(
         Image.fromarray(evseg.open_slide(slides / sample.NAME).levels[0].compute()).crop(MASS)

@@ -1,7 +1,6 @@
 import csv
 import json
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -11,14 +10,12 @@ import torch
 from PIL import Image
 
 import napari_evseg as evseg
-import training
-from src_models.evseg.bundle import open_bundle
-from src_models.evseg.evidence.bank import ARTIFACTS, artifact_named
+from src_models.evseg.evidence.bank import ARTIFACTS, artifact_named, read_bank
 from training.data.patches import load_patches
 from training.evidence.builder import build_bank
 from training.evidence.claims import read_marks
+from training.recipe import PAPER_BANK
 
-STARTER_RECORDS = Path(training.__file__).with_name("starter_records") / "records.jsonl"
 RECORDS = [
     {"patch": "colon/0.png", "cellularity": ["Nuclei are crowded, “piled up”."]},
     {"patch": "lung/1.png", "artifact_or_unreliable_evidence": "The picture is blurred."},
@@ -123,10 +120,8 @@ def test_selection_takes_turns_and_prefers_quality(tmp_path):
     assert Counter(one.field for one in chosen) == dict.fromkeys(fields, 2)
 
 
-def test_the_first_starters_bank_is_what_its_records_give():
-    built, shipped = build_bank([STARTER_RECORDS]), open_bundle("starter-1").bank
-    assert (built.bank.statements, built.bank.templates) == (shipped.statements, shipped.templates)
-    assert built.records >= 180
+def test_the_papers_bank_has_its_sizes_and_names_its_author():
+    shipped = read_bank(PAPER_BANK)
     assert (len(shipped.positive), len(shipped.negative), len(shipped.templates)) == (96, 24, 48)
     assert {artifact_named(one.text) for one in shipped.negative} >= set(ARTIFACTS)
     assert all("model-written" in one.author for one in shipped.positive + shipped.negative)
@@ -172,7 +167,7 @@ def marked(tmp_path_factory):
     root = synthetic.write_patches(
         tmp_path_factory.mktemp("marked"), ["colon"], count=48, side=64, shares=[(0.2, 0.5)]
     )
-    texts = [statement.text for statement in open_bundle("starter-1").bank.positive[:2]]
+    texts = [statement.text for statement in read_bank(PAPER_BANK).positive[:2]]
     for number in range(0, 48, 2):
         pixels = np.array(Image.open(path := root / f"colon/image/{number}.png"))
         pixels[(pixels[..., 0] < 130) & (np.arange(64) % 4 < 2)] = (20, 10, 60)
@@ -184,7 +179,7 @@ def marked(tmp_path_factory):
 
 def test_a_third_of_the_marks_is_kept_out_of_grounding(marked):
     patches = load_patches(marked, mpp=2)
-    marks = read_marks(marked / "marks.json", open_bundle("starter-1").bank, patches)
+    marks = read_marks(marked / "marks.json", read_bank(PAPER_BANK), patches)
     used, held = (marks.of(patches, held_out=held_out).truth.keys() for held_out in (False, True))
     assert (len(used), len(held), used & held) == (32, 16, set())
     assert marks.known.sum() == 2

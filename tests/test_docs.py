@@ -17,8 +17,7 @@ import napari_evseg as evseg
 from napari_evseg.cli import app
 from napari_evseg.result.editing import mark_area
 from src_models.evseg import bundle
-from training import starter
-from training.recipe import Sampling, Schedule, load_recipe
+from training.recipe import PAPER_BANK, Sampling, Schedule, load_recipe
 from training.runs import job
 
 ROOT = Path(__file__).parents[1]
@@ -91,11 +90,11 @@ def files(tmp_path_factory, model, patches):
     for name in ("my-patches", "other-patches", "COSAS24-TrainingSet", "PATCHES"):
         shutil.copytree(patches, folder / name)
     shutil.copytree(
-        ROOT / "training/starter_records",
+        ROOT / "training/starter_records/starter-2",
         folder / "answers",
-        ignore=shutil.ignore_patterns("marks*"),
+        ignore=shutil.ignore_patterns("marks*", "bank*"),
     )
-    shutil.copy(bundle.SHIPPED["starter-1"] / bundle.EVIDENCE, folder / "BANK")
+    shutil.copy(PAPER_BANK, folder / "BANK")
     for name, seed in (("tumor", 0), ("benign", 1)):
         (folder / "FIELDS" / name).mkdir(parents=True)
         field = synthetic.paint(kinds[: 200 - 100 * seed, :200], seed)
@@ -123,20 +122,21 @@ def workspace(tmp_path, monkeypatch, files, model, recipe):
         data = {"crop": None, "replay": min(real.data.replay, 8), "emphasis": {}, "leave_out": ()}
         changes = {"schedule": real.schedule.model_copy(update=schedule), "mpp": synthetic.MPP}
         changes["data"] = real.data.model_copy(update=data)
+        if name == "finetune":  # Its parent has no dense head, or a tiny one.
+            return real.model_copy(update=changes | {"stages": tuple(map(one_step, real.stages))})
         if real.stages:
             sizes = tiny["architecture"].model_copy(update={"dense_share": 0.8})
             changes |= {"architecture": sizes, "stages": tuple(map(one_step, real.stages))}
         return real.model_copy(update=tiny | changes)
 
     def one_step(stage):
-        data = Sampling(replay=min(stage.data.replay, 8), model_labels=stage.data.model_labels)
+        data = Sampling(replay=min(stage.data.replay, 8))
         return stage.model_copy(
             update={"schedule": Schedule(steps=1, warmup_steps=0), "data": data}
         )
 
     monkeypatch.setattr(job, "load_recipe", shrunk)
     monkeypatch.setitem(bundle.SHIPPED, "starter", model.bundle.folder)
-    monkeypatch.setattr(starter, "MARKS", files / "marks.jsonl")
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
 
 
@@ -156,12 +156,6 @@ def test_what_a_page_shows_runs(cli, page):
         block = block.replace("starter-2/bank.json", "BANK").replace("starter-2/marks", "marks")
         for line in block.replace("src_models/starter-1/evidence.json", "BANK").splitlines():
             if not (words := shlex.split(line, comments=True)) or line.startswith(tuple(NOT_RUN)):
-                continue
-            if words[:3] == ["python", "-m", "training.starter"]:
-                assert words[4] == "--out"
-                starter.train_starter(Path(words[3]), Path(words[5]))
-                last = evseg.load_model(Path(words[5], "starter")).config
-                assert (last.parent, last.grounded) == (list(starter.STAGES)[-2], True)
                 continue
             assert words[0] == "evseg", f"{line}: make it run, or add it to NOT_RUN"
             if ONLY_PARSED in words:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from training.data.patches import load_patches
-from training.evidence.measures import auroc
+from training.evidence.fitting import auroc
 from training.scores.evaluation import confusion, intervals, score_patches, scores, summarise
 
 

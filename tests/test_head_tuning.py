@@ -1,26 +1,29 @@
-"""Retraining the dense head alone, and what a run says of its pace."""
+"""Fine-tuning: the dense head alone, and the queries where they are needed."""
 
 import shutil
 import threading
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import synthetic
 import torch
 from PIL import Image
+from test_stages import with_stages
 
 import napari_evseg as evseg
 from napari_evseg.retraining.running import Plan, aged
 from src_models.evseg.bundle import open_bundle, work_folder
-from src_models.evseg.weights import read_weights
+from src_models.evseg.evidence.bank import Statement
+from src_models.evseg.weights import read_weights, trained_tensors
 from src_models.support.progress import Progress
 from training.data.patches import load_patches
-from training.runs import atlas_fitting, budget
-from training.runs.budget import Forecast, Pace
+from training.recipe import load_recipe
+from training.runs import atlas_fitting
+from training.runs.assembly import assemble
 from training.runs.job import Job, run_job
 
 STEPS = 100
+FINETUNE = 'format_version = 3\nbase = "finetune"\n'
 WINDOWS = np.stack(
     [synthetic.paint(synthetic.random_layout(np.random.default_rng(n), 64)) for n in range(50, 62)]
 )
@@ -41,10 +44,20 @@ def contrary(tmp_path_factory, patches):
 
 
 @pytest.fixture(scope="module")
-def job(contrary, model):
+def parent(tmp_path_factory, patches, recipe):
+    """A grounded model with a dense head."""
+    folder = tmp_path_factory.mktemp("parent")
+    staged = with_stages(recipe, folder / "staged.toml")
+    trained = evseg.train(patches, folder / "model", recipe=staged, mpp=2, device="cpu")
+    trained.config.model_copy(update={"grounded": True}).write(folder / "model/config.json")
+    return evseg.load_model(folder / "model", device="cpu")
+
+
+@pytest.fixture(scope="module")
+def job(contrary, parent):
     recipe = contrary.with_name("free.toml")
-    recipe.write_text('base = "finetune-head"\n[loss]\nrehearsal = 0\n[schedule]\nvalidations = 1')
-    usual = {"parent": model.bundle.folder, "steps": STEPS, "mpp": 2, "device": "cpu"}
+    recipe.write_text(f"{FINETUNE}loss.rehearsal = 0\nschedule.validations = 1")
+    usual = {"parent": parent.bundle.folder, "steps": STEPS, "mpp": 2, "device": "cpu"}
     usual["recipe"] = recipe
     return lambda out, **more: Job(contrary, out, **usual | more)
 
@@ -56,21 +69,25 @@ def child(tmp_path_factory, job):
     return evseg.load_model(out, device="cpu"), outcome, events
 
 
-def test_the_head_learns_and_all_else_stays_the_parents(model, child):
+def test_the_head_learns_and_all_else_stays_the_parents(parent, child):
     new, outcome, _ = child
     assert "is better" in outcome.verdict
     assert outcome.state.validations
-    before, after = read_weights(model.bundle), read_weights(new.bundle)
-    torch.testing.assert_close({name: after[name] for name in before}, before, rtol=0, atol=0)
-    old, now = (one.infer(WINDOWS) for one in (model, new))
+    before, after = read_weights(parent.bundle), read_weights(new.bundle)
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert {name.rsplit(".", 1)[0] for name in changed} == {
+        f"head.dense.{layer}" for layer in ("reduce", "mix", "classify")
+    }
+    old, now = (one.infer(WINDOWS) for one in (parent, new))
     for field in ("features", "vectors", "masks"):
         np.testing.assert_array_equal(old[field], now[field])
-    assert new.precision == model.precision
+    assert new.config.grounded
+    assert new.precision == parent.precision
 
 
-def test_rehearsal_holds_the_answers_on_the_parents_tissue(tmp_path, job, model, child):
+def test_rehearsal_holds_the_answers_on_the_parents_tissue(tmp_path, job, parent, child):
     run_job(job(tmp_path / "m", recipe=None))
-    old = model.predict(WINDOWS) > 0.5
+    old = parent.predict(WINDOWS) > 0.5
     rehearsed, free = (
         ((one.predict(WINDOWS) > 0.5) != old).mean()
         for one in (evseg.load_model(tmp_path / "m"), child[0])
@@ -78,20 +95,55 @@ def test_rehearsal_holds_the_answers_on_the_parents_tissue(tmp_path, job, model,
     assert rehearsed < free / 2
 
 
-def test_remembered_tokens_have_the_mean_and_spread_of_the_real_ones(tmp_path, model, patches):
+def test_the_rehearsed_tokens_have_the_mean_and_spread_of_the_real_ones(tmp_path, parent, patches):
+    folder = shutil.copytree(parent.bundle.folder, tmp_path / "copy")
+    training = load_patches(patches, mpp=2)
+    atlas_fitting.add_atlas(folder, training, [], None, "cpu")
+    centre, axes = atlas_fitting.token_distribution(open_bundle(folder))
+    tokens = atlas_fitting.WindowSampler(parent.bundle, "cpu").sample(training, 32).tokens
+    torch.testing.assert_close(centre, tokens.mean(0), atol=0.01, rtol=0)
+    torch.testing.assert_close(axes.T @ axes, tokens.T.cov(), atol=0.03, rtol=0.03)
+
+
+def changed_parts(before, after):
+    old, new = read_weights(before), read_weights(after)
+    changed = {n for n in old if not n.startswith("text.") and not torch.equal(old[n], new[n])}
+    parts = "adapters.", "head.dense.", "head.decoder."
+    return [any(name.startswith(part) for name in changed) for part in parts]
+
+
+def test_other_statements_train_the_queries_too_and_are_not_called_grounded(tmp_path, job, parent):
+    positive = *parent.bank.positive[:5], Statement(text="Nests grow.")
+    parent.bank.model_copy(update={"positive": positive}).write(bank := tmp_path / "bank.json")
+    outcome = run_job(job(tmp_path / "m", recipe=None, bank=bank, steps=4))
+    new = evseg.load_model(tmp_path / "m", device="cpu")
+    assert [stage.trains for stage in outcome.recipe.stages] == ["dense", "queries"]
+    assert changed_parts(parent.bundle, new.bundle) == [False, True, True]
+    assert (new.bank.positive, new.config.grounded) == (positive, False)
+    np.testing.assert_array_equal(*(own.infer(WINDOWS)["features"] for own in (parent, new)))
+
+
+def test_a_parent_with_no_dense_head_and_no_feature_map_trains_its_queries(tmp_path, job, model):
     folder = shutil.copytree(model.bundle.folder, tmp_path / "old")
     changes = {"feature_side": 0, "knows_familiarity": False}
     model.config.model_copy(update=changes).write(folder / "config.json")
-    bundle, training = open_bundle(folder), load_patches(patches, mpp=2)
-    assert atlas_fitting.remembered_tokens(bundle) is None
-    assert evseg.train(patches, tmp_path / "m", parent=folder, steps=2, mpp=2).config.feature_side
-    atlas_fitting.write_lone_projection(bundle, training, 20)
-    assert open_bundle(folder).fingerprint == bundle.fingerprint
-    centre, axes = atlas_fitting.remembered_tokens(bundle)
-    tokens = atlas_fitting.WindowSampler(bundle, "cpu").sample(training, 20).tokens
-    torch.testing.assert_close(centre, tokens.mean(0), atol=0.01, rtol=0)
-    torch.testing.assert_close(axes.T @ axes, tokens.T.cov(), atol=0.03, rtol=0.03)
-    assert atlas_fitting.remembered_tokens(open_bundle("starter-1"))[1].shape == (64, 1536)
+    run_job(job(tmp_path / "m", recipe=None, parent=folder, steps=2))
+    new = open_bundle(tmp_path / "m")
+    assert changed_parts(model.bundle, new) == [False, False, True]
+    assert (new.config.architecture, new.config.feature_side) == (model.config.architecture, 6)
+
+
+def test_keep_parent_moves_back_only_what_its_stage_trained(parent, patches):
+    bank = parent.bank.model_copy(update={"positive": parent.bank.positive[:5]})
+    bank.write(file := parent.bundle.folder.with_name("fewer.json"))
+    training = load_patches(patches, mpp=2)
+    assembly = assemble(load_recipe("finetune"), training, [], parent.bundle, file)
+    tensors, old = trained_tensors(assembly.network), read_weights(parent.bundle)
+    for tensor in tensors.values():
+        tensor.data += 1
+    assembly.move_back_to_parent()
+    for name, kept in (("head.queries", 0.45), ("head.dense.mix.bias", 1)):
+        torch.testing.assert_close(tensors[name].data, old[name] + kept)
 
 
 def test_a_stopped_run_ends_as_an_unbroken_one(tmp_path, job, child):
@@ -122,49 +174,32 @@ def test_the_card_names_the_organ_and_only_the_report_the_slides(child):
     assert (f"&lt;b&gt;{name} (2)" in kept_out, name in card) == (True, False)
 
 
-def test_the_forecast_comes_before_the_first_step_and_a_time_left_after_it(child):
-    events = child[2]
-    (told,) = (place for place, event in enumerate(events) if event.note)
-    assert "100 steps will take about" in events[told].note
-    assert not any(event.stage.startswith("Step") for event in events[:told])
-    assert all(event.seconds_left is not None for event in events[told:])
+def test_the_encoding_and_each_step_tell_the_time_left(child):
+    events = [event for event in child[2] if event.stage.startswith(("Encoding", "Step"))]
+    assert len(events) > STEPS
+    assert all(event.seconds_left >= 0 for event in events)
+    assert (events[-1].fraction, events[-1].seconds_left) == (1, 0)
 
 
-@pytest.mark.parametrize("name", ["finetune-head", "finetune"])
-def test_too_little_time_is_said_before_and_after(cli, tmp_path, model, contrary, name):
-    options = "--from", model.bundle.folder, "--mpp", 2, "--minutes", 1e-5, "--recipe", name
-    told = cli("train", contrary, "--out", tmp_path, *options).stderr
-    assert "will buy only about 1 step, too few" in told
-    assert "made only 1 step, too few to learn much. Train again with" in told
+def test_too_little_time_is_said(cli, tmp_path, parent, contrary):
+    options = "--from", parent.bundle.folder, "--mpp", 2, "--minutes", 1e-7
+    told = cli("train", contrary, "--out", tmp_path / "m", *options).stderr
+    assert "made only 1 step, too few to learn much. Train again" in told
     assert "no better" not in told
+    assert "only 1 step" in (tmp_path / "m/README.md").read_text("utf-8")
 
 
-@pytest.mark.parametrize(
-    ("lines", "cause"),
-    [("window = 96\nstride = 96", "whole windows of 64"), ("[data]\nmodel_labels = true", "only")],
-)
-def test_a_recipe_that_cached_tokens_cannot_serve_is_refused(tmp_path, job, lines, cause):
-    (tmp_path / "r.toml").write_text(f'base = "finetune-head"\n{lines}')
-    with pytest.raises(evseg.EvsegError, match=cause):
+def test_spare_minutes_are_left_unused(tmp_path, job):
+    stage = '[[stages]]\nname = ""\ntrains = "dense"\ndata.replay = 400\nschedule.steps = 3'
+    (tmp_path / "r.toml").write_text(f"{FINETUNE}schedule.warmup_steps = 1\n{stage}")
+    outcome = run_job(job(tmp_path / "m", recipe=tmp_path / "r.toml", steps=None, minutes=60))
+    assert outcome.state.step == 3
+
+
+def test_a_window_that_the_parent_cannot_encode_is_refused(tmp_path, job):
+    (tmp_path / "r.toml").write_text(f"{FINETUNE}window = 96\nstride = 96")
+    with pytest.raises(evseg.EvsegError, match="whole windows of 64"):
         run_job(job(tmp_path / "m", recipe=tmp_path / "r.toml"))
-
-
-def test_the_pace_follows_a_machine_that_gets_busy(monkeypatch):
-    times = iter(np.cumsum([0] + [0.1] * 1000 + [5] * 5))
-    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: next(times)))
-    measured = Pace()
-    seconds = [measured.count() for _ in range(1005)]
-    assert (seconds[999], seconds[-1]) == pytest.approx((0.1, 5))
-    assert "Train again with 32 minutes" in Forecast(2, 2, 600, 5, 100).shortfall(2)
-
-
-def test_a_score_on_the_way_does_not_count_as_a_slow_step(monkeypatch):
-    times = iter([0, 0.1, 14.1, 14.2])
-    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: next(times)))
-    measured = Pace()
-    measured.count()
-    measured.skip()
-    assert measured.count() == pytest.approx(0.1)
 
 
 def test_a_time_left_counts_down_and_is_withdrawn_when_it_is_overdue():

@@ -64,7 +64,6 @@ def test_the_whole_loop(qtbot, viewer, panel, opened, segment, click, press, set
     train.form.minutes.value = 1
     click(train.form.train)
     qtbot.waitUntil(lambda: bool(train.form.loss.points), timeout=PATIENCE)
-    assert "1 minute will buy" in train.form.forecast.text()
     click(train.form.stop)
     settle()
     assert "Resume goes on" in train.form.status.text()

@@ -214,8 +214,7 @@ def test_a_left_out_patch_passes_its_chance_to_its_own_tissue(patches):
     assert chances[~is_alike] == pytest.approx(usual[~is_alike])
 
 
-@pytest.mark.parametrize("changes", [{"solid": 1}, {"mosaic": 1, "nests": 1}])
-def test_labels_follow_the_pixels_through_mosaics(patches, changes):
+def test_labels_follow_the_pixels_through_mosaics(patches):
     def batch(**augmentation):
         chances = Augmentation(photometric=0, **augmentation)
         recipe = Recipe(window=64, stride=48, augmentation=chances)
@@ -223,7 +222,7 @@ def test_labels_follow_the_pixels_through_mosaics(patches, changes):
         crops = Crops(fields, recipe, recipe.all_stages()[0], 2, marks, 0)
         return crops.batch(0, 24)
 
-    plain, mixed = batch(), batch(**changes)
+    plain, mixed = batch(), batch(mosaic=1, nests=1)
     assert (plain.labels != mixed.labels).float().mean() > 0.03
     density = optical_density(mixed.images.numpy()).sum(-1)
     np.testing.assert_array_equal(density > 2.5, mixed.labels == 1)

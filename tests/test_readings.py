@@ -14,7 +14,7 @@ from src_models.evseg.evidence.bank import MIMIC_FIELD, Bank, Statement, read_ba
 from training.evidence.builder import build_bank
 from training.evidence.claims import FALSE, TRUE, UNSURE, read_claims
 from training.evidence.measures import STARTER_MARKS
-from training.recipe import load_recipe
+from training.recipe import PAPER_BANK
 
 SOLID, PACKED, CHANCE = "Cells form sheets.", "Cells are packed.", "It is a Tuesday."
 STROMA, CELLS = "Pink stroma is all there is.", "Collagen fills this class."
@@ -113,5 +113,5 @@ def test_the_starters_bank_comes_from_its_records_and_the_papers_has_no_mimics()
     assert sum(one.is_mimic for one in built.negative) == 9
     by_the_paper = build_bank(records)
     assert any("--mimics" in dropped.reason for dropped in by_the_paper.dropped)
-    for bank in (by_the_paper.bank, open_bundle(load_recipe("paper").bank).bank):
+    for bank in (by_the_paper.bank, read_bank(PAPER_BANK)):
         assert not any(one.is_mimic for one in bank.negative)

@@ -156,7 +156,6 @@ def test_few_windows_are_run_on_a_slide_that_is_nearly_all_glass(tmp_path, slide
 def test_every_mark_names_a_training_patch(real_data, starter):
     patches = load_patches([real_data / kind / "train" for kind in ("patches", "fields")])
     names = {patch_key(patch.name) for patch in patches}
-    first = STARTER_MARKS.parents[1] / "marks.jsonl"
-    for marks, bank in ((first, open_bundle("starter-1").bank), (STARTER_MARKS, starter.bank)):
-        assert {patch_key(one.subject.patch) for one in read_claims(marks, bank)} - {""} <= names
-        assert read_marks(marks, bank, patches).known.all()
+    claims = read_claims(STARTER_MARKS, starter.bank)
+    assert {patch_key(claim.subject.patch) for claim in claims} - {""} <= names
+    assert read_marks(STARTER_MARKS, starter.bank, patches).known.all()

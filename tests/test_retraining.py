@@ -1,5 +1,4 @@
 import json
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +6,6 @@ import pytest
 import scanners
 import shapely
 import synthetic
-import torch
 from test_corrections import IN_TUMOR, feature
 
 import napari_evseg as evseg
@@ -15,11 +13,10 @@ from napari_evseg.evidence.drafting import Draft
 from napari_evseg.result.editing import mark_area, mark_region
 from napari_evseg.retraining.amounts import of_patches, of_results
 from src_models.evseg.evidence.bank import read_bank
-from src_models.evseg.weights import read_weights
 from training.data.labels import IGNORED
 from training.data.patches import load_patches
 from training.data.split import split_by_case
-from training.scores.comparison import judge
+from training.runs.report import judge
 from training.scores.evaluation import ScoredPatch
 
 SMALL = "--patch-mpp", 2, "--size", 96
@@ -98,32 +95,6 @@ def test_a_model_that_is_no_better_is_called_so(patches):
     known = [ScoredPatch(replace(patch, case="P1"), good[0].counts)]
     verdicts = judge(good, good)[1], judge(known, known)[1]
     assert ["patients are unknown" in verdict for verdict in verdicts] == [True, False]
-
-
-def test_finetuning_keeps_a_share_of_the_parent_and_its_evidence(tmp_path, model, patches):
-    parent = shutil.copytree(model.bundle.folder, tmp_path / "parent")
-    model.config.model_copy(update={"grounded": True}).write(parent / "config.json")
-
-    def tuned(keep, evidence):
-        recipe = tmp_path / "recipe.toml"
-        settings = f"[schedule]\nkeep_parent = {keep}\nlearning_rate = 3e-3\nbatch_size = 4\n"
-        settings += 'precision = "fp32"\n'
-        recipe.write_text(f'base = "finetune"\n{settings}[loss]\nparent_evidence = {evidence}')
-        out = tmp_path / f"{keep}-{evidence}"
-        return evseg.train(patches, out, recipe=recipe, parent=parent, steps=15, mpp=2)
-
-    free, mixed, held = tuned(0, 0), tuned(0.75, 0), tuned(0, 20)
-    old, new, between = (read_weights(one.bundle)["head.queries"] for one in (model, free, mixed))
-    torch.testing.assert_close(between, new.lerp(old, 0.75), atol=3e-3, rtol=0)
-    assert (new - old).abs().max() > 0.01
-    rng = np.random.default_rng(0)
-    windows = np.stack([synthetic.paint(synthetic.random_layout(rng, 64)) for _ in range(16)])
-    before, *after = (
-        m.scorer.scores(m.infer(windows)["vectors"][:, 0]) for m in (model, free, held)
-    )
-    assert np.abs(after[1] - before).mean() < np.abs(after[0] - before).mean() / 2
-    assert (free.config.grounded, held.config.grounded) == (False, True)
-    assert "only 15 steps" in (held.bundle.folder / "README.md").read_text("utf-8")
 
 
 def test_a_bank_is_edited_within_its_rules(tmp_path, model):

@@ -14,21 +14,20 @@ from src_models.evseg.inference.predictor import Predictor
 from src_models.evseg.network.decoder import Prediction
 from src_models.evseg.network.segmenter import mixed_logit
 from src_models.evseg.weights import load_network
+from training.losses.dense import cut_anew, disagreement, restained, targets_cut_anew
 from training.losses.objective import DenseObjective
 from training.losses.segmentation import Targets
-from training.losses.steadiness import cut_anew, disagreement, restained, targets_cut_anew
 from training.runs.job import Job, run_job
 
 STAGES = """
 [[stages]]
 name = "first"
-trains = "encoder"
+trains = "dense"
 schedule = { steps = 30 }
 [[stages]]
 name = "second"
-trains = "encoder"
+trains = "dense"
 schedule = { steps = 6 }
-data = { model_labels = true }
 loss = { steadiness = 5, steady_stain = 0.5 }
 [[stages]]
 name = "queries"
@@ -90,10 +89,11 @@ def test_a_run_that_stops_in_each_stage_ends_as_an_unbroken_one(tmp_path, job, s
 @pytest.mark.parametrize(
     ("stages", "cause"),
     [
-        ('[[stages]]\nname = "a"\ntrains = "encoder"', "No stage of the recipe trains the queries"),
+        ('[[stages]]\nname = "a"\ntrains = "dense"', "No stage of the recipe trains the queries"),
         ('[[stages]]\nname = "a"\ntrains = "queries"', "Name one with --from"),
         ('[[stages]]\nname = "a"\ndata = { replay = 8 }', 'needs trains = "queries"'),
         ('[[stages]]\nname = "a"\ndata = { validation = 0.3 }', "no stage may set it"),
+        (STAGES + '[[stages]]\nname = "a"\ntrains = "dense"\ndata.replay = 8', "must come first"),
     ],
 )
 def test_stages_that_cannot_work_are_refused(tmp_path, recipe, job, stages, cause):
@@ -117,7 +117,7 @@ def test_no_query_outvotes_a_sure_dense_head():
 
 
 def test_a_left_out_name_that_fits_no_patch_is_refused(tmp_path, recipe, job):
-    stages = STAGES.replace("model_labels = true", 'leave_out = ["typo.png"]')
+    stages = STAGES.replace("replay = 16", 'leave_out = ["typo.png"]')
     with pytest.raises(evseg.EvsegError, match=r"no patch is named 'typo\.png'"):
         run_job(job(tmp_path / "m", recipe=with_stages(recipe, tmp_path / "r.toml", stages)))
 

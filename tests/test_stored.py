@@ -93,7 +93,11 @@ def test_a_bank_and_recipes_keep_every_value_and_still_train(patches):
         return all(holds(read[k], v) for k, v in stored.items() if k != "format_version")
 
     for file in (Path("recipe.toml"), Path("model/recipe.toml")):
-        assert holds(load_recipe(file).model_dump(mode="json"), tomllib.loads(file.read_text()))
+        stored = tomllib.loads(file.read_text().replace('bank = "starter-1"', 'bank = "paper"'))
+        for retired in ("loss.parent_evidence", "augmentation.solid", "data.model_labels"):
+            table, key = retired.split(".")
+            assert not stored[table].pop(key, None)
+        assert holds(load_recipe(file).model_dump(mode="json"), stored)
     bank = read_bank(Path("bank.json"))
     assert holds(bank.model_dump(mode="json"), json.loads(Path("bank.json").read_bytes()))
     options = {"recipe": "recipe.toml", "parent": "model", "bank": "bank.json", "device": "cpu"}

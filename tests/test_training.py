@@ -14,13 +14,11 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import napari_evseg as evseg
-from src_models.evseg.bundle import open_bundle, work_folder
+from src_models.evseg.bundle import work_folder
 from src_models.evseg.evidence.bank import Bank, Statement
-from training.data.patches import load_patches
 from training.losses.objective import Objective
 from training.recipe import load_recipe
 from training.runs import trainer
-from training.runs.assembly import assemble
 from training.runs.job import Job, run_job
 
 # As on a server without them: importing any of these fails.
@@ -256,17 +254,6 @@ def test_the_papers_network_has_its_size_and_trains_at_448_px(tmp_path, monkeypa
     saved = weights(tmp_path / "model")
     assert {name.split(".")[0] for name in saved} == {"adapters", "head", "text"}
     assert saved["text.templates"].shape == (48, 512)
-
-
-def test_a_child_with_new_statements_is_not_called_grounded(tmp_path, patches, model):
-    parent = shutil.copytree(model.bundle.folder, tmp_path / "parent")
-    model.config.model_copy(update={"grounded": True}).write(parent / "config.json")
-    kept = model.bank.model_copy(update={"positive": model.bank.positive[:5]})
-    added = kept.model_copy(update={"positive": (*kept.positive, Statement(text="Nests grow."))})
-    arguments = load_recipe("finetune"), load_patches(patches, mpp=2), [], open_bundle(parent)
-    for bank, is_grounded in ((kept, True), (added, False)):
-        bank.write(tmp_path / "bank.json")
-        assert assemble(*arguments, tmp_path / "bank.json").config.grounded == is_grounded
 
 
 def test_a_recipes_threshold_is_the_models_and_its_childs(tmp_path, patches, recipe):

@@ -10,15 +10,15 @@ import torch
 from PIL import Image
 
 from src_models.errors import EvsegError
+from src_models.evseg.network.decoder import Prediction
 from training.data.cache import PatchCache
-from training.data.crops import Crops, cut_out
+from training.data.crops import Crops, cut_out, weak_areas
 from training.data.labels import IGNORED, SOMEWHERE, Label
 from training.data.patch import Marks
 from training.data.patches import load_patches
 from training.data.split import Split, read_split, split_by_case
-from training.losses.segmentation import weak_targets
-from training.recipe import Augmentation, Recipe
-from training.runs.model_labels import model_labels
+from training.losses.segmentation import segmentation_loss, weak_targets
+from training.recipe import Augmentation, Losses, Recipe
 
 
 def write_field(path, has_tumor, seed=0, side=66):
@@ -159,16 +159,20 @@ def test_new_pictures_of_a_parents_case_stay_in_training(tmp_path):
 def test_only_the_likeliest_part_of_a_tumor_field_is_taken_for_tumor():
     labels = torch.full((2, 32, 32), SOMEWHERE, dtype=torch.uint8)
     labels[1] = 0
-    targets = weak_targets(labels, torch.arange(8.0).expand(2, 8, 8), 0.25)
+    targets = weak_targets(labels, weak_areas(labels), torch.arange(8.0).expand(2, 8, 8), 0.25)
     assert (targets.valid[0, 0] > 0).all(0).tolist() == [False] * 6 + [True] * 2
     assert targets.present.tolist() == [[False, True], [True, False]]
 
 
-def test_model_labels_replace_only_what_the_model_has_found():
-    given = np.full((10, 10), SOMEWHERE, np.uint8)
-    found = np.repeat(np.uint8([250, 100, 5, 5, 5]), 20).reshape(10, 10)
-    assert model_labels(given, found)[::2, 0].tolist() == [1, IGNORED, 0, 0, 0]
-    assert (model_labels(given, np.minimum(found, 100)) == SOMEWHERE).all()
+def test_no_loss_on_masks_reads_a_value_back_from_the_device():
+    """A tensor on the device `meta` has no values, so any wait for one fails."""
+    labels = torch.full((2, 32, 32), SOMEWHERE, dtype=torch.uint8)
+    areas, masks = weak_areas(labels), torch.empty(2, 6, 8, 8, device="meta")
+    targets = weak_targets(labels.to("meta"), areas, masks[:, 0], 0.25)
+    prediction = Prediction(torch.empty(2, 6, 3, device="meta"), masks)
+    for points in (0, 16):
+        terms = segmentation_loss(prediction, targets, Losses(points=points))
+        assert [term.shape for term in terms.values()] == [()] * 3
 
 
 def test_tiled_fields_keep_their_own_areas(tmp_path):

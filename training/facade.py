@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from training.runs.checkpoint import RunState as RunState
     from training.runs.job import Job as Job
     from training.runs.job import run_job
+    from training.runs.report import Comparison as Comparison
     from training.runs.report import Outcome as Outcome
     from training.scores.assessment import evaluate
-    from training.scores.comparison import Comparison as Comparison
 
 MODULES = {
-    "Comparison": "training.scores.comparison",
+    "Comparison": "training.runs.report",
     "Job": "training.runs.job",
     "Outcome": "training.runs.report",
     "RunState": "training.runs.checkpoint",

@@ -1,8 +1,9 @@
 """Recipes: every setting of a training run. What a recipe leaves out is as in the paper."""
 
+import os
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import tomli_w
 from pydantic import (
@@ -17,14 +18,15 @@ from pydantic import (
 from src_models.config import MAX_MPP, MIN_MPP, Architecture, Blending, check_stride
 from src_models.errors import EvsegError, cause_of
 from src_models.support.stored import Document, Record, Share
+from training import legacy
+from training.legacy import Settings
 
 FOLDER = Path(__file__).with_name("recipes")
-Trained = Literal["all", "encoder", "queries", "dense"]
-"""What a stage trains. `encoder` is the adapters and the dense head, and `queries` is the rest.
-
-`dense` is the dense head alone, on a parent model's cached tokens.
-"""
+BUILT_IN = ("paper", "starter", "finetune")
+PAPER_BANK = FOLDER / "paper-bank.json"
+"""Model-written statements that follow the rules of the paper's section 3.3."""
 _TABLES = ("schedule", "loss", "augmentation", "data")
+_FROM_THE_PARENT = {"encoder", "window", "stride", "blending", "threshold", "architecture"}
 
 
 class Schedule(Record):
@@ -39,6 +41,7 @@ class Schedule(Record):
     clip_norm: NonNegativeFloat = 0
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     keep_parent: float = Field(default=0, ge=0, lt=1)
+    """The share of the way that the trained weights go back to the parent's when the run ends."""
     validations: NonNegativeInt = 4
     checkpoint_seconds: NonNegativeFloat = 30
 
@@ -64,8 +67,8 @@ class Losses(Record):
     statements: NonNegativeFloat = 5
     artifacts: NonNegativeFloat = 0.7
     false_calls: NonNegativeFloat = 1
-    parent_evidence: NonNegativeFloat = 0
     rehearsal: NonNegativeFloat = 0
+    """The weight of keeping the parent's answers, where only the dense head learns."""
     dense: NonNegativeFloat = 10
     """The weight of the dense head's loss, if the network has such a head."""
     somewhere: float = Field(default=0.25, gt=0, le=1)
@@ -73,7 +76,7 @@ class Losses(Record):
     steadiness: NonNegativeFloat = 0
     """The weight of giving a place the same answer when it is mirrored and has other neighbours.
 
-    It applies only in a stage that trains the encoder alone.
+    It applies only in a `dense` stage without replay.
     """
     steady_stain: Share = 0
     """The share of the crops whose two views, for `steadiness`, also differ in their stain."""
@@ -93,14 +96,13 @@ class Augmentation(Record):
     mosaic: Share = 0
     nests: Share = 0
     """The share of the mosaics whose inlay is several islands."""
-    solid: Share = 0
     artifact: Share = 0.25
-    """It applies only with grounding, or in a stage that trains the encoder alone."""
+    """Artifacts are added only with grounding, or in a `dense` stage without replay."""
     white_balance: Share = 0
     recolour: Share = 0
     sharpen: Share = 0
     tiling: Share = 0
-    """The share that is filled with more fields, of the crops whose own field is too small."""
+    """The chance that a crop whose field is too small is filled with more fields."""
 
 
 class Sampling(Record):
@@ -109,6 +111,7 @@ class Sampling(Record):
     validation: float = Field(default=0, ge=0, le=0.5)
     crop: int | None = Field(default=None, ge=32, multiple_of=4)
     replay: int = Field(default=0, ge=0, le=100_000)
+    """How many crops are encoded once and then drawn again and again. The encoder is frozen."""
     organ_balance: Share = 1
     tissue_balance: Share = 0
     case_balance: Share = 0
@@ -119,19 +122,30 @@ class Sampling(Record):
     """Factors on how often patches are drawn, by the name of an organ, a source or a tissue."""
     leave_out: tuple[str, ...] = ()
     """The names of patches that are never drawn."""
-    model_labels: bool = False
-    """Let the model so far turn the labels of whole fields into masks, before training on them."""
 
 
 class Stage(Record):
     """A part of a run. Its tables hold only what differs from the recipe's own."""
 
     name: str
-    trains: Trained = "all"
+    trains: Literal["all", "dense", "queries"] = "all"
+    """`dense` is the dense head, with the adapters unless crops are replayed. `queries` is the
+    paper's head."""
+    if_needed: bool = False
+    """Skip a `dense` stage if the parent has no dense head, and a `queries` stage if it has one and
+    there are neither other statements nor marks to learn."""
     schedule: Schedule = Schedule()
     loss: Losses = Losses()
     augmentation: Augmentation = Augmentation()
     data: Sampling = Sampling()
+
+    @property
+    def trains_only_dense_head(self) -> bool:
+        return self.trains == "dense" and self.data.replay > 0
+
+    @property
+    def trains_adapters(self) -> bool:
+        return self.trains != "queries" and not self.data.replay
 
 
 class Recipe(Document):
@@ -146,8 +160,8 @@ class Recipe(Document):
     mpp: float | None = Field(default=None, ge=MIN_MPP, le=MAX_MPP)
     blending: Blending = "mean"
     threshold: float = Field(default=0.5, gt=0, lt=1)
-    bank: Literal["starter", "starter-1"] = "starter-1"
-    """Whose statements a new model gets by default. Those of starter-1 follow the paper."""
+    bank: Literal["starter", "paper"] = "paper"
+    """Whose statements a new model gets if it is given none."""
     half_weights: bool = False
     new_features: bool = False
     """Fit the feature map and what is familiar to this run's patches, and not from the parent's."""
@@ -169,14 +183,12 @@ class Recipe(Document):
                 raise ValueError("schedule.warmup_steps must not exceed schedule.steps")
             if stage.data.replay and stage.loss.style:
                 raise ValueError("data.replay needs loss.style = 0")
-            if stage.data.replay and stage.loss.parent_evidence:
-                raise ValueError("data.replay needs loss.parent_evidence = 0")
-            if stage.data.replay and stage.trains not in ("queries", "dense"):
-                raise ValueError('a stage with data.replay needs trains = "queries"')
+            if stage.data.replay and stage.trains == "all":
+                raise ValueError('a stage with data.replay needs trains = "queries" or "dense"')
         return self
 
     def all_stages(self) -> list[Stage]:
-        """Each stage with all of its settings. A recipe without stages is one stage."""
+        """Return each stage with all of its settings. A recipe without stages is one stage."""
         tables = {name: getattr(self, name) for name in _TABLES}
         if not self.stages:
             return [Stage(name="", trains="queries" if self.data.replay else "all", **tables)]
@@ -190,57 +202,61 @@ class Recipe(Document):
 
 
 def _changed(table: Record, changes: Record) -> Record:
-    """`table` with those settings replaced that `changes` states itself."""
+    """Return a copy of `table` with the settings replaced that `changes` states."""
     return table.model_copy(update=changes.model_dump(exclude_unset=True))
 
 
-def recipe_names() -> list[str]:
-    return sorted(path.stem for path in FOLDER.glob("*.toml"))
-
-
 def load_recipe(recipe: str | Path) -> Recipe:
-    """A built-in recipe by its name, or a TOML file."""
-    path = FOLDER / f"{recipe}.toml" if recipe in recipe_names() else Path(recipe)
-    remedy = "Correct the recipe; docs/recipes.md lists its keys."
-    # Later versions only added keys, so an older recipe is a valid newer one.
-    newest = {"format_version": Recipe().format_version}
-    return Recipe.parse(_settings(path), path, remedy).model_copy(update=newest)
+    """Read a built-in recipe by its name, or a TOML file."""
+    settings, source = _settings(recipe, Path(), ()), Path(recipe)
+    legacy.migrate(settings, source)
+    loaded = Recipe.parse(settings, source, "Correct the recipe; docs/recipes.md lists its keys.")
+    return loaded.model_copy(update={"format_version": Recipe().format_version})
 
 
 def as_toml(recipe: Recipe) -> str:
-    """Write out every setting, except those of the network that the recipe leaves to a parent."""
-    left_open = {
-        "encoder",
-        "window",
-        "stride",
-        "blending",
-        "threshold",
-        "architecture",
-    } - recipe.model_fields_set
+    """Return every setting as TOML, except those that the recipe leaves to a parent."""
+    left_open = _FROM_THE_PARENT - recipe.model_fields_set
     settings = recipe.model_dump(exclude=left_open | {"stages"}, exclude_none=True)
     if stages := [stage.model_dump(exclude_unset=True) for stage in recipe.stages]:
         settings["stages"] = stages
     return tomli_w.dumps(settings)
 
 
-def _settings(path: Path) -> dict[str, Any]:
-    """A recipe file's settings, laid over those of its `base`."""
-    names = ", ".join(recipe_names())
-    try:
-        own = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
-        raise EvsegError(
-            f"{path}: cannot be read as a recipe ({cause_of(error)}). "
-            f"Give a TOML file in UTF-8, or one of: {names}."
-        ) from error
-    if not own:
-        raise EvsegError(f'{path}: holds no settings. Start it with the line base = "starter".')
+def _settings(recipe: str | Path, folder: Path, derived: tuple[Path, ...]) -> Settings:
+    """Return a recipe's settings, laid over those of its `base`.
+
+    `recipe` is a name, or a path from `folder`. `derived` holds the files that led to it.
+    """
+    if isinstance(recipe, str) and (own := legacy.retired_recipe(recipe)):
+        path = legacy.RETIRED_RECIPES
+    else:
+        path = FOLDER / f"{recipe}.toml" if recipe in BUILT_IN else folder / recipe
+        if derived and not os.path.isfile(path):
+            raise EvsegError(
+                f"{derived[-1]}: its base, {recipe!r}, is not a recipe. "
+                f"Name a file beside it, or one of: {', '.join(BUILT_IN)}."
+            )
+        if any(path.resolve() == other.resolve() for other in derived):
+            raise EvsegError(f"{path}: is among its own bases. Change or remove its base.")
+        own = legacy.with_former_base(_read(path), path)
     if (base := own.pop("base", None)) is None:
         return own
-    if base not in recipe_names():
-        raise EvsegError(f"{path}: its base, {base!r}, is not a recipe. Choose one of: {names}.")
-    merged = _settings(FOLDER / f"{base}.toml")
+    merged = _settings(str(base), path.parent, (*derived, path))
     for key, value in own.items():
         both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = merged[key] | value if both_tables else value
     return merged
+
+
+def _read(path: Path) -> Settings:
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise EvsegError(
+            f"{path}: cannot be read as a recipe ({cause_of(error)}). "
+            f"Give a TOML file in UTF-8, or one of: {', '.join(BUILT_IN)}."
+        ) from error
+    if not settings:
+        raise EvsegError(f"{path}: holds no settings. `evseg recipe starter` prints some to edit.")
+    return settings

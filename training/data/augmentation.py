@@ -1,4 +1,8 @@
-"""Augmentations: other stains and scanners, slide artifacts, and crops of several pieces."""
+"""Augmentations: other stains and scanners, slide artifacts, and crops of several pieces.
+
+The artifacts are synthetic, and strong enough that a person would name them. Only joining pieces
+changes the labels.
+"""
 
 import io
 import math
@@ -8,19 +12,20 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
-from scipy import ndimage
 
 from src_models.config import TUMOR
 from src_models.windows import Floats, Pixels
 from training.data.labels import IGNORED, SOMEWHERE
 from training.recipe import Augmentation
 
-# Augmentations that change how a crop looks and leave its labels alone.
-
 # Optical densities of hematoxylin and eosin (Ruifrok and Johnston, 2001), and their normal.
 _HEMATOXYLIN, _EOSIN = np.array([0.65, 0.70, 0.29]), np.array([0.07, 0.99, 0.11])
 _NORMAL = np.cross(_HEMATOXYLIN, _EOSIN)
 _STAINS = np.array([_HEMATOXYLIN, _EOSIN, _NORMAL / np.linalg.norm(_NORMAL)])
+FAULTS = ("blur", "compression", "stain", "pen", "fold", "bubble")
+_INKS = np.array([(20, 150, 110), (30, 90, 190), (215, 35, 45), (45, 45, 50), (60, 170, 70)]) / 255
+_CASTS = np.array([(0.6, 1, 0.65), (1, 0.95, 0.4), (0.45, 0.9, 1), (0.9, 0.7, 0.35)])
+_NEST_GRAINS = 4, 8
 
 
 class FieldColours(NamedTuple):
@@ -32,6 +37,7 @@ class FieldColours(NamedTuple):
 
 
 def colours_of(image: Pixels) -> FieldColours:
+    """Measure the colours of a field's glass and of its tissue."""
     step = max(1, min(image.shape[:2]) // 48)
     density = optical_density(image[::step, ::step]).reshape(-1, 3)
     total = density.sum(1)
@@ -117,13 +123,6 @@ def as_bytes(values: np.ndarray) -> Pixels:
     return rounded
 
 
-# Synthetic slide artifacts, strong enough that a person would name them.
-
-FAULTS = ("blur", "compression", "stain", "pen", "fold", "bubble")
-_INKS = np.array([(20, 150, 110), (30, 90, 190), (215, 35, 45), (45, 45, 50), (60, 170, 70)]) / 255
-_CASTS = np.array([(0.6, 1, 0.65), (1, 0.95, 0.4), (0.45, 0.9, 1), (0.9, 0.7, 0.35)])
-
-
 def add_artifact(image: Pixels, fault: str, rng: Generator) -> tuple[Pixels, str]:
     """Spoil an image at the model's resolution with one of `FAULTS`.
 
@@ -177,7 +176,7 @@ def _trap_bubble(image: Pixels, rng: Generator) -> Pixels:
 
 
 def _coordinates(image: Pixels, rng: Generator) -> tuple[Floats, Floats]:
-    """Each pixel's y and x in units of the shorter side, on axes turned and shifted at random."""
+    """Return each pixel's y and x in units of the shorter side, on randomly placed axes."""
     height, width = image.shape[:2]
     y, x = np.indices((height, width)) / min(height, width)
     y, x = y - y.mean() + rng.uniform(-0.2, 0.2), x - x.mean() + rng.uniform(-0.2, 0.2)
@@ -186,39 +185,33 @@ def _coordinates(image: Pixels, rng: Generator) -> tuple[Floats, Floats]:
 
 
 def _across_a_curve(image: Pixels, rng: Generator) -> Floats:
-    """Each pixel's signed distance from a random curve through the image."""
+    """Return each pixel's signed distance from a random curve through the image."""
     y, x = _coordinates(image, rng)
     ripple = 0.012 * np.sin(x * rng.uniform(8, 25) + rng.uniform(0, 6))
     return np.asarray(y + rng.uniform(-0.5, 0.5) * x**2 + ripple)
 
 
-# Crops that are joined from several pieces of tissue, with the labels that follow.
-
-_NEST_GRAINS = 4, 8
-_LUMEN_SIGMA = 5
-
-
 def blob(side: int, rng: Generator, grain: int = 3) -> NDArray[np.bool_]:
-    """A random shape over a fifth to three fifths of a square. A finer grain gives islands."""
+    """Draw a random shape over 20% to 60% of a square. A finer grain gives islands."""
     noise = Image.fromarray(rng.normal(size=(grain, grain)).astype(np.float32))
     field = np.asarray(noise.resize((side, side), Image.Resampling.BICUBIC))
     return np.asarray(field > np.quantile(field, rng.uniform(0.4, 0.8)))
 
 
 def nests(side: int, rng: Generator) -> NDArray[np.bool_]:
-    """A random shape of several islands, like nests of tumor."""
+    """Draw a random shape of several islands, like nests of tumor."""
     return blob(side, rng, int(rng.integers(*_NEST_GRAINS)))
 
 
 def inlaid_labels(host: Pixels, guest: Pixels, inlay: NDArray[np.bool_]) -> Pixels:
-    """The labels of `host`, with those of `guest` inside `inlay`.
+    """Return the labels of `host`, with those of `guest` inside `inlay`.
 
     An area with tumor somewhere that loses over half of itself may have lost its tumor, so the rest
     of it is ignored.
     """
     guest = _renumbered(guest, int(host[host != IGNORED].max(initial=TUMOR)) - TUMOR)
     joined = np.where(inlay, guest, host)
-    before, after = (np.bincount(np.ravel(one), minlength=256) for one in ([host, guest], joined))
+    before, after = (np.bincount(np.ravel(maps), minlength=256) for maps in ([host, guest], joined))
     is_lost = (2 * after < before) & (np.arange(256) >= SOMEWHERE)
     return np.where(is_lost[joined], np.uint8(IGNORED), joined)
 
@@ -244,16 +237,5 @@ def _renumbered(labels: Pixels, offset: int) -> Pixels:
 def in_hue_of(image: Pixels, host: Pixels) -> Pixels:
     """Give an image the hue of `host` at its own density, so that colour does not show the seam."""
     density = optical_density(image)
-    own, wanted = (one.mean((0, 1)) + 0.02 for one in (density, optical_density(host)))
+    own, wanted = (values.mean((0, 1)) + 0.02 for values in (density, optical_density(host)))
     return as_bytes(256 * np.exp(-density * (wanted / wanted.sum()) / (own / own.sum())) - 1)
-
-
-def solidified(image: Pixels, labels: Pixels, rng: Generator) -> tuple[Pixels, Pixels]:
-    """Fill lumens and gaps from a turned copy, so that tumor must be told by its cells alone."""
-    turns = int(rng.integers(1, 4))
-    brightness = ndimage.gaussian_filter(image.mean(-1), _LUMEN_SIGMA)
-    is_paler = brightness > np.rot90(brightness, turns)
-    return (
-        np.where(is_paler[..., None], np.rot90(image, turns), image),
-        np.where(is_paler, np.rot90(labels, turns), labels),
-    )

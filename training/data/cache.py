@@ -14,16 +14,14 @@ from training.data.augmentation import FieldColours, colours_of
 from training.data.patch import Patch, resampled, resized_labels
 
 _AT_ONCE = 16
-_PLANES = 5  # red, green, blue, the given labels and the labels in use
+_PLANES = 4  # red, green, blue and the labels
 
 
 class CachedPatch(NamedTuple):
     """A decoded patch. Its arrays are views of the cache's file."""
 
     image: Pixels
-    given_labels: Pixels
     labels: Pixels
-    """The labels that crops get: `given_labels`, unless a stage has put the model's here."""
     mpp: float
     colours: FieldColours
 
@@ -38,23 +36,18 @@ class PatchCache:
         with writing(where), tempfile.TemporaryFile(dir=where) as file:
             for image, labels, mpp in _decoded(patches, finest_mpp):
                 entries.append((file.tell(), labels.shape, mpp, colours_of(image)))
-                file.write(image.tobytes() + 2 * labels.tobytes())
+                file.write(image.tobytes() + labels.tobytes())
             file.flush()
-            stored = np.asarray(np.memmap(file, np.uint8, "r+"))
+            stored = np.asarray(np.memmap(file, np.uint8, "r"))
         self._fields: dict[str, CachedPatch] = {}
         for patch, (start, shape, mpp, colours) in zip(patches, entries, strict=True):
             planes = stored[start : start + _PLANES * shape[0] * shape[1]].reshape(_PLANES, *shape)
             self._fields[patch.name] = CachedPatch(
-                planes[:3].reshape(*shape, 3), planes[3], planes[4], mpp, colours
+                planes[:3].reshape(*shape, 3), planes[3], mpp, colours
             )
 
     def __getitem__(self, patch: Patch) -> CachedPatch:
         return self._fields[patch.name]
-
-    def restore_labels(self) -> None:
-        """Undo any labelling by the model."""
-        for field in self._fields.values():
-            field.labels[:] = field.given_labels
 
 
 def _decoded(patches: list[Patch], finest_mpp: float) -> Iterator[tuple[Pixels, Pixels, float]]:

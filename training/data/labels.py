@@ -1,4 +1,4 @@
-"""The kinds of label, and finding the images of a patch folder with what labels them."""
+"""How a patch can be labelled, and finding a folder's pictures with their masks or classes."""
 
 import re
 import unicodedata
@@ -14,7 +14,9 @@ from src_models.errors import EvsegError
 from src_models.support.spreadsheet import keyword
 from src_models.windows import Pixels
 
-# What can be known of a field without a mask, and how that is written into a label map.
+SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
+MAX_DEPTH = 3
+_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 IGNORED = 255
 SOMEWHERE = 2
@@ -47,25 +49,18 @@ _SPELLINGS = {
 
 
 def label_named(text: str) -> Label | None:
-    """The label that a table's cell or a folder's name stands for, if any."""
+    """Return the label that a table's cell or a folder's name stands for, if any."""
     word = re.sub(r"[\s_-]", "", keyword(text)).replace("tumour", "tumor").removesuffix("s")
     return next((label for label, words in _SPELLINGS.items() if word in words), None)
 
 
 def label_map(label: Label, height: int, width: int) -> Pixels:
-    """The labels of each pixel of a field that has no mask."""
+    """Return the label of each pixel of a field that has no mask."""
     if label != Label.CENTRE:
         return np.full((height, width), SOMEWHERE if label.holds_tumor else BACKGROUND, np.uint8)
     labels = np.full((height, width), IGNORED, np.uint8)
     labels[height // 3 : height - height // 3, width // 3 : width - width // 3] = SOMEWHERE
     return labels
-
-
-# Finding the images of a patch folder, and the masks or class folders that label them.
-
-SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
-MAX_DEPTH = 3
-_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
 @dataclass(frozen=True)
@@ -95,12 +90,12 @@ def find_patch_files(root: Path, faults: list[str]) -> list[PatchFiles]:
 
 
 def name_key(name: str) -> str:
-    """A form for comparing names, whatever their letter case and however macOS stored accents."""
+    """Normalise a name for comparing: its letter case, and the way that macOS stores accents."""
     return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _beside_masks(folder: Path, faults: list[str]) -> list[PatchFiles]:
-    """The patches of a folder that holds `image/`, and perhaps `mask/` and `ignore/`."""
+    """List the patches of a folder that holds `image/`, and perhaps `mask/` and `ignore/`."""
     images, masks, ignores = (
         _by_stem(_child(folder, kind), faults) for kind in ("image", "mask", "ignore")
     )
@@ -113,7 +108,7 @@ def _beside_masks(folder: Path, faults: list[str]) -> list[PatchFiles]:
 
 
 def _in_classes(folder: Path, faults: list[str]) -> list[PatchFiles]:
-    """The patches of a folder that is sorted by class, as into `tumor/` and `benign/`."""
+    """List the patches of a folder that is sorted by class, as into `tumor/` and `benign/`."""
     found = []
     for child in _visible(folder):
         images, label = _pictures(child), _class_of(child)
@@ -131,6 +126,7 @@ def _in_classes(folder: Path, faults: list[str]) -> list[PatchFiles]:
 
 
 def _organ_folders(root: Path) -> list[Path]:
+    """Find the folders that hold patches. Refuse a mix of data sets, such as train and test."""
     if not root.is_dir():
         raise EvsegError(f"{root}: is not a folder. Give the folder that holds the patches.")
     found = _search(root, MAX_DEPTH)
@@ -167,7 +163,7 @@ def _class_of(path: Path) -> Label | None:
 
 def _pictures(path: Path, depth: int = MAX_DEPTH + 1) -> list[Path]:
     if path.is_dir():
-        return [one for child in _visible(path) if depth for one in _pictures(child, depth - 1)]
+        return [found for child in _visible(path) if depth for found in _pictures(child, depth - 1)]
     return [path] if path.suffix.lower() in SUFFIXES else []
 
 
@@ -176,12 +172,13 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _child(folder: Path, kind: str) -> Path | None:
-    """The folder inside `folder` that is named `kind` or its plural, in any letter case."""
+    """Find the folder inside `folder` that is named `kind` or its plural, in any letter case."""
     named = (path for path in _visible(folder) if path.name.lower() in (kind, f"{kind}s"))
     return next((path for path in named if path.is_dir()), None)
 
 
 def _by_stem(folder: Path | None, faults: list[str]) -> dict[str, Path]:
+    """Index a folder's pictures by their names without the suffix."""
     files = defaultdict(list)
     for path in _visible(folder) if folder else []:
         if path.suffix.lower() in SUFFIXES:

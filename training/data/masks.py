@@ -33,7 +33,7 @@ class Mask:
     aliases: dict[int, set[str]]
 
     def marked(self, tumor_values: frozenset[str] = frozenset()) -> NDArray[np.bool_]:
-        """Where the mask holds one of `tumor_values`; without any, where it is not 0."""
+        """Return where the mask holds one of `tumor_values`, or without any, where it is not 0."""
         chosen = [
             code
             for code, value in self.values.items()
@@ -44,12 +44,12 @@ class Mask:
     def labels(
         self, tumor_values: frozenset[str], ignore_values: frozenset[str]
     ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Where it is tumor, and where it is unlabelled. No pixel is both."""
+        """Return where the mask is tumor, and where it is unlabelled. No pixel is both."""
         ignored = self.marked(ignore_values) if ignore_values else np.zeros(self.codes.shape, bool)
         return self.marked(tumor_values) & ~ignored, ignored
 
     def classes_without(self, named: frozenset[str]) -> frozenset[str]:
-        """The mask's values other than 0 and those in `named`."""
+        """Return the mask's values other than 0 and those in `named`."""
         kept = (value for code, value in self.values.items() if not self.aliases[code] & named)
         return frozenset(kept) - {"0"}
 
@@ -102,7 +102,7 @@ def check_values(tumor_values: frozenset[str], ignore_values: frozenset[str]) ->
 def unlabelled_hint(
     classes: frozenset[str], tumor_values: frozenset[str], ignore_values: frozenset[str]
 ) -> str:
-    """A warning that names the mask values which count as background because nobody named them.
+    """Word a warning about the mask values that count as background because nobody named them.
 
     It is empty if there are none. `classes` are the values of all masks, other than 0.
     """

@@ -13,8 +13,6 @@ from src_models.windows import RESAMPLING, Pixels, to_rgb
 from training.data.labels import IGNORED, Label, PatchFiles, label_map
 from training.data.masks import read_mask
 
-# One labelled picture of a patch folder, and reading it from its files.
-
 MAX_PATCH_PIXELS = 8192**2
 _FILES_A_CASE = 10
 _UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
@@ -87,7 +85,7 @@ class Patch:
         return self.tumor_pixels > 0 or self.label.holds_tumor
 
     def read(self) -> tuple[Image.Image, Pixels]:
-        """The picture, and its labels: 0 background, 1 tumor, `SOMEWHERE` or `IGNORED`."""
+        """Read the picture and its labels: 0 background, 1 tumor, `SOMEWHERE` or `IGNORED`."""
         faults: list[str] = []
         content = read_content(self.files, self.label, self.values, faults)
         if content is None:
@@ -142,9 +140,6 @@ def read_content(
     if files.ignore:
         labels[masks[files.ignore].marked()] = IGNORED
     return PatchContent(image, labels, classes)
-
-
-# Marks: which of a bank's positive statements are true of which patches.
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""Loading patch folders and their `patches.csv`, with a check of every file."""
+"""Loading patch folders, with a check of every file. Only paths and counts stay in memory.
+
+A folder's `patches.csv` gives each patch's organ, case, resolution, label and groups.
+"""
 
 import hashlib
 import math
@@ -33,12 +36,15 @@ from training.data.masks import (
 )
 from training.data.patch import MaskValues, Patch, read_content
 
-# `patches.csv`: each patch's organ, case, resolution, label and groups.
-
 TABLE_NAME = "patches.csv"
 COLUMNS = ("image", "organ", "case", "mpp", "source", "tissue", "area", "label", "half", "weight")
 _NO_CASE = {"na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-"}
 _LONGEST_TAIL = 4
+ENOUGH_CASES = 5
+"""With fewer cases than this, areas of slides are kept out for validation, and not whole cases."""
+
+Folders = Path | Sequence[Path]
+Values = str | Iterable[int | str] | None
 
 
 class PatchDescription(NamedTuple):
@@ -70,7 +76,7 @@ class PatchTable:
             self._rows[_key(PureWindowsPath(row.cells["image"]).parts)].append(row)
 
     def row_for(self, image: Path, faults: list[str]) -> Row | None:
-        """The row that names the longest tail of the image's path."""
+        """Find the row that names the longest tail of the image's path."""
         parts = _key(image.absolute().parts)
         tails = (parts[-length:] for length in range(len(parts), 0, -1))
         rows = next((self._rows[tail] for tail in tails if tail in self._rows), [])
@@ -109,6 +115,7 @@ def describe_patches(
 
 
 def _label(files: PatchFiles, cell: str, place: str, faults: list[str]) -> Label | None:
+    """Decide a patch's label from its cell, its class folder and its mask, or note a fault."""
     stated = label_named(cell)
     label = stated or files.label or (Label.MASK if files.mask else None)
     if cell and not stated:
@@ -128,13 +135,18 @@ def _label(files: PatchFiles, cell: str, place: str, faults: list[str]) -> Label
     return None
 
 
+def _number(cell: str) -> float:
+    """Read a number with a decimal point or comma. Other text gives NaN."""
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
 def _mpp(cell: str, place: str, faults: list[str]) -> float:
     if not cell:
         return 0
-    try:
-        mpp = float(cell.replace(",", "."))
-    except ValueError:
-        mpp = math.nan
+    mpp = _number(cell)
     if not MIN_MPP <= mpp <= MAX_MPP:
         faults.append(
             f"{place} has mpp {cell!r}. "
@@ -144,17 +156,14 @@ def _mpp(cell: str, place: str, faults: list[str]) -> float:
 
 
 def _weight(cell: str, place: str, faults: list[str]) -> float:
-    try:
-        weight = float(cell.replace(",", ".") or 1)
-    except ValueError:
-        weight = math.nan
+    weight = _number(cell or "1")
     if not 0 < weight < math.inf:
         faults.append(f"{place} has the weight {cell!r}. Give a number above 0, or none.")
     return weight
 
 
 def _find_table(root: Path, organ_folder: Path) -> PatchTable | None:
-    """The table in the folder that was given, or else the one beside the organs' folders."""
+    """Find the table in the folder that was given, or else beside the organs' folders."""
     for folder in (root, organ_folder.resolve().parent):
         for path in folder.glob("*.[cC][sS][vV]"):
             if path.name.lower() == TABLE_NAME:
@@ -163,17 +172,9 @@ def _find_table(root: Path, organ_folder: Path) -> PatchTable | None:
 
 
 def _key(parts: tuple[str, ...]) -> tuple[str, ...]:
-    """The end of a path, for matching. Of a path through `image/`, that starts at the organ."""
+    """Return a path's last parts, for matching. Through `image/`, they start at the organ."""
     keys = tuple(name_key(part) for part in parts[-_LONGEST_TAIL:])
     return keys[-3:] if keys[-2:-1] in (("image",), ("images",)) else keys
-
-
-# Loading patch folders, with a check of every file. Only paths and counts stay in memory.
-
-ENOUGH_CASES = 5
-
-Folders = Path | Sequence[Path]
-Values = str | Iterable[int | str] | None
 
 
 def as_folders(data: Folders) -> list[Path]:
@@ -182,7 +183,7 @@ def as_folders(data: Folders) -> list[Path]:
 
 
 def folder_names(data: Folders) -> str:
-    """The folders, for the start of a message."""
+    """Name the folders, for the start of a message."""
     return ", ".join(map(str, as_folders(data)))
 
 
@@ -269,7 +270,7 @@ def _load_folder(
 def _check(
     values: MaskValues, described: tuple[PatchFiles, PatchDescription]
 ) -> tuple[Patch | None, frozenset[str], list[str]]:
-    """The patch if its files can be read, the values in its mask, and its faults."""
+    """Read a patch's files. Return the patch if they are usable, its mask's values, and faults."""
     files, stated = described
     faults: list[str] = []
     if (content := read_content(files, stated.label, values, faults)) is None:

@@ -17,7 +17,7 @@ MARKED_BOOST = 6
 def patch_chances(
     patches: list[Patch], sampling: Sampling, marked: Container[str] = ()
 ) -> NDArray[np.float64]:
-    """The probability of drawing each patch. The names of patches with marks are in `marked`.
+    """Return the probability of drawing each patch. `marked` names the patches with marks.
 
     A balance of 1 draws the organs or tissues equally often (Eq. 3), and 0 draws them by area.
     """
@@ -51,7 +51,7 @@ def patch_chances(
 def _with_cases_balanced(
     areas: NDArray[np.float64], patches: list[Patch], balance: float
 ) -> NDArray[np.float64]:
-    """Areas that are scaled so that a large case counts no more than a small one.
+    """Scale the areas so that a large case counts no more than a small one.
 
     Each source keeps the total of its patches with tumor, and that of its patches without.
     """
@@ -64,7 +64,7 @@ def _with_cases_balanced(
 def _shared_out(
     chances: NDArray[np.float64], patches: list[Patch], shares: dict[str, tuple[float, float]]
 ) -> NDArray[np.float64]:
-    """Chances that add up to each source's shares: of patches without tumor, and with it."""
+    """Scale the chances to each source's shares, of patches without tumor and with it."""
     by_key = {name_key(source): pair for source, pair in shares.items()}
     sides = [(name_key(patch.source), patch.holds_tumor) for patch in patches]
     if unknown := {source for source, _ in sides} ^ by_key.keys():
@@ -79,13 +79,13 @@ def _shared_out(
 def _passed_on(
     chances: NDArray[np.float64], is_kept: NDArray[np.bool_], tissues: Sequence[Hashable]
 ) -> NDArray[np.float64]:
-    """Factors that pass the chances of left-out patches to the others of their tissue."""
+    """Return factors that pass the chances of left-out patches to the others of their tissue."""
     remaining = _group_totals(chances * is_kept, tissues)
     return is_kept * _group_totals(chances, tissues) / np.where(remaining > 0, remaining, 1)
 
 
 def _group_totals(values: NDArray[np.float64], groups: Sequence[Hashable]) -> NDArray[np.float64]:
-    """For each value, the sum of all the values in its group."""
+    """Replace each value by the sum of its group."""
     totals: dict[Hashable, float] = defaultdict(float)
     for group, value in zip(groups, values, strict=True):
         totals[group] += value

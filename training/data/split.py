@@ -34,7 +34,7 @@ class Split(Document):
 
     @classmethod
     def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
-        """Version 1 held the names of the cases and of the patches."""
+        """Replace the names of cases and patches, which version 1 held, by their digests."""
 
         def unnamed(group: dict[str, Any]) -> dict[str, Any]:
             digests = list(group["patches"].values())
@@ -49,16 +49,16 @@ class Split(Document):
         return cls(training=_groups(training), validation=_groups(validation), inherited=inherited)
 
     def trained_units(self, patches: list[Patch]) -> set[str]:
-        """Each `Patch.unit` in `patches` of which the model or a parent trained on any part."""
+        """Return each `Patch.unit` of which the model or a parent trained on any part."""
         return _units_in((*self.training, *self.inherited), patches)
 
     def validation_units(self, patches: list[Patch]) -> set[str]:
-        """Each `Patch.unit` in `patches` that was held out, and that no parent trained on."""
+        """Return each `Patch.unit` that was held out, and that no parent trained on."""
         return _units_in(self.validation, patches) - self.trained_units(patches)
 
 
 def read_split(bundle: Bundle) -> Split | None:
-    """The bundle's split, or None for a model of format 1, which did not record its data."""
+    """Read a bundle's split. A model of format 1 did not record its data, and gives None."""
     path = bundle.folder / SPLIT
     return Split.read(path, REMEDY) if path.exists() else None
 
@@ -66,7 +66,7 @@ def read_split(bundle: Bundle) -> Split | None:
 def split_by_case(
     patches: list[Patch], share: float, parent: Split | None = None
 ) -> tuple[list[Patch], list[Patch]]:
-    """Training and validation patches, with about `share` of each organ and source held out.
+    """Split into training and validation, holding out about `share` of each organ and source.
 
     The split depends on the cases' names alone, so runs with other seeds can be compared.
     Every organ and source, and tumor, always stay in training. So does what the `parent` trained
@@ -118,7 +118,7 @@ def _groups(patches: list[Patch]) -> tuple[CaseGroup, ...]:
 
 
 def _units_in(groups: Iterable[CaseGroup], patches: list[Patch]) -> set[str]:
-    """The units of `patches` that share a picture or a case with `groups`.
+    """Return the units of `patches` that share a picture or a case with `groups`.
 
     Two different areas of one case do not count as sharing it.
     """

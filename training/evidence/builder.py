@@ -1,4 +1,7 @@
-"""Section 3.3 of the paper: screening the records, and choosing a bank from their statements."""
+"""Section 3.3 of the paper: screening the records, and choosing a bank from their statements.
+
+The bank gets the best statements, varied and without duplicates.
+"""
 
 import re
 from collections import Counter
@@ -22,10 +25,11 @@ from src_models.evseg.evidence.bank import (
 from src_models.support.spreadsheet import keyword
 from training.evidence.records import FIELDS, POSITIVE_FIELDS, Answer, is_altered_copy, read_answers
 
-# Section 3.3 of the paper: screening the records, and filtering their statements.
-
 Kind = Literal["positive", "negative", "mimic"]
 
+POSITIVE, NEGATIVE = 96, 24
+_SHARED_WORDS = 0.6
+_FILLERS = {"a", "an", "the", "and", "or", "of", "in", "is", "are", "has", "have", "with"}
 _ANNOTATION = r"mask\w*|overlay\w*|annotat\w+|label\w*|outlined|tinted (area|region|tissue)\w*"
 _BARRED: dict[Kind, dict[str, str]] = {
     "positive": {
@@ -140,7 +144,7 @@ def _screen(answer: Answer, author: str) -> Iterator[Candidate | Rejection]:
 
 
 def _objection(text: str, kind: Kind) -> str | None:
-    """Why a statement may not go into the bank, or None if it may."""
+    """Return why a statement may not go into the bank, or None if it may."""
     if len(text.split()) < 4 and _NOTHING.match(text):
         return "it says nothing"
     if len(text) > MAX_TEXT:
@@ -149,13 +153,6 @@ def _objection(text: str, kind: Kind) -> str | None:
         why for why, words in _BARRED[kind].items() if re.search(rf"\b({words})\b", text, re.I)
     )
     return next(barred, None)
-
-
-# Choosing a bank from the screened statements: the best, without duplicates, and varied.
-
-POSITIVE, NEGATIVE = 96, 24
-_SHARED_WORDS = 0.6
-_FILLERS = {"a", "an", "the", "and", "or", "of", "in", "is", "are", "has", "have", "with"}
 
 
 @dataclass(frozen=True)
@@ -184,7 +181,7 @@ def build_bank(
     answers = read_answers(sources)
     candidates, dropped = screen(answers, author)
     distinct: dict[tuple[str, ...], Candidate] = {}
-    for candidate in sorted(candidates, key=lambda one: one.quality, reverse=True):
+    for candidate in sorted(candidates, key=lambda candidate: candidate.quality, reverse=True):
         text = candidate.statement.text
         words = tuple(re.findall(r"\w+", text.casefold()))
         if candidate.kind == "mimic" and not mimics:
@@ -196,12 +193,14 @@ def build_bank(
 
     chosen = {}
     for kind, count in (("positive", positive), ("negative", negative)):
-        chosen[kind] = _round_robin([one for one in distinct.values() if one.kind == kind], count)
+        chosen[kind] = _round_robin(
+            [candidate for candidate in distinct.values() if candidate.kind == kind], count
+        )
         if not chosen[kind]:
             example = f" For example, {dropped[0].where}: {dropped[0].reason}." if dropped else ""
             raise EvsegError(f"{sources[0]}: gives no usable {kind} statement. Add some.{example}")
     chosen["negative"] += _round_robin([c for c in distinct.values() if c.kind == "mimic"], mimics)
-    organs = sorted({one.organ for one in candidates} - {""})
+    organs = sorted({candidate.organ for candidate in candidates} - {""})
     bank = Bank(
         positive=chosen["positive"], negative=chosen["negative"], templates=templates_for(organs)
     )
@@ -213,7 +212,7 @@ def _round_robin(candidates: list[Candidate], count: int) -> tuple[Statement, ..
 
     `candidates` come best first, and that order breaks ties.
     """
-    waiting = [(_groups(one), one.statement) for one in candidates]
+    waiting = [(_groups(candidate), candidate.statement) for candidate in candidates]
     used: Counter[tuple[str, str | None]] = Counter()
     chosen: list[Statement] = []
     while waiting and len(chosen) < count:
@@ -222,12 +221,12 @@ def _round_robin(candidates: list[Candidate], count: int) -> tuple[Statement, ..
         used.update(groups)
         chosen.append(statement)
         # A rewording would take a place and add nothing.
-        waiting = [one for one in waiting if not _is_rewording(one[1].text, statement.text)]
+        waiting = [entry for entry in waiting if not _is_rewording(entry[1].text, statement.text)]
     return tuple(chosen)
 
 
 def _groups(candidate: Candidate) -> list[tuple[str, str | None]]:
-    """The groups of a statement among which `_round_robin` takes turns, the weightiest first."""
+    """List the groups by which `_round_robin` takes turns, the most important first."""
     statement = candidate.statement
     if candidate.kind != "negative":
         return [("organ", candidate.organ), ("field", statement.field), ("patch", statement.patch)]

@@ -15,8 +15,6 @@ from training.data.labels import name_key
 from training.data.patch import Marks, Patch
 from training.evidence.records import read_answers
 
-# Claims: what records of marks say about a patch, a class of tissue, or a class of cells.
-
 TRUE, FALSE, UNSURE = 1, 0, -1
 Truth = NDArray[np.int8]
 """`TRUE`, `FALSE` or `UNSURE` for each of a bank's statements."""
@@ -65,7 +63,7 @@ def read_claims(path: Path, bank: Bank) -> list[Claim]:
 
     A statement that a record does not name is false, unless the record lists `false_statements`.
     """
-    places = {_text_key(one.text): place for place, one in enumerate(bank.statements)}
+    places = {_text_key(statement.text): place for place, statement in enumerate(bank.statements)}
     claims = []
     for answer in read_answers([path]):
         where = str(path.parent / answer.where)
@@ -93,7 +91,7 @@ def read_claims(path: Path, bank: Bank) -> list[Claim]:
 
 
 def patch_key(name: str) -> str:
-    """A patch's name in the form in which records and patch folders are matched."""
+    """Normalise a patch's name, for matching records with patch folders."""
     return name_key("/".join(PureWindowsPath(name.strip()).parts))
 
 
@@ -101,11 +99,8 @@ def _text_key(text: str) -> str:
     return name_key(" ".join(text.split()).rstrip("."))
 
 
-# Reading marks from a file of records.
-
-
 def read_marks(path: Path, bank: Bank, patches: list[Patch]) -> Marks:
-    """The positive statements that are true of each of `patches`, or of any marked part of it."""
+    """Read which positive statements are true of each patch, or of any marked part of it."""
     names = {patch_key(patch.name): patch.name for patch in patches}
     truth: dict[str, NDArray[np.bool_]] = {}
     known = np.zeros(len(bank.positive), bool)
@@ -130,7 +125,7 @@ def read_marks(path: Path, bank: Bank, patches: list[Patch]) -> Marks:
 
 
 def _held_out_third(marked: list[Patch]) -> frozenset[str]:
-    """The names of about a third of each source's patches, taken by whole cases.
+    """Name about a third of each source's patches, taken by whole cases.
 
     The choice depends on the cases' names alone, so training and evaluation agree on it.
     """

@@ -1,9 +1,10 @@
-"""Examples for the readings: cells of a model's feature map, with what is true of them."""
+"""Examples for the statements' probes: cells of a feature map, with what is true of them."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from src_models.outputs import FEATURE_SCALE, coarse_probability
 from src_models.windows import Floats, Pixels, pad_to_window
 from training.data.augmentation import (
     FAULTS,
+    FieldColours,
     add_artifact,
     colours_of,
     degrade,
@@ -63,7 +65,7 @@ class Source:
 
 
 def sources_of(claims: list[Claim], patches: list[Patch]) -> list[Source]:
-    """All the marked parts of `patches`, and a sample of those whose tissue has a claim."""
+    """List the marked parts of `patches`, and a sample of those whose tissue has a claim."""
     claims = [claim for claim in claims if not claim.subject.only_for_testing]
     by_name = {patch_key(patch.name): patch for patch in patches}
     marked = [(by_name.get(patch_key(claim.subject.patch)), claim) for claim in claims]
@@ -84,18 +86,22 @@ def sources_of(claims: list[Claim], patches: list[Patch]) -> list[Source]:
 
 
 class ExampleMaker:
-    """Runs a model on views of patches."""
+    """Makes examples by running a model on views of patches."""
 
     def __init__(self, model: Model) -> None:
         self.model, self.side = model, model.config.feature_side
         reader = Reader(model.bank)
         self.artifacts, self.is_artifact = reader.artifacts, reader.is_artifact
+        self._decoded = lru_cache(maxsize=1)(_decoded)  # A source's views follow one another.
         self.is_fat = np.array(
-            [one.is_mimic and tissue_named(one.text) == "Fat" for one in model.bank.statements]
+            [
+                entry.is_mimic and tissue_named(entry.text) == "Fat"
+                for entry in model.bank.statements
+            ]
         )
 
     def examples(self, source: Source, rng: Generator, *, restained: bool) -> Iterator[Example]:
-        """The examples in one view, which may get another lab's stain and another zoom."""
+        """Yield the examples in one view, which may get another lab's stain and another zoom."""
         subject = source.claims[0].subject
         window, labels = self._view(source, rng, restained)
         cells, probability, is_tissue = self._run(window)
@@ -116,7 +122,7 @@ class ExampleMaker:
             yield from self._example(cells[chosen], truth, source.patch, rng)
 
     def spoilt(self, source: Source, number: int, rng: Generator) -> Iterator[Example]:
-        """The example in a view that has had the next kind of artifact added."""
+        """Yield the example in a view that has had the next kind of artifact added."""
         fault = _FAULTS_IN_TURN[number % len(_FAULTS_IN_TURN)]
         # Artifacts are drawn to the size of the picture, so small ones get narrow folds.
         side = int(rng.integers(self.model.window // 3, self.model.window + 1))
@@ -136,33 +142,22 @@ class ExampleMaker:
         return [name in artifacts for name in self.artifacts]
 
     def _view(self, source: Source, rng: Generator, restained: bool) -> tuple[Pixels, Pixels]:
-        """At most one window of a source at the model's resolution, and its labels or its map."""
-        patch, subject = source.patch, source.claims[0].subject
-        picture, labels = patch.read()
-        colours = colours_of(np.asarray(picture))
-        if subject.map:
-            labels = _read_map(patch, subject.map, picture.size)
-        if box := subject.box:
-            if not (box[0] < box[2] <= picture.width and box[1] < box[3] <= picture.height):
-                raise EvsegError(
-                    f"{source.claims[0].where}: its box does not lie within {patch.name}, of "
-                    f"{picture.width} x {picture.height} pixels. Give x0, y0, x1, y1."
-                )
-            picture, labels = picture.crop(box), labels[box[1] : box[3], box[0] : box[2]]
+        """Cut at most one window from a source at the model's resolution, with labels or map."""
+        patch, (picture, labels, colours) = source.patch, self._decoded(source)
         zoom = _WIDEST_ZOOM ** rng.uniform(-1, 1) if restained else 1
         picture = resampled(picture, zoom * patch.mpp / self.model.mpp)
         image, labels = np.asarray(picture), resized_labels(labels, picture.size)
         side, turns = self.model.window, int(rng.integers(4))
         y, x = (int(rng.integers(max(0, size - side) + 1)) for size in labels.shape)
         image, labels = (
-            np.rot90(one[y : y + side, x : x + side], turns) for one in (image, labels)
+            np.rot90(plane[y : y + side, x : x + side], turns) for plane in (image, labels)
         )
         if restained:
             image = degrade(restain(white_balanced(image, colours), rng), _MILD_FAULTS, rng)
         return image, labels
 
     def _run(self, image: Pixels) -> tuple[Floats, Floats, NDArray[np.bool_]]:
-        """Each cell's surroundings and tumor probability, and whether it is more than glass."""
+        """Return each cell's surroundings, its tumor probability, and whether it is tissue."""
         window = pad_to_window(np.ascontiguousarray(image), self.model.window)
         outputs = self.model.segment_image(window).outputs
         values = np.divide(outputs["features"][0], FEATURE_SCALE, dtype=np.float32)
@@ -171,7 +166,7 @@ class ExampleMaker:
         return surroundings(values, np.ones_like(is_tissue)), probability, is_tissue
 
     def _shares(self, values: NDArray[np.generic]) -> Floats:
-        """The mean of a view's `values` in each cell. Beyond the view they are 0."""
+        """Average a view's `values` over each cell. Beyond the view they are 0."""
         missing = [(0, self.model.window - size) for size in values.shape]
         return _coarsened(np.pad(values.astype(np.float32), missing), self.side)
 
@@ -179,6 +174,23 @@ class ExampleMaker:
     def _example(cells: Floats, truth: Truth, patch: Patch, rng: Generator) -> Iterator[Example]:
         if len(cells) >= _LEAST_CELLS:
             yield Example(rng.permutation(cells)[:_CELLS_A_VIEW], truth, patch)
+
+
+def _decoded(source: Source) -> tuple[Image.Image, Pixels, FieldColours]:
+    """Read a source's part of its patch with its labels or map, and the whole patch's colours."""
+    patch, subject = source.patch, source.claims[0].subject
+    picture, labels = patch.read()
+    colours = colours_of(np.asarray(picture))
+    if subject.map:
+        labels = _read_map(patch, subject.map, picture.size)
+    if box := subject.box:
+        if not (box[0] < box[2] <= picture.width and box[1] < box[3] <= picture.height):
+            raise EvsegError(
+                f"{source.claims[0].where}: its box does not lie within {patch.name}, of "
+                f"{picture.width} x {picture.height} pixels. Give x0, y0, x1, y1."
+            )
+        picture, labels = picture.crop(box), labels[box[1] : box[3], box[0] : box[2]]
+    return picture, labels, colours
 
 
 def _coarsened(values: Floats, side: int) -> Floats:

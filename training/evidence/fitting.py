@@ -1,4 +1,7 @@
-"""Fitting each statement's linear probe, and calibrating it on cases that the fit did not see."""
+"""Fitting each statement's linear probe, and calibrating it on cases that the fit did not see.
+
+A probe reads a finished model's feature map, and the bank stores it as a `Reading`.
+"""
 
 from collections import Counter
 from pathlib import Path
@@ -6,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
-from scipy import sparse, special
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse, special, stats
 
 from src_models.evseg.evidence.bank import Bank, Reading
 from src_models.evseg.evidence.readings import Reader
@@ -17,10 +20,10 @@ from src_models.windows import Floats
 from training.data.patch import Patch
 from training.evidence.claims import FALSE, TRUE, UNSURE, read_claims
 from training.evidence.examples import Example, ExampleMaker, sources_of
-from training.evidence.ranking import auroc
 
-# Fitting each statement's reading, and calibrating it on cases that the fit did not see.
-
+VIEWS, VIEWS_OF_THE_RARE = 3, 8
+"""How often each source is looked at. All views but the first get another lab's stain."""
+_RARE = 16  # sources that a statement is true of
 FOLDS = 4
 WANTED_RELIABILITY = 0.85
 """A statement's cut is the lowest at which it is true so often on held-out cases."""
@@ -33,6 +36,23 @@ _LEAST_EXAMPLES = 8
 _MOST_VIEWS = 3  # More views of an area teach more, but are no more proof.
 
 
+def learn_probes(
+    model: Model, patches: list[Patch], records: Path, report: Report
+) -> dict[str, Reading]:
+    """Learn each statement's probe from the marks of `patches`. The mask is not touched."""
+    sources = sources_of(read_claims(records, model.bank), patches)
+    maker, rng = ExampleMaker(model), np.random.default_rng(0)
+    examples: list[Example] = []
+    true = np.array([source.claims[0].truth == TRUE for source in sources])
+    for done, source in enumerate(sources):
+        report(Progress("Learning where the statements fit", done / len(sources)))
+        is_rare = (true.sum(0)[true[done]] < _RARE).any()
+        for view in range(VIEWS_OF_THE_RARE if is_rare else VIEWS):
+            examples += maker.examples(source, rng, restained=view > 0)
+        examples += maker.spoilt(source, done, rng)
+    return _fit_probes(examples, model.bank) if examples else {}
+
+
 class _Table:
     """The cells of all examples, weighted so that each marked area counts alike."""
 
@@ -42,15 +62,15 @@ class _Table:
         counts = np.array([len(example.cells) for example in examples])
         self.owners = np.repeat(np.arange(len(examples)), counts)
         self.means = sparse.csr_array((1 / counts[self.owners], (self.owners, range(counts.sum()))))
-        areas = [(one.patch.name, (one.truth == TRUE).tobytes()) for one in examples]
+        areas = [(example.patch.name, (example.truth == TRUE).tobytes()) for example in examples]
         views = Counter(areas)
-        self.says = np.array([min(1, _MOST_VIEWS / views[area]) for area in areas])
-        self.weights = (self.says / counts)[self.owners].astype(np.float32)
+        self.counts_for = np.array([min(1, _MOST_VIEWS / views[area]) for area in areas])
+        self.weights = (self.counts_for / counts)[self.owners].astype(np.float32)
         cases = [f"{example.patch.source}/{example.patch.unit}" for example in examples]
         self.cases = np.unique(cases, return_inverse=True)[1]
 
     def regress(self, inputs: Floats, rows: NDArray[np.bool_], columns: slice) -> Floats:
-        """Logistic regression of some statements on some cells. The last row is the bias."""
+        """Fit a logistic regression of statements on cells. The last row is the bias."""
         truth = self.truth[self.owners[rows], columns]
         weights = torch.from_numpy((truth != UNSURE) * self.weights[rows, None])
         values, wanted = torch.from_numpy(inputs[rows]), torch.from_numpy(truth == TRUE).float()
@@ -72,8 +92,8 @@ class _Table:
         return torch.vstack([slopes, bias - centre @ slopes]).detach().numpy()
 
 
-def fit_readings(examples: list[Example], bank: Bank) -> dict[str, Reading]:
-    """A reading for each statement that is true of some examples and false of others."""
+def _fit_probes(examples: list[Example], bank: Bank) -> dict[str, Reading]:
+    """Fit a probe for each statement that is true of some examples and false of others."""
     table, everything = _Table(examples), slice(None)
     folds, all_rows = table.cases[table.owners] % FOLDS, np.ones(len(table.cells), bool)
     held_out = np.zeros((len(table.cells), len(bank.statements)), np.float32)
@@ -111,13 +131,13 @@ def fit_readings(examples: list[Example], bank: Bank) -> dict[str, Reading]:
 def _cut(
     table: _Table, confidence: Floats, truth: NDArray[np.int8], least_share: float
 ) -> tuple[float | None, float | None]:
-    """The lowest cut that is reliable, with its reliability. Or None, with the best there was."""
+    """Return the lowest reliable cut and its reliability, or None and the best that was reached."""
     tried = []
     for cut in _CUTS.tolist():
         is_shown = (table.means @ (confidence >= cut) >= least_share) & (truth != UNSURE)
         is_right = is_shown & (truth == TRUE)
         if len(set(table.cases[is_right])) >= LEAST_CASES:
-            right, shown = table.says @ is_right, table.says @ is_shown
+            right, shown = table.counts_for @ is_right, table.counts_for @ is_shown
             tried.append(round(float(right / shown), 3))
             # One more miss is counted, so that a few lucky examples are not enough.
             if right / (shown + 1) >= WANTED_RELIABILITY:
@@ -126,7 +146,7 @@ def _cut(
 
 
 def _meanings(table: _Table, bank: Bank) -> list[int]:
-    """For each statement, the first one that is true of much the same examples."""
+    """For each statement, find the first that is true of much the same examples."""
     true, false = ((table.truth == value).astype(np.float32) for value in (TRUE, FALSE))
     both, apart = true.T @ true, true.T @ false
     is_same = (both > _SAME_MEANING * (both + apart + apart.T)) & (both >= _LEAST_EXAMPLES)
@@ -139,25 +159,10 @@ def _meanings(table: _Table, bank: Bank) -> list[int]:
     return meanings
 
 
-# Giving a finished model's statements their readings on its feature map.
-
-VIEWS, VIEWS_OF_THE_RARE = 3, 8
-"""How often each source is looked at. All views but the first get another lab's stain."""
-_RARE = 16  # sources that a statement is true of
-
-
-def learn_readings(
-    model: Model, patches: list[Patch], records: Path, report: Report
-) -> dict[str, Reading]:
-    """Learn from the marks of `patches` how to read each statement. The mask is not touched."""
-    sources = sources_of(read_claims(records, model.bank), patches)
-    maker, rng = ExampleMaker(model), np.random.default_rng(0)
-    examples: list[Example] = []
-    true = np.array([source.claims[0].truth == TRUE for source in sources])
-    for done, source in enumerate(sources):
-        report(Progress("Learning where the statements fit", done / len(sources)))
-        is_rare = (true.sum(0)[true[done]] < _RARE).any()
-        for view in range(VIEWS_OF_THE_RARE if is_rare else VIEWS):
-            examples += maker.examples(source, rng, restained=view > 0)
-        examples += maker.spoilt(source, done, rng)
-    return fit_readings(examples, model.bank) if examples else {}
+def auroc(scores: ArrayLike, is_true: ArrayLike) -> float | None:
+    """Return the chance that a true case outscores a false one. Ties count half."""
+    truth = np.asarray(is_true, bool)
+    true, false = int(truth.sum()), int((~truth).sum())
+    if not true or not false:
+        return None
+    return float((stats.rankdata(scores)[truth].sum() - true * (true + 1) / 2) / (true * false))

@@ -1,4 +1,8 @@
-"""Measuring whether a model's evidence is true, differs between regions, and finds mistakes."""
+"""Measuring whether a model's evidence is true, differs between regions, and finds mistakes.
+
+`EvidenceMeasures` judges the queries' scores, which are the paper's. For a model whose statements
+have probes, it adds `ProbeMeasures`, which judges what users are shown.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -8,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage, sparse
 
 from src_models.evseg.atlas import tissue_cells
@@ -22,9 +26,7 @@ from training.data.augmentation import FAULTS, add_artifact
 from training.data.labels import IGNORED, SOMEWHERE
 from training.data.patch import Marks, Patch, resampled, resized_labels
 from training.evidence.claims import FALSE, TRUE, UNSURE, Claim, read_claims
-from training.evidence.ranking import auroc, percent
-
-# Whether calibrated evidence speaks, agrees with people's labels, and finds mistakes.
+from training.evidence.fitting import auroc
 
 STARTER_MARKS = Path(__file__).parents[1] / "starter_records" / "starter-2" / "marks.jsonl"
 LEAST_OF_EACH = 5
@@ -55,12 +57,12 @@ class JudgedImage:
         )
 
     def artifacts(self) -> list[str]:
-        """The artifacts that are shown for the whole image."""
+        """List the artifacts that are shown for the whole image."""
         shown = self.reader.shown(self.fit(np.ones_like(self.mask)))
         return [name for at in shown if (name := self.reader.artifacts[at])]
 
 
-class PlaceMeasures:
+class ProbeMeasures:
     """Collects a calibrated model's evidence patch by patch, for `summary` to turn into figures."""
 
     def __init__(self, model: Model, reader: Reader, records: Path | None) -> None:
@@ -69,14 +71,16 @@ class PlaceMeasures:
             c for path in (records, STARTER_MARKS) if path for c in read_claims(path, model.bank)
         ]
         self._tissues = [claim for claim in claims if claim.subject.tissue]
-        self._glands = [at for at, one in enumerate(model.bank.positive) if _GLAND.search(one.text)]
+        self._glands = [
+            at for at, entry in enumerate(model.bank.positive) if _GLAND.search(entry.text)
+        ]
         self.speaks: list[tuple[bool, int]] = []  # with the region's pixels
         self.glandular: list[tuple[bool, int]] = []
         self.calls: list[tuple[bool, float, float]] = []  # is false, doubt, probability
         self.labelled: dict[int, list[tuple[float, bool]]] = defaultdict(list)
 
     def add(self, patch: Patch, judged: JudgedImage, found: SegmentedImage, labels: Pixels) -> None:
-        claim = next((one for one in self._tissues if one.subject.covers(patch)), None)
+        claim = next((own for own in self._tissues if own.subject.covers(patch)), None)
         is_solid = bool(claim and self._glands and (claim.truth[self._glands] == FALSE).all())
         labels = resized_labels(labels, judged.mask.shape[::-1])
         for region in judged.regions:
@@ -84,7 +88,8 @@ class PlaceMeasures:
             shown = self.reader.shown(fit)
             if patch.holds_tumor:
                 self.speaks.append((any(at < self.reader.positives for at in shown), pixels))
-                self.glandular += [(bool({*shown} & {*self._glands}), pixels)] * is_solid
+                if is_solid:
+                    self.glandular.append((bool({*shown} & {*self._glands}), pixels))
             known = labels[region & (labels != IGNORED)]
             if known.size and SOMEWHERE not in known and not patch.label.holds_tumor:
                 probability = found.probability[region].mean() / 255
@@ -95,7 +100,7 @@ class PlaceMeasures:
             self._add_labelled(patch, judged, claim)
 
     def _add_labelled(self, patch: Patch, judged: JudgedImage, claim: Claim) -> None:
-        """The patch is judged on what the model calls tumor, or else on all its tissue."""
+        """Note the confidences in what the model calls tumor, or else in all the tissue."""
         area = judged.mask if judged.mask.mean() > _CALLED_SHARE else judged.tissue
         confidence = judged.fit(area | ~area.any()).confidence
         # A pattern is told from the other tumors, which is harder than from benign tissue.
@@ -105,7 +110,7 @@ class PlaceMeasures:
             self.labelled[at].append((np.nan_to_num(confidence[at]), claim.truth[at] == TRUE))
 
     def summary(self) -> dict[str, Any]:
-        """The figures, with shares in percent. A figure that the data cannot give is None."""
+        """Return the figures, with shares in percent. Those that the data cannot give are None."""
         by_statement = {}
         for at, pairs in sorted(self.labelled.items()):
             confidences, truth = np.transpose(pairs)
@@ -126,7 +131,7 @@ class PlaceMeasures:
 
 
 def _feature_map(found: SegmentedImage) -> Floats:
-    """The windows' features as one map, as a slide's result holds them."""
+    """Join the windows' features into one map, as a slide's result holds them."""
     grid, features = found.grid, found.outputs["features"]
     rows, columns = (grid.cells_along(axis, features.shape[1]) for axis in (0, 1))
     places = *np.ix_(rows.windows, columns.windows), *np.ix_(rows.cells, columns.cells)
@@ -135,15 +140,12 @@ def _feature_map(found: SegmentedImage) -> Floats:
 
 
 def _tissue_of(image: Pixels, cell: int) -> NDArray[np.bool_]:
-    """Which pixels lie in a cell that holds more than glass."""
+    """Return which pixels lie in a cell that holds more than glass."""
     height, width = image.shape[:2]
     side = -(-max(height, width) // cell)
     square = np.pad(image, [(0, side * cell - height), (0, side * cell - width), (0, 0)], "edge")
     cells = tissue_cells(torch.from_numpy(square[None]), side)[0].numpy()
     return np.asarray(cells.repeat(cell, 0).repeat(cell, 1)[:height, :width])
-
-
-# Whether a model's evidence differs between regions, is true, and names artifacts.
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,7 @@ class EvidenceMeasures:
     def __init__(self, model: Model, records: Path | None = None) -> None:
         self.model, self.scorer = model, model.scorer
         reader = self.scorer.reader
-        self.places = PlaceMeasures(model, reader, records) if reader else None
+        self.probes = ProbeMeasures(model, reader, records) if reader else None
         self.top_positive: Counter[int] = Counter()
         self.alarms: list[bool] = []
         self.named: dict[str, list[bool]] = {fault: [] for fault in FAULTS}
@@ -175,9 +177,9 @@ class EvidenceMeasures:
 
     def add(self, patch: Patch, image: Pixels, segmented: SegmentedImage, labels: Pixels) -> None:
         """Note a patch, given its `image` at the model's resolution, and a spoilt copy of it."""
-        if self.places:
-            judged = JudgedImage(self.model, self.places.reader, image, segmented)
-            self.places.add(patch, judged, segmented, labels)
+        if self.probes:
+            judged = JudgedImage(self.model, self.probes.reader, image, segmented)
+            self.probes.add(patch, judged, segmented, labels)
             self.alarms.append(bool(judged.artifacts()))
         if not patch.label.holds_tumor:
             self.add_clean(segmented, labels)
@@ -189,7 +191,7 @@ class EvidenceMeasures:
         regions = self._regions(segmented)
         margins, scores = means(regions.sums)
         self.top_positive.update(self.scorer.top_statements(scores)[0].tolist())
-        if not self.places:
+        if not self.probes:
             self.alarms.append(bool(self.scorer.warns(scores).any()))
         height, width = regions.parts.shape
         labels = resized_labels(labels, (width, height))
@@ -209,8 +211,8 @@ class EvidenceMeasures:
         fault = FAULTS[number % len(FAULTS)]
         spoilt, artifact = add_artifact(image, fault, np.random.default_rng(number))
         segmented = self.model.segment_image(spoilt)
-        if self.places:
-            judged = JudgedImage(self.model, self.places.reader, spoilt, segmented)
+        if self.probes:
+            judged = JudgedImage(self.model, self.probes.reader, spoilt, segmented)
             self.named[fault].append(artifact in judged.artifacts())
             return
         regions = self._regions(segmented)
@@ -236,7 +238,7 @@ class EvidenceMeasures:
         )
 
     def summary(self) -> dict[str, Any]:
-        """The figures, with shares in percent. A figure that the data cannot give is None."""
+        """Return the figures, with shares in percent. Those that the data cannot give are None."""
         regions = self.top_positive.total()
         is_true, margins, probabilities = np.reshape(self.calls, (-1, 3)).T
         return {
@@ -255,11 +257,11 @@ class EvidenceMeasures:
             "false_regions": int(len(is_true) - is_true.sum()),
             "margin_auroc": auroc(margins, is_true),
             "probability_auroc": auroc(probabilities, is_true),
-            "by_place": self.places and self.places.summary(),
+            "by_place": self.probes and self.probes.summary(),
         }
 
     def _truth(self) -> dict[str, Any]:
-        """How well the scores tell the patches of which a statement is true from the others.
+        """Measure how well the scores tell the patches that a statement is true of from the rest.
 
         It is measured within each source, so that telling the sources apart earns nothing.
         """
@@ -292,3 +294,11 @@ class EvidenceMeasures:
         grid = segmented.grid
         outputs = zip(grid.windows.cells(), segmented.outputs, strict=True)
         return pool_evidence(grid, grid.image, parts, outputs, self.scorer)
+
+
+def percent(flags: ArrayLike = (), weights: ArrayLike | None = None) -> float | None:
+    """Return the weighted share of the flags that are set, or None if there are no flags."""
+    if not np.size(flags):
+        return None
+    own = np.ones(np.shape(flags)) if weights is None else np.asarray(weights, float)
+    return 100 * float(own @ np.asarray(flags, float) / own.sum())

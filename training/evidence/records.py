@@ -1,4 +1,7 @@
-"""The records that a vision-language model or a pathologist writes about patches."""
+"""The records that a vision-language model or a pathologist writes about patches.
+
+They are read as people save them: JSON, JSON lines, chat replies and spreadsheets.
+"""
 
 import json
 import re
@@ -10,8 +13,6 @@ from typing import Any
 from src_models.errors import EvsegError, cause_of
 from src_models.evseg.evidence.bank import MIMIC_FIELD
 from src_models.support.spreadsheet import keyword, read_rows
-
-# The record that a vision-language model or a pathologist writes for a patch.
 
 POSITIVE_FIELDS = {
     "target_region_morphology": "The overall growth pattern of the tinted tissue.",
@@ -29,6 +30,19 @@ MIMIC_FIELDS = {MIMIC_FIELD: "Benign tissue here that could be taken for tumor."
 """Not in the paper, whose negative statements never describe tissue."""
 FIELDS = POSITIVE_FIELDS | NEGATIVE_FIELDS | MIMIC_FIELDS
 
+MAX_BYTES, MAX_BROKEN = 64 * 2**20, 1000
+_SPREADSHEETS = {".csv", ".tsv", ".xlsx"}
+_TEXTS = {".json", ".jsonl", ".ndjson", ".md", ".txt"}
+_OUR_OWN = {"schema.json", "instruction.md"}
+_COLUMNS = ("statement", "kind", "field", "patch", "organ", "author", "quality", "status")
+_FIELD_OF_KIND = {
+    "positive": "stable_positive_evidence",
+    "negative": "artifact_or_unreliable_evidence",
+    "mimic": MIMIC_FIELD,
+}
+_KNOWN_KEYS = {"patch", "true_statements", *FIELDS}
+_OBJECT_START = re.compile(r"""\{\s*("|[^{}:\n]{1,60}:)""")
+
 
 def is_altered_copy(patch: str) -> bool:
     """Whether a patch's id is that of a copy with an added artifact, which ends in a number."""
@@ -36,6 +50,7 @@ def is_altered_copy(patch: str) -> bool:
 
 
 def record_schema() -> dict[str, Any]:
+    """Return the JSON schema that is handed over with the contact sheets."""
     statements = {
         name: {"type": "array", "items": {"type": "string"}, "description": description}
         for name, description in FIELDS.items()
@@ -58,22 +73,6 @@ def record_schema() -> dict[str, Any]:
             },
         },
     }
-
-
-# Records about patches, read as people save them: JSON, JSON lines, chat replies, spreadsheets.
-
-MAX_BYTES, MAX_BROKEN = 64 * 2**20, 1000
-_SPREADSHEETS = {".csv", ".tsv", ".xlsx"}
-_TEXTS = {".json", ".jsonl", ".ndjson", ".md", ".txt"}
-_OUR_OWN = {"schema.json", "instruction.md"}
-_COLUMNS = ("statement", "kind", "field", "patch", "organ", "author", "quality", "status")
-_FIELD_OF_KIND = {
-    "positive": "stable_positive_evidence",
-    "negative": "artifact_or_unreliable_evidence",
-    "mimic": MIMIC_FIELD,
-}
-_KNOWN_KEYS = {"patch", "true_statements", *FIELDS}
-_OBJECT_START = re.compile(r"""\{\s*("|[^{}:\n]{1,60}:)""")
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ def _read_file(path: Path) -> list[Answer]:
 
 
 def _from_text(path: Path, text: str) -> Iterator[Answer]:
-    """Every JSON object, whatever stands between them: commas, fences or chat."""
+    """Read every JSON object, whatever stands between them: commas, fences or chat."""
     decoder, position, line = json.JSONDecoder(strict=False), 0, 1
     counted = broken = 0
     while found := _OBJECT_START.search(text, position):

@@ -48,7 +48,7 @@ def write_sheets(patches: list[Patch], out: Path, *, count: int, artifacts: int)
 
 
 def varied_order(patches: list[Patch]) -> list[Patch]:
-    """Patches with tumor, taking turns by organ and source, and within those by case."""
+    """Order the patches with tumor so that organs and sources take turns, and cases in them."""
     with_tumor = [patch for patch in patches if patch.holds_tumor]
     with_tumor.sort(key=lambda patch: hashlib.sha256(patch.name.encode()).digest())
     by_case = take_turns(with_tumor, lambda patch: patch.unit)
@@ -56,7 +56,7 @@ def varied_order(patches: list[Patch]) -> list[Patch]:
 
 
 def take_turns(items: Iterable[T], group_of: Callable[[T], Hashable]) -> list[T]:
-    """Round robin over groups. Groups, and the items in each, keep their order."""
+    """Interleave the groups of items. Groups, and the items in each, keep their order."""
     groups = defaultdict(list)
     for item in items:
         groups[group_of(item)].append(item)

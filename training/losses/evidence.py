@@ -1,11 +1,14 @@
-"""The losses on evidence: the paper's ranking loss (Eqs. 13 to 18), and grounding."""
+"""The losses on evidence: the paper's ranking loss (Eqs. 13 to 18), and grounding.
+
+Grounding is not in the paper. It makes statements differ between regions, and be true.
+"""
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from src_models.config import BACKGROUND, TUMOR
+from src_models.config import NO_OBJECT, TUMOR
 from src_models.evseg.evidence.bank import ARTIFACTS, Bank
 from src_models.evseg.evidence.scoring import STANDS_OUT
 from src_models.evseg.network.decoder import Prediction
@@ -15,9 +18,13 @@ from training.data.patch import Marks
 from training.losses.segmentation import Targets
 from training.recipe import Losses
 
-# Tumor-query matching and the evidence ranking loss: Eqs. 13 to 18.
-
 EPSILON = 1e-6
+TEMPERATURE = 0.03
+MARGIN_TEMPERATURE = 0.1
+PRIOR_SHARE = 0.75
+_USUAL_SCORE = 0.015
+_CROWDING, _FIRST_PLACE_TEMPERATURE = 0.4, 0.01
+_LEAST_CALL = 0.05
 
 
 def soft_iou(masks: Tensor, targets: Targets) -> Tensor:
@@ -45,16 +52,6 @@ def ranking_loss(positive: Tensor, negative: Tensor, weight: Tensor, settings: L
     return (weight * penalty).sum() / weight.sum().clamp(min=EPSILON)
 
 
-# Grounding, which is not in the paper: it makes statements differ between regions, and be true.
-
-TEMPERATURE = 0.03
-MARGIN_TEMPERATURE = 0.1
-PRIOR_SHARE = 0.75
-_USUAL_SCORE = 0.015
-_CROWDING, _FIRST_PLACE_TEMPERATURE = 0.4, 0.01
-_LEAST_CALL = 0.05
-
-
 class Grounding(nn.Module):
     """The loss terms that teach true statements, named artifacts and an honest margin."""
 
@@ -66,7 +63,7 @@ class Grounding(nn.Module):
         super().__init__()
         self.weights = weights
         # A row for each artifact, and an empty one for clean crops.
-        named = [one.artifact for one in bank.negative]
+        named = [statement.artifact for statement in bank.negative]
         answers = [[name == kind for name in named] for kind in ARTIFACTS] + [[False] * len(named)]
         truth = np.reshape(list(marks.truth.values()), (-1, len(marks.known)))
         priors = torch.tensor((truth.sum(0) + 2) / (len(truth) + 4), dtype=torch.float32)
@@ -107,21 +104,21 @@ class Grounding(nn.Module):
 
 @torch.no_grad()
 def drawing_queries(prediction: Prediction, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
-    """The query that draws most of each class (batch, 2), and its confidence in that class.
+    """Return the query that draws most of each class, as (batch, 2), and its confidence in it.
 
-    Also the share of the tumor query's mask that really is tumor.
+    The third value is the share of the tumor query's mask that really is tumor.
     """
-    classes = prediction.classes.float().softmax(-1)[..., [BACKGROUND, TUMOR]]
+    classes = prediction.classes.float().softmax(-1)[..., :NO_OBJECT]
     masks = prediction.masks.float().sigmoid() * targets.valid
     queries = (classes * masks.sum((2, 3))[..., None]).argmax(1)
-    drawn = masks[range(len(masks)), queries[:, TUMOR]]
+    drawn = masks[torch.arange(len(masks), device=masks.device), queries[:, TUMOR]]
     precision = (drawn * targets.masks[:, TUMOR]).sum((1, 2)) / drawn.sum((1, 2)).clamp(min=EPSILON)
     confidence = classes.gather(1, queries[:, None])[:, 0].clamp(min=_LEAST_CALL)
     return queries, confidence * targets.present.any(1, keepdim=True), precision.clamp(0, 1)
 
 
 def statement_loss(logits: Tensor, true: Tensor, false: Tensor, weight: Tensor) -> Tensor:
-    """Each true statement of an image should rank above each false one."""
+    """Penalise each true statement of an image that does not rank above each false one."""
     pairs = true[:, :, None] & false[:, None]
     losses = (F.softplus(logits[:, None] - logits[:, :, None]) * pairs).sum((1, 2))
     return (weight * losses / pairs.sum((1, 2)).clamp(min=1)).mean()
@@ -135,14 +132,14 @@ def favourite_loss(scores: Tensor, weight: Tensor) -> Tensor:
 
 
 def crowding_loss(scores: Tensor, weight: Tensor) -> Tensor:
-    """The chance that two tumors have the same top statement."""
+    """Return the chance that two tumors have the same top statement."""
     firsts = weight[:, None] * (scores / _FIRST_PLACE_TEMPERATURE).softmax(-1)
     agreeing = firsts.sum(0).square().sum() - firsts.square().sum()
     return agreeing / (weight.sum().square() - weight.square().sum()).clamp(min=1)
 
 
 def artifact_loss(scores: Tensor, answers: Tensor, weight: Tensor) -> Tensor:
-    """A statement for the added artifact should come first and stand out. Without one, none should.
+    """Ask that a statement of the added artifact stands out, and on a clean crop that none does.
 
     `scores` is (batch, queries, negative statements), and `answers` (batch, negative statements).
     """
@@ -157,7 +154,7 @@ def artifact_loss(scores: Tensor, answers: Tensor, weight: Tensor) -> Tensor:
 def false_call_loss(
     positive: Tensor, negative: Tensor, precision: Tensor, weight: Tensor, margin: float
 ) -> Tensor:
-    """The positive score h+ should clear the margin only where tumor was called rightly.
+    """Ask that the positive score h+ clears the margin only where tumor was called rightly.
 
     The negative score h- gets no gradient, since raising it would name artifacts that are not
     there.
@@ -167,5 +164,5 @@ def false_call_loss(
 
 
 def centred_scores(vectors: Tensor, bank: Tensor) -> Tensor:
-    """Each statement's cosine less the mean of the bank's, as `Scorer.scores` shows it to users."""
+    """Return each statement's cosine less the bank's mean, as `Scorer.scores` does."""
     return vectors @ (bank - bank.mean(0)).T

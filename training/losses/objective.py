@@ -1,4 +1,4 @@
-"""The training objective, Eq. 25: the network with the parts that only training has."""
+"""The loss of each kind of stage. Eq. 25 is `Objective`."""
 
 import torch
 from torch import Tensor, nn
@@ -7,16 +7,25 @@ from src_models.config import MASK_STRIDE
 from src_models.evseg.network.segmenter import NetworkOutput, Segmenter, tumor_logit
 from src_models.evseg.weights import trained_tensors
 from training.data.crops import Batch
+from training.losses.dense import (
+    Rehearsal,
+    cut_anew,
+    disagreement,
+    mixed_with,
+    restained,
+    targets_cut_anew,
+)
 from training.losses.evidence import Grounding, match_tumor_queries, ranking_loss
-from training.losses.retention import Retention
 from training.losses.segmentation import Targets, pixel_loss, segmentation_loss, weak_targets
-from training.losses.steadiness import cut_anew, disagreement, restained, targets_cut_anew
 from training.losses.style import StyleBranch
 from training.recipe import Losses
 
 
-class DenseObjective(nn.Module):
-    """The loss of a stage that trains only the encoder and the dense head, and runs no queries."""
+class StageObjective(nn.Module):
+    """The network with the parts that only training has.
+
+    Called on a `Batch`, it returns the weighted terms by name. Their sum is the loss.
+    """
 
     def __init__(self, network: Segmenter, weights: Losses) -> None:
         super().__init__()
@@ -24,16 +33,39 @@ class DenseObjective(nn.Module):
         self.weights = weights
 
     def trained(self) -> dict[str, Tensor]:
-        """The parameters that the optimiser updates, by their names in a checkpoint."""
+        """Return the parameters that the optimiser updates, by their names in a checkpoint."""
         own = {n: p for n, p in self.named_parameters() if not n.startswith("network.")}
         return {n: p for n, p in (trained_tensors(self.network) | own).items() if p.requires_grad}
 
+    def _targets(self, batch: Batch, logits: Tensor) -> Targets:
+        return weak_targets(batch.labels, batch.areas, logits, self.weights.somewhere)
+
+
+class DenseObjective(StageObjective):
+    """The loss of a stage that trains the dense head, and runs no queries."""
+
+    def __init__(self, network: Segmenter, weights: Losses, rehearsal: Rehearsal | None) -> None:
+        super().__init__(network, weights)
+        self.rehearsal = rehearsal
+
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """The weighted terms, whose sum is the loss."""
+        if batch.features:
+            return self._replayed_terms(batch)
         if self.weights.steadiness:
             return self._steady_terms(batch)
         logits = self.network.dense_logit(batch.images)
         return {"dense": self.weights.dense * pixel_loss(logits, self._targets(batch, logits))}
+
+    def _replayed_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """Score the logit that slides get, so that the head learns to mend the queries' errors."""
+        head, share, weights = self.network.head.dense, self.network.sizes.dense_share, self.weights
+        assert head is not None
+        tokens, from_queries = (part.float() for part in batch.features)
+        logits = mixed_with(from_queries, head(tokens, batch.labels.shape[1:]), share)
+        terms = {"dense": weights.dense * pixel_loss(logits, self._targets(batch, logits))}
+        if self.rehearsal is not None:
+            terms["rehearsal"] = weights.rehearsal * self.rehearsal(head, share)
+        return terms
 
     def _steady_terms(self, batch: Batch) -> dict[str, Tensor]:
         """Learn on crops that are cut anew, and agree with a mirrored view of the uncut ones."""
@@ -51,11 +83,8 @@ class DenseObjective(nn.Module):
             "steadiness": self.weights.steadiness * apart,
         }
 
-    def _targets(self, batch: Batch, logits: Tensor) -> Targets:
-        return weak_targets(batch.labels, logits, self.weights.somewhere)
 
-
-class Objective(DenseObjective):
+class Objective(StageObjective):
     """The loss of a stage that runs the whole network."""
 
     def __init__(
@@ -64,11 +93,9 @@ class Objective(DenseObjective):
         weights: Losses,
         organ_templates: Tensor,
         grounding: Grounding | None,
-        retention: Retention | None = None,
     ) -> None:
         super().__init__(network, weights)
         self.grounding = grounding
-        self.retention = retention
         self.style = (
             StyleBranch(organ_templates, network.encoder.width, weights.style_probability)
             if weights.style
@@ -88,7 +115,8 @@ class Objective(DenseObjective):
                 style_terms.update({name: self.weights.style * terms[name] for name in terms})
             return features
 
-        features = list(batch.features) or self.network.encoder(batch.images)
+        cached = [feature.float().permute(0, 3, 1, 2) for feature in batch.features]
+        features = cached or self.network.encoder(batch.images)
         size = batch.labels.shape[1], batch.labels.shape[2]
         output = self.network.decode(features, size, restyle)
         # Sums over thousands of pixels overflow in half precision.
@@ -105,7 +133,8 @@ class Objective(DenseObjective):
             terms["dense"] = weights.dense * pixel_loss(dense, targets)
         if weights.match and weights.negative_evidence:
             query, weight = match_tumor_queries(final, targets, weights.least_overlap)
-            positive, negative = self.network.bank_scores(output.vectors[range(len(query)), query])
+            crops = torch.arange(len(query), device=query.device)
+            positive, negative = self.network.bank_scores(output.vectors[crops, query])
             terms["match"] = weights.match * ranking_loss(positive, negative, weight, weights)
         if self.pixel_head is not None:
             direct = self.pixel_head(output.mask_features.float())[:, 0]
@@ -113,7 +142,4 @@ class Objective(DenseObjective):
             terms["pixel"] = weights.pixel * both
         if self.grounding is not None:
             terms |= self.grounding(self.network, output, targets, batch)
-        if self.retention is not None:
-            drift = self.retention(batch.images, output, targets)
-            terms["parent_evidence"] = weights.parent_evidence * drift
         return terms

@@ -1,5 +1,9 @@
-"""The Mask2Former loss (Eq. 24), with ignored pixels and weakly labelled areas."""
+"""The Mask2Former loss (Eq. 24), with ignored pixels and weakly labelled areas.
 
+No shape here depends on a tensor's values, so nothing waits for the device.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,12 +12,14 @@ from torch import Tensor
 
 from src_models.config import BACKGROUND, NO_OBJECT, TUMOR
 from src_models.evseg.network.decoder import Prediction
-from training.data.labels import IGNORED, SOMEWHERE
+from training.data.crops import WeakArea
 from training.recipe import Losses
 
-# The Mask2Former loss, Eq. 24, with ignored pixels.
-
 _OVERSAMPLING, _UNCERTAIN_SHARE = 3, 0.75
+_MOST_SHARE = 0.6  # of a weakly labelled area, that is taken for tumor
+# As shares of a crop: the least of an area that is taken for tumor, and its least total weight.
+_LEAST_TUMOR, _LEAST_SAY = 0.015, 0.1
+_LEAST_WEIGHT, _MOST_WEIGHT = 2, 8
 
 
 class Targets(NamedTuple):
@@ -37,34 +43,34 @@ class Targets(NamedTuple):
 def segmentation_loss(
     prediction: Prediction, targets: Targets, weights: Losses
 ) -> dict[str, Tensor]:
-    """The class, mask and Dice terms of one decoder output, weighted."""
+    """Return the weighted class, mask and Dice terms of one decoder output."""
     classes, masks = prediction.classes.float(), prediction.masks.float()
-    image, label = targets.present.nonzero(as_tuple=True)
-    query = assign_queries(Prediction(classes, masks), targets, weights)[image, label]
+    queries = assign_queries(Prediction(classes, masks), targets, weights)
 
+    labels = torch.arange(NO_OBJECT, device=classes.device).where(targets.present, NO_OBJECT)
     wanted = torch.full(classes.shape[:2], NO_OBJECT, device=classes.device)
-    wanted[image, query] = label
+    wanted.scatter_(1, queries, labels)
     # A crop with no labelled pixel says nothing about its queries.
     counts = torch.where(wanted == NO_OBJECT, weights.no_object, 1.0)
     counts = counts * targets.present.any(1, keepdim=True)
     entropy = F.cross_entropy(classes.mT, wanted, reduction="none")
 
-    maps = torch.stack(
-        [masks[image, query], targets.masks[image, label], targets.valid[image, 0]], 1
-    )
-    sampled = _at_points(maps, weights.points) if weights.points and len(maps) else maps.flatten(2)
+    # Both classes of every crop are scored, and those that are absent get no weight.
+    drawn = masks[torch.arange(len(masks), device=masks.device)[:, None], queries]
+    maps = torch.stack([drawn, targets.masks, targets.valid.expand_as(drawn)], 2).flatten(0, 1)
+    sampled = _at_points(maps, weights.points) if weights.points else maps.flatten(2)
     logits, truth, valid = sampled.split(1, dim=1)
-    matched = max(1, len(image))
+    shares = targets.present.view(-1, 1, 1) / targets.present.sum().clamp(min=1)
     return {
         "class": weights.classes * (entropy * counts).sum() / counts.sum().clamp(min=1e-6),
-        "mask": weights.mask * _cross_entropies(logits, truth, valid).sum() / matched,
-        "dice": weights.dice * _dice_losses(logits, truth, valid).sum() / matched,
+        "mask": weights.mask * (shares * _cross_entropies(logits, truth, valid)).sum(),
+        "dice": weights.dice * (shares * _dice_losses(logits, truth, valid)).sum(),
     }
 
 
 @torch.no_grad()
 def assign_queries(prediction: Prediction, targets: Targets, weights: Losses) -> Tensor:
-    """The Hungarian match: (batch, 2) queries. With two targets every pair can be tried."""
+    """Return the Hungarian match, as (batch, 2) queries. With two targets, all pairs are tried."""
     maps = prediction.masks.flatten(2), targets.masks.flatten(2), targets.valid.flatten(2)
     costs = (
         -weights.classes * prediction.classes.softmax(-1)[..., :NO_OBJECT]
@@ -78,7 +84,7 @@ def assign_queries(prediction: Prediction, targets: Targets, weights: Losses) ->
 
 
 def pixel_loss(logits: Tensor, targets: Targets) -> Tensor:
-    """Plain cross-entropy of tumor logits (batch, y, x). It speeds up short runs."""
+    """Return the plain cross-entropy of tumor logits (batch, y, x). It speeds up short runs."""
     valid = targets.valid[:, 0]
     total = F.binary_cross_entropy_with_logits(
         logits.float(), targets.masks[:, TUMOR], valid, reduction="sum"
@@ -113,38 +119,25 @@ def _at_points(maps: Tensor, count: int) -> Tensor:
     return sample(maps, torch.cat([candidates.take_along_dim(chosen, dim=1), anywhere], dim=1))
 
 
-# Learning from areas that are only known to hold tumor somewhere. It is not in the paper.
-
-_MOST_SHARE = 0.6
-# As shares of a crop: the least of an area that is taken for tumor, and its least total weight.
-_LEAST_TUMOR, _LEAST_SAY = 0.015, 0.1
-_LEAST_WEIGHT, _MOST_WEIGHT = 2, 8
-
-
 @torch.no_grad()
-def weak_targets(labels: Tensor, logits: Tensor, share: float) -> Targets:
-    """Targets in which each such area's likeliest `share` is tumor, and the rest of it ignored.
+def weak_targets(
+    labels: Tensor, areas: Sequence[WeakArea], logits: Tensor, share: float
+) -> Targets:
+    """Return targets in which the likeliest `share` of each area is tumor, and its rest ignored.
 
-    `labels` is (batch, y, x), and `logits` the model's tumor logits on the grid of the targets.
-    Every pixel of a benign field counts, so the few pixels of a tumor field get more weight.
+    This is not in the paper. `labels` is (batch, y, x), and `logits` are the model's tumor logits
+    on the grid of the targets. Every pixel of a benign field counts, so the few pixels that are
+    taken from a tumor field get more weight.
     """
-    is_somewhere = (labels >= SOMEWHERE) & (labels != IGNORED)
-    images = is_somewhere.flatten(1).any(1).nonzero()[:, 0].tolist()
-    if not images:
+    if not areas:
         return Targets.from_labels(labels, logits.shape[1:])
     fine = F.interpolate(logits[:, None].float(), labels.shape[1:], mode="bilinear")[:, 0]
-    settled, weights = labels.masked_fill(is_somewhere, IGNORED), torch.ones_like(fine)
-    pixels = labels[0].numel()
-    for image in images:
-        for number in labels[image][is_somewhere[image]].unique():
-            area = labels[image] == number
-            values = fine[image][area]
-            count = max(
-                1, share * len(values), min(_MOST_SHARE * len(values), _LEAST_TUMOR * pixels)
-            )
-            least = values.kthvalue(len(values) + 1 - int(count)).values
-            chosen = area & (fine[image] >= least)
-            settled[image][chosen] = TUMOR
-            weight = _LEAST_SAY * pixels / count
-            weights[image][chosen] = min(_MOST_WEIGHT, max(_LEAST_WEIGHT, weight))
+    settled, weights, crop_pixels = labels.clone(), torch.ones_like(fine), labels[0].numel()
+    for crop, label, pixels in areas:
+        count = max(1, share * pixels, min(_MOST_SHARE * pixels, _LEAST_TUMOR * crop_pixels))
+        values = fine[crop].where(labels[crop] == label, -torch.inf)
+        chosen = values >= values.flatten().kthvalue(crop_pixels + 1 - int(count)).values
+        weight = min(_MOST_WEIGHT, max(_LEAST_WEIGHT, _LEAST_SAY * crop_pixels / count))
+        settled[crop].masked_fill_(chosen, TUMOR)
+        weights[crop].masked_fill_(chosen, weight)
     return Targets.from_labels(settled, logits.shape[1:], weights)

@@ -48,7 +48,7 @@ class StyleBranch(nn.Module):
     def forward(
         self, features: list[Tensor], labels: Tensor, organs: Tensor
     ) -> tuple[list[Tensor], dict[str, Tensor]]:
-        """The regenerated features, and the three terms of Eq. 23 as means over the levels."""
+        """Return the regenerated features, and the three terms of Eq. 23 as means over levels."""
         sampled = torch.randint_like(organs, len(self.prototypes))
         alpha, dice = torch.rand(2, len(organs), 1, 1, 1, device=organs.device)
         alpha = alpha * (dice < self.probability)
@@ -83,7 +83,7 @@ class StyleBranch(nn.Module):
         return torch.lerp(background_text, tumor_text, tumor)
 
     def contrast(self, styles: Tensor, organs: Tensor) -> Tensor:
-        """InfoNCE against the organs' prototypes. With one organ it is 0."""
+        """Return the InfoNCE loss against the organs' prototypes. With one organ it is 0."""
         pooled = F.normalize(styles.float().mean((2, 3)), dim=-1)
         cosines = pooled @ F.normalize(self.prototypes, dim=-1).T
         return F.cross_entropy(cosines.float() / TEMPERATURE, organs)

@@ -9,7 +9,7 @@ import torch
 
 from src_models.config import EncoderSpec, ModelConfig
 from src_models.errors import EvsegError, option
-from src_models.evseg.bundle import FIRST_STARTER, STARTER, Bundle, open_bundle
+from src_models.evseg.bundle import REMEDY, STARTER, WEIGHTS, Bundle, open_bundle
 from src_models.evseg.encoders.checkpoint import Checkpoint
 from src_models.evseg.encoders.text import embed_texts, has_text_tower
 from src_models.evseg.encoders.vision import load_vision_encoder
@@ -17,20 +17,17 @@ from src_models.evseg.evidence.bank import Bank, read_bank, templates_for
 from src_models.evseg.network.segmenter import Segmenter, TextEmbeddings
 from src_models.evseg.weights import (
     load_encoder,
-    load_network,
     read_weights,
     texts_digest,
     trained_tensors,
 )
-from src_models.support.terminal import say
 from training.data.patch import Marks, Patch
 from training.evidence.claims import read_marks
+from training.losses.dense import Rehearsal
 from training.losses.evidence import Grounding
-from training.losses.objective import DenseObjective, Objective
-from training.losses.retention import Retention
-from training.recipe import Recipe, Stage
-from training.runs.atlas_fitting import remembered_tokens
-from training.runs.head_objective import HeadObjective
+from training.losses.objective import DenseObjective, Objective, StageObjective
+from training.recipe import PAPER_BANK, Recipe, Stage
+from training.runs.atlas_fitting import token_distribution
 
 ENCODERS = {
     "dinov2-small": "facebook/dinov2-small",
@@ -40,7 +37,7 @@ ENCODERS = {
 }
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _PARENT_OPTION = option("parent", flag="--from")
-_ADDED_DENSE_SHARE = 0.25  # More would flatten the probabilities where the head changes nothing.
+_STANDARDISATION = "head.dense.centre", "head.dense.gain"
 
 
 @dataclass(frozen=True)
@@ -52,42 +49,65 @@ class Assembly:
     bank: Bank
     marks: Marks
     recipe: Recipe
-    """The recipe, completed with the parent's settings if there is a parent."""
+    """The recipe with the parent's settings filled in, and without the stages that are skipped."""
     organ_templates: torch.Tensor
-    parent_network: Segmenter | None
-    parent: Bundle | None = None
+    parent: Bundle | None
+
+    @property
+    def keeps_adapters(self) -> bool:
+        return not any(stage.trains_adapters for stage in self.recipe.all_stages())
 
     @property
     def keeps_encoder(self) -> bool:
-        """Whether the adapters, the queries and the bank stay exactly the parent's."""
-        return _tunes_head(self.recipe) and not self.recipe.half_weights
+        """Whether the new model's encoder is exactly the parent's, down to its stored bits."""
+        same_window = self.parent is not None and self.parent.config.window == self.config.window
+        return same_window and self.keeps_adapters and not self.recipe.half_weights
 
-    def objective(self, stage: Stage) -> DenseObjective:
-        """The loss of a stage. Only the parts of the network that it trains are left unfrozen."""
-        for name, parameter in trained_tensors(self.network).items():
-            parameter.requires_grad_(stage.trains in ("all", part_of(name)))
-        if stage.trains == "dense":
+    def trained_in(self, stage: Stage) -> dict[str, torch.Tensor]:
+        """Return the network's tensors that a stage trains, by their stored names."""
+
+        def is_trained(name: str) -> bool:
+            if name.startswith("adapters."):
+                return stage.trains_adapters
+            if name.startswith("head.dense."):
+                is_fixed = stage.trains_only_dense_head and name in _STANDARDISATION
+                return stage.trains != "queries" and not is_fixed
+            # A recipe that replays crops and has no stages only refines a parent's evidence.
+            if name.startswith("head.pixel_decoder.") and not self.recipe.stages:
+                return stage.trains == "all"
+            return stage.trains != "dense"
+
+        tensors = trained_tensors(self.network)
+        return {name: tensor for name, tensor in tensors.items() if is_trained(name)}
+
+    def objective(self, stage: Stage) -> StageObjective:
+        """Build the loss of a stage, and freeze the parts of the network that it does not train."""
+        trained = self.trained_in(stage)
+        for name, tensor in trained_tensors(self.network).items():
+            tensor.requires_grad_(name in trained)
+        if stage.trains != "dense":
+            is_grounded = stage.loss.grounding
+            grounding = Grounding(self.bank, self.marks, stage.loss) if is_grounded else None
+            return Objective(self.network, stage.loss, self.organ_templates, grounding)
+        rehearsal = None
+        if stage.trains_only_dense_head and stage.loss.rehearsal:
+            # Such a stage comes first, so the head is still the parent's.
             assert self.parent is not None
-            assert self.parent_network is not None
             assert self.network.head.dense is not None
-            for layer in self.network.head.dense.children():  # Not the input's centre and gain
-                layer.requires_grad_(True)
-            own = self.parent_network.head.dense
-            return HeadObjective(self.network, stage.loss, own, remembered_tokens(self.parent))
-        if stage.trains == "encoder":
-            return DenseObjective(self.network, stage.loss)
-        if stage.trains == "queries" and not self.recipe.stages:
-            # Such a recipe only refines a parent's evidence.
-            self.network.head.pixel_decoder.requires_grad_(False)
-        grounding = Grounding(self.bank, self.marks, stage.loss) if stage.loss.grounding else None
-        older = self.parent_network if stage.loss.parent_evidence else None
-        retention = Retention(older) if older else None
-        return Objective(self.network, stage.loss, self.organ_templates, grounding, retention)
+            rehearsal = Rehearsal(self.network.head.dense, *token_distribution(self.parent))
+        return DenseObjective(self.network, stage.loss, rehearsal)
 
+    def move_back_to_parent(self) -> None:
+        """Move each tensor towards the parent's, by `keep_parent` of the last stage to train it.
 
-def part_of(tensor_name: str) -> str:
-    """Whether a trained tensor learns with the `encoder` or with the `queries`."""
-    return "encoder" if tensor_name.startswith(("adapters.", "head.dense.")) else "queries"
+        Part of the way back keeps most of what was learnt, and most of what the parent knew.
+        """
+        stages = self.recipe.all_stages()
+        shares = {name: s.schedule.keep_parent for s in stages for name in self.trained_in(s)}
+        if self.parent and any(shares.values()):
+            inherited, tensors = read_weights(self.parent), trained_tensors(self.network)
+            for name, share in shares.items():
+                tensors[name].data.lerp_(inherited[name].to(tensors[name].device), share)
 
 
 def assemble(
@@ -100,22 +120,19 @@ def assemble(
 ) -> Assembly:
     """Build the network for the training `patches`, with the parent's weights if there is one."""
     organs = sorted({patch.organ for patch in patches})
+    bank = _choose_bank(recipe, parent, bank_file, organs)
+    has_other_bank = parent is not None and texts_digest(bank) != texts_digest(parent.bank)
     if parent:
-        recipe = _inherit(recipe, parent)
+        recipe = _without_needless_stages(_inherit(recipe, parent), has_other_bank or bool(records))
     stages = recipe.all_stages()
-    _check_stages(stages, recipe, parent)
+    _check_stages(recipe, parent)
     _check_left_out(stages, patches, validation)
-    if bank_file:
-        bank = read_bank(bank_file)
-    else:
-        bank = parent.bank if parent else open_bundle(recipe.bank).bank
-    bank = bank.with_readings({})  # They belong to the feature map of one finished model.
-    if parent:  # The number of templates is the width of one of the booster's layers.
-        bank = bank.model_copy(update={"templates": parent.bank.templates})
-    elif not bank_file or sorted({template.organ for template in bank.templates}) != organs:
-        bank = bank.model_copy(update={"templates": templates_for(organs)})
-    if _tunes_head(recipe):
-        _check_head_tuning(recipe, parent, bank)
+    keeps_queries = all(stage.trains_only_dense_head for stage in stages)
+    if keeps_queries and has_other_bank:
+        raise EvsegError(
+            "The recipe trains only the dense head, which cannot learn other statements. "
+            f"Use {option('recipe', 'finetune')}."
+        )
     marks = _training_marks(records, bank, patches, validation, recipe)
 
     if parent:
@@ -124,10 +141,6 @@ def assemble(
         checkpoint = Checkpoint.find(ENCODERS.get(recipe.encoder, recipe.encoder))
         encoder = load_vision_encoder(checkpoint, recipe.window, recipe.architecture.encoder_blocks)
         spec = _encoder_spec(checkpoint, recipe)
-    keeps_evidence = _tunes_head(recipe) or all(s.loss.parent_evidence > 0 for s in stages)
-    # A new statement was never grounded, whatever the parent's were.
-    is_parents_bank = bool(parent and _positive_texts(bank) <= _positive_texts(parent.bank))
-    stays_grounded = bool(parent and parent.config.grounded and keeps_evidence and is_parents_bank)
     config = ModelConfig(
         architecture=recipe.architecture,
         encoder=spec,
@@ -138,7 +151,7 @@ def assemble(
         threshold=recipe.threshold,
         source_organs=tuple(sorted({*organs, *(parent.config.source_organs if parent else ())})),
         parent=parent.name if parent else None,
-        grounded=bool(marks.truth) or stays_grounded,
+        grounded=bool(marks.truth or (parent and parent.config.grounded and keeps_queries)),
     )
 
     inherited = read_weights(parent) if parent else {}
@@ -147,56 +160,77 @@ def assemble(
     if recipe.architecture.lora_rank:
         encoder.add_adapters(recipe.architecture.lora_rank, recipe.architecture.lora_alpha)
     network = Segmenter(encoder, text, recipe.architecture)
-    older = None
     if parent:
-        older = load_network(parent)  # Refuses weights that do not fit the parent's configuration.
-        for name, parameter in trained_tensors(network).items():
-            if name in inherited:
-                parameter.data.copy_(inherited[name])
-            elif name == "head.dense.classify.bias":  # An added head starts by changing nothing.
-                parameter.data.zero_()
-    return Assembly(network, config, bank, marks, recipe, organ_templates, older, parent)
+        _copy_weights(inherited, network, parent)
+    return Assembly(network, config, bank, marks, recipe, organ_templates, parent)
 
 
-def _tunes_head(recipe: Recipe) -> bool:
-    return any(stage.trains == "dense" for stage in recipe.stages)
+def _choose_bank(
+    recipe: Recipe, parent: Bundle | None, bank_file: Path | None, organs: list[str]
+) -> Bank:
+    """Return the bank of the file, or else of the parent or the recipe, with its templates."""
+    if bank_file:
+        bank = read_bank(bank_file)
+    elif parent:
+        bank = parent.bank
+    else:
+        bank = read_bank(PAPER_BANK) if recipe.bank == "paper" else open_bundle(STARTER).bank
+    bank = bank.with_readings({})  # Probes belong to the feature map of one finished model.
+    if parent:  # The number of templates is the width of one of the booster's layers.
+        return bank.model_copy(update={"templates": parent.bank.templates})
+    if bank_file and sorted({template.organ for template in bank.templates}) == organs:
+        return bank
+    return bank.model_copy(update={"templates": templates_for(organs)})
 
 
-def _check_head_tuning(recipe: Recipe, parent: Bundle | None, bank: Bank) -> None:
-    """Refuse what would make the parent's cached tokens and logits differ from the new model's."""
-    if not parent:
-        raise EvsegError(f"The recipe refines a trained model. Name one with {_PARENT_OPTION}.")
-    stage, *others = recipe.all_stages()
-    if others or not stage.data.replay or stage.data.model_labels:
+def _without_needless_stages(recipe: Recipe, has_new_evidence: bool) -> Recipe:
+    """Return a copy without the stages that `Stage.if_needed` lets this run skip."""
+    has_dense_head = recipe.architecture.dense_share > 0
+    is_needed = {
+        "all": True,
+        "dense": has_dense_head,
+        "queries": has_new_evidence or not has_dense_head,
+    }
+    needed = tuple(s for s in recipe.stages if not s.if_needed or is_needed[s.trains])
+    return recipe.model_copy(update={"stages": needed or recipe.stages})
+
+
+def _copy_weights(inherited: dict[str, torch.Tensor], network: Segmenter, parent: Bundle) -> None:
+    tensors = trained_tensors(network)
+    stored = {name: v.shape for name, v in inherited.items() if not name.startswith("text.")}
+    if stored != {name: tensor.shape for name, tensor in tensors.items()}:
         raise EvsegError(
-            'A stage with trains = "dense" must be the only one, with data.replay and without '
-            "data.model_labels. Correct the recipe."
+            f"{parent.folder / WEIGHTS}: does not fit the architecture in config.json. {REMEDY}"
         )
-    if {recipe.window, recipe.crop_side(stage)} != {parent.config.window}:
-        raise EvsegError(
-            f"{parent.folder}: its dense head is trained on whole windows of "
-            f"{parent.config.window} pixels. Take window and data.crop out of the recipe."
-        )
-    if texts_digest(bank) != texts_digest(parent.bank):
-        raise EvsegError(
-            "The recipe trains only the dense head, which cannot learn other statements. "
-            f"Use {option('recipe', 'finetune')}."
-        )
+    for name, tensor in tensors.items():
+        tensor.data.copy_(inherited[name])
 
 
-def _check_stages(stages: list[Stage], recipe: Recipe, parent: Bundle | None) -> None:
+def _check_stages(recipe: Recipe, parent: Bundle | None) -> None:
+    """Refuse stages that cannot work in their order, or on this network."""
+    first, *later = stages = recipe.all_stages()
     kinds = {stage.trains for stage in stages}
-    if not parent and (stages[0].trains == "queries" or stages[0].data.model_labels):
+    if not parent and not first.trains_adapters:
         raise EvsegError(f"The recipe refines a trained model. Name one with {_PARENT_OPTION}.")
-    if not parent and kinds == {"encoder"}:
+    if not parent and kinds == {"dense"}:
         raise EvsegError(
             'No stage of the recipe trains the queries. Add one with trains = "queries".'
         )
-    needs_dense = "encoder" in kinds or any(stage.data.model_labels for stage in stages)
-    if needs_dense and not recipe.architecture.dense_share:
+    if "dense" in kinds and not recipe.architecture.dense_share:
         raise EvsegError(
             "The recipe's stages need a network with a dense head. Set architecture.dense_share "
             f"above 0, or name a model that has one with {_PARENT_OPTION}."
+        )
+    # The dense head alone learns on what the parent makes of whole windows.
+    if any(stage.trains_only_dense_head for stage in later):
+        raise EvsegError(
+            'A stage with trains = "dense" and data.replay must come first. Correct the recipe.'
+        )
+    sides = {recipe.window, recipe.crop_side(first)}
+    if parent and first.trains_only_dense_head and sides != {parent.config.window}:
+        raise EvsegError(
+            f"{parent.folder}: its dense head is trained on whole windows of "
+            f"{parent.config.window} pixels. Take window and data.crop out of the recipe."
         )
 
 
@@ -212,14 +246,10 @@ def _check_left_out(stages: list[Stage], patches: list[Patch], validation: list[
             raise EvsegError("data.leave_out: leaves no patch to train on. Correct the recipe.")
 
 
-def _positive_texts(bank: Bank) -> set[str]:
-    return {statement.text for statement in bank.positive}
-
-
 def _training_marks(
     records: Path | None, bank: Bank, patches: list[Patch], validation: list[Patch], recipe: Recipe
 ) -> Marks:
-    """The marks that may ground the model: those of training patches that are not held out."""
+    """Read the marks that may ground the model: those of training patches that are not held out."""
     if records is None:
         return Marks({}, np.zeros(len(bank.positive), bool))
     if not any(stage.loss.grounding for stage in recipe.all_stages()):
@@ -235,40 +265,21 @@ def _training_marks(
     return marks
 
 
-def open_parent(model: str | Path, recipe: Recipe) -> Bundle:
-    """Open the model to start from.
-
-    `starter` means `starter-1` if the recipe describes that network and not the present one.
-    """
-    parent = open_bundle(model)
-    if model == STARTER and _clashes(recipe, parent):
-        first = open_bundle(FIRST_STARTER)
-        if not _clashes(recipe, first):
-            say(f"The recipe describes the network of {FIRST_STARTER}, so that is the parent.")
-            return first
-    return parent
-
-
 def _clashes(recipe: Recipe, parent: Bundle) -> list[str]:
-    """The keys with which a recipe asks for another network than the parent's."""
+    """List the keys with which a recipe asks for another network than the parent's."""
     config, stated = parent.config, recipe.model_fields_set
+    wanted, sizes = recipe.architecture, config.architecture
+    # The share only mixes two heads, so it is free unless it would add a head or drop one.
+    free = {"dense_share"} if wanted.dense_share and sizes.dense_share else set()
     clashes = [
         f"architecture.{key}"
-        for key in sorted(recipe.architecture.model_fields_set)
-        if getattr(recipe.architecture, key) != getattr(config.architecture, key)
-        and not (key == "dense_share" and _may_set_dense_share(recipe, parent))
+        for key in sorted(wanted.model_fields_set - free)
+        if getattr(wanted, key) != getattr(sizes, key)
     ]
     for key, own in (("encoder", config.encoder.vision), ("text_encoder", config.encoder.text)):
         if key in stated and _encoder_source(getattr(recipe, key)) != _encoder_source(own):
             clashes.append(key)
     return clashes
-
-
-def _may_set_dense_share(recipe: Recipe, parent: Bundle) -> bool:
-    """The share only mixes two heads, so it is free unless it would add a head or drop one."""
-    if parent.config.architecture.dense_share:
-        return recipe.architecture.dense_share > 0 and not _tunes_head(recipe)
-    return _tunes_head(recipe)
 
 
 def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
@@ -285,10 +296,8 @@ def _inherit(recipe: Recipe, parent: Bundle) -> Recipe:
         for key in ("window", "stride", "mpp", "blending", "threshold")
         if key not in stated
     }
-    sizes = config.architecture
-    if _may_set_dense_share(recipe, parent):
-        share = recipe.architecture.dense_share or _ADDED_DENSE_SHARE
-        sizes = sizes.model_copy(update={"dense_share": share})
+    share = recipe.architecture.dense_share or config.architecture.dense_share
+    sizes = config.architecture.model_copy(update={"dense_share": share})
     settings |= {"architecture": sizes, "encoder": config.encoder.vision}
     return Recipe.parse(dict(recipe) | settings, parent.folder, "Set both window and stride.")
 

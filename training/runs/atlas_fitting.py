@@ -1,4 +1,8 @@
-"""Fitting a finished model's atlas: its feature map's projection, and what is familiar to it."""
+"""Fitting a finished model's atlas: its feature map's projection, and what is familiar to it.
+
+The projection is a PCA of the encoder's tokens. Familiarity is an outlier test on three distances
+from the training windows: of look, of hue and of zoom.
+"""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from src_models.errors import EvsegError
 from src_models.evseg.atlas import (
     Atlas,
     WindowSummary,
@@ -18,7 +23,7 @@ from src_models.evseg.atlas import (
 from src_models.evseg.bundle import ATLAS, CONFIG, Bundle, open_bundle
 from src_models.evseg.inference.lean import FusedEncoder
 from src_models.evseg.network.dense import joined_tokens
-from src_models.evseg.weights import load_network, read_atlas, read_tensors, write_tensors
+from src_models.evseg.weights import load_network, read_atlas, write_tensors
 from src_models.outputs import FEATURE_CELL_MICRONS, FEATURE_WIDTH, ZOOM_TOLERANCE
 from training.data.augmentation import colours_of, degrade, restain, white_balanced
 from training.data.crops import cut_out
@@ -26,8 +31,6 @@ from training.data.patch import Patch
 from training.data.sampling import patch_chances
 from training.recipe import Augmentation, Sampling
 
-LONE_PROJECTION = "projection.safetensors"
-"""In a bundle from before atlases: the `centre` and `projection` that its atlas would have."""
 FAMILIAR_SHARE = 0.98
 """Each cut is set so that this share of the windows of held-out cases lies within it."""
 FOLDS = 5
@@ -60,11 +63,6 @@ class WindowSample(NamedTuple):
         )
 
 
-def atlas_window_count(training: list[Patch], is_child: bool) -> int:
-    """About how many windows `add_atlas` runs."""
-    return round(2.5 * _known_count(training, is_child))
-
-
 def add_atlas(
     folder: Path,
     training: list[Patch],
@@ -79,7 +77,7 @@ def add_atlas(
     """
     bundle = open_bundle(folder)
     sampler = WindowSampler(bundle, device, encoder=kept_encoder)
-    count = _known_count(training, parent is not None)
+    count = min(max(_LEAST_WINDOWS, len(training)), MOST_ADDED if parent else MOST_KNOWN)
     if parent is None:
         known = sampler.sample(training, count)
         tensors = _projection(known.tokens)
@@ -87,7 +85,7 @@ def add_atlas(
         tensors |= _familiarity(known, zoomed)
         if not validation:
             tensors["cuts"] = _cuts(cross_validated_distances(known, zoomed), training)
-    elif kept_encoder and (older := _recorded(parent)):
+    elif kept_encoder and (older := read_atlas(parent)):
         is_judging = "cuts" in older
         tensors = _widened(older, sampler.sample(training, count).summary) if is_judging else older
     elif older := read_atlas(parent):
@@ -109,31 +107,19 @@ def add_atlas(
     config.model_copy(update=changes).write(folder / CONFIG)
 
 
-def remembered_tokens(bundle: Bundle) -> tuple[Tensor, Tensor] | None:
-    """The mean of a model's training tokens and their principal axes, if they are on record.
+def token_distribution(bundle: Bundle) -> tuple[Tensor, Tensor]:
+    """Return the mean of a model's training tokens, and their principal axes.
 
     Each axis is as long as its standard deviation. This undoes the scaling of `_projection`.
     """
-    if (tensors := _recorded(bundle)) is None:
-        return None
+    if (tensors := read_atlas(bundle)) is None:
+        raise EvsegError(
+            f"{bundle.folder}: has no feature map, so what it knew cannot be rehearsed. "
+            "Set loss.rehearsal = 0 in the recipe."
+        )
     scales = tensors["projection"].norm(dim=0)
     spreads = torch.where(scales > 0, _FIRST_FEATURE_SPREAD * scales[0] / scales, 0)
     return tensors["centre"], spreads[:, None] * torch.linalg.pinv(tensors["projection"])
-
-
-def write_lone_projection(bundle: Bundle, training: list[Patch], windows: int = 200) -> None:
-    """Put a model's training tokens on record, without changing its fingerprint or its outputs."""
-    tensors = _projection(WindowSampler(bundle, "cpu").sample(training, windows).tokens)
-    write_tensors(
-        {n: value.half() for n, value in tensors.items()}, bundle.folder / LONE_PROJECTION
-    )
-
-
-def _recorded(bundle: Bundle) -> dict[str, Tensor] | None:
-    lone = bundle.folder / LONE_PROJECTION
-    if bundle.config.feature_side or not lone.exists():
-        return read_atlas(bundle)
-    return {name: value.float() for name, value in read_tensors(lone)[0].items()}
 
 
 class WindowSampler:
@@ -198,19 +184,15 @@ class WindowSampler:
         return sample.where(summary.is_tissue | ~summary.is_tissue.any())
 
 
-def _known_count(training: list[Patch], is_child: bool) -> int:
-    return min(max(_LEAST_WINDOWS, len(training)), MOST_ADDED if is_child else MOST_KNOWN)
-
-
 def _projection(tokens: Tensor) -> dict[str, Tensor]:
-    """The feature map's tensors: principal components, each over its variance's fourth root."""
+    """Fit the feature map: principal components, each over its variance's fourth root."""
     axes, spreads = _principal_axes(tokens, FEATURE_WIDTH)
     scales = _FIRST_FEATURE_SPREAD / (spreads * spreads[0]).sqrt()
     return {"centre": tokens.mean(0), "projection": axes * scales}
 
 
 def _familiarity(known: WindowSample, zoomed: WindowSample) -> dict[str, Tensor]:
-    """The tensors that describe the training windows. The cuts are set later."""
+    """Fit the tensors that describe the training windows. The cuts are set later."""
     means = known.summary.tokens
     weights, bias = _ridge(
         torch.cat([means, zoomed.summary.tokens]), torch.cat([known.zooms, zoomed.zooms])[:, None]
@@ -227,9 +209,9 @@ def _familiarity(known: WindowSample, zoomed: WindowSample) -> dict[str, Tensor]
 def _inherited(
     older: dict[str, Tensor], before: WindowSample, after: WindowSample
 ) -> dict[str, Tensor]:
-    """The parent's atlas, with the new training windows added.
+    """Return the parent's atlas, with the new training windows added.
 
-    Training has moved the encoder's tokens from `before` to `after`. The linear readings are
+    Training has moved the encoder's tokens from `before` to `after`. The linear maps are
     corrected to give what they gave for the parent, and the move itself counts as familiar.
     """
     tensors, moves = dict(older), after.tokens - before.tokens
@@ -245,7 +227,7 @@ def _inherited(
 
 
 def _widened(older: dict[str, Tensor], known: WindowSummary, *moves: Tensor) -> dict[str, Tensor]:
-    """An atlas to which the `known` windows, and the directions of `moves`, are familiar too."""
+    """Return an atlas to which the `known` windows and the directions of `moves` are familiar."""
     axes = older["look_axes"]
     for new in (*moves, known.tokens - older["usual_look"]):
         room = max(0, len(axes) // 4 - axes.shape[1])
@@ -256,7 +238,7 @@ def _widened(older: dict[str, Tensor], known: WindowSummary, *moves: Tensor) -> 
 
 
 def _main_directions(values: Tensor, most: int) -> Tensor:
-    """The axes along which `values` are largest, as (width, axes).
+    """Return the axes along which `values` are largest, as (width, axes).
 
     There are far fewer axes than values, so that they also hold for unseen values.
     """
@@ -291,7 +273,7 @@ def _cuts(distances: Tensor, patches: list[Patch]) -> Tensor:
 
 
 def _principal_axes(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """(width, count) axes and their standard deviations. Those past the data's rank are 0."""
+    """Return (width, count) axes and their standard deviations. Axes past the width are 0."""
     centred = values - values.mean(0)
     variances, axes = torch.linalg.eigh((centred.T @ centred / len(values)).double())
     missing = max(0, count - len(variances))
@@ -301,7 +283,7 @@ def _principal_axes(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _ridge(inputs: Tensor, targets: Tensor, strength: float = 0.05) -> tuple[Tensor, Tensor]:
-    """The weights and bias of a linear map from `inputs` to `targets`."""
+    """Fit the weights and bias of a ridge regression from `inputs` to `targets`."""
     centred = (inputs - inputs.mean(0)).double()
     covariance = centred.T @ centred
     covariance.diagonal().add_(strength * covariance.diagonal().mean() + 1e-6)

@@ -64,7 +64,8 @@ def calibrate_as(
 ) -> CalibratedModel:
     """Give a bundle the calibration of a parent with the same encoder, and score it.
 
-    The parent's trial holds too: the new head has learnt from the tokens of that very precision.
+    Only the encoder runs in 8 bits, so the parent's trial decides the precision too, and the
+    feature map stays the parent's to the last bit.
     """
     trial = parents.trial
     write_calibration(open_bundle(folder), parents.ranges, trial.agreement, trial.miou_loss)

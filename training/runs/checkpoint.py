@@ -1,4 +1,7 @@
-"""The folder that a run writes to, and the checkpoint from which it resumes."""
+"""The folder that a run writes to, and the checkpoint from which it resumes.
+
+No model is lost silently. The checkpoint is one file, which is replaced atomically.
+"""
 
 import json
 import shutil
@@ -28,9 +31,12 @@ from src_models.evseg.bundle import (
 from src_models.support.outputs import Outputs
 from src_models.support.stored import Locked, file_lock, replacing
 
-# A run's state, in one file that is replaced atomically. It only serves resuming.
-
 NAME = "checkpoint.safetensors"
+RECIPE, STAGES = "recipe.toml", "stages"
+_PRIVATE_LEFTOVERS = "report.html", "logs"  # Earlier releases wrote these among the model's files.
+_LOCK, _DRAFT = ".lock", ".draft"
+# The configuration comes last: it marks a finished model.
+_FINISHED = (WEIGHTS, ATLAS, CALIBRATION, EVIDENCE, SPLIT, CARD, RECIPE, CONFIG)
 _START_AFRESH = f"Add {option('overwrite', True)} to start afresh, or choose another output folder."
 
 
@@ -43,13 +49,14 @@ class RunState:
     step: int = 0
     seconds: float = 0
     setup_seconds: float = 0
+    """The time before the first step, for loading and for encoding crops."""
     progress: float = 0
     losses: list[tuple[int, float]] = field(default_factory=list)
     validations: list[tuple[int, float]] = field(default_factory=list)
     scaler: dict[str, Any] = field(default_factory=dict)
 
     def followed_by(self, stage: "RunState", share: float) -> "RunState":
-        """The whole run's state, given that of a further stage which makes up `share` of it."""
+        """Return the whole run's state, given that of a next stage which is `share` of the run."""
         return RunState(
             self.identity,
             self.step + stage.step,
@@ -74,7 +81,7 @@ def save_checkpoint(
 
 
 def read_state(path: Path, identities: Container[str]) -> RunState:
-    """A checkpoint's state. It is an error if its identity is none of `identities`."""
+    """Read a checkpoint's state. It is an error if its identity is none of `identities`."""
     try:
         with safe_open(path, "pt") as file:
             state = RunState(**json.loads(file.metadata()["state"]))
@@ -99,15 +106,6 @@ def restore(path: Path, parameters: dict[str, Tensor], optimizer: Optimizer | No
                 optimizer.state[parameter][kind] = stored.clone()
             elif optimizer:
                 optimizer.state[parameter][kind] = parameter.detach().clone().copy_(stored)
-
-
-# The folder that a run writes to, and the rule that no model is lost silently.
-
-RECIPE, STAGES = "recipe.toml", "stages"
-_PRIVATE_LEFTOVERS = "report.html", "logs"  # Earlier releases wrote these among the model's files.
-_LOCK, _DRAFT = ".lock", ".draft"
-# The configuration comes last: it marks a finished model.
-_FINISHED = (WEIGHTS, ATLAS, CALIBRATION, EVIDENCE, SPLIT, CARD, RECIPE, CONFIG)
 
 
 class Destination:
@@ -153,11 +151,11 @@ class Destination:
             yield
 
     def finished_stage(self, identity: str) -> Path:
-        """Where the weights at the end of a stage are kept, for the stages after it."""
+        """Return the file that keeps the weights at the end of a stage, for those after it."""
         return self.folder / STAGES / f"{identity[:16]}.safetensors"
 
     def state(self, identities: list[str]) -> RunState | None:
-        """The state of a run that stopped in one of these stages, or None for a fresh start."""
+        """Read the state of a run that stopped in one of these stages. None is a fresh start."""
         if self.checkpoint.exists():
             try:
                 return read_state(self.checkpoint, identities)
@@ -168,7 +166,7 @@ class Destination:
 
     @contextmanager
     def finishing(self, identities: list[str]) -> Iterator[Path]:
-        """A folder for the bundle's files. They replace an old model only once all are written."""
+        """Give a folder for the bundle's files, which replace an old model once all are there."""
         draft = self.folder / _DRAFT
         with writing(self.folder):
             draft.mkdir(exist_ok=True)
@@ -180,7 +178,6 @@ class Destination:
             for name in filter(lambda name: (self.folder / name).exists(), _PRIVATE_LEFTOVERS):
                 (self.folder / name).replace(self.work / f"earlier-{time.time_ns()}-{name}")
             self.checkpoint.unlink(missing_ok=True)
-            for stale in {*self.folder.glob(f"{STAGES}/*")} - {
-                *map(self.finished_stage, identities)
-            }:
+            current = set(map(self.finished_stage, identities))
+            for stale in set(self.folder.glob(f"{STAGES}/*")) - current:
                 stale.unlink()

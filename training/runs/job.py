@@ -8,27 +8,25 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 
-from src_models.evseg.bundle import CONFIG, EVIDENCE, SPLIT, WEIGHTS, Bundle
+from src_models.evseg.bundle import CONFIG, EVIDENCE, SPLIT, WEIGHTS, open_bundle
 from src_models.evseg.inference.eight_bits import read_calibration
 from src_models.evseg.inference.model import Model
-from src_models.evseg.weights import read_weights, trained_tensors, write_weights
+from src_models.evseg.weights import write_weights
 from src_models.support.outputs import Outputs
 from src_models.support.progress import Progress, Report
 from training.data.labels import name_key
 from training.data.patch import Patch
 from training.data.patches import Folders, Values, load_patches
 from training.data.split import Split, read_split, split_by_case
-from training.evidence.fitting import learn_readings
+from training.evidence.fitting import learn_probes
 from training.recipe import as_toml, load_recipe
-from training.runs.assembly import Assembly, assemble, open_parent
+from training.runs.assembly import Assembly, assemble
 from training.runs.atlas_fitting import add_atlas
-from training.runs.budget import Budget, Closing
 from training.runs.calibrating import calibrate, calibrate_as
 from training.runs.checkpoint import RECIPE, Destination, RunState
-from training.runs.report import Outcome, write_documents
+from training.runs.report import Outcome, compare, shortfall_of, write_documents
 from training.runs.stages import StageRunner, plan_stages
-from training.runs.trainer import make_accelerator
-from training.scores.comparison import compare
+from training.runs.trainer import Budget, make_accelerator
 from training.scores.evaluation import score_patches, summarise
 
 MAX_SCORED_TRAINING_PATCHES = 24
@@ -55,13 +53,6 @@ class Job:
     ignore_values: Values = None
     organ: str | None = None
 
-    @property
-    def default_recipe(self) -> str:
-        if not self.parent:
-            return "staged"
-        # Statements are the queries' matter, which the dense head cannot change.
-        return "finetune" if self.bank or self.records else "finetune-head"
-
 
 def run_job(
     job: Job,
@@ -74,26 +65,18 @@ def run_job(
     `watch` is called after each step. Setting `stop` does what Ctrl-C does.
     """
     started = time.monotonic()
-    recipe = load_recipe(job.recipe or job.default_recipe)
+    recipe = load_recipe(job.recipe or ("finetune" if job.parent else "starter"))
     chosen = {"encoder": job.encoder, "seed": job.seed}
     recipe = recipe.model_copy(update={k: v for k, v in chosen.items() if v is not None})
-    all_steps = sum(stage.schedule.steps for stage in recipe.all_stages())
-    is_unlimited = job.steps is None and job.minutes is None
-    budget = Budget(all_steps if is_unlimited else job.steps, job.minutes)
+    budget = Budget(job.steps, job.minutes)
     destination = Destination(job.out, overwrite=job.overwrite)
     destination.check()
-    parent = open_parent(job.parent, recipe) if job.parent else None
+    parent = open_bundle(job.parent) if job.parent else None
     accelerator = make_accelerator(recipe.schedule, job.device)
     is_main, device = accelerator.is_main_process, str(accelerator.device)
 
     report(Progress("Checking the patches"))
-    patches = load_patches(
-        job.data, mpp=job.mpp, tumor_values=job.tumor_values, ignore_values=job.ignore_values
-    )
-    if organ := " ".join((job.organ or "").split()):
-        known = parent.config.source_organs if parent else ()
-        organ = next((one for one in known if name_key(one) == name_key(organ)), organ)
-        patches = [replace(patch, organ=organ) for patch in patches]
+    patches = _load(job, parent.config.source_organs if parent else ())
     parents_split = read_split(parent) if parent else None
     training, validation = split_by_case(patches, recipe.data.validation, parents_split)
     scored_on = validation or training[:: -(-len(training) // MAX_SCORED_TRAINING_PATCHES)]
@@ -103,8 +86,8 @@ def run_job(
 
     with destination.claimed() if is_main else nullcontext():
         accelerator.wait_for_everyone()
-        tunes_head = plan[0].stage.trains == "dense"
-        is_needed = tunes_head or (is_main and validation)
+        is_needed_later = is_main and (assembly.keeps_encoder or validation)
+        is_needed = plan[0].stage.trains_only_dense_head or is_needed_later
         older = Model(parent, device) if parent and is_needed else None
         stop = stop or threading.Event()
         runner = StageRunner(
@@ -115,30 +98,30 @@ def run_job(
             return None
 
         with destination.finishing([planned.identity for planned in plan]) as draft:
-            closing = Closing(report, runner.closing_seconds)
-            closing.reach(0, "Noting which tissue is familiar")
-            write_bundle(assembly, parent, draft)
             Split.of(training, validation, parents_split).write(draft / SPLIT)
+            report(Progress("Noting which tissue is familiar"))
+            _write_bundle(assembly, draft)
+            # With new features, nothing that was fitted to the parent's feature map carries over.
+            donor = None if recipe.new_features else parent
             same = older if assembly.keeps_encoder else None
-            forebear = None if recipe.new_features else parent
-            add_atlas(draft, training, validation, forebear, device, same.encoder if same else None)
-            closing.reach(0.2, "Scoring the model")
+            add_atlas(draft, training, validation, donor, device, same.encoder if same else None)
+            report(Progress("Scoring the model"))
             if same and (calibration := read_calibration(same.bundle)):
                 calibrated = calibrate_as(calibration, draft, scored_on, device)
             else:
                 calibrated = calibrate(draft, training, scored_on, device)
             model, scored, comparison = calibrated.model, calibrated.scored, None
-            readings = forebear.bank.readings if forebear else {}
+            probes = donor.bank.readings if donor else {}
             if job.records:
-                readings = learn_readings(model, training, job.records, report)
-            assembly.bank.with_readings(readings).write(draft / EVIDENCE)
-            shortfall = runner.forecast.shortfall(state.step) if runner.forecast else ""
+                probes = learn_probes(model, training, job.records, report)
+            assembly.bank.with_readings(probes).write(draft / EVIDENCE)
+            shortfall = shortfall_of(assembly.recipe, state.step)
             if older and validation:
-                closing.reach(0.5, "Comparing it with its parent")
+                report(Progress("Comparing it with its parent"))
                 comparison = compare(score_patches(older, validation), scored, older, model)
                 if shortfall and not comparison.is_better:
                     comparison = replace(comparison, verdict=shortfall)
-            closing.reach(0.9, "Writing the report")
+            report(Progress("Writing the report"))
             outcome = Outcome(
                 job.out.resolve().name,
                 assembly.recipe,
@@ -157,19 +140,26 @@ def run_job(
         return outcome
 
 
+def _load(job: Job, known_organs: tuple[str, ...]) -> list[Patch]:
+    """Load a job's patches. The organ that it names is spelt as the parent spells it."""
+    patches = load_patches(
+        job.data, mpp=job.mpp, tumor_values=job.tumor_values, ignore_values=job.ignore_values
+    )
+    if not (organ := " ".join((job.organ or "").split())):
+        return patches
+    organ = next((known for known in known_organs if name_key(known) == name_key(organ)), organ)
+    return [replace(patch, organ=organ) for patch in patches]
+
+
 def _identity_of(patches: list[Patch]) -> list[tuple[object, ...]]:
-    """All that training depends on in the patches, which leaves out where their files lie."""
+    """List all that training depends on in the patches, which leaves out where their files lie."""
     counted = "name digest organ mpp source tissue label case weight labelled_pixels tumor_pixels"
     return list(map(attrgetter(*counted.split()), patches))
 
 
-def write_bundle(assembly: Assembly, parent: Bundle | None, folder: Path) -> None:
+def _write_bundle(assembly: Assembly, folder: Path) -> None:
     """Write the trained network's weights, bank, settings and recipe into `folder`."""
-    if parent and (share := assembly.recipe.schedule.keep_parent):
-        # Part of the way back keeps most of what was learnt, and most of what the parent knew.
-        inherited = read_weights(parent)
-        for name, parameter in trained_tensors(assembly.network).items():
-            parameter.data.lerp_(inherited.get(name, parameter).to(parameter).detach(), share)
+    assembly.move_back_to_parent()
     half = assembly.recipe.half_weights
     write_weights(assembly.network, assembly.bank, folder / WEIGHTS, half=half)
     assembly.bank.write(folder / EVIDENCE)

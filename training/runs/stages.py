@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import torch
 from accelerate import Accelerator
@@ -17,23 +17,24 @@ from torch.utils.tensorboard import SummaryWriter
 from src_models.errors import writing
 from src_models.evseg.inference.model import Model
 from src_models.evseg.network.dense import joined_tokens
-from src_models.evseg.weights import trained_tensors
 from src_models.support.progress import Progress, Report
 from training.data.cache import PatchCache
-from training.data.crops import Crops, ReplayPool
+from training.data.crops import Crops
 from training.data.patch import Patch
 from training.recipe import Stage
-from training.runs.assembly import Assembly, part_of
-from training.runs.budget import Budget, Forecast
+from training.runs.assembly import Assembly
 from training.runs.checkpoint import Destination, RunState, read_state, restore, save_checkpoint
-from training.runs.head_tuning import HeadTuning, one_thread
-from training.runs.model_labels import label_fields
-from training.runs.trainer import Trainer, make_accelerator
+from training.runs.replay import (
+    Encode,
+    ReplayPool,
+    feature_maps,
+    steps_and_pool_size,
+    tokens_and_query_logits,
+)
+from training.runs.trainer import Budget, Trainer, make_accelerator
 
-_MOST_TIME_FOR_CACHING = 0.4  # of a stage's minutes
-_LEAST_REPLAYS = 2
+_MOST_TIME_FOR_ENCODING = 0.5  # of a stage's minutes
 _CROPS_TO_STANDARDISE = 32
-_TRIAL_STEPS, _TRIAL_SECONDS = 4, 5  # Whichever is reached first tells the pace.
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,10 @@ def plan_stages(assembly: Assembly, budget: Budget, inputs: object) -> list[Plan
     plan = []
     for number, stage in enumerate(stages):
         share = stage.schedule.steps / total
-        own = budget.part(share)
+        is_limited = budget.steps or budget.minutes
+        own = budget.part(share) if is_limited else Budget(stage.schedule.steps, None)
         digest.update(repr((stage.model_dump(exclude_defaults=True), own)).encode())
-        if stage.trains != "encoder":  # These do not affect a stage that trains the encoder.
+        if stage.trains != "dense" or stage.data.replay:  # Its loss depends on the queries.
             digest.update(repr((sizes, config.encoder.text, assembly.bank, marks)).encode())
         plan.append(PlannedStage(stage, number, own, share, digest.hexdigest()))
     return plan
@@ -80,7 +82,7 @@ class StageRunner:
     """Trains the planned stages in turn, and skips those that an equal run has finished.
 
     `watch` gets the state of the whole run after each step. Setting `stop` does what Ctrl-C does.
-    `parent` is needed by a stage that trains the dense head alone.
+    `parent` is needed by a stage that trains only the dense head.
     """
 
     assembly: Assembly
@@ -93,20 +95,13 @@ class StageRunner:
     watch: Callable[[RunState], None]
     stop: threading.Event
     parent: Model | None = None
-    forecast: Forecast | None = field(default=None, init=False)
-    closing_seconds: float = field(default=0, init=False)
-    """How long the work after the last step is expected to take."""
 
     def run(self, started: float) -> RunState:
         """Train what is left. `started` is when the command began, on the monotonic clock."""
         resumed = self.destination.state([planned.identity for planned in self.plan])
         whole, kept = RunState(self.plan[-1].identity), dict[str, Tensor]()
         for planned in self.plan:
-            kept |= {
-                name: tensor
-                for name, tensor in trained_tensors(self.assembly.network).items()
-                if planned.stage.trains in ("all", part_of(name))
-            }
+            kept |= self.assembly.trained_in(planned.stage)
             finished = self.destination.finished_stage(planned.identity)
             if finished.exists():
                 state = read_state(finished, [planned.identity])
@@ -134,21 +129,18 @@ class StageRunner:
         """Train one stage on from `state`. `before` is the state of all the earlier stages."""
         accelerator = make_accelerator(planned.stage.schedule, self.device)
         self.assembly.network.to(accelerator.device)
-        crops = self._crops(planned, accelerator)
-        tuning = None
-        if isinstance(crops, Crops) and planned.stage.trains == "dense":
-            tuning = self._tuning(crops, planned, accelerator, started)
+        crops, budget = self._crops(planned, accelerator)
         accelerator.wait_for_everyone()
+        checkpoint = self.destination.checkpoint
         trainer = Trainer(
             self.assembly,
-            tuning.pool if tuning else crops,
+            crops,
             self.scored_on,
-            tuning.budget if tuning else planned.budget,
+            budget,
             accelerator,
-            self.destination.checkpoint,
+            checkpoint,
             state,
-            is_last=planned is self.plan[-1],
-            tuning=tuning,
+            self.parent,
         )
         state.setup_seconds = state.setup_seconds or time.monotonic() - started
         with ExitStack() as stack:
@@ -159,98 +151,79 @@ class StageRunner:
                     log = SummaryWriter(self.destination.logs, purge_step=first_step)
                 stack.enter_context(log)
             stack.enter_context(_deferred_interrupt(self.stop))
-            if tuning:
-                stack.enter_context(one_thread())
-            for made, figures in enumerate(trainer.run(self.stop.is_set), 1):
+            if planned.stage.trains_only_dense_head:
+                stack.enter_context(_one_thread())
+            for figures in trainer.run(self.stop.is_set):
                 whole = before.followed_by(state, planned.share)
                 self.watch(whole)
-                self.closing_seconds = trainer.closing_seconds
                 if log:
                     for name, value in figures.items():
                         log.add_scalar(name, value, whole.step)
-                    # Later stages are taken to go at the pace of this one.
-                    later = max(0, 1 - before.progress - planned.share) / planned.share
-                    left = trainer.seconds_left + later * (state.seconds + trainer.seconds_left)
-                    is_measured = (
-                        made >= _TRIAL_STEPS or made * trainer.step_seconds > _TRIAL_SECONDS
-                    )
-                    note = ""
-                    if not self.forecast and (is_measured or whole.progress >= 1):
-                        self.forecast = self._forecast(trainer, whole, left)
-                        note = self.forecast.note(left + self.closing_seconds)
                     status = _status(planned.stage, whole, figures["loss"])
-                    left += self.closing_seconds
-                    self.report(Progress(status, min(1, whole.progress), left, note=note))
+                    self.report(_progress(status, whole.progress, whole.seconds))
         if state.progress < 1:
             raise KeyboardInterrupt
         return accelerator
 
-    def _forecast(self, trainer: Trainer, whole: RunState, training_left: float) -> Forecast:
-        budgets = [planned.budget for planned in self.plan]
-        by_time = whole.step + round(training_left / trainer.step_seconds)
-        minutes = sum(budget.minutes or 0 for budget in budgets)
-        return Forecast(
-            minutes or None,
-            by_time if minutes else sum(budget.steps or 0 for budget in budgets),
-            sum(planned.stage.schedule.steps for planned in self.plan),
-            trainer.step_seconds,
-            whole.setup_seconds + trainer.closing_seconds,
-        )
-
-    def _tuning(
-        self, crops: Crops, planned: PlannedStage, accelerator: Accelerator, started: float
-    ) -> HeadTuning:
-        assert self.parent
-        tuning = HeadTuning(self.assembly, self.parent, crops, self.scored_on, accelerator)
-        for event in tuning.prepare(planned.budget, started):
-            if accelerator.is_main_process:
-                self.report(event)
-            if self.stop.is_set():
-                raise KeyboardInterrupt
-        self.forecast = tuning.forecast
-        return tuning
-
-    def _crops(self, planned: PlannedStage, accelerator: Accelerator) -> Crops | ReplayPool:
-        """Prepare the source of a stage's batches."""
-        assembly, stage, fields = self.assembly, planned.stage, self._fields
-        network, config, seed = assembly.network, assembly.config, assembly.recipe.seed
-        fields.restore_labels()
-        if stage.data.model_labels:
-            with accelerator.autocast():
-                self._follow("Labelling the fields", label_fields(fields, network, config), planned)
-        marks = assembly.marks.without_any() if stage.trains == "encoder" else assembly.marks
-        crops = Crops(
-            fields, assembly.recipe, stage, config.mpp, marks, seed + 1000 * planned.number
-        )
+    def _crops(
+        self, planned: PlannedStage, accelerator: Accelerator
+    ) -> tuple[Crops | ReplayPool, Budget]:
+        """Prepare the source of a stage's batches, and settle its budget."""
+        assembly, stage, budget = self.assembly, planned.stage, planned.budget
+        network, config = assembly.network, assembly.config
+        marks = assembly.marks.without_any() if stage.trains == "dense" else assembly.marks
+        seed = assembly.recipe.seed + 1000 * planned.number
+        crops = Crops(self._fields, assembly.recipe, stage, config.mpp, marks, seed)
         if planned.number == 0 and not config.parent and network.head.dense is not None:
             images = crops.batch(0, _CROPS_TO_STANDARDISE).images.to(accelerator.device)
             with torch.no_grad():
                 network.head.dense.standardise_for(joined_tokens(network.encoder(images)))
-        if not stage.data.replay or stage.trains == "dense":
-            return crops
-        drawn = (planned.budget.steps or stage.schedule.steps) * stage.schedule.batch_size
-        most = max(stage.schedule.batch_size, drawn * stage.schedule.accumulation // _LEAST_REPLAYS)
-        replay = ReplayPool(crops, min(stage.data.replay, most))
+        if not stage.data.replay:
+            return crops, budget
+        steps, size = steps_and_pool_size(crops, budget.steps, assembly)
+        pool = ReplayPool(crops, size)
         with accelerator.autocast():
-            self._follow("Encoding crops", replay.fill(network.encoder), planned)
-        return replay
+            self._fill(pool, budget)
+        # More passes over one pool gain nothing, so fine-tuning leaves spare minutes unused.
+        return pool, Budget(steps, budget.minutes) if assembly.keeps_adapters else budget
 
-    def _follow(self, text: str, shares: Iterator[float], planned: PlannedStage) -> None:
-        """Report on a stage's preparation, and leave it unfinished if time is short."""
-        began, minutes = time.monotonic(), planned.budget.minutes
-        for share in shares:
-            spent = time.monotonic() - began
-            self.report(Progress(text, share, spent * (1 / share - 1)))
+    def _fill(self, pool: ReplayPool, budget: Budget) -> None:
+        """Encode a pool's crops, and leave it unfinished if time is short."""
+        encode: Encode = partial(feature_maps, self.assembly.network.encoder)
+        if pool.stage.trains_only_dense_head:
+            assert self.parent is not None
+            encode = partial(tokens_and_query_logits, self.parent)
+        began = time.monotonic()
+        for share in pool.fill(encode):
+            seconds = time.monotonic() - began
+            self.report(_progress("Encoding crops", share, seconds))
             if self.stop.is_set():
                 raise KeyboardInterrupt
-            if minutes and spent > _MOST_TIME_FOR_CACHING * 60 * minutes:
+            if budget.minutes and seconds > _MOST_TIME_FOR_ENCODING * 60 * budget.minutes:
                 return
+
+
+def _progress(text: str, share: float, seconds: float) -> Progress:
+    """Describe work of which `share` has taken `seconds`. The rest is taken to go as fast."""
+    share = min(1, share)
+    return Progress(text, share, seconds * (1 / share - 1) if share else None)
 
 
 def _status(stage: Stage, state: RunState, loss: float) -> str:
     score = f", score {state.validations[-1][1]:.1f}" if state.validations else ""
     named = f" ({stage.name})" if stage.name else ""
     return f"Step {state.step}{named}, loss {loss:.2f}{score}"
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Keep torch to one thread. On steps as small as the dense head's, more mostly wait."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass
 from itertools import count, islice
 from pathlib import Path
 
@@ -22,24 +23,55 @@ from src_models.evseg.inference.devices import (
     has_fast_bfloat16,
     is_out_of_memory,
 )
+from src_models.evseg.inference.model import Model
 from src_models.evseg.inference.predictor import Predictor
-from training.data.crops import Batch, Crops, ReplayPool
+from training.data.crops import Batch, Crops
 from training.data.patch import Patch
-from training.recipe import Schedule
+from training.recipe import Schedule, Stage
 from training.runs.assembly import Assembly
-from training.runs.atlas_fitting import atlas_window_count
-from training.runs.budget import Budget, Pace, learning_rate, window_count
-from training.runs.calibrating import MOST_WINDOWS
 from training.runs.checkpoint import RunState, restore, save_checkpoint
-from training.runs.head_tuning import CURVE_WINDOWS, LEAST_TRAINING_SHARE, HeadTuning, TokenPool
+from training.runs.replay import ReplayPool, window_count, with_learning_head
 from training.scores.evaluation import headline_score, score_patches
 
-# The training loop, on one process or several.
-
-QUICK_VALIDATION_WINDOWS = 100
 CURVE_POINTS = 400
+_CURVE_WINDOWS, _CURVE_WINDOWS_IN_REPLAY = 100, 12
+"""About so many are scored on the way. In a replay, each costs as much as several steps."""
 _BATCHES_AHEAD = 4
-_INFERENCE_COST = 0.8  # Scoring a pixel in fp32 and in 8 bits costs this much of training on it.
+_LEAST_TRAINING_SHARE = 0.5
+"""The steps get this share of the minutes, however long it took to get to the first."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How long to train, in steps or minutes. With both, it ends at whichever comes first."""
+
+    steps: int | None
+    minutes: float | None
+
+    def __post_init__(self) -> None:
+        for name, value in (("steps", self.steps), ("minutes", self.minutes)):
+            if value is not None and not 0 < value < math.inf:
+                raise EvsegError(
+                    f"{option(name)}: {value} leaves no time to train. Give a number above 0."
+                )
+
+    def part(self, share: float) -> "Budget":
+        steps = self.steps and max(1, round(share * self.steps))
+        return Budget(steps, self.minutes and share * self.minutes)
+
+    def spent(self, state: RunState) -> float:
+        """Return the share of the budget that is spent."""
+        seconds = 60 * (self.minutes or math.inf)
+        for_steps = max(seconds - state.setup_seconds, _LEAST_TRAINING_SHARE * seconds)
+        return min(1, max(state.step / (self.steps or math.inf), state.seconds / for_steps))
+
+
+def learning_rate(schedule: Schedule, progress: float) -> float:
+    """Return the rate at a share of the schedule: a linear warm-up, then cosine decay to 0."""
+    warmup = schedule.warmup_steps / schedule.steps
+    if progress <= warmup:
+        return schedule.learning_rate * progress / warmup if warmup else schedule.learning_rate
+    return schedule.learning_rate * (1 + math.cos(math.pi * (progress - warmup) / (1 - warmup))) / 2
 
 
 @contextmanager
@@ -59,22 +91,19 @@ def _within_memory(device: torch.device) -> Iterator[None]:
 class Trainer:
     """Trains the one stage that `crops` belongs to, and keeps `state` and the checkpoint current.
 
-    The last stage of a run keeps some of its time free for the atlas and the final scores.
-    `tuning` is the preparation of a stage that trains the dense head alone.
+    `parent` is needed by a stage that trains only the dense head.
     """
 
     def __init__(
         self,
         assembly: Assembly,
-        crops: Crops | ReplayPool | TokenPool,
+        crops: Crops | ReplayPool,
         scored_on: list[Patch],
         budget: Budget,
         accelerator: Accelerator,
         checkpoint: Path,
         state: RunState,
-        *,
-        is_last: bool = True,
-        tuning: HeadTuning | None = None,
+        parent: Model | None = None,
     ) -> None:
         self.crops, self.budget, self.accelerator = crops, budget, accelerator
         self.checkpoint, self.state = checkpoint, state
@@ -84,11 +113,7 @@ class Trainer:
         if accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16":
             # The fused kernel's backward pass is several times slower there.
             objective.network.encoder.vit.set_attn_implementation("eager")
-        config = assembly.config
-        if crops.stage.trains == "encoder":  # The queries are untrained, so the dense head decides.
-            sizes = config.architecture.model_copy(update={"dense_share": 1})
-            config = config.model_copy(update={"architecture": sizes})
-        self.predictor = tuning.predictor() if tuning else Predictor(objective.network, config)
+        self.predictor = _curve_predictor(assembly, crops.stage, parent)
         self.parameters = objective.trained()
         self.adamw = torch.optim.AdamW(
             self.parameters.values(), weight_decay=self.schedule.weight_decay, foreach=True
@@ -100,49 +125,25 @@ class Trainer:
         self.objective, self.optimizer = accelerator.prepare(objective, self.adamw)
         # Processes share a step's mini-batches, so their number does not change the method.
         self.rounds = math.ceil(self.schedule.accumulation / accelerator.num_processes)
-
-        windows = window_count(scored_on, config)
-        most = CURVE_WINDOWS if tuning else QUICK_VALIDATION_WINDOWS
-        self.quick_validation = scored_on[:: math.ceil(windows / most)]
-        step_pixels = self.rounds * self.schedule.batch_size * crops.side**2
-        windows *= 1.5 if config.parent else 1  # The parent is scored too.
-        windows += min(MOST_WINDOWS, len(crops.patches))
-        windows += atlas_window_count(crops.patches, config.parent is not None)
-        closing_pixels = is_last * _INFERENCE_COST * windows * config.window**2
-        self.closing_steps = tuning.closing_steps if tuning else closing_pixels / step_pixels
-        self._least_share = LEAST_TRAINING_SHARE if tuning else 0.5
-        self.step_seconds = self.seconds_left = 0.0
-        """The time that a step has taken lately, and that the stage's other steps will take."""
-
-    @property
-    def closing_seconds(self) -> float:
-        return self.closing_steps * self.step_seconds
+        most = _CURVE_WINDOWS_IN_REPLAY if crops.stage.data.replay else _CURVE_WINDOWS
+        self.curve_patches = scored_on[
+            :: math.ceil(window_count(scored_on, assembly.config) / most)
+        ]
 
     def run(self, should_stop: Callable[[], bool]) -> Iterator[dict[str, float]]:
         """Train until the budget is spent or `should_stop`, and yield each step's figures."""
         state = self.state
         origin = saved = time.monotonic()
         origin -= state.seconds
-        pace = Pace()
         with closing(self._batches()) as batches:
             while state.progress < 1:
                 with _within_memory(self.accelerator.device):
                     figures = self._step(batches)
                 state.step += 1
-                self.step_seconds = pace.count()
                 if self._validation_is_due():
                     figures["validation_miou"] = self._validate()
-                    pace.skip()
                 state.seconds = time.monotonic() - origin
-                # The mean alone would count the scores on the way, and a passing load would
-                # mislead the recent pace alone. Either would end the run too soon.
-                usual = min(self.step_seconds, state.seconds / state.step)
-                reserve = state.setup_seconds + self.closing_steps * usual
-                allowed = self.budget.training_seconds(reserve, self._least_share)
-                progress = self.budget.progress(state.step, state.seconds, allowed)
-                by_steps = ((self.budget.steps or math.inf) - state.step) * self.step_seconds
-                self.seconds_left = max(0, min(by_steps, allowed - state.seconds))
-                progress, stop = self._agree(progress, should_stop())
+                progress, stop = self._agree(self.budget.spent(state), should_stop())
                 self._record(figures["loss"], progress)
                 overdue = time.monotonic() - saved >= self.schedule.checkpoint_seconds
                 if stop or overdue or state.progress >= 1:
@@ -171,11 +172,11 @@ class Trainer:
             totals = {
                 n: totals.get(n, 0) + term.detach() / self.rounds for n, term in terms.items()
             }
-        means = accelerator.reduce(torch.stack(list(totals.values())), "mean").tolist()
-        figures = dict(zip(totals, means, strict=True))
         norm = accelerator.clip_grad_norm_(
             self.parameters.values(), self.schedule.clip_norm or torch.finfo().max
         )
+        means = accelerator.reduce(torch.stack(list(totals.values())), "mean")
+        figures = dict(zip(totals, means.tolist(), strict=True))  # Waits for the device.
         # With fp16, the scaler expects overflowing gradients and skips those steps.
         if not math.isfinite(figures["loss"] + (0 if accelerator.scaler else float(norm))):
             kept = "The last good checkpoint is kept. " if self.checkpoint.exists() else ""
@@ -188,7 +189,7 @@ class Trainer:
         return figures | {"learning_rate": rate}
 
     def _batches(self) -> Generator[tuple[int, Batch], None, None]:
-        """This process's batches with their numbers, from where the stage stopped.
+        """Yield this process's batches with their numbers, from where the stage stopped.
 
         Threads read ahead. A DataLoader's processes would fork, or run the user's script again.
         """
@@ -224,7 +225,7 @@ class Trainer:
 
     def _validate(self) -> float:
         with self.accelerator.autocast():
-            score = headline_score(score_patches(self.predictor, self.quick_validation))
+            score = headline_score(score_patches(self.predictor, self.curve_patches))
         self.state.validations.append((self.state.step, score))
         return score
 
@@ -236,11 +237,21 @@ class Trainer:
             save_checkpoint(self.checkpoint, self.state, self.parameters, self.adamw)
 
 
-# Setting up accelerate, which gives training its device, its precision and its processes.
+def _curve_predictor(assembly: Assembly, stage: Stage, parent: Model | None) -> Predictor:
+    """Return the predictor that scores the network while a stage trains it."""
+    config = assembly.config
+    if parent and stage.trains_only_dense_head:
+        return with_learning_head(parent, assembly.network, config)
+    if (
+        stage.trains == "dense"
+    ):  # The queries are not trained with the adapters, so they get no say.
+        sizes = config.architecture.model_copy(update={"dense_share": 1})
+        config = config.model_copy(update={"architecture": sizes})
+    return Predictor(assembly.network, config)
 
 
 def make_accelerator(schedule: Schedule, device_name: str | None) -> Accelerator:
-    """An accelerator for the named device, or the best one, at the schedule's precision."""
+    """Set accelerate up for the named device, or the best one, at the schedule's precision."""
     device = choose_device(device_name)
     if device.type == "cuda" and device_name and ":" in device_name:
         torch.cuda.set_device(device)
@@ -249,7 +260,8 @@ def make_accelerator(schedule: Schedule, device_name: str | None) -> Accelerator
         precision = cuda_half_precision()
     elif precision == "auto" and device.type == "cpu" and has_fast_bfloat16():
         precision = "bf16"
-    _forget_earlier_accelerators()
+    # accelerate keeps its first device and precision for good, and has no public way to let go.
+    AcceleratorState._reset_state(reset_partial_state=True)
     # The ablations leave some parameters out of the loss.
     handlers = [DistributedDataParallelKwargs(find_unused_parameters=True)]
     return Accelerator(
@@ -257,11 +269,3 @@ def make_accelerator(schedule: Schedule, device_name: str | None) -> Accelerator
         mixed_precision="no" if precision in ("auto", "fp32") else precision,
         kwargs_handlers=handlers,
     )
-
-
-def _forget_earlier_accelerators() -> None:
-    """accelerate keeps its first device and precision for the whole process.
-
-    It has no public way to let go of them, so this uses a private one.
-    """
-    AcceleratorState._reset_state(reset_partial_state=True)

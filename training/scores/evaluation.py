@@ -1,4 +1,7 @@
-"""Scoring a model on patches, with the predictor and blending that slides get."""
+"""Scoring a model on patches, with the predictor and blending that slides get.
+
+Scores are in percent, and come from confusion matrices of shape (..., truth, prediction).
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,9 +18,12 @@ from src_models.windows import RESAMPLING, Pixels, is_tumor
 from training.data.labels import Label, name_key
 from training.data.patch import Patch, resampled
 
-# Scores in percent from confusion matrices (..., truth, prediction), and their intervals.
-
 Counts = NDArray[np.int64]
+Summary = dict[str, Any]
+"""Scores as plain data, in the form that `evseg evaluate --json` prints."""
+
+CALLED_SHARE = 0.1
+"""A field is called tumor if more than this share of it is."""
 RESAMPLES, LEAST_CASES = 2000, 5
 
 
@@ -28,7 +34,7 @@ def confusion(labels: Pixels, predicted: NDArray[np.bool_]) -> Counts:
 
 
 def scores(counts: Counts) -> dict[str, NDArray[np.float64]]:
-    """mIoU, tumor IoU and both kinds of Dice.
+    """Compute mIoU, tumor IoU and both kinds of Dice.
 
     A class that is neither present nor predicted has no IoU, and is left out of the mean.
     """
@@ -47,7 +53,7 @@ def scores(counts: Counts) -> dict[str, NDArray[np.float64]]:
 
 
 def intervals(counts_by_case: Counts) -> dict[str, list[float] | None]:
-    """95% percentile intervals, from resampling whole cases. A few cases give none."""
+    """Compute 95% percentile intervals by resampling whole cases. A few cases give none."""
     cases = len(counts_by_case)
     if cases < LEAST_CASES:
         return dict.fromkeys(scores(np.ones((2, 2), np.int64)))
@@ -57,15 +63,6 @@ def intervals(counts_by_case: Counts) -> dict[str, list[float] | None]:
         name: None if np.isnan(values).all() else np.nanpercentile(values, [2.5, 97.5]).tolist()
         for name, values in scores(np.stack(draws)).items()
     }
-
-
-# Scoring a model on patches, with the predictor and blending that slides get.
-
-Summary = dict[str, Any]
-"""Scores as plain data, in the form that `evseg evaluate --json` prints."""
-
-CALLED_SHARE = 0.1
-"""A field is called tumor if more than this share of it is."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +95,7 @@ class ScoredPatch:
 def mask_of(
     segmented: SegmentedImage, size: tuple[int, int], threshold: float
 ) -> NDArray[np.bool_]:
-    """The tumor mask at the picture's own size, where its labels are."""
+    """Return the tumor mask at the picture's own size, where its labels are."""
     probability = Image.fromarray(segmented.probability).resize(size, RESAMPLING)
     return is_tumor(np.asarray(probability), threshold)
 
@@ -117,35 +114,37 @@ def score_patches(predictor: Predictor, patches: Iterable[Patch]) -> list[Scored
 
 
 def headline_score(scored: list[ScoredPatch]) -> float:
-    """One figure for a set of patches, in percent: mIoU, or balanced accuracy without masks."""
-    if (counts := np.sum([one.counts for one in scored], axis=0)).any():
+    """Return one figure for a set of patches: mIoU, or balanced accuracy if none has a mask."""
+    if (counts := np.sum([entry.counts for entry in scored], axis=0)).any():
         return float(scores(counts)["miou"])
     calls = _field_scores(scored) or {}
     return _mean([calls.get("found"), calls.get("clean")]) or 0
 
 
 def summarise(scored: list[ScoredPatch], source_organs: Sequence[str]) -> Summary:
-    """The scores of each organ, and of the seen, the unseen and all organs together.
+    """Score each organ, and the seen, the unseen and all organs together.
 
     These are Tables 1 to 3 of the paper. A group with no patches is None.
     """
     sources = set(map(_organ_key, source_organs))
     organs = {
-        organ: _group_scores([one for one in scored if one.patch.organ == organ])
+        organ: _group_scores([entry for entry in scored if entry.patch.organ == organ])
         | {"seen": _organ_key(organ) in sources}
-        for organ in sorted({one.patch.organ for one in scored})
+        for organ in sorted({entry.patch.organ for entry in scored})
     }
     summary: Summary = {"organs": organs}
     for name, kinds in (("seen", [True]), ("unseen", [False]), ("overall", [True, False])):
         members = [organ for organ in organs if organs[organ]["seen"] in kinds]
         summary[name] = None
         if members:
-            summary[name] = _group_scores([one for one in scored if one.patch.organ in members])
+            summary[name] = _group_scores(
+                [entry for entry in scored if entry.patch.organ in members]
+            )
             summary[name]["organ_mean_miou"] = _mean(organs[o]["miou"] for o in members)
             calls: Summary | None = summary[name]["fields"]
             if calls:
                 own: list[Any] = [organs[organ]["fields"] for organ in members]
-                calls["organ_mean_balanced"] = _mean(one["balanced"] for one in own if one)
+                calls["organ_mean_balanced"] = _mean(part["balanced"] for part in own if part)
     return summary
 
 
@@ -155,10 +154,10 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 def _field_scores(scored: list[ScoredPatch]) -> Summary | None:
-    """In percent: the tumor fields that were found, and the benign ones that were left clean."""
-    fields = [one for one in scored if one.patch.label != Label.MASK]
+    """Count the tumor fields that were found, and the benign ones that were left clean."""
+    fields = [entry for entry in scored if entry.patch.label != Label.MASK]
     tumor, benign = (
-        [100.0 * one.is_called_rightly for one in fields if one.patch.holds_tumor == kind]
+        [100.0 * entry.is_called_rightly for entry in fields if entry.patch.holds_tumor == kind]
         for kind in (True, False)
     )
     found, clean = _mean(tumor), _mean(benign)
@@ -169,9 +168,9 @@ def _field_scores(scored: list[ScoredPatch]) -> Summary | None:
 
 def _group_scores(scored: list[ScoredPatch]) -> Summary:
     by_case: dict[str, Counts] = defaultdict(lambda: np.zeros((2, 2), np.int64))
-    masked = [one for one in scored if one.patch.label == Label.MASK]
-    for one in masked:
-        by_case[one.patch.case or one.patch.unit] += one.counts
+    masked = [entry for entry in scored if entry.patch.label == Label.MASK]
+    for entry in masked:
+        by_case[entry.patch.case or entry.patch.unit] += entry.counts
     counts = np.array(list(by_case.values()), np.int64).reshape(-1, 2, 2)
     pooled = {name: None if np.isnan(v) else float(v) for name, v in scores(counts.sum(0)).items()}
     return pooled | {
@@ -179,11 +178,11 @@ def _group_scores(scored: list[ScoredPatch]) -> Summary:
         "fields": _field_scores(scored),
         "patches": len(masked),
         "cases": len(by_case),
-        "patches_without_case": sum(not one.patch.case for one in scored),
+        "patches_without_case": sum(not entry.patch.case for entry in scored),
         "confusion": counts.sum(0).tolist(),
     }
 
 
 def _organ_key(organ: str) -> str:
-    """A folder's name often has a hyphen or an underscore where a table has a space."""
+    """Normalise an organ's name. A folder's often has a hyphen where a table's has a space."""
     return name_key(organ).replace("-", " ").replace("_", " ")

@@ -9,16 +9,21 @@ _NO_CASES = " (patients unknown)"
 
 
 def score_tables(summary: dict[str, Any]) -> list[list[tuple[str, ...]]]:
-    """One table for the patches with masks and one for the other fields, each with its header."""
+    """Return a table of the patches with masks and one of the other fields, each with a header."""
     groups = [
         (organ if figures["seen"] else f"{organ} (unseen)", figures)
         for organ, figures in summary["organs"].items()
     ]
     groups += [(name.title(), summary[name]) for name in ("seen", "unseen", "overall")]
-    groups = [(name, figures) for name, figures in groups if figures]
-    groups = [(name + _NO_CASES * bool(one["patches_without_case"]), one) for name, one in groups]
-    masks = [_mask_row(name, one) for name, one in groups if one["miou"] is not None]
-    fields = [_field_row(name, one["fields"]) for name, one in groups if one["fields"]]
+    masks, fields = [], []
+    for name, figures in groups:
+        if not figures:
+            continue
+        title = name + _NO_CASES if figures["patches_without_case"] else name
+        if figures["miou"] is not None:
+            masks.append(_mask_row(title, figures))
+        if figures["fields"]:
+            fields.append(_field_row(title, figures["fields"]))
     return [[header, *rows] for header, rows in ((_MASKS, masks), (_FIELDS, fields)) if rows]
 
 
@@ -39,7 +44,7 @@ def _mask_row(name: str, figures: dict[str, Any]) -> tuple[str, ...]:
 
 
 def evidence_lines(figures: dict[str, Any]) -> list[str]:
-    """The figures of `EvidenceMeasures.summary`, as lines for the terminal."""
+    """Word the figures of `EvidenceMeasures.summary` as lines for the terminal."""
 
     def shown(value: float | None, form: str = "{:.1f}%") -> str:
         return "not measurable" if value is None else form.format(value)
