@@ -17,6 +17,7 @@ import napari_evseg as evseg
 from napari_evseg.cli import app
 from napari_evseg.result.editing import mark_area
 from src_models.evseg import bundle
+from training.evidence.builder import build_bank
 from training.recipe import PAPER_BANK, Sampling, Schedule, load_recipe
 from training.runs import job
 
@@ -100,12 +101,15 @@ def files(tmp_path_factory, model, patches):
         field = synthetic.paint(kinds[: 200 - 100 * seed, :200], seed)
         Image.fromarray(field).save(folder / "FIELDS" / name / f"{name}.png")
     (folder / "FIELDS/patches.csv").write_text("image,mpp\ntumor.png,2\nbenign.png,2\n")
-    texts = [statement.text for statement in model.bank.positive]
+    banks = model.bank, build_bank([folder / "answers"]).bank
     (folder / "PATCHES/patches.csv").write_text(
         "image,mpp\n"
         + "".join(f"{p.relative_to(patches).as_posix()},2\n" for p in patches.glob("*/image/*"))
     )
-    marks = [{"patch": f"lung/{n}.png", "true_statements": [texts[n % 2]]} for n in range(10)]
+    marks = [
+        {"patch": f"lung/{n}.png", "true_statements": [bank.positive[n % 2].text for bank in banks]}
+        for n in range(10)
+    ]
     (folder / "marks.jsonl").write_text("\n".join(map(json.dumps, marks)))
     return folder
 

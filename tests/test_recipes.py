@@ -89,7 +89,9 @@ def test_a_base_may_be_a_file_and_is_found_from_the_recipe_that_names_it(tmp_pat
 
 
 def test_each_released_recipe_is_still_the_same_base(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("stored") / "recipes-2.zip", tmp_path / "old")
+    shutil.unpack_archive(
+        Path(__file__).with_name("stored") / "recipes/format-2.zip", tmp_path / "old"
+    )
     released = sorted(tmp_path.glob("old/*.toml"))
     assert len(released) == 13
     for file in released:
