@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from napari_evseg.result.warnings import is_doubtful, is_unsure
+from napari_evseg.result.mask import is_doubtful
+from napari_evseg.result.warnings import is_unsure
 from src_models.config import TUMOR
 from src_models.evseg.inference.model import Model, load_model
 from src_models.windows import Pixels, is_tumor

@@ -23,7 +23,7 @@ import napari_evseg as evseg
 from napari_evseg.app.qt import preferences
 from napari_evseg.app.qt.panel import open_window
 from napari_evseg.cohort.roster import Roster, SlideRecord, StoredSlide
-from napari_evseg.engine.preparation import timestamp
+from napari_evseg.result.records.provenance import timestamp
 
 LOOK_SECONDS, STEPS = 3, 8
 

@@ -17,7 +17,7 @@ import typer
 from big_slide import write_big_slide
 
 import napari_evseg as evseg
-from napari_evseg.result.store.layout import State
+from napari_evseg.result.records.windows import State
 from src_models.config import Architecture, EncoderSpec, ModelConfig
 from src_models.evseg.bundle import CONFIG, EVIDENCE, STARTER, WEIGHTS, open_bundle
 from src_models.evseg.encoders.checkpoint import Checkpoint
@@ -74,7 +74,7 @@ def main(
             sampler = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         started = time.perf_counter()
         result = evseg.segment(slide, folder / "result.zarr", model=model, progress=True)
-        rate = (result.store.states[:] == State.RUN).sum() / (time.perf_counter() - started)
+        rate = (result._store.read_states() == State.RUN).sum() / (time.perf_counter() - started)
         print(f"{model.device}, {model.precision}: {rate:.1f} windows a second")
         print(f"The paper's way: {baseline:.1f} a second, so ours is {rate / baseline:.1f} times")
         if sampler:

@@ -20,8 +20,7 @@ from scipy import ndimage
 
 import napari_evseg as evseg
 from napari_evseg.annotations.geometry import rasterise
-from napari_evseg.result import ngff
-from napari_evseg.result.editing import mark_area
+from napari_evseg.result import pyramids
 from src_models.windows import Box
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -35,7 +34,9 @@ def make_mask(path: Path, side: int) -> None:
     """At a micron a pixel: tissue on half the slide, a mass of nests in it, and specks all over."""
     rng = np.random.default_rng(0)
     tissue, mass = (blob(rng, side / 2, side / 2, share * side) for share in (0.4, 0.28))
-    field = ndimage.gaussian_filter(rng.normal(size=(ngff.CHUNK, ngff.CHUNK)), 25, mode="wrap")
+    field = ndimage.gaussian_filter(
+        rng.normal(size=(pyramids.CHUNK, pyramids.CHUNK)), 25, mode="wrap"
+    )
     nests, specks = (field > np.quantile(field, share) for share in (0.55, 0.998))
 
     def tumor(box: Box) -> NDArray[np.bool_]:
@@ -53,7 +54,7 @@ def with_classes(plain: Path, path: Path, side: int) -> None:
     result = evseg.open_result(shutil.copytree(plain, path))
     for number, name in enumerate(CLASSES):
         area = disc((0.3 + 0.2 * number) * side, side / 2, 0.05 * side)
-        mark_area(result.store, area, "background", "polygon", tissue=name)
+        result.editor.mark_area(area, "background", "polygon", tissue=name)
     result.refresh()
 
 

@@ -21,10 +21,9 @@ from qtpy.QtCore import QEventLoop, QTimer
 import napari_evseg as evseg
 from napari_evseg.app.qt.napari_private import canvas_widget
 from napari_evseg.app.qt.panel import open_window
-from napari_evseg.result import ngff
-from napari_evseg.result.derive import deriving
-from napari_evseg.result.editing import mark_area
-from napari_evseg.result.store.store import locked
+from napari_evseg.result import pyramids
+from napari_evseg.result.drawing.deriving import deriving
+from napari_evseg.result.opening import locked
 
 SIDE, REGIONS, EDITS = 100_000, (1_000, 10_000, 100_000), 15
 CELL = 48  # In the mask's pixels. A region fills most of one.
@@ -38,10 +37,10 @@ def scatter_regions(path: Path, count: int) -> None:
     with locked(path) as store, deriving(store) as deriver:
         cells = np.zeros(store.grid.image.coarsened(CELL).shape, np.uint8)
         cells.flat[np.random.default_rng(0).choice(cells.size, count, replace=False)] = 200
-        for box in store.grid.image.cut(ngff.CHUNK, ngff.CHUNK):
+        for box in store.grid.image.cut(pyramids.CHUNK, pyramids.CHUNK):
             around = box.coarsened(CELL)
             drawn = np.kron(cells[around.slices], ring)
-            deriver.write(ngff.PROBABILITY, box, drawn[box.within(around.scaled(CELL))])
+            deriver.write(pyramids.PROBABILITY, box, drawn[box.within(around.scaled(CELL))])
 
 
 def time_edits(path: Path) -> dict[str, list[float]]:
@@ -69,10 +68,9 @@ def time_edits(path: Path) -> dict[str, list[float]]:
             (0.1, 0.5, 2)[index % 3],
         )
         stroke = shapely.LineString([(x, y + 300), (x + 1500, y + 900)]).buffer(100)
-        brush = partial(mark_area, area=stroke, verdict="tumor", tool="brush")
         for name, edit in (
             ("reject", partial(editing.judge, regions.point_in(index), "background")),
-            ("brush", partial(editing.submit, brush, "")),
+            ("brush", partial(editing.mark, stroke, "tumor", "brush")),
             ("undo", editing.undo),
         ):
             QTimer.singleShot(500, loop.quit)

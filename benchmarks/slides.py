@@ -24,7 +24,7 @@ SHIFT = 97  # in the model's pixels: about half a stride, and no whole number of
 
 def grid_ratio(result: Result) -> float:
     """The mask's borders in the overlaps of windows, against those elsewhere. 1 shows no grid."""
-    grid, mask = result.store.grid, np.asarray(result.mask[0])
+    grid, mask = result.grid, np.asarray(result.mask[0])
     inside, outside = [], []
     for axis in (0, 1):
         borders = (np.diff(mask, axis=axis) != 0).sum(1 - axis)

@@ -18,9 +18,6 @@ from scipy import ndimage
 
 import napari_evseg as evseg
 from napari_evseg.annotations.geometry import outline
-from napari_evseg.result.editing import mark_area
-from napari_evseg.result.mask import Mask
-from napari_evseg.result.tissue import kinds_in
 from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.teaching.aids import where_next
 from napari_evseg.teaching.steps import set_learning
@@ -45,13 +42,12 @@ class Pupil:
     def __init__(self, layout: Layout, scratch: Path) -> None:
         copy = Path(tempfile.mkdtemp(dir=scratch), "copy.ome.zarr")
         self.result = evseg.open_result(shutil.copytree(layout.result, copy))
-        self.store = self.result.store
-        self.is_tissue = thinned(kinds_in(self.store, self.store.grid.image) == TISSUE)
+        self.is_tissue = thinned(self.result.tissue.kinds(self.result.grid.image) == TISSUE)
         self.truth = thinned(layout.truth)
-        self.untaught = self.mask = thinned(Mask(self.store).read(self.store.grid.image))
+        self.untaught = self.mask = thinned(self.result.mask_at().read(self.result.grid.image))
         self.dabs: list[Dab] = []
         self.scored = self.truth != UNKNOWN
-        set_learning(self.store, True)
+        set_learning(self.result, True)
 
     def disc(self, row: int, column: int) -> Flags:
         y, x = np.ogrid[: self.truth.shape[0], : self.truth.shape[1]]
@@ -60,7 +56,7 @@ class Pupil:
     def mark(self, flags: Flags, is_tumor: bool, tissue: str | None = None) -> None:
         scale = tuple(STRIDE * side for side in self.result.frame.downsample)
         area = outline(flags, Box(0, 0, *flags.shape), scale)
-        mark_area(self.store, area, "tumor" if is_tumor else "background", "brush", tissue)
+        self.result.editor.mark_area(area, "tumor" if is_tumor else "background", "brush", tissue)
 
     def dab(self, row: int, column: int, *, is_wrong: bool = False) -> None:
         """A dab stops at the true border, and nothing within its whole disc is scored."""
@@ -68,8 +64,8 @@ class Pupil:
         self.dabs.append((disc & (self.truth == label), bool(label) != is_wrong))
         self.mark(*self.dabs[-1])
         self.scored = self.scored & ~disc
-        mask = Mask(self.store)
-        whole = np.zeros(self.store.shapes[0], bool)
+        mask = self.result.mask_at()
+        whole = np.zeros(self.result.shapes[0], bool)
         for box in map(mask.extent, mask.cells()):
             whole[box.slices] = mask.read(box)
         self.mask = thinned(whole)
@@ -93,7 +89,7 @@ def largest_error(pupil: Pupil, free: Flags) -> tuple[int, int]:
 def suggested(pupil: Pupil, _: Flags) -> tuple[int, int]:
     """Where next? is asked again while it goes to a spot whose truth is not known."""
     shown = []
-    while point := where_next(Mask(pupil.store), shown):
+    while point := where_next(pupil.result, shown):
         row, column = (place // STRIDE for place in pupil.result.frame.pixel_at(point))
         if pupil.scored[row : row + 1, column : column + 1].any():
             return row, column

@@ -15,8 +15,7 @@ from scipy import ndimage
 from teaching import Pupil, thinned
 
 import napari_evseg as evseg
-from napari_evseg.result.classes import code_in
-from napari_evseg.result.mask import Mask
+from napari_evseg.result.records.classes import code_in
 
 TISSUES = "tumor", "stroma", "lymphocytes", "mucosa", "debris", "fat", "glass"
 TAUGHT, DABS, HELD_OUT = range(1, 6), 5, ("kather-02", "kather-09")
@@ -37,8 +36,8 @@ def slides_of(data: Path, split: str, folder: Path) -> dict[str, Layout]:
 
 
 def is_right(pupil: Pupil) -> np.ndarray:
-    mask = Mask(pupil.store)
-    codes = thinned(mask.read_classes(pupil.store.grid.image))
+    mask = pupil.result.mask_at()
+    codes = thinned(mask.read_classes(pupil.result.grid.image))
     known = {one.name.casefold() for one in mask.legend}
     wanted = [code_in(mask.legend, name) if name in known else -1 for name in TISSUES]
     return codes == np.array(wanted + [-1] * (256 - len(wanted)))[pupil.truth]

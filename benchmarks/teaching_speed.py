@@ -21,15 +21,14 @@ from measuring import measure
 from scipy import ndimage
 
 import napari_evseg as evseg
-from napari_evseg.result import ngff
-from napari_evseg.result.classes import USUAL_CLASSES
-from napari_evseg.result.derive import deriving
-from napari_evseg.result.editing import mark_area
-from napari_evseg.result.log import Change, Entry
+from napari_evseg.result import pyramids
+from napari_evseg.result.drawing.deriving import deriving
+from napari_evseg.result.opening import locked, open_store
+from napari_evseg.result.records.classes import USUAL_CLASSES
+from napari_evseg.result.records.corrections import Change, Entry
+from napari_evseg.result.records.windows import State
 from napari_evseg.result.store import layout
-from napari_evseg.result.store.creating import create_result
-from napari_evseg.result.store.layout import State
-from napari_evseg.result.store.store import locked
+from napari_evseg.result.writing import EmptyResult, create_result
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.teaching.aids import View, preview
@@ -43,8 +42,8 @@ OLD_MARKS, NEW_DABS = np.random.default_rng(0), np.random.default_rng(1)
 def write_large_result(source: Path, path: Path) -> None:
     """A round section, so that the slide has glass too."""
     small = evseg.open_result(source)
-    store, cell = small.store, round(small.features.cell_microns / small.mpp)
-    stored = store.read(store.array(layout.FEATURES))
+    store, cell = open_store(source), round(small.features.cell_microns / small.mpp)
+    stored = store.read(layout.FEATURES)
     density = ndimage.uniform_filter(stored.any(-1).astype(float), BLOCK_CELLS, mode="constant")
     top, left = np.subtract(np.unravel_index(density.argmax(), density.shape), BLOCK_CELLS // 2)
     block = Box(top, left, top + BLOCK_CELLS, left + BLOCK_CELLS)
@@ -69,19 +68,19 @@ def write_large_result(source: Path, path: Path) -> None:
     count = int(np.ceil(side * small.mpp / CELL_MICRONS))
     cells = is_tissue(Box(0, 0, count, count), CELL_MICRONS) * np.uint8(TISSUE)
     windows = np.ones(made.grid.windows.shape, np.uint8)
-    create_result(path, made, 0.5, windows, cells, store.scorer(), b"", overwrite=False)
+    create_result(path, EmptyResult(made, 0.5, windows, cells, small.evidence.scorer()))
     with locked(path) as large, deriving(large) as deriver:
         array = large.array(layout.FEATURES)
         for box in Box(0, 0, *array.shape[:2]).cut(layout.FEATURE_CHUNK, layout.FEATURE_CHUNK):
             array[box.slices] = (
                 repeated(features, box) * is_tissue(box, cell * small.mpp)[..., None]
             )
-        for box in made.grid.image.cut(ngff.CHUNK, ngff.CHUNK):
+        for box in made.grid.image.cut(pyramids.CHUNK, pyramids.CHUNK):
             deriver.write(
-                ngff.PROBABILITY, box, repeated(probability, box) * is_tissue(box, small.mpp)
+                pyramids.PROBABILITY, box, repeated(probability, box) * is_tissue(box, small.mpp)
             )
-            deriver.write(ngff.COVERAGE, box, np.full(box.shape, ngff.SEGMENTED, np.uint8))
-        large.states[:] = windows * State.RUN
+            deriver.write(pyramids.COVERAGE, box, np.full(box.shape, pyramids.SEGMENTED, np.uint8))
+        large.write_states(windows * State.RUN)
 
 
 def dab(result: evseg.Result, rng: np.random.Generator = NEW_DABS) -> shapely.Geometry:
@@ -96,11 +95,10 @@ def marked_copy(large: Path, count: int, scratch: Path) -> Path:
     changes = (
         Change.of(kinds[n % 6][0], dab(result, OLD_MARKS), kinds[n % 6][1]) for n in range(count)
     )
-    with result.store.log.held():
-        result.store.log.append(
-            Entry(action="edit", tool="brush", changes=(one,)) for one in changes
-        )
-    set_learning(result.store, True)
+    store = open_store(result.path)
+    with store.log.held():
+        store.append_to_log([Entry(action="edit", tool="brush", changes=(c,)) for c in changes])
+    set_learning(result, True)
     result.refresh()
     return result.path
 
@@ -108,16 +106,16 @@ def marked_copy(large: Path, count: int, scratch: Path) -> Path:
 def without_window(result: evseg.Result) -> tuple[list[float], list[float]]:
     """Views of 1,100 x 1,400 pixels, which is the most that a canvas of half that size reads."""
     shown = []
-    for level, (height, width) in list(enumerate(result.store.shapes))[::2]:
+    for level, (height, width) in list(enumerate(result.shapes))[::2]:
         box = Box(height // 2, width // 2, height // 2, width // 2).grown(550)
         view = View(
             level,
             Box(box.top - 150, box.left, box.bottom + 150, box.right) & Box(0, 0, height, width),
         )
-        preview(result.store, view)
+        preview(result, view)
         started = time.process_time()
-        mark_area(result.store, dab(result), "tumor", "brush")
-        preview(result.store, view)
+        result.editor.mark_area(dab(result), "tumor", "brush")
+        preview(result, view)
         shown.append(time.process_time() - started)
     result.refresh()
     return shown, [time.process_time() - started]
@@ -170,7 +168,7 @@ def in_window(result: evseg.Result) -> tuple[list[float], list[float]]:
 
 
 def time_dabs(result: evseg.Result, has_window: bool) -> None:
-    marks = len(result.store.log.read().active)
+    marks = len(result.read_log().active)
     shown, whole = (in_window if has_window else without_window)(result)
     print(
         f"{result.tissue_area_mm2:.0f} mm2, {marks} marks: the view in "

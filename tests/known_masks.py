@@ -6,13 +6,19 @@ import numpy as np
 import shapely
 
 import napari_evseg as evseg
+from napari_evseg.measurements.bed import read_choices, save_choices
 from napari_evseg.annotations.geometry import rasterise
-from napari_evseg.result import ngff
-from napari_evseg.result.derive import deriving
-from napari_evseg.result.provenance import ModelIdentity, Provenance, Settings, SlideIdentity
-from napari_evseg.result.store.creating import create_result
-from napari_evseg.result.store.layout import State
-from napari_evseg.result.store.store import locked
+from napari_evseg.result import pyramids
+from napari_evseg.result.drawing.deriving import deriving
+from napari_evseg.result.opening import locked
+from napari_evseg.result.records.provenance import (
+    ModelIdentity,
+    Provenance,
+    Settings,
+    SlideIdentity,
+)
+from napari_evseg.result.records.windows import State
+from napari_evseg.result.writing import EmptyResult, create_result
 from napari_evseg.slides.survey import CELL_MICRONS
 from src_models.evseg.bundle import EVIDENCE, SHIPPED
 from src_models.evseg.evidence.bank import Bank
@@ -49,23 +55,29 @@ def known_result(
     bank = Bank.read(SHIPPED["starter"] / EVIDENCE, "")
     scorer = Scorer(bank, np.ones((len(bank.positive), 2)), np.ones((len(bank.negative), 2)), 1)
     density = np.ones(provenance.grid.windows.shape, np.uint8)
-    create_result(path, provenance, 0.5, density, cells, scorer, b"", overwrite=False)
+    create_result(path, EmptyResult(provenance, 0.5, density, cells, scorer))
     with locked(path) as store, deriving(store) as deriver:
-        for box in store.grid.image.cut(ngff.CHUNK, ngff.CHUNK):
+        for box in store.grid.image.cut(pyramids.CHUNK, pyramids.CHUNK):
             mask = tumor(box) if callable(tumor) else rasterise(tumor, box, (mpp, mpp))
             done = ~rasterise(pending, box, (mpp, mpp)) if pending else np.ones(box.shape, bool)
-            deriver.write(ngff.PROBABILITY, box, (mask & done).view(np.uint8) * 200)
-            deriver.write(ngff.COVERAGE, box, done.view(np.uint8))
+            deriver.write(pyramids.PROBABILITY, box, (mask & done).view(np.uint8) * 200)
+            deriver.write(pyramids.COVERAGE, box, done.view(np.uint8))
         states = np.full(density.shape, State.GLASS, np.uint8)
         states[0, 0] = State.PENDING if pending else State.GLASS
-        store.states[:] = states
+        store.write_states(states)
     return evseg.open_result(path)
 
 
 def draw_probability(path, values, box=None):
     """Put these values in place of the model's, in a box or on the whole slide."""
     with locked(path) as store, deriving(store) as deriver:
-        deriver.write(ngff.PROBABILITY, box or store.grid.image, values)
+        deriver.write(pyramids.PROBABILITY, box or store.grid.image, values)
+
+
+def change_bed(path, **changes):
+    """Store what `BedChoices.changed` makes of a result's choices."""
+    result = evseg.open_result(path)
+    save_choices(result, read_choices(result).changed(path, **changes))
 
 
 def disc(x, y, radius):

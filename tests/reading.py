@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 
-from napari_evseg.result import ngff
+import napari_evseg as evseg
+from napari_evseg.result import pyramids
 from napari_evseg.result.features import FeatureMap
 from napari_evseg.result.store import layout
-from napari_evseg.result.store.store import Store
 from src_models.evseg.evidence.bank import MIMIC_FIELD, Reading
 from src_models.evseg.evidence.readings import surroundings
 
@@ -31,11 +31,11 @@ def with_readings(path):
 
     GLANDS fits the tumor too but is unreliable, and FAT fits nothing.
     """
-    store = Store(path)
-    features = FeatureMap(store)
+    result = evseg.open_result(path)
+    features = result.features
     values, present = features.read()
-    step = round(features.cell_microns / store.frame.mpp)
-    probability = store.read(store.pyramids[ngff.PROBABILITY][0])
+    step = round(features.cell_microns / result.mpp)
+    probability = result.read(pyramids.PROBABILITY)
     padded = np.pad(probability, (0, 8 * step), "edge")[step // 2 :: step, step // 2 :: step]
     is_tumor = padded[: len(present), : present.shape[1]] > 127
     inputs = np.c_[surroundings(values, present)[present], np.ones(present.sum())]
@@ -43,7 +43,7 @@ def with_readings(path):
     tumor = np.linalg.solve(ridge, inputs.T @ np.where(is_tumor[present], 4, -4))
     never = np.r_[np.zeros(len(tumor) - 1), -6]
 
-    bank = store.scorer().bank.model_dump(mode="json") | {"format_version": 2}
+    bank = result.evidence.scorer().bank.model_dump(mode="json") | {"format_version": 2}
     for side, place, text, reading in (
         ("positive", 5, SHEETS, reading_of(tumor)),
         ("positive", 6, REWORDED, reading_of(0.9 * tumor)),

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QApplication
 from napari_evseg.app.qt import preferences
 from napari_evseg.app.qt.napari_private import canvas_widget, main_window
 from napari_evseg.app.qt.panel import show_panel
-from napari_evseg.result.frames import Point
+from napari_evseg.result.records.frames import Point
 
 PATIENCE = 120_000
 

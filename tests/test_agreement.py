@@ -18,7 +18,6 @@ from napari_evseg.app.workspace.cohort import Study
 from napari_evseg.app.workspace.on_screen import Choices
 from napari_evseg.app.workspace.opening import summarise
 from napari_evseg.app.workspace.workspace import Workspace
-from napari_evseg.result.editing import mark_area, step
 from napari_evseg.result.tissue import ALL_IGNORED
 from src_models.support.release import SOFTWARE
 
@@ -57,15 +56,15 @@ def change_at_random(rng, result, action):
     # Shapes lie around the first section, so they cover tumor, stroma and glass.
     shape = blob(rng, rng.uniform(100, 620), rng.uniform(80, 540), rng.uniform(30, 120))
     if action == "class":
-        mark_area(result.store, shape, "background", "polygon", str(rng.choice(CLASSES)))
+        result.editor.mark_area(shape, "background", "polygon", str(rng.choice(CLASSES)))
     elif action == "teach":
         evseg.teach(result)
     elif action == "threshold":
         result.set_threshold(round(rng.uniform(0.1, 0.9), 2))
     elif action == "undo":
-        step(result.store, "undo")
+        result.editor.undo()
     else:
-        mark_area(result.store, shape, action, "polygon")
+        result.editor.mark_area(shape, action, "polygon")
     result.refresh()
 
 
@@ -130,7 +129,7 @@ def check_all_agree(result, out):
 @pytest.mark.parametrize("seed", range(3))
 def test_all_numbers_agree_after_any_marks_lessons_thresholds_and_undos(case, tmp_path, seed):
     rng = np.random.default_rng(seed)
-    mark_area(case.store, shapely.box(280, 240, 360, 320), "tumor", "polygon")
+    case.editor.mark_area(shapely.box(280, 240, 360, 320), "tumor", "polygon")
     actions = [*["class"] * 4, "tumor", "background", "ignore", "teach", "threshold", "undo"]
     for done, action in enumerate(rng.permutation(actions).tolist()):
         change_at_random(rng, case, action)
@@ -167,14 +166,14 @@ def test_a_threshold_on_export_moves_the_tissue_with_the_tumor(gland):
 
 
 def test_a_class_outline_that_spans_a_lumen_counts_only_tissue(gland):
-    mark_area(gland.store, shapely.box(400, 400, 1100, 1100), "background", "polygon", "Stroma")
+    gland.editor.mark_area(shapely.box(400, 400, 1100, 1100), "background", "polygon", "Stroma")
     found = evseg.measure(gland)
     check_parts_add_up(found)
     assert found["class_areas_mm2"]["Stroma"] == pytest.approx(0.49 - 0.512**2, abs=0.003)
 
 
 def test_regions_too_small_to_export_become_other(gland):
-    mark_area(gland.store, shapely.box(0, 0, 100, 100), "background", "polygon", "Fat")
+    gland.editor.mark_area(shapely.box(0, 0, 100, 100), "background", "polygon", "Fat")
     row = table_row(gland, min_area=0.01)
     parts = "tumor_area_mm2", "class_fat_area_mm2", "class_other_area_mm2", "tissue_area_mm2"
     assert [float(row[key]) for key in parts] == [1, 0.01, 1.55, 2.56]
@@ -207,7 +206,7 @@ def test_methods_tell_the_releases_apart(tmp_path, archive, version):
 
 
 def test_a_slide_that_is_all_ignored_says_so_everywhere(gland, cli):
-    mark_area(gland.store, shapely.box(0, 0, 1600, 1600), "ignore", "polygon")
+    gland.editor.mark_area(shapely.box(0, 0, 1600, 1600), "ignore", "polygon")
     gland.refresh()
     row, printed = table_row(gland), cli("measure", gland.path).stdout
     for text in (summarise(gland).areas, printed, row["message"], page_text(gland)):

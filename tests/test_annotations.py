@@ -150,7 +150,7 @@ def test_correct_accounts_for_the_file_and_refuses_one_with_no_shape(tmp_path, c
     for content in ([], [POINT]):
         path.write_text(json.dumps(content))
         assert "no closed shape" in cli("correct", copy.path, path, "--apply", status=1).stderr
-    assert copy.store.log.read().revision == 0
+    assert copy.read_log().revision == 0
 
 
 def test_the_viewer_says_what_it_read_and_left_out(tmp_path, monkeypatch):

@@ -17,7 +17,6 @@ import tifffile
 from PIL import Image
 
 import napari_evseg as evseg
-from napari_evseg.result.editing import mark_area, step
 from napari_evseg.slides.readers.flat import FlatReader
 from napari_evseg.slides.tissue import detect_tissue
 from src_models.support.progress import outcome
@@ -131,7 +130,7 @@ def test_a_released_result_holds_no_pixels_and_stays_usable(stored, request):
     result.release()
     traced_bytes = request.getfixturevalue("traced_bytes")
     read()
-    corrections = weakref.ref(result.store.log.read())
+    corrections = weakref.ref(result.read_log())
     gc.collect()
     held = traced_bytes()
     result.release()
@@ -141,11 +140,11 @@ def test_a_released_result_holds_no_pixels_and_stays_usable(stored, request):
     for again, values in zip(read(), expected, strict=True):
         np.testing.assert_array_equal(again, values)
     assert result.tissue_area_mm2 == area
-    revision = result.store.log.read().revision
+    revision = result.read_log().revision
     result.release()
-    mark_area(result.store, shapely.box(0, 0, 20, 20), "tumor", "polygon")
-    assert result.store.log.read().revision == revision + 1
-    assert step(result.store, "undo")
+    result.editor.mark_area(shapely.box(0, 0, 20, 20), "tumor", "polygon")
+    assert result.read_log().revision == revision + 1
+    assert result.editor.undo()
 
 
 def test_nothing_keeps_a_slide_or_a_result_alive_once_it_is_dropped(stored):
@@ -155,7 +154,7 @@ def test_nothing_keeps_a_slide_or_a_result_alive_once_it_is_dropped(stored):
     )
     np.asarray(result.mask[0] + result.corrections[0])
     assert result.regions()
-    dropped = [weakref.ref(one) for one in (slide, result, result.store, result.store.log)]
+    dropped = [weakref.ref(one) for one in (slide, result, result._store, result._store.log)]
     slide.close()
     del slide, result
     gc.collect()

@@ -13,7 +13,6 @@ import synthetic
 
 import napari_evseg as evseg
 from napari_evseg.cohort import summary
-from napari_evseg.result.editing import mark_area
 
 
 @pytest.fixture(autouse=True)
@@ -135,7 +134,7 @@ def test_rows_come_from_kept_summaries_until_the_result_changes(finished, monkey
     assert (statuses("copy"), measured) == (["complete", "complete"], [])
 
     a, b = (evseg.open_result(row.result) for row in before)
-    mark_area(a.store, shapely.box(0, 0, 240, 60), "background", "polygon")
+    a.editor.mark_area(shapely.box(0, 0, 240, 60), "background", "polygon")
     b.set_threshold(0.7)
     for _ in range(2):
         edited, stricter = finished.rows()
@@ -161,8 +160,8 @@ def test_a_thumbnail_follows_the_mask_and_needs_no_slide(finished):
     assert picture.shape == (128, 256, 3)
     assert is_green(picture)[:, :118].all()
     assert picture[:, 140:].mean((0, 1)) == pytest.approx(synthetic.COLOURS[1], abs=4)
-    store = evseg.open_result(row.result).store
-    mark_area(store, shapely.box(0, 0, 240, 60), "background", "polygon")
+    editor = evseg.open_result(row.result).editor
+    editor.mark_area(shapely.box(0, 0, 240, 60), "background", "polygon")
     assert not list(row.result.rglob("*.jpg"))
     shutil.rmtree("results/.overviews")
     assert is_green(row.thumbnail())[[30, 100], 60].tolist() == [False, True]

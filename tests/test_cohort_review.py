@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import shapely
 import synthetic
+from known_masks import change_bed, draw_probability
 from studies import (
     NASTY,
     another_model,
@@ -24,11 +25,9 @@ from napari_evseg.cohort.gallery import Card
 from napari_evseg.cohort.remainder import segment_some
 from napari_evseg.cohort.settings import RunSettings
 from napari_evseg.cohort.suspects import with_suspicions
-from napari_evseg.measurements.bed import change_bed
-from napari_evseg.result import ngff
-from napari_evseg.result.derive import deriving
-from napari_evseg.result.editing import mark_area
-from napari_evseg.result.store.store import locked
+from napari_evseg.result import pyramids
+from napari_evseg.result.drawing.deriving import deriving
+from napari_evseg.result.opening import locked
 from src_models.evseg import bundle
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -46,7 +45,7 @@ def cohort(tmp_path, model):
 
 def mark(row, label, *box, **more):
     result = evseg.open_result(row.result)
-    mark_area(result.store, shapely.box(*box), label, "polygon", **more)
+    result.editor.mark_area(shapely.box(*box), label, "polygon", **more)
     return result
 
 
@@ -161,9 +160,9 @@ def test_a_review_follows_a_moved_slide_and_a_damaged_one_is_told(cohort, tmp_pa
 
 def test_doubt_is_the_unmarked_tissue_near_the_threshold(tmp_path, cohort):
     row = rows_by_name(cohort)["anna"]
-    with locked(row.result) as store, deriving(store) as deriver:
-        ramp = np.linspace(0, 255, store.grid.width).round().astype(np.uint8)
-        deriver.write(ngff.PROBABILITY, store.grid.image, np.tile(ramp, (store.grid.height, 1)))
+    height, width = evseg.open_result(row.result).shapes[0]
+    ramp = np.linspace(0, 255, width).round().astype(np.uint8)
+    draw_probability(row.result, np.tile(ramp, (height, 1)))
     row = rows_by_name(cohort)["anna"]
     assert (row.doubtful_percent, "doubtful" in row.suspect) == (pytest.approx(30, abs=1), True)
     mark(row, "tumor", 0, 0, 400, 240)
@@ -276,10 +275,10 @@ def test_a_new_model_keeps_marks_and_old_results_and_is_compared(cohort, tmp_pat
     )
 
 
-def test_anew_gives_an_earlier_starters_slides_to_todays(tmp_path, model, monkeypatch):
+def test_a_folder_with_no_list_gives_some_of_its_slides_to_another_model(tmp_path, model, monkeypatch):
     monkeypatch.setitem(bundle.SHIPPED, "starter", another_model(model, tmp_path / "starter"))
     cohort = segmented_study(tmp_path, model)
     shutil.rmtree(cohort.folder / "evseg-cohort")
     anna = rows_by_name(cohort)["anna"]
-    list(segment_some(cohort.folder, [anna.key], RunSettings(anew=True)))
+    list(segment_some(cohort.folder, [anna.key], RunSettings(model="starter")))
     assert [row.model for row in cohort.rows()] == ["starter", "tiny", "tiny", ""]

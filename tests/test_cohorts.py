@@ -10,7 +10,6 @@ import synthetic
 import napari_evseg as evseg
 from napari_evseg.cohort.listing import list_slides
 from napari_evseg.engine import blocks
-from napari_evseg.result.editing import mark_area
 
 
 @pytest.fixture
@@ -59,8 +58,8 @@ def test_a_folder_is_segmented_once_and_its_table_follows_corrections(
     shutil.copy(slides / "=glass.tif", slides / "broken.svs")
     monkeypatch.setattr(blocks, "run_block", None)
     assert "Slides done: 4. Failed: 0." in segment(slides, "--out", out).stderr
-    store = evseg.open_result(out / row["result"]).store
-    mark_area(store, shapely.box(0, 0, 200, 150), "background", "polygon")
+    editor = evseg.open_result(out / row["result"]).editor
+    editor.mark_area(shapely.box(0, 0, 200, 150), "background", "polygon")
     after = table_in(evseg.export(out, slides.with_name("table.csv")))
     assert float(after["CASE.TIF"]["tumor_area_mm2"]) == pytest.approx(0.01, rel=0.1)
     assert (after["CASE.TIF"]["edits"], after["broken.svs"]["status"]) == ("1", "no tissue")
@@ -109,7 +108,7 @@ def test_a_lists_resolution_is_used_and_a_bad_one_costs_only_its_slide(tmp_path,
     told = segment(slides / "list.csv", "--out", tmp_path / "out", status=3).stderr
     assert all(cause in told for cause in ("line 3", "'20x'", "lost.svs: does not exist"))
     (result,) = map(evseg.open_result, tmp_path.glob("out/*.zarr"))
-    assert result.store.provenance.slide.mpp_x == 2
+    assert result.provenance.slide.mpp_x == 2
 
 
 def test_slides_that_are_folders_are_found_and_an_empty_folder_is_refused(tmp_path, segment):

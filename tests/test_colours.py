@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial import KDTree
 from skimage.color import rgb2lab
 
-from napari_evseg.result.ngff import TUMOR_OPACITY, TUMOR_RGB
+from napari_evseg.result.pyramids import TUMOR_OPACITY, TUMOR_RGB
 
 # On linear RGB, after Machado, Oliveira and Fernandes (2009).
 EYES = {

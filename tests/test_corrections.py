@@ -13,10 +13,9 @@ from scipy import ndimage
 
 import napari_evseg as evseg
 from napari_evseg.engine.run import run_engine
-from napari_evseg.result import editing, ngff
-from napari_evseg.result.editing import mark_area, mark_region, step
+from napari_evseg.result import editing, pyramids
+from napari_evseg.result.errors import ReadOnly
 from napari_evseg.result.library import copy_result
-from napari_evseg.result.log import ReadOnly
 from src_models.support.progress import outcome
 
 ON_GLASS, IN_TUMOR = shapely.box(700, 100, 900, 300), shapely.box(240, 200, 340, 300)
@@ -25,7 +24,7 @@ import sys, shapely, napari_evseg as evseg
 from napari_evseg.corrections.editing import mark_area
 result, top = evseg.open_result(sys.argv[1]), int(sys.argv[2])
 for n in range(int(sys.argv[3])):
-    mark_area(result.store, shapely.box(700 + 4 * n, top, 704 + 4 * n, top + 4), "tumor", "brush")
+    result.editor.mark_area(shapely.box(700 + 4 * n, top, 704 + 4 * n, top + 4), "tumor", "brush")
     print(n, flush=True)
     result.refresh()
 """
@@ -41,9 +40,9 @@ def feature(area, name):
 
 
 def test_edits_reach_areas_regions_and_exports_but_not_the_models_output(tmp_path, copy, result):
-    mark_region(copy.store, 1350, 950, "background")
-    mark_area(copy.store, ON_GLASS, "tumor", "polygon")
-    mark_area(copy.store, IN_TUMOR, "ignore", "brush")
+    copy.editor.mark_region(1350, 950, "background")
+    copy.editor.mark_area(ON_GLASS, "tumor", "polygon")
+    copy.editor.mark_area(IN_TUMOR, "ignore", "brush")
     edited, before = evseg.open_result(copy.path), result.regions()
     first, drawn = edited.regions()[:2]
     assert first.area_mm2 == pytest.approx(before[0].area_mm2 - 0.01)
@@ -57,23 +56,23 @@ def test_edits_reach_areas_regions_and_exports_but_not_the_models_output(tmp_pat
 
 
 def test_undo_and_redo_work_across_restarts_and_only_append(copy, result):
-    mark_area(copy.store, ON_GLASS, "tumor", "polygon")
-    edited, log = mask_of(copy), copy.store.log.path.read_bytes()
-    script = "import sys, napari_evseg as e, napari_evseg.result.editing as c\n"
-    script += "c.step(e.open_result(sys.argv[1]).store, 'undo')"
+    copy.editor.mark_area(ON_GLASS, "tumor", "polygon")
+    edited, log = mask_of(copy), copy._store.log.path.read_bytes()
+    script = "import sys, napari_evseg as e\n"
+    script += "e.open_result(sys.argv[1]).editor.undo()"
     subprocess.run([sys.executable, "-c", script, copy.path], check=True)
     np.testing.assert_array_equal(mask_of(copy), result.mask[0])
-    assert (step(copy.store, "undo"), step(copy.store, "redo")) == (False, True)
+    assert (copy.editor.undo(), copy.editor.redo()) == (False, True)
     np.testing.assert_array_equal(mask_of(copy), edited)
-    step(copy.store, "undo")
-    mark_area(copy.store, IN_TUMOR, "background", "brush")
-    assert not step(copy.store, "redo")
-    assert copy.store.log.path.read_bytes().startswith(log)
+    copy.editor.undo()
+    copy.editor.mark_area(IN_TUMOR, "background", "brush")
+    assert not copy.editor.redo()
+    assert copy._store.log.path.read_bytes().startswith(log)
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_any_history_gives_the_mask_that_its_edits_describe(drawn, monkeypatch, seed):
-    monkeypatch.setattr(ngff, "CHUNK", 64)
+    monkeypatch.setattr(pyramids, "CHUNK", 64)
     monkeypatch.setattr(editing, "_TILE", 16)
     rng = np.random.default_rng(seed)
     states = [ndimage.gaussian_filter(rng.normal(size=(100, 130)), 1 + seed) > 0]
@@ -81,16 +80,16 @@ def test_any_history_gives_the_mask_that_its_edits_describe(drawn, monkeypatch, 
     for _ in range(12):
         mask, choice = states[-1].copy(), rng.integers(4)
         if choice == 0 and len(states) > 1:
-            step(result.store, "undo")
+            result.editor.undo()
             states.pop()
         elif choice == 1:
             row, column = rng.choice(np.argwhere(mask))
-            mark_region(result.store, 2 * column + 1, 2 * row + 1, "background")
+            result.editor.mark_region(2 * column + 1, 2 * row + 1, "background")
             parts = ndimage.label(mask)[0]
             states.append(mask & (parts != parts[row, column]))
         else:
             stroke = shapely.LineString(rng.uniform(0, 200, (3, 2))).buffer(rng.uniform(2, 15))
-            mark_area(result.store, stroke, "tumor" if choice == 2 else "background", "brush")
+            result.editor.mark_area(stroke, "tumor" if choice == 2 else "background", "brush")
             mask[shapely.contains_xy(stroke, x, y)] = choice == 2
             states.append(mask)
         if rng.random() < 0.7:
@@ -99,8 +98,8 @@ def test_any_history_gives_the_mask_that_its_edits_describe(drawn, monkeypatch, 
 
 
 def test_what_was_accepted_or_reviewed_no_longer_follows_the_threshold(copy, result):
-    mark_region(copy.store, 1350, 950, "tumor")
-    mark_area(copy.store, shapely.box(100, 100, 600, 500), "reviewed", "view")
+    copy.editor.mark_region(1350, 950, "tumor")
+    copy.editor.mark_area(shapely.box(100, 100, 600, 500), "reviewed", "view")
     for threshold in (0.02, 0.99):
         copy.set_threshold(threshold)
         np.testing.assert_array_equal(mask_of(copy)[50:250, 50:300], result.mask[0][50:250, 50:300])
@@ -110,8 +109,8 @@ def test_what_was_accepted_or_reviewed_no_longer_follows_the_threshold(copy, res
 def test_what_was_never_segmented_cannot_be_reviewed_into_background(tmp_path, slide_path, model):
     part = evseg.segment(slide_path, tmp_path / "a.zarr", model=model, region=IN_TUMOR)
     with pytest.raises(evseg.EvsegError, match="no mask to confirm"):
-        mark_area(part.store, shapely.box(1200, 800, 1400, 1000), "reviewed", "view")
-    mark_area(part.store, shapely.box(0, 0, 1403, 1001), "reviewed", "view")
+        part.editor.mark_area(shapely.box(1200, 800, 1400, 1000), "reviewed", "view")
+    part.editor.mark_area(shapely.box(0, 0, 1403, 1001), "reviewed", "view")
     np.testing.assert_array_equal(part.corrections[0] > 0, part.coverage[0] == 1)
 
 
@@ -136,11 +135,11 @@ def test_a_kill_loses_at_most_the_edit_under_way(copy, result, delay):
 
 
 def test_half_a_line_is_dropped_and_a_damaged_one_is_named(copy):
-    mark_area(copy.store, ON_GLASS, "tumor", "polygon")
-    log = copy.store.log.path
+    copy.editor.mark_area(ON_GLASS, "tumor", "polygon")
+    log = copy._store.log.path
     log.write_bytes(log.read_bytes() + log.read_bytes()[:90])
-    mark_area(copy.store, IN_TUMOR, "background", "brush")
-    assert [edit.tool for edit in copy.store.log.read().active] == ["polygon", "brush"]
+    copy.editor.mark_area(IN_TUMOR, "background", "brush")
+    assert [edit.tool for edit in copy.read_log().active] == ["polygon", "brush"]
     log.write_bytes(b"junk" + log.read_bytes())
     with pytest.raises(evseg.EvsegError, match="line 1 is damaged"):
         evseg.open_result(copy.path)
@@ -150,7 +149,7 @@ def test_an_edit_during_a_run_is_kept(tmp_path, slide_path, model):
     events = run_engine(evseg.open_slide(slide_path), tmp_path / "a.zarr", model)
     next(event for event in events if event.mask_changed)
     running = evseg.open_result(tmp_path / "a.zarr")
-    mark_area(running.store, IN_TUMOR, "background", "brush")
+    running.editor.mark_area(IN_TUMOR, "background", "brush")
     running.refresh()
     outcome(events)
     assert running.mask[0][125, [145, 200]].compute().tolist() == [0, 1]
@@ -163,17 +162,17 @@ def test_a_read_only_result_is_corrected_in_a_copy(tmp_path, copy, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(filelock.FileLock, "acquire", refuse)
         with pytest.raises(ReadOnly, match="a copy"):
-            mark_area(copy.store, ON_GLASS, "tumor", "polygon")
+            copy.editor.mark_area(ON_GLASS, "tumor", "polygon")
     (copy.path / "evseg").chmod(0o555)
     own = evseg.open_result(outcome(copy_result(copy.path, tmp_path / "mine")))
     (copy.path / "evseg").chmod(0o755)
-    mark_area(own.store, ON_GLASS, "tumor", "polygon")
+    own.editor.mark_area(ON_GLASS, "tumor", "polygon")
     assert (own.path / "evseg").stat().st_mode & 0o200
     assert mask_of(own).sum() == mask_of(copy).sum() + 100**2
 
 
 def test_a_new_result_takes_the_corrections_over(tmp_path, copy, slide_path, model, cli):
-    mark_area(copy.store, ON_GLASS, "tumor", "polygon")
+    copy.editor.mark_area(ON_GLASS, "tumor", "polygon")
     arguments = "segment", slide_path, "--model", model.bundle.folder, "--mpp", 0.8, "--out"
     cli(*arguments, tmp_path / "b.zarr", "--corrections", copy.path)
     cli(*arguments, copy.path, "--overwrite")
@@ -197,14 +196,14 @@ def test_only_the_differences_and_reviewed_areas_come_back_from_qupath(tmp_path,
     assert "0.0400 mm2 tumor added" in told
     assert "0.0256 mm2 reviewed" in told
     assert "left out: Stroma" in told
-    assert copy.store.log.read().revision == 0
+    assert copy.read_log().revision == 0
 
     cli("correct", copy.path, path, "--apply")
     labels = copy.corrections[0].compute()
     places = {(100, 400): 1, (475, 675): 2, (60, 60): 2, (120, 120): 1, (180, 200): 0, (5, 5): 0}
     assert {place: labels[place] for place in places} == places
     assert "no new edit" in cli("correct", copy.path, path, "--apply").stdout
-    assert copy.store.log.read().revision == 1
+    assert copy.read_log().revision == 1
 
 
 def test_an_import_undoes_neither_later_edits_nor_later_segmenting(
@@ -213,7 +212,7 @@ def test_an_import_undoes_neither_later_edits_nor_later_segmenting(
     part = evseg.segment(slide_path, tmp_path / "a.zarr", model=model, region=IN_TUMOR)
     path = evseg.export(part, tmp_path / "a.geojson")
     evseg.segment(slide_path, part.path, model=model)
-    mark_area(part.store, ON_GLASS, "tumor", "polygon")
+    part.editor.mark_area(ON_GLASS, "tumor", "polygon")
     before = mask_of(part)
     assert "segmented after that export" in cli("correct", part.path, path, "--apply").stdout
     np.testing.assert_array_equal(mask_of(part), before)

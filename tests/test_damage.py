@@ -14,11 +14,11 @@ from harming import harm_each_file, numbers_of
 from test_engine import assert_same, stop_at_first_tumor
 
 import napari_evseg as evseg
+from napari_evseg.result import legacy
 from napari_evseg.engine.run import run_engine
-from napari_evseg.result.editing import mark_area, save
-from napari_evseg.result.log import Change, Entry
-from napari_evseg.result.store.layout import State
-from napari_evseg.result.store.store import locked
+from napari_evseg.result.opening import locked
+from napari_evseg.result.records.corrections import Change, Entry
+from napari_evseg.result.records.windows import State
 from src_models.support import stored
 
 ON_GLASS, IN_TUMOR = shapely.box(700, 100, 900, 300), shapely.box(240, 200, 340, 300)
@@ -27,7 +27,7 @@ PERMANENT = "evseg/windows/0/0/0", "evseg/features/0/0/0", "evseg/cells/0/0", "e
 
 @pytest.fixture
 def edited(copy):
-    mark_area(copy.store, ON_GLASS, "tumor", "polygon")
+    copy.editor.mark_area(ON_GLASS, "tumor", "polygon")
     copy.set_threshold(0.6)
     return copy
 
@@ -41,7 +41,8 @@ def test_each_file_is_deleted_or_cut_in_turn(tmp_path, edited):
     incomplete = harm_each_file(edited.path, tmp_path, seed=0)
     assert {*PERMANENT, ".zattrs", "evseg/corrections.jsonl"} <= set(incomplete)
     for_good = ".zattrs", "evseg/corrections", "evseg/windows", "evseg/features", "evseg/cells"
-    assert [name for name in incomplete if not name.startswith((*for_good, "evseg/bank"))] == []
+    for_good += "evseg/tissue/0", "evseg/bank"
+    assert [name for name in incomplete if not name.startswith(for_good)] == []
 
 
 def test_chunks_that_go_while_the_result_is_open_change_no_export_edit_or_view(
@@ -53,7 +54,7 @@ def test_chunks_that_go_while_the_result_is_open_change_no_export_edit_or_view(
     shutil.rmtree(copy.path / "labels/tumor/0/0")
     np.testing.assert_array_equal(copy.mask[0], result.mask[0])
     (copy.path / "0/0/0").unlink()
-    mark_area(copy.store, IN_TUMOR, "background", "brush")
+    copy.editor.mark_area(IN_TUMOR, "background", "brush")
     copy.refresh()
     assert copy.tumor_area_mm2 == pytest.approx(result.tumor_area_mm2 - 0.01)
 
@@ -85,32 +86,51 @@ def test_check_finds_a_changed_byte_mends_what_it_can_and_names_the_rest(tmp_pat
     assert "is not a result" in cli("check", other / "labels", status=1).stderr
 
 
-def test_segmenting_again_makes_what_was_lost_for_good(edited, slide_path, model, result):
+def test_a_result_that_lost_a_primary_file_is_segmented_again_with_its_marks(edited, slide_path, model, result):
     def figures(of):
         return of.tumor_area_mm2, of.tissue_area_mm2, of.regions()[0].margin
 
     expected = figures(edited)
     for name in (*PERMANENT, "evseg/states/0/0", "0/0/0"):
         (edited.path / name).unlink()
-    assert "They are made again" in notes_of(slide_path, edited.path, model)
+    assert "it is segmented again" in notes_of(slide_path, edited.path, model)
     again = evseg.open_result(edited.path)
-    assert again.status == "complete"
+    assert (again.status, again.threshold, len(again.read_log().active)) == ("complete", 0.6, 1)
     assert figures(again) == pytest.approx(expected, rel=1e-3)
     np.testing.assert_array_equal(again.features.read().present, result.features.read().present)
 
 
-def test_a_loss_after_a_crash_is_noticed_too(tmp_path, slide_path, model, result):
+def test_the_inventory_of_a_killed_run_names_all_that_it_relies_on(
+    tmp_path, slide_path, model, monkeypatch
+):
+    """A copy of a paused run's files is what a kill at that moment would leave."""
+    events = run_engine(evseg.open_slide(slide_path), tmp_path / "a.zarr", model, readers=1)
+    next(event for event in events if event.mask_changed and event.fraction)
+    killed = shutil.copytree(tmp_path / "a.zarr", tmp_path / "killed.zarr")
+    events.close()
+    monkeypatch.setattr(legacy, "infer_inventory", None)
+    listing = json.loads((killed / "evseg/inventory.json").read_text())
+    assert not listing["settled"]
+    area = evseg.open_result(killed).tumor_area_mm2
+    for name in ("0/0/0", "labels/tumor/0/0/0"):
+        (killed / name).unlink()
+    assert 0 < np.asarray(evseg.open_result(killed).mask[0]).sum() == round(area / 4e-6)
+    (killed / "evseg/features/0/0/0").unlink()
+    assert evseg.open_result(killed).status == "damaged and unfinished"
+
+
+def test_a_loss_is_noticed_without_the_inventory_too(tmp_path, slide_path, model, result):
     stopped = stop_at_first_tumor(slide_path, tmp_path / "a.zarr", model)
 
     def crash():
         with locked(stopped.path) as store:
-            store.record_run({})
+            store.write_states(store.read_states())
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         crash()
     (stopped.path / "evseg/inventory.json").write_text("")
-    row, column = np.argwhere(stopped.store.states[:] == State.RUN)[0] // 4
+    row, column = np.argwhere(stopped._store.read_states() == State.RUN)[0] // 4
     outputs = stopped.path / f"evseg/windows/{row}/{column}/0"
     backup = outputs.rename(tmp_path / "backup")
     (stopped.path / "evseg/tissue/0/0").unlink()
@@ -124,13 +144,13 @@ def test_a_loss_after_a_crash_is_noticed_too(tmp_path, slide_path, model, result
 def test_a_log_that_lost_edits_is_told_and_takes_no_new_ones_until_they_are_given_up(
     edited, result, cli
 ):
-    log, area = edited.store.log.path, edited.tumor_area_mm2
+    log, area = edited._store.log.path, edited.tumor_area_mm2
     log.write_bytes(log.read_bytes().rstrip())
-    mark_area(edited.store, IN_TUMOR, "background", "brush")
+    edited.editor.mark_area(IN_TUMOR, "background", "brush")
     assert evseg.open_result(edited.path).tumor_area_mm2 == pytest.approx(area - 0.01)
 
     log.write_bytes(log.read_bytes()[:-50])
-    for use in (evseg.open_result, lambda _: save(edited.store, "brush", [])):
+    for use in (evseg.open_result, lambda _: edited.editor.save("brush", [])):
         with pytest.raises(evseg.EvsegError, match=r"shows 2 steps.*only 1.*--drop-lost-edits"):
             use(edited.path)
     damaged, told = log.read_bytes(), cli("check", edited.path, "--drop-lost-edits").stdout
@@ -141,22 +161,22 @@ def test_a_log_that_lost_edits_is_told_and_takes_no_new_ones_until_they_are_give
 
 
 def test_two_appends_under_one_lock_both_count(copy):
-    with copy.store.log.held():
+    with copy._store.log.held():
         for tool in ("first", "second"):
             change = Change.of("tumor", ON_GLASS)
-            copy.store.log.append([Entry(action="edit", tool=tool, changes=(change,))])
-    assert [edit.tool for edit in copy.store.log.read().active] == ["first", "second"]
+            copy._store.append_to_log([Entry(action="edit", tool=tool, changes=(change,))])
+    assert [edit.tool for edit in copy.read_log().active] == ["first", "second"]
 
 
 def test_where_carried_edits_meet_a_results_own_the_newer_hold(tmp_path, copy, slide_path, model):
     other = evseg.open_result(shutil.copytree(copy.path, tmp_path / "other.zarr"))
-    mark_area(other.store, shapely.box(700, 100, 900, 200), "tumor", "polygon")
-    mark_area(copy.store, shapely.box(800, 100, 1000, 200), "background", "polygon")
-    mark_area(other.store, shapely.box(950, 100, 1100, 200), "ignore", "polygon")
+    other.editor.mark_area(shapely.box(700, 100, 900, 200), "tumor", "polygon")
+    copy.editor.mark_area(shapely.box(800, 100, 1000, 200), "background", "polygon")
+    other.editor.mark_area(shapely.box(950, 100, 1100, 200), "ignore", "polygon")
     for _ in range(2):
         merged = evseg.segment(slide_path, copy.path, model=model, corrections=other)
         assert np.asarray(merged.corrections[0])[75, [375, 425, 460, 490]].tolist() == [1, 2, 2, 3]
-        assert merged.store.log.read().revision == 3
+        assert merged.read_log().revision == 3
 
 
 @pytest.mark.parametrize("is_damaged", [False, True])
@@ -164,7 +184,7 @@ def test_overwriting_keeps_the_corrections_that_it_cannot_take_over(
     tmp_path, edited, model, is_damaged
 ):
     blank = synthetic.write_slide(tmp_path / "b.tif", synthetic.paint(synthetic.layout(400, 999)))
-    log, kept = edited.store.log.path.read_bytes(), tmp_path / "copy.corrections-1.jsonl"
+    log, kept = edited._store.log.path.read_bytes(), tmp_path / "copy.corrections-1.jsonl"
     if is_damaged:
         (edited.path / ".zattrs").write_text("{")
     assert f"They are kept in {kept}" in notes_of(blank, edited.path, model, overwrite=True)

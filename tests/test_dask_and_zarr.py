@@ -6,8 +6,8 @@ import zarr
 
 from napari_evseg.result import ngff
 from napari_evseg.result.errors import Damaged
-from napari_evseg.result.files import CheckedStore
-from napari_evseg.result.inventory import Inventory
+from napari_evseg.result.store.files import CheckedStore
+from napari_evseg.result.store.inventory import Inventory
 from napari_evseg.slides.readers.ome_zarr import chunk_key
 from napari_evseg.slides.tiles import TiledArray, owner_of
 
@@ -22,7 +22,8 @@ def test_a_chunk_key_names_the_chunks_file(tmp_path, zarr_format):
 
 
 def test_zarr_reads_and_writes_every_chunk_through_our_store(tmp_path):
-    inventory = Inventory(tmp_path, is_kept=False)
+    (tmp_path / "evseg").mkdir()
+    inventory = Inventory(tmp_path)
     root = zarr.create_group(CheckedStore(tmp_path, inventory, read_only=False), zarr_format=2)
     array = ngff.create_array(root, "a", (2, 2), (2, 2))
     array[:] = 1

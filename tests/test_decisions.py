@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 import shapely
 import synthetic
+from known_masks import change_bed
 from studies import another_model
 
 import napari_evseg as evseg
-from napari_evseg.engine import preparation
+from napari_evseg.result import writing
+from napari_evseg.result.legacy import BED_FILES
 from napari_evseg.engine.run import run_engine
-from napari_evseg.measurements import bed as stored_bed
-from napari_evseg.measurements.bed import bed_version, change_bed, read_choices
-from napari_evseg.result.editing import mark_area, step
+from napari_evseg.measurements.bed import bed_version, read_choices
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
 BED, DAB = shapely.box(20, 20, 150, 150), shapely.box(0, 0, 64, 64)
@@ -36,14 +36,14 @@ def second_model(tmp_path_factory, model):
 @pytest.fixture
 def decided(tmp_path, slide, model):
     result = evseg.segment(slide, tmp_path / "a.zarr", model=model, threshold=0.6)
-    mark_area(result.store, DAB, "background", "brush")
+    result.editor.mark_area(DAB, "background", "brush")
     change_bed(result.path, outline=BED, source="edited", band_um=200)
     return evseg.open_result(result.path)
 
 
 def decisions(path):
-    result, bed = evseg.open_result(path), read_choices(path)
-    return len(result.store.log.read().active), bed.outline.bounds, bed.band_um, result.threshold
+    bed = read_choices(result := evseg.open_result(path))
+    return len(result.read_log().active), bed.outline.bounds, bed.band_um, result.threshold
 
 
 def notes_of(slide, out, model, **options):
@@ -53,12 +53,12 @@ def notes_of(slide, out, model, **options):
 
 def as_an_earlier_release_left_it(result):
     """Its log had no settings and named no slide, and its bed lay in two files."""
-    bed = read_choices(result.path).model_dump_json(indent=1, exclude={"not_stroma"})
-    lines = [json.loads(line) for line in result.store.log.path.read_text().splitlines()]
+    bed = read_choices(result).model_dump_json(indent=1, exclude={"not_stroma"})
+    lines = [json.loads(line) for line in result._store.log.path.read_text().splitlines()]
     edits = [line | {"format_version": 2} for line in lines if line.pop("slide") and "tool" in line]
-    result.store.log.path.write_text("".join(json.dumps(edit) + "\n" for edit in edits))
+    result._store.log.path.write_text("".join(json.dumps(edit) + "\n" for edit in edits))
     (result.path / "evseg/settings-count").unlink()
-    for name in (stored_bed.NAME, stored_bed.TWIN):
+    for name in BED_FILES:
         (result.path / name).write_text(bed)
 
 
@@ -66,13 +66,13 @@ def as_an_earlier_release_left_it(result):
 def test_all_is_carried_and_only_another_model_resets_the_threshold(
     tmp_path, decided, slide, model, second_model, is_earlier
 ):
-    version = bed_version(decided.path)
+    version = bed_version(decided)
     if is_earlier:
         as_an_earlier_release_left_it(decided)
     assert notes_of(slide, tmp_path / "b.zarr", model, corrections=decided.path) == ""
     assert notes_of(slide, decided.path, model, overwrite=True) == ""
     for path in (decided.path, tmp_path / "b.zarr"):
-        assert (decisions(path), bed_version(path)) == ((1, BED.bounds, 200, 0.6), version)
+        assert (decisions(path), bed_version(evseg.open_result(path))) == ((1, BED.bounds, 200, 0.6), version)
     for path, options in (
         (tmp_path / "c.zarr", {"corrections": decided.path}),
         (decided.path, {"overwrite": True}),
@@ -81,16 +81,19 @@ def test_all_is_carried_and_only_another_model_resets_the_threshold(
         assert decisions(path) == (1, BED.bounds, 200, 0.5)
 
 
-def test_a_stop_just_after_the_swap_loses_nothing(decided, slide, model, monkeypatch):
-    def create_and_stop(*arguments, create=preparation.create_result, **options):
+@pytest.mark.parametrize("name", ["a.zarr", "new.zarr"])
+def test_a_stop_just_after_a_result_is_made_loses_nothing(decided, slide, model, monkeypatch, name):
+    def create_and_stop(*arguments, create=writing.create_result, **options):
         create(*arguments, **options)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(preparation, "create_result", create_and_stop)
+    monkeypatch.setattr(writing, "create_result", create_and_stop)
+    out = decided.path.with_name(name)
+    options = {"overwrite": True} if out.exists() else {"corrections": decided}
     with pytest.raises(KeyboardInterrupt):
-        evseg.segment(slide, decided.path, model=model, overwrite=True)
-    assert not evseg.open_result(decided.path).finished
-    assert decisions(decided.path) == (1, BED.bounds, 200, 0.6)
+        evseg.segment(slide, out, model=model, **options)
+    assert not evseg.open_result(out).finished
+    assert decisions(out) == (1, BED.bounds, 200, 0.6)
 
 
 def test_marks_that_are_saved_while_a_result_is_replaced_all_stay(
@@ -98,15 +101,15 @@ def test_marks_that_are_saved_while_a_result_is_replaced_all_stay(
 ):
     def mark():
         for left in range(8):
-            mark_area(decided.store, shapely.box(left, 100, left + 9, 120), "tumor", "brush")
+            decided.editor.mark_area(shapely.box(left, 100, left + 9, 120), "tumor", "brush")
 
-    def create_while_marking(*arguments, create=preparation.create_result, **options):
+    def create_while_marking(*arguments, create=writing.create_result, **options):
         marking.start()
         marking.join(0.3)  # The old log has been read, so this would be time enough to lose them.
         create(*arguments, **options)
 
     marking = threading.Thread(target=mark)
-    monkeypatch.setattr(preparation, "create_result", create_while_marking)
+    monkeypatch.setattr(writing, "create_result", create_while_marking)
     evseg.segment(slide, decided.path, model=model, overwrite=True)
     marking.join()
     assert decisions(decided.path)[0] == 9
@@ -131,7 +134,7 @@ def test_going_back_to_a_model_finds_the_newest_bed_and_its_own_lesson_and_thres
 
 
 def test_undo_takes_back_a_mark_and_no_setting(decided):
-    assert (step(decided.store, "undo"), step(decided.store, "undo")) == (True, False)
+    assert (decided.editor.undo(), decided.editor.undo()) == (True, False)
     assert decisions(decided.path) == (0, BED.bounds, 200, 0.6)
 
 
@@ -144,14 +147,14 @@ def test_a_kept_log_holds_all_and_fits_only_its_slide(tmp_path, decided, slide, 
     kept = tmp_path / "a.corrections-1.jsonl"
     with pytest.raises(evseg.EvsegError, match="corrections of another slide"):
         evseg.segment(twin, decided.path, model=model, corrections=kept)
-    assert decided.store.log.read().lines == ()
+    assert decided.read_log().lines == ()
     again = evseg.segment(slide, tmp_path / "c.zarr", model=model, corrections=kept)
     assert decisions(again.path) == (1, BED.bounds, 200, 0.6)
 
 
 def test_a_log_that_names_no_slide_is_checked_as_far_as_it_can_be(tmp_path, decided, slide, model):
     as_an_earlier_release_left_it(decided)
-    kept = shutil.copy(decided.store.log.path, tmp_path / "kept.jsonl")
+    kept = shutil.copy(decided._store.log.path, tmp_path / "kept.jsonl")
     assert "does not say which slide" in notes_of(
         slide, tmp_path / "b.zarr", model, corrections=kept
     )
@@ -161,7 +164,7 @@ def test_a_log_that_names_no_slide_is_checked_as_far_as_it_can_be(tmp_path, deci
 
 
 def test_a_log_that_has_lost_its_bed_says_so(decided, cli):
-    log = decided.store.log.path
+    log = decided._store.log.path
     log.write_bytes(log.read_bytes()[:-20])
     with pytest.raises(evseg.EvsegError, match=r"lost a choice.*--drop-lost-edits"):
         evseg.measure(decided.path)
@@ -171,12 +174,12 @@ def test_a_log_that_has_lost_its_bed_says_so(decided, cli):
 
 def test_a_lost_or_cut_file_never_changes_an_earlier_releases_bed(decided):
     as_an_earlier_release_left_it(decided)
-    before = decisions(decided.path), bed_version(decided.path)
-    for file in (decided.path / stored_bed.NAME, decided.path / stored_bed.TWIN):
+    before = decisions(decided.path), bed_version(decided)
+    for file in (decided.path / name for name in BED_FILES):
         whole = file.read_bytes()
         for harm in (lambda one: one.write_bytes(one.read_bytes()[:40]), Path.unlink):
             harm(file)
-            assert (decisions(decided.path), bed_version(decided.path)) == before
+            assert (decisions(decided.path), bed_version(decided)) == before
         file.write_bytes(whole)
 
 
@@ -191,14 +194,14 @@ def test_teaching_many_says_what_it_replaces_spares_passed_slides_and_is_undone(
     cohort = evseg.Cohort(tmp_path / "results", slides=tmp_path / "*.tif")
     a, b, _ = (event.result for event in cohort.run(model=model) if hasattr(event, "result"))
     for result, name in ((a, "first"), (b, "second")):
-        mark_area(evseg.open_result(result).store, DAB, "background", "brush")
+        evseg.open_result(result).editor.mark_area(DAB, "background", "brush")
         evseg.teach(result, save=tmp_path / f"{name}.json")
     cohort.review("b.tif", "pass")
 
     told = cli("teach", cohort.folder, "--lesson", tmp_path / "second.json").stderr.splitlines()[0]
     assert "2 slides. It replaces the lesson of 1: a. It spares 1 slide that passed" in told
     assert (lessons(), cohort.rows()[1].review) == (["second"] * 3, "pass")
-    mark_area(evseg.open_result(a).store, BED, "ignore", "brush")
+    evseg.open_result(a).editor.mark_area(BED, "ignore", "brush")
     cli("teach", cohort.folder, "--undo")
     assert [name.removesuffix(" + own marks") for name in lessons()] == ["first", "second", ""]
     assert cohort.rows()[0].edits == 2
@@ -208,11 +211,11 @@ def test_teaching_many_says_what_it_replaces_spares_passed_slides_and_is_undone(
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.stem)
 def test_a_stored_result_is_overwritten_with_all_its_decisions(tmp_path, monkeypatch, archive):
     def all_decided():
-        log = evseg.open_result(path).store.log.read()
+        log = evseg.open_result(path).read_log()
         return (
             log.done,
             log.undone,
-            read_choices(path).model_dump(),
+            read_choices(evseg.open_result(path)).model_dump(),
             evseg.open_result(path).threshold,
         )
 
@@ -223,4 +226,4 @@ def test_a_stored_result_is_overwritten_with_all_its_decisions(tmp_path, monkeyp
     evseg.segment("case.tif", path, model=model, overwrite=True, region=DAB)
     assert all_decided() == before
     assert before[0]
-    assert not (path / stored_bed.NAME).exists()
+    assert not (path / BED_FILES[0]).exists()

@@ -21,7 +21,7 @@ import napari_evseg as evseg
 from napari_evseg.engine import blocks
 from napari_evseg.engine import run as engine
 from napari_evseg.engine.run import run_engine
-from napari_evseg.result.store.layout import State
+from napari_evseg.result.records.windows import State
 from napari_evseg.result.store.store import Store
 from napari_evseg.slides.tiles import release_freed_memory
 from src_models.outputs import FEATURE_SCALE
@@ -103,7 +103,7 @@ def test_each_window_runs_once_across_a_stop_and_the_result_is_the_same(
     assert_same(evseg.segment(slide_path, out, model=model), result)
     evseg.segment(slide_path, out, model=model)
     assert set(windows_run.values()) == {1}
-    assert len(windows_run) == (result.store.tissue[:] > 0).sum()
+    assert len(windows_run) == (result._store.read("evseg/tissue") > 0).sum()
 
 
 def test_glass_is_skipped_before_it_is_decoded(tmp_path, out, model):
@@ -120,7 +120,7 @@ def test_glass_is_skipped_before_it_is_decoded(tmp_path, out, model):
 def test_memory_does_not_grow_with_the_slide(tmp_path, model, monkeypatch):
     """The peak of the whole process, so that torch, OpenSlide and the allocator count too."""
     monkeypatch.setattr(blocks, "CACHE_BYTES_A_READER", 2 * 2**20)
-    monkeypatch.setattr("napari_evseg.result.ngff.CHUNK", 256)
+    monkeypatch.setattr("napari_evseg.result.pyramids.CHUNK", 256)
     tile = zlib.compress(synthetic.paint(np.ones((256, 256), np.uint8)).tobytes())
     peaks = []
     for tiles in (160, 640):
@@ -277,6 +277,6 @@ def test_a_failing_model_leaves_the_tissue_not_looked_at(slide_path, out, model)
     broken.network.head.decoder.classify.bias.fill_(float("nan"))
     with pytest.raises(evseg.EvsegError, match="not numbers"):
         evseg.segment(slide_path, out, model=broken)
-    assert not (Store(out).states[:] == State.RUN).any()
+    assert evseg.open_result(out).segmented_windows == 0
     assert not evseg.open_result(out).coverage[0][80:200, 100:220].compute().any()
     assert evseg.open_result(out).summary() == "Nothing has been segmented."

@@ -16,7 +16,6 @@ import shapely
 import synthetic
 
 import napari_evseg as evseg
-from napari_evseg.result.editing import mark_area
 from napari_evseg.slides import sample
 from napari_evseg.slides.example import drawing
 from napari_evseg.slides.example.mark import TITLE
@@ -86,7 +85,7 @@ def test_every_export_names_it(tmp_path, segmented):
 
 def test_nothing_trains_on_it(tmp_path, cli, segmented):
     result = evseg.open_result(shutil.copytree(segmented.path, tmp_path / "a.ome.zarr"))
-    mark_area(result.store, shapely.box(*NESTS), "reviewed", "view")
+    result.editor.mark_area(shapely.box(*NESTS), "reviewed", "view")
     (tmp_path / "a.json").write_text(shapely.to_geojson(shapely.box(*NESTS)))
     slide = segmented.path.with_name("case.tif")
     for sources in ([result.path], [slide], [slide, tmp_path / "a.json"]):

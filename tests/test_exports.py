@@ -19,7 +19,7 @@ from scipy import ndimage
 import napari_evseg as evseg
 from napari_evseg.exports import ome
 from napari_evseg.exports.export import Options, export_result
-from napari_evseg.result import ngff
+from napari_evseg.result import ngff, pyramids
 
 NAMES = ["a.ome.zarr", "a.geojson", "a.csv", "a.html"]
 PICTURES = ["a.pdf", "a.png", "a.ome.tif"]
@@ -76,7 +76,7 @@ def test_ome_zarr_is_valid_and_holds_the_mask(
 @pytest.mark.parametrize("seed", range(8))
 def test_geojson_drawn_back_is_the_mask(tmp_path, drawn, monkeypatch, seed):
     """Noise has holes and diagonal touches, on and off the borders of the chunks."""
-    monkeypatch.setattr(ngff, "CHUNK", 32)
+    monkeypatch.setattr(pyramids, "CHUNK", 32)
     rng = np.random.default_rng(seed)
     origin, step, slide = (0, 0), 2, None
     if seed % 2:

@@ -55,8 +55,8 @@ def test_features_are_stored_once_and_only_for_tissue(result, kinds):
     kind = np.pad(kinds, (0, 30), "edge")[np.ix_(*centres)]
     assert present[kind != synthetic.GLASS].all()
     assert present[kind == synthetic.GLASS].mean() < 0.35
-    assert "features" not in result.store.record_type["outputs"].names
-    assert model_of(result.path) == result.store.provenance.model.source
+    assert "features" not in result._store.record_type["outputs"].names
+    assert model_of(result.path) == result.provenance.model.source
 
 
 def test_a_region_holds_the_features_of_its_own_windows(tmp_path, slide_path, model, result):

@@ -128,5 +128,5 @@ def test_without_tissue_detection_every_window_is_run(tmp_path, model, cli):
     path = synthetic.write_slide(tmp_path / "a.tif", synthetic.paint(synthetic.layout(300, 300)))
     arguments = "segment", path, "--out", tmp_path / "a.zarr", "--model", model.bundle.folder
     cli(*arguments, "--no-tissue-detection")
-    assert (evseg.open_result(tmp_path / "a.zarr").store.states[:] == 2).all()
+    assert (evseg.open_result(tmp_path / "a.zarr")._store.read_states() == 2).all()
     assert "detect_tissue" in cli(*arguments, status=1).stderr

@@ -21,8 +21,7 @@ from napari_evseg.exports import sheet
 from napari_evseg.exports.reimport import compare
 from napari_evseg.measurements.bed import bed_of, in_microns, mask_of
 from napari_evseg.measurements.measuring import plan_cut
-from napari_evseg.result import ngff
-from napari_evseg.result.editing import mark_area
+from napari_evseg.result import pyramids
 from src_models.support.progress import outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*The slide was not found")
@@ -150,7 +149,7 @@ def test_geojson_adds_what_is_asked_for_and_says_who_drew_it(tmp_path, cli):
         ((1200, 1200, 1400, 1400), "ignore"),
         ((1300, 1200, 1400, 1400), "erased"),
     ):
-        mark_area(result.store, shapely.box(*box), verdict, "polygon")
+        result.editor.mark_area(shapely.box(*box), verdict, "polygon")
     plain = by_class(evseg.export(result, tmp_path / "plain.geojson"))
     assert list(plain) == ["Tumor"]
     assert "Drawn by" not in plain["Tumor"][0][1]
@@ -195,7 +194,7 @@ def taught(tmp_path):
         synthetic.__file__.replace("synthetic.py", "stored/format-2.zip"), tmp_path
     )
     result = evseg.open_result(tmp_path / "case.ome.zarr")
-    mark_area(result.store, shapely.box(220, 200, 300, 260), "background", "brush", tissue="Stroma")
+    result.editor.mark_area(shapely.box(220, 200, 300, 260), "background", "brush", tissue="Stroma")
     (result,) = evseg.teach(result)
     return result
 
@@ -222,10 +221,10 @@ def test_exports_hold_the_classes_and_name_the_lesson(tmp_path, taught):
 
 
 def test_classed_polygons_drawn_back_are_the_classes(tmp_path, monkeypatch):
-    monkeypatch.setattr(ngff, "CHUNK", 32)
+    monkeypatch.setattr(pyramids, "CHUNK", 32)
     noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(70, 90)), 1) > 0
     result = known_result(tmp_path / "a.zarr", (180, 140), lambda box: noise[box.slices])
-    mark_area(result.store, disc(64, 64, 40), "background", "brush", tissue="Fat")
+    result.editor.mark_area(disc(64, 64, 40), "background", "brush", tissue="Fat")
     found = by_class(evseg.export(result, tmp_path / "a.geojson", include="classes"))
     codes, (y, x) = np.asarray(result.classes.levels[0]), 2 * np.indices(noise.shape) + 1
     for kind in result.classes.legend:

@@ -12,7 +12,6 @@ from test_corrections import ON_GLASS, feature
 
 import napari_evseg as evseg
 from napari_evseg.app.workspace.runs import DONE
-from napari_evseg.result.editing import mark_area
 from src_models.evseg.bundle import work_folder
 
 
@@ -157,7 +156,7 @@ def test_a_verdict_goes_on_to_the_next_region_and_stays_in_the_table(
 
 
 def test_another_programs_edit_shows(qtbot, viewer, correct, copy):
-    mark_area(copy.store, ON_GLASS, "tumor", "polygon")
+    copy.editor.mark_area(ON_GLASS, "tumor", "polygon")
     qtbot.waitUntil(lambda: "marks" in viewer.layers, timeout=PATIENCE)
     qtbot.waitUntil(lambda: value_at(viewer, "tumor", 200, 800) == 1, timeout=PATIENCE)
 

@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 import pytest
 
-from napari_evseg.result.classes import CLASSES, UNLABELLED
-from napari_evseg.result.frames import MaskFrame, Point
-from napari_evseg.result.scaling import halve, mode
+from napari_evseg.result.pyramids import halve, mode
+from napari_evseg.result.records.classes import CLASSES, UNLABELLED
+from napari_evseg.result.records.frames import MaskFrame, Point
 from src_models.windows import Box
 
 FRAME = MaskFrame(mpp=2, downsample=(4, 8))

@@ -13,7 +13,6 @@ import napari_evseg as evseg
 from napari_evseg.app.qt.panel import show_panel
 from napari_evseg.app.qt.steps.export import GEOJSON
 from napari_evseg.measurements.bed import BED_RGB
-from napari_evseg.result.editing import mark_area
 
 PATIENCE = 60_000
 
@@ -103,7 +102,7 @@ def test_a_bed_is_edited_measured_and_handed_over(
 
     click(bed.automatic)
     wait_for_bed(1)
-    mark_area(result.store, shapely.box(250, 250, 500, 375), "background", "polygon")
+    result.editor.mark_area(shapely.box(250, 250, 500, 375), "background", "polygon")
     wait_for_bed(0.5)
     panel.show_step("Export")
     assert "tumor bed" not in viewer.layers

@@ -16,7 +16,6 @@ from napari_evseg.measurements import bed as stored_bed
 from napari_evseg.measurements import counting, record
 from napari_evseg.measurements.bed import bed_of, in_microns, in_pixels
 from napari_evseg.measurements.measuring import measure_result
-from napari_evseg.result.editing import mark_area
 from src_models.support.progress import outcome
 
 SIZE = 5400, 4900  # At 2 microns a pixel, chunks meet at 4,096.
@@ -97,7 +96,7 @@ def test_a_square_is_measured_exactly(square, cli):
     assert found["inner_margin"]["tumor_percent"] == 100
     assert found["within"] == []
     assert "not the share of tumor cells" in cli("measure", square.path).stdout
-    assert stored_bed.bed_version(square.path) == ""
+    assert stored_bed.bed_version(square) == ""
 
 
 @pytest.mark.parametrize(("apart", "parts"), [(498, 1), (570, 2)])
@@ -127,10 +126,10 @@ def test_outlines_count_the_pixels_whose_centres_they_hold(tmp_path, pixel):
 
 
 def test_marks_and_classes_are_followed(square):
-    mark_area(square.store, shapely.box(1400, 1400, 1500, 1600), "background", "", tissue="Stroma")
-    mark_area(square.store, shapely.box(1500, 1400, 1550, 1600), "ignore", "")
-    mark_area(square.store, shapely.box(2002, 1006, 2202, 2006), "tumor", "")
-    mark_area(square.store, shapely.box(700, 1100, 900, 1200), "background", "", tissue="=Fat 2")
+    square.editor.mark_area(shapely.box(1400, 1400, 1500, 1600), "background", "", tissue="Stroma")
+    square.editor.mark_area(shapely.box(1500, 1400, 1550, 1600), "ignore", "")
+    square.editor.mark_area(shapely.box(2002, 1006, 2202, 2006), "tumor", "")
+    square.editor.mark_area(shapely.box(700, 1100, 900, 1200), "background", "", tissue="=Fat 2")
     found = evseg.measure(square)
     assert (found["bed_area_mm2"], found["edits"]) == (1.2, 4)
     assert (found["bed"]["tissue_area_mm2"], found["bed"]["ignored_area_mm2"]) == (1.19, 0.01)
@@ -146,7 +145,7 @@ def test_marks_and_classes_are_followed(square):
 
 def test_stroma_is_the_same_whatever_is_marked_but_for_the_classes_left_out(square, cli):
     def mark(left, right, name):
-        mark_area(square.store, shapely.box(left, 1400, right, 1600), "background", "", tissue=name)
+        square.editor.mark_area(shapely.box(left, 1400, right, 1600), "background", "", tissue=name)
         return evseg.measure(square)
 
     bare = evseg.measure(square)
@@ -262,14 +261,14 @@ def test_an_imported_bed_is_kept_only_when_asked(square, cli, tmp_path):
     assert "Left out: 1 other shape" in ran.stderr
     assert evseg.measure(square)["bed_source"] == "automatic"
 
-    other = shutil.copytree(square.path, tmp_path / "other.zarr")
+    other = evseg.open_result(shutil.copytree(square.path, tmp_path / "other.zarr"))
     cli("measure", square.path, "--bed", file, "--band", 200, "--save")
-    stored_bed.save_choices(other, stored_bed.read_choices(square.path))
+    stored_bed.save_choices(other, stored_bed.read_choices(square))
     found = evseg.measure(other)
     assert (found["bed_source"], found["bed_area_mm2"], found["band_um"]) == ("imported", 2, 200)
-    assert "do not change it" in cli("measure", other, "--gap", 100).stderr
+    assert "do not change it" in cli("measure", other.path, "--gap", 100).stderr
     assert evseg.measure(other, bed="automatic", save=True)["bed_area_mm2"] == 1
-    assert stored_bed.bed_version(other) not in ("", stored_bed.bed_version(square.path))
+    assert stored_bed.bed_version(other) not in ("", stored_bed.bed_version(square))
     assert evseg.open_result(square.path).status == "complete"
 
 
@@ -278,7 +277,7 @@ def test_an_imported_bed_is_kept_only_when_asked(square, cli, tmp_path):
     [("{", "delete it"), ('{"wkb": "00"}', "no outline"), ('{"format_version": 2}', "Upgrade")],
 )
 def test_a_damaged_or_newer_bed_is_never_passed_over(square, content, message):
-    (square.path / stored_bed.NAME).write_text(content)
+    (square.path / "evseg/bed.json").write_text(content)
     with pytest.raises(evseg.EvsegError, match=message):
         evseg.measure(square)
 

@@ -3,12 +3,10 @@
 import numpy as np
 import pytest
 import shapely
+from known_masks import draw_probability
 
 from napari_evseg.evidence.review import Standing, lenient, list_findings
-from napari_evseg.result import ngff
-from napari_evseg.result.derive import deriving
-from napari_evseg.result.editing import mark_area, trace_region
-from napari_evseg.result.store.store import locked
+from napari_evseg.result.editing import trace_region
 
 
 @pytest.mark.parametrize("company", ["none", "speck", "region", "mark"])
@@ -22,10 +20,9 @@ def test_a_large_area_under_the_threshold_comes_first_whatever_it_touches(drawn,
         probability[500:530, 500:530] = 135
     if company == "region":
         probability[20:1020, 1020:1100] = 250
-    with locked(result.path) as store, deriving(store) as deriver:
-        deriver.write(ngff.PROBABILITY, store.grid.image, probability)
+    draw_probability(result.path, probability)
     if company == "mark":
-        mark_area(result.store, shapely.box(1000, 1000, 1060, 1060), "background", "brush")
+        result.editor.mark_area(shapely.box(1000, 1000, 1060, 1060), "background", "brush")
         result.refresh()
 
     findings = list_findings(result.regions())

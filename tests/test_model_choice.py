@@ -8,7 +8,6 @@ import shapely
 import synthetic
 
 import napari_evseg as evseg
-from napari_evseg.result.editing import mark_area
 from napari_evseg.retraining.running import Plan
 from src_models.evseg import bundle
 
@@ -25,7 +24,7 @@ def old(tmp_path, slide, model, monkeypatch):
     for name in ("starter", "starter-2"):
         monkeypatch.setitem(bundle.SHIPPED, name, model.bundle.folder)
     result = evseg.segment(slide, tmp_path / "results/a.ome.zarr", region=shapely.box(0, 0, 9, 9))
-    mark_area(result.store, shapely.box(0, 0, 30, 30), "background", "polygon")
+    result.editor.mark_area(shapely.box(0, 0, 30, 30), "background", "polygon")
     newer = shutil.copytree(model.bundle.folder, tmp_path / "newer")
     config = json.loads((newer / bundle.CONFIG).read_text())
     config["architecture"]["recalibration_weight"] = 0.7
@@ -36,28 +35,33 @@ def old(tmp_path, slide, model, monkeypatch):
 
 def state_of(path):
     result = evseg.open_result(path)
-    return result.store.provenance.model.name, result.finished, result.store.log.read().revision
+    return result.provenance.model.name, result.finished, result.read_log().revision
 
 
-@pytest.mark.parametrize("flags", [(), ("--model", "starter")])
+@pytest.mark.parametrize("flags", [(), ("--model", "starter-2")])
 def test_the_command_goes_on_and_overwriting_takes_the_newer_starter(cli, slide, old, flags):
     told = cli("segment", slide, "--out", old.parent, *flags).stderr
-    assert ("starter-2" in told, "newer" in told) == (True, True)
+    assert ("goes on with starter-2" in told) == (not flags)
     assert state_of(old) == ("starter-2", True, 1)
-    cli("segment", slide, "--out", old.parent, "--overwrite", *flags)
+    cli("segment", slide, "--out", old.parent, "--overwrite")
     assert state_of(old) == ("starter", True, 1)
 
 
-@pytest.mark.parametrize("how", ["unnamed", "named", "loaded"])
-def test_python_goes_on(slide, old, how):
-    model = evseg.load_model() if how == "loaded" else {"named": "starter"}.get(how)
+def test_python_goes_on(slide, old):
     with pytest.warns(UserWarning, match="newer"):
-        evseg.segment(slide, old, model=model)
+        evseg.segment(slide, old)
     assert state_of(old) == ("starter-2", True, 1)
 
 
+@pytest.mark.parametrize("flags", [("--model", "starter"), ("--anew",)])
+def test_starter_always_means_todays_and_never_goes_on_with_anothers_result(cli, slide, old, flags):
+    told = cli("segment", slide, "--out", old, *flags, status=1).stderr
+    assert ("another model (starter-2)" in told, "leave --model out" in told) == (True, True)
+    assert state_of(old) == ("starter-2", False, 1)
+
+
 def test_an_earlier_starters_lesson_names_the_model_that_it_fits(tmp_path, cli, slide, old):
-    mark_area(evseg.open_result(old).store, shapely.box(30, 40, 55, 90), "tumor", "polygon")
+    evseg.open_result(old).editor.mark_area(shapely.box(30, 40, 55, 90), "tumor", "polygon")
     cli("segment", slide, "--out", old)
     cli("teach", old, "--save", lesson := tmp_path / "a.lesson.json")
     lesson.write_text(json.dumps(json.loads(lesson.read_text()) | {"model_name": "starter"}))
@@ -74,7 +78,7 @@ def test_a_users_own_model_is_found_again_or_asked_for(tmp_path, cli, slide, mod
     assert f"no longer at {own}" in cli("segment", slide, "--out", out, status=1).stderr
 
 
-def test_the_panel_goes_on_with_the_results_model_and_leaves_the_field_alone(
+def test_the_panel_uses_the_model_in_its_field_and_says_what_becomes_of_the_result(
     qtbot, panel, settle, click, slide, old, monkeypatch
 ):
     workspace, step, asked = panel.workspace, panel.segment, []
@@ -85,11 +89,13 @@ def test_the_panel_goes_on_with_the_results_model_and_leaves_the_field_alone(
     workspace.open(slide)
     settle()
     assert (step.model.value, panel.header.result.currentText()[:9]) == ("starter", "starter-2")
-    assert "goes on with starter-2" in step.plan.text()
+    assert "made by starter-2. Segment keeps it" in step.plan.text()
+    assert "To finish this one, choose starter-2" in step.plan.text()
+    click(step.start)
+    workspace.choose(model="starter-2")
     assert "newer model" in step.plan.text()
-    for button in (step.start, step.anew):
-        click(button)
-    assert asked == ["starter-2", "starter"]
+    click(step.start)
+    assert asked == ["starter", "starter-2"]
     panel.show_step("Train")
     assert panel.train.form.parent.value == "starter-2"
 

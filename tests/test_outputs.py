@@ -25,8 +25,7 @@ from napari_evseg.app.workspace.on_screen import Choices
 from napari_evseg.app.workspace.opening import Opened
 from napari_evseg.app.workspace.workspace import Workspace
 from napari_evseg.cli import app
-from napari_evseg.result.editing import mark_area
-from napari_evseg.result.store.store import locked
+from napari_evseg.result.opening import locked
 from napari_evseg.slides.example import drawing
 from napari_evseg.teaching.files import read_lesson
 from src_models.support.outputs import Outputs
@@ -66,7 +65,7 @@ def study(tmp_path_factory, model):
     cohort = evseg.Cohort(folder / "results", slides=[folder / "a.tif", folder / "b.tif"])
     list(cohort.run(model=model))
     for row in cohort.rows():
-        mark_area(evseg.open_result(row.result).store, shapely.box(0, 0, 64, 64), "tumor", "brush")
+        evseg.open_result(row.result).editor.mark_area(shapely.box(0, 0, 64, 64), "tumor", "brush")
         evseg.open_result(row.result)
     return cohort
 
@@ -205,7 +204,7 @@ def test_two_slides_that_are_saved_to_one_lesson_at_once_are_both_kept(tmp_path,
 
     # The second still holds the first one's older examples, which must not come back.
     evseg.teach(own[1], lesson=lesson, save=lesson)
-    mark_area(evseg.open_result(own[0]).store, shapely.box(120, 0, 180, 60), "background", "brush")
+    evseg.open_result(own[0]).editor.mark_area(shapely.box(120, 0, 180, 60), "background", "brush")
     for result in own:
         evseg.teach(result, save=lesson)
     assert read_lesson(lesson).note.marks == 3
@@ -249,10 +248,10 @@ def test_a_drive_with_no_locks_works_and_tells_of_a_killed_job(code, study, mode
     monkeypatch.setattr("fcntl.flock", refuse)
     slide = study.folder.with_name("a.tif")
     result = evseg.segment(slide, "a.zarr", model=model)
-    mark_area(result.store, shapely.box(0, 0, 64, 64), "background", "brush")
+    result.editor.mark_area(shapely.box(0, 0, 64, 64), "background", "brush")
     result = evseg.segment(slide, "a.zarr", model=model, overwrite=True)
     evseg.export(result, "a.geojson")
-    assert (sorted(os.listdir()), result.store.log.read().revision) == (["a.geojson", "a.zarr"], 1)
+    assert (sorted(os.listdir()), result.read_log().revision) == (["a.geojson", "a.zarr"], 1)
 
     with locked(result.path):
         (marker,) = result.path.glob("evseg/*.held")

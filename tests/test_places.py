@@ -4,16 +4,15 @@ import json
 
 import numpy as np
 import pytest
+from known_masks import draw_probability
 from reading import FAT, GLANDS, REWORDED, SHEETS, STROMA, reading_of, with_readings
 from scipy import ndimage
 
 import napari_evseg as evseg
 from napari_evseg.evidence import heat, wording
 from napari_evseg.evidence.spots import best_spots, spot_at
-from napari_evseg.result import ngff
-from napari_evseg.result.frames import Point
-from napari_evseg.result.mask import Mask
-from napari_evseg.result.statements import Places
+from napari_evseg.result import pyramids
+from napari_evseg.result.records.frames import Point
 from napari_evseg.result.store import layout
 from src_models.evseg.evidence.bank import Bank, Statement
 from src_models.evseg.evidence.readings import Fit, Reader
@@ -50,18 +49,18 @@ def test_a_model_without_readings_keeps_its_best_three(result):
         assert [one["shown"] for one in side[:4]] == [True, True, True, False]
         assert {one["confidence"] for one in side} == {None}
     assert region.doubt == pytest.approx(1 - region.probability, abs=1e-3)
-    assert Places.of(result.store) is None
+    assert result.evidence.places() is None
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_shares_are_exact_across_chunks(monkeypatch, drawn, slide_path, result, seed):
-    monkeypatch.setattr(ngff, "CHUNK", 128)
+    monkeypatch.setattr(pyramids, "CHUNK", 128)
     monkeypatch.setattr(layout, "FEATURE_CHUNK", 8)
     noise = np.random.default_rng(seed).normal(size=result.mask[0].shape)
     mask = ndimage.gaussian_filter(noise, 25) > 0
     made = drawn(mask, slide_path)
     with_readings(made.path)
-    regions, places = made.regions(), Places.of(made.store)
+    regions, places = made.regions(), made.evidence.places()
     whole = places.confidence(places.cells.whole)
     cells = np.ix_(
         *(((np.arange(size) + 0.5) // places.cells.pixels).astype(int) for size in mask.shape)
@@ -81,19 +80,19 @@ def test_shares_are_exact_across_chunks(monkeypatch, drawn, slide_path, result, 
 
 
 def test_a_spot_outside_the_mask_says_what_it_resembles_and_glass_says_nothing(read):
-    tumor, benign, glass = (spot_at(Mask(read.store), point) for point in (TUMOR, BENIGN, GLASS))
+    tumor, benign, glass = (spot_at(read.mask_at(), point) for point in (TUMOR, BENIGN, GLASS))
     assert (tumor.is_tumor, shown(tumor.positive), shown(tumor.negative)) == (True, [SHEETS], [])
     assert (benign.is_tumor, shown(benign.positive), shown(benign.negative)) == (
         False,
         [],
         [STROMA],
     )
-    assert glass is spot_at(Mask(read.store), Point(-50, 9e6)) is None
-    assert Places.of(read.store).tissue_classes == {"Stroma": 101, "Fat": 102}
+    assert glass is spot_at(read.mask_at(), Point(-50, 9e6)) is None
+    assert read.evidence.places().tissue_classes == {"Stroma": 101, "Fat": 102}
 
 
 def test_the_best_spot_lies_in_its_region_and_fits(read):
-    regions, places = read.regions(), Places.of(read.store)
+    regions, places = read.regions(), read.evidence.places()
     for index in range(2):
         point = best_spots(regions, index)[SHEETS]
         assert regions.index_at(*point) == index
@@ -103,12 +102,8 @@ def test_the_best_spot_lies_in_its_region_and_fits(read):
 
 
 def test_a_region_that_looks_like_a_mimic_is_doubted_first(read):
-    from napari_evseg.result.derive import deriving
-    from napari_evseg.result.store.store import locked
-
-    with locked(read.path) as store, deriving(store) as deriver:
-        box = Box(220, 240, 250, 290)
-        deriver.write(ngff.PROBABILITY, box, np.full(box.shape, 255, np.uint8))
+    box = Box(220, 240, 250, 290)
+    draw_probability(read.path, np.full(box.shape, 255, np.uint8), box)
     regions = read.regions()
     false = regions.index_at(*BENIGN)
     assert regions.probabilities[false] == regions.probabilities.max()
@@ -129,7 +124,7 @@ def test_the_command_prints_shown_statements_and_any_spot(cli, read):
 def test_exports_carry_only_shown_statements_and_name_their_author(tmp_path, read, suffix):
     evseg.export(read, out := tmp_path / f"out{suffix}")
     text = out.read_text("utf-8")
-    assert [one.text for one in read.store.scorer().statements if one.text in text] == [SHEETS]
+    assert [one.text for one in read.evidence.scorer().statements if one.text in text] == [SHEETS]
     assert "model-written" in text
 
 
@@ -145,7 +140,7 @@ def test_nothing_is_shown_for_too_small_a_share_but_an_artifact():
 
 
 def test_a_typed_statement_is_matched_only_if_it_is_close_and_no_denial(read):
-    scorer = read.store.scorer()
+    scorer = read.evidence.scorer()
     own = scorer.positive[5]
     assert heat.nearest_statement(scorer, "They grow in sheets", own) == 5
     assert heat.nearest_statement(scorer, "There are no sheets", own) is None
@@ -159,4 +154,4 @@ def test_damaged_readings_are_named(read, packed):
     bank["positive"][5]["reading"]["packed_weights"] = packed
     path.write_text(json.dumps(bank))
     with pytest.raises(evseg.EvsegError, match=r"positive\.5\.reading"):
-        read.store.scorer()
+        read.evidence.scorer()

@@ -180,7 +180,7 @@ def test_a_clicked_region_and_query_show_the_command_lines_numbers(
     click_slide(qtbot, viewer, 280, 320)
     qtbot.waitUntil(lambda: bool(review.queries.queries), timeout=PATIENCE)
     query = review.queries.queries[0]
-    stored = dict(result.store.outputs(result.store.grid.windows))[2, 3]
+    stored = result.evidence.queries(result.grid.windows)[2, 3]
     assert (query.number, query.label) == (stored["query"][0], "tumor")
     np.testing.assert_allclose(query.vector, stored["vectors"][0], atol=1e-3)
     assert sum(query.attention) == pytest.approx(1, abs=1e-4)

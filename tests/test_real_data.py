@@ -10,8 +10,7 @@ from validators import assert_valid_ome_zarr
 import napari_evseg as evseg
 from napari_evseg.annotations.contents import Frame
 from napari_evseg.annotations.files import read_annotation_file
-from napari_evseg.result.store.layout import State
-from napari_evseg.result.tissue import kinds_in
+from napari_evseg.result.records.windows import State
 from napari_evseg.slides import sample
 from napari_evseg.slides.readers.tiff import TiffSlideReader
 from napari_evseg.slides.readers.tiff_layout import inspect_tiff
@@ -75,7 +74,7 @@ def test_the_sample_has_tumor_in_its_mass_and_none_in_its_fat(of_sample):
     assert_valid_ome_zarr(of_sample.path)
     assert tumor_share(of_sample, MASS) > 0.55
     assert tumor_share(of_sample, FAT) < 0.05
-    tissue = of_sample.store.tissue[:] > 0
+    tissue = of_sample._store.read("evseg/tissue") > 0
     assert 0.3 < tissue.mean() < 0.5  # The rest is tinted glass.
 
 
@@ -120,7 +119,7 @@ def test_jpeg_2000_has_the_same_colours_through_both_libraries(slides):
 @pytest.mark.parametrize("name", ["tcga-green-pen.png", "tcga-red-pen.png"])
 def test_real_ink_is_found_and_is_never_tumor(tmp_path, slides, starter, name):
     result = evseg.segment(slides / name, tmp_path / "a.zarr", model=starter, mpp=2)
-    is_ink = kinds_in(result.store, result.store.grid.image) == INK
+    is_ink = result.tissue.kinds(result.grid.image) == INK
     assert is_ink.any()
     assert not result.mask[0].compute()[is_ink].any()
 
@@ -150,7 +149,7 @@ def test_what_is_not_h_and_e_is_refused(tmp_path, slides, starter, name):
 
 def test_few_windows_are_run_on_a_slide_that_is_nearly_all_glass(tmp_path, slides, starter):
     result = evseg.segment(slides / "luna-1065626.svs", tmp_path / "a.zarr", model=starter)
-    assert 0 < (result.store.states[:] == State.RUN).mean() < 0.15
+    assert 0 < (result._store.read_states() == State.RUN).mean() < 0.15
 
 
 def test_every_mark_names_a_training_patch(real_data, starter):

@@ -4,13 +4,12 @@ import shutil
 import numpy as np
 import pytest
 import synthetic
+from known_masks import draw_probability
 from scipy import ndimage
 
 import napari_evseg as evseg
 from napari_evseg.evidence.heat import direction_of, heat_map
-from napari_evseg.result import ngff
-from napari_evseg.result.derive import deriving
-from napari_evseg.result.store.store import locked
+from napari_evseg.result import pyramids
 from src_models.evseg.evidence.bank import Bank, Statement
 from src_models.evseg.evidence.scoring import Scorer, means, pool_evidence
 from src_models.outputs import output_type
@@ -65,15 +64,14 @@ def test_regions_have_their_place_and_a_score_for_every_statement(result):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_regions_found_by_chunk_are_those_of_the_whole_mask(tmp_path, model, monkeypatch, seed):
-    monkeypatch.setattr(ngff, "CHUNK", 32)
+    monkeypatch.setattr(pyramids, "CHUNK", 32)
     blank = synthetic.write_slide(tmp_path / "a.tif", synthetic.paint(synthetic.layout(200, 260)))
     drawn = evseg.segment(blank, tmp_path / "a.zarr", model=model)
     rng = np.random.default_rng(seed)
     mask = ndimage.gaussian_filter(rng.normal(size=(100, 130)), seed) > 0
     mask[32:64, 32:64] = False
     probability = (mask * rng.integers(128, 256, mask.shape)).astype(np.uint8)
-    with locked(drawn.path) as store, deriving(store) as deriver:
-        deriver.write(ngff.PROBABILITY, store.grid.image, probability)
+    draw_probability(drawn.path, probability)
 
     regions, (labels, count) = drawn.regions(), ndimage.label(mask)
     assert len(regions) == count
@@ -113,10 +111,10 @@ def test_the_command_finds_a_point_and_warns_of_an_ungrounded_model(result, cli)
 
 def test_a_heat_map_agrees_with_the_regions_under_it(result):
     regions = result.regions()
-    heat = heat_map(result.store, regions.scorer.directions[5], is_positive=True)
+    heat = heat_map(result, regions.scorer.directions[5], is_positive=True)
     np.testing.assert_array_equal(~np.isnan(heat.scores), result.mask[0].compute() == 1)
     assert np.nanmean(heat.scores[80:200, 100:220]) == pytest.approx(regions.scores[0, 5], abs=0.01)
     direction, is_positive = direction_of(regions.scorer, regions.scorer.negative[3])
     np.testing.assert_allclose(direction, regions.scorer.directions[96 + 3])
-    on_tissue = heat_map(result.store, direction, is_positive=is_positive).scores
+    on_tissue = heat_map(result, direction, is_positive=is_positive).scores
     assert np.isnan(on_tissue[[50, 480], [60, 20]]).tolist() == [False, True]

@@ -9,7 +9,6 @@ from studies import NASTY, rows_by_name, segmented_study, unwarned
 
 import napari_evseg as evseg
 from napari_evseg.measurements.bed import BED_RGB
-from napari_evseg.result.editing import mark_area
 
 pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -51,8 +50,8 @@ def test_a_slides_page_zooms_with_a_true_scale_bar_and_pins_on_its_regions(
     mask = (np.abs(np.hypot(y - 200, x - 200) - 120) < 25) | (np.hypot(y - 60, x - 540) < 20)
     stroma = synthetic.paint(synthetic.layout(800, 1200, [(0, 0, 800, 1200)]))
     result = drawn(mask, synthetic.write_slide(tmp_path / "ring.tif", stroma))
-    mark_area(
-        result.store, shapely.box(900, 500, 1100, 700), "background", "brush", tissue=NASTY[:30]
+    result.editor.mark_area(
+        shapely.box(900, 500, 1100, 700), "background", "brush", tissue=NASTY[:30]
     )
     browser.open(evseg.export(result, tmp_path / "ring.html"))
     check_scale_bar()

@@ -6,9 +6,9 @@ import synthetic
 import zarr
 
 import napari_evseg as evseg
-from napari_evseg.result import ngff
-from napari_evseg.result.derive import deriving
-from napari_evseg.result.store.store import locked
+from napari_evseg.result import pyramids
+from napari_evseg.result.drawing.deriving import deriving
+from napari_evseg.result.opening import locked
 from src_models.windows import Box
 
 
@@ -36,8 +36,8 @@ def test_a_new_threshold_redraws_every_level_without_a_model(copy):
 def test_a_half_written_mask_is_noticed_and_rebuilt(copy, result):
     def crash():
         with locked(copy.path) as store, deriving(store):
-            store.pyramids[ngff.TUMOR][0][:200] = 0
-            store.pyramids[ngff.PROBABILITY][1][:] = 0
+            store.array("labels/tumor/0")[:200] = 0
+            store.array("1")[:] = 0
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -58,7 +58,9 @@ def test_coarse_levels_do_not_depend_on_how_level_0_was_written(tmp_path, model)
         )
         box = Box(top, left, bottom, right)
         with locked(wide.path) as store, deriving(store) as deriver:
-            deriver.write(ngff.PROBABILITY, box, rng.integers(256, size=box.shape, dtype=np.uint8))
+            deriver.write(
+                pyramids.PROBABILITY, box, rng.integers(256, size=box.shape, dtype=np.uint8)
+            )
     levels = [level.compute() for level in wide.probability]
     expected = levels[0].reshape(105, 2, 2255, 2).mean((1, 3))
     np.testing.assert_allclose(levels[1], expected, atol=0.5)

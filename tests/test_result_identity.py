@@ -8,7 +8,6 @@ import tifffile
 from PIL import Image
 
 import napari_evseg as evseg
-from napari_evseg.result.editing import mark_area
 from napari_evseg.result.library import path_by_name, slide_of
 
 WITH_TUMOR = synthetic.layout(200, 300, [(0, 0, 200, 300)], [(0, 0, 100, 120)])
@@ -25,7 +24,7 @@ def test_each_scene_has_a_result_of_its_own_that_finds_it_again(tmp_path, model)
             result = evseg.segment(slide, path_by_name(tmp_path, slide), model=model)
             assert path_by_name(tmp_path, slide) == result.path
         assert result.path.name.endswith(f"🔬-scene{number}.ome.zarr")
-        assert result.store.provenance.slide.scene == slide_of(result.path).series == number
+        assert result.provenance.slide.scene == slide_of(result.path).series == number
         areas.append(result.tumor_area_mm2)
     assert areas == pytest.approx([0.012, 0], abs=0.002)
 
@@ -38,7 +37,7 @@ def test_a_result_and_its_corrections_keep_their_frame(tmp_path, model):
     as_stored = upright.in_frame_of(upright.first_fingerprint)
     corner = shapely.box(0, 0, 9, 9)
     old = evseg.segment(as_stored, tmp_path / "old.zarr", model=model, region=corner)
-    mark_area(old.store, shapely.box(240, 0, 300, 50), "tumor", "polygon")
+    old.editor.mark_area(shapely.box(240, 0, 300, 50), "tumor", "polygon")
     for name, options in (("old", {}), ("old", {"overwrite": True}), ("new", {"corrections": old})):
         made = evseg.segment(path, tmp_path / f"{name}.zarr", model=model, mpp=1, **options)
         assert np.asarray(made.mask[0])[[20, 10, 90], [20, 140, 140]].tolist() == [1, 1, 0]

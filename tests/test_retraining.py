@@ -10,7 +10,6 @@ from test_corrections import IN_TUMOR, feature
 
 import napari_evseg as evseg
 from napari_evseg.evidence.drafting import Draft
-from napari_evseg.result.editing import mark_area, mark_region
 from napari_evseg.retraining.amounts import of_patches, of_results
 from src_models.evseg.evidence.bank import read_bank
 from training.data.labels import IGNORED
@@ -36,9 +35,9 @@ def mosaic(folder):
 def test_only_what_a_person_labelled_becomes_a_label(tmp_path, copy, cli):
     out = tmp_path / "data"
     assert "no tissue is labelled" in cli("patches", copy.path, "--out", out, status=1).stderr
-    mark_region(copy.store, 1350, 950, "background")
-    mark_area(copy.store, shapely.box(100, 100, 400, 400), "reviewed", "view")
-    mark_area(copy.store, IN_TUMOR, "ignore", "brush")
+    copy.editor.mark_region(1350, 950, "background")
+    copy.editor.mark_area(shapely.box(100, 100, 400, 400), "reviewed", "view")
+    copy.editor.mark_area(IN_TUMOR, "ignore", "brush")
     cli("patches", copy.path, "--out", out, *SMALL)
     pixels, labels = mosaic(out)
     expected = np.array([IGNORED, 1, 0, IGNORED])[copy.corrections[0].compute()]
@@ -71,7 +70,7 @@ def test_the_user_says_what_classes_and_unannotated_tissue_are(tmp_path, cli, un
 
 
 def test_with_one_slide_areas_of_both_classes_are_kept_out(tmp_path, copy, cli):
-    mark_area(copy.store, shapely.box(0, 0, 1403, 1001), "reviewed", "view")
+    copy.editor.mark_area(shapely.box(0, 0, 1403, 1001), "reviewed", "view")
     cli("patches", copy.path, "--out", tmp_path / "data", "--patch-mpp", 2, "--size", 32)
     training, validation = split_by_case(load_patches(tmp_path / "data"), 0.15)
     assert not {p.area for p in training} & {p.area for p in validation}
@@ -80,9 +79,9 @@ def test_with_one_slide_areas_of_both_classes_are_kept_out(tmp_path, copy, cli):
 
 
 def test_one_class_alone_is_warned_of(copy):
-    mark_region(copy.store, 1350, 950, "background")
+    copy.editor.mark_region(1350, 950, "background")
     assert "No tumor is labelled" in of_results([copy.path]).warning()
-    mark_area(copy.store, shapely.box(0, 0, 1403, 1001), "tumor", "polygon")
+    copy.editor.mark_area(shapely.box(0, 0, 1403, 1001), "tumor", "polygon")
     assert "Only one class" in of_results([copy.path]).warning()
 
 

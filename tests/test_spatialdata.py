@@ -10,7 +10,6 @@ import tifffile
 from known_masks import disc, known_result
 
 import napari_evseg as evseg
-from napari_evseg.result.editing import mark_area
 
 spatialdata = pytest.importorskip("spatialdata")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -32,7 +31,7 @@ def test_all_elements_come_back_in_one_coordinate_system(tmp_path, monkeypatch, 
     shutil.unpack_archive(Path(__file__).with_name("stored") / "format-2.zip", tmp_path)
     monkeypatch.chdir(tmp_path)
     result = evseg.open_result("case.ome.zarr")
-    mark_area(result.store, shapely.box(220, 200, 300, 260), "background", "", tissue="T/B cells")
+    result.editor.mark_area(shapely.box(220, 200, 300, 260), "background", "", tissue="T/B cells")
     measured = evseg.measure(result, band=20, speck=0, save=True)
     for _ in range(1 + with_image):  # An export may replace an earlier one.
         out = evseg.export(result, "a.sdata.zarr", with_image=with_image)

@@ -13,7 +13,6 @@ from known_masks import blob, known_result
 import napari_evseg as evseg
 from napari_evseg.measurements import spot_tables
 from napari_evseg.measurements.bed import bed_of, in_microns
-from napari_evseg.result.editing import mark_area
 from src_models.support.progress import outcome
 
 BARCODES = "ACGCCTGACACGCGCT-1", "TACCGATCCAACACTT-1"
@@ -67,8 +66,8 @@ def test_spots_agree_with_shapely(tmp_path, pixel, diameter):
 def test_classes_are_added_and_what_was_not_segmented_is_empty(tmp_path):
     tumor, right = shapely.box(200, 200, 1800, 800), shapely.box(1000, 0, 2000, 1000)
     result = known_result(tmp_path / "a.zarr", (2000, 1000), tumor, pending=right)
-    mark_area(result.store, shapely.box(0, 0, 100, 1000), "background", "", tissue="Stroma")
-    mark_area(result.store, shapely.box(400, 400, 600, 600), "ignore", "")
+    result.editor.mark_area(shapely.box(0, 0, 100, 1000), "background", "", tissue="Stroma")
+    result.editor.mark_area(shapely.box(400, 400, 600, 600), "ignore", "")
     names = ["edge", "pending", "ignored", "off"]
     table = pd.DataFrame({"x": [100, 1500, 500, -3], "y": 500}, index=names)
     with pytest.warns(UserWarning) as said:  # noqa: PT030

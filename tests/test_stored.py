@@ -12,9 +12,8 @@ import synthetic
 from test_stored_results import ARCHIVES, unpacked  # noqa: F401
 
 import napari_evseg as evseg
-from napari_evseg.result.editing import mark_area
 from napari_evseg.result.library import model_of
-from napari_evseg.result.store.layout import State
+from napari_evseg.result.records.windows import State
 from src_models.evseg.evidence.bank import read_bank
 from training.recipe import load_recipe
 
@@ -29,7 +28,7 @@ def test_an_export_comes_back_with_no_edits(cli):
 def test_an_unfinished_result_goes_on_with_its_bundle_to_the_stored_probability():
     begun = evseg.open_result("begun.ome.zarr")
     assert begun.status == "unfinished"
-    before = begun.store.read_windows(begun.store.grid.windows)
+    before = begun._store.read_windows(begun.grid.windows)
     was_run = before["state"] == State.RUN
     assert 0 < was_run.mean() < 0.5
 
@@ -37,14 +36,14 @@ def test_an_unfinished_result_goes_on_with_its_bundle_to_the_stored_probability(
     done = evseg.segment("case.tif", begun.path, model=model)
     stored = evseg.open_result("case.ome.zarr")
     assert done.status == "complete"
-    after = done.store.read_windows(done.store.grid.windows)
+    after = done._store.read_windows(done.grid.windows)
     assert after[was_run].tobytes() == before[was_run].tobytes()
     difference = np.asarray(done.probability[0], int) - np.asarray(stored.probability[0])
     assert np.abs(difference).max() <= 3
 
 
 def test_the_command_takes_an_unfinished_result_to_its_end_with_no_model_named(cli):
-    mark_area(evseg.open_result("begun.ome.zarr").store, shapely.box(300, 0, 340, 10), "tumor", "")
+    evseg.open_result("begun.ome.zarr").editor.mark_area(shapely.box(300, 0, 340, 10), "tumor", "")
     cli("segment", "case.tif", "--out", "begun.ome.zarr", "--device", "cpu")
     done, stored = evseg.open_result("begun.ome.zarr"), evseg.open_result("case.ome.zarr")
     assert (done.status, done.verify(thorough=True)) == ("complete", frozenset())
@@ -56,11 +55,11 @@ def test_the_command_takes_an_unfinished_result_to_its_end_with_no_model_named(c
 
 def test_a_result_that_lost_its_outputs_is_segmented_again_and_keeps_its_edits():
     stored = evseg.open_result("case.ome.zarr")
-    area, edits = stored.tumor_area_mm2, stored.store.log.read().active
+    area, edits = stored.tumor_area_mm2, stored.read_log().active
     Path("case.ome.zarr/evseg/windows/0/0/0").unlink()
     model = evseg.load_model("model", device="cpu", precision="fp32")
     again = evseg.segment("case.tif", "case.ome.zarr", model=model)
-    assert (again.status, again.store.log.read().active) == ("complete", edits)
+    assert (again.status, again.read_log().active) == ("complete", edits)
     assert again.tumor_area_mm2 == pytest.approx(area, rel=0.01)
 
 

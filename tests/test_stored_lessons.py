@@ -12,7 +12,6 @@ import napari_evseg as evseg
 from napari_evseg.app.workspace.on_screen import Choices
 from napari_evseg.app.workspace.opening import Opened
 from napari_evseg.app.workspace.workspace import Workspace
-from napari_evseg.result.editing import mark_area
 
 
 @pytest.mark.parametrize("unpacked", ARCHIVES[1:], indirect=True)  # The first had no lessons.
@@ -22,7 +21,7 @@ def test_a_taught_result_opens_and_its_lesson_teaches_the_same_again():
     assert (result.verify(thorough=True), result.status) == (frozenset(), "complete")
     assert result.lesson.model_dump(exclude_defaults=True) == expected["lesson"]
     assert result.classes.areas_mm2 == expected["areas_mm2"]
-    assert result.store.log.read().tissues == ("Glands, dark", "Stroma")
+    assert result.read_log().tissues == ("Glands, dark", "Stroma")
     evseg.teach(result, forget=True)
     evseg.teach(result, lesson="taught/glands.lesson.json")
     assert result.lesson.model_dump(exclude_defaults=True) == expected["lesson"]
@@ -35,7 +34,7 @@ def test_a_taught_result_opens_and_its_lesson_teaches_the_same_again():
 def test_a_result_with_no_feature_map_offers_one_and_still_takes_class_marks(cli):
     assert "has no feature map" in cli("teach", "case.ome.zarr", status=1).stderr
     result = evseg.open_result("case.ome.zarr")
-    mark_area(result.store, shapely.box(220, 200, 260, 240), "background", "brush", "Fat")
+    result.editor.mark_area(shapely.box(220, 200, 260, 240), "background", "brush", "Fat")
     result.refresh()
     assert evseg.open_result(result.path).classes.areas_mm2["Fat"] == pytest.approx(0.0016)
     assert result.verify(thorough=True) == frozenset()

@@ -1,6 +1,7 @@
 """The results of every release open whole. These tests need neither torch nor conftest.py."""
 
 import errno
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -13,11 +14,9 @@ import zarr
 from harming import contents_of, harm_each_file
 
 import napari_evseg as evseg
-from napari_evseg.result import provenance
-from napari_evseg.result.editing import step
+from napari_evseg.measurements.bed import bed_version
 from napari_evseg.result.library import (
     model_of,
-    newer_model_note,
     path_by_name,
     results_of,
     slide_of,
@@ -85,7 +84,7 @@ def test_corrections_survive_a_new_threshold_and_can_be_redone():
     result.set_threshold(0.6)
     places = 60, [132, 57, 167, 22]
     assert np.asarray(result.corrections[0])[places].tolist() == [1, 2, 3, 0]
-    assert step(result.store, "redo")
+    assert result.editor.redo()
     result.refresh()
     assert np.asarray(result.mask[0])[places].tolist() == [1, 0, 0, 1]
 
@@ -105,9 +104,27 @@ def test_a_restored_tissue_map_counts_again_while_the_damaged_result_is_open(tmp
     cells = shutil.copytree(RESULT, tmp_path / "b.zarr") / "evseg/cells/0/0"
     kept = cells.rename(tmp_path / "kept")
     damaged, tissue = evseg.open_result("b.zarr"), evseg.open_result(RESULT).tissue_area_mm2
-    assert (damaged.status, damaged.tissue_area_mm2 < tissue) == ("damaged", True)
+    assert damaged.status == "damaged"
+    with pytest.raises(evseg.EvsegError, match="evseg/cells/0/0 is missing"):
+        _ = damaged.tissue_area_mm2
     kept.rename(cells)
     assert evseg.open_result("b.zarr").tissue_area_mm2 == tissue
+
+
+@pytest.mark.parametrize("unpacked", ARCHIVES[:1], indirect=True)
+def test_a_first_release_result_has_checksums_once_it_is_written_to():
+    evseg.open_result(RESULT).set_threshold(0.6)
+    data = bytearray((RESULT / "evseg/windows/0/0/0").read_bytes())
+    data[-9] ^= 1
+    (RESULT / "evseg/windows/0/0/0").write_bytes(data)
+    (result := evseg.open_result(RESULT)).verify(thorough=True)
+    assert result.damage == ["the model's outputs (evseg/windows/0/0/0)"]
+
+
+@pytest.mark.parametrize("unpacked", ARCHIVES[1:2], indirect=True)
+def test_a_bed_in_its_own_file_keeps_the_version_that_verdicts_know():
+    digest = hashlib.sha256((RESULT / "evseg/bed.json").read_bytes()).hexdigest()
+    assert bed_version(evseg.open_result(RESULT)) == digest[:16]
 
 
 def test_a_result_finds_its_slide_also_after_that_is_de_identified(tmp_path):
@@ -120,7 +137,7 @@ def test_a_result_finds_its_slide_also_after_that_is_de_identified(tmp_path):
         assert tmp_path / RESULT in results_of(tmp_path, slide)
 
 
-def test_a_result_of_the_first_starter_names_that_model_as_it_is_called_today(monkeypatch):
+def test_a_result_of_the_first_starter_names_that_model_as_it_is_called_today():
     attributes = json.loads((RESULT / ".zattrs").read_text())
     fingerprint = open_bundle("starter-1").fingerprint
     attributes["evseg"]["model"] |= {"name": "starter", "source": "starter"}
@@ -128,8 +145,7 @@ def test_a_result_of_the_first_starter_names_that_model_as_it_is_called_today(mo
     (RESULT / ".zattrs").write_text(json.dumps(attributes))
     assert open_bundle(model_of(RESULT)).fingerprint == fingerprint
     assert model_of(Path("model")) is None
-    monkeypatch.setattr(provenance, "shipped_name", {fingerprint: "starter-1"}.get)
-    assert "goes on with starter-1" in newer_model_note(RESULT)
+    assert evseg.open_result(RESULT).provenance.model.name == "starter-1"
 
 
 @pytest.mark.parametrize("unpacked", ARCHIVES[:1], indirect=True)

@@ -133,7 +133,7 @@ def test_a_stroke_or_a_polygon_does_not_outlast_a_switch(
     qtbot.mouseRelease(canvas_widget(viewer), Qt.LeftButton, pos=place)
     qtbot.keyClick(canvas_widget(viewer), Qt.Key_Return)
     settle()
-    assert [result.store.log.read().revision for result in results] == [0, 0]
+    assert [result.read_log().revision for result in results] == [0, 0]
 
 
 def test_the_users_layers_are_hidden_and_come_back_with_their_slide(

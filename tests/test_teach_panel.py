@@ -7,7 +7,6 @@ from qtpy.QtWidgets import QFileDialog
 from screen import click_slide, move_to, value_at
 
 from napari_evseg.app.qt.napari_private import canvas_widget
-from napari_evseg.result.editing import mark_area
 from napari_evseg.teaching.steps import set_learning
 
 FAR_TUMOR = 920, 1300
@@ -66,7 +65,7 @@ def test_dabs_teach_the_view_first_and_undo_takes_them_back(
 def test_zoomed_in_a_dab_is_previewed_once_and_for_what_is_in_view(viewer, panel, settle, copy):
     viewer.open(copy.path, plugin="napari-evseg")
     settle()
-    set_learning(copy.store, True)
+    set_learning(copy, True)
     viewer.scene.camera.zoom *= 6
     settle()
     mask, editing, views = panel.session.layers.mask, panel.workspace.editing, []
@@ -81,9 +80,9 @@ def test_zoomed_in_a_dab_is_previewed_once_and_for_what_is_in_view(viewer, panel
 
 
 def test_the_header_says_when_dabs_have_stopped_changing_much(viewer, panel, settle, copy):
-    set_learning(copy.store, True)
+    set_learning(copy, True)
     for x in (240, 280, 320, 360):
-        mark_area(copy.store, shapely.Point(x, 280).buffer(30), "tumor", "brush")
+        copy.editor.mark_area(shapely.Point(x, 280).buffer(30), "tumor", "brush")
     viewer.open(copy.path, plugin="napari-evseg")
     panel.show_step("Correct")
     settle()

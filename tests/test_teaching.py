@@ -14,12 +14,9 @@ from yaozarrs import validate_zarr_store
 
 import napari_evseg as evseg
 from napari_evseg.engine.run import run_engine
-from napari_evseg.result.editing import mark_area, save, step
-from napari_evseg.result.frames import Point
-from napari_evseg.result.lesson import AS_TUMOR, MAX_EXAMPLES
-from napari_evseg.result.lessons.examples import own_examples
-from napari_evseg.result.log import Change
-from napari_evseg.result.mask import Mask
+from napari_evseg.result.records.corrections import Change
+from napari_evseg.result.records.frames import Point
+from napari_evseg.result.records.lesson import AS_TUMOR, MAX_EXAMPLES
 from napari_evseg.teaching import steps
 from napari_evseg.teaching.aids import View, find_similar, preview, where_next
 from napari_evseg.teaching.status import recent_change_percent, settling_text
@@ -78,27 +75,27 @@ def test_marks_change_what_looks_like_them_and_nothing_of_the_model(result, taug
     assert np.asarray(taught.mask[0])[FAR_TUMOR].mean() < 0.05
     np.testing.assert_array_equal(taught.probability[0], result.probability[0])
     assert (taught.lesson.marks, taught.lesson.slides, result.lesson) == (3, 1, None)
-    added, removed = taught.store.derivation.taught_pixels
-    change = taught.store.derivation.tumor_pixels - result.store.derivation.tumor_pixels
+    added, removed = taught.derivation.taught_pixels
+    change = taught.derivation.tumor_pixels - result.derivation.tumor_pixels
     assert added - removed == pytest.approx(change, rel=0.02)
     assert taught.version != result.version
 
 
 def test_marks_that_disagree_each_hold_nearby_and_the_change_dies_down(copy):
-    steps.set_learning(copy.store, True)
+    steps.set_learning(copy, True)
     changes = []
     for place in range(8):
-        mark_area(copy.store, square((230 + 15 * place, 200), 24), "background", "brush")
-        mark_area(copy.store, square((1240 + 15 * place, 880), 24), "tumor", "brush")
-        changes.append(recent_change_percent(Mask(copy.store)))
+        copy.editor.mark_area(square((230 + 15 * place, 200), 24), "background", "brush")
+        copy.editor.mark_area(square((1240 + 15 * place, 880), 24), "tumor", "brush")
+        changes.append(recent_change_percent(copy))
     copy.refresh()
     mask = np.asarray(copy.mask[0])
     assert mask[115:150, 110:190].mean() < 0.05
     assert mask[455:490, 615:690].mean() > 0.95
     assert changes[0] is None
     assert "teaching has settled" in settling_text(changes[-1])
-    mark_area(copy.store, square(IN_STROMA, 60), "tumor", "brush")
-    assert "not settled" in settling_text(recent_change_percent(Mask(copy.store)))
+    copy.editor.mark_area(square(IN_STROMA, 60), "tumor", "brush")
+    assert "not settled" in settling_text(recent_change_percent(copy))
 
 
 def test_classes_are_valid_labels_with_names_colours_and_areas(taught):
@@ -120,8 +117,8 @@ def test_classes_are_valid_labels_with_names_colours_and_areas(taught):
 
 
 def test_tissue_that_resembles_no_class_stays_other(copy):
-    mark_area(copy.store, square(IN_TUMOR), "background", "brush", "Necrosis")
-    mark_area(copy.store, square(IN_STROMA), "background", "brush")
+    copy.editor.mark_area(square(IN_TUMOR), "background", "brush", "Necrosis")
+    copy.editor.mark_area(square(IN_STROMA), "background", "brush")
     copy.refresh()
     assert copy.classes.areas_mm2["Necrosis"] == pytest.approx(0.0064)
     evseg.teach(copy)
@@ -132,16 +129,16 @@ def test_tissue_that_resembles_no_class_stays_other(copy):
 
 
 def test_any_box_and_the_preview_agree_with_the_stored_labels(copy):
-    mark_area(copy.store, square(IN_STROMA), "tumor", "brush")
-    mark_area(copy.store, square(IN_TUMOR, 12), "background", "brush", "Fat")
-    steps.set_learning(copy.store, True)
-    computed, rng = Mask(copy.store), np.random.default_rng(0)
+    copy.editor.mark_area(square(IN_STROMA), "tumor", "brush")
+    copy.editor.mark_area(square(IN_TUMOR, 12), "background", "brush", "Fat")
+    steps.set_learning(copy, True)
+    computed, rng = copy.mask_at(), np.random.default_rng(0)
     corners = np.sort(rng.integers(0, 500, (12, 2, 2)), axis=1)
     boxes = [
         Box(top, left, bottom + 1, right + 1) for (top, left), (bottom, right) in corners.tolist()
     ]
     read = [(computed.read(box), computed.read_classes(box)) for box in boxes]
-    ahead = preview(copy.store, View(0, boxes[0]))
+    ahead = preview(copy, View(0, boxes[0]))
     assert not computed.is_stored
     copy.refresh()
     mask, classes = np.asarray(copy.mask[0]), np.asarray(copy.classes.levels[0])
@@ -152,23 +149,23 @@ def test_any_box_and_the_preview_agree_with_the_stored_labels(copy):
         np.testing.assert_array_equal(tumor, mask[box.slices])
         np.testing.assert_array_equal(codes, classes[box.slices])
     assert sum(region.area_mm2 for region in copy.regions()) == pytest.approx(copy.tumor_area_mm2)
-    lenient = Mask(copy.store, 0.3).read(copy.store.grid.image)
+    lenient = copy.mask_at(0.3).read(copy.grid.image)
     copy.set_threshold(0.3)
     np.testing.assert_array_equal(lenient, copy.mask[0])
 
 
 def test_undo_and_forget_bring_back_the_mask_as_it_was(result, taught):
     before = planes(taught)
-    mark_area(taught.store, square((150, 450)), "tumor", "brush")
+    taught.editor.mark_area(square((150, 450)), "tumor", "brush")
     taught.refresh()
     assert taught.lesson.marks == 4
-    step(taught.store, "undo")
+    taught.editor.undo()
     taught.refresh()
     assert planes(taught) == before
     evseg.teach(taught, forget=True)
     assert (taught.lesson, np.asarray(taught.mask[0])[FAR_TUMOR].mean() > 0.95) == (None, True)
     for _ in range(3):
-        step(taught.store, "undo")
+        taught.editor.undo()
     taught.refresh()
     assert planes(taught) == planes(result)
     assert not (taught.path / "labels/classes").exists()
@@ -177,8 +174,8 @@ def test_undo_and_forget_bring_back_the_mask_as_it_was(result, taught):
 
 def test_with_teach_off_a_mark_lies_on_top_of_the_lesson(taught):
     lesson = taught.lesson
-    steps.set_learning(taught.store, False)
-    mark_area(taught.store, square((400, 360), 20), "tumor", "brush")
+    steps.set_learning(taught, False)
+    taught.editor.mark_area(square((400, 360), 20), "tumor", "brush")
     before = taught.tumor_area_mm2
     taught.refresh()
     assert (taught.lesson, taught.tumor_area_mm2) == (
@@ -193,7 +190,7 @@ def test_a_lesson_grows_and_applies_to_a_folder(cli, tmp_path, copy, dark, other
     lesson = tmp_path / "colon.lesson.json"
     cli("teach", copy.path, "--marks", dark, "--save", lesson)
     cli("teach", copy.path, "--marks", dark)
-    assert (len(copy.store.log.read().active), copy.lesson.name) == (1, "colon")
+    assert (len(copy.read_log().active), copy.lesson.name) == (1, "colon")
     slide = synthetic.write_slide(tmp_path / "b.tif", synthetic.paint(kinds[:560, :640], seed=1))
     second = evseg.segment(slide, tmp_path / "cohort/b.ome.zarr", model=model)
     more = marks_file(tmp_path / "b.json", ("Stroma", shapely.Point(150, 450)))
@@ -248,7 +245,7 @@ def test_points_lines_and_names_as_people_write_them(cli, tmp_path, copy):
     )
     said = cli("teach", copy.path, "--marks", marks_file(tmp_path / "a.geojson", *marks))
     assert "Nothing is learnt from 1 mark on glass" in said.stderr
-    kinds = {(change.label, change.tissue) for change in copy.store.log.read().changes}
+    kinds = {(change.label, change.tissue) for change in copy.read_log().changes}
     assert kinds == {("tumor", None), ("background", "Fat"), ("background", None), ("ignore", None)}
     assert copy.classes.read(Box.cell(225, 75)).item() == 0
 
@@ -256,9 +253,9 @@ def test_points_lines_and_names_as_people_write_them(cli, tmp_path, copy):
 def test_thousands_of_marks_leave_room_for_a_rare_class_and_the_newest_dab(copy):
     rng = np.random.default_rng(0)
     spots = shapely.points(rng.uniform((90, 70), (590, 510), (1500, 2))).tolist()
-    save(copy.store, "marks file", [Change.of("background", spot.buffer(12)) for spot in spots])
-    mark_area(copy.store, square(IN_TUMOR, 3), "tumor", "brush")
-    examples = own_examples(copy.store, copy.store.log.read()).examples
+    copy.editor.save("marks file", [Change.of("background", spot.buffer(12)) for spot in spots])
+    copy.editor.mark_area(square(IN_TUMOR, 3), "tumor", "brush")
+    examples = copy.learner.own_examples().examples
     assert 300 < len(examples) <= MAX_EXAMPLES
     assert AS_TUMOR in examples["label"][:2]
 
@@ -279,13 +276,13 @@ def test_lost_labels_are_drawn_again(taught, lost, has_inventory):
 def test_a_kill_while_drawing_loses_no_mark_and_teaching_needs_no_torch(other, taught, dark):
     script = (
         "import os, sys, napari_evseg as evseg\n"
-        "from napari_evseg.maps.derive import Deriver\n"
+        "from napari_evseg.result.drawing.deriving import Deriver\n"
         "die = lambda: os._exit(9 + ('torch' in sys.modules))\n"
         "Deriver._coarsen = lambda _, name, boxes: boxes and die()\n"
         "evseg.teach(sys.argv[1], marks=sys.argv[2])"
     )
     assert subprocess.run([sys.executable, "-c", script, other.path, dark]).returncode == 9
-    assert not other.store.derivation.whole
+    assert not other.derivation.whole
     opened = evseg.open_result(other.path)
     assert (opened.lesson, planes(opened)) == (taught.lesson, planes(taught))
 
@@ -299,7 +296,7 @@ def test_a_run_that_goes_on_ends_with_the_lesson_everywhere(
         evseg.teach(begun, marks=dark)
     assert not np.asarray(begun.classes.levels[0])[FAR_TUMOR].any()
     done = evseg.segment(slide_path, out, model=model)
-    assert not done.store.derivation.awaits_lesson
+    assert not done.derivation.awaits_lesson
     assert (
         np.asarray(done.classes.levels[0]) == np.asarray(taught.classes.levels[0])
     ).mean() > 0.999
@@ -320,8 +317,8 @@ def test_another_models_result_gets_the_marks_but_not_the_lesson(
 
 
 def test_an_export_of_a_taught_mask_comes_back_with_no_edits(cli, tmp_path, copy):
-    mark_area(copy.store, square(IN_STROMA), "tumor", "brush")
-    mark_area(copy.store, square(IN_TUMOR), "background", "brush", "Fat")
+    copy.editor.mark_area(square(IN_STROMA), "tumor", "brush")
+    copy.editor.mark_area(square(IN_TUMOR), "background", "brush", "Fat")
     export = evseg.export(evseg.teach(copy)[0], tmp_path / "a.geojson")
     evseg.teach(copy, forget=True)
     assert "holds no new edit" in cli("correct", copy.path, export).stdout
@@ -330,16 +327,16 @@ def test_an_export_of_a_taught_mask_comes_back_with_no_edits(cli, tmp_path, copy
 def test_where_next_and_similar_tissue(copy, kinds):
     shown = []
     for _ in range(3):
-        shown.append(where_next(Mask(copy.store), shown))
+        shown.append(where_next(copy, shown))
     assert len(set(shown)) == 3
     present, side = copy.features.read().present, copy.features.downsample[0]
     assert all(present[int(y // side), int(x // side)] for x, y in shown)
-    similar = find_similar(copy.store, Point(*IN_TUMOR))
+    similar = find_similar(copy, Point(*IN_TUMOR))
     assert similar.area_mm2 == pytest.approx((kinds == synthetic.TUMOR).sum() / 1e6, rel=0.3)
     with pytest.raises(evseg.EvsegError, match="no segmented tissue"):
-        find_similar(copy.store, Point(*ON_GLASS))
-    mark_area(copy.store, shapely.box(0, 0, 1403, 1001), "ignore", "view")
-    assert where_next(Mask(copy.store)) is None
+        find_similar(copy, Point(*ON_GLASS))
+    copy.editor.mark_area(shapely.box(0, 0, 1403, 1001), "ignore", "view")
+    assert where_next(copy) is None
 
 
 def test_a_first_guess_names_tissue_and_leaves_the_tumor_and_the_marks(cli, result, copy):
@@ -348,7 +345,7 @@ def test_a_first_guess_names_tissue_and_leaves_the_tumor_and_the_marks(cli, resu
     assert list(copy.classes.areas_mm2) == ["Tumor", "Other", "Stroma"]
     assert (np.asarray(copy.classes.levels[0])[FAR_STROMA] == 3).mean() > 0.9
     np.testing.assert_array_equal(copy.mask[0], result.mask[0])
-    assert (copy.lesson.name, copy.store.log.read().changes) == ("first guess", [])
+    assert (copy.lesson.name, copy.read_log().changes) == ("first guess", [])
 
 
 def test_a_guess_is_called_one_until_a_mark_confirms_it(cli, tmp_path, copy):
@@ -367,6 +364,6 @@ def test_a_guess_is_called_one_until_a_mark_confirms_it(cli, tmp_path, copy):
     assert told() == (True, True, False)
     rows, columns = FAR_STROMA
     spot = shapely.Point(columns.start + columns.stop, rows.start + rows.stop).buffer(40)
-    mark_area(copy.store, spot, "background", "brush", tissue="Stroma")
+    copy.editor.mark_area(spot, "background", "brush", tissue="Stroma")
     cli("teach", copy.path)
     assert told() == (False, False, True)

@@ -8,8 +8,8 @@ from PIL import Image, ImageDraw, ImageFilter
 from scipy import ndimage
 
 import napari_evseg as evseg
+from napari_evseg.result.opening import locked
 from napari_evseg.result.store import layout
-from napari_evseg.result.store.store import locked
 from napari_evseg.slides.tissue import INK, TISSUE, detect_tissue
 from src_models.support.progress import outcome
 

@@ -12,8 +12,8 @@ from screen import PATIENCE
 
 import napari_evseg as evseg
 from napari_evseg.exports.export import Options, export_result
+from napari_evseg.result.opening import locked
 from napari_evseg.result.store import layout
-from napari_evseg.result.store.store import locked
 from src_models.support.progress import outcome
 
 UNFAMILIAR, RESOLUTION = "unfamiliar to the model", "nuclei look too large"

@@ -11,7 +11,6 @@ import synthetic
 from PIL import Image
 
 import napari_evseg as evseg
-from napari_evseg.result.editing import mark_area, mark_no_tumor
 from napari_evseg.retraining.cutting import search
 from src_models.support.progress import outcome
 from training.data.patches import load_patches
@@ -117,8 +116,8 @@ def test_a_passed_result_gives_its_final_mask(cli, tmp_path, slide_path, model):
     cohort = evseg.Cohort(tmp_path / "results", slides=[slide_path])
     list(cohort.run(model=model))
     result = evseg.open_result(cohort.rows()[0].result)
-    mark_area(result.store, shapely.box(200, 160, 320, 400), "background", "polygon")
-    mark_area(result.store, shapely.box(100, 420, 200, 500), "ignore", "polygon")
+    result.editor.mark_area(shapely.box(200, 160, 320, 400), "background", "polygon")
+    result.editor.mark_area(shapely.box(100, 420, 200, 500), "ignore", "polygon")
     result.refresh()
     arguments = "patches", cohort.folder, "--out", tmp_path / "out", *SMALL
     assert "no slide whose review passed" in cli(*arguments, status=1).stderr
@@ -135,10 +134,10 @@ def test_a_passed_result_gives_its_final_mask(cli, tmp_path, slide_path, model):
 
 
 def test_no_tumor_is_one_edit_that_spares_what_is_ignored(cli, tmp_path, copy):
-    mark_area(copy.store, shapely.box(100, 420, 200, 500), "ignore", "polygon")
-    mark_no_tumor(copy.store)
+    copy.editor.mark_area(shapely.box(100, 420, 200, 500), "ignore", "polygon")
+    copy.editor.mark_no_tumor()
     copy.refresh()
-    assert (copy.tumor_area_mm2, copy.store.log.read().has_ignored) == (0, True)
+    assert (copy.tumor_area_mm2, copy.read_log().has_ignored) == (0, True)
     cli("patches", copy.path, "--out", tmp_path / "out", *SMALL, "--most", 8)
     assert [float(row["weight"]) for row in rows_of(tmp_path / "out")].count(10) >= 4
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import shapely
 import synthetic
+from known_masks import draw_probability
 
 import napari_evseg as evseg
 from napari_evseg.app.workspace import wording
@@ -19,10 +20,7 @@ from napari_evseg.app.workspace.on_screen import Choices
 from napari_evseg.app.workspace.review import ALL_SEEN
 from napari_evseg.app.workspace.runs import DONE
 from napari_evseg.app.workspace.workspace import Workspace
-from napari_evseg.result import ngff
-from napari_evseg.result.derive import deriving
-from napari_evseg.result.frames import Point
-from napari_evseg.result.store.store import locked
+from napari_evseg.result.records.frames import Point
 from napari_evseg.retraining.amounts import of_results
 
 pytestmark = pytest.mark.xdist_group("screen")  # They share the worker process.
@@ -57,7 +55,7 @@ def other(tmp_path):
 
 
 def revision(result):
-    return result.store.log.read().revision
+    return result.read_log().revision
 
 
 def test_it_needs_neither_qt_nor_torch():
@@ -238,8 +236,7 @@ def test_review_skips_specks_and_drawings_and_visits_missed_tumor(workspace, set
     probability[20:100, 200:280] = 140
     probability[200:280, 20:100] = 100
     probability[300:303, 300:303] = 130
-    with locked(result.path) as store, deriving(store) as deriver:
-        deriver.write(ngff.PROBABILITY, store.grid.image, probability)
+    draw_probability(result.path, probability)
     review, visited = workspace.review, []
     review.visited.connect(lambda finding: visited.append(finding.bounds[:2]))
     workspace.open(result.path)

@@ -87,7 +87,7 @@ def segment(
     """
     from napari_evseg.annotations.files import read_region
     from napari_evseg.cohort.roster import clear_failure
-    from napari_evseg.engine.choosing import choose_scene, keep_resolution
+    from napari_evseg.engine.choosing import default_model, default_scene, keep_resolution
     from napari_evseg.engine.preparation import check_output
     from napari_evseg.engine.run import run_engine
     from napari_evseg.result.result import open_result
@@ -98,7 +98,7 @@ def segment(
     path = Path(out).expanduser().absolute()
     with ExitStack() as stack:
         if not isinstance(slide, Slide):
-            series = choose_scene(locate(slide), path) if series is None else series
+            series = default_scene(locate(slide), path) if series is None else series
             slide = stack.enter_context(open_slide(slide, mpp=mpp, series=series))
             warn_caller([keep_resolution(slide, path)] if mpp is None else [])
         elif mpp is not None or series is not None:
@@ -112,8 +112,11 @@ def segment(
             corrected: Path | None = Path(corrections).expanduser().absolute()
         else:
             corrected = corrections.path if corrections else None
-        model, note = _model_for(path, model, overwrite)
-        warn_caller([note])
+        if model is None:
+            model, note = default_model(path, overwrite=overwrite)
+            warn_caller([note])
+        if isinstance(model, str | os.PathLike):
+            model = load_model(model)
         if isinstance(scheduler, str):
             from napari_evseg.engine.cluster import Cluster
 
@@ -135,19 +138,3 @@ def segment(
     result = open_result(path)
     warn_caller([*notes, *(f"{path}: {warning}" for warning in result.warnings)])
     return result
-
-
-def _model_for(result: Path, asked: Model | PathLike | None, overwrite: bool) -> tuple[Model, str]:
-    """Return the model that makes `result` or goes on with it, and any note for the user."""
-    from napari_evseg.engine.choosing import choose_model
-
-    if asked is None or isinstance(asked, str | os.PathLike):
-        chosen = choose_model(
-            result, None if asked is None else os.fspath(asked), overwrite=overwrite
-        )
-        return load_model(chosen.source), chosen.note
-    chosen = choose_model(result, asked.bundle.source, overwrite=overwrite)
-    if chosen.source != asked.bundle.source:
-        device = ",".join(map(str, asked.devices))
-        asked = load_model(chosen.source, device=device, precision=asked.asked_precision)
-    return asked, chosen.note

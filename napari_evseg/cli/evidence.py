@@ -11,7 +11,7 @@ from napari_evseg.cli.printing import print_remark, print_warnings
 from src_models.support.terminal import plain_failures, say
 
 if TYPE_CHECKING:
-    from napari_evseg.result.frames import Point
+    from napari_evseg.result.records.frames import Point
 
 
 def evidence(
@@ -42,7 +42,7 @@ def evidence(
             opened.check_segmented_at(*point)
         regions = opened.regions()
         chosen = regions if point is None else list(filter(None, [regions.at(*point)]))
-        grounded = opened.store.provenance.model.grounded
+        grounded = opened.provenance.model.grounded
         warnings = opened.warnings
         spot = spot_at(regions.mask, point) if point else None
         facts: dict[str, object] = {
@@ -70,7 +70,7 @@ def evidence(
 
 
 def _parse_point(text: str) -> "Point":
-    from napari_evseg.result.frames import Point
+    from napari_evseg.result.records.frames import Point
 
     try:
         x, y = map(float, text.split(","))

@@ -43,7 +43,6 @@ def correct(
     """Show the edits that were made to an export, and apply them."""
     from napari_evseg.annotations.class_names import ClassChoice
     from napari_evseg.exports.reimport import compare
-    from napari_evseg.result.editing import save
     from napari_evseg.result.result import open_result
 
     with plain_failures():
@@ -52,7 +51,7 @@ def correct(
         differences = run_with_bar(compare(opened, edited, min_area, classes), edited.name)
         print_outcome(f"{edited}: {differences.summary()}")
         if differences.changes and apply:
-            save(opened.store, "import", differences.changes)
+            opened.editor.save("import", differences.changes)
             opened.refresh()
             print_outcome(f"{result}: {opened.summary()}")
         elif differences.changes:

@@ -51,12 +51,11 @@ def check(
 
 
 def _check(path: Path, may_drop_edits: bool) -> str:
-    from napari_evseg.result.editing import drop_lost_edits
     from napari_evseg.result.result import Result
     from napari_evseg.result.warnings import parts_of
 
     result = Result(path)
-    dropped = drop_lost_edits(path) if may_drop_edits else ""
+    dropped = result.editor.drop_lost_edits() if may_drop_edits else ""
     rebuilt = result.verify(thorough=True)
     mended = f"Rebuilt {', '.join(parts_of(rebuilt))}." if rebuilt else ""
     if result.damage:

@@ -60,10 +60,7 @@ def segment(
         Path | None, Option(help="Another result of the slide, whose corrections are taken over.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing result.")] = False,
-    anew: Annotated[
-        bool,
-        Option("--anew", help="Use today's starter also where an earlier one made the result."),
-    ] = False,
+    anew: Annotated[bool, Option("--anew", hidden=True, help="As --model starter.")] = False,
     device: Annotated[
         str | None, Option(help="cpu, mps, cuda, cuda:0,cuda:1 or cuda:all. By default, the best.")
     ] = None,
@@ -81,6 +78,7 @@ def segment(
     """Segment slides into OME-Zarr results. After a stop, the same command goes on."""
     from napari_evseg.cohort.settings import RunSettings
 
+    model = model or ("starter" if anew else None)
     share = None if shard is None else _parse_shard(shard)
     settings = RunSettings(
         model=model,
@@ -95,13 +93,12 @@ def segment(
         precision=precision,
         compile=compile,
         scheduler=scheduler,
-        anew=anew,
     )
     with plain_failures():
         finished, failed, faulty = _show(_start(slides, out.expanduser(), settings, share))
     if finished + failed > 1 or shard:
         say(f"Slides done: {finished}. Failed: {failed}.")
-    if finished and (model or anew) and not shard:
+    if finished and model and not shard:
         with plain_failures():
             _compare(out.expanduser())
     if failed or faulty:

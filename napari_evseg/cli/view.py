@@ -90,7 +90,7 @@ def _check_input(path: str) -> None:
     """Refuse bad input on the command line, before a window opens."""
     from napari_evseg.cohort.cohort import is_cohort
     from napari_evseg.cohort.listing import list_slides, means_many_slides
-    from napari_evseg.result.store.store import is_result, read_provenance
+    from napari_evseg.result.library import is_result, read_provenance
     from napari_evseg.slides.opening import open_slide
 
     if is_result(Path(path)):

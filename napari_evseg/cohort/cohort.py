@@ -24,8 +24,9 @@ from napari_evseg.cohort.settings import RunSettings
 from napari_evseg.cohort.suspects import assessed, cohort_methods
 from napari_evseg.cohort.table import as_table
 from napari_evseg.cohort.verdicts import Reviews, Verdict
-from napari_evseg.result.store.store import is_result
+from napari_evseg.result.library import is_result
 from src_models.errors import EvsegError
+from src_models.evseg.bundle import STARTER
 from src_models.support.progress import outcome
 
 if TYPE_CHECKING:
@@ -162,7 +163,7 @@ class Cohort:
             `(i, n)` takes only every nth slide, so that n jobs can share the cohort. Count i from
             0 or from 1.
         anew
-            Whether to use today's starter also where an earlier starter made the result.
+            The same as `model="starter"`.
 
         Yields
         ------
@@ -176,6 +177,7 @@ class Cohort:
             If the folder has no stored list, or for a fault that would fail every slide, such as
             a model that cannot be loaded.
         """
+        model = model or (STARTER if anew else None)
         settings = RunSettings(
             model=os.fspath(model) if isinstance(model, os.PathLike) else model,
             mpp=mpp,
@@ -189,7 +191,6 @@ class Cohort:
             precision=precision,
             compile=compile,
             scheduler=scheduler,
-            anew=anew,
         )
         slides = share_of(self._given or stored_slides(self._roster), shard)
         return segment_slides(slides, self.folder, settings, self._roster)

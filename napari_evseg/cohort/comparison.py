@@ -15,9 +15,10 @@ from napari_evseg.cohort.roster import explain
 from napari_evseg.cohort.rows import CohortRow, read_row, without_numbers
 from napari_evseg.cohort.summary import CACHE, caching
 from napari_evseg.cohort.table import Cells, user_cells
+from napari_evseg.result.library import read_provenance
 from napari_evseg.result.mask import Mask
+from napari_evseg.result.pyramids import cells_under, pick
 from napari_evseg.result.result import open_result
-from napari_evseg.result.store.store import read_provenance
 from src_models.errors import EvsegError
 from src_models.support.progress import Fractions, Steps, named, staged
 from src_models.support.stored import Document
@@ -38,7 +39,7 @@ def shared_area_mm2(old: Path, new: Path, mask_states: tuple[str, str]) -> Fract
     with suppress(EvsegError):
         if (kept := _Kept.read(new / _NAME, "")).mask_states == mask_states:
             return kept.shared_area_mm2
-    before, after = (Mask(open_result(path).store) for path in (old, new))
+    before, after = (open_result(path).mask_at() for path in (old, new))
     cells, pixels = after.cells(), 0
     for done, cell in enumerate(cells):
         yield done / len(cells)
@@ -47,7 +48,7 @@ def shared_area_mm2(old: Path, new: Path, mask_states: tuple[str, str]) -> Fract
             pixels += int(np.count_nonzero(tumor & _on_grid_of(after, before, box)))
     before.check_unchanged()
     after.check_unchanged()
-    area_mm2 = pixels * after.store.frame.pixel_area_mm2
+    area_mm2 = pixels * after.frame.pixel_area_mm2
     with caching(new):
         _Kept(mask_states=mask_states, shared_area_mm2=area_mm2).write(new / _NAME)
     return area_mm2
@@ -55,14 +56,9 @@ def shared_area_mm2(old: Path, new: Path, mask_states: tuple[str, str]) -> Fract
 
 def _on_grid_of(grid: Mask, mask: Mask, box: Box) -> NDArray[np.bool_]:
     """A mask at the centres of another's pixels, since two models may differ in resolution."""
-    if (step := grid.store.frame.mpp / mask.store.frame.mpp) == 1:
+    if grid.frame.mpp == mask.frame.mpp:
         return mask.read(box)
-    rows, columns = (
-        np.minimum(((np.arange(span.start, span.stop) + 0.5) * step).astype(int), limit - 1)
-        for span, limit in zip(box.slices, mask.store.grid.image.shape, strict=True)
-    )
-    around = Box(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
-    return mask.read(around)[rows - around.top][:, columns - around.left]
+    return pick(mask.read, *cells_under(box, grid.frame.mpp, mask.frame.mpp, mask.shapes[0]))
 
 
 # Old against new: each slide's current result beside its last one by another model.

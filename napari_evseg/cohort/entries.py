@@ -15,8 +15,8 @@ from napari_evseg.cohort.roster import (
     failures_in,
     note_name,
 )
-from napari_evseg.result.provenance import Provenance
-from napari_evseg.result.store.store import is_result, read_provenance
+from napari_evseg.result.library import is_result, read_provenance
+from napari_evseg.result.records.provenance import Provenance
 from napari_evseg.slides.location import locate
 from src_models.errors import EvsegError
 
@@ -127,7 +127,7 @@ def _add_other_results(entries: Entries, made: Mapping[Path, Provenance]) -> Non
     newest_first = sorted(made, key=lambda p: (p in claimed, made[p].created), reverse=True)
     for path in newest_first:
         slide, entry = made[path].slide, claimed.get(path)
-        prints = list(filter(None, (slide.best_fingerprint, slide.first_fingerprint)))
+        prints = slide.fingerprints
         if entry is None:
             address, scene = address_of(locate(slide.path)), str(slide.scene or "")
             twin = next(filter(None, map(by_pixels.get, prints)), None)

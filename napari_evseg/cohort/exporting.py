@@ -17,8 +17,8 @@ from napari_evseg.cohort.suspects import assessed
 from napari_evseg.cohort.verdicts import CHANGED
 from napari_evseg.exports.contents import gather
 from napari_evseg.exports.export import FORMATS, Options, export_result
+from napari_evseg.result.library import is_result
 from napari_evseg.result.result import check_threshold, open_result
-from napari_evseg.result.store.store import is_result
 from src_models.errors import EvsegError, option, writing
 from src_models.support.outputs import Outputs
 from src_models.support.progress import Steps, named, staged

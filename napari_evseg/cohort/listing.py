@@ -18,8 +18,7 @@ from napari_evseg.cohort import roster
 from napari_evseg.cohort import roster as failures
 from napari_evseg.cohort.roster import Roster, StoredSlide, address_of, storable
 from napari_evseg.exports.ome import is_export
-from napari_evseg.result.library import stem_key
-from napari_evseg.result.store.store import is_result
+from napari_evseg.result.library import is_result, stem_key
 from napari_evseg.slides.location import Location, locate
 from napari_evseg.slides.opening import is_slide_folder
 from napari_evseg.slides.readers import vendors

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import glob
 import hashlib
 import json
 import os
-import re
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from napari_evseg.annotations.files import read_region
 from napari_evseg.cohort.listing import ListedSlide
@@ -27,22 +25,26 @@ from napari_evseg.cohort.roster import (
 )
 from napari_evseg.cohort.settings import CannotRun, ModelPool, RunSettings
 from napari_evseg.cohort.summary import keep_overview, kept_summary, measure
-from napari_evseg.engine.choosing import ModelChoice, choose_model, choose_scene, keep_resolution
-from napari_evseg.engine.preparation import check_output, provenance_for, timestamp
+from napari_evseg.engine.choosing import (
+    Beside,
+    choose_result,
+    default_model,
+    default_scene,
+    keep_resolution,
+)
+from napari_evseg.engine.preparation import check_output
 from napari_evseg.engine.run import run_engine
-from napari_evseg.result.library import SUFFIX, is_result_of, path_by_name, path_by_settings
-from napari_evseg.result.log import log_of
+from napari_evseg.result.library import path_by_name, read_provenance, results_named_like
+from napari_evseg.result.records.provenance import timestamp
 from napari_evseg.result.result import Result, open_result
-from napari_evseg.result.store.store import read_provenance
 from napari_evseg.slides.opening import list_scenes, open_slide
 from napari_evseg.slides.readers.scenes import Scene
-from napari_evseg.slides.slide import ResampledSlide, Slide
-from src_models.errors import EvsegError, option, writing
-from src_models.evseg.bundle import STARTER
+from napari_evseg.slides.slide import Slide
+from src_models.errors import EvsegError, writing
 from src_models.support.progress import Progress, Steps, converted
 
 if TYPE_CHECKING:
-    from src_models.evseg.inference.model import Model
+    pass
 
 # How far a run with --overwrite has come, so that the same command goes on after a stop.
 
@@ -74,60 +76,14 @@ def _line(result: Path, made_from: object) -> str:
     return json.dumps([result.name, made_from])
 
 
-# Which result a slide of a cohort goes on with. Another model gets one beside the old one.
-
-_HASH = "-[0-9a-f]{8}"
-
-
-class Placement(NamedTuple):
-    """The result to write, and the one whose marks it takes over."""
-
-    out: Path
-    marked: Path | None = None
-    note: str = ""
-
-
 def results_by_age(by_name: Path, slide: Slide, record: SlideRecord | None) -> list[Path]:
     """Return the slide's results that are named after it, with its current one first."""
-    stem = by_name.name.removesuffix(SUFFIX).removesuffix(f"-{slide.fingerprint[:8]}")
-    stem = stem.removesuffix(f"-scene{slide.series}")
-    named = re.compile(rf"{re.escape(stem)}(-scene\d+)?({_HASH})?{re.escape(SUFFIX)}")
-    beside = by_name.parent.glob(f"{glob.escape(stem)}*{SUFFIX}")
-    found = [path for path in beside if named.fullmatch(path.name) and is_result_of(path, slide)]
 
     def age(path: Path) -> tuple[str, int]:
         last_run = record.at if record and path.name in record.results.values() else ""
         return max(last_run, read_provenance(path).created), path.stat().st_mtime_ns
 
-    return sorted(found, key=age, reverse=True)
-
-
-def place_result(known: list[Path], slide: Slide, model: Model, detect_tissue: bool) -> Placement:
-    """Go on with the current result if this model made it. Otherwise keep it, and use another."""
-    current, made = known[0], read_provenance(known[0])
-    if made.model.fingerprint == model.bundle.fingerprint:
-        # A stop may have come between making the result and giving it the marks.
-        is_bare = known[1:] and not log_of(current).content() and not _is_finished(current)
-        return Placement(current, known[1] if is_bare else None)
-    slide = made.slide.in_own_frame(slide)
-    if made.slide.pixel_size != slide.pixel_size:
-        raise EvsegError(
-            f"{current}: was made at another slide resolution ({made.slide.mpp:g} microns per "
-            f"pixel), so a result by another model could not be compared with it. Give "
-            f"{option('mpp')}, or replace it with {option('overwrite', True)}."
-        )
-    wanted = provenance_for(ResampledSlide(slide, model.mpp), model, detect_tissue)
-    fitting = (path for path in known if not read_provenance(path).difference(wanted))
-    note = (
-        f"The results by {made.model.name} are kept. Those by {model.bundle.name} take their "
-        "marks over, and are the ones in the table from now on."
-    )
-    out = next(fitting, None) or path_by_settings(current.parent, slide, wanted)
-    return Placement(out, current, note)
-
-
-def _is_finished(path: Path) -> bool:
-    return "unfinished" not in Result(path).status
+    return sorted(results_named_like(by_name, slide), key=age, reverse=True)
 
 
 # Segmenting slides one after another, as a stream of events.
@@ -294,7 +250,7 @@ class _Run:
         out, mpp = self.out, self.settings.mpp
         if listed.fault and mpp is None:
             raise EvsegError(listed.fault)
-        series = scene or (choose_scene(listed.place, out) if names_one_result(out) else None)
+        series = scene or (default_scene(listed.place, out) if names_one_result(out) else None)
         mpp = listed.mpp if mpp is None else mpp
         with open_slide(listed.place, mpp=mpp, series=series) as slide:
             if not names_one_result(out):
@@ -326,18 +282,27 @@ class _Run:
         check_output(out)
         notes: list[str] = []
         area = read_region(settings.region, slide, notes.append) if settings.region else None
-        if settings.anew:
-            chosen = ModelChoice(settings.model_source or STARTER)
-        else:
-            chosen = choose_model(out, settings.model_source, overwrite=settings.overwrite)
-        model, placed = self.models.get(chosen.source), Placement(out)
-        detect_tissue = settings.detect_tissue
-        if known and not settings.overwrite:
-            # As with the resolution, leaving an option out does not fail a cohort that had it.
-            detect_tissue &= read_provenance(out).settings.detect_tissue
-            placed = place_result(known, slide, model, detect_tissue)
-        out, marked = placed.out, settings.corrections or placed.marked
-        for note in filter(None, (*notes, chosen.note, placed.note, model.device_note)):
+        if (source := settings.model_source) is None:
+            source, note = default_model(out, overwrite=settings.overwrite)
+            notes.append(note)
+        model = self.models.get(source)
+        choice = choose_result(
+            slide,
+            model,
+            out.parent,
+            known or [out],
+            beside=Beside.FOR_ANOTHER_MODEL if known else Beside.NEVER,
+            detect_tissue=settings.detect_tissue,
+            overwrite=settings.overwrite,
+            corrections=settings.corrections and settings.corrections.expanduser(),
+        )
+        if choice.kept:
+            notes.append(
+                f"The results by {choice.kept.model.name} are kept. Those by {model.bundle.name} "
+                "take their marks over, and are the ones in the table from now on."
+            )
+        out = choice.out
+        for note in filter(None, (*notes, model.device_note)):
             yield Progress("Starting", note=note)
 
         made_from = slide.fingerprint, slide.known_pixel_size(), model.bundle.fingerprint
@@ -349,8 +314,8 @@ class _Run:
             region=area,
             threshold=settings.threshold,
             overwrite=overwrite,
-            detect_tissue=detect_tissue,
-            corrections=marked and marked.expanduser().absolute(),
+            detect_tissue=choice.provenance.settings.detect_tissue,
+            corrections=choice.corrections and choice.corrections.absolute(),
             cluster=self.models.cluster,
         )
         exists = False

@@ -33,7 +33,6 @@ class RunSettings:
     precision: str = "auto"
     compile: bool = False
     scheduler: str | None = None
-    anew: bool = False
     fallback_mpp: float | None = None
     """The resolution of the slides that get none in any other way."""
 

@@ -16,11 +16,9 @@ from napari_evseg.exports.contents import ExportContents, gather
 from napari_evseg.exports.methods import MethodFacts
 from napari_evseg.measurements.areas import rounded
 from napari_evseg.measurements.bed import bed_version
-from napari_evseg.result import ngff
-from napari_evseg.result.files import write_file
+from napari_evseg.result import pyramids
 from napari_evseg.result.library import slide_of
 from napari_evseg.result.result import Result
-from napari_evseg.result.tissue import kinds_in
 from napari_evseg.result.warnings import doubtful_percent
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import TISSUE
@@ -110,12 +108,12 @@ def mask_state(result: Result) -> str:
 
     Verdicts store it, so it is made of named parts that a later release leaves as they are.
     """
-    made, shown = result.provenance, result.store.derivation
-    marks = [edit.id for edit in result.store.log.read().active]
+    made, shown = result.provenance, result.derivation
+    marks = [edit.id for edit in result.read_log().active]
     parts = (
         *(made.slide.fingerprint, made.slide.pixel_size, made.model.fingerprint, shown.threshold),
         *(shown.tumor_pixels, shown.unreadable_pixels, shown.class_pixels, result.finished),
-        *(shown.lesson and shown.lesson.fingerprint, marks, bed_version(result.path)),
+        *(shown.lesson and shown.lesson.fingerprint, marks, bed_version(result)),
     )
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
@@ -135,7 +133,7 @@ def caching(result: Path) -> Iterator[None]:
 
 
 def _summarise(contents: ExportContents) -> Steps[Summary]:
-    result, provenance, mask = contents.result, contents.store.provenance, contents.regions.mask
+    result, provenance, mask = contents.result, contents.result.provenance, contents.regions.mask
     state = mask_state(result)
     measured = yield from contents.measure()
     summary = Summary(
@@ -218,15 +216,18 @@ def draw_thumbnail(path: Path) -> Pixels:
     """Tint tumor, darken what has not been looked at, and show what is unreadable in orange."""
     result = Result(path)
     result.refresh()
-    store, size = result.store, _size_of(result)
+    size = _size_of(result)
     overview = _kept_overview(result) or _overview_from_slide(result) or _tissue_map(result)
-    mask, coverage = (store.read(store.pyramids[name][-1]) for name in (ngff.TUMOR, ngff.COVERAGE))
+    coarsest = len(result.shapes) - 1
+    mask, coverage = (
+        result.read(name, level=coarsest) for name in (pyramids.TUMOR, pyramids.COVERAGE)
+    )
 
     pixels = np.array(overview, np.float32)
     for where, colour, opacity in (
-        (coverage == ngff.NOT_LOOKED_AT, (0, 0, 0), 0.5),
-        (coverage == ngff.UNREADABLE, _UNREADABLE_RGB, 1),
-        (mask > 0, ngff.TUMOR_RGB, ngff.TUMOR_OPACITY),
+        (coverage == pyramids.NOT_LOOKED_AT, (0, 0, 0), 0.5),
+        (coverage == pyramids.UNREADABLE, _UNREADABLE_RGB, 1),
+        (mask > 0, pyramids.TUMOR_RGB, pyramids.TUMOR_OPACITY),
     ):
         shares = Image.fromarray(where.astype(np.float32)).resize(size, Image.Resampling.BOX)
         pixels += opacity * np.asarray(shares)[..., None] * (np.array(colour) - pixels)
@@ -245,8 +246,8 @@ def thumbnail_jpeg(path: Path, mask_state: str) -> bytes:
     result = Result(path)
     # A grey stand-in is not kept, and nor is a mask that a run is still changing.
     if _file_of(result).exists() and result.finished:
-        with suppress(OSError):
-            write_file(file, buffer.getvalue())
+        with suppress(OSError), replacing(file) as draft:
+            draft.write_bytes(buffer.getvalue())
     return buffer.getvalue()
 
 
@@ -254,7 +255,7 @@ def keep_overview(result: Result, slide: Slide) -> Steps[Image.Image]:
     """Return the slide's picture, and keep it beside the result if it is not there yet."""
     if kept := _kept_overview(result):
         return kept
-    slide = result.provenance.slide.in_own_frame(slide)
+    slide = result.align(slide)
     yield from staged("Building a pyramid", slide.tiles.prepare())
     coarsest = Image.fromarray(np.asarray(slide.display_levels[-1]))
     overview = coarsest.resize(_size_of(result), Image.Resampling.BOX)
@@ -286,14 +287,14 @@ def _overview_from_slide(result: Result) -> Image.Image | None:
 
 def _tissue_map(result: Result) -> Image.Image:
     """Draw the tissue in grey, in place of a slide that cannot be found."""
-    shapes = result.store.shapes
-    is_tissue = kinds_in(result.store, Box(0, 0, *shapes[-1]), len(shapes) - 1) == TISSUE
+    shapes = result.shapes
+    is_tissue = result.tissue.kinds(Box(0, 0, *shapes[-1]), len(shapes) - 1) == TISSUE
     grey = Image.fromarray(np.where(is_tissue, _TISSUE_GREY, 255).astype(np.uint8))
     return grey.resize(_size_of(result), Image.Resampling.BOX).convert("RGB")
 
 
 def _size_of(result: Result) -> tuple[int, int]:
     """Return the thumbnail's width and height."""
-    height, width = result.store.shapes[0]
+    height, width = result.shapes[0]
     scale = SIDE / max(height, width)
     return max(1, round(width * scale)), max(1, round(height * scale))

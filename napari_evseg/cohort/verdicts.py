@@ -13,7 +13,7 @@ from typing import Literal
 
 from napari_evseg.cohort.roster import FOLDER, storable
 from napari_evseg.cohort.rows import CohortRow
-from napari_evseg.engine.preparation import timestamp
+from napari_evseg.result.records.provenance import timestamp
 from src_models.errors import EvsegError, writing
 from src_models.support.stored import Document
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_evseg.engine.planning import WindowFlags
-from napari_evseg.result.store.layout import State, WindowRecords, pack_unreadable
+from napari_evseg.result.records.windows import State, WindowRecords, pack_unreadable
 from napari_evseg.slides.slide import ResampledSlide, Slide
 from src_models.outputs import FEATURE_WIDTH
 from src_models.windows import Box, WindowGrid, pad_to_window
@@ -20,10 +20,9 @@ from src_models.windows import Box, WindowGrid, pad_to_window
 if TYPE_CHECKING:
     from src_models.evseg.inference.predictor import Predictor
 
-# Keeping the memory of a long run from creeping up.
-
 CACHE_BYTES_A_READER = 24 * 2**20
 """The tiles under a block or two. A larger cache would fill only on large slides."""
+_READERS_A_GPU_LANE, _LEAST_READERS = 4, 2
 
 
 def bound_caches(slide: Slide, readers: int = 2) -> None:
@@ -134,22 +133,24 @@ def run_block(
     """Run the missing windows of one block, or of several where a GPU's batch holds more."""
     grid = WindowGrid(image.height, image.width, model.window, model.stride)
     done = [FilledBlock.starting(block, model.config.feature_side) for block in blocks]
-    missing = [(one, y, x) for one in done for y, x in np.argwhere(one.block.missing).tolist()]
+    missing = [
+        (filled, y, x) for filled in done for y, x in np.argwhere(filled.block.missing).tolist()
+    ]
     at_once = model.batch_size * model.lanes
     for start in range(0, len(missing), at_once):
         if should_stop():
             break
         places, batch = [], []
-        for one, y, x in missing[start : start + at_once]:
-            cell = Box.cell(one.block.windows.top + y, one.block.windows.left + x)
+        for filled, y, x in missing[start : start + at_once]:
+            cell = Box.cell(filled.block.windows.top + y, filled.block.windows.left + x)
             pixels, unreadable = image.read(grid.extent(cell))
-            one.begin(y, x, unreadable, model.window)
+            filled.begin(y, x, unreadable, model.window)
             if not unreadable.all():
-                places.append((one, y, x))
+                places.append((filled, y, x))
                 batch.append(pad_to_window(pixels, model.window))
         if batch:
-            for (one, y, x), outputs in zip(places, model.infer(np.stack(batch)), strict=True):
-                one.keep(y, x, outputs)
+            for (filled, y, x), outputs in zip(places, model.infer(np.stack(batch)), strict=True):
+                filled.keep(y, x, outputs)
     image.slide.check_unchanged()  # Nothing that was read from an overwritten file is stored.
     details = {"device": model.device.type, "precision": model.precision}
     return TaskOutput(done, {**details, "batch_size": model.batch_size})

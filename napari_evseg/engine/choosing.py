@@ -1,87 +1,219 @@
-"""The model, resolution and scene with which a run goes on."""
+"""Which result a run goes on with. Commands, the Python API, cohorts and the panel all ask here.
 
+What the user leaves out is first taken from the slide's current result: its scene, its resolution
+and its model. `choose_result` then says where that slide, model and settings are written.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from napari_evseg.result.carrying import aligned_with_work
 from napari_evseg.result.errors import OVERWRITING
-from napari_evseg.result.library import is_result_of, model_of, newer_model_note
-from napari_evseg.result.store.store import is_result, read_provenance
+from napari_evseg.result.library import (
+    find_provenance,
+    is_result,
+    is_result_of,
+    mismatch,
+    path_by_settings,
+    read_provenance,
+    take_resolution,
+)
+from napari_evseg.result.records.provenance import (
+    ModelIdentity,
+    Provenance,
+    Settings,
+    SlideIdentity,
+    timestamp,
+)
+from napari_evseg.slides.identity import place_on_glass
 from napari_evseg.slides.location import Location
 from napari_evseg.slides.opening import list_scenes
 from napari_evseg.slides.readers.scenes import CHOOSING
-from napari_evseg.slides.slide import Slide
+from napari_evseg.slides.slide import ResampledSlide, Slide
 from src_models.errors import EvsegError, option
 from src_models.evseg.bundle import STARTER, open_bundle
+from src_models.support.release import SOFTWARE
 
-# Which model a run uses: a result that exists goes on with the model that made it.
+if TYPE_CHECKING:
+    from src_models.evseg.inference.model import Model
 
-
-class ModelChoice(NamedTuple):
-    """The name or path of the model to load, and what to tell the user about it."""
-
-    source: str
-    note: str = ""
-    """Tells of a newer model, and how to get it."""
+MAX_SIDE_MM = 300
 
 
-def choose_model(result: Path, asked: str | None, *, overwrite: bool) -> ModelChoice:
-    """Decide which model segments into `result`. `asked` is what the user named, if anything.
+class Beside(Enum):
+    """When a run writes beside a result that is of other work. Otherwise it is refused."""
 
-    `starter` names the newest starter. A result that an earlier starter made under that name goes
-    on all the same, so that a script does not fail when the program is upgraded.
+    NEVER = auto()
+    """The user has named the result."""
+    FOR_ANOTHER_MODEL = auto()
+    """In a cohort, whose table compares the results of two models."""
+    ALWAYS = auto()
+    """In the panel, which lists all results of a slide."""
+
+
+class Choice(NamedTuple):
+    """The result that a run writes to."""
+
+    out: Path
+    slide: Slide
+    """The slide, turned as it is for that result."""
+    provenance: Provenance
+    """What the result would record, if it were made now."""
+    corrections: Path | None
+    """The result or log whose decisions it takes over."""
+    kept: Provenance | None = None
+    """The current result, if the run writes beside it."""
+
+
+def choose_result(
+    slide: Slide,
+    model: Model,
+    folder: Path,
+    candidates: Sequence[Path],
+    *,
+    beside: Beside = Beside.NEVER,
+    detect_tissue: bool = True,
+    overwrite: bool = False,
+    corrections: Path | None = None,
+) -> Choice:
+    """Decide which result this slide, model and settings go on with.
+
+    The first of `candidates` is the current result, or the path for a new one. The run goes there
+    if that is of the same work, does not exist, or is to be overwritten. Otherwise it stays as it
+    is: the run is refused, or takes its marks over into the first candidate that fits, or else
+    into a new result in `folder`.
     """
-    own = None if overwrite else model_of(result)
-    if own is None:
-        return ModelChoice(asked or STARTER)
-    made_with = read_provenance(result).model
-    if asked is not None and not (asked == STARTER and made_with.is_superseded):
-        return ModelChoice(asked)
+    current = next(iter(candidates), None)
+    slide = aligned_with_work(slide, current, corrections, overwrite=overwrite)
+    made = read_provenance(current) if current and is_result(current) and not overwrite else None
+    if made and beside is Beside.FOR_ANOTHER_MODEL:
+        # As with the resolution, leaving an option out does not fail a cohort that had it.
+        detect_tissue &= made.settings.detect_tissue
+    wanted = provenance_for(slide, model, detect_tissue)
+    if not current:
+        return Choice(path_by_settings(folder, slide, wanted), slide, wanted, corrections)
+    if not made or not (difference := mismatch(current, wanted, slide)):
+        return Choice(current, slide, wanted, corrections)
+
+    has_other_model = made.model.fingerprint != wanted.model.fingerprint
+    has_other_model &= made.slide.matches(slide)
+    if beside is Beside.NEVER or (beside is Beside.FOR_ANOTHER_MODEL and not has_other_model):
+        hint = " To go on with its own model, leave --model out (model= in Python)."
+        raise EvsegError(
+            f"{current}: was made with {difference}. Choose another path (--out), or replace it "
+            f"{OVERWRITING}.{hint if has_other_model else ''}"
+        )
+    if beside is Beside.FOR_ANOTHER_MODEL and made.slide.pixel_size != slide.pixel_size:
+        raise EvsegError(
+            f"{current}: was made at another slide resolution ({made.slide.mpp:g} microns per "
+            f"pixel), so a result by another model could not be compared with it. Give "
+            f"{option('mpp')}, or replace it with {option('overwrite', True)}."
+        )
+    fitting = (path for path in candidates[1:] if not mismatch(path, wanted, slide))
+    out = next(fitting, None) or path_by_settings(folder, slide, wanted)
+    return Choice(out, slide, wanted, corrections or current, made)
+
+
+def provenance_for(slide: Slide, model: Model, detect_tissue: bool) -> Provenance:
+    """Return what a result of this slide and model would record, if it were made now."""
+    image, config = ResampledSlide(slide, model.mpp), model.config
+    if max(image.height, image.width) * model.mpp > MAX_SIDE_MM * 1000:
+        raise EvsegError(
+            f"{slide.path}: at {slide.mpp:g} microns per pixel it would be over "
+            f"{MAX_SIDE_MM} mm long. Give the right resolution (--mpp, or mpp= in Python)."
+        )
+    mpp_y, mpp_x = slide.known_pixel_size()
+    return Provenance(
+        slide=SlideIdentity(
+            path=str(slide.path).encode(errors="replace").decode(),
+            fingerprint=slide.fingerprint,
+            pixel_fingerprint=slide.fingerprint,
+            height=slide.height,
+            width=slide.width,
+            mpp_y=mpp_y,
+            mpp_x=mpp_x,
+            origin=slide.origin_level0,
+            scene=slide.series,
+            notes=tuple(slide.notes),
+            is_example=slide.is_example,
+            on_glass_nm=place_on_glass(slide.path),
+        ),
+        model=ModelIdentity(
+            name=model.bundle.name,
+            source=model.bundle.source,
+            text_encoder=config.encoder.pinned_text,
+            fingerprint=model.bundle.fingerprint,
+            text_width=model.scorer.positive.shape[1],
+            bank_temperature=config.architecture.bank_temperature,
+            grounded=config.grounded,
+            feature_side=config.feature_side,
+            knows_familiarity=config.knows_familiarity,
+        ),
+        settings=Settings(
+            mpp=model.mpp,
+            window=model.window,
+            stride=model.stride,
+            blending=config.blending,
+            detect_tissue=detect_tissue,
+        ),
+        height=image.height,
+        width=image.width,
+        keeps_to_tissue=detect_tissue,
+        created=timestamp(),
+        software=SOFTWARE,
+    )
+
+
+def default_model(result: Path, *, overwrite: bool) -> tuple[str, str]:
+    """Return the model to load where the user names none, and any note for the user.
+
+    A result goes on with the model that made it, and a new one gets the starter.
+    """
+    if overwrite or not (made := find_provenance(result)):
+        return STARTER, ""
+    own = made.model
     try:
-        is_there = open_bundle(own).fingerprint == made_with.fingerprint
+        is_there = open_bundle(own.source).fingerprint == own.fingerprint
     except EvsegError:
         is_there = False
     if not is_there:
         raise EvsegError(
-            f"{result}: was made with another model ({made_with.name}), which is no longer at "
-            f"{own}. Say where that model is (--model, or model= in Python), or replace the "
-            f"result with one by the starter {OVERWRITING}."
+            f"{result}: was made with another model ({own.name}), which is no longer at "
+            f"{own.source}. Say where that model is (--model, or model= in Python), or replace "
+            f"the result with one by the starter {OVERWRITING}."
         )
-    note = newer_model_note(result)
-    keeping = (
-        "Overwriting keeps your corrections, and a new result can take them over "
+    note = (
+        f"{result}: goes on with {own.name}, the model that made it. To use the newer {STARTER}, "
+        "overwrite it, which keeps your corrections, or let a new result take them over "
         "(--corrections, or corrections= in Python)."
     )
-    return ModelChoice(own, note and f"{result}: {note} {keeping}")
-
-
-# The resolution with which a result goes on, if the user gives none.
+    return own.source, note if own.is_superseded else ""
 
 
 def keep_resolution(slide: Slide, result: Path) -> str:
-    """Give the slide the resolution of its result, if `result` is one.
+    """Give the slide the resolution of `result`, if that is a result of it.
 
     Returns a sentence for the user if the slide's file states another.
     """
     if not is_result_of(result, slide):
         return ""
-    made_from, stated = read_provenance(result).slide, slide.pixel_size
-    slide.pixel_size = made_from.pixel_size
-    if made_from.in_own_frame(slide).pixel_size != made_from.pixel_size:  # It lay sideways then.
-        slide.pixel_size = made_from.mpp_x, made_from.mpp_y
+    stated = slide.pixel_size
+    take_resolution(slide, result)
     if stated in (None, slide.pixel_size):
         return ""
     return (
-        f"{result}: keeps its resolution of {made_from.mpp:g} microns per pixel, though the "
+        f"{result}: keeps its resolution of {slide.mpp:g} microns per pixel, though the "
         f"slide's file states another. To change it, give {option('mpp')} and "
         f"{option('overwrite', True)}."
     )
 
 
-# Which scene of a file a single result is about, when the user has named none.
-
-
-def choose_scene(slide: Location, result: Path) -> int | None:
-    """The number of the scene that an existing result is of. None for a file with one scan.
+def default_scene(slide: Location, result: Path) -> int | None:
+    """Return the number of the scene that `result` is of. None for a file with one scan.
 
     A new result of a file with several is refused, since it would silently leave the others out.
     """

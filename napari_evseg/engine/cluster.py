@@ -73,6 +73,7 @@ class Cluster:
             ) from error
 
     def runner(self, image: ResampledSlide, bundle: Bundle) -> _ClusterRunner:
+        """Return the `Runner` that sends this slide's blocks to the workers."""
         slide = image.slide
         return _ClusterRunner(
             self,
@@ -146,7 +147,7 @@ class _ClusterRunner:
 
 
 def worker_threads() -> int:
-    """The threads of the dask worker that runs this task. dask has no public name for this."""
+    """Count the threads of the dask worker that runs this task. dask has no public name for it."""
     return distributed.get_worker().state.nthreads
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from napari_evseg.result.store.layout import BLOCK
+from napari_evseg.result.records.windows import BLOCK
 from napari_evseg.slides.survey import CELL_MICRONS
 from src_models.windows import Box, Pixels, WindowGrid
 
@@ -13,7 +13,7 @@ WindowFlags = NDArray[np.bool_]
 
 
 def tissue_by_window(cells: Pixels, grid: WindowGrid, mpp: float) -> Pixels:
-    """Each window's mean density, rounded up: 0 only if it touches no tissue."""
+    """Return each window's mean density, rounded up: 0 only if it touches no tissue."""
     sums = np.pad(cells.cumsum(0, dtype=np.int64).cumsum(1), ((1, 0), (1, 0)))
     edges = []
     for count, limit in zip(grid.windows.shape, cells.shape, strict=True):
@@ -31,7 +31,7 @@ def tissue_by_window(cells: Pixels, grid: WindowGrid, mpp: float) -> Pixels:
 def windows_in(
     region: shapely.Geometry | None, grid: WindowGrid, downsample: tuple[float, float]
 ) -> WindowFlags:
-    """The windows that touch a region given as x and y in level-0 pixels."""
+    """Flag the windows that touch a region given as x and y in level-0 pixels."""
     if region is None:
         return np.ones(grid.windows.shape, bool)
     top, left = np.indices(grid.windows.shape) * grid.stride
@@ -64,7 +64,7 @@ class BlockQueue:
         return bool(self._waiting.any())
 
     def pop(self, view: Box | None) -> Box:
-        """The next block's windows. `view` is in pixels at the model's resolution."""
+        """Take the next block, and return its windows. `view` is in pixels of the mask."""
         candidates = self._waiting
         if view is not None:
             seen = self._grid.touching(view).coarsened(BLOCK)

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import shapely
 
-from napari_evseg.engine import carrying
 from napari_evseg.engine.blocks import Block, Runner, TaskOutput, Threads, bound_caches
+from napari_evseg.engine.choosing import choose_result
 from napari_evseg.engine.planning import BlockQueue, WindowFlags, windows_in
-from napari_evseg.engine.preparation import in_frame_for, prepare_result, restore, timestamp
-from napari_evseg.result.derive import refresh
-from napari_evseg.result.features import FeatureMap
+from napari_evseg.engine.preparation import check_output, prepare_result
+from napari_evseg.result import carrying
+from napari_evseg.result.carrying import TargetModel
 from napari_evseg.result.library import is_result_of
-from napari_evseg.result.painting import paint
+from napari_evseg.result.records.provenance import timestamp
+from napari_evseg.result.records.windows import BLOCK, State, WindowRecords
 from napari_evseg.result.result import check_threshold
-from napari_evseg.result.store.layout import BLOCK, State, WindowRecords
-from napari_evseg.result.store.store import Store, locked
+from napari_evseg.result.writing import Writer, open_writer
 from napari_evseg.slides.slide import ResampledSlide, Slide
 from napari_evseg.slides.tiles import release_freed_memory
 from src_models.errors import EvsegError
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from src_models.evseg.inference.model import Model
 
 _HEARTBEAT_SECONDS = 0.2
-# Of the time. Painting less often is cheaper, and only a viewer waits for it.
+# The share of the time for painting. Less often is cheaper, and only a viewer waits for it.
 _WATCHED_PAINTING_SHARE, _PAINTING_SHARE = 0.1, 0.02
 _LONGEST_PAINTING_SECONDS = 0.8
 
@@ -62,62 +62,74 @@ def run_engine(
     first. They run on `readers` threads, or on the `cluster`.
     """
     check_threshold(slide.path, threshold)
-    slide = in_frame_for(slide, out, corrections, overwrite=overwrite)
+    check_output(out)
+    choice = choose_result(
+        slide,
+        model,
+        out.parent,
+        [out],
+        detect_tissue=detect_tissue,
+        overwrite=overwrite,
+        corrections=corrections,
+    )
+    slide, target = choice.slide, TargetModel(model.bundle.fingerprint, model.config.threshold)
     bound_caches(slide)
     if region is not None and not region.intersects(shapely.box(0, 0, slide.width, slide.height)):
         raise EvsegError(f"{slide.path}: the chosen area lies outside the slide. Choose another.")
-    carried = carrying.corrections_for(slide, corrections, model) if corrections else None
-    if corrections and carried and corrections.is_file() and not carrying.fingerprint_in(carried):
+    carried = carrying.corrections_for(slide, corrections, target) if corrections else None
+    if corrections and carried and corrections.is_file() and not carried.slide:
         unchecked = f"{corrections}: does not say which slide it is of. Check that its marks fit."
         yield Progress("Starting", note=unchecked)
     source = out if overwrite and is_result_of(out, slide) else corrections
     earlier = None if threshold else carrying.threshold_of(source)
     image = ResampledSlide(slide, model.mpp)
-    yield from prepare_result(image, model, out, overwrite=overwrite, detect=detect_tissue)
+    yield from prepare_result(choice, model, carried, overwrite=overwrite)
     if carried:
-        carrying.carry_over(carried, out, model)
-    with locked(out) as store:
-        yield from restore(store, image, model)
-        refresh(store, threshold)
-        note = " ".join(carrying.left_behind(store, carried, earlier))
+        carrying.carry_over(carried, out, target)
+    with open_writer(out) as writer:
+        writer.refresh(threshold)
+        note = " ".join(carrying.left_behind(out, carried, earlier))
         share = _WATCHED_PAINTING_SHARE if view else _PAINTING_SHARE
-        run = _SegmentingRun(image, store, windows_in(region, store.grid, image.downsample), share)
+        run = _SegmentingRun(
+            image, writer, windows_in(region, writer.grid, image.downsample), share
+        )
         yield Progress("Segmenting", run.fraction, mask_changed=True, note=note)
         runner = cluster.runner(image, model.bundle) if cluster else Threads(image, model, readers)
         try:
             yield from run.events(view, runner)
         except GeneratorExit:
-            refresh(store)
+            writer.refresh()
             raise
-        refresh(store)  # A lesson waits for the end, and edits may have come in meanwhile.
+        writer.refresh()  # A lesson waits for the end, and edits may have come in meanwhile.
 
 
 class _SegmentingRun:
     """One run's bookkeeping: it hands out blocks, stores what comes back and paints it."""
 
     def __init__(
-        self, image: ResampledSlide, store: Store, wanted: WindowFlags, painting_share: float
+        self, image: ResampledSlide, writer: Writer, wanted: WindowFlags, painting_share: float
     ) -> None:
-        self.image, self.store, self.painting_share = image, store, painting_share
+        self.image, self.writer, self.painting_share = image, writer, painting_share
         self.started = timestamp()
         self.recorded: list[dict[str, str | int]] = []
-        self.states = store.read(store.states)
-        self.tissue = store.read(store.tissue)
-        self.wanted_tissue = wanted & (self.tissue > 0)
+        self.states = writer.read_states()
+        self.densities = writer.read_densities()
+        self.wanted_tissue = wanted & (self.densities > 0)
         # Unreadable windows are tried again: the fault may have been the network drive's.
         self.to_run = self.wanted_tissue & (self.states != State.RUN)
-        self.to_clear = wanted & (self.tissue == 0) & (self.states == State.PENDING)
+        self.to_clear = wanted & (self.densities == 0) & (self.states == State.PENDING)
         self.total, self.done = int(self.to_run.sum()), 0
         self.unpainted: list[Box] = []
         self.running: set[Future[TaskOutput]] = set()
-        self.features = FeatureMap(store) if store.provenance.model.feature_side else None
 
     @property
     def fraction(self) -> float:
+        """The share of the wanted tissue that is done, by this run or an earlier one."""
         return 1 - (self.total - self.done) / max(1, int(self.wanted_tissue.sum()))
 
     def events(self, view: View | None, runner: Runner) -> Iterator[Progress]:
-        queue = BlockQueue(self.store.grid, self.to_run, self.tissue)
+        """Run all blocks. However that ends, what has come back is stored and painted."""
+        queue = BlockQueue(self.writer.grid, self.to_run, self.densities)
         started = next_paint = time.monotonic()
 
         def keep_busy() -> str:
@@ -146,10 +158,10 @@ class _SegmentingRun:
                 yield Progress(stage, self.fraction, left, is_due)
                 # The open glass waits until the first tissue shows.
                 if is_due and self.to_clear.any():
-                    self._clear_glass(self.store.grid.windows)
+                    self._clear_glass(self.writer.grid.windows)
                     self._paint()
                     yield Progress(stage, self.fraction, left, True)
-            self._clear_glass(self.store.grid.windows)
+            self._clear_glass(self.writer.grid.windows)
         finally:
             runner.stop()
             self._collect({t for t in self.running if not (t.cancelled() or t.exception())})
@@ -162,7 +174,7 @@ class _SegmentingRun:
         room = max(runner.batch_size, BLOCK**2)
         while queue and room >= BLOCK**2:
             windows = queue.pop(view)
-            records = self.store.read_windows(windows)
+            records = self.writer.read_windows(windows)
             # A crash may have come between storing a block and showing it.
             missing = self.to_run[windows.slices] & (records["state"] != State.RUN)
             if missing.any():
@@ -180,14 +192,11 @@ class _SegmentingRun:
             output = task.result()
             if output.details not in self.recorded:
                 self.recorded.append(output.details)
-                self.store.record_run({"started": self.started, **output.details})
+                self.writer.record_run({"started": self.started, **output.details})
             for filled in output.blocks:
-                windows, records = filled.block.windows, filled.records
-                if self.features:  # First, since a window counts as run once its record is stored.
-                    self.features.write(windows, records, filled.features, filled.is_new)
-                if filled.is_new.any():
-                    self.store.write_windows(windows, records)
-                self._settle(windows, records)
+                windows = filled.block.windows
+                self.writer.write_block(windows, filled.records, filled.features, filled.is_new)
+                self._settle(windows, filled.records)
 
     def _settle(self, windows: Box, records: WindowRecords) -> None:
         """Take a stored block's states over, and queue it for painting."""
@@ -195,7 +204,7 @@ class _SegmentingRun:
         np.copyto(self.states[windows.slices], stored, where=stored != State.PENDING)
         self.done += int(self.to_run[windows.slices].sum())
         self.unpainted.append(windows)
-        self._clear_glass(self.store.grid.touching(self.store.grid.extent(windows)))
+        self._clear_glass(self.writer.grid.touching(self.writer.grid.extent(windows)))
 
     def _clear_glass(self, windows: Box) -> None:
         """Mark the windows that have no tissue as done, and queue them for painting."""
@@ -210,6 +219,6 @@ class _SegmentingRun:
     def _paint(self) -> None:
         if self.unpainted:
             release_freed_memory()
-            paint(self.store, self.states, self.unpainted)
+            self.writer.paint(self.states, self.unpainted)
             release_freed_memory()
             self.unpainted = []

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from napari_evseg.result import ngff
-from napari_evseg.result.statements import Places
-from napari_evseg.result.store.layout import BLOCK, has_outputs
-from napari_evseg.result.store.store import Store
+from napari_evseg.result import pyramids
+from napari_evseg.result.evidence import Places
+from napari_evseg.result.records.windows import BLOCK
+from napari_evseg.result.result import Result
 from src_models.config import NO_OBJECT, TUMOR
 from src_models.evseg.evidence.scoring import Scorer
 from src_models.windows import Box, Floats
@@ -52,22 +52,22 @@ def nearest_statement(scorer: Scorer, text: str, embedding: Floats) -> int | Non
     return nearest if likeness[nearest] >= LEAST_LIKENESS and len(denials) == 1 else None
 
 
-def heat_map(store: Store, direction: Floats, *, is_positive: bool) -> HeatMap:
+def heat_map(result: Result, direction: Floats, *, is_positive: bool) -> HeatMap:
     """The queries' raw scores, by window. A positive statement shows on the mask alone."""
-    grid = store.grid
-    ran = has_outputs(store.read(store.states))
+    grid = result.grid
+    ran = result.evidence.has_queries()
     totals, weights = np.zeros((2, *ran.shape), np.float32)
     side = BLOCK * _BLOCKS_A_READ
     for cell in np.unique(np.argwhere(ran) // side, axis=0).tolist():
         windows = Box.cell(*cell).scaled(side) & grid.windows
-        outputs = store.read_windows(windows)["outputs"]
+        outputs = result.evidence.queries(windows)
         classes = outputs["classes"].astype(np.float32)
         drawn = classes[..., TUMOR] if is_positive else classes[..., :NO_OBJECT].sum(-1)
         drawn = drawn * outputs["masks"].mean((-2, -1), dtype=np.float32)
         weights[windows.slices] = drawn.sum(-1)
         totals[windows.slices] = (drawn * (outputs["vectors"] @ direction)).sum(-1)
 
-    level = next(n for n, shape in enumerate(store.shapes) if max(shape) <= MAX_SIDE)
+    level = next(n for n, shape in enumerate(result.shapes) if max(shape) <= MAX_SIDE)
     step = 2**level / grid.stride
     first = (2**level - grid.window) / 2 / grid.stride
 
@@ -75,11 +75,11 @@ def heat_map(store: Store, direction: Floats, *, is_positive: bool) -> HeatMap:
         """From the windows' centres to the level's pixels."""
         return np.asarray(
             ndimage.affine_transform(
-                values, [step, step], first, store.shapes[level], order=order, mode="nearest"
+                values, [step, step], first, result.shapes[level], order=order, mode="nearest"
             )
         )
 
-    shown = store.read(store.pyramids[ngff.TUMOR if is_positive else ngff.COVERAGE][level]) == 1
+    shown = result.read(pyramids.TUMOR if is_positive else pyramids.COVERAGE, level=level) == 1
     weight = spread(weights)
     shown &= (weight > 0) & (is_positive | (spread(ran.astype(np.float32), order=0) > 0))
     scores = np.full(shown.shape, np.nan, np.float32)

@@ -7,12 +7,13 @@ from enum import StrEnum
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from scipy import ndimage
 
-from napari_evseg.result import ngff
-from napari_evseg.result.classes import CLASSES, TUMOR, UNLABELLED
-from napari_evseg.result.frames import Point
-from napari_evseg.result.mask import Cell, Mask
+from napari_evseg.result import pyramids
+from napari_evseg.result.editing import REGION_TOOL
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.pyramids import Cell
+from napari_evseg.result.records.classes import CLASSES, TUMOR
+from napari_evseg.result.records.frames import Point
 from napari_evseg.result.region_finding import find_regions
 from napari_evseg.result.regions import Region, Regions
 from src_models.evseg.evidence.scoring import LEAST_AREA_MM2
@@ -21,14 +22,11 @@ from src_models.windows import Box
 
 # What a reviewer goes through: the mask's regions, the rejected ones, and likely missed tumor.
 
-REGION_TOOL = "region"
-"""The tool that the log names for a verdict on a whole region."""
 MISSED_SHARE = 0.5
 """Tissue may be missed tumor if its probability is at least this share of the threshold."""
 MOST_MISSED = 20
 _LEAST_MISSED_MM2 = 5 * LEAST_AREA_MM2
 _LARGE_MISSED_MM2 = 0.1
-_FRINGE_MICRONS, _FRINGE_STEPS = 48, 4
 _MOSTLY = 0.9
 
 
@@ -109,46 +107,6 @@ def list_findings(regions: Regions) -> Findings:
     return Findings(regions, _standings(regions), [*_missed(mask), *_taken_out(mask)])
 
 
-def lenient(mask: Mask) -> Mask:
-    """The tissue in which missed tumor is looked for, as a mask of its own."""
-    return _JustUnder(mask)
-
-
-class _JustUnder(Mask):
-    """What lies just under a mask's threshold, is unmarked, and is not merely a fringe."""
-
-    def __init__(self, mask: Mask) -> None:
-        super().__init__(mask.store, MISSED_SHARE * mask.threshold, mask.corrections.revision)
-        self._above = mask
-        self._last: tuple[Box, NDArray[np.bool_]] | None = None  # Tracing reads it in tiles.
-
-    def read(self, box: Box) -> NDArray[np.bool_]:
-        flags = np.zeros(box.shape, bool)
-        for cell in box.coarsened(ngff.CHUNK).cells():
-            extent = self.extent(cell)
-            if not (last := self._last) or last[0] != extent:
-                last = self._last = extent, self._find_in(extent)
-            flags[(extent & box).within(box)] = last[1][(extent & box).within(extent)]
-        return flags
-
-    def _find_in(self, box: Box) -> NDArray[np.bool_]:
-        frame, settled = self.store.frame, self._above.read(box)
-        if self.corrections.touches(box, frame.downsample):
-            settled = settled | (self.corrections.draw(box, frame.downsample) != UNLABELLED)
-        under = super().read(box) & ~settled
-        # On every so many pixels: a fringe lies near what is settled, and leads no further.
-        step = max(1, round(_FRINGE_MICRONS / _FRINGE_STEPS / frame.mpp))
-        is_near = ndimage.maximum_filter(_solid(settled[::step, ::step]), 2 * _FRINGE_STEPS + 3)
-        beyond = under[::step, ::step] & ~is_near
-        is_kept = ~is_near | ndimage.maximum_filter(_solid(beyond), 2 * _FRINGE_STEPS + 7)
-        return under & is_kept.repeat(step, 0).repeat(step, 1)[: box.shape[0], : box.shape[1]]
-
-
-def _solid(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Without specks and thin lines."""
-    return ndimage.minimum_filter(flags, 3)
-
-
 def _finding(regions: Regions, index: int, standing: Standing) -> Finding:
     region = regions[index]
     return Finding(standing, regions.point_in(index), region.bbox, region.area_mm2, region)
@@ -156,7 +114,7 @@ def _finding(regions: Regions, index: int, standing: Standing) -> Finding:
 
 def _standings(regions: Regions) -> NDArray[np.str_]:
     """They follow from the marks, so they last, and Undo takes them back."""
-    mask, frame = regions.mask, regions.mask.store.provenance.frame
+    mask, frame = regions.mask, regions.mask.frame
     marked = np.zeros(len(regions))
     for cell, indices in regions.indices_in.items():
         if len(indices) and mask.corrections.touches(box := mask.extent(cell), frame.downsample):
@@ -170,14 +128,14 @@ def _standings(regions: Regions) -> NDArray[np.str_]:
 
 
 def _missed(mask: Mask) -> list[Finding]:
-    found = outcome(find_regions(lenient(mask)))
+    found = outcome(find_regions(mask.near_misses(MISSED_SHARE)))
     count = min(found.count_from(_LEAST_MISSED_MM2), MOST_MISSED)
     return [_finding(found, index, Standing.MISSED) for index in range(count)]
 
 
 def _taken_out(mask: Mask) -> list[Finding]:
     """The regions that were rejected or ignored, where no later mark has changed that."""
-    provenance, found = mask.store.provenance, {}
+    provenance, found = mask.provenance, {}
     frame, slide_pixel_mm2 = provenance.frame, np.prod(provenance.slide.pixel_size) / 1e6
     for edit in mask.corrections.active:
         if edit.tool != REGION_TOOL or not edit.changes:
@@ -205,7 +163,7 @@ class SmallRegions:
 
     def read(self, level: int, box: Box) -> NDArray[np.bool_]:
         """The pixels of a box, on a level of the mask, that belong to a small region."""
-        flags, side = np.zeros(box.shape, bool), ngff.CHUNK >> level
+        flags, side = np.zeros(box.shape, bool), pyramids.CHUNK >> level
         for cell in box.coarsened(side).cells():
             if packed := self.packed.get((level, cell)):
                 extent = Box.cell(*cell).scaled(side)
@@ -219,8 +177,8 @@ def find_small_regions(regions: Regions, least_mm2: float) -> SmallRegions:
     for cell, indices in regions.indices_in.items():
         if (is_small := indices >= kept).any():
             flags = np.r_[False, is_small][regions.parts_in(cell)]
-            flags = np.pad(flags, [(0, ngff.CHUNK - size) for size in flags.shape])
-            for level in range(len(regions.mask.store.shapes)):
+            flags = np.pad(flags, [(0, pyramids.CHUNK - size) for size in flags.shape])
+            for level in range(len(regions.mask.shapes)):
                 packed[level, cell] = zlib.compress(flags.tobytes(), 1)
                 flags = flags[::2] | flags[1::2]
                 flags = flags[:, ::2] | flags[:, 1::2]

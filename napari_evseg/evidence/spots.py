@@ -5,12 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from napari_evseg.result import ngff
-from napari_evseg.result.frames import Point
 from napari_evseg.result.mask import Mask
+from napari_evseg.result.pyramids import cells_under, pick
+from napari_evseg.result.records.frames import Point
 from napari_evseg.result.regions import Regions
-from napari_evseg.result.statements import Places
-from napari_evseg.result.store.store import Store
+from napari_evseg.result.result import Result
 from src_models.config import MASK_STRIDE, NO_OBJECT
 from src_models.evseg.evidence.readings import Fit, Reader
 from src_models.outputs import QUERY_MASK_STRIDE, as_fractions
@@ -37,15 +36,14 @@ class Spot:
 
 def spot_at(mask: Mask, point: Point) -> Spot | None:
     """None on glass, where nothing was segmented, and for a model with no evidence by place."""
-    store = mask.store
-    places, pixel = Places.of(store), Box.cell(*store.frame.pixel_at(point)) & store.grid.image
+    places, pixel = mask.evidence.places(), Box.cell(*mask.frame.pixel_at(point)) & mask.grid.image
     if not places or not all(pixel.shape) or not all((cell := places.cells.at(point)).shape):
         return None
     confidence = places.confidence(cell)[0]
     if np.isnan(confidence).all():
         return None
     is_tumor, unfamiliarity = bool(mask.read(pixel).item()), places.cells.unfamiliarity(cell).item()
-    probability = store.read(store.pyramids[ngff.PROBABILITY][0], pixel).item() / 255
+    probability = mask.read_probability(pixel).item() / 255
     scores, fit = places.scorer.scores(_query_vector(mask, pixel)), places.reader.fit_of(confidence)
     return Spot(
         *point,
@@ -58,7 +56,7 @@ def spot_at(mask: Mask, point: Point) -> Spot | None:
 
 def best_spots(regions: Regions, index: int) -> dict[str, Point]:
     """For the text of each statement, the place in a region where it fits best."""
-    if not (places := Places.of(regions.mask.store, regions.scorer)):
+    if not (places := regions.mask.evidence.places(regions.scorer)):
         return {}
     statements = places.scorer.statements
     best, spots = np.full(len(statements), -np.inf), dict[str, Point]()
@@ -88,19 +86,12 @@ class UnderWindow:
     confidence: Floats
 
     @classmethod
-    def of(cls, store: Store, extent: Box) -> Self | None:
-        if not (places := Places.of(store)):
+    def of(cls, result: Result, extent: Box) -> Self | None:
+        if not (places := result.evidence.places()):
             return None
-        cells = extent.divided(places.cells.pixels, places.cells.pixels) & places.cells.whole
-        indices = (
-            np.minimum(
-                np.arange(own.start, own.stop, MASK_STRIDE) // places.cells.pixels, its.stop - 1
-            )
-            - its.start
-            for own, its in zip(extent.slices, cells.slices, strict=True)
-        )
-        rows, columns = (one.astype(int) for one in indices)
-        return cls(places.reader, places.confidence(cells)[np.ix_(rows, columns)])
+        rows, columns = cells_under(extent, 1, places.cells.pixels, places.cells.whole.shape)
+        confidence = pick(places.confidence, rows[::MASK_STRIDE], columns[::MASK_STRIDE])
+        return cls(places.reader, confidence)
 
     def fit_of(self, mask: Pixels) -> Fit:
         """How the statements fit the area that a query draws, given its mask from 0 to 255."""
@@ -110,9 +101,9 @@ class UnderWindow:
 
 def _query_vector(mask: Mask, pixel: Box) -> Floats:
     """The vector of the stored query that draws most of a pixel."""
-    grid = mask.store.grid
+    grid = mask.grid
     window = Box.cell(*grid.nearest(pixel.top + 0.5, pixel.left + 0.5))
-    outputs, extent = mask.store.read_windows(window)["outputs"][0, 0], grid.extent(window)
+    outputs, extent = mask.evidence.queries(window)[0, 0], grid.extent(window)
     row, column = (span.start // QUERY_MASK_STRIDE for span in pixel.within(extent))
     claims = outputs["classes"][:, :NO_OBJECT].sum(-1) * as_fractions(
         outputs["masks"][:, row, column]

@@ -13,15 +13,14 @@ from napari_evseg.evidence import wording
 from napari_evseg.measurements.bed import find_bed
 from napari_evseg.measurements.measuring import mask_warnings, measure_mask, slide_areas
 from napari_evseg.measurements.record import Measurements
-from napari_evseg.result import ngff
-from napari_evseg.result.classes import OTHER_CLASS, TUMOR_CLASS
-from napari_evseg.result.mask import Cell, Mask
+from napari_evseg.result import pyramids
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.pyramids import Cell
+from napari_evseg.result.records.classes import OTHER_CLASS, TUMOR_CLASS
 from napari_evseg.result.region_finding import find_regions
 from napari_evseg.result.regions import Region, Regions
 from napari_evseg.result.result import Result, check_threshold
-from napari_evseg.result.store.layout import State
-from napari_evseg.result.store.store import Store
-from napari_evseg.result.tissue import classes_on, ground_in
+from napari_evseg.result.tissue import classes_on
 from napari_evseg.slides.example.mark import titled
 from src_models.errors import EvsegError
 from src_models.support.progress import Steps, outcome, staged
@@ -45,16 +44,16 @@ class ExportStamp(Document):
     segmented_windows: NonNegativeInt
 
     @classmethod
-    def of(cls, mask: Mask, min_area_mm2: float) -> "ExportStamp":
-        store, entries = mask.store, mask.corrections.entries
+    def of(cls, result: Result, mask: Mask, min_area_mm2: float) -> "ExportStamp":
+        entries = mask.corrections.entries
         return cls(
-            slide=store.provenance.slide.fingerprint[:_DIGITS],
-            model=store.provenance.model.fingerprint[:_DIGITS],
+            slide=result.provenance.slide.fingerprint[:_DIGITS],
+            model=result.provenance.model.fingerprint[:_DIGITS],
             threshold=mask.threshold,
             min_area_mm2=min_area_mm2,
             corrections_revision=len(entries),
             last_edit=entries[-1].id[:_DIGITS] if entries else "",
-            segmented_windows=int((store.read(store.states) == State.RUN).sum()),
+            segmented_windows=result.segmented_windows,
         )
 
 
@@ -65,10 +64,6 @@ class ExportContents:
     result: Result
     regions: Regions
     stamp: ExportStamp
-
-    @property
-    def store(self) -> Store:
-        return self.result.store
 
     @property
     def mask(self) -> Mask:
@@ -132,7 +127,9 @@ class ExportContents:
 
     def measure(self) -> Steps[Measurements]:
         """On the slide, tumor that is too small to export is Other. The bed still counts it."""
-        measured = yield from measure_mask(self.result, self.mask, (yield from find_bed(self.mask)))
+        measured = yield from measure_mask(
+            self.result, self.mask, (yield from find_bed(self.result, self.mask))
+        )
         if self.count == len(self.regions):
             return measured
         return replace(measured, on_slide=measured.on_slide.with_tumor(self.tumor_area_mm2))
@@ -158,7 +155,7 @@ class ExportContents:
         mask, box = self.mask, self.mask.extent((row, column))
         codes = mask.read_classes(box)
         if mask.legend:  # Earlier releases stored classes on glass too.
-            codes = classes_on(ground_in(self.store, mask.corrections, box).tissue, codes)
+            codes = classes_on(mask.tissue.ground(mask.corrections, box).tissue, codes)
         if self.count < len(self.regions):
             is_left_out = (codes == TUMOR_CLASS.code) & ~self.chunk(row, column)
             codes = np.where(is_left_out, np.uint8(OTHER_CLASS.code), codes)
@@ -167,7 +164,7 @@ class ExportContents:
     def sampled(self, box: Box, level: int, only: int | None = None) -> NDArray[np.bool_]:
         """A box of the exported mask at a coarser level, from every so many pixels of level 0."""
         step, sampled = 2**level, np.zeros(box.shape, bool)
-        side = ngff.CHUNK // step
+        side = pyramids.CHUNK // step
         for part in box.cut(side, side):
             cell = part.top // side, part.left // side
             coarse = self.chunk(*cell, only)[::step, ::step]
@@ -209,7 +206,7 @@ def gather(
     if not 0 <= min_area_mm2 < math.inf:
         raise EvsegError(f"{result.path}: {min_area_mm2} is not an area. Give 0 or more mm2.")
     result.verify()
-    mask = Mask(result.store, threshold, revision)
-    stamp = ExportStamp.of(mask, min_area_mm2)
+    mask = result.mask_at(threshold, revision)
+    stamp = ExportStamp.of(result, mask, min_area_mm2)
     regions = yield from staged("Finding regions", find_regions(mask))
     return ExportContents(result, regions, stamp)

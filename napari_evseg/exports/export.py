@@ -15,9 +15,8 @@ from napari_evseg.exports.spatial import check_spatialdata, write_spatialdata
 from napari_evseg.exports.table import write_table
 from napari_evseg.measurements.bed import find_bed
 from napari_evseg.result import ngff
-from napari_evseg.result.library import slide_of
+from napari_evseg.result.library import is_result, slide_of
 from napari_evseg.result.result import Result
-from napari_evseg.result.store.store import is_result
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError, option, writing
 from src_models.support.outputs import Outputs
@@ -123,12 +122,16 @@ def _write(
     if suffix == ".png":
         from napari_evseg.exports.figure import write_figure
 
-        work = write_figure(contents, draft, slide, (yield from find_bed(mask)), "bands" in include)
+        work = write_figure(
+            contents, draft, slide, (yield from find_bed(contents.result, mask)), "bands" in include
+        )
     elif suffix == SPATIALDATA:
         measured = yield from contents.measure()
         work = write_spatialdata(contents, draft, slide, measured, at_level0=options.with_image)
     elif suffix == ".geojson":
-        outlined = (yield from find_bed(mask)) if include & {"bed", "bands"} else None
+        outlined = (
+            (yield from find_bed(contents.result, mask)) if include & {"bed", "bands"} else None
+        )
         if outlined and not outlined.parts:
             notes.append("There is no tumor bed, so the file has none.")
         work = write_geojson(contents, draft, outlined, include, options.simplify_um)

@@ -15,9 +15,9 @@ from PIL.PngImagePlugin import PngInfo
 
 from napari_evseg.exports.contents import STAMP_KEY, ExportContents
 from napari_evseg.measurements.bed import BAND_RGB, BED_RGB, Bed
-from napari_evseg.result import ngff
-from napari_evseg.result.classes import OTHER_CLASS, TUMOR_CLASS, Colour
-from napari_evseg.result.tissue import HATCH_RGB, hatched, kinds_in
+from napari_evseg.result import pyramids
+from napari_evseg.result.records.classes import OTHER_CLASS, TUMOR_CLASS, Colour
+from napari_evseg.result.views import HATCH_RGB, hatched
 from napari_evseg.slides.example.mark import TITLE
 from napari_evseg.slides.slide import ResampledSlide, Slide
 from napari_evseg.slides.survey import CELL_MICRONS
@@ -43,13 +43,13 @@ class Overview:
     @classmethod
     def of(cls, contents: ExportContents, slide: Slide | None, part: Box, side: int) -> "Overview":
         """`part` is in the mask's finest pixels. The picture is at most `side` pixels long."""
-        store = contents.store
-        level = min(max(0, (max(part.shape) - 1) // side).bit_length(), len(store.shapes) - 1)
-        box = part.coarsened(2**level) & Box(0, 0, *store.shapes[level])
+        result = contents.result
+        level = min(max(0, (max(part.shape) - 1) // side).bit_length(), len(result.shapes) - 1)
+        box = part.coarsened(2**level) & Box(0, 0, *result.shapes[level])
         if slide:
-            pixels = picture_in(ResampledSlide(slide, store.frame.at_level(level).mpp), box)
+            pixels = picture_in(ResampledSlide(slide, result.frame.at_level(level).mpp), box)
         else:
-            grey = np.where(kinds_in(store, box, level) == TISSUE, _TISSUE_GREY, 255)
+            grey = np.where(result.tissue.kinds(box, level) == TISSUE, _TISSUE_GREY, 255)
             pixels = np.dstack([grey.astype(np.uint8)] * 3)
         return cls(contents, box, level, pixels)
 
@@ -83,10 +83,10 @@ class Overview:
             codes = self._classes()
             for one in classes:
                 tint(one.name, codes == one.code, one.rgb, opacity)
-        store = contents.store
-        coverage = store.read(store.pyramids[ngff.COVERAGE][self.level], self.box)
-        tint("Not segmented", (coverage == ngff.NOT_LOOKED_AT) & ~tumor, _PENDING_RGB, 0.7)
-        tint("Unreadable", coverage == ngff.UNREADABLE, ngff.UNREADABLE_RGB, 1)
+        result = contents.result
+        coverage = result.read(pyramids.COVERAGE, self.box, self.level)
+        tint("Not segmented", (coverage == pyramids.NOT_LOOKED_AT) & ~tumor, _PENDING_RGB, 0.7)
+        tint("Unreadable", coverage == pyramids.UNREADABLE, pyramids.UNREADABLE_RGB, 1)
         if scores := contents.result.unfamiliarity:
             where = hatched(scores.unfamiliar, self.box, self.mpp)
             tint("Unfamiliar to the model (hatched)", where, HATCH_RGB, 1)
@@ -94,7 +94,7 @@ class Overview:
 
     def _classes(self) -> Pixels:
         step, codes = 2**self.level, np.zeros(self.box.shape, np.uint8)
-        side = ngff.CHUNK // step
+        side = pyramids.CHUNK // step
         for part in self.box.cut(side, side):
             cell = part.top // side, part.left // side
             coarse = self.contents.class_chunk(*cell)[::step, ::step]
@@ -104,14 +104,14 @@ class Overview:
 
 def around_tissue(contents: ExportContents, shape: shapely.Geometry, margin_um: float) -> Box:
     """The box of mask pixels that holds all tissue and a shape in level-0 pixels."""
-    store, frame = contents.store, contents.result.frame
-    rows, columns = (np.flatnonzero((store.cells == TISSUE).any(axis)) for axis in (1, 0))
+    result, frame = contents.result, contents.result.frame
+    rows, columns = (np.flatnonzero((result.tissue.cells == TISSUE).any(axis)) for axis in (1, 0))
     if not len(rows):
-        return store.grid.image
+        return result.grid.image
     cells = Box(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
     box = cells.divided(frame.mpp / CELL_MICRONS, frame.mpp / CELL_MICRONS)
     box |= box if shape.is_empty else frame.box_of(shape.bounds)
-    return box.grown(round(margin_um / frame.mpp)) & store.grid.image
+    return box.grown(round(margin_um / frame.mpp)) & result.grid.image
 
 
 def picture_in(image: ResampledSlide, box: Box) -> Pixels:
@@ -145,7 +145,7 @@ def write_figure(
     part = around_tissue(contents, bed.grown if with_bands else bed.outline, _MARGIN_UM)
     overview = Overview.of(contents, slide, part, round(1.5 * SIDE))
     yield 0.5
-    pixels, legend = overview.tinted(ngff.TUMOR_OPACITY)
+    pixels, legend = overview.tinted(pyramids.TUMOR_OPACITY)
     zoom = SIDE / max(overview.box.shape)
     height, width = (max(1, round(side * zoom)) for side in overview.box.shape)
     picture = Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS)

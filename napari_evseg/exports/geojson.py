@@ -26,12 +26,11 @@ from napari_evseg.measurements.bed import (
     in_pixels,
 )
 from napari_evseg.measurements.shapes import other_classes
-from napari_evseg.result import ngff
-from napari_evseg.result.classes import OTHER_CLASS, Colour, TissueClass
-from napari_evseg.result.log import Change
+from napari_evseg.result import pyramids
 from napari_evseg.result.mask import Mask
-from napari_evseg.result.provenance import SlideIdentity
-from napari_evseg.result.tissue import ground_in
+from napari_evseg.result.records.classes import OTHER_CLASS, Colour, TissueClass
+from napari_evseg.result.records.corrections import Change
+from napari_evseg.result.records.provenance import SlideIdentity
 from src_models.errors import EvsegError, option
 from src_models.support.progress import Fractions
 from src_models.windows import Pixels
@@ -138,7 +137,7 @@ def _parts(name: str, rgb: Colour, area: shapely.Geometry, drawn_by: str) -> lis
 def _tissue_chunk(mask: Mask, row: int, column: int) -> Pixels:
     """1 on all that is counted as tissue."""
     box = mask.extent((row, column))
-    return (ground_in(mask.store, mask.corrections, box).tissue | mask.read(box)).view(np.uint8)
+    return (mask.tissue.ground(mask.corrections, box).tissue | mask.read(box)).view(np.uint8)
 
 
 def _traced_classes(
@@ -148,7 +147,7 @@ def _traced_classes(
     least_mm2: float,
 ) -> Iterator[tuple[float, list[tuple[TissueClass, shapely.Polygon]]]]:
     """Each class's polygons. Those that reach the edge of their chunk are joined at the end."""
-    frame, image = contents.result.frame, contents.store.grid.image
+    frame, image = contents.result.frame, contents.result.grid.image
     least_pixels = least_mm2 / frame.pixel_area_mm2
 
     def placed(kind: TissueClass, parts: np.ndarray) -> list[tuple[TissueClass, shapely.Polygon]]:
@@ -157,7 +156,7 @@ def _traced_classes(
         return [(kind, part) for part in on_slide]
 
     cut: dict[TissueClass, list[shapely.Polygon]] = defaultdict(list)
-    cells = image.coarsened(ngff.CHUNK).cells()
+    cells = image.coarsened(pyramids.CHUNK).cells()
     for done, cell in enumerate(cells):
         box, codes, found = contents.mask.extent(cell), read(*cell), []
         for kind in classes if codes.max() else ():

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Self
 
 from napari_evseg.annotations.contents import counted
 from napari_evseg.exports.contents import ExportContents
 from napari_evseg.measurements.record import Measurements
-from napari_evseg.result.provenance import KEY, Provenance
 from src_models.support.release import SOFTWARE
 from src_models.support.stored import Record
 
@@ -44,10 +43,10 @@ class MethodFacts(Record):
     @classmethod
     def of(cls, contents: ExportContents, measured: Measurements) -> Self:
         made, mask = contents.result.provenance, contents.regions.mask
-        runs: Any = contents.store.group(KEY).attrs.get("runs", [])
+        runs = contents.result.read_runs()
         return cls(
             status=contents.status,
-            software=_software(made),
+            software=made.software,
             model=made.model.name,
             model_fingerprint=made.model.fingerprint[:8],
             slide_mpp=made.slide.mpp,
@@ -113,12 +112,6 @@ def methods_of(slides: Sequence[MethodFacts], closing: Sequence[str] = ()) -> st
     else:
         sentences.append("No manual edit was made to the mask.")
     return " ".join([*sentences, *_measuring(slides), *_gaps(slides), *closing, _citation(slides)])
-
-
-def _software(made: Provenance) -> str:
-    """The release that made a result. The second one recorded the version of the first."""
-    is_second = made.software == "napari-evseg 0.1.0" and not made.is_first_release
-    return "napari-evseg 0.2.0" if is_second else made.software
 
 
 def _windows(one: MethodFacts) -> str:

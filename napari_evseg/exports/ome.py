@@ -14,9 +14,8 @@ import zarr
 
 from napari_evseg.exports.contents import STAMP_KEY, ExportContents
 from napari_evseg.exports.figure import picture_in
-from napari_evseg.result import ngff
-from napari_evseg.result.files import PatientStore
-from napari_evseg.result.scaling import REDUCTIONS, Reduction, halve, mean
+from napari_evseg.result import ngff, pyramids
+from napari_evseg.result.pyramids import REDUCTIONS, Reduction, cells_under, halve, mean, pick
 from napari_evseg.slides.example.mark import titled
 from napari_evseg.slides.slide import ResampledSlide, Slide
 from napari_evseg.slides.tiles import TileCache, TiledArray
@@ -80,30 +79,32 @@ def write_ome_zarr(
     Labels share their image's grid: the slide's if it is included, else the model's. With
     `only`, the labels at those paths are filled and all else stays empty.
     """
-    store, attributes = contents.store, {STAMP_KEY: contents.facts()}
+    attributes = {STAMP_KEY: contents.facts()}
     zarr_format: Literal[2, 3] = 2 if version == "0.4" else 3
-    root = zarr.create_group(PatientStore(path), zarr_format=zarr_format, attributes=attributes)
+    root = zarr.create_group(
+        ngff.PatientStore(path), zarr_format=zarr_format, attributes=attributes
+    )
     sources = {
         name: _cached(contents, partial(_stored, contents, name))
-        for name in (ngff.PROBABILITY, ngff.COVERAGE)
+        for name in (pyramids.PROBABILITY, pyramids.COVERAGE)
     }
-    sources[ngff.TUMOR] = _cached(contents, lambda *cell: contents.chunk(*cell).view(np.uint8))
-    sources[ngff.TISSUE_CLASSES] = _cached(contents, contents.class_chunk)
-    layout = store.shapes[0], (contents.result.mpp,) * 2, CHUNK
+    sources[pyramids.TUMOR] = _cached(contents, lambda *cell: contents.chunk(*cell).view(np.uint8))
+    sources[pyramids.TISSUE_CLASSES] = _cached(contents, contents.class_chunk)
+    layout = contents.result.shapes[0], (contents.result.mpp,) * 2, CHUNK
     identity = contents.result.provenance.slide
     is_example = identity.is_example
     group = root.create_group("probability") if slide else root
     levels = ngff.create_image(group, "probability", *layout, titled("probability", is_example))
-    pyramids = [_Pyramid(levels, sources.pop(ngff.PROBABILITY), mean)] * (only is None)
+    to_write = [_Pyramid(levels, sources.pop(pyramids.PROBABILITY), mean)] * (only is None)
     if slide:
         layout = slide.shapes[0], identity.pixel_size, CHUNK
         levels = ngff.create_image(root, "slide", *layout, titled("slide", is_example))
-        pyramids.append(_Pyramid(levels, partial(_colours, slide), mean))
+        to_write.append(_Pyramid(levels, partial(_colours, slide), mean))
         sources = {name: partial(_on_slide, contents, source) for name, source in sources.items()}
     for name, levels in ngff.create_labels(root, *layout, contents.mask.legend).items():
         if only is None or name in only:
-            pyramids.append(_Pyramid(levels, sources[name], REDUCTIONS[name]))
-    yield from _write_all(pyramids)
+            to_write.append(_Pyramid(levels, sources[name], REDUCTIONS[name]))
+    yield from _write_all(to_write)
 
 
 def write_picture(
@@ -113,10 +114,10 @@ def write_picture(
     shape, size = slide.shapes[0], contents.result.provenance.slide.pixel_size
     source: ReadBox = partial(_colours, slide)
     if not at_level0:
-        shape, size = contents.store.shapes[0], (contents.result.mpp,) * 2
+        shape, size = contents.result.shapes[0], (contents.result.mpp,) * 2
         image = ResampledSlide(slide, contents.result.mpp)
         source = partial(_resampled_colours, image)
-    root = zarr.create_group(PatientStore(path), zarr_format=2)
+    root = zarr.create_group(ngff.PatientStore(path), zarr_format=2)
     return _write_all(
         [_Pyramid(ngff.create_image(root, "slide", shape, size, CHUNK), source, mean)]
     )
@@ -128,11 +129,11 @@ def levels_in(path: Path, name: str = "") -> list[zarr.Array[Any]]:
     return [level for _, level in sorted(group.arrays(), key=lambda named: int(named[0]))]
 
 
-def _write_all(pyramids: list[_Pyramid]) -> Fractions[None]:
+def _write_all(to_write: list[_Pyramid]) -> Fractions[None]:
     # By bytes, since colour takes most of the time.
-    sizes = [one.levels[0].size / np.prod(one.chunks(0).shape) for one in pyramids]
-    done, total = 0.0, sum(one.levels[0].size for one in pyramids)
-    for pyramid, size in zip(pyramids, sizes, strict=True):
+    sizes = [one.levels[0].size / np.prod(one.chunks(0).shape) for one in to_write]
+    done, total = 0.0, sum(one.levels[0].size for one in to_write)
+    for pyramid, size in zip(to_write, sizes, strict=True):
         top = len(pyramid.levels) - 1
         for cell in pyramid.chunks(top).cells():
             for _ in pyramid.write(top, *cell):
@@ -146,24 +147,18 @@ def _cached(contents: ExportContents, chunk: Callable[[int, int], Pixels]) -> Re
     def tile(row: int, column: int) -> Pixels:
         return cache.get((row, column), lambda: chunk(row, column))
 
-    return TiledArray(contents.store.shapes[0], ngff.CHUNK, tile, contents).read
+    return TiledArray(contents.result.shapes[0], pyramids.CHUNK, tile, contents).read
 
 
 def _stored(contents: ExportContents, name: str, row: int, column: int) -> Pixels:
     box = contents.regions.mask.extent((row, column))
-    return contents.store.read(contents.store.pyramids[name][0], box)
+    return contents.result.read(name, box)
 
 
 def _on_slide(contents: ExportContents, source: ReadBox, box: Box) -> Pixels:
     """A box of labels on the slide's grid. A pixel takes the mask's pixel under its centre."""
-    axes = box.slices, contents.result.frame.downsample, contents.store.shapes[0]
-    rows, columns = (
-        np.minimum(((np.arange(span.start, span.stop) + 0.5) / step).astype(int), limit - 1)
-        for span, step, limit in zip(*axes, strict=True)
-    )
-    top, left = int(rows[0]), int(columns[0])
-    values = source(Box(top, left, int(rows[-1]) + 1, int(columns[-1]) + 1))
-    return values.take(columns - left, axis=1).take(rows - top, axis=0)
+    result = contents.result
+    return pick(source, *cells_under(box, 1, result.frame.downsample, result.shapes[0]))
 
 
 def _resampled_colours(image: ResampledSlide, box: Box) -> Pixels:
@@ -184,9 +179,9 @@ _TILE = 512
 
 def write_ome_tiff(contents: ExportContents, path: Path) -> Fractions[None]:
     """A TIFF takes its levels one after another, so they are first made as a passing OME-Zarr."""
-    names = [ngff.TUMOR]
-    names += [ngff.COVERAGE] * (not contents.is_complete)
-    names += [ngff.TISSUE_CLASSES] * bool(contents.mask.legend)
+    names = [pyramids.TUMOR]
+    names += [pyramids.COVERAGE] * (not contents.is_complete)
+    names += [pyramids.TISSUE_CLASSES] * bool(contents.mask.legend)
     mpp, is_example = contents.result.mpp, contents.result.provenance.slide.is_example
     with (
         tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch,

@@ -19,11 +19,11 @@ from napari_evseg.evidence import wording
 from napari_evseg.exports.contents import TOP_STATEMENTS, ExportContents
 from napari_evseg.exports.methods import MethodFacts, methods_of
 from napari_evseg.measurements.bed import BAND_RGB, BED_RGB
-from napari_evseg.result import ngff
-from napari_evseg.result.classes import TUMOR_CLASS, Colour
-from napari_evseg.result.frames import MaskFrame
+from napari_evseg.result import pyramids
+from napari_evseg.result.records.classes import TUMOR_CLASS, Colour
+from napari_evseg.result.records.frames import MaskFrame
 from napari_evseg.result.regions import Region
-from napari_evseg.result.tissue import HATCH_RGB, hatched, kinds_in
+from napari_evseg.result.views import HATCH_RGB, hatched
 from napari_evseg.slides.slide import ResampledSlide, Slide
 from napari_evseg.slides.tissue import TISSUE
 from src_models.support.progress import Fractions, converted
@@ -48,14 +48,14 @@ class Overview:
 
 def overview(contents: ExportContents, slide: Slide | None) -> Overview:
     result, mask = contents.result, contents.regions.mask
-    scanned = contents.store.grid.image
+    scanned = contents.result.grid.image
     if slide:
         scanned &= result.frame.box_around(slide.reader.bounds)
     level, box = _fitted(contents, scanned, _OVERVIEW_SIDE)
     layers = {}
     if others := {one.code: one.rgb for one in mask.legend if one.code != TUMOR_CLASS.code}:
         layers["classes"] = _png(_classes(contents, box, level), others)
-    layers["tumor"] = _png(contents.sampled(box, level).view(np.uint8), {1: ngff.TUMOR_RGB})
+    layers["tumor"] = _png(contents.sampled(box, level).view(np.uint8), {1: pyramids.TUMOR_RGB})
     if (scores := result.unfamiliarity) and scores.unfamiliar.any():
         coarse_level, coarse = _fitted(contents, scanned, _HATCHED_SIDE)
         stripes = hatched(scores.unfamiliar, coarse, result.frame.at_level(coarse_level).mpp)
@@ -73,12 +73,12 @@ def region_picture(contents: ExportContents, slide: Slide | None, region: Region
     tight = frame.box_around(Box(y0, x0, y1, x1))
     half = max(_LEAST_REGION_SIDE, round(1.15 * max(tight.shape))) // 2
     middle = Box.cell((tight.top + tight.bottom) // 2, (tight.left + tight.right) // 2)
-    level, box = _fitted(contents, middle.grown(half) & contents.store.grid.image, _REGION_SIDE)
+    level, box = _fitted(contents, middle.grown(half) & contents.result.grid.image, _REGION_SIDE)
     pixels, mask = _veiled(contents, slide, box, level), contents.sampled(box, level, region.id - 1)
     if not slide:
-        tint = ngff.TUMOR_OPACITY * np.array(ngff.TUMOR_RGB)
-        pixels[mask] = (1 - ngff.TUMOR_OPACITY) * pixels[mask] + tint
-    pixels[ndimage.binary_dilation(mask, iterations=2) & ~mask] = ngff.TUMOR_RGB
+        tint = pyramids.TUMOR_OPACITY * np.array(pyramids.TUMOR_RGB)
+        pixels[mask] = (1 - pyramids.TUMOR_OPACITY) * pixels[mask] + tint
+    pixels[ndimage.binary_dilation(mask, iterations=2) & ~mask] = pyramids.TUMOR_RGB
     jpeg = _encoded(Image.fromarray(pixels), "JPEG", quality=85, subsampling=0)
     point = contents.regions.point_in(region.id - 1)
     if mask.any():  # A thin region may fall between the pixels of a coarse level.
@@ -91,34 +91,34 @@ def region_picture(contents: ExportContents, slide: Slide | None, region: Region
 
 def _fitted(contents: ExportContents, box: Box, side: int) -> tuple[int, Box]:
     """The finest level at which a box of the mask fits into `side` pixels, and the box there."""
-    shapes = contents.store.shapes
+    shapes = contents.result.shapes
     level = min(max(0, (max(box.shape) - 1) // side).bit_length(), len(shapes) - 1)
     return level, box.coarsened(2**level) & Box(0, 0, *shapes[level])
 
 
 def _veiled(contents: ExportContents, slide: Slide | None, box: Box, level: int) -> Pixels:
     """The slide, or its tissue in grey. What is not segmented is dark, whichever layers show."""
-    store = contents.store
+    result = contents.result
     if slide:
-        image = ResampledSlide(slide, store.frame.at_level(level).mpp)
+        image = ResampledSlide(slide, result.frame.at_level(level).mpp)
         pixels = np.full((*box.shape, 3), 255, np.uint8)
         for part in (box & Box(0, 0, image.height, image.width)).cut(1024, 1024):
             pixels[part.within(box)] = image.read(part)[0]
     else:
-        grey = np.where(kinds_in(store, box, level) == TISSUE, np.uint8(_TISSUE_GREY), 255)
+        grey = np.where(result.tissue.kinds(box, level) == TISSUE, np.uint8(_TISSUE_GREY), 255)
         pixels = np.dstack([grey] * 3)
-    coverage = store.read(store.pyramids[ngff.COVERAGE][level], box)
-    pixels[coverage == ngff.NOT_LOOKED_AT] //= 2
-    pixels[coverage == ngff.UNREADABLE] = ngff.UNREADABLE_RGB
+    coverage = result.read(pyramids.COVERAGE, box, level)
+    pixels[coverage == pyramids.NOT_LOOKED_AT] //= 2
+    pixels[coverage == pyramids.UNREADABLE] = pyramids.UNREADABLE_RGB
     return pixels
 
 
 def _classes(contents: ExportContents, box: Box, level: int) -> Pixels:
     """They are read through the mask, which follows an export's own threshold."""
     mask, step = contents.regions.mask, 2**level
-    codes, side = np.zeros(box.shape, np.uint8), ngff.CHUNK // step
+    codes, side = np.zeros(box.shape, np.uint8), pyramids.CHUNK // step
     for part in box.cut(side, side):
-        fine = part.scaled(step) & contents.store.grid.image
+        fine = part.scaled(step) & contents.result.grid.image
         codes[part.within(box)] = mask.read_classes(fine)[::step, ::step]
     return codes
 
@@ -192,8 +192,8 @@ def write_page(contents: ExportContents, path: Path, slide: Slide | None) -> Fra
         picture=picture,
         mpp=frame.mpp,
         paths={name: _svg_path(area, frame, box) for name, area in outlines.items() if bed.parts},
-        colours={"tumor": ngff.TUMOR_RGB, "bed": BED_RGB, "margin": BAND_RGB},
-        opacity=ngff.TUMOR_OPACITY,
+        colours={"tumor": pyramids.TUMOR_RGB, "bed": BED_RGB, "margin": BAND_RGB},
+        opacity=pyramids.TUMOR_OPACITY,
         gallery=gallery,
         has_slide=slide is not None,
         wording=wording,

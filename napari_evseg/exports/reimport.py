@@ -13,11 +13,10 @@ from napari_evseg.annotations.files import read_annotation_file
 from napari_evseg.annotations.geometry import extent_of
 from napari_evseg.exports.contents import STAMP_KEY, ExportContents, ExportStamp, gather
 from napari_evseg.measurements.bed import ZONES
-from napari_evseg.result import ngff
-from napari_evseg.result.classes import CLASSES, Label
-from napari_evseg.result.editing import is_judged, traced
-from napari_evseg.result.log import Change, Corrections, Entry
-from napari_evseg.result.mask import Mask
+from napari_evseg.result import pyramids
+from napari_evseg.result.editing import traced
+from napari_evseg.result.records.classes import CLASSES, Label
+from napari_evseg.result.records.corrections import Change, Corrections, Entry
 from napari_evseg.result.result import Result
 from src_models.errors import EvsegError
 from src_models.support.progress import Fractions, Steps, staged
@@ -56,7 +55,7 @@ def compare(
     file = _read(result, path)
     annotations = file.annotations
     stamp = _stamp_of(annotations, path)
-    now = ExportStamp.of(Mask(result.store), min_area_mm2)
+    now = ExportStamp.of(result, result.mask_at(), min_area_mm2)
     notes = [file.summary()]
     if stamp is None:
         stamp = now
@@ -112,13 +111,13 @@ def _read(result: Result, path: Path) -> AnnotationFile:
 def _differences(
     exported: ExportContents, by_role: dict[str, list[Annotation]], may_remove: bool
 ) -> Fractions[tuple[list[Change], dict[str, float]]]:
-    store, current = exported.store, Mask(exported.store)
-    scale = store.frame.downsample
+    current = exported.result.mask_at()
+    scale = current.frame.downsample
     drawn = [_as_layer(by_role[role]) for role in (*_EDITS, "unknown")]
     edits = (one.area for role in _EDITS for one in by_role[role])
-    extents = (extent_of(area, scale) & store.grid.image for area in edits)
+    extents = (extent_of(area, scale) & current.grid.image for area in edits)
     cells = {
-        cell for box in extents if all(box.shape) for cell in box.coarsened(ngff.CHUNK).cells()
+        cell for box in extents if all(box.shape) for cell in box.coarsened(pyramids.CHUNK).cells()
     }
     cells |= exported.regions.indices_in.keys()
     changes: list[Change] = []
@@ -132,7 +131,7 @@ def _differences(
         added = theirs & ~ours & ~ignored
         removed = ours & ~theirs & ~ignored & (may_remove | reviewed)
         tumor = added | (reviewed & untouched & theirs)
-        background = removed | (reviewed & untouched & ~theirs & is_judged(current, box))
+        background = removed | (reviewed & untouched & ~theirs & current.is_judged(box))
         background &= ~unknown
         wanted: dict[Label, np.ndarray] = {
             "background": background,
@@ -142,20 +141,20 @@ def _differences(
         # What is labelled so already is no difference, so a second import adds nothing.
         wanted = {name: flags & (labels != CLASSES[name].code) for name, flags in wanted.items()}
         for label, flags in wanted.items():
-            changes += traced(label, flags, box, store)
+            changes += traced(label, flags, box, current.frame)
         is_new = wanted["tumor"] | wanted["background"]
         counted = added & is_new, removed & is_new, reviewed & is_new, wanted["ignore"]
         pixels.update(dict(zip(_KINDS, map(np.count_nonzero, counted), strict=True)))
         yield done / len(cells)
     exported.regions.mask.check_unchanged()
-    return changes, {kind: n * store.frame.pixel_area_mm2 for kind, n in pixels.items()}
+    return changes, {kind: n * current.frame.pixel_area_mm2 for kind, n in pixels.items()}
 
 
 def _by_role(
     shapes: list[Annotation], classes: ClassChoice, result: Result, revision: int, path: Path
 ) -> dict[str, list[Annotation]]:
     """The shapes by the role of their class, or under `reviewed`."""
-    ours = (*_EXTRAS, *(one.name for one in Mask(result.store, revision=revision).legend))
+    ours = (*_EXTRAS, *(one.name for one in result.mask_at(revision=revision).legend))
     roles: dict[ShapeNames, str] = {}
     for names in {one.names for one in shapes}:
         roles[names] = classes.role_of(names)
@@ -191,7 +190,7 @@ def _check_origin(result: Result, stamp: ExportStamp, now: ExportStamp, path: Pa
     """Refuse a file that was exported from another slide or another result."""
     if stamp.slide != now.slide:
         raise EvsegError(f"{path}: was exported from another slide. Import it into its own result.")
-    then = ExportStamp.of(Mask(result.store, revision=stamp.corrections_revision), 0)
+    then = ExportStamp.of(result, result.mask_at(revision=stamp.corrections_revision), 0)
     if (stamp.model, stamp.last_edit) != (then.model, then.last_edit):
         raise EvsegError(
             f"{path}: was exported from another result of this slide. Import it there; "

@@ -80,7 +80,7 @@ _WARNING_COLOUR, _GREY = "#9a2400", "#555555"
 
 def write_sheet(contents: ExportContents, path: Path, slide: Slide | None) -> Steps[list[str]]:
     """Returns what the user should know of the outline."""
-    bed = yield from find_bed(contents.mask)
+    bed = yield from find_bed(contents.result, contents.mask)
     cut = yield from plan_cut(contents.mask, bed)
     yield Progress("Writing PDF")
     overview = Overview.of(

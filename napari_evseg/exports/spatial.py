@@ -15,7 +15,7 @@ from napari_evseg.exports.contents import STAMP_KEY, ExportContents
 from napari_evseg.exports.geojson import traced_regions
 from napari_evseg.exports.ome import levels_in, write_ome_zarr, write_picture
 from napari_evseg.measurements.record import Measurements
-from napari_evseg.result import ngff
+from napari_evseg.result import pyramids
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
 from src_models.support.progress import Fractions, converted
@@ -41,7 +41,11 @@ def write_spatialdata(
     from spatialdata import SpatialData
 
     on_mask = contents.result.frame.downsample
-    names = [ngff.TUMOR, ngff.COVERAGE, *[ngff.TISSUE_CLASSES] * bool(contents.mask.legend)]
+    names = [
+        pyramids.TUMOR,
+        pyramids.COVERAGE,
+        *[pyramids.TISSUE_CLASSES] * bool(contents.mask.legend),
+    ]
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
         maps, picture = Path(scratch, "maps"), Path(scratch, "picture")
         yield from converted(write_ome_zarr(contents, maps, None, "0.4"), lambda share: share / 4)

@@ -7,11 +7,10 @@ from typing import Any, Self
 from napari_evseg.annotations.contents import class_key
 from napari_evseg.measurements.counting import Integers
 from napari_evseg.measurements.shapes import Count, other_classes
-from napari_evseg.result.classes import OTHER_CLASS, TUMOR_CLASS
 from napari_evseg.result.mask import Mask
-from napari_evseg.result.provenance import Derivation
-from napari_evseg.result.store.store import Store
-from napari_evseg.result.tissue import stored_pixels
+from napari_evseg.result.records.classes import OTHER_CLASS, TUMOR_CLASS
+from napari_evseg.result.records.provenance import Derivation
+from napari_evseg.result.result import Result
 
 # What one outline holds, in square millimetres.
 
@@ -45,7 +44,7 @@ class Areas:
     @classmethod
     def counted(cls, counts: Integers, mask: Mask) -> Self:
         """From one row of counts."""
-        areas = (counts * mask.store.frame.pixel_area_mm2).tolist()
+        areas = (counts * mask.frame.pixel_area_mm2).tolist()
         left_out = areas[Count.UNSEGMENTED], areas[Count.IGNORED]
         names = [one.name for one in other_classes(mask)]
         # Zeros would read as tissue that is free of tumor.
@@ -87,9 +86,9 @@ class Areas:
         }
 
 
-def stored_areas(store: Store, shown: Derivation) -> Areas:
+def stored_areas(source: Result | Mask, shown: Derivation) -> Areas:
     """The whole slide's areas under its stored mask."""
-    pixels, pixel_mm2 = stored_pixels(store, shown), store.frame.pixel_area_mm2
+    pixels, pixel_mm2 = source.tissue.pixels_by_class(shown), source.frame.pixel_area_mm2
     others = [one for one in shown.legend if one != TUMOR_CLASS]
     if not (tissue := sum(pixels.values())):
         return Areas(None, None, dict.fromkeys(one.name for one in others))

@@ -17,24 +17,19 @@ from scipy.spatial.distance import pdist
 
 from napari_evseg.annotations.geometry import area_of
 from napari_evseg.measurements.closing import closed_outline
-from napari_evseg.result.classes import class_name
-from napari_evseg.result.log import BED, Setting, log_of
 from napari_evseg.result.mask import Mask
-from napari_evseg.result.provenance import SlideIdentity
+from napari_evseg.result.records.classes import class_name
+from napari_evseg.result.records.provenance import SlideIdentity
 from napari_evseg.result.result import Result, check_threshold
-from napari_evseg.result.store.store import Store
-from napari_evseg.result.tissue import SMALLEST_PIECE_MM2, piece_outlines
+from napari_evseg.result.tissue import SMALLEST_PIECE_MM2, Tissue
 from src_models.errors import EvsegError, option
 from src_models.support.progress import Steps, staged
 from src_models.support.stored import Document
 
 # What the user has chosen for a result's tumor bed: its settings, and perhaps its outline.
 
-NAME, TWIN = "evseg/bed.json", "evseg/bed-copy.json"
-"""Each holds the choices in a result of an earlier release, until its log has newer ones."""
 MAX_MICRONS, MAX_SPECK_MM2 = 5000, 100
 Source = Literal["automatic", "edited", "imported"]
-_REMEDY = f"Restore it from a copy, or delete it and {TWIN} to go back to the automatic tumor bed."
 
 
 class BedChoices(Document):
@@ -99,49 +94,25 @@ class BedChoices(Document):
         return self.model_validate(self.model_dump() | changes)
 
 
-def read_choices(result: Path) -> BedChoices:
-    log = log_of(result)
-    if logged := log.read().settings.get(BED):
-        return BedChoices.parse(logged.bed, log.path, "Restore it from a copy.")
-    path = earlier_file(result)
-    return read_earlier(path) if path.exists() else BedChoices()
+def read_choices(result: Result) -> BedChoices:
+    if (stored := result.read_bed()) is None:
+        return BedChoices()
+    return BedChoices.parse(stored, result.path, "Restore its tumor bed from a copy.")
 
 
-def save_choices(result: Path, choices: BedChoices) -> None:
-    with (log := log_of(result)).held():
-        log.append([Setting(bed=choices.as_stored())])
+def save_choices(result: Result, choices: BedChoices) -> None:
+    result.editor.set_bed(choices.as_stored())
 
 
-def change_bed(result: Path, **changes: Any) -> None:
-    """Store what `BedChoices.changed` makes of the stored choices."""
-    save_choices(result, read_choices(result).changed(result, **changes))
-
-
-def bed_version(result: Path) -> str:
+def bed_version(result: Result) -> str:
     """A short text that changes whenever the stored choices do. It is empty if there are none.
 
-    Verdicts store it, so it stays the digest of the file that earlier releases wrote.
+    Verdicts store it, so the way in which it is made must not change.
     """
-    with suppress(OSError, EvsegError):
-        if logged := log_of(result).read().settings.get(BED):
-            content = to_json(logged.bed, indent=1)
-        else:
-            content = earlier_file(result).read_bytes()
-        return hashlib.sha256(content).hexdigest()[:16]
+    with suppress(EvsegError):
+        if stored := result.read_bed():
+            return hashlib.sha256(to_json(stored, indent=1)).hexdigest()[:16]
     return ""
-
-
-def read_earlier(file: Path) -> BedChoices:
-    return BedChoices.read(file, _REMEDY)
-
-
-def earlier_file(result: Path) -> Path:
-    """The twin stands in for a file that is missing, or cut to a start of what the twin holds."""
-    first, twin = result / NAME, result / TWIN
-    with suppress(OSError):
-        if twin.read_bytes().startswith(first.read_bytes() if first.exists() else b""):
-            return twin
-    return first
 
 
 # The tumor bed, with its diameter and the zones of its invasive margin.
@@ -174,11 +145,8 @@ class Bed:
     outline: shapely.Geometry
     """A polygon or a multipolygon. It is empty if there is no bed."""
     choices: BedChoices
-    store: Store
-
-    @property
-    def slide(self) -> SlideIdentity:
-        return self.store.provenance.slide
+    slide: SlideIdentity
+    tissue: Tissue
 
     @property
     def source(self) -> Source:
@@ -237,7 +205,7 @@ class Bed:
 
     def _off_other_pieces(self, grown_um: Shapes, parts_um: Shapes) -> Shapes:
         """Take from each grown part the pieces that the part itself does not touch."""
-        pieces = piece_outlines(self.store)
+        pieces = self.tissue.piece_outlines()
         index = shapely.STRtree(pieces[shapely.area(pieces) >= SMALLEST_PIECE_MM2 * 1e6])
         for at, part in enumerate(parts_um):
             reached, own = (index.query(one, "intersects") for one in (grown_um[at], part))
@@ -246,26 +214,27 @@ class Bed:
         return grown_um
 
 
-def find_bed(mask: Mask, choices: BedChoices | None = None) -> Steps[Bed]:
+def find_bed(result: Result, mask: Mask, choices: BedChoices | None = None) -> Steps[Bed]:
     """The bed of a mask. By default it follows the choices that are stored in the result."""
-    choices, slide = choices or read_choices(mask.store.path), mask.store.provenance.slide
+    choices, slide = choices or read_choices(result), mask.provenance.slide
     outline = choices.outline
     if choices.source == "automatic":
         work = closed_outline(mask, choices.gap_um, choices.speck_mm2)
         outline = yield from staged("Outlining the tumor bed", work)
     outline, whole = area_of(outline), shapely.box(0, 0, slide.width, slide.height)
-    return Bed(outline if whole.covers(outline) else area_of(outline & whole), choices, mask.store)
+    outline = outline if whole.covers(outline) else area_of(outline & whole)
+    return Bed(outline, choices, slide, result.tissue)
 
 
 def bed_of(result: Result, threshold: float | None = None) -> Steps[Bed]:
-    return find_bed(mask_of(result, threshold))
+    return find_bed(result, mask_of(result, threshold))
 
 
 def mask_of(result: Result, threshold: float | None = None) -> Mask:
     """The mask to measure, once lost files have been rebuilt and the latest marks drawn."""
     check_threshold(result.path, threshold)
     result.verify()
-    return Mask(result.store, threshold)
+    return result.mask_at(threshold)
 
 
 def _longest_line(area: shapely.Geometry) -> shapely.LineString:

@@ -27,16 +27,16 @@ from napari_evseg.measurements.counting import (
     places_in_runs,
     unpacked,
 )
-from napari_evseg.result import ngff
-from napari_evseg.result.mask import Cell, Mask
-from napari_evseg.result.tissue import piece_cells
+from napari_evseg.result import pyramids
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.pyramids import Cell
 from napari_evseg.slides.survey import CELL_MICRONS
 from src_models.support.progress import Fractions
 from src_models.windows import Box
 
 _FINEST_CELL, _LARGEST_RADIUS = 8, 64
 """In pixels, and in cells. A wider gap takes larger cells, and so no more time."""
-_LARGEST_CELL = ngff.CHUNK // 8
+_LARGEST_CELL = pyramids.CHUNK // 8
 _TRACED_SIDE = 512
 _SMOOTHINGS = 8
 _TOLERANCE_PIXELS = 0.75  # Just enough to take the stairs out of a slanted edge.
@@ -44,7 +44,7 @@ _TOLERANCE_PIXELS = 0.75  # Just enough to take the stairs out of a slanted edge
 
 def closed_outline(mask: Mask, gap_um: float, speck_mm2: float) -> Fractions[shapely.MultiPolygon]:
     """The bed as x and y in level-0 pixels, without its parts of under `speck_mm2`."""
-    frame, side = mask.store.frame, _FINEST_CELL
+    frame, side = mask.frame, _FINEST_CELL
     while gap_um / 2 > _LARGEST_RADIUS * side * frame.mpp and side < _LARGEST_CELL:
         side *= 2
     radius, least_pixels = (
@@ -55,7 +55,7 @@ def closed_outline(mask: Mask, gap_um: float, speck_mm2: float) -> Fractions[sha
         return shapely.MultiPolygon()
 
     first, last = np.min(chunks, 0).tolist(), np.max(chunks, 0).tolist()
-    across, margin = ngff.CHUNK // side, WORD * math.ceil((radius + 1) / WORD)
+    across, margin = pyramids.CHUNK // side, WORD * math.ceil((radius + 1) / WORD)
     extent = (Box.cell(*first) | Box.cell(*last)).scaled(across)
     words = np.zeros((extent.shape[0], math.ceil(extent.shape[1] / WORD)), "<u8")
     pieces = _Pieces(mask, side)
@@ -89,9 +89,9 @@ class _Pieces:
     """
 
     def __init__(self, mask: Mask, side: int) -> None:
-        self._map = piece_cells(mask.store)
+        self._map = mask.tissue.piece_cells()
         self._has_tumor = np.zeros_like(self._map)
-        self._step = side * mask.store.frame.mpp / CELL_MICRONS  # The map's cells in one of ours.
+        self._step = side * mask.frame.mpp / CELL_MICRONS  # The map's cells in one of ours.
 
     def add_tumor(self, box: Box, cells: NDArray[np.bool_]) -> None:
         rows, columns = np.nonzero(cells)
@@ -141,7 +141,7 @@ def filled(polygons: NDArray[np.object_]) -> NDArray[np.object_]:
 
 
 def _cells_with_tumor(mask: Mask, side: int, chunk: Cell) -> NDArray[np.bool_]:
-    across = ngff.CHUNK // side
+    across = pyramids.CHUNK // side
     octets = PackedChunk(mask, chunk).whole_tumor().view(np.uint8)
     rows = np.bitwise_or.reduce(octets.reshape(across, side, -1), axis=1)
     return rows.reshape(across, across, -1).any(2)
@@ -198,7 +198,7 @@ def _outermost_tumor(
 
     A cell with no tumor gives its centre.
     """
-    across, found = ngff.CHUNK // side, np.full((len(cells), 3), side / 2)
+    across, found = pyramids.CHUNK // side, np.full((len(cells), 3), side / 2)
     x, y = cells.T
     keys = y // across * 2**20 + x // across
     order = np.argsort(keys)

@@ -14,9 +14,10 @@ import numpy as np
 from numcodecs import Blosc
 from numpy.typing import NDArray
 
-from napari_evseg.result import ngff
-from napari_evseg.result.classes import TUMOR_CLASS
-from napari_evseg.result.mask import Cell, Mask
+from napari_evseg.result import pyramids
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.pyramids import Cell
+from napari_evseg.result.records.classes import TUMOR_CLASS
 
 # Flags packed 64 to a word, so that a chunk of four million pixels is counted in microseconds.
 
@@ -161,7 +162,7 @@ class PackedChunk:
     def whole_tumor(self) -> Words:
         """As `tumor`, but of a chunk's full size also at the mask's edge."""
         rows, words = self._shape
-        return np.pad(self.tumor, ((0, ngff.CHUNK - rows), (0, ngff.CHUNK // WORD - words)))
+        return np.pad(self.tumor, ((0, pyramids.CHUNK - rows), (0, pyramids.CHUNK // WORD - words)))
 
 
 def on_threads(work: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:

@@ -24,7 +24,7 @@ from src_models.support.progress import Fractions, Steps, staged
 def measure_result(result: Result, threshold: float | None = None) -> Steps[Measurements]:
     """Measure a result with the choices that are stored in it."""
     mask = mask_of(result, threshold)
-    return (yield from measure_mask(result, mask, (yield from find_bed(mask))))
+    return (yield from measure_mask(result, mask, (yield from find_bed(result, mask))))
 
 
 def measure_mask(
@@ -60,8 +60,8 @@ def measure_mask(
 def slide_areas(mask: Mask) -> Fractions[Areas]:
     """The whole slide's areas, at the mask's own threshold."""
     if mask.is_stored:
-        return stored_areas(mask.store, mask.derivation)
-    height, width = np.multiply(mask.store.grid.image.shape, mask.store.frame.downsample)
+        return stored_areas(mask, mask.derivation)
+    height, width = np.multiply(mask.grid.image.shape, mask.frame.downsample)
     (counts,) = yield from count_in_outlines(mask, [shapely.box(0, 0, width, height)])
     return Areas.counted(counts, mask) if counts[Count.TISSUE] else Areas.unknown(mask)
 
@@ -72,7 +72,7 @@ def mask_warnings(result: Result, mask: Mask, on_slide: Areas) -> list[str]:
     if not mask.is_stored:
         with suppress(Damaged):
             stored = unsure_warnings(
-                Mask(mask.store), result.tumor_area_mm2, result.tissue_area_mm2
+                result.mask_at(), result.tumor_area_mm2, result.tissue_area_mm2
             )
             own = unsure_warnings(mask, on_slide.tumor_mm2 or 0, on_slide.tissue_mm2 or 0)
             notes = result.provenance.slide.notes

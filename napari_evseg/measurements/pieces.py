@@ -15,7 +15,7 @@ from napari_evseg.annotations.geometry import area_of
 from napari_evseg.measurements.bed import in_pixels
 from napari_evseg.measurements.record import Outline
 from napari_evseg.result.result import Result
-from napari_evseg.result.tissue import SMALLEST_PIECE_MM2, piece_outlines
+from napari_evseg.result.tissue import SMALLEST_PIECE_MM2
 from src_models.errors import EvsegError
 
 # Naming the cores of a tissue microarray by their rows and columns.
@@ -194,7 +194,7 @@ Found = tuple[list[Outline], list[str]]
 
 def find_pieces(result: Result) -> Found:
     """Number the pieces of tissue as one reads a page."""
-    parts = piece_outlines(result.store)
+    parts = result.tissue.piece_outlines()
     is_piece = shapely.area(parts) >= SMALLEST_PIECE_MM2 * 1e6
     rows: list[list[shapely.Polygon]] = []
     for piece in sorted(parts[is_piece], key=lambda one: one.bounds[1]):
@@ -208,7 +208,7 @@ def find_pieces(result: Result) -> Found:
 
 def find_cores(result: Result) -> Found:
     """Name the cores by row and column, from A1 at the top left. Other tissue is numbered."""
-    if not (array := microarray_of(piece_outlines(result.store))):
+    if not (array := microarray_of(result.tissue.piece_outlines())):
         raise EvsegError(
             f"{result.path}: its tissue does not lie in rows and columns of cores. "
             "Measure it by pieces, or outline the cores yourself."

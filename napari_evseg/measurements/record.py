@@ -15,7 +15,7 @@ from napari_evseg.measurements.areas import (
     stroma_mm2,
 )
 from napari_evseg.measurements.bed import ZONES, Bed, area_mm2
-from napari_evseg.result.provenance import LessonNote
+from napari_evseg.result.records.provenance import LessonNote
 from napari_evseg.result.tissue import ALL_IGNORED
 
 # A result's measurements, and the forms that they are handed on in.

@@ -29,9 +29,9 @@ from napari_evseg.measurements.spots import (
     spot_columns,
 )
 from napari_evseg.measurements.within import Shapes, bed_from, outlines_from
+from napari_evseg.result.library import is_result
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.result import Result
-from napari_evseg.result.store.store import is_result
 from src_models.errors import EvsegError, option, writing
 from src_models.support.outputs import Outputs
 from src_models.support.progress import Fractions, Steps, staged
@@ -142,7 +142,7 @@ class BedRequest:
     def choices(self, result: Result) -> tuple[BedChoices, list[str]]:
         """The choices to measure with, and what the user should know of them."""
         path, notes = result.path, list[str]()
-        choices = (self.base or read_choices(path)).changed(
+        choices = (self.base or read_choices(result)).changed(
             path,
             gap_um=self.gap_um,
             band_um=self.band_um,
@@ -221,5 +221,5 @@ def measure_spots(
 def _bed(result: Result, mask: Mask, request: BedRequest) -> Steps[tuple[Bed, list[str]]]:
     choices, notes = request.choices(result)
     if request.save:
-        save_choices(result.path, choices)
-    return (yield from find_bed(mask, choices)), notes
+        save_choices(result, choices)
+    return (yield from find_bed(result, mask, choices)), notes

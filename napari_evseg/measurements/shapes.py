@@ -18,10 +18,9 @@ from napari_evseg.measurements.counting import (
     packed,
     places_in_runs,
 )
-from napari_evseg.result import ngff
-from napari_evseg.result.classes import OTHER_CLASS, TUMOR_CLASS, Legend
+from napari_evseg.result import pyramids
 from napari_evseg.result.mask import Mask
-from napari_evseg.result.tissue import ground_in
+from napari_evseg.result.records.classes import OTHER_CLASS, TUMOR_CLASS, Legend
 from src_models.support.progress import Fractions
 from src_models.windows import Box
 
@@ -50,7 +49,7 @@ def count_in_outlines(mask: Mask, outlines: Sequence[shapely.Geometry]) -> Fract
     parts, outline_of_part = shapely.get_parts(outlines, return_index=True)
     rings, part_of_ring = shapely.get_rings(parts, return_index=True)
     points, ring = shapely.get_coordinates(rings, return_index=True)
-    y, x = (mask.store.frame.to_mask(points) - 0.5).T
+    y, x = (mask.frame.to_mask(points) - 0.5).T
     edges = np.flatnonzero(ring[:-1] == ring[1:])
     ends = np.ceil(y).astype(int)[[edges, edges + 1]]
     first_rows, last_rows = ends.min(0), ends.max(0)
@@ -64,7 +63,7 @@ def count_in_outlines(mask: Mask, outlines: Sequence[shapely.Geometry]) -> Fract
         crossing = x[at] + (row - y[at]) * (x[at + 1] - x[at]) / (y[at + 1] - y[at])
         column = np.ceil(crossing).clip(0, strip.right).astype(int)
         # Along a row, an outline's crossings lead in and out in turn.
-        order = np.argsort((owner * ngff.CHUNK + row - strip.top) * (strip.right + 1) + column)
+        order = np.argsort((owner * pyramids.CHUNK + row - strip.top) * (strip.right + 1) + column)
         inwards, outwards = order[::2], order[1::2]
         spans = Spans(owner[inwards], row[inwards] - strip.top, column[inwards], column[outwards])
         return lambda box: [spans.between(box.left, box.right)]
@@ -76,10 +75,10 @@ def count_in_discs(
     mask: Mask, centres_level0: NDArray[np.float64], diameter_um: float
 ) -> Fractions[Integers]:
     """A row of counts for each disc. One that is too small to hold a pixel gets that under it."""
-    y, x = mask.store.frame.to_mask(centres_level0).T
-    radius = diameter_um / 2 / mask.store.frame.mpp
+    y, x = mask.frame.to_mask(centres_level0).T
+    radius = diameter_um / 2 / mask.frame.mpp
     reach = radius + 1
-    batch = max(1, int(_SPANS_A_BATCH / min(2 * reach, ngff.CHUNK)))
+    batch = max(1, int(_SPANS_A_BATCH / min(2 * reach, pyramids.CHUNK)))
 
     def spans_of(discs: Integers, box: Box) -> Spans:
         tops = np.floor(y[discs] - radius).astype(int).clip(box.top, box.bottom)
@@ -108,7 +107,7 @@ def count_in_discs(
 
 
 def _count(mask: Mask, shapes: int, in_strip: Callable[[Box], SpansIn]) -> Fractions[Integers]:
-    image, planes = mask.store.grid.image, _Planes(mask)
+    image, planes = mask.grid.image, _Planes(mask)
     counts = np.zeros((shapes, len(Count) + len(planes.classes)), np.int64)
 
     def in_chunk(spans_in: SpansIn, box: Box) -> list[tuple[Integers, int, Integers]]:
@@ -121,8 +120,8 @@ def _count(mask: Mask, shapes: int, in_strip: Callable[[Box], SpansIn]) -> Fract
                 found += [(counter.shapes, at, counter.count(words)) for at, words in read.items()]
         return found
 
-    for strip in image.cut(ngff.CHUNK, image.right):
-        chunks = strip.cut(ngff.CHUNK, ngff.CHUNK)
+    for strip in image.cut(pyramids.CHUNK, image.right):
+        chunks = strip.cut(pyramids.CHUNK, pyramids.CHUNK)
         for found in on_threads(partial(in_chunk, in_strip(strip)), chunks):
             for rows, column, pixels in found:
                 counts[rows, column] += pixels
@@ -139,10 +138,10 @@ class _Planes:
 
     def read(self, box: Box) -> dict[int, Words]:
         mask = self._mask
-        ground = ground_in(mask.store, mask.corrections, box)
+        ground = mask.tissue.ground(mask.corrections, box)
         tissue = packed(ground.tissue)
         tumor, planes = np.zeros_like(tissue), dict[int, Words]()
-        cell = box.top // ngff.CHUNK, box.left // ngff.CHUNK
+        cell = box.top // pyramids.CHUNK, box.left // pyramids.CHUNK
         if self.classes or cell in self._with_tumor:
             chunk = PackedChunk(mask, cell)
             tumor = chunk.tumor

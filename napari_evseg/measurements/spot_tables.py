@@ -21,7 +21,7 @@ from numpy.typing import ArrayLike
 
 from napari_evseg.annotations.contents import plain_name
 from napari_evseg.measurements.spots import MAX_SPOTS, Numbers, Spots
-from napari_evseg.result.provenance import SlideIdentity
+from napari_evseg.result.records.provenance import SlideIdentity
 from src_models.errors import EvsegError, cause_of, option
 from src_models.support.spreadsheet import TOTAL, keyword
 

@@ -109,7 +109,7 @@ def _spacing(microns: Numbers, diameter_um: float, known_um: float | None, mpp: 
 
 def _fit(result: Result, microns: Numbers, in_tissue: Flags | None) -> str:
     """Try other scales. One fits if the spots that should lie on tissue do, and span most of it."""
-    tissue, mpp = result.store.cells == TISSUE, result.provenance.slide.mpp
+    tissue, mpp = result.tissue.cells == TISSUE, result.provenance.slide.mpp
     cells = (microns if in_tissue is None else microns[in_tissue])[:, ::-1] / CELL_MICRONS
     cells = np.random.default_rng(0).permutation(cells)[:_MOST_TRIED]
     padded, summed = np.pad(tissue, 1), np.pad(tissue.cumsum(0).cumsum(1), (1, 0))
@@ -220,7 +220,7 @@ def measure_at(
     """Percentages are of the spot's area. They are empty unless half of it was segmented."""
     on_slide = np.flatnonzero(_is_on_slide(result, spots.centres))
     # The mask has whole pixels of its own, so it may end just short of the slide's edge.
-    last = mask.store.frame.to_slide(np.subtract(mask.store.grid.image.shape, 1e-6))
+    last = mask.frame.to_slide(np.subtract(mask.grid.image.shape, 1e-6))
     work = count_in_discs(mask, np.minimum(spots.centres[on_slide], last), diameter_um)
     counts = yield from staged("Measuring spots", work)
     mask.check_unchanged()

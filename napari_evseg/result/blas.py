@@ -16,7 +16,7 @@ _turn = threading.RLock()
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """For a short computation that takes no other lock.
+    """Limit BLAS to one thread, for a short computation that takes no other lock.
 
     The limit is the whole process's, so threads take turns, and the user's own limit comes back.
     """

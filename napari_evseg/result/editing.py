@@ -1,8 +1,7 @@
-"""The edits that a person makes to a result."""
+"""The edits that a person makes to a result. Each is saved as geometry before it is drawn."""
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -11,133 +10,173 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from napari_evseg.annotations.geometry import area_of, extent_of, outline, rasterise
-from napari_evseg.result import ngff
-from napari_evseg.result.classes import (
-    BACKGROUND,
-    FIRST_TISSUE,
-    IGNORE,
-    Erased,
-    Label,
-    check_class_count,
-)
-from napari_evseg.result.derive import refresh
+from napari_evseg.result.damage import mend
+from napari_evseg.result.drawing.deriving import refresh
 from napari_evseg.result.errors import Damaged
-from napari_evseg.result.files import write_file
-from napari_evseg.result.frames import Point
-from napari_evseg.result.log import (
-    SETTINGS_COUNT,
-    Change,
-    Entry,
-    as_bytes,
-    keep_beside,
-    log_of,
-    readable_lines,
-)
-from napari_evseg.result.mask import Cell, Mask
-from napari_evseg.result.store.store import Store, locked
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.opening import locked
+from napari_evseg.result.pyramids import Cell, chunks_of
+from napari_evseg.result.records.classes import FIRST_TISSUE, Erased, Label, check_class_count
+from napari_evseg.result.records.corrections import Change, Entry, Line, Setting
+from napari_evseg.result.records.frames import MaskFrame, Point
+from napari_evseg.result.records.lesson import Teaching
+from napari_evseg.result.store.log import as_bytes, keep_beside, readable_lines
+from napari_evseg.result.store.store import Store
 from src_models.errors import EvsegError
 from src_models.windows import Box
 
-# The edits that a person makes. Each is saved as geometry before anything is drawn.
-
 Verdict = Label | Erased | Literal["reviewed"]
+REGION_TOOL, NO_TUMOR_TOOL, TEACH_TOOL = "region", "no tumor", "teach"
+"""The tools that the log names for a whole region, a whole slide, and a change of teaching."""
 _TILE = 512
 
 
-def mark_area(
-    store: Store, area: shapely.Geometry, verdict: Verdict, tool: str, tissue: str | None = None
-) -> None:
-    """Save an edit that gives an area, as x and y in level-0 pixels, a class.
+class Editor:
+    """Adds a person's decisions to a result's log. Get it from `Result.editor`.
 
-    The verdict `reviewed` fixes the mask there as it is now, and `erased` gives the area back to
-    the model. `tool` is noted in the log. `tissue` names the class of an area that is not tumor.
+    The stored mask shows them after `Result.refresh`. A read-only result raises `ReadOnly`.
     """
-    slide = store.provenance.slide
-    area = area_of(area_of(area) & shapely.box(0, 0, slide.width, slide.height))
-    if area.is_empty:
-        raise EvsegError("That shape encloses no part of the slide.")
-    if verdict == "erased":
-        marks = (one.area for one in store.log.read().changes if one.label != "erased")
-        if not any(map(area.intersects, marks)):
-            raise EvsegError("There is no mark of yours there. To remove tumor, mark it Not tumor.")
-    if verdict != "reviewed":
-        save(store, tool, [Change.of(verdict, area, tissue)])
-    elif changes := list(confirmed(Mask(store), area)):
-        save(store, tool, changes)
-    else:
-        raise EvsegError("Nothing there has been segmented, so there is no mask to confirm.")
 
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
-def mark_region(
-    store: Store, x: float, y: float, verdict: Verdict, tissue: str | None = None
-) -> None:
-    """Save an edit that gives the whole tumor region at a point in level-0 pixels a class."""
-    parts = trace_region(Mask(store), Point(x, y))
-    label: Label | Erased = "tumor" if verdict == "reviewed" else verdict
-    save(store, "region", [Change.of(label, part, tissue) for part in parts])
+    def mark_area(
+        self, area: shapely.Geometry, verdict: Verdict, tool: str, tissue: str | None = None
+    ) -> None:
+        """Save an edit that gives an area, as x and y in level-0 pixels, a class.
+
+        The verdict `reviewed` fixes the mask there as it is now, and `erased` gives the area back
+        to the model. `tool` is noted in the log. `tissue` names the class of what is not tumor.
+        """
+        area = area_of(area_of(area) & self._whole_slide())
+        if area.is_empty:
+            raise EvsegError("That shape encloses no part of the slide.")
+        if verdict == "erased":
+            changes = self._store.log.read().changes
+            if not any(area.intersects(mark.area) for mark in changes if mark.label != "erased"):
+                raise EvsegError(
+                    "There is no mark of yours there. To remove tumor, mark it Not tumor."
+                )
+        if verdict != "reviewed":
+            self.save(tool, [Change.of(verdict, area, tissue)])
+        elif changes := list(confirmed(Mask(self._store), area)):
+            self.save(tool, changes)
+        else:
+            raise EvsegError("Nothing there has been segmented, so there is no mask to confirm.")
+
+    def mark_region(self, x: float, y: float, verdict: Verdict, tissue: str | None = None) -> None:
+        """Save an edit that gives the whole tumor region at a point in level-0 pixels a class."""
+        parts = trace_region(Mask(self._store), Point(x, y))
+        label: Label | Erased = "tumor" if verdict == "reviewed" else verdict
+        self.save(REGION_TOOL, [Change.of(label, part, tissue) for part in parts])
+
+    def mark_no_tumor(self) -> None:
+        """Mark all of the slide as not tumor, in one edit. Named classes and ignored areas stay."""
+        area = self._whole_slide()
+        for change in self._store.log.read().changes:
+            is_kept = change.label == "ignore" or change.tissue
+            area = area - change.area if is_kept else area | change.area
+        self.save(NO_TUMOR_TOOL, [Change.of("background", area)])
+
+    def save(self, tool: str, changes: Iterable[Change]) -> None:
+        """Save these changes as one edit."""
+        edit = Entry(action="edit", tool=tool, changes=tuple(changes))
+        with self._store.log.held() as corrections:
+            if named := [change.tissue for change in edit.changes if change.tissue]:
+                taught = corrections.teaching.lesson.classes if corrections.teaching else []
+                check_class_count([*taught, *corrections.tissues, *named], self._store.path)
+            self._store.append_to_log([edit])
+
+    def undo(self) -> bool:
+        """Take the last edit back, and return whether there was one."""
+        return self._step("undo")
+
+    def redo(self) -> bool:
+        """Bring the last undone edit back, and return whether there was one."""
+        return self._step("redo")
+
+    def set_teaching(self, teaching: Teaching, batch: str | None = None) -> None:
+        """Save how the result is taught from now on, as an edit that belongs to `batch`."""
+        self._append(Entry(action="edit", tool=TEACH_TOOL, teaching=teaching, batch=batch))
+
+    def set_bed(self, bed: dict[str, Any]) -> None:
+        """Save the choices for the tumor bed, which `Result.read_bed` gives back."""
+        self._append(Setting(bed=bed))
+
+    def drop_lost_edits(self) -> str:
+        """Go on with the edits that a damaged log still holds, and say what was done, if anything.
+
+        A log that has lines which cannot be read is kept beside the result.
+        """
+        path, log = self._store.path, self._store.log
+        with locked(path) as store, log.lock():
+            try:
+                log.read()
+            except Damaged:
+                data = log.content()
+            else:
+                return ""
+            sound, kept = readable_lines(data), ""
+            if len(sound) < len(data.splitlines()):
+                kept = f" The damaged log is kept as {keep_beside(path, data)}."
+            undrawn = {"whole": False, "corrections_revision": 0}
+            store.derivation = store.derivation.model_copy(update=undrawn)
+            log.replace(as_bytes(sound))
+            mend(store)
+            refresh(store)
+            edits = len(log.read().active)
+        return f"The mask now shows only the edits that could be read ({edits}).{kept}"
+
+    def _step(self, action: Literal["undo", "redo"]) -> bool:
+        with self._store.log.held() as corrections:
+            is_possible = bool(corrections.done if action == "undo" else corrections.undone)
+            if is_possible:
+                self._store.append_to_log([Entry(action=action)])
+        return is_possible
+
+    def _append(self, line: Line) -> None:
+        with self._store.log.held():
+            self._store.append_to_log([line])
+
+    def _whole_slide(self) -> shapely.Geometry:
+        slide = self._store.provenance.slide
+        return shapely.box(0, 0, slide.width, slide.height)
 
 
 def trace_region(mask: Mask, point: Point) -> list[shapely.Geometry]:
-    """The outline of the tumor region at a point, in pieces, as x and y in level-0 pixels."""
-    pixel = Box.cell(*mask.store.frame.pixel_at(point)) & mask.store.grid.image
+    """Outline the tumor region at a point, in pieces, as x and y in level-0 pixels."""
+    pixel = Box.cell(*mask.frame.pixel_at(point)) & mask.grid.image
     if not all(pixel.shape) or not mask.read(pixel).all():
         raise EvsegError("There is no tumor region at that point.")
     return list(_flood(mask, pixel))
 
 
-def step(store: Store, action: Literal["undo", "redo"]) -> bool:
-    """Undo or redo one edit, and return whether there was one."""
-    with store.log.held() as corrections:
-        is_possible = bool(corrections.done if action == "undo" else corrections.undone)
-        if is_possible:
-            store.log.append([Entry(action=action)])
-    return is_possible
-
-
-def save(store: Store, tool: str, changes: Iterable[Change]) -> None:
-    """Append one edit to the log. The stored mask shows it after `Result.refresh`."""
-    edit = Entry(action="edit", tool=tool, changes=tuple(changes))
-    with store.log.held() as corrections:
-        if named := [change.tissue for change in edit.changes if change.tissue]:
-            taught = corrections.teaching.lesson.classes if corrections.teaching else []
-            check_class_count([*taught, *corrections.tissues, *named], store.path)
-        store.log.append([edit])
-
-
 def confirmed(mask: Mask, area: shapely.Geometry) -> Iterator[Change]:
-    """The mask within an area as changes, so that no later threshold or model alters it."""
-    store, scale = mask.store, mask.store.frame.downsample
-    for box in (extent_of(area, scale) & store.grid.image).cut(ngff.CHUNK, ngff.CHUNK):
+    """Yield the mask within an area as changes, so that no later threshold or model alters it."""
+    scale = mask.frame.downsample
+    for box in chunks_of(extent_of(area, scale) & mask.grid.image):
         if (inside := rasterise(area, box, scale)).any():
             tumor = mask.read(box)
             # A mark that names its tissue is not tumor already, and keeps its name.
             is_named = mask.corrections.draw(box, scale, by_tissue=True) >= FIRST_TISSUE
-            is_clear = inside & ~tumor & ~is_named & is_judged(mask, box)
-            yield from traced("background", is_clear, box, store)
-            yield from traced("tumor", inside & tumor, box, store)
+            is_clear = inside & ~tumor & ~is_named & mask.is_judged(box)
+            yield from traced("background", is_clear, box, mask.frame)
+            yield from traced("tumor", inside & tumor, box, mask.frame)
 
 
-def is_judged(mask: Mask, box: Box) -> NDArray[np.bool_]:
-    """The pixels where a 0 of the mask means no tumor, by the model's word or a person's."""
-    store = mask.store
-    labels = mask.corrections.draw(box, store.frame.downsample)
-    is_segmented = store.read(store.pyramids[ngff.COVERAGE][0], box) == ngff.SEGMENTED
-    return (is_segmented & (labels != IGNORE)) | (labels == BACKGROUND)
-
-
-def traced(label: Label, flags: NDArray[np.bool_], box: Box, store: Store) -> list[Change]:
-    """The flagged pixels of a box as one change, or as none if no pixel is flagged."""
+def traced(label: Label, flags: NDArray[np.bool_], box: Box, frame: MaskFrame) -> list[Change]:
+    """Return the flagged pixels of a box as one change, or as none if no pixel is flagged."""
     if not flags.any():
         return []
-    return [Change.of(label, outline(flags, box, store.frame.downsample))]
+    return [Change.of(label, outline(flags, box, frame.downsample))]
 
 
 def _flood(mask: Mask, seed: Box) -> Iterator[shapely.Geometry]:
-    """A region's outline in each tile that it reaches.
+    """Yield a region's outline in each tile that it reaches.
 
     The cost follows the region, not the slide.
     """
-    image = mask.store.grid.image
+    image = mask.grid.image
 
     def extent(cell: Cell) -> Box:
         return Box.cell(*cell).scaled(_TILE) & image
@@ -162,47 +201,4 @@ def _flood(mask: Mask, seed: Box) -> Iterator[shapely.Geometry]:
                     waiting.add(beside)
     for cell, numbers in sorted(reached.items()):
         flags = np.isin(parts_in(cell), list(numbers))
-        yield outline(flags, extent(cell), mask.store.frame.downsample)
-
-
-# Saying of a whole slide that it has no tumor.
-
-NO_TUMOR_TOOL = "no tumor"
-"""The tool that the log names for such an edit."""
-
-
-def mark_no_tumor(store: Store) -> None:
-    """Mark all of the slide as not tumor, in one edit. Named classes and ignored areas stay."""
-    slide = store.provenance.slide
-    area = shapely.box(0, 0, slide.width, slide.height)
-    for change in store.log.read().changes:
-        is_kept = change.label == "ignore" or change.tissue
-        area = area - change.area if is_kept else area | change.area
-    save(store, NO_TUMOR_TOOL, [Change.of("background", area)])
-
-
-# Going on with a result whose corrections log is damaged. The old log is kept beside it.
-
-
-def drop_lost_edits(result: Path) -> str:
-    """Go on with the edits that a damaged log still holds. Returns what was done, if anything."""
-    log = log_of(result)
-    with locked(result) as store, log.lock():
-        try:
-            log.read()
-        except Damaged:
-            data = log.content()
-        else:
-            return ""
-        sound, kept = readable_lines(data), ""
-        if len(sound) < len(data.splitlines()):
-            kept = f" The damaged log is kept as {keep_beside(result, data)}."
-        store.derivation = store.derivation.model_copy(
-            update={"whole": False, "corrections_revision": 0}
-        )
-        (result / SETTINGS_COUNT).unlink(missing_ok=True)
-        write_file(log.path, as_bytes(sound))
-        log.count_settings()
-        refresh(store)
-        edits = len(log.read().active)
-    return f"The mask now shows only the edits that could be read ({edits}).{kept}"
+        yield outline(flags, extent(cell), mask.frame.downsample)

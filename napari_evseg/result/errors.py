@@ -23,11 +23,17 @@ class Damaged(EvsegError):
     """A part of the result is missing, cut short or changed."""
 
 
+class ReadOnly(EvsegError):
+    """The result cannot take edits where it lies."""
+
+
 @contextmanager
 def reading(result: Path, remedy: str = MEND, file: str = "") -> Iterator[None]:
     """Report whatever keeps a part from being read as damage to the result."""
     try:
         yield
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
-        cause = f"its file {file} cannot be read: " * bool(file) + cause_of(error)[:100]
+        cause = cause_of(error)[:100]
+        if file:
+            cause = f"its file {file} cannot be read: {cause}"
         raise Damaged(f"{result}: is damaged ({cause}). {remedy}") from error

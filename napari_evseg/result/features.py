@@ -1,27 +1,30 @@
-"""The feature map, and how familiar each part of the tissue is to the model."""
+"""The feature map, and how familiar the tissue is to the model. A model need not give either.
+
+The feature map holds what the model saw in each cell of tissue, as a short vector. Familiarity is
+how like the model's training data each window looks, in kind and in scale.
+"""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from napari_evseg.result.records.windows import State, WindowRecords, has_outputs, unpack_unreadable
 from napari_evseg.result.store import layout
-from napari_evseg.result.store.layout import State, WindowRecords, has_outputs, unpack_unreadable
 from napari_evseg.result.store.store import Store
 from napari_evseg.result.tissue import sample_cells
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import BLURRED_PERCENT, TISSUE
 from src_models.config import MASK_STRIDE
 from src_models.outputs import FEATURE_SCALE, ZOOM_TOLERANCE
-from src_models.windows import Box, Floats
-
-# The feature map: what the model saw in each cell of tissue, as a short vector.
+from src_models.windows import Box, Floats, Pixels
 
 Quantised = NDArray[np.int8]
-Places = NDArray[np.intp]
 _RIM_CELLS = 2
+_UNFAMILIARITY, _ZOOM = range(2)
 
 
 class Features(NamedTuple):
@@ -51,36 +54,35 @@ class FeatureMap:
         self._rows, self._columns = (store.grid.cells_along(axis, side) for axis in (0, 1))
 
     def read(self, box: Box | None = None) -> Features:
-        """The part of a box of cells that lies on the map, or all of the map.
+        """Read the part of a box of cells that lies on the map, or all of the map.
 
         A cell takes 256 bytes in memory, so read a large slide by its `boxes`.
         """
-        whole = Box(0, 0, *self.shape)
-        stored = self._store.read(self._store.array(layout.FEATURES), (box or whole) & whole)
+        stored = self._store.read(layout.FEATURES, box)
         present = np.asarray(stored.any(-1))
         return Features(np.divide(stored, FEATURE_SCALE, dtype=np.float32), present)
 
     def boxes(self) -> list[Box]:
-        """Boxes of cells that are each quick to read, and together hold all that is present."""
-        return list(self.chunks(self._store.read(self._store.states)).values())
+        """List boxes of cells that are each quick to read, and hold all that is present."""
+        return list(self.chunks(self._store.read_states()).values())
 
-    def chunks(self, states: NDArray[np.uint8]) -> dict[str, Box]:
-        """The chunks that windows in these states have written to, by name."""
+    def chunks(self, states: Pixels) -> dict[str, Box]:
+        """Return the chunks that windows in these states have written to, by name."""
         ran, side = has_outputs(states), layout.FEATURE_CHUNK
         return {
             f"{layout.FEATURES}/{box.top // side}/{box.left // side}/0": box
             for box in Box(0, 0, *self.shape).cut(side, side)
-            if ran[self.windows_of(box).slices].any()
+            if ran[self._windows_of(box).slices].any()
         }
 
-    def windows_of(self, cells: Box) -> Box:
-        """The windows that these cells are taken from."""
+    def _windows_of(self, cells: Box) -> Box:
+        """Return the windows that these cells are taken from."""
         rows = self._rows.windows[cells.top : cells.bottom].tolist()
         columns = self._columns.windows[cells.left : cells.right].tolist()
         return Box(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)
 
-    def places_in_windows(self, cells: Box) -> Places:
-        """Which of its window's cells each of these is, counted row by row."""
+    def places_in_windows(self, cells: Box) -> NDArray[np.intp]:
+        """Number each of these cells by its place in its window, counted row by row."""
         rows, columns = self._rows.cells[cells.slices[0]], self._columns.cells[cells.slices[1]]
         return rows[:, None] * self._store.provenance.model.feature_side + columns
 
@@ -91,7 +93,7 @@ class FeatureMap:
         top, bottom = np.searchsorted(self._rows.windows, (windows.top, windows.bottom)).tolist()
         left, right = np.searchsorted(self._columns.windows, (windows.left, windows.right)).tolist()
         box = Box(top, left, bottom, right)
-        if not all(box.shape) or not is_new.any():
+        if not all(box.shape):
             return
         owners = np.ix_(
             self._rows.windows[top:bottom] - windows.top,
@@ -111,10 +113,13 @@ class FeatureMap:
             is_kept &= ~((owners[0] == y) & (owners[1] == x) & lost[rows, columns])
         values *= is_kept[..., None]
 
-        array = self._store.array(layout.FEATURES)
+        store = self._store
         if not is_new.all():
-            values = np.where(is_new[owners][..., None], values, self._store.read(array, box))
-        array[box.slices] = values
+            values = np.where(is_new[owners][..., None], values, store.read(layout.FEATURES, box))
+        chunks = len(store.inventory)
+        store.array(layout.FEATURES)[box.slices] = values
+        if len(store.inventory) > chunks:  # The block's record will rely on the new chunk.
+            store.inventory.save_names()
 
     def _is_near_tissue(self, box: Box) -> NDArray[np.bool_]:
         if not self._store.provenance.settings.detect_tissue:
@@ -122,11 +127,6 @@ class FeatureMap:
         around = box.grown(_RIM_CELLS) & Box(0, 0, *self.shape)
         is_tissue = sample_cells(self._store.cells, around, self.cell_microns) == TISSUE
         return ndimage.maximum_filter(is_tissue, 2 * _RIM_CELLS + 1)[box.within(around)]
-
-
-# How like the model's training data the tissue looks, in kind and in scale.
-
-_UNFAMILIARITY, _ZOOM = range(2)
 
 
 @dataclass(frozen=True)
@@ -150,43 +150,55 @@ class TissueScores:
         return float(100 * np.count_nonzero(self.unfamiliar) / judged) if judged else None
 
 
-def scores_of(records: WindowRecords) -> NDArray[np.float16]:
-    """Each window's unfamiliarity and zoom, which `evseg/familiarity` holds in one piece."""
-    outputs = records["outputs"]
-    scores = np.stack([outputs["unfamiliarity"], outputs["zoom"]], -1)
-    scores[outputs["unfamiliarity"] == 0] = np.nan  # The model never saw a window that was lost.
-    return scores
+class Familiarity:
+    """Each window's unfamiliarity and zoom, which `evseg/familiarity` gathers from the records."""
 
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
-def unfamiliarity_map(store: Store) -> TissueScores:
-    """Each cell of the tissue map gets the score of the window whose centre is nearest."""
-    provenance, cells = store.provenance, store.cells
-    centres = ((np.arange(n) + 0.5) * CELL_MICRONS / provenance.settings.mpp for n in cells.shape)
-    owners = (store.grid.nearest_along(axis, places) for axis, places in enumerate(centres))
-    values = _window_scores(store, _UNFAMILIARITY)[np.ix_(*owners)]
-    is_tissue = cells == TISSUE
-    # A picture in which nothing counts as tissue is judged by all of it that was run.
-    if not np.isnan(values[is_tissue]).all():
-        values[~is_tissue] = np.nan
-    y, x = provenance.slide.pixel_size
-    return TissueScores(values, (CELL_MICRONS / y, CELL_MICRONS / x))
+    def take(self, windows: Box, records: WindowRecords) -> None:
+        """Take over the scores of some windows, until they are saved."""
+        outputs = records["outputs"]
+        scores = np.stack([outputs["unfamiliarity"], outputs["zoom"]], -1)
+        scores[outputs["unfamiliarity"] == 0] = np.nan  # The model never saw an unreadable window.
+        self._scores[windows.slices] = scores
 
+    def save(self, states: Pixels) -> None:
+        self._scores[~has_outputs(states)] = 0
+        self._store.array(layout.FAMILIARITY)[:] = self._scores
 
-def likely_mpp(store: Store) -> float | None:
-    """The slide's resolution by the size of its nuclei, if the stated one does not fit them.
+    def of_tissue(self) -> TissueScores:
+        """Give each cell of the tissue map the score of the window whose centre is nearest."""
+        provenance, cells = self._store.provenance, self._store.cells
+        mpp = provenance.settings.mpp
+        centres = ((np.arange(count) + 0.5) * CELL_MICRONS / mpp for count in cells.shape)
+        owners = (provenance.grid.nearest_along(axis, at) for axis, at in enumerate(centres))
+        values = self._of_run_windows(_UNFAMILIARITY)[np.ix_(*owners)]
+        is_tissue = cells == TISSUE
+        # A picture in which nothing counts as tissue is judged by all of it that was run.
+        if not np.isnan(values[is_tissue]).all():
+            values[~is_tissue] = np.nan
+        y, x = provenance.slide.pixel_size
+        return TissueScores(values, (CELL_MICRONS / y, CELL_MICRONS / x))
 
-    Blur makes nuclei look large, so nothing is concluded from a blurred scan.
-    """
-    if store.provenance.blurred_percent >= BLURRED_PERCENT:
-        return None
-    zooms = _window_scores(store, _ZOOM)
-    zooms = zooms[np.isfinite(zooms)]
-    if not zooms.size or abs(zoom := float(np.median(zooms))) <= ZOOM_TOLERANCE:
-        return None
-    return float(store.provenance.slide.mpp / 2**zoom)
+    def likely_mpp(self) -> float | None:
+        """Estimate the slide's resolution from its nuclei. None if the stated one fits them.
 
+        Blur makes nuclei look large, so nothing is concluded from a blurred scan.
+        """
+        provenance = self._store.provenance
+        if provenance.blurred_percent >= BLURRED_PERCENT:
+            return None
+        zooms = self._of_run_windows(_ZOOM)
+        zooms = zooms[np.isfinite(zooms)]
+        if not zooms.size or abs(zoom := float(np.median(zooms))) <= ZOOM_TOLERANCE:
+            return None
+        return float(provenance.slide.mpp / 2**zoom)
 
-def _window_scores(store: Store, which: int) -> Floats:
-    ran = has_outputs(store.read(store.states))
-    scores = store.read(store.array(layout.FAMILIARITY))[..., which].astype(np.float32)
-    return np.where(ran, scores, np.float32(np.nan))
+    @cached_property
+    def _scores(self) -> NDArray[np.float16]:
+        return self._store.read(layout.FAMILIARITY)
+
+    def _of_run_windows(self, which: int) -> Floats:
+        ran = has_outputs(self._store.read_states())
+        return np.where(ran, self._scores[..., which].astype(np.float32), np.float32(np.nan))

@@ -1,4 +1,4 @@
-"""Where results go, finding them again, and copying one."""
+"""Results by their paths: what one was made from, where one goes, and finding one again."""
 
 import glob
 import hashlib
@@ -10,26 +10,76 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
 
-from napari_evseg.result.legacy import recognise
-from napari_evseg.result.provenance import KEY, Provenance
-from napari_evseg.result.store.store import is_result, read_provenance
+from napari_evseg.result import legacy
+from napari_evseg.result.errors import RESTORE, reading
+from napari_evseg.result.records.provenance import Provenance
+from napari_evseg.result.store import layout, log
 from napari_evseg.slides.location import Location
 from napari_evseg.slides.opening import find_slide, is_slide_folder
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError, writing
-from src_models.evseg.bundle import STARTER
 from src_models.support.progress import Fractions
 from src_models.support.stored import replacing_folder
-
-# Where results go, and finding them again.
 
 SUFFIX = ".ome.zarr"
 _STEM_LENGTH, _STEM_BYTES = 60, 200
 """File systems allow 255 bytes, and suffixes need their share."""
 
 
+def is_result(path: Path) -> bool:
+    """Whether a folder is a result. Any one of several files marks it, since some may be lost."""
+    marks = f"{layout.KEY}/.zgroup", log.NAME, f"{layout.WINDOWS}/.zarray"
+    if any((path / mark).is_file() for mark in marks):
+        return True
+    try:
+        return (path / ".zattrs").is_file() and "slide" in layout.own_attributes(path)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def read_provenance(path: Path) -> Provenance:
+    """Read what a result was made from. It is quick, and raises if the path is no result."""
+    if not path.exists():
+        raise EvsegError(f"{path}: does not exist. Check the path.")
+    if not is_result(path):
+        raise EvsegError(
+            f"{path}: is not a result of napari-evseg. Give the .ome.zarr folder that it wrote."
+        )
+    with reading(path, RESTORE, ".zattrs"):
+        content = layout.own_attributes(path)
+    return legacy.parse_provenance(path, content)
+
+
+def find_provenance(path: Path) -> Provenance | None:
+    """Read what a result was made from, or return None if no result can be read there."""
+    try:
+        return read_provenance(path)
+    except EvsegError:
+        return None
+
+
+def is_result_of(path: Path, slide: Slide) -> bool:
+    """Whether `path` is a result of the slide. False also if no result can be read there."""
+    return bool((made := find_provenance(path)) and made.slide.matches(slide))
+
+
+def mismatch(result: Path, wanted: Provenance, slide: Slide) -> str | None:
+    """Say why a result is not of the `wanted` work on this slide, or return None if it is."""
+    made = read_provenance(result)
+    if made.slide.matches(slide):
+        made = legacy.recognised(result, made, slide)
+        if misread := legacy.misreading(made, slide):
+            return f"a misread picture ({misread})"
+    return made.difference(wanted)
+
+
+def take_resolution(slide: Slide, result: Path) -> None:
+    """Give a slide the pixel size at which this result of it was made."""
+    legacy.give_resolution(slide, read_provenance(result).slide)
+
+
 def path_by_name(folder: Path, slide: Slide, has_namesake: bool = False) -> Path:
-    """Where a slide's result lies or will go in a folder, named after the slide.
+    """Return where a slide's result lies or will go in a folder, named after the slide.
 
     Slides of one name get a suffix each, so that jobs that run side by side cannot collide.
     """
@@ -39,36 +89,27 @@ def path_by_name(folder: Path, slide: Slide, has_namesake: bool = False) -> Path
     suffixed = folder / f"{stem}-{slide.fingerprint[:8]}{SUFFIX}"
     if suffixed.exists():
         return suffixed
-    # The first release had other suffixes, and named no scene.
+    # A result may know its slide by another fingerprint, and may not be named after its scene.
     earlier = sorted(folder.glob(f"{glob.escape(file_stem)}-{'[0-9a-f]' * 8}{SUFFIX}"))
-    earlier = [path for path in earlier if _has_first_suffix(path)]
+    earlier = list(filter(_is_named_by_fingerprint, earlier))
     for path in (*earlier, plain, folder / f"{file_stem}{SUFFIX}"):
         if is_result_of(path, slide):
             return path
     if is_result(plain):
         # One that no longer says whose it is keeps its place, so that its damage is told.
-        is_taken = model_of(plain) is not None or has_namesake
+        is_taken = find_provenance(plain) is not None or has_namesake
     else:
         is_taken = has_namesake or (plain.is_dir() and is_slide_folder(plain))
     return suffixed if is_taken else plain
 
 
-def is_result_of(path: Path, slide: Slide) -> bool:
-    """Whether `path` is a result of the slide. False also if no result can be read there."""
-    try:
-        identity = read_provenance(path).slide
-    except EvsegError:
-        return False
-    return identity.matches(slide)
-
-
 def stem_key(place: Location) -> str:
-    """A key that is equal for slides whose results might get one name, on any file system."""
+    """Return a key that is equal for slides whose results might get one name, on any drive."""
     return unicodedata.normalize("NFC", _stem(place)).casefold()
 
 
 def path_by_settings(folder: Path, slide: Slide, made: Provenance) -> Path:
-    """A path that differs for each slide, model and setting, so no result is in the way."""
+    """Return a path that differs for each slide, model and setting, so no result is in the way."""
     parts = slide.fingerprint, slide.pixel_size, made.model.fingerprint, made.settings
     return (
         folder
@@ -77,13 +118,25 @@ def path_by_settings(folder: Path, slide: Slide, made: Provenance) -> Path:
 
 
 def results_of(folder: Path, slide: Slide) -> list[Path]:
-    """The slide's results in a folder, the last one worked on first."""
+    """List the slide's results in a folder, the last one worked on first."""
     found = [path for path in folder.glob("*.zarr") if is_result_of(path, slide)]
     return sorted(found, key=_last_change, reverse=True)
 
 
+def results_named_like(by_name: Path, slide: Slide) -> list[Path]:
+    """List the slide's results that `path_by_name` or `path_by_settings` has put beside a path."""
+    stem = by_name.name.removesuffix(SUFFIX).removesuffix(f"-{slide.fingerprint[:8]}")
+    stem = stem.removesuffix(f"-scene{slide.series}")
+    named = re.compile(rf"{re.escape(stem)}(-scene\d+)?(-[0-9a-f]{{8}})?{re.escape(SUFFIX)}")
+    beside = by_name.parent.glob(f"{glob.escape(stem)}*{SUFFIX}")
+    return [path for path in beside if named.fullmatch(path.name) and is_result_of(path, slide)]
+
+
 def results_at(places: Iterable[str | os.PathLike[str]]) -> list[Path]:
-    """These results, and those in these folders, each once. A path with none stays, to fail."""
+    """Expand folders into the results that they hold, without duplicates.
+
+    A path that holds no result is kept, so that opening it reports the error.
+    """
     found: dict[Path, Path] = {}
     for place in (Path(name).expanduser() for name in places):
         is_folder = place.is_dir() and not is_result(place)
@@ -94,23 +147,13 @@ def results_at(places: Iterable[str | os.PathLike[str]]) -> list[Path]:
 
 
 def model_of(result: Path) -> str | None:
-    """The name or path that loads the model of a result. None if no result can be read there."""
-    try:
-        return read_provenance(result).model.source
-    except EvsegError:
-        return None
+    """Return the name or path that loads a result's model. None if no result is there."""
+    return made.model.source if (made := find_provenance(result)) else None
 
 
-def newer_model_note(result: Path) -> str:
-    """A sentence for the user if a result was made by an earlier starter, and else nothing."""
-    try:
-        model = read_provenance(result).model
-    except EvsegError:
-        return ""
-    return (
-        f"This result goes on with {model.name}, the model that made it. A newer {STARTER} "
-        "exists: to use it, segment into a new result, or overwrite this one."
-    ) * model.is_superseded
+def last_edit_time(result: Path) -> float:
+    """Return when a result's log last changed, in seconds since 1970."""
+    return (file if (file := result / log.NAME).exists() else result).stat().st_mtime
 
 
 def slide_of(result: Path, elsewhere: Sequence[str | os.PathLike[str]] = ()) -> Slide | None:
@@ -123,23 +166,20 @@ def slide_of(result: Path, elsewhere: Sequence[str | os.PathLike[str]] = ()) -> 
     for candidate in (*elsewhere, identity.path, result.parent / identity.name):
         if slide := find_slide(candidate, identity.best_fingerprint):
             slide.pixel_size = identity.pixel_size
-            if not identity.pixel_fingerprint:
-                recognise(result, slide)
+            legacy.recognised(result, provenance, slide)
             return slide
     return None
 
 
-def _has_first_suffix(path: Path) -> bool:
-    """Whether it was named after its slide's fingerprint, and not after its settings."""
-    try:
-        return path.name.endswith(f"-{read_provenance(path).slide.fingerprint[:8]}{SUFFIX}")
-    except EvsegError:
-        return False
+def _is_named_by_fingerprint(path: Path) -> bool:
+    """Whether a result's suffix is from its slide's fingerprint, and not from its settings."""
+    made = find_provenance(path)
+    return bool(made and path.name.endswith(f"-{made.slide.fingerprint[:8]}{SUFFIX}"))
 
 
 def _last_change(result: Path) -> float:
     try:
-        return (result / KEY).stat().st_mtime
+        return (result / layout.KEY).stat().st_mtime
     except OSError:
         return 0
 
@@ -152,9 +192,6 @@ def _stem(place: Location) -> str:
     while len(os.fsencode(stem)) > _STEM_BYTES:
         stem = stem[:-1]
     return stem
-
-
-# A copy of a read-only result, to correct.
 
 
 def copy_result(source: Path, folder: Path) -> Fractions[Path]:

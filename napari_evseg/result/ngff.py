@@ -1,28 +1,27 @@
-"""The OME-Zarr layout of results and exports."""
+"""Writing OME-Zarr, for results and for exports."""
 
+import asyncio
+import uuid
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import zarr
 from numcodecs import Blosc
+from zarr.abc.buffer import Buffer
 from zarr.codecs import BloscCodec
+from zarr.storage import LocalStore
 
-from napari_evseg.result.classes import CLASSES, TUMOR_CLASS, Legend
+from napari_evseg.result import pyramids
+from napari_evseg.result.pyramids import COVERAGE, SEGMENTED, TISSUE_CLASSES, TUMOR, UNREADABLE
+from napari_evseg.result.records.classes import CLASSES, Legend
+from src_models.support.stored import patiently
 
-CHUNK = 2048
-COARSEST_SIDE = 1024
 COMPRESSOR = Blosc("zstd", clevel=1, shuffle=Blosc.NOSHUFFLE)
 VERSIONS = ("0.4", "0.5")
-PROBABILITY, TUMOR, COVERAGE = "", "labels/tumor", "labels/coverage"
-TISSUE_CLASSES = "labels/classes"
-NOT_LOOKED_AT, SEGMENTED, UNREADABLE = 0, 1, 2
-
-# With any blue in it, the tint would look like bare H&E to red-green colour-blind eyes.
-TUMOR_RGB = TUMOR_CLASS.rgb
-TUMOR_OPACITY = 0.45
-UNREADABLE_RGB = (255, 140, 0)
 _COLOURS = {
-    TUMOR: {CLASSES["tumor"].mask_value: (*TUMOR_RGB, 255)},
-    COVERAGE: {SEGMENTED: (255, 255, 255, 0), UNREADABLE: (*UNREADABLE_RGB, 255)},
+    TUMOR: {CLASSES["tumor"].mask_value: (*pyramids.TUMOR_RGB, 255)},
+    COVERAGE: {SEGMENTED: (255, 255, 255, 0), UNREADABLE: (*pyramids.UNREADABLE_RGB, 255)},
 }
 _CHANNELS = {
     "probability": {"probability": "FFFFFF"},
@@ -30,12 +29,37 @@ _CHANNELS = {
 }
 
 
-def level_shapes(height: int, width: int) -> list[tuple[int, int]]:
-    """The height and width of each level of a pyramid, finest first. There are at least two."""
-    shapes = [(height, width)]
-    while len(shapes) < 2 or max(shapes[-1]) > COARSEST_SIDE:
-        shapes.append((-(-shapes[-1][0] // 2), -(-shapes[-1][1] // 2)))
-    return shapes
+class PatientStore(LocalStore):
+    """A folder store that tries again when Windows refuses to replace a file that is in use."""
+
+    async def set(self, key: str, value: Buffer) -> None:
+        await asyncio.to_thread(self.set_sync, key, value)
+
+    async def set_if_not_exists(self, key: str, value: Buffer) -> None:
+        if not await self.exists(key):  # zarr's own needs hard links, which exFAT lacks.
+            await self.set(key, value)
+
+    def set_sync(self, key: str, value: Buffer) -> None:
+        self.put(key, value.to_bytes())
+
+    def put(self, name: str, data: bytes) -> None:
+        self._refuse_if_read_only()
+        write_file(self.root / name, data)
+
+    def _refuse_if_read_only(self) -> None:
+        if self.read_only:
+            raise ValueError(f"{self.root} was opened only for reading")
+
+
+def write_file(path: Path, data: bytes) -> None:
+    """Write a file whole or not at all. It has only one writer, so its draft needs no lock."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        draft.write_bytes(data)
+        patiently(partial(draft.replace, path))
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def create_array(
@@ -46,6 +70,7 @@ def create_array(
     dtype: str = "u1",
     fill_value: int = 0,
 ) -> zarr.Array[Any]:
+    """Create an empty, compressed array in a group of either zarr format."""
     options: dict[str, Any] = {
         "compressors": COMPRESSOR,
         "chunk_key_encoding": {"name": "v2", "separator": "/"},
@@ -90,18 +115,18 @@ def create_labels(
 
     They are the tumor, the coverage and, if there is a `legend`, the tissue classes.
     """
-    colours = _COLOURS | {TISSUE_CLASSES: {one.code: (*one.rgb, 255) for one in legend}}
+    colours = _COLOURS | {TISSUE_CLASSES: {kind.code: (*kind.rgb, 255) for kind in legend}}
     names = {path: path.removeprefix("labels/") for path in colours if colours[path]}
     _describe(image.create_group("labels"), {"labels": list(names.values())})
-    pyramids = {}
+    created = {}
     for path, name in names.items():
         listed = [{"label-value": v, "rgba": list(rgba)} for v, rgba in colours[path].items()]
         label: dict[str, Any] = {"colors": listed, "source": {"image": "../../"}}
         if path == TISSUE_CLASSES:
-            label["properties"] = [{"label-value": one.code, "name": one.name} for one in legend]
+            label["properties"] = [{"label-value": kind.code, "name": kind.name} for kind in legend]
         group = image.create_group(path)
-        pyramids[path] = _create_pyramid(group, name, shape, size, chunk, {"image-label": label})
-    return pyramids
+        created[path] = _create_pyramid(group, name, shape, size, chunk, {"image-label": label})
+    return created
 
 
 def _create_pyramid(
@@ -113,10 +138,12 @@ def _create_pyramid(
     rendering: dict[str, dict[str, Any]],
     is_rgb: bool = False,
 ) -> list[zarr.Array[Any]]:
-    shapes, colour = level_shapes(*shape), (3,) * is_rgb
-    axes = [{"name": "c", "type": "channel"}] * is_rgb
+    shapes, colour = pyramids.level_shapes(*shape), (3,) if is_rgb else ()
+    axes = [{"name": "c", "type": "channel"}] if is_rgb else []
     axes += [{"name": axis, "type": "space", "unit": "micrometer"} for axis in "yx"]
-    scales = [[1.0] * is_rgb + [side * 2**level for side in size] for level in range(len(shapes))]
+    scales = [
+        [1.0] * len(colour) + [side * 2**level for side in size] for level in range(len(shapes))
+    ]
     datasets = [
         {"path": str(level), "coordinateTransformations": [{"type": "scale", "scale": scale}]}
         for level, scale in enumerate(scales)
@@ -130,7 +157,7 @@ def _create_pyramid(
             str(level),
             (*colour, height, width),
             (*colour, min(chunk, height), min(chunk, width)),
-            fill_value=255 * is_rgb,
+            fill_value=255 if is_rgb else 0,
         )
         for level, (height, width) in enumerate(shapes)
     ]

@@ -7,30 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
-from napari_evseg.result import ngff
-from napari_evseg.result.mask import Cell, Mask
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.pyramids import Cell
 from napari_evseg.result.regions import Parts, Regions
-from napari_evseg.result.statements import Cells, Places
-from napari_evseg.result.store.store import Store
 from src_models.errors import EvsegError
-from src_models.evseg.evidence.readings import Fit
-from src_models.evseg.evidence.scoring import WEIGHT, Scorer, means, pool_evidence
 from src_models.support.progress import Fractions
-from src_models.windows import Box, Floats
+from src_models.windows import Box
 
 MAX_PARTS = 2_000_000
-_LEAST_DRAWN = 0.1
 
 
 def find_regions(mask: Mask) -> Fractions[Regions]:
-    """Pixels that share a side belong to one region."""
-    store = mask.store
-    scorer, grid, cells = store.scorer(), store.grid, mask.cells()
+    """Find a mask's regions, with their evidence. Pixels that share a side belong together."""
+    tally, cells = mask.evidence.tally(), mask.cells()
     numbers: dict[Cell, slice] = {}
     checksums: dict[Cell, int] = {}
     count = 0
-    sums = [np.zeros((0, 2 + len(scorer.statements)), np.float32)]
-    on_map = _OnFeatureMap(store, scorer)
     facts = [np.zeros((0, 7))]
     joins = [np.zeros((2, 0), int)]
     bottoms: dict[Cell, Parts] = {}
@@ -51,13 +43,12 @@ def find_regions(mask: Mask) -> Fractions[Regions]:
         numbers[cell] = slice(count, count := count + found)
         if count > MAX_PARTS:
             raise EvsegError(
-                f"{store.path}: its mask falls into more than {MAX_PARTS:,} parts. "
+                f"{mask.path}: its mask falls into more than {MAX_PARTS:,} parts. "
                 "Choose another threshold."
             )
         if found:
-            facts.append(_measure(store, box, parts, found))
-            sums.append(pool_evidence(grid, box, parts, store.outputs(grid.touching(box)), scorer))
-            on_map.add(box, parts)
+            facts.append(_measure(mask, box, parts, found))
+            tally.add(box, parts)
         yield done / len(cells)
 
     pairs = np.concatenate(joins, axis=1)
@@ -75,11 +66,9 @@ def find_regions(mask: Mask) -> Fractions[Regions]:
         (np.ones(count, np.float32), (index_of, range(count))), (total, count)
     )
     pixels, probability = pixels[order], summed[order] / pixels[order] / 255
-    pooled = members @ np.concatenate(sums)
-    # Every query's mask is above 0 everywhere, also where only a person saw tumor.
-    pooled[(probability < mask.threshold) & (pooled[:, WEIGHT] < _LEAST_DRAWN * pixels)] = 0
+    evidence = tally.of_regions(members, pixels, probability < mask.threshold)
 
-    frame = store.provenance.frame
+    frame = mask.frame
     first_pixels = measured[np.unique(index_of, return_index=True)[1]][:, (2, 6)]
     downsample = np.array(frame.downsample)
     corners = np.floor(starts * downsample + 1e-6), np.ceil(stops * downsample - 1e-6)
@@ -88,68 +77,40 @@ def find_regions(mask: Mask) -> Fractions[Regions]:
     def parts_in(cell: Cell) -> Parts:
         flags = mask.read(mask.extent(cell))
         if _checksum(flags) != checksums[cell]:
-            raise EvsegError(f"{store.path}: its mask changed meanwhile. Try again.")
+            raise EvsegError(f"{mask.path}: its mask changed meanwhile. Try again.")
         return ndimage.label(flags)[0]
 
     return Regions(
-        scorer,
         pixels * frame.pixel_area_mm2,
         np.hstack([corner[order, ::-1] for corner in corners]).astype(np.int64),
         frame.to_slide(first_pixels + 0.5),
         probability,
-        *means(pooled),
-        *on_map.of_regions(members),
+        *evidence,
         mask,
         {cell: index_of[span] for cell, span in numbers.items()},
         parts_in,
     )
 
 
-class _OnFeatureMap:
-    """Adds up, for each part, how unfamiliar its tissue is and how the statements fit it."""
-
-    def __init__(self, store: Store, scorer: Scorer) -> None:
-        self._cells = Cells(store) if store.provenance.model.feature_side else None
-        self._places = Places.of(store, scorer)
-        self._judged: list[Floats] = []
-        self._sums: list[Floats] = []
-
-    def add(self, box: Box, parts: Parts) -> None:
-        if self._cells:
-            cells, pixels = self._cells.overlap(box, parts)
-            values = self._cells.unfamiliarity(cells).ravel()
-            self._judged.append(pixels @ np.c_[values > 1, ~np.isnan(values)].astype(np.float32))
-            if places := self._places:
-                self._sums.append(places.reader.sums(pixels, places.confidence(cells)))
-
-    def of_regions(self, members: sparse.csr_array) -> tuple[Floats, Fit | None]:
-        """Each region's unfamiliar share and its fit, given which parts it is made of."""
-        if not self._judged:
-            return np.full(members.shape[0], np.nan, np.float32), None
-        unfamiliar, judged = (members @ np.concatenate(self._judged)).T
-        fit = (
-            self._places.reader.fit(members @ np.concatenate(self._sums)) if self._places else None
-        )
-        with np.errstate(invalid="ignore"):
-            return unfamiliar / judged, fit
-
-
 def _checksum(flags: NDArray[np.bool_]) -> int:
-    """So that a chunk's parts can be trusted while the mask changes elsewhere."""
+    """Hash a chunk, so that its parts can be trusted while the mask changes elsewhere."""
     return zlib.crc32(np.packbits(flags).tobytes())
 
 
 def _numbered(edge: Parts, first: int) -> Parts:
-    """Across the whole mask, from 0. Not tumor is -1."""
+    """Number the parts on a chunk's edge across the whole mask, from 0. Not tumor is -1."""
     return np.where(edge > 0, edge + (first - 1), -1)
 
 
-def _measure(store: Store, box: Box, parts: Parts, count: int) -> NDArray[np.float64]:
-    """A row for each part, which holds its pixels, their summed probability, its top, left, bottom
-    and right, and the column of its first pixel."""
+def _measure(mask: Mask, box: Box, parts: Parts, count: int) -> NDArray[np.float64]:
+    """Return a row for each part of a chunk.
+
+    It holds the part's pixels, their summed probability, its top, left, bottom and right, and the
+    column of its first pixel.
+    """
     is_tumor = parts > 0
     places = parts[is_tumor] - 1
-    probability = store.read(store.pyramids[ngff.PROBABILITY][0], box)[is_tumor]
+    probability = mask.read_probability(box)[is_tumor]
     bounds = [
         (y.start, x.start, y.stop, x.stop, x.start + (parts[y.start, x] == number).argmax())
         for number, (y, x) in enumerate(ndimage.find_objects(parts, count), 1)

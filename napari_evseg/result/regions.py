@@ -8,9 +8,10 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_evseg.result import ngff
-from napari_evseg.result.frames import Point
-from napari_evseg.result.mask import Cell, Mask
+from napari_evseg.result import pyramids
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.pyramids import Cell
+from napari_evseg.result.records.frames import Point
 from src_models.evseg.evidence.readings import Fit, doubt
 from src_models.evseg.evidence.scoring import LEAST_AREA_MM2, Scorer
 from src_models.windows import Floats
@@ -51,14 +52,15 @@ class Region:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Regions(Sequence[Region]):
-    """A sequence of `Region`, largest first."""
+    """A sequence of `Region`, largest first. Each array has a row for each region."""
 
-    scorer: Scorer
     areas_mm2: NDArray[np.floating]
     boxes_level0: NDArray[np.int64]
     points_level0: NDArray[np.float64]
     """x and y of a point inside each region."""
     probabilities: NDArray[np.float64]
+    scorer: Scorer
+    """This and the next four are the fields of `RegionEvidence`."""
     margins: Floats
     scores: Floats
     unfamiliar_shares: Floats
@@ -83,33 +85,34 @@ class Regions(Sequence[Region]):
         )
 
     def at(self, x: float, y: float) -> Region | None:
-        """The region at a point in level-0 pixels, if there is one."""
+        """Return the region at a point in level-0 pixels, if there is one."""
         index = self.index_at(x, y)
         return None if index is None else self[index]
 
     def index_at(self, x: float, y: float) -> int | None:
-        store = self.mask.store
-        row, column = store.provenance.frame.pixel_at(Point(x, y))
-        cell = row // ngff.CHUNK, column // ngff.CHUNK
-        if cell not in self.indices_in or row >= store.grid.height or column >= store.grid.width:
+        """Return the index of the region at a point in level-0 pixels, if there is one."""
+        grid, (row, column) = self.mask.grid, self.mask.frame.pixel_at(Point(x, y))
+        cell = row // pyramids.CHUNK, column // pyramids.CHUNK
+        if cell not in self.indices_in or row >= grid.height or column >= grid.width:
             return None
-        part = self.parts_in(cell)[row % ngff.CHUNK, column % ngff.CHUNK]
+        part = self.parts_in(cell)[row % pyramids.CHUNK, column % pyramids.CHUNK]
         return int(self.indices_in[cell][part - 1]) if part else None
 
     def indices_at(self, points_level0: NDArray[np.float64]) -> list[int | None]:
-        """As `index_at` for each of many points, but in the order of the mask's chunks."""
-        cells = self.mask.store.provenance.frame.to_mask(points_level0) // ngff.CHUNK
+        """Return `index_at` for each of many points, in the order of the mask's chunks."""
+        cells = self.mask.frame.to_mask(points_level0) // pyramids.CHUNK
         return [self.index_at(*point) for point in points_level0[np.lexsort(cells.T)].tolist()]
 
     def point_in(self, index: int) -> Point:
         return Point(*self.points_level0[index].tolist())
 
     def count_from(self, least_mm2: float) -> int:
-        """How many have at least that area. They come first."""
+        """Count the regions that have at least that area. They come first."""
         return int((self.areas_mm2 >= least_mm2).sum())
 
     @cached_property
     def doubts(self) -> NDArray[np.float64]:
+        """From 0 to 1, how much each region's probability and evidence speak against tumor."""
         reader, fit = self.scorer.reader, self.fit
         return doubt(self.probabilities, reader, fit) if reader and fit else 1 - self.probabilities
 
@@ -122,14 +125,14 @@ class Regions(Sequence[Region]):
         return self.scorer.warns(self.scores)
 
     def by_doubt(self) -> NDArray[np.intp]:
-        """Indices, most doubtful first, and specks last."""
+        """Return the indices with the most doubtful region first, and specks last."""
         return np.lexsort((-self.doubts, self.areas_mm2 < LEAST_AREA_MM2))
 
     def __repr__(self) -> str:
         return f"<{len(self)} regions>"
 
     def region(self, index: int, top: int | None = None) -> Region:
-        """With only the `top` statements of each kind."""
+        """Return one region, with only its `top` statements of each kind."""
         has_evidence = not np.isnan(self.margins[index])
         nothing: dict[str, Any] = {"positive": [], "negative": [], "warning": None}
         fit, unfamiliar = self.fit and self.fit.row(index), float(self.unfamiliar_shares[index])

@@ -3,38 +3,46 @@
 import hashlib
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import dask.array as da
 import numpy as np
 
-from napari_evseg.result import ngff
+from napari_evseg.result import legacy, pyramids
 from napari_evseg.result import warnings as wording
-from napari_evseg.result.composing import drawn_pyramid
-from napari_evseg.result.damage import STATES_CHUNK, lost_files, may_be_rebuilt, mend
-from napari_evseg.result.derive import is_stale, refresh
+from napari_evseg.result.damage import can_mend, is_primary, lost_files, mend
+from napari_evseg.result.drawing.deriving import is_stale, refresh
+from napari_evseg.result.editing import Editor
 from napari_evseg.result.errors import Busy, Damaged
-from napari_evseg.result.features import FeatureMap, TissueScores, likely_mpp, unfamiliarity_map
-from napari_evseg.result.frames import Point
-from napari_evseg.result.inventory import is_chunk
+from napari_evseg.result.evidence import Evidence
+from napari_evseg.result.features import Familiarity, FeatureMap, TissueScores
+from napari_evseg.result.lessons.learner import Learner
 from napari_evseg.result.mask import Mask
-from napari_evseg.result.provenance import Derivation, LessonNote
+from napari_evseg.result.opening import locked, open_store
+from napari_evseg.result.records.corrections import Corrections
+from napari_evseg.result.records.frames import Point
+from napari_evseg.result.records.provenance import Derivation, LessonNote
+from napari_evseg.result.records.windows import State, has_outputs
 from napari_evseg.result.region_finding import find_regions
 from napari_evseg.result.regions import Regions
-from napari_evseg.result.store.layout import State, has_outputs
-from napari_evseg.result.store.store import Store, chunk_name, locked
-from napari_evseg.result.tissue import ALL_IGNORED, is_all_ignored, tissue_area_mm2
-from napari_evseg.result.warnings import unsure_warnings
+from napari_evseg.result.store import layout
+from napari_evseg.result.store.store import Store, chunk_name
+from napari_evseg.result.tissue import ALL_IGNORED, Tissue
 from napari_evseg.slides.example.mark import TITLE
+from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tiles import TileCache, TiledArray, release_freed_memory
 from napari_evseg.slides.tissue import BLURRED_PERCENT
 from src_models.errors import EvsegError
 from src_models.support.progress import outcome
 from src_models.windows import Box, Pixels
 
-# The tissue classes of a result, as programs read them.
+CACHE_BYTES, _MARKS_CACHE_BYTES = 192 * 2**20, 64 * 2**20
+MARKS_TILE = 1024
+"""Marks are drawn and cached in tiles of this side."""
 
 
 class ClassMap:
@@ -54,18 +62,13 @@ class ClassMap:
     def __init__(self, store: Store, derivation: Derivation, levels: list[da.Array]) -> None:
         self._store, self.legend, self.levels = store, derivation.legend, levels
         self.areas_mm2 = {
-            one.name: pixels * store.frame.pixel_area_mm2
-            for one, pixels in zip(self.legend, derivation.class_pixels, strict=True)
+            kind.name: pixels * store.frame.pixel_area_mm2
+            for kind, pixels in zip(self.legend, derivation.class_pixels, strict=True)
         }
 
     def read(self, box: Box, level: int = 0) -> Pixels:
-        """The codes in a box of one level's pixels. It is quicker than computing a dask array."""
-        return self._store.read(self._store.pyramids[ngff.TISSUE_CLASSES][level], box)
-
-
-# A result, as programs and the viewer read it.
-
-CACHE_BYTES = 192 * 2**20
+        """Read the codes in a box of one level. It is quicker than computing a dask array."""
+        return self._store.read_pixels(pyramids.TISSUE_CLASSES, box, level)
 
 
 class Result:
@@ -103,11 +106,15 @@ class Result:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.store = Store(path)
-        self.provenance = self.store.provenance
-        self.frame = self.provenance.frame
-        self.mpp = self.frame.mpp
-        self._cache = TileCache(CACHE_BYTES)
+        self._store = store = open_store(path)
+        self.provenance, self.frame, self.mpp = store.provenance, store.frame, store.frame.mpp
+        self.grid = store.grid
+        """The model's windows, over level 0 of the pyramids."""
+        self.shapes = store.shapes
+        """The height and width of each level of the pyramids."""
+        self.tissue, self.editor = Tissue(store), Editor(store)
+        self.learner, self.evidence = Learner(store), Evidence(store)
+        self._cache, self.marks_cache = TileCache(CACHE_BYTES), TileCache(_MARKS_CACHE_BYTES)
         self._lost: set[str] = set()
         self._verifying = threading.Lock()
 
@@ -118,7 +125,7 @@ class Result:
         It is the probability at `threshold`, with the corrections on top. A 0 means no tumor only
         where `coverage` is 1.
         """
-        return self._pyramid(ngff.TUMOR)
+        return self._pyramid(pyramids.TUMOR)
 
     @property
     def probability(self) -> list[da.Array]:
@@ -127,17 +134,17 @@ class Result:
         Corrections never change it. It is 0 on glass that was skipped, and where `coverage` is
         not 1.
         """
-        return self._pyramid(ngff.PROBABILITY)
+        return self._pyramid(pyramids.PROBABILITY)
 
     @property
     def coverage(self) -> list[da.Array]:
         """What was segmented, as a pyramid: 0 not looked at, 1 segmented, 2 unreadable."""
-        return self._pyramid(ngff.COVERAGE)
+        return self._pyramid(pyramids.COVERAGE)
 
     @property
     def corrections(self) -> list[da.Array]:
         """What a person marked, as a pyramid: 0 nothing, 1 tumor, 2 not tumor, 3 to ignore."""
-        return drawn_pyramid(self.store, self.store.log.read, self)
+        return self.lazy_pyramid(self._marks, MARKS_TILE)
 
     @property
     def classes(self) -> ClassMap | None:
@@ -146,9 +153,9 @@ class Result:
         The map has their `legend` (each with `code`, `name` and `rgb`), their `areas_mm2` by name,
         and `levels`, a pyramid of codes like `mask`.
         """
-        if not (derivation := self.store.derivation).legend:
+        if not (derivation := self.derivation).legend:
             return None
-        return ClassMap(self.store, derivation, self._pyramid(ngff.TISSUE_CLASSES))
+        return ClassMap(self._store, derivation, self._pyramid(pyramids.TISSUE_CLASSES))
 
     @property
     def lesson(self) -> LessonNote | None:
@@ -156,23 +163,23 @@ class Result:
 
         It has a `name` and a `fingerprint`, and counts the `marks` and `slides` that taught it.
         """
-        return self.store.derivation.lesson
+        return self.derivation.lesson
 
     @property
     def version(self) -> str:
         """A short text that changes whenever the mask, the marks, the classes or the lesson do."""
-        last = [entry.id for entry in self.store.log.read().entries[-1:]]
-        return hashlib.sha256(repr((self.store.derivation, last)).encode()).hexdigest()[:16]
+        last = [entry.id for entry in self.read_log().entries[-1:]]
+        return hashlib.sha256(repr((self.derivation, last)).encode()).hexdigest()[:16]
 
     @property
     def threshold(self) -> float:
         """The probability, between 0 and 1, above which `mask` shows tumor."""
-        return self.store.derivation.threshold
+        return self.derivation.threshold
 
     @property
     def tumor_area_mm2(self) -> float:
         """The area of `mask` in square millimetres, corrections included."""
-        return self.store.derivation.tumor_pixels * self.frame.pixel_area_mm2
+        return self.derivation.tumor_pixels * self.frame.pixel_area_mm2
 
     @property
     def tissue_area_mm2(self) -> float:
@@ -180,22 +187,22 @@ class Result:
 
         Glass, ink and the areas marked to ignore do not count.
         """
-        return tissue_area_mm2(self.store)
+        return self.tissue.area_mm2()
 
     @property
     def unreadable_area_mm2(self) -> float:
         """The area of the slide that could not be decoded, in square millimetres."""
-        return self.store.derivation.unreadable_pixels * self.frame.pixel_area_mm2
+        return self.derivation.unreadable_pixels * self.frame.pixel_area_mm2
 
     @property
     def finished(self) -> bool:
         """Whether the whole slide has been looked at. If not, `segment` goes on with it."""
-        return not (self.store.read(self.store.states) == State.PENDING).any()
+        return not (self._store.read_states() == State.PENDING).any()
 
     @property
     def unreadable_windows(self) -> int:
         """How many of the model's windows held pixels that could not be decoded."""
-        return int((self.store.read(self.store.states) == State.UNREADABLE).sum())
+        return int((self._store.read_states() == State.UNREADABLE).sum())
 
     @property
     def features(self) -> FeatureMap | None:
@@ -204,7 +211,7 @@ class Result:
         The map's `read()` gives `values` (row, column, 64) and which cells are `present`. Cells are
         `cell_microns` wide, and start at the slide's top left corner.
         """
-        return FeatureMap(self.store) if self.provenance.model.feature_side else None
+        return FeatureMap(self._store) if self.provenance.model.feature_side else None
 
     @property
     def unfamiliarity(self) -> TissueScores | None:
@@ -214,7 +221,7 @@ class Result:
         Above 1 is unfamiliar, and NaN was not judged.
         """
         can_tell = self.provenance.model.knows_familiarity
-        return unfamiliarity_map(self.store) if can_tell else None
+        return Familiarity(self._store).of_tissue() if can_tell else None
 
     @property
     def unfamiliar_percent(self) -> float | None:
@@ -230,12 +237,13 @@ class Result:
 
         It is None if the stated resolution fits the nuclei, or if the model cannot tell.
         """
-        return likely_mpp(self.store) if self.provenance.model.knows_familiarity else None
+        can_tell = self.provenance.model.knows_familiarity
+        return Familiarity(self._store).likely_mpp() if can_tell else None
 
     @property
     def damage(self) -> list[str]:
         """The parts of the result, in words, that have lost files which could not be rebuilt."""
-        return wording.parts_of(self._lost | self.store.files.refused)
+        return wording.parts_of(self._lost | self._store.files.refused)
 
     @property
     def status(self) -> str:
@@ -245,9 +253,11 @@ class Result:
         """
         gaps = []
         with suppress(Damaged):
-            gaps += ["unfinished"] * (not self.finished)
-            gaps += ["partly unreadable"] * bool(self.unreadable_windows)
-        return " and ".join(["damaged"] * bool(self.damage) + gaps) or "complete"
+            if not self.finished:
+                gaps.append("unfinished")
+            if self.unreadable_windows:
+                gaps.append("partly unreadable")
+        return " and ".join(["damaged", *gaps] if self.damage else gaps) or "complete"
 
     @property
     def warnings(self) -> list[str]:
@@ -260,7 +270,7 @@ class Result:
             if self.unreadable_windows:
                 found.append(wording.unreadable_warning(self.unreadable_area_mm2))
         with suppress(Damaged):
-            if is_all_ignored(self.store):
+            if self.tissue.is_all_ignored():
                 found.append(ALL_IGNORED)
         if (blurred := self.provenance.blurred_percent) >= BLURRED_PERCENT:
             found.append(wording.blur_warning(blurred))
@@ -273,9 +283,9 @@ class Result:
         with suppress(Damaged):
             if not damage:
                 areas = self.tumor_area_mm2, self.tissue_area_mm2
-                found += unsure_warnings(Mask(self.store), *areas)
+                found += wording.unsure_warnings(self.mask_at(), *areas)
         with suppress(Damaged):
-            if (lesson := self.store.derivation.lesson) and lesson.guessed:
+            if (lesson := self.derivation.lesson) and lesson.guessed:
                 found.append(wording.guess_warning(lesson.guessed))
         return [*found, *self.provenance.slide.notes]
 
@@ -290,7 +300,7 @@ class Result:
             corrections.
         """
         self._mend()
-        return outcome(find_regions(Mask(self.store)))
+        return outcome(find_regions(self.mask_at()))
 
     def set_threshold(self, threshold: float) -> None:
         """Draw the mask again from the stored probability, and save it. Corrections stay.
@@ -327,8 +337,8 @@ class Result:
             The files that were rebuilt, by their paths within the result.
         """
         rebuilt = self._mend(thorough=thorough)
-        self.store.log.read()
-        _ = self.store.derivation
+        self.read_log()
+        _ = self.derivation
         try:
             self.refresh()
         except EvsegError:
@@ -354,7 +364,8 @@ class Result:
         file, so it need not be closed.
         """
         self._cache.clear()
-        self.store.release()
+        self.marks_cache.clear()
+        self._store.release()
         release_freed_memory()
 
     def check_segmented_at(self, x: float, y: float) -> None:
@@ -370,7 +381,7 @@ class Result:
         EvsegError
             If the point lies outside the slide, or was neither segmented nor marked by a person.
         """
-        slide, grid = self.provenance.slide, self.store.grid
+        slide, grid = self.provenance.slide, self.grid
         if not (0 <= x < slide.width and 0 <= y < slide.height):
             raise EvsegError(
                 f"{self.path}: {x:g},{y:g} lies outside the slide. "
@@ -378,8 +389,8 @@ class Result:
             )
         row, column = self.frame.pixel_at(Point(x, y))
         row, column = min(row, grid.height - 1), min(column, grid.width - 1)
-        is_drawn = self.store.log.read().draw(Box.cell(row, column), self.frame.downsample).any()
-        if not is_drawn and self.coverage[0][row, column].compute() != ngff.SEGMENTED:
+        is_drawn = self.read_log().draw(Box.cell(row, column), self.frame.downsample).any()
+        if not is_drawn and self.coverage[0][row, column].compute() != pyramids.SEGMENTED:
             raise EvsegError(
                 f"{self.path}: {x:g},{y:g} has not been segmented, or could not be read. "
                 "Segment the slide again to go on."
@@ -398,15 +409,83 @@ class Result:
         -------
         str
         """
-        example = f"{TITLE.capitalize()}. " * self.provenance.slide.is_example
-        damaged = " The result is damaged." * bool(self.damage)
-        return example + self._findings(tumor_area_mm2) + damaged
+        sentences = [self._findings(tumor_area_mm2)]
+        if self.provenance.slide.is_example:
+            sentences.insert(0, f"{TITLE.capitalize()}.")
+        if self.damage:
+            sentences.append("The result is damaged.")
+        return " ".join(sentences)
+
+    # The rest is for the other folders of this package, and is not in the manual.
+
+    @property
+    def derivation(self) -> Derivation:
+        """What the stored mask shows now: its threshold, revision, lesson and pixel counts."""
+        return self._store.derivation
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the stored mask is half written, or does not show all that the log holds."""
+        return is_stale(self._store)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the result is finished, wholly readable and not damaged."""
+        with suppress(Damaged):
+            return self.finished and not (self.unreadable_windows or self.damage)
+        return False
+
+    @property
+    def needs_segmenting(self) -> bool:
+        """Whether `verify` has found a lost file that takes the slide or the model to make."""
+        return any(map(is_primary, self._lost))
+
+    @property
+    def segmented_windows(self) -> int:
+        """How many windows have been run on pixels that could all be decoded."""
+        return int((self._store.read_states() == State.RUN).sum())
+
+    def mask_at(self, threshold: float | None = None, revision: int | None = None) -> Mask:
+        """Return the mask at a threshold and a revision of the log. By default, the present one."""
+        return Mask(self._store, threshold, revision)
+
+    def read(self, pyramid: str, box: Box | None = None, level: int = 0) -> Pixels:
+        """Read a box of one level of a stored pyramid, or all of that level."""
+        return self._store.read_pixels(pyramid, box, level)
+
+    def read_log(self) -> Corrections:
+        """Return all that the log holds now."""
+        return self._store.log.read()
+
+    def read_bed(self) -> dict[str, Any] | None:
+        """Return the stored choices for the tumor bed, or None if there are none."""
+        return setting.bed if (setting := legacy.bed_setting(self.path, self.read_log())) else None
+
+    def read_runs(self) -> list[dict[str, Any]]:
+        """Return the start, device, precision and batch size of each run."""
+        return self._store.read_runs()
+
+    def align(self, slide: Slide) -> Slide:
+        """Return the result's slide turned as the mask is. That is nearly always `slide` itself."""
+        return legacy.aligned(slide, self.provenance.slide.best_fingerprint)
+
+    def lazy_pyramid(self, draw: Callable[[int, Box], Pixels], side: int) -> list[da.Array]:
+        """Return levels like the mask's, in tiles that `draw` makes from a level and a box."""
+
+        def tile(level: int, row: int, column: int) -> Pixels:
+            box = Box.cell(row, column).scaled(side) & Box(0, 0, *self.shapes[level])
+            return draw(level, box)
+
+        return [
+            TiledArray(shape, side, partial(tile, level), self).as_dask()
+            for level, shape in enumerate(self.shapes)
+        ]
 
     def _findings(self, tumor_area_mm2: float | None) -> str:
         area = self.tumor_area_mm2 if tumor_area_mm2 is None else tumor_area_mm2
-        if not area and is_all_ignored(self.store):
+        if not area and self.tissue.is_all_ignored():
             return ALL_IGNORED
-        states, tissue = self.store.read(self.store.states), self.store.read(self.store.tissue) > 0
+        states, tissue = self._store.read_states(), self._store.read(layout.TISSUE) > 0
         if not tissue.any() and not area:
             return "No tissue was found."
         if not area and not has_outputs(states).any():
@@ -426,56 +505,48 @@ class Result:
 
     def _draw_if_stale(self) -> None:
         with suppress(Busy):
-            if is_stale(self.store):
+            if self.is_stale:
                 with locked(self.path, patience=0.1) as store:
                     refresh(store)
 
     def _mend(self, *, thorough: bool = False) -> frozenset[str]:
-        store, rebuilt = self.store, frozenset[str]()
+        """Look for lost files, derive again what can be, and return what was."""
+        store = self._store
         with self._verifying:
-            lost = lost_files(store, thorough=thorough)
-            needs_list = thorough and store.inventory.is_kept and not store.inventory.is_exact
-            if needs_list or any(map(may_be_rebuilt, lost)):
-                try:
-                    with locked(self.path) as writable:
-                        writable.files.refused = frozenset(filter(is_chunk, lost))
-                        rebuilt = mend(writable).rebuilt
-                    lost = lost_files(store)
-                except Busy:
-                    # A run that has just begun saves its states only after its first pixels.
-                    lost -= store.inventory.implied & {STATES_CHUNK}
-                    store.inventory.implied -= {STATES_CHUNK}
-                except EvsegError:  # The folder is read-only or full, so the loss is only told.
-                    pass
+            lost = found = lost_files(store, thorough=thorough)
+            lacks_checksums = not (
+                store.inventory.is_exact or legacy.is_first_format(self.provenance)
+            )
+            if can_mend(lost) or (thorough and lacks_checksums):
+                # Where the result is busy, read-only or full, the loss is only told.
+                with suppress(EvsegError), locked(self.path) as writable:
+                    store.files.refused |= mend(writable)
+                lost = lost_files(store)
             self._lost, store.files.refused = lost, store.files.refused & lost
-        return rebuilt
+        return frozenset(found - lost)
+
+    def _marks(self, level: int, box: Box) -> Pixels:
+        scale = self.frame.at_level(level).downsample
+        return self.read_log().draw_cached(box, scale, self.marks_cache)
 
     def _pyramid(self, name: str) -> list[da.Array]:
-        return [
-            TiledArray(shape, ngff.CHUNK, partial(self._chunk, name, level), self).as_dask()
-            for level, shape in enumerate(self.store.shapes)
-        ]
+        return self.lazy_pyramid(partial(self._chunk, name), pyramids.CHUNK)
 
-    def _chunk(self, name: str, level: int, row: int, column: int) -> Pixels:
+    def _chunk(self, name: str, level: int, box: Box) -> Pixels:
+        if not self.path.is_dir():
+            raise EvsegError(f"{self.path}: was moved or deleted. Open it again.")
         try:
-            return self._stored_chunk(name, level, row, column)
+            return self._stored_chunk(name, level, box)
         except Damaged:
             self._mend()
-            return self._stored_chunk(name, level, row, column)
+            return self._stored_chunk(name, level, box)
 
-    def _stored_chunk(self, name: str, level: int, row: int, column: int) -> Pixels:
-        box = Box.cell(row, column).scaled(ngff.CHUNK) & Box(0, 0, *self.store.shapes[level])
-        chunk = chunk_name(name, level, row, column)
-        try:
-            facts = (self.path / chunk).stat()
-        except FileNotFoundError:
-            if not self.path.is_dir():
-                raise EvsegError(f"{self.path}: was moved or deleted. Open it again.") from None
-            self.store.files.checked(chunk)
+    def _stored_chunk(self, name: str, level: int, box: Box) -> Pixels:
+        chunk = chunk_name(name, box, level)
+        if not (version := self._store.version_of(chunk)):
             return np.broadcast_to(np.uint8(0), box.shape)
-        # A running engine replaces chunks, so the cache knows them by their file's identity.
-        key = chunk, facts.st_ino, facts.st_mtime_ns, facts.st_size
-        return self._cache.get(key, lambda: self.store.read(self.store.pyramids[name][level], box))
+        # A running engine replaces chunks, so the cache knows them by their file's version.
+        return self._cache.get((chunk, version), partial(self.read, name, box, level))
 
 
 def open_result(path: str | os.PathLike[str]) -> Result:
@@ -505,5 +576,6 @@ def open_result(path: str | os.PathLike[str]) -> Result:
 
 
 def check_threshold(path: object, threshold: float | None) -> None:
+    """Refuse a threshold that is out of range. The error begins with `path`."""
     if threshold is not None and not 0 < threshold < 1:
         raise EvsegError(f"{path}: {threshold} is not a threshold. Give one between 0 and 1.")

@@ -9,13 +9,11 @@ import numpy as np
 import shapely
 
 from napari_evseg.annotations.geometry import extent_of
-from napari_evseg.result.classes import BACKGROUND, TUMOR
-from napari_evseg.result.derive import by_chunk
-from napari_evseg.result.log import log_of
-from napari_evseg.result.provenance import SlideIdentity
-from napari_evseg.result.result import open_result
-from napari_evseg.result.store.store import read_provenance
-from napari_evseg.result.tissue import kinds_in
+from napari_evseg.result.library import last_edit_time
+from napari_evseg.result.pyramids import by_chunk
+from napari_evseg.result.records.classes import BACKGROUND, TUMOR
+from napari_evseg.result.records.provenance import SlideIdentity
+from napari_evseg.result.result import Result, open_result
 from napari_evseg.retraining.finding import passed_results
 from napari_evseg.retraining.training_access import import_training
 from napari_evseg.slides.tissue import GLASS
@@ -53,16 +51,18 @@ class Amounts:
 def of_results(paths: Iterable[Path]) -> Amounts:
     areas, passed = np.zeros(2), cache(passed_results)
     for result in map(open_result, paths):
-        store = result.store
-        if store.path.resolve() in passed(store.path.parent):
+        if result.path.resolve() in passed(result.path.parent):
             areas += result.tumor_area_mm2, result.tissue_area_mm2 - result.tumor_area_mm2
             continue
-        corrections, (y, x) = store.log.read(), store.provenance.downsample
-        scale, image = (y * 2**_LEVEL, x * 2**_LEVEL), store.grid.image.coarsened(2**_LEVEL)
+        corrections, (y, x) = result.read_log(), result.provenance.downsample
+        scale, image = (y * 2**_LEVEL, x * 2**_LEVEL), result.grid.image.coarsened(2**_LEVEL)
         parts = (part for one in corrections.changes for part in shapely.get_parts(one.area))
-        pixel_mm2 = store.provenance.frame.pixel_area_mm2 * 4**_LEVEL
+        pixel_mm2 = result.provenance.frame.pixel_area_mm2 * 4**_LEVEL
         for box in by_chunk(extent_of(part, scale) & image for part in parts):
-            labels, is_tissue = corrections.draw(box, scale), kinds_in(store, box, _LEVEL) != GLASS
+            labels, is_tissue = (
+                corrections.draw(box, scale),
+                result.tissue.kinds(box, _LEVEL) != GLASS,
+            )
             areas += pixel_mm2 * np.sum(
                 [labels == TUMOR, (labels == BACKGROUND) & is_tissue], (1, 2)
             )
@@ -85,10 +85,10 @@ def corrected_results(shown: Iterable[Path], folder: Path) -> list[Path]:
     open_ones, passed = set(shown), passed_results(folder)
     for path in {*open_ones, *folder.glob("*.zarr")}:
         try:
-            slide, log = read_provenance(path).slide, log_of(path)
-            if not slide.is_example and (log.read().active or path.resolve() in passed):
-                edited = (log.path if log.path.exists() else path).stat().st_mtime
-                found.append((path in open_ones, edited, path, slide))
+            result = Result(path)
+            slide = result.provenance.slide
+            if not slide.is_example and (result.read_log().active or path.resolve() in passed):
+                found.append((path in open_ones, last_edit_time(path), path, slide))
         except (EvsegError, OSError):
             continue  # Not ours, or not one that could be offered.
     chosen: dict[Path, SlideIdentity] = {}

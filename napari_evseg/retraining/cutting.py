@@ -9,12 +9,12 @@ import shapely
 from numpy.typing import NDArray
 
 from napari_evseg.annotations.geometry import extent_of
-from napari_evseg.result import ngff
-from napari_evseg.result.classes import BACKGROUND, TUMOR, UNLABELLED
+from napari_evseg.result import pyramids
 from napari_evseg.result.editing import confirmed
-from napari_evseg.result.log import Corrections, Entry
-from napari_evseg.result.mask import Cell
-from napari_evseg.result.store.store import Store
+from napari_evseg.result.pyramids import Cell
+from napari_evseg.result.records.classes import BACKGROUND, TUMOR, UNLABELLED
+from napari_evseg.result.records.corrections import Corrections, Entry
+from napari_evseg.result.result import Result
 from napari_evseg.result.tissue import sample_cells
 from napari_evseg.retraining.labels import LabelledSlide
 from napari_evseg.slides.slide import ResampledSlide
@@ -108,21 +108,21 @@ def weight_of(error: float) -> float:
     return round(1 + (_MOST_WEIGHT - 1) * min(1, error / _FULL_ERROR), 2)
 
 
-def choose_in_result(store: Store, cells: list[Cell], side_microns: float, most: int) -> Errors:
+def choose_in_result(result: Result, cells: list[Cell], side_microns: float, most: int) -> Errors:
     """Half of the patches where the result's mask differs most from its model's, half at random."""
-    level = next(n for n, shape in enumerate(store.shapes) if max(shape) <= _COARSE_SIDE)
+    level = next(n for n, shape in enumerate(result.shapes) if max(shape) <= _COARSE_SIDE)
     probability, tumor = (
-        store.read(store.pyramids[name][level]) for name in (ngff.PROBABILITY, ngff.TUMOR)
+        result.read(name, level=level) for name in (pyramids.PROBABILITY, pyramids.TUMOR)
     )
     wrong = np.where(tumor, 255 - probability, probability)
-    share = store.frame.at_level(level).mpp / side_microns
+    share = result.frame.at_level(level).mpp / side_microns
     parts = (wrong[Box.cell(*cell).divided(share, share).slices] for cell in cells)
     errors = {
         cell: float(part.sum() / max(1, part.size) / 255)
         for cell, part in zip(cells, parts, strict=True)
     }
     worst = sorted(cells, key=lambda cell: -errors[cell])[: most // 2]
-    chosen = list(dict.fromkeys(worst + _shuffled(cells, store.provenance.model.fingerprint)))
+    chosen = list(dict.fromkeys(worst + _shuffled(cells, result.provenance.model.fingerprint)))
     return {cell: errors[cell] for cell in chosen[:most]}
 
 

@@ -10,7 +10,7 @@ from napari_evseg.annotations.files import SUFFIXES, refuse_other_formats
 from napari_evseg.cohort.cohort import Cohort, is_cohort
 from napari_evseg.cohort.listing import LISTS, ListedSlide, list_slides
 from napari_evseg.cohort.verdicts import Reviews
-from napari_evseg.result.store.store import is_result
+from napari_evseg.result.library import is_result
 from napari_evseg.retraining.labels import LabelSource, refuse_example
 from napari_evseg.retraining.training_access import import_training
 from napari_evseg.slides.opening import open_slide

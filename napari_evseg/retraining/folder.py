@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from napari_evseg.annotations.contents import counted
-from napari_evseg.result.frames import MaskFrame
-from napari_evseg.result.mask import Cell
+from napari_evseg.result.pyramids import Cell
+from napari_evseg.result.records.frames import MaskFrame
 from napari_evseg.retraining import cutting
 from napari_evseg.retraining.cutting import Cutter
 from napari_evseg.retraining.finding import find_sources, means_slides
@@ -140,8 +140,8 @@ def _choose(
     source, cells, side_microns = cutter.source, cutter.labelled_cells(), layout.side * layout.mpp
     if not source.is_wholly_labelled:
         return dict.fromkeys(cells)
-    if source.store:
-        return {**cutting.choose_in_result(source.store, cells, side_microns, layout.most)}
+    if source.result:
+        return {**cutting.choose_in_result(source.result, cells, side_microns, layout.most)}
     found = yield from cutting.choose_in_benign_slide(
         source, load(), cells, side_microns, layout.most
     )

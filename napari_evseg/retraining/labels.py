@@ -17,13 +17,12 @@ from napari_evseg.annotations.contents import (
     listed,
 )
 from napari_evseg.annotations.files import read_annotation_file
-from napari_evseg.result.classes import CLASSES, Label
 from napari_evseg.result.editing import NO_TUMOR_TOOL
 from napari_evseg.result.library import slide_of
-from napari_evseg.result.log import Change, Corrections, Entry
 from napari_evseg.result.mask import Mask
-from napari_evseg.result.result import open_result
-from napari_evseg.result.store.store import Store
+from napari_evseg.result.records.classes import CLASSES, Label
+from napari_evseg.result.records.corrections import Change, Corrections, Entry
+from napari_evseg.result.result import Result, open_result
 from napari_evseg.slides.example.mark import TITLE
 from napari_evseg.slides.opening import open_slide
 from napari_evseg.slides.slide import Slide
@@ -145,7 +144,7 @@ class LabelledSlide:
     rest_is_background: bool = False
     is_wholly_labelled: bool = False
     """Whether one verdict labels all its tissue. Only some of its patches are then cut."""
-    store: Store | None = None
+    result: Result | None = None
     """The result that the labels come from, if they do."""
     passed_mask: Mask | None = None
     """A reviewed mask, which labels all that no mark does."""
@@ -218,15 +217,15 @@ def _read_result(source: LabelSource, choices: Choices) -> LabelledSlide:
         )
     with ExitStack() as on_failure:
         refuse_example(source.path, on_failure.enter_context(slide))
-        store, labels = result.store, result.store.log.read()
+        labels = result.read_log()
         is_benign = any(edit.tool == NO_TUMOR_TOOL for edit in labels.active)
         labelled = LabelledSlide(
             slide,
             labels,
-            store.cells,
+            result.tissue.cells,
             is_wholly_labelled=is_benign or source.has_passed,
-            store=store,
-            passed_mask=Mask(store) if source.has_passed else None,
+            result=result,
+            passed_mask=result.mask_at() if source.has_passed else None,
         )
         on_failure.pop_all()
     return labelled

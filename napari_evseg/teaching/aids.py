@@ -10,11 +10,7 @@ from numpy.typing import NDArray
 from scipy import linalg, ndimage, special
 
 from napari_evseg.result.blas import one_blas_thread
-from napari_evseg.result.classes import Legend
-from napari_evseg.result.composing import Composer, marks_in
-from napari_evseg.result.frames import Point
-from napari_evseg.result.lessons.cells import ABSENT, cell_table, unit_vectors
-from napari_evseg.result.lessons.examples import owners_of_cells
+from napari_evseg.result.lessons.cells import ABSENT, unit_vectors
 from napari_evseg.result.lessons.kernel import (
     SHARPNESS,
     SHIFT,
@@ -23,8 +19,10 @@ from napari_evseg.result.lessons.kernel import (
     TaughtMap,
     kernel,
 )
-from napari_evseg.result.mask import Mask
-from napari_evseg.result.store.store import Store
+from napari_evseg.result.records.classes import Legend
+from napari_evseg.result.records.frames import Point
+from napari_evseg.result.result import Result
+from napari_evseg.result.views import marks_in
 from napari_evseg.teaching.steps import check_teachable
 from src_models.errors import EvsegError
 from src_models.windows import Box, Floats, Pixels
@@ -46,10 +44,10 @@ class Similar:
     percent: float
 
 
-def find_similar(store: Store, point: Point) -> Similar:
+def find_similar(result: Result, point: Point) -> Similar:
     """Compare all tissue with the cell at a point in level-0 pixels, and the cells around it."""
-    check_teachable(store)
-    table = cell_table(store)
+    check_teachable(result)
+    table = result.learner.cell_table()
     cell = Box.cell(int(point.y // table.downsample[0]), int(point.x // table.downsample[1]))
     whole = Box(0, 0, *table.index.shape)
     if not (table.index[(cell & whole).slices] != ABSENT).any():
@@ -65,7 +63,7 @@ def find_similar(store: Store, point: Point) -> Similar:
     likeness = ndimage.gaussian_filter(np.concatenate(cosines)[table.index] * is_present, 0.7)
     likeness *= is_present / ndimage.gaussian_filter(is_present.astype(np.float32), 0.7).clip(0.01)
     count = int(np.count_nonzero(likeness > SIMILAR_FROM))
-    area_mm2 = count * table.cell_pixels**2 * store.frame.pixel_area_mm2
+    area_mm2 = count * table.cell_pixels**2 * result.frame.pixel_area_mm2
     return Similar(likeness, table.cell_pixels, area_mm2, 100 * count / len(table.logits))
 
 
@@ -78,14 +76,15 @@ _APART_CELLS = 10
 _AROUND = np.argwhere(np.ones((3, 3))) - 1
 
 
-def where_next(mask: Mask, shown: Sequence[Point] = ()) -> Point | None:
+def where_next(result: Result, shown: Sequence[Point] = ()) -> Point | None:
     """The best spot that is not marked, and not near one that was `shown`. None if there is none.
 
     For a sample of spots, it works out how many of a sample of cells each answer would turn, and
     weighs the two answers by their chances.
     """
-    table, taught = cell_table(mask.store), mask.composer.taught
-    is_free = owners_of_cells(mask.store, table, mask.corrections) == ABSENT
+    mask = result.mask_at()
+    table, taught = result.learner.cell_table(), mask.composer.taught
+    is_free = result.learner.owners_of_cells(table, mask.corrections) == ABSENT
     spots = np.argwhere(
         ndimage.minimum_filter(is_free & (table.index != ABSENT), 3, mode="constant")
     )
@@ -162,15 +161,15 @@ class Preview:
         return merged
 
 
-def preview(store: Store, view: View) -> Preview:
+def preview(result: Result, view: View) -> Preview:
     """A view of much tissue scores only a grid of its cells, since each is a mere dot on screen."""
-    corrections, (level, box) = store.log.read(), view
-    composer = Composer(store, store.derivation.threshold, corrections)
+    composer, (level, box) = result.mask_at().composer, view
+    corrections = composer.corrections
     if taught := composer.taught:
         side = taught.table.cell_pixels / 2**level
         cells = np.count_nonzero(taught.table.index[box.divided(side, side).slices] != ABSENT)
         step = math.ceil(math.sqrt(cells * len(taught.fit.vectors) / _MOST_COMPARISONS))
         composer.taught = TaughtMap(taught.table, taught.fit, step) if step > 1 else taught
-    marks = marks_in(store, corrections, level, box)
+    marks = marks_in(result, corrections, level, box)
     tumor, classes, _ = composer.compose(box, level, marks=marks)
     return Preview(view, corrections.revision, tumor.view(np.uint8), classes, composer.legend)

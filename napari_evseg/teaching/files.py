@@ -11,9 +11,9 @@ from napari_evseg.annotations.contents import Annotation, ShapeNames, class_key,
 from napari_evseg.annotations.files import read_annotation_file
 from napari_evseg.annotations.xml_formats import unnumbered
 from napari_evseg.exports.contents import STAMP_KEY
-from napari_evseg.result.classes import CLASSES, Label, check_class_count, class_name
-from napari_evseg.result.lesson import Lesson
-from napari_evseg.result.log import Change
+from napari_evseg.result.records.classes import CLASSES, Label, check_class_count, class_name
+from napari_evseg.result.records.corrections import Change
+from napari_evseg.result.records.lesson import Lesson
 from napari_evseg.result.result import Result
 from src_models.errors import EvsegError, writing
 from src_models.support.stored import Locked, lock_beside, passing_lock

@@ -4,11 +4,10 @@ import numpy as np
 from scipy import ndimage
 
 from napari_evseg.result.errors import Damaged
-from napari_evseg.result.lesson import EXAMPLE, FIRST_CLASS, Lesson, SlideExamples, pack
-from napari_evseg.result.lessons.cells import ABSENT, cell_table
-from napari_evseg.result.lessons.examples import slide_key, teaching_in
-from napari_evseg.result.statements import Places
-from napari_evseg.result.store.store import Store
+from napari_evseg.result.evidence import Places
+from napari_evseg.result.lessons.cells import ABSENT
+from napari_evseg.result.records.lesson import EXAMPLE, FIRST_CLASS, Lesson, SlideExamples, pack
+from napari_evseg.result.result import Result
 from napari_evseg.result.tissue import sample_cells
 from napari_evseg.slides.tissue import TISSUE
 from napari_evseg.teaching.steps import apply_lesson, check_teachable
@@ -21,45 +20,44 @@ _EDGE_CELLS = 4
 """So near to glass, the bare edge of any tissue reads as fat."""
 
 
-def can_guess(store: Store) -> bool:
-    def has_statements() -> bool:
-        return bool((places := Places.of(store)) and places.tissue_classes)
-
+def can_guess(result: Result) -> bool:
     try:
-        return store.memo.get("can guess", None, has_statements)
+        return result.evidence.names_tissue()
     except Damaged:  # The result's warnings tell of that.
         return False
 
 
-def guess_classes(store: Store, batch: str | None = None) -> None:
+def guess_classes(result: Result, batch: str | None = None) -> None:
     """Add the guess to the result's lesson. It makes no mark, and never changes the tumor."""
-    check_teachable(store)
-    if not (places := Places.of(store)) or not places.tissue_classes:
+    check_teachable(result)
+    if not (places := result.evidence.places()) or not places.tissue_classes:
         raise EvsegError(
-            f"{store.path}: its model has no reliable statement that names a kind of tissue, so "
+            f"{result.path}: its model has no reliable statement that names a kind of tissue, so "
             "there is nothing to guess from. Mark each class instead."
         )
-    if not (guessed := _guessed(store, places)):
+    if not (guessed := _guessed(result, places)):
         raise EvsegError(
-            f"{store.path}: none of its tissue fits a statement about "
+            f"{result.path}: none of its tissue fits a statement about "
             f"{', '.join(places.tissue_classes)}, so nothing is guessed. Mark each class instead."
         )
-    now = teaching_in(store, store.log.read())
-    lesson = now.lesson if now else Lesson.empty(store.provenance.model)
+    now = result.learner.teaching()
+    lesson = now.lesson if now else Lesson.empty(result.provenance.model)
     lesson = lesson if lesson.slides else lesson.named(NAME)
-    apply_lesson(store, lesson.grown(guessed), learns=bool(now and now.learns), batch=batch)
+    apply_lesson(result, lesson.grown(guessed), learns=bool(now and now.learns), batch=batch)
 
 
-def _guessed(store: Store, places: Places) -> SlideExamples | None:
+def _guessed(result: Result, places: Places) -> SlideExamples | None:
     """For each class, some of the cells outside the tumor where its statement fits best."""
-    table, statements = cell_table(store), list(places.tissue_classes.values())
+    table, statements = result.learner.cell_table(), list(places.tissue_classes.values())
     confidence = np.zeros((len(table.logits), len(statements)), np.float16)
     for box in places.cells.features.boxes():
         rows = table.index[box.slices]
         confidence[rows[rows != ABSENT]] = places.confidence(box)[..., statements][rows != ABSENT]
     confidence *= (confidence >= places.cuts[statements]) & (table.logits < 0)[:, None]
     cells = places.cells
-    is_tissue = sample_cells(store.cells, cells.whole, cells.features.cell_microns) == TISSUE
+    is_tissue = (
+        sample_cells(result.tissue.cells, cells.whole, cells.features.cell_microns) == TISSUE
+    )
     at_edge = table.index[~ndimage.minimum_filter(is_tissue, 2 * _EDGE_CELLS + 1)]
     confidence[at_edge[at_edge != ABSENT]] = 0
     best, rng = confidence.argmax(1), np.random.default_rng(0)
@@ -75,5 +73,9 @@ def _guessed(store: Store, places: Places) -> SlideExamples | None:
     examples["label"] = FIRST_CLASS + np.arange(len(chosen))
     examples["features"] = table.features[np.transpose(list(chosen.values()))]
     return SlideExamples(
-        slide=slide_key(store), source=NAME, marks=0, classes=tuple(chosen), packed=pack(examples)
+        slide=result.learner.slide_key,
+        source=NAME,
+        marks=0,
+        classes=tuple(chosen),
+        packed=pack(examples),
     )

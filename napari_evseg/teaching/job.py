@@ -8,12 +8,10 @@ from pathlib import Path
 
 from napari_evseg.annotations.class_names import ClassChoice
 from napari_evseg.annotations.contents import counted, listed
-from napari_evseg.result.editing import save
-from napari_evseg.result.lesson import Lesson, SlideExamples
-from napari_evseg.result.lessons.examples import FILE_TOOL, lesson_in, own_examples, slide_key
+from napari_evseg.result.lessons.examples import FILE_TOOL
 from napari_evseg.result.library import SUFFIX
-from napari_evseg.result.log import Corrections, Entry, log_of
-from napari_evseg.result.provenance import read_derivation
+from napari_evseg.result.records.corrections import Corrections, Entry
+from napari_evseg.result.records.lesson import Lesson, SlideExamples
 from napari_evseg.result.result import Result, open_result
 from napari_evseg.teaching import status as wording
 from napari_evseg.teaching import steps
@@ -83,7 +81,7 @@ class Job:
         changed, losing = [one for one in self.paths if one.absolute() not in self._passed], []
         for path in changed if self._given or self._forget else ():
             with suppress(EvsegError):  # Its turn will tell what is wrong.
-                own = read_derivation(path).lesson
+                own = Result(path).lesson
                 if own and not (self._given and self._given.fingerprint == own.fingerprint):
                     losing.append(path.name.removesuffix(SUFFIX))
         sentences = [f"This changes the teaching of {counted(len(changed), 'slide{s}')}."]
@@ -122,44 +120,44 @@ class Job:
             # Where it is the same lesson, it now goes by the file's name.
             if lesson.fingerprint == saved.fingerprint and path not in self._passed:
                 result = Result(path)
-                steps.apply_lesson(result.store, saved, learns=True, batch=self._batch)
+                steps.apply_lesson(result, saved, learns=True, batch=self._batch)
                 result.refresh()
         return f"{self._save}: saved the lesson {saved.note}."
 
     def _teach(self, result: Result) -> Outcome:
-        store, before, said = result.store, result.tumor_area_mm2, []
+        before, said = result.tumor_area_mm2, []
         warnings: list[str] = []
         if self._undo:
-            is_undone = steps.take_back(store, self._batch)
+            is_undone = steps.take_back(result, self._batch)
             said.append("Is taught as before." if is_undone else "Has nothing to take back.")
         elif result.path in self._passed:
             warnings.append(f"{result.path}: {_SPARED}")
             self._note_lesson(result, None)
         elif self._forget:
-            has_forgotten = steps.forget(store, self._batch)
+            has_forgotten = steps.forget(result, self._batch)
             said.append("Forgot its lesson." if has_forgotten else "Has no lesson to forget.")
         else:
-            steps.check_teachable(store, self._given)
+            steps.check_teachable(result, self._given)
             if self._marks:
                 account, warnings = _add_marks(result, self._marks, self._classes)
                 said.append(account)
-            corrections = store.log.read()
-            own = own_examples(store, corrections) if self._learns else None
+            corrections = result.read_log()
+            own = result.learner.own_examples(corrections) if self._learns else None
             if self._given:
-                steps.apply_lesson(store, self._given, learns=self._learns, batch=self._batch)
+                steps.apply_lesson(result, self._given, learns=self._learns, batch=self._batch)
             elif own:
-                steps.set_learning(store, True, self._batch)
-            elif not self._guess and not lesson_in(store, corrections):
+                steps.set_learning(result, True, self._batch)
+            elif not self._guess and not result.learner.lesson(corrections):
                 lack = wording.OFF_TISSUE if corrections.changes else "It has no marks."
                 if len(self.paths) == 1:
                     raise EvsegError(f"{result.path}: was not taught. {lack} {_HOW_TO_MARK}")
                 said.append(f"Was not taught. {lack}")
             if self._guess:
-                guess_classes(store, self._batch)
+                guess_classes(result, self._batch)
             self._note_lesson(result, own)
         result.refresh()
-        derivation = store.derivation
-        if derivation.corrections_revision < store.log.read().revision:
+        derivation = result.derivation
+        if derivation.corrections_revision < result.read_log().revision:
             said.append("Another program is writing it, and draws the mask when it ends.")
         else:
             said.append(wording.lesson_text(derivation, result.frame.pixel_area_mm2))
@@ -172,9 +170,9 @@ class Job:
 
     def _note_lesson(self, result: Result, own: SlideExamples | None) -> None:
         """Keep what a result was taught, for the lesson that is saved."""
-        if lesson := lesson_in(result.store, result.store.log.read()):
+        if lesson := result.learner.lesson():
             self._lessons[result.path] = lesson
-            self._slides.add(slide_key(result.store))
+            self._slides.add(result.learner.slide_key)
             self._own += [own] if own else []
 
 
@@ -197,16 +195,16 @@ def misuse(results: int, marks: object, others: object, forget: bool, undo: bool
 def _logs_of(paths: Sequence[Path]) -> Iterator[Corrections]:
     for path in paths:
         with suppress(EvsegError):  # Its turn will tell what is wrong.
-            yield log_of(path).read()
+            yield Result(path).read_log()
 
 
 def _add_marks(result: Result, path: Path, classes: ClassChoice | None) -> tuple[str, list[str]]:
     """Add a file's marks as one edit, and return what was read and the warnings."""
-    store, marks = result.store, read_marks(result, path, classes)
+    marks = read_marks(result, path, classes)
     teaching = sum(change.label != "ignore" for change in marks.changes)
     alone = Corrections([Entry(action="edit", tool=FILE_TOOL, changes=marks.changes)])
-    taught = examples.marks if (examples := own_examples(store, alone)) else 0
-    if not taught and not own_examples(store, store.log.read()):
+    taught = examples.marks if (examples := result.learner.own_examples(alone)) else 0
+    if not taught and not result.learner.own_examples():
         raise EvsegError(
             f"{path}: has no mark of tumor or other tissue on the segmented tissue of "
             f"{result.provenance.slide.name}, so nothing was changed. Check that it belongs to "
@@ -218,7 +216,7 @@ def _add_marks(result: Result, path: Path, classes: ClassChoice | None) -> tuple
             f"Nothing is learnt from {counted(teaching - taught, 'mark{s}')} on glass, on tissue "
             "that was not segmented, or under other marks."
         )
-    active = store.log.read().active
+    active = result.read_log().active
     if not active or active[-1].changes != marks.changes:
-        save(store, FILE_TOOL, marks.changes)
+        result.editor.save(FILE_TOOL, marks.changes)
     return marks.account, [f"{path}: {warning}" for warning in warnings]

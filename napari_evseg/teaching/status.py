@@ -3,11 +3,10 @@
 import numpy as np
 
 from napari_evseg.result.lessons.cells import ABSENT
-from napari_evseg.result.lessons.examples import lesson_in, slide_key
 from napari_evseg.result.lessons.kernel import SHIFT, Fit
-from napari_evseg.result.log import Corrections
-from napari_evseg.result.mask import Mask
-from napari_evseg.result.provenance import Derivation
+from napari_evseg.result.records.corrections import Corrections
+from napari_evseg.result.records.provenance import Derivation
+from napari_evseg.result.result import Result
 
 # Whether further marks still change much.
 
@@ -15,18 +14,19 @@ RECENT_MARKS, SETTLED_PERCENT = 3, 5
 _WITNESSES = 10_000
 
 
-def recent_change_percent(mask: Mask) -> float | None:
+def recent_change_percent(result: Result) -> float | None:
     """The tumor that the last marks' teaching added or removed, as a share of all the tumor.
 
     It is None unless Teach is on, and other marks came before those. A sample of cells is judged.
     """
-    store, composer = mask.store, mask.composer
+    mask = result.mask_at()
+    composer = mask.composer
     edits = [edit for edit in mask.corrections.active if edit.changes]
     if len(edits) <= RECENT_MARKS or not (composer.teaching and composer.teaching.learns):
         return None
     recent = {edit.id for edit in edits[-RECENT_MARKS:]}
     earlier = Corrections([edit for edit in mask.corrections.done if edit.id not in recent])
-    if not (taught := composer.taught) or not (before := lesson_in(store, earlier)):
+    if not (taught := composer.taught) or not (before := result.learner.lesson(earlier)):
         return None
     if composer.lesson and before.fingerprint == composer.lesson.fingerprint:
         return None  # Marks that teach nothing do not show that there is nothing left to learn.
@@ -36,7 +36,7 @@ def recent_change_percent(mask: Mask) -> float | None:
     margins = table.margins(rows, mask.threshold)
     then, now = (
         margins + fit.scores(table.features[rows], places)[:, SHIFT] > 0
-        for fit in (Fit(before, slide_key(store)), taught.fit)
+        for fit in (Fit(before, result.learner.slide_key), taught.fit)
     )
     return 100 * int((then != now).sum()) / max(1, int((then | now).sum()))
 

@@ -16,11 +16,10 @@ from pathlib import Path
 import shapely
 
 import napari_evseg as evseg
-from napari_evseg.measurements.bed import change_bed
-from napari_evseg.result.editing import mark_area, step
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import synthetic
+from known_masks import change_bed
 from reading import with_readings
 
 
@@ -36,10 +35,10 @@ def make(folder):
     result = evseg.segment(slide, folder / "case.ome.zarr", model=exact)
     evseg.segment(slide, folder / "begun.ome.zarr", model=exact, region=shapely.box(0, 0, 90, 90))
     for left, verdict in ((250, "tumor"), (100, "background"), (320, "ignore")):
-        mark_area(result.store, shapely.box(left, 100, left + 30, 140), verdict, "polygon")
-    mark_area(result.store, shapely.box(330, 130, 350, 140), "erased", "eraser")
-    mark_area(result.store, shapely.box(30, 100, 60, 140), "tumor", "polygon")
-    step(result.store, "undo")
+        result.editor.mark_area(shapely.box(left, 100, left + 30, 140), verdict, "polygon")
+    result.editor.mark_area(shapely.box(330, 130, 350, 140), "erased", "eraser")
+    result.editor.mark_area(shapely.box(30, 100, 60, 140), "tumor", "polygon")
+    result.editor.undo()
     result.refresh()
     change_bed(result.path, outline=shapely.box(50, 50, 210, 210), source="edited", gap_um=300)
     evseg.export(result, folder / "case.geojson")
@@ -67,8 +66,8 @@ def make_lesson(folder, model):
     (folder / "taught").mkdir()
     result = evseg.segment(folder / "case.tif", folder / "taught/case.ome.zarr", model=model)
     result.set_threshold(0.55)
-    mark_area(result.store, shapely.box(90, 90, 150, 150), "background", "brush", "Glands, dark")
-    mark_area(result.store, shapely.box(260, 90, 320, 150), "background", "brush", "Stroma")
+    result.editor.mark_area(shapely.box(90, 90, 150, 150), "background", "brush", "Glands, dark")
+    result.editor.mark_area(shapely.box(260, 90, 320, 150), "background", "brush", "Stroma")
     evseg.teach(result, save=folder / "taught/glands.lesson.json")
     lesson = result.lesson.model_dump(exclude_defaults=True)
     expected = {"lesson": lesson, "areas_mm2": result.classes.areas_mm2}

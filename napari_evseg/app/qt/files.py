@@ -27,8 +27,8 @@ from napari_evseg.app.qt.layers.looks import result_layers, slide_layer
 from napari_evseg.app.qt.widgets import with_progress
 from napari_evseg.app.workspace.opening import open_path
 from napari_evseg.exports.export import Exported, Options, export_result
+from napari_evseg.result.library import is_result
 from napari_evseg.result.result import Result
-from napari_evseg.result.store.store import is_result
 from napari_evseg.slides import sample
 from napari_evseg.slides.location import locate
 from napari_evseg.slides.opening import is_slide_folder

@@ -14,8 +14,8 @@ from qtpy.QtWidgets import QWidget
 from napari_evseg.app.qt.layers.geometry import is_plain_view, role_of, to_world
 from napari_evseg.app.qt.napari_private import canvas_widget, main_window
 from napari_evseg.app.qt.session import Session
-from napari_evseg.result.classes import Label
-from napari_evseg.result.frames import Point
+from napari_evseg.result.records.classes import Label
+from napari_evseg.result.records.frames import Point
 
 # The mouse on the canvas, heard from Qt directly: napari skips moves when it is busy.
 

@@ -20,11 +20,17 @@ from napari_evseg.app.worker.ready import ReadyModel, ReadySlide
 from napari_evseg.cohort.remainder import segment_some
 from napari_evseg.cohort.roster import clear_failure
 from napari_evseg.cohort.settings import RunSettings
-from napari_evseg.engine.preparation import check_output, provenance_for
+from napari_evseg.engine.choosing import Beside, choose_result
+from napari_evseg.engine.preparation import check_output
 from napari_evseg.engine.run import run_engine
-from napari_evseg.result.library import SUFFIX, path_by_settings, results_of, slide_of
-from napari_evseg.result.provenance import Provenance, SlideIdentity
-from napari_evseg.result.store.store import is_result, read_provenance
+from napari_evseg.result.library import (
+    SUFFIX,
+    is_result_of,
+    read_provenance,
+    results_of,
+    slide_of,
+)
+from napari_evseg.result.records.provenance import Provenance, SlideIdentity
 from napari_evseg.retraining.running import run_plan
 from napari_evseg.slides.slide import ResampledSlide, Slide
 from src_models.errors import EvsegError, cause_of
@@ -33,7 +39,7 @@ from src_models.support.progress import Progress, outcome, with_downloads
 from src_models.windows import Box, pad_to_window
 
 if TYPE_CHECKING:
-    from src_models.evseg.inference.model import Model
+    pass
 
 # How the worker does each of its jobs.
 
@@ -83,18 +89,26 @@ class Services:
             load = partial(self._model.load, job.model, job.device)
             model = yield from with_downloads("Loading the model", load)
             yield Progress("Starting", note=model.device_note)
-            out, marked = _place_result(slide, model, job)
-            yield messages.Started(out, str(model.device))
-            yield from run_engine(
+            shown = [job.shown] if job.shown and is_result_of(job.shown, slide) else []
+            choice = choose_result(
                 slide,
-                out,
+                model,
+                job.folder,
+                [*shown, *results_of(job.folder, slide)],
+                beside=Beside.ALWAYS,
+                detect_tissue=job.detect_tissue,
+            )
+            yield messages.Started(choice.out, str(model.device))
+            yield from run_engine(
+                choice.slide,
+                choice.out,
                 model,
                 region=shapely.from_wkb(job.region_wkb),
                 detect_tissue=job.detect_tissue,
-                corrections=marked,
+                corrections=choice.corrections,
                 view=view,
             )
-            clear_failure(out.parent, slide.path, slide.series)
+            clear_failure(choice.out.parent, slide.path, slide.series)
 
     def _inspect(self, job: messages.InspectWindow) -> messages.WindowQueries:
         provenance = read_provenance(job.result)
@@ -131,17 +145,6 @@ class Services:
         if slide is None:
             raise EvsegError(f"{wanted.path}: is not there any more. Open the slide.")
         return slide
-
-
-def _place_result(slide: Slide, model: Model, job: messages.Segment) -> tuple[Path, Path | None]:
-    """The result to write, and the one whose corrections it takes over."""
-    wanted = provenance_for(ResampledSlide(slide, model.mpp), model, job.detect_tissue)
-    known = [job.shown] if job.shown and is_result(job.shown) else []
-    known = [path for path in known if read_provenance(path).slide.matches(slide)]
-    known += results_of(job.folder, slide)
-    fitting = (path for path in known if not read_provenance(path).difference(wanted))
-    out = next(fitting, None) or path_by_settings(job.folder, slide, wanted)
-    return out, known[0] if known and known[0] != out else None
 
 
 # The worker's end of the pipe: it reads jobs, and does each on a thread of its own.

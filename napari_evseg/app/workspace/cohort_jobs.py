@@ -80,7 +80,7 @@ class Jobs:
         text += " Lessons are not taken over." * any(row.lesson for row in again)
         shown = set(self._roll.shown)
         rows = [*again, *(row for row in self.left_to_do if row.key in shown)]
-        start = partial(self._segment, rows, model=model, anew=True, fallback_mpp=fallback_mpp)
+        start = partial(self._segment, rows, again=True, model=model, fallback_mpp=fallback_mpp)
         self._screen.ask(Question(text, "Segment again", start))
 
     def export(self, out: Path, formats: Sequence[str], overwrite: bool = False) -> None:
@@ -165,7 +165,7 @@ class Jobs:
         cards = self._roll.cards.values()
         return [card.row for card in cards if card.row.slide_path and not card.is_measuring]
 
-    def _segment(self, rows: list[CohortRow], **options: Any) -> None:
+    def _segment(self, rows: list[CohortRow], again: bool = False, **options: Any) -> None:
         if self.progress:
             return
         choices, keys = self._screen.choices, list(dict.fromkeys(row.key for row in rows))
@@ -203,7 +203,7 @@ class Jobs:
             )
             ending = " Segment all goes on from here." * self._is_stopping
             text = f"{counted(ended[SlideFinished], 'slide{s}')} segmented.{failed}{ending}"
-            tell = partial(self._tell_end, text, [] if options.get("anew") else list(notes))
+            tell = partial(self._tell_end, text, [] if again else list(notes))
             self._screen.tasks.post(partial(self._screen.tasks.after, (*TOPICS, "open"), tell))
 
         self._begin("Starting the model", work, done)

@@ -10,15 +10,11 @@ from psygnal import Signal
 
 from napari_evseg.app.workspace.on_screen import OnScreen, Question
 from napari_evseg.app.workspace.opening import Version, version_of
-from napari_evseg.result.derive import is_stale
-from napari_evseg.result.editing import Verdict, mark_area, mark_no_tumor, mark_region, step
-from napari_evseg.result.frames import Point
-from napari_evseg.result.lessons.examples import teaching_in
+from napari_evseg.result.editing import Verdict
+from napari_evseg.result.errors import ReadOnly
 from napari_evseg.result.library import copy_result
-from napari_evseg.result.log import ReadOnly
-from napari_evseg.result.mask import Mask
+from napari_evseg.result.records.frames import Point
 from napari_evseg.result.result import Result, open_result
-from napari_evseg.result.store.store import Store
 from napari_evseg.teaching.aids import Preview, View, preview
 from napari_evseg.teaching.status import change_text, recent_change_percent, settling_text
 from src_models.support.progress import outcome
@@ -30,8 +26,8 @@ TOPICS = "preview", "redraw"
 
 def takes_long(result: Result) -> bool:
     """Whether the stored mask may have to be drawn again as a whole, for a lesson or a class."""
-    derivation, corrections = result.store.derivation, result.store.log.read()
-    is_taught = teaching_in(result.store, corrections) or derivation.lesson
+    derivation, corrections = result.derivation, result.read_log()
+    is_taught = result.learner.teaching(corrections) or derivation.lesson
     return bool(is_taught or corrections.tissues or derivation.legend)
 
 
@@ -74,7 +70,7 @@ class Redrawing:
     def _show(self, view: View | None) -> None:
         self._asked = view
         if result := self._screen.result:
-            work = partial(preview, result.store, view) if view else lambda: None
+            work = partial(preview, result, view) if view else lambda: None
             # What fails here fails again for the whole slide, and is told then.
             self._screen.tasks.run("preview", work, self._adopt, lambda _: self._adopt(None))
 
@@ -86,8 +82,8 @@ class Redrawing:
     def _redraw(self) -> None:
         def work(result: Result) -> tuple[Version, bool, str]:
             result.refresh()
-            version, is_stale_still = version_of(result), is_stale(result.store)
-            changed = None if is_stale_still else recent_change_percent(Mask(result.store))
+            version, is_stale_still = version_of(result), result.is_stale
+            changed = None if is_stale_still else recent_change_percent(result)
             return version, is_stale_still, settling_text(changed)
 
         if result := self._screen.result:
@@ -133,7 +129,7 @@ _JUDGED = {"tumor": "Accepted", "reviewed": "Accepted", "background": "Rejected"
 
 class Edit(NamedTuple):
     result: Result
-    apply: Callable[[Store], object]
+    apply: Callable[[Result], object]
     """It returns False if there was nothing to do."""
     done_text: str
 
@@ -159,8 +155,11 @@ class Editing:
         self, area: shapely.Geometry, verdict: Verdict, tool: str, tissue: str | None = None
     ) -> None:
         """Mark an area, given as x and y in level-0 pixels. `tissue` names what is not tumor."""
-        apply = partial(mark_area, area=area, verdict=verdict, tool=tool, tissue=tissue)
-        submit = partial(self.submit, apply, _named_text(tissue) or _MARKED[verdict])
+        submit = partial(
+            self.submit,
+            lambda result: result.editor.mark_area(area, verdict, tool, tissue),
+            _named_text(tissue) or _MARKED[verdict],
+        )
         result = self._screen.result
         if result and verdict == "reviewed" and (mm2 := _area_mm2(result, area)) > LARGE_AREA_MM2:
             text = (
@@ -173,23 +172,24 @@ class Editing:
 
     def judge(self, point: Point, verdict: Verdict, tissue: str | None = None) -> None:
         """Mark the whole region at a point."""
-        apply = partial(mark_region, x=point.x, y=point.y, verdict=verdict, tissue=tissue)
-        self.submit(apply, _named_text(tissue) or judged_text(verdict))
+        text = _named_text(tissue) or judged_text(verdict)
+        self.submit(lambda result: result.editor.mark_region(*point, verdict, tissue), text)
 
     def mark_no_tumor(self) -> None:
-        self.submit(mark_no_tumor, "Marked the whole slide as having no tumor, and saved.")
+        text = "Marked the whole slide as having no tumor, and saved."
+        self.submit(lambda result: result.editor.mark_no_tumor(), text)
 
     def undo(self) -> None:
-        self.submit(partial(step, action="undo"), "Undone.")
+        self.submit(lambda result: result.editor.undo(), "Undone.")
 
     def redo(self) -> None:
-        self.submit(partial(step, action="redo"), "Redone.")
+        self.submit(lambda result: result.editor.redo(), "Redone.")
 
     def set_threshold(self, threshold: float) -> None:
-        if result := self._screen.result:
-            self.submit(lambda _: result.set_threshold(threshold), "")
+        if self._screen.result:
+            self.submit(lambda result: result.set_threshold(threshold), "")
 
-    def submit(self, apply: Callable[[Store], object], done_text: str) -> None:
+    def submit(self, apply: Callable[[Result], object], done_text: str) -> None:
         """The only way to a result's log. It takes no result, so it cannot reach a hidden one."""
         if not (result := self._screen.result):
             self._screen.alert(NO_MASK)
@@ -204,7 +204,7 @@ class Editing:
         def work() -> _Saved | ReadOnly:
             before_mm2 = edit.result.tumor_area_mm2
             try:
-                is_done = edit.apply(edit.result.store) is not False
+                is_done = edit.apply(edit.result) is not False
             except ReadOnly as refusal:
                 return refusal
             text = edit.done_text if is_done else "There is no such edit."

@@ -22,7 +22,7 @@ from napari_evseg.measurements.measuring import measure_mask
 from napari_evseg.measurements.record import Measurements
 from napari_evseg.measurements.requests import Parts, outlines_for
 from napari_evseg.measurements.within import Shapes, bed_from
-from napari_evseg.result.log import ReadOnly
+from napari_evseg.result.errors import ReadOnly
 from napari_evseg.result.result import Result
 from src_models.errors import EvsegError
 from src_models.support.progress import outcome
@@ -67,7 +67,7 @@ class Measuring:
 
     def poll(self) -> None:
         """Notice a bed that another program has stored."""
-        if (result := self._screen.result) and bed_version(result.path) != self._bed_version:
+        if (result := self._screen.result) and bed_version(result) != self._bed_version:
             self._outdate()
 
     def measure_also(self, within: Shapes | None = None, by: Parts | None = None) -> None:
@@ -121,7 +121,7 @@ class Measuring:
 
     def _choices(self) -> BedChoices:
         assert self._screen.result
-        return self.unsaved or read_choices(self._screen.result.path)
+        return self.unsaved or read_choices(self._screen.result)
 
     def _change(self, **changes: object) -> None:
         if not (result := self._screen.result):
@@ -139,7 +139,7 @@ class Measuring:
     def _store(self, choices: BedChoices) -> bool:
         assert self._screen.result
         try:
-            save_choices(self._screen.result.path, choices)
+            save_choices(self._screen.result, choices)
         except ReadOnly:
             self.unsaved = choices
             self._screen.alert(
@@ -158,7 +158,7 @@ class Measuring:
 
     def _outdate(self) -> None:
         result = self._screen.result
-        self._is_stale, self._bed_version = True, bed_version(result.path) if result else ""
+        self._is_stale, self._bed_version = True, bed_version(result) if result else ""
         self.changed.emit()
         self._start_soon()
 
@@ -191,5 +191,5 @@ def _measure(
         outlines, notes = outlines_for(result, within, by)
     except EvsegError as error:  # The bed can be measured all the same.
         outlines, notes = [], [str(error).replace(str(result.path), "This slide")]
-    bed = outcome(find_bed(mask, choices))
+    bed = outcome(find_bed(result, mask, choices))
     return outcome(measure_mask(result, mask, bed, outlines, notes))

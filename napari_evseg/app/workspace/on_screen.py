@@ -220,8 +220,7 @@ class OnScreen:
 
         def work() -> Result:
             result = open_result(path)
-            # The first release ignored orientation tags, and its results keep that frame.
-            if slide and (turned := result.provenance.slide.in_own_frame(slide)) is not slide:
+            if slide and (turned := result.align(slide)) is not slide:
                 outcome(opening.prepare_display(turned))
             return result
 
@@ -235,7 +234,7 @@ class OnScreen:
                 raise EvsegError(
                     f"{result.path}: does not lie on this picture. Open the slide with Open."
                 )
-            self.slide = result.provenance.slide.in_own_frame(self.slide)
+            self.slide = result.align(self.slide)
         self._set_result(result)
 
     def poll(self) -> None:

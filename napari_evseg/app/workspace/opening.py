@@ -11,11 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_evseg.measurements.areas import stored_areas
-from napari_evseg.result.lessons.examples import teaching_in
-from napari_evseg.result.library import results_of, slide_of
-from napari_evseg.result.provenance import Derivation, Provenance
+from napari_evseg.result.library import is_result, read_provenance, results_of, slide_of
+from napari_evseg.result.records.provenance import Derivation, Provenance
 from napari_evseg.result.result import Result, open_result
-from napari_evseg.result.store.store import is_result, read_provenance
 from napari_evseg.slides import sample
 from napari_evseg.slides.example.mark import titled
 from napari_evseg.slides.opening import open_slide, snapshot
@@ -146,8 +144,7 @@ def stored_results(slide: Slide | None, folder: Path, listed: ListedSlide) -> li
 
 def lies_on(result: Result, slide: Slide) -> bool:
     """Whether a result is of this slide, turned as it is now."""
-    identity = result.provenance.slide
-    return identity.matches(slide) and identity.in_own_frame(slide) is slide
+    return result.provenance.slide.matches(slide) and result.align(slide) is slide
 
 
 # The numbers and warnings of a result, measured off the window's thread.
@@ -178,20 +175,20 @@ class Summary:
 
 
 def version_of(result: Result) -> Version:
-    return result.store.derivation, result.store.log.read().revision
+    return result.derivation, result.read_log().revision
 
 
 def summarise(result: Result) -> Summary:
     version, is_finished = version_of(result), result.finished
-    held, areas = stored_areas(result.store, version[0]), result.summary()
+    held, areas = stored_areas(result, version[0]), result.summary()
     if tissue := held.tissue_mm2:
         areas = f"Tissue {tissue:.2f} mm² · Tumor {held.tumor_mm2:.3f} mm²"
         areas += f" · {held.tumor_percent:.1f}%"
         areas += "" if is_finished else " so far"
     scores = result.unfamiliarity
     unfamiliar = scores.unfamiliar if scores and scores.unfamiliar.any() else None
-    corrections = result.store.log.read()
-    teaching = teaching_in(result.store, corrections)
+    corrections = result.read_log()
+    teaching = result.learner.teaching(corrections)
     return Summary(
         version,
         areas,
@@ -201,5 +198,5 @@ def summarise(result: Result) -> Summary:
         unfamiliar,
         edits=len(corrections.active),
         learns=bool(teaching and teaching.learns),
-        can_guess=can_guess(result.store),
+        can_guess=can_guess(result),
     )

@@ -10,25 +10,22 @@ from psygnal import Signal
 from napari_evseg.app.workspace.editing import Editing, judged_text
 from napari_evseg.app.workspace.on_screen import OnScreen
 from napari_evseg.evidence.review import (
-    REGION_TOOL,
+    MISSED_SHARE,
     Finding,
     Findings,
     SmallRegions,
     Standing,
     find_small_regions,
-    lenient,
     list_findings,
 )
 from napari_evseg.evidence.spots import Spot, best_spots, spot_at
 from napari_evseg.evidence.wording import only_shown
-from napari_evseg.result.classes import Label
-from napari_evseg.result.editing import save, trace_region
-from napari_evseg.result.frames import MaskFrame, Point
-from napari_evseg.result.log import Change
-from napari_evseg.result.mask import Mask
+from napari_evseg.result.editing import REGION_TOOL, trace_region
+from napari_evseg.result.records.classes import Label
+from napari_evseg.result.records.corrections import Change
+from napari_evseg.result.records.frames import MaskFrame, Point
 from napari_evseg.result.regions import Regions
 from napari_evseg.result.result import Result
-from napari_evseg.result.store.store import Store
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
 from src_models.windows import Box, Pixels
@@ -76,7 +73,7 @@ class Review:
             self.outline = None
             screen.tasks.drop("outline")
             if self.selection and screen.result:
-                work = partial(_shape_of, self.selection, screen.result.store)
+                work = partial(_shape_of, self.selection, screen.result)
                 # It fails if the mask has just changed, and then the findings are listed again.
                 screen.tasks.run("outline", work, self._show_outline, lambda _: None)
         self.selected.emit()
@@ -165,18 +162,22 @@ def _examine(
     return list_findings(regions), find_small_regions(regions, least_mm2) if least_mm2 else None
 
 
-def _pieces_of(finding: Finding, store: Store) -> list[shapely.Geometry]:
-    mask = lenient(Mask(store)) if finding.standing is Standing.MISSED else Mask(store)
+def _pieces_of(finding: Finding, result: Result) -> list[shapely.Geometry]:
+    mask = result.mask_at()
+    if finding.standing is Standing.MISSED:
+        mask = mask.near_misses(MISSED_SHARE)
     return list(finding.shape.geoms) if finding.shape else trace_region(mask, finding.point)
 
 
-def _shape_of(finding: Finding, store: Store) -> shapely.Geometry:
+def _shape_of(finding: Finding, result: Result) -> shapely.Geometry:
     """The pieces are not merged, which would be slow and would draw the same pixels."""
-    return shapely.multipolygons(shapely.get_parts(_pieces_of(finding, store)))
+    return shapely.multipolygons(shapely.get_parts(_pieces_of(finding, result)))
 
 
-def _judge(finding: Finding, label: Label, store: Store) -> None:
-    save(store, REGION_TOOL, [Change.of(label, piece) for piece in _pieces_of(finding, store)])
+def _judge(finding: Finding, label: Label, result: Result) -> None:
+    result.editor.save(
+        REGION_TOOL, [Change.of(label, piece) for piece in _pieces_of(finding, result)]
+    )
 
 
 # The evidence of the spot that was clicked, and the best examples in the selected region.
@@ -211,7 +212,7 @@ class CloserLook:
         self._show_spot(None)
         if point and (result := self._screen.result):
             self._screen.tasks.run(
-                "spot", lambda: spot_at(Mask(result.store), point), self._show_spot
+                "spot", lambda: spot_at(result.mask_at(), point), self._show_spot
             )
 
     def _forget(self) -> None:
@@ -252,11 +253,11 @@ def example_box(frame: MaskFrame, point: Point) -> Box:
 
 
 def _examples(regions: Regions, index: int, slide: Slide | None) -> dict[str, Example]:
-    store, region, spots = regions.mask.store, regions[index], best_spots(regions, index)
-    examples, (y, x) = {}, store.frame.downsample
+    frame, region, spots = regions.mask.frame, regions[index], best_spots(regions, index)
+    examples, (y, x) = {}, frame.downsample
     for statement in only_shown(region.positive + region.negative):
         point = spots[statement["text"]]
-        box = example_box(store.frame, point).divided(1 / y, 1 / x)
+        box = example_box(frame, point).divided(1 / y, 1 / x)
         pixels = slide.tiles.read(0, box & Box(0, 0, slide.height, slide.width)) if slide else None
         examples[statement["text"]] = Example(point, pixels)
     return examples

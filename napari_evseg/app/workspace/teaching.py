@@ -8,12 +8,8 @@ from psygnal import Signal
 
 from napari_evseg.app.workspace.editing import NO_MASK, Editing
 from napari_evseg.app.workspace.on_screen import OnScreen, Question
-from napari_evseg.result.frames import Point
-from napari_evseg.result.lessons.cells import cell_table
-from napari_evseg.result.lessons.examples import lesson_in, slide_key, teaching_in
-from napari_evseg.result.mask import Mask
+from napari_evseg.result.records.frames import Point
 from napari_evseg.result.result import Result
-from napari_evseg.result.store.store import Store
 from napari_evseg.teaching import steps
 from napari_evseg.teaching.aids import Similar, find_similar, where_next
 from napari_evseg.teaching.files import read_lesson, save_lesson
@@ -30,10 +26,8 @@ class Teaching:
     compared = Signal()
     """`shows_before` or `shows_changes` has changed."""
 
-    def __init__(
-        self, screen: OnScreen, editing: Editing, segment_anew: Callable[[], None]
-    ) -> None:
-        self._screen, self._editing, self._segment_anew = screen, editing, segment_anew
+    def __init__(self, screen: OnScreen, editing: Editing, segment: Callable[[], None]) -> None:
+        self._screen, self._editing, self._segment = screen, editing, segment
         self.shows_before, self.shows_changes = False, True
         self.spot: Point | None = None
         self.similar: Similar | None = None
@@ -57,8 +51,8 @@ class Teaching:
             self._submit(guess_classes, "Guessed the classes. Dab where they are wrong.")
 
     def open_lesson(self, path: Path) -> None:
-        def apply(store: Store) -> None:
-            steps.apply_lesson(store, read_lesson(path), learns=_learns(store))
+        def apply(result: Result) -> None:
+            steps.apply_lesson(result, read_lesson(path), learns=_learns(result))
 
         if self._teachable():
             self._submit(apply, f"Applied {path.name}.")
@@ -66,12 +60,12 @@ class Teaching:
     def save_lesson(self, path: Path) -> None:
         kept = " What other slides have taught there is kept." * path.exists()
 
-        def save(store: Store) -> None:
-            if not (lesson := lesson_in(store, store.log.read())):
+        def save(result: Result) -> None:
+            if not (lesson := result.learner.lesson()):
                 raise EvsegError("Nothing has been taught yet. Tick Teach, and mark some tissue.")
-            saved = save_lesson(lesson, path, [slide_key(store)])
+            saved = save_lesson(lesson, path, [result.learner.slide_key])
             if saved.fingerprint == lesson.fingerprint:  # So that it goes by the file's name.
-                steps.apply_lesson(store, saved, learns=_learns(store))
+                steps.apply_lesson(result, saved, learns=_learns(result))
 
         self._submit(save, f"Saved the lesson as {path.name}." + kept)
 
@@ -92,7 +86,7 @@ class Teaching:
 
     def find_similar(self, point: Point) -> None:
         if result := self._teachable():
-            work = partial(find_similar, result.store, point)
+            work = partial(find_similar, result, point)
             self._screen.tasks.run("aid", work, self._show_similar)
 
     def put_aids_away(self) -> None:
@@ -101,8 +95,8 @@ class Teaching:
             self.spot = self.similar = None
             self.aided.emit()
 
-    def _submit(self, apply: Callable[[Store], object], text: str) -> None:
-        self._editing.submit(lambda store: apply(store) or None, text)
+    def _submit(self, apply: Callable[[Result], object], text: str) -> None:
+        self._editing.submit(lambda result: apply(result) or None, text)
 
     def _teachable(self) -> Result | None:
         """The result on screen if it can be taught. If not, the user is told, or offered a way."""
@@ -122,12 +116,12 @@ class Teaching:
 
     def _add_features(self) -> None:
         self._screen.choose(model=STARTER)
-        self._segment_anew()
+        self._segment()
 
     def _find_next(self) -> None:
         if result := self._screen.result:
             shown = tuple(self._shown)
-            self._screen.tasks.run("aid", lambda: where_next(Mask(result.store), shown), self._go)
+            self._screen.tasks.run("aid", lambda: where_next(result, shown), self._go)
 
     def _go(self, spot: Point | None) -> None:
         self.spot, self.similar = spot, None
@@ -149,7 +143,7 @@ class Teaching:
         learns = screen.summary and screen.summary.learns
         if result and learns and not self._is_warm and not screen.is_filling_in:
             self._is_warm = True
-            screen.tasks.run("cells", partial(_read_ahead, result.store), lambda _: None)
+            screen.tasks.run("cells", partial(_read_ahead, result), lambda _: None)
 
     def _reset(self) -> None:
         self._screen.tasks.drop("aid", "cells")
@@ -157,10 +151,10 @@ class Teaching:
         self.put_aids_away()
 
 
-def _learns(store: Store) -> bool:
-    return bool((teaching := teaching_in(store, store.log.read())) and teaching.learns)
+def _learns(result: Result) -> bool:
+    return bool((teaching := result.learner.teaching()) and teaching.learns)
 
 
-def _read_ahead(store: Store) -> None:
-    cell_table(store)
-    lesson_in(store, store.log.read())
+def _read_ahead(result: Result) -> None:
+    result.learner.cell_table()
+    result.learner.lesson()

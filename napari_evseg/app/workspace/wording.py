@@ -107,14 +107,14 @@ def plan_of(workspace: Workspace) -> str:
     chosen, sentences = workspace.choices.model, []
     if workspace.result and workspace.summary:
         own = workspace.result.provenance.model
-        if own.source != chosen and workspace.to_go_on_with:
-            sentences.append(f"Segment goes on with {own.name}, the model that began this result.")
-        elif own.source != chosen:
+        if own.source != chosen:
             sentences.append(
                 f"This result was made by {own.name}. Segment keeps it, and makes another with "
                 "the model above, which takes your marks over."
             )
-        if own.is_superseded:
+            if not workspace.summary.is_finished:
+                sentences.append(f"To finish this one, choose {own.name} as the model.")
+        elif own.is_superseded:
             sentences.append(f"A newer model exists, named {STARTER}.")
     if source := workspace.warm_up.download:
         sentences.append(f"Segment first downloads {source}, which it needs. It does so once.")

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import shapely
 
@@ -15,9 +14,7 @@ from napari_evseg.app.workspace.runs import Run, Runs, WarmUp
 from napari_evseg.app.workspace.tasks import Post
 from napari_evseg.app.workspace.teaching import Teaching
 from napari_evseg.evidence.review import Finding
-from napari_evseg.result.provenance import Provenance
 from src_models.errors import EvsegError
-from src_models.evseg.bundle import STARTER
 
 ASK_RESOLUTION = "Type its microns per pixel: about 0.25 for a 40x scan, and 0.5 for 20x."
 Scope = Callable[[], shapely.Geometry | None]
@@ -31,7 +28,7 @@ class Workspace(OnScreen):
         super().__init__(post, choices)
         self.runs, self.editing = Runs(self), Editing(self)
         self.review, self.warm_up = Review(self, self.editing), WarmUp(self)
-        self.teaching = Teaching(self, self.editing, partial(self.segment, anew=True))
+        self.teaching = Teaching(self, self.editing, self.segment)
 
     @property
     def run(self) -> Run | None:
@@ -50,29 +47,14 @@ class Workspace(OnScreen):
         """Where the slides are now, which may not be where their results remember them."""
         return [listed.path for listed in (self.listed, *self.slides) if listed and listed.path]
 
-    @property
-    def to_go_on_with(self) -> Provenance | None:
-        """The result on screen, if Segment will finish it with the model that began it.
-
-        `starter` is what stands in the Model field when the user has chosen nothing, so it gives
-        way. Any other model makes a result of its own.
-        """
-        if not self.result or (self.summary and self.summary.status == "complete"):
-            return None
-        source = self.result.provenance.model.source
-        is_gone = os.path.isabs(source) and not Path(source).is_dir()
-        is_wanted = self.choices.model in (STARTER, source)
-        return self.result.provenance if is_wanted and not is_gone else None
-
-    def segment(self, scope: Scope = lambda: None, *, anew: bool = False) -> None:
-        """Segment the slide on screen, once it is open. `anew` insists on the chosen model."""
-        self.tasks.after((*LOADING, "summary"), partial(self._segment, scope, anew))
+    def segment(self, scope: Scope = lambda: None) -> None:
+        """Segment the slide on screen with the chosen model, once the slide is open."""
+        self.tasks.after((*LOADING, "summary"), partial(self._segment, scope))
 
     def poll(self) -> None:
         if not self.editing.redrawing.is_behind:
             super().poll()
-        own = self.to_go_on_with
-        model = PrepareModel(own.model.source if own else self.choices.model, self.choices.device)
+        model = PrepareModel(self.choices.model, self.choices.device)
         file = self._slide_file()
         if not self.tasks.is_running(*LOADING):
             self.warm_up.wish(
@@ -89,7 +71,7 @@ class Workspace(OnScreen):
             self.runs.stop(run)
         self.close_slide()
 
-    def _segment(self, scope: Scope, anew: bool) -> None:
+    def _segment(self, scope: Scope) -> None:
         listed, choices = self.listed, self.choices
         if not listed:
             raise EvsegError("No slide is open. Open one first.")
@@ -99,15 +81,19 @@ class Workspace(OnScreen):
             raise EvsegError(f"{listed.name}: its resolution is unknown. {ASK_RESOLUTION}")
         if self.run:
             return
-        own = None if anew else self.to_go_on_with
+        detect_tissue = choices.detect_tissue
+        if self.result and not (self.summary and self.summary.is_finished):
+            begun = self.result.provenance
+            if begun.model.source == choices.model:  # It is finished as it was begun.
+                detect_tissue = begun.settings.detect_tissue
         job = Segment(
             file,
-            own.model.source if own else choices.model,
+            choices.model,
             choices.folder,
             choices.device,
             self.result.path if self.result else None,
             shapely.to_wkb(scope(), hex=True),
-            own.settings.detect_tissue if own else choices.detect_tissue,
+            detect_tissue,
         )
         self.runs.add(Run(listed, job))
 

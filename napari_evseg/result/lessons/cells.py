@@ -1,16 +1,17 @@
 """All cells of the feature map in memory, each with what the model made of it."""
 
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import logit
 
-from napari_evseg.result import ngff
+from napari_evseg.result import pyramids
 from napari_evseg.result.features import FeatureMap
 from napari_evseg.result.store import layout
+from napari_evseg.result.store.files import file_version
 from napari_evseg.result.store.store import Store, chunk_name
 from napari_evseg.result.tissue import sample_cells
 from napari_evseg.slides.tissue import INK
@@ -31,7 +32,7 @@ _DOUBT_IN_WINDOWS = 8  # In a few windows, what a place has in common is mostly 
 
 @dataclass(frozen=True, eq=False)
 class CellTable:
-    """It takes 65 bytes for each cell of tissue, which is 34 MB for 200 mm²."""
+    """The features and the logit of each cell of tissue: 65 bytes, or 34 MB for 200 mm²."""
 
     index: NDArray[np.int32]
     """(y, x): each cell's row in `features` and `logits`, or ABSENT."""
@@ -43,24 +44,20 @@ class CellTable:
     """The slide's level-0 pixels in a cell, along y and x."""
 
     def margins(self, rows: NDArray[np.integer], threshold: float) -> Floats:
-        """How far the model's logit lies above the threshold, at some rows."""
+        """Return how far the model's logit lies above the threshold, at some rows."""
         above = self.logits[rows] / np.float32(LOGIT_SCALE) - LOGITS[int(threshold * 255)]
         return np.asarray(above)
 
 
 def cell_table(store: Store) -> CellTable:
-    """The table of a result that has a feature map. It is read again once a run has added to it."""
-    coarsest = chunk_name(ngff.PROBABILITY, len(store.shapes) - 1, 0, 0)
-    version = []
-    for name in (f"{layout.STATES}/0/0", coarsest):
-        with suppress(OSError):
-            facts = (store.path / name).stat()
-            version.append((facts.st_ino, facts.st_mtime_ns, facts.st_size))
+    """Return the table of a result's feature map. It is read again once a run has added to it."""
+    coarsest = chunk_name(pyramids.PROBABILITY, Box.cell(0, 0), len(store.shapes) - 1)
+    version = [file_version(store.path / name) for name in (layout.STATES_CHUNK, coarsest)]
     return store.memo.get("cells", version, lambda: _read(store))
 
 
 def unit_vectors(features: NDArray[np.int8]) -> Floats:
-    """Features are compared by their direction alone."""
+    """Scale features to unit length, since they are compared by their direction alone."""
     vectors = features.astype(np.float32)
     vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors).clip(1))[:, None]
     return vectors
@@ -73,10 +70,10 @@ def _read(store: Store) -> CellTable:
     features, logits = [np.zeros((0, FEATURE_WIDTH), np.int8)], [np.zeros(0, np.int8)]
     places = [np.zeros(0, np.intp)]
     for box in feature_map.boxes():
-        stored = store.read(store.array(layout.FEATURES), box)
+        stored = store.read(layout.FEATURES, box)
         is_kept = stored.any(-1) & (sample_cells(store.cells, box, feature_map.cell_microns) != INK)
-        is_kept &= _sampled(store, ngff.COVERAGE, box, cell_pixels).any((1, 3))
-        probabilities = _sampled(store, ngff.PROBABILITY, box, cell_pixels)
+        is_kept &= _sampled(store, pyramids.COVERAGE, box, cell_pixels).any((1, 3))
+        probabilities = _sampled(store, pyramids.PROBABILITY, box, cell_pixels)
         mean = LOGITS[probabilities].mean((1, 3))[is_kept]
         index[box.slices][is_kept] = np.arange(count, count := count + len(mean))
         features.append(stored[is_kept])
@@ -107,7 +104,7 @@ def _remove_place(
 
 
 def _sampled(store: Store, pyramid: str, cells: Box, cell_pixels: float) -> NDArray[np.uint8]:
-    """A pyramid's values at four places in each cell, as (y, 2, x, 2)."""
+    """Return a pyramid's values at four places in each cell, as (y, 2, x, 2)."""
     level = min(_PROBABILITY_LEVEL, len(store.shapes) - 1)
     rows, columns = (
         (np.add.outer(np.arange(span.start, span.stop), _PLACES_IN_CELL) * cell_pixels / 2**level)
@@ -116,7 +113,5 @@ def _sampled(store: Store, pyramid: str, cells: Box, cell_pixels: float) -> NDAr
         .ravel()
         for span, size in zip(cells.slices, store.shapes[level], strict=True)
     )
-    box = Box(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
-    values = store.read(store.pyramids[pyramid][level], box)
-    picked = values[rows - box.top][:, columns - box.left]
+    picked = pyramids.pick(partial(store.read_pixels, pyramid, level=level), rows, columns)
     return picked.reshape(cells.shape[0], 2, cells.shape[1], 2)

@@ -1,4 +1,9 @@
-"""Kernel ridge regression on a lesson's examples, and its scores on a slide."""
+"""Kernel ridge regression on a lesson's examples, and its scores on a slide.
+
+It changes only what resembles the examples. The kernel has a second, local part, since a mark says
+most about its own surroundings. Without it, marks that disagree about look-alike tissue in
+different places would pull the whole slide to and fro.
+"""
 
 from collections.abc import Callable
 
@@ -8,28 +13,15 @@ from scipy import linalg, ndimage
 from scipy.spatial.distance import cdist
 
 from napari_evseg.result.blas import one_blas_thread
-from napari_evseg.result.classes import Legend, code_in, legend_of
-from napari_evseg.result.lesson import AS_TUMOR, FIRST_CLASS, Lesson, SlideExamples
-from napari_evseg.result.lessons.cells import (
-    ABSENT,
-    LOGIT_SCALE,
-    CellTable,
-    cell_table,
-    unit_vectors,
-)
-from napari_evseg.result.lessons.examples import slide_key
-from napari_evseg.result.scaling import spread
-from napari_evseg.result.store.store import Store
+from napari_evseg.result.lessons.cells import ABSENT, LOGIT_SCALE, CellTable, unit_vectors
+from napari_evseg.result.pyramids import spread
+from napari_evseg.result.records.classes import Legend, code_in, legend_of
+from napari_evseg.result.records.lesson import AS_TUMOR, FIRST_CLASS, Lesson, SlideExamples
 from src_models.windows import Box, Floats
-
-# Kernel ridge regression on a lesson's examples, which changes only what resembles them.
-#
-# A mark says most about its own surroundings. Without that second, local part of the kernel, marks
-# that disagree about look-alike tissue in different places would pull the whole slide to and fro.
 
 SHARPNESS, RIDGE, TARGET_LOGIT = 4.5, 1, 2.5
 _LOCAL_WEIGHTS = 0.25, 1
-"""Of the local part: where a slide's marks all agree, and where each is contradicted."""
+"""The local part's weight where a slide's marks all agree, and where each is contradicted."""
 _CONTRADICTING = 0.1  # The kernel's value for an opposite example that counts in full.
 _LOCAL_SHARPNESS, _LOCAL_CELLS = 2, 16
 _LOCAL_REACH = 4 * _LOCAL_CELLS
@@ -40,22 +32,25 @@ SHIFT, LIKENESS, CLASS_SCORES = 0, 1, slice(2, None)
 _FLOOR = np.float32(np.exp(-SHARPNESS))
 _UNHEARD = 1e6  # A ridge that takes an example out of the fit.
 _ROWS_AT_ONCE = 256  # So that the kernel's values stay in the processor's cache.
+_SHIFT_SIGMA, _CLASS_SIGMA, _REACH = 1, 1.5, 3  # in cells
+_TILE = 32
+"""Cells are scored in fixed tiles, since rounding depends on which are scored together."""
 
 
 def kernel(first: Floats, second: Floats) -> Floats:
-    """Of unit vectors. It is 0 for unrelated ones, or each mark would shift the whole slide."""
+    """Compare unit vectors. Unrelated ones give 0, or each mark would shift the whole slide."""
     return np.exp(SHARPNESS * (first @ second.T - 1)) - _FLOOR
 
 
 def _local_kernel(first: Floats, second: Floats, places: Floats, other_places: Floats) -> Floats:
-    """Of unit vectors on one slide, with their rows and columns."""
+    """Compare unit vectors on one slide, both by likeness and by their rows and columns."""
     alike = np.exp(_LOCAL_SHARPNESS * (first @ second.T - 1)) - np.exp(-_LOCAL_SHARPNESS)
     squares = cdist(places, other_places, "sqeuclidean").astype(np.float32)
     return np.asarray(alike * np.exp(squares / (-2 * _LOCAL_CELLS**2)), np.float32)
 
 
 def _local_weight(alike: Floats, is_tumor: NDArray[np.bool_]) -> float:
-    """The more a slide's examples resemble opposite ones, the less they say of far tissue."""
+    """Weigh the local part. Examples that resemble opposite ones say less of far tissue."""
     opposed = (alike * np.not_equal.outer(is_tumor, is_tumor)).max(1) / _CONTRADICTING
     return float(np.interp(opposed.clip(0, 1).mean(), (0, 1), _LOCAL_WEIGHTS))
 
@@ -68,15 +63,17 @@ class Fit:
 
     @one_blas_thread()
     def __init__(self, lesson: Lesson, slide: str) -> None:
-        slides = sorted(lesson.slides, key=lambda one: (one.slide, one.packed, one.packed_places))
+        slides = sorted(
+            lesson.slides, key=lambda part: (part.slide, part.packed, part.packed_places)
+        )
         legend = legend_of(lesson.classes)
-        examples = np.concatenate([one.examples for one in slides])
-        codes = np.concatenate([_class_codes(one, legend) for one in slides])
-        is_guess = np.concatenate([np.full(len(one.examples), not one.marks) for one in slides])
+        examples = np.concatenate([part.examples for part in slides])
+        codes = np.concatenate([_class_codes(part, legend) for part in slides])
+        is_guess = np.concatenate([np.full(len(part.examples), not part.marks) for part in slides])
         order = np.argsort(codes == 0, kind="stable")  # Those that have a class come first.
         examples, codes, is_guess = examples[order], codes[order], is_guess[order]
-        taught = [one for one in legend if one.code in codes]
-        self.classes, self._named = [one.name for one in taught], int(np.count_nonzero(codes))
+        taught = [kind for kind in legend if kind.code in codes]
+        self.classes, self._named = [kind.name for kind in taught], int(np.count_nonzero(codes))
         self.vectors = unit_vectors(examples["features"])
 
         alike = kernel(self.vectors, self.vectors)
@@ -97,7 +94,9 @@ class Fit:
         weights = np.zeros((len(codes), 2 + len(taught) if taught else 1), np.float32)
         weights[:, SHIFT] = linalg.cho_solve((self.factor, True), residuals)
         if named := self._named:  # A plain "not tumor" says nothing of the class.
-            wanted = np.equal.outer(codes[:named], [one.code for one in taught]).astype(np.float32)
+            wanted = np.equal.outer(codes[:named], [kind.code for kind in taught]).astype(
+                np.float32
+            )
             system = alike[:named, :named] + RIDGE * np.eye(named, dtype=np.float32)
             weights[:named, CLASS_SCORES] = linalg.cho_solve(linalg.cho_factor(system), wanted)
         self._here = np.flatnonzero(keys == slide)
@@ -109,7 +108,7 @@ class Fit:
 
     @one_blas_thread()
     def scores(self, features: NDArray[np.int8], places: NDArray[np.intp]) -> Floats:
-        """A row for each cell: its shift and, with classes, its likeness and their scores.
+        """Return a row for each cell: its shift and, with classes, its likeness and their scores.
 
         `places` are the cells' rows and columns.
         """
@@ -135,7 +134,7 @@ class Fit:
 
 
 def _places(slide: SlideExamples) -> tuple[NDArray[np.str_], Floats]:
-    """Each example's slide, and its row and column there. The slide is "" if those are unknown."""
+    """Return each example's slide, row and column. The slide is "" if its place is unknown."""
     count, places = len(slide.examples), slide.places
     if not len(places):
         return np.full(count, ""), np.zeros((count, 2), np.float32)
@@ -143,22 +142,16 @@ def _places(slide: SlideExamples) -> tuple[NDArray[np.str_], Floats]:
 
 
 def _class_codes(slide: SlideExamples, legend: Legend) -> NDArray[np.intp]:
-    """Each example's code in the legend, or 0 if it is only tumor or not tumor."""
+    """Return each example's code in the legend, or 0 if it is only tumor or not tumor."""
     codes = [0] * FIRST_CLASS + [code_in(legend, name) for name in slide.classes]
     return np.array(codes)[slide.examples["label"]]
 
 
-# A lesson's scores on one slide, smoothed over the cells and spread over the pixels.
-
-_SHIFT_SIGMA, _CLASS_SIGMA, _REACH = 1, 1.5, 3  # in cells
-_TILE = 32
-"""Cells are scored in fixed tiles, since rounding depends on which are scored together."""
-
-
 class TaughtMap:
-    """Each tile of cells is scored when it is first needed.
+    """A lesson's scores on one slide, smoothed over the cells and spread over the pixels.
 
-    With a `step` above 1, only every so many cells are, which gives a quick, coarse picture.
+    Each tile of cells is scored when it is first needed. With a `step` above 1, only every so many
+    cells are, which gives a quick, coarse picture.
     """
 
     def __init__(self, table: CellTable, fit: Fit, step: int = 1) -> None:
@@ -168,15 +161,15 @@ class TaughtMap:
         self._tiles: dict[tuple[int, int], Floats] = {}
 
     def shift(self, box: Box, pixel_size: int = 1) -> Floats:
-        """What to add to the model's logit, in a box of pixels `pixel_size` times the mask's."""
+        """Return what to add to the model's logit, in pixels `pixel_size` times the mask's."""
         return self._spread(self.shift_of_cells, box, pixel_size)
 
     def class_scores(self, box: Box, pixel_size: int) -> Floats:
-        """(1 + classes, y, x): the likeness to the nearest example, and each class's score."""
+        """Return the likeness to the nearest example and the class scores, as planes."""
         return self._spread(self._classes_of_cells, box, pixel_size)
 
     def shift_of_cells(self, cells: Box) -> Floats:
-        """Glass, ink and what was not segmented are never shifted."""
+        """Return the shift of each cell. It is 0 on glass, on ink and where nothing was run."""
         smooth = self._smoothed(cells, slice(SHIFT, SHIFT + 1), _SHIFT_SIGMA)[0]
         return smooth * (self._index[cells.slices] != ABSENT)
 
@@ -188,7 +181,7 @@ class TaughtMap:
         return spread(read, self._index.shape, cell_pixels, box)
 
     def _smoothed(self, cells: Box, columns: slice, sigma: float) -> Floats:
-        """The weighted mean of the scores of the cells around that are present."""
+        """Return the Gaussian mean of the scores of the cells around that are present."""
         around = cells.grown(_REACH) & Box(0, 0, *self._index.shape)
         planes = np.zeros((1 + columns.stop - columns.start, *around.shape), np.float32)
         planes[0] = self._index[around.slices] != ABSENT
@@ -210,9 +203,3 @@ class TaughtMap:
             scores[:, is_present] = self.fit.scores(self.table.features[rows[is_present]], places).T
             self._tiles[cell] = scores
         return self._tiles[cell]
-
-
-def taught_map(store: Store, lesson: Lesson) -> TaughtMap:
-    table = cell_table(store)
-    key = table, lesson.fingerprint
-    return store.memo.get("taught", key, lambda: TaughtMap(table, Fit(lesson, slide_key(store))))

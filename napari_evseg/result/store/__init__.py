@@ -1,1 +1,1 @@
-"""The files and arrays of a result."""
+"""The files and arrays of a result, in today's format."""

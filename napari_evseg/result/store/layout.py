@@ -1,72 +1,30 @@
-"""The groups and arrays of a result."""
+"""The groups and arrays of a result: their names, their shapes and their metadata."""
 
+import json
 import math
-from enum import IntEnum
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import zarr
-from numpy.typing import NDArray
 from zarr.abc.buffer import Buffer
 from zarr.abc.store import Store as Files
 from zarr.storage import MemoryStore
 
-from napari_evseg.result import ngff
-from napari_evseg.result.provenance import KEY, Derivation, Provenance
-from src_models.config import MASK_STRIDE
-from src_models.outputs import FEATURE_WIDTH, output_type
-from src_models.windows import Pixels
+from napari_evseg.result import ngff, pyramids
+from napari_evseg.result.errors import RESTORE, reading
+from napari_evseg.result.records.provenance import Derivation, Provenance
+from napari_evseg.result.records.windows import BLOCK, record_type
+from src_models.outputs import FEATURE_WIDTH
+from src_models.support.stored import patiently
 
-# What `evseg/windows` holds of each window. The layout is part of the result format.
-
-WindowRecords = NDArray[Any]
-BLOCK = 4
-"""Windows along a side of a block: the unit of work, and one chunk of `evseg/windows`."""
-
-
-class State(IntEnum):
-    """How far one window has come."""
-
-    PENDING = 0
-    GLASS = 1
-    RUN = 2
-    UNREADABLE = 3
-    """Some or all of its pixels could not be decoded. The rest has been run."""
-
-
-def record_type(provenance: Provenance) -> np.dtype[np.void]:
-    """The fields of a window's record. Its features are kept apart, in the feature map."""
-    window, model = provenance.settings.window, provenance.model
-    flag_bytes = -(-((window // MASK_STRIDE) ** 2) // 8)
-    outputs = output_type(window, model.text_width, familiarity=model.knows_familiarity)
-    return np.dtype([("state", "u1"), ("unreadable", "u1", (flag_bytes,)), ("outputs", outputs)])
-
-
-def has_outputs(states: Pixels) -> NDArray[np.bool_]:
-    return states >= State.RUN
-
-
-def pack_unreadable(unreadable: NDArray[np.bool_], window: int) -> Pixels:
-    """A window's unreadable pixels as bits, one for each cell of the model's coarse output."""
-    padded = np.pad(unreadable, [(0, window - size) for size in unreadable.shape])
-    side = window // MASK_STRIDE
-    return np.packbits(padded.reshape(side, MASK_STRIDE, side, MASK_STRIDE).any((1, 3)))
-
-
-def unpack_unreadable(packed: Pixels, window: int) -> NDArray[np.bool_]:
-    side = window // MASK_STRIDE
-    flags = np.unpackbits(packed, count=side**2).reshape(side, side).view(bool)
-    return flags.repeat(MASK_STRIDE, 0).repeat(MASK_STRIDE, 1)
-
-
-# The groups and arrays of a result, apart from what they hold.
-
+KEY = "evseg"
+"""The name of our own group in a result, and of our own attribute in the others."""
 WINDOWS, STATES, TISSUE, CELLS, FEATURES, FAMILIARITY, BANK = (
     f"{KEY}/{name}"
     for name in ("windows", "states", "tissue", "cells", "features", "familiarity", "bank")
 )
 POSITIVE, NEGATIVE = f"{BANK}/positive", f"{BANK}/negative"
-PYRAMIDS = ngff.PROBABILITY, ngff.COVERAGE, ngff.TUMOR
+STATES_CHUNK, DERIVATION = f"{STATES}/0/0", f"{pyramids.TUMOR}/.zattrs"
 SURVEYED = CELLS, POSITIVE, NEGATIVE
 """The arrays whose shapes do not follow from the provenance."""
 FEATURE_CHUNK = 128
@@ -77,10 +35,10 @@ def create_layout(files: Files, provenance: Provenance, derivation: Derivation) 
     """Create the groups and empty arrays whose shapes follow from the provenance."""
     root = zarr.create_group(files, zarr_format=2, attributes={KEY: provenance.model_dump()})
     grid, model = provenance.grid, provenance.model
-    image = grid.image.shape, (provenance.settings.mpp,) * 2, ngff.CHUNK
+    image = grid.image.shape, (provenance.settings.mpp,) * 2, pyramids.CHUNK
     ngff.create_image(root, "probability", *image)
     ngff.create_labels(root, *image, derivation.legend)
-    root[ngff.TUMOR].update_attributes(derivation.as_attribute())
+    root[pyramids.TUMOR].update_attributes({KEY: derivation.model_dump(mode="json")})
     root.create_group(KEY, attributes={"runs": []})
     root.create_group(BANK)
     shape, record_bytes = grid.windows.shape, record_type(provenance).itemsize
@@ -97,14 +55,14 @@ def create_layout(files: Files, provenance: Provenance, derivation: Derivation) 
 
 
 def metadata_files(provenance: Provenance, derivation: Derivation) -> dict[str, bytes]:
-    """The content of each file that `create_layout` writes, by its path in the result."""
+    """Return the content of each file that `create_layout` writes, by its path in the result."""
     files: dict[str, Buffer] = {}
     create_layout(MemoryStore(files), provenance, derivation)
     return {name: content.to_bytes() for name, content in files.items()}
 
 
 def feature_shape(provenance: Provenance) -> tuple[int, int]:
-    """The rows and columns of cells in the feature map."""
+    """Return the rows and columns of cells in the feature map."""
     side, window = provenance.model.feature_side, provenance.settings.window
     return math.ceil(provenance.height * side / window), math.ceil(provenance.width * side / window)
 
@@ -113,25 +71,42 @@ def level_name(pyramid: str, level: int) -> str:
     return f"{pyramid}/{level}".lstrip("/")
 
 
+def label_names(has_classes: bool) -> list[str]:
+    """List the pyramids that follow from the threshold and the log."""
+    return [pyramids.TUMOR, pyramids.TISSUE_CLASSES] if has_classes else [pyramids.TUMOR]
+
+
 def pyramid_names(has_classes: bool) -> list[str]:
-    return [*PYRAMIDS, *[ngff.TISSUE_CLASSES] * has_classes]
+    return [pyramids.PROBABILITY, pyramids.COVERAGE, *label_names(has_classes)]
 
 
-def array_names(provenance: Provenance, has_classes: bool = False) -> list[str]:
-    levels = range(len(ngff.level_shapes(provenance.height, provenance.width)))
-    return [
-        *(level_name(pyramid, level) for pyramid in pyramid_names(has_classes) for level in levels),
-        *(WINDOWS, STATES, TISSUE, *SURVEYED),
-        *[FAMILIARITY] * provenance.model.knows_familiarity,
-        *[FEATURES] * bool(provenance.model.feature_side),
-    ]
+def array_names(provenance: Provenance, has_classes: bool) -> list[str]:
+    levels = range(len(pyramids.level_shapes(provenance.height, provenance.width)))
+    names = [level_name(name, level) for name in pyramid_names(has_classes) for level in levels]
+    names += WINDOWS, STATES, TISSUE, *SURVEYED
+    if provenance.model.knows_familiarity:
+        names.append(FAMILIARITY)
+    if provenance.model.feature_side:
+        names.append(FEATURES)
+    return names
 
 
-def metadata_names(provenance: Provenance, has_classes: bool = False) -> list[str]:
-    """The files that describe the groups and arrays. An array's empty `.zattrs` is not needed."""
-    groups = "labels", ngff.TUMOR, ngff.COVERAGE, KEY, BANK, *[ngff.TISSUE_CLASSES] * has_classes
+def metadata_names(provenance: Provenance, has_classes: bool) -> list[str]:
+    """List the files that describe the groups and arrays, less the arrays' empty `.zattrs`."""
+    groups = "labels", pyramids.COVERAGE, *label_names(has_classes), KEY, BANK
     return [
         ".zgroup",
         *(f"{group}/{file}" for group in groups for file in (".zgroup", ".zattrs")),
         *(f"{array}/.zarray" for array in array_names(provenance, has_classes)),
     ]
+
+
+def own_attributes(group: Path) -> Any:
+    """Read this program's entry in the attributes of a zarr group."""
+    return json.loads(patiently((group / ".zattrs").read_bytes))[KEY]
+
+
+def read_derivation(result: Path) -> Derivation:
+    """Read what a result's stored mask shows."""
+    with reading(result, RESTORE, DERIVATION):
+        return Derivation.model_validate(own_attributes(result / pyramids.TUMOR))

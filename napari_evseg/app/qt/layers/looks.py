@@ -12,9 +12,9 @@ from napari_evseg.app.qt.layers.geometry import MICRONS, ROLE, LayerData
 from napari_evseg.app.qt.layers.marks import classes_layer, lazy_pyramid, marks_layer
 from napari_evseg.app.workspace.opening import name_of
 from napari_evseg.evidence.review import SmallRegions
-from napari_evseg.result import ngff
+from napari_evseg.result import pyramids
 from napari_evseg.result.result import Result
-from napari_evseg.result.tissue import HATCH_RGB, hatched
+from napari_evseg.result.views import HATCH_RGB, hatched
 from napari_evseg.slides.slide import Slide
 from src_models.windows import Box, Pixels
 
@@ -47,7 +47,7 @@ def result_layers(result: Result) -> list[LayerData]:
         layers.insert(-1, classes_layer(result))
     if (scores := result.unfamiliarity) and scores.unfamiliar.any():
         layers.append(unfamiliar_layer(result, scores.unfamiliar))
-    if result.store.log.read().revision:
+    if result.read_log().revision:
         layers.append(marks_layer(result))
     return [(data, look | in_microns(result), kind) for data, look, kind in layers]
 
@@ -82,9 +82,9 @@ def probability_layer(result: Result) -> LayerData:
 
 
 def mask_layer(result: Result, small: SmallRegions | None = None) -> LayerData:
-    colours = {None: (0, 0, 0, 0), 1: np.r_[ngff.TUMOR_RGB, 255] / 255, LEFT_OUT: (0, 0, 0, 1)}
+    colours = {None: (0, 0, 0, 0), 1: np.r_[pyramids.TUMOR_RGB, 255] / 255, LEFT_OUT: (0, 0, 0, 1)}
     look = {"name": "tumor", "colormap": DirectLabelColormap(color_dict=colours)}
-    look |= {"opacity": ngff.TUMOR_OPACITY, "metadata": {ROLE: "mask"}}
+    look |= {"opacity": pyramids.TUMOR_OPACITY, "metadata": {ROLE: "mask"}}
     return mask_levels(result, small), look | _PYRAMID, "labels"
 
 

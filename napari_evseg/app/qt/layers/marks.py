@@ -12,12 +12,18 @@ from numpy.typing import NDArray
 
 from napari_evseg.annotations.geometry import extent_of, rasterise
 from napari_evseg.app.qt.layers.geometry import ROLE, LayerData
-from napari_evseg.result.classes import BACKGROUND, FIRST_TISSUE, IGNORE, OTHER_CLASS, TUMOR, Legend
-from napari_evseg.result.composing import MARGIN, TILE, changes, marks_tile, untaught
-from napari_evseg.result.log import Corrections
-from napari_evseg.result.result import Result
-from napari_evseg.result.scaling import spread
-from napari_evseg.slides.tiles import TiledArray
+from napari_evseg.result.pyramids import spread
+from napari_evseg.result.records.classes import (
+    BACKGROUND,
+    FIRST_TISSUE,
+    IGNORE,
+    OTHER_CLASS,
+    TUMOR,
+    Legend,
+)
+from napari_evseg.result.records.corrections import Corrections
+from napari_evseg.result.result import MARKS_TILE, Result
+from napari_evseg.result.views import MARGIN, changes, marks_tile, untaught
 from napari_evseg.teaching.aids import SIMILAR_FROM, Preview, Similar, View
 from src_models.windows import Box, Pixels
 
@@ -33,25 +39,17 @@ _LINE, _PERIOD = MARGIN, 16
 
 def lazy_pyramid(result: Result, draw: Callable[[int, Box], Pixels]) -> list[da.Array]:
     """Levels like the mask's, whose pixels `draw` makes for a level and a box when they show."""
-
-    def tile(level: int, row: int, column: int) -> Pixels:
-        box = Box.cell(row, column).scaled(TILE) & Box(0, 0, *result.store.shapes[level])
-        return draw(level, box)
-
-    return [
-        TiledArray(shape, TILE, partial(tile, level), result).as_dask()
-        for level, shape in enumerate(result.store.shapes)
-    ]
+    return result.lazy_pyramid(draw, MARKS_TILE)
 
 
 def marks_layer(result: Result, pending: Corrections | None = None) -> LayerData:
     """The result's marks, or else some that are about to be imported."""
 
     def draw(level: int, box: Box) -> Pixels:
-        marks, scale = pending or result.store.log.read(), result.frame.at_level(level).downsample
+        marks, scale = pending or result.read_log(), result.frame.at_level(level).downsample
         if not marks.touches(box, scale):
             return np.broadcast_to(np.uint8(0), box.shape)
-        labels = marks_tile(result.store, marks, level, box)
+        labels = marks_tile(result, marks, level, box)
         inner = labels[_LINE:-_LINE, _LINE:-_LINE]
         inner = np.where(inner >= FIRST_TISSUE, np.uint8(BACKGROUND), inner)
         return inner * (_edges(labels, _LINE) | _hatching(inner, box))
@@ -131,7 +129,7 @@ def ahead(levels: list[da.Array] | None, preview: Preview | None, of_classes: bo
 
 
 def before_levels(result: Result) -> list[da.Array]:
-    return lazy_pyramid(result, partial(untaught, result.store))
+    return lazy_pyramid(result, partial(untaught, result))
 
 
 def classes_layer(result: Result, preview: Preview | None = None) -> LayerData:
@@ -159,7 +157,7 @@ def changes_layer(result: Result, preview: Preview | None) -> LayerData:
 
     def draw(level: int, box: Box) -> Pixels:
         y, x = (np.arange(span.start, span.stop) % _DOT_PERIOD < _DOT for span in box.slices)
-        changed = changes(untaught(result.store, level, box), after(level, box), level)
+        changed = changes(untaught(result, level, box), after(level, box), level)
         return changed * np.outer(y, x)
 
     look = look_of("changed by teaching", "changes", _CHANGE_COLOURS)

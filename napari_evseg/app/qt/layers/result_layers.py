@@ -14,8 +14,8 @@ from napari_evseg.app.qt.layers.geometry import MIN_AREA, ROLE, LayerData, role_
 from napari_evseg.app.qt.layers.marks import lazy_pyramid, marks_layer, selection_layer
 from napari_evseg.app.qt.layers.slide_layers import SlideLayers
 from napari_evseg.app.workspace.workspace import Workspace
-from napari_evseg.result.classes import Legend
-from napari_evseg.result.ngff import TUMOR_OPACITY
+from napari_evseg.result.pyramids import TUMOR_OPACITY
+from napari_evseg.result.records.classes import Legend
 from napari_evseg.result.result import Result
 from napari_evseg.teaching.aids import View
 from src_models.windows import Box

@@ -105,9 +105,6 @@ class SegmentStep(QWidget):
         )
         self.start = PushButton(text="Segment", tooltip="Start, or go on where a run stopped")
         self.start.native.setStyleSheet("font-weight: bold; padding: 8px;")
-        self.anew = PushButton(
-            text="Start a new result with the model above", tooltip="The present result is kept"
-        )
         self.plan = Aside()
         self.device = widgets.device_chooser()
         self.device.value = choices.device if choices.device in self.device.choices else "auto"
@@ -124,9 +121,7 @@ class SegmentStep(QWidget):
         )
         self._rare = column(self.device, self.folder, self.detect)
         rare = widgets.folded("More settings", self._rare, self.tissue)
-        widgets.scrolled(
-            self, self._scene_line, self._usual, self.start, self.plan, self.anew, rare
-        )
+        widgets.scrolled(self, self._scene_line, self._usual, self.start, self.plan, rare)
 
         self.scene.activated.connect(self._open_scene)
         self.resolution.native.editingFinished.connect(self._take_resolution)
@@ -135,8 +130,7 @@ class SegmentStep(QWidget):
         self.folder.line_edit.native.editingFinished.connect(self._take_folder)
         self.folder.choose_btn.changed.connect(self._take_folder)
         self.browse.changed.connect(self._show_menu)
-        self.start.changed.connect(lambda: self._segment(anew=False))
-        self.anew.changed.connect(lambda: self._segment(anew=True))
+        self.start.changed.connect(lambda: self._segment())
         self._workspace.switched.connect(self._show_slide)
         self._workspace.changed.connect(self._show)
         session.viewer.scene.camera.events.connect(self._tell_view)
@@ -161,8 +155,6 @@ class SegmentStep(QWidget):
         for part in (self._usual, self._rare, self.start):
             part.native.setEnabled(is_idle)
         self.plan.say(plan_of(workspace))
-        own = workspace.to_go_on_with if workspace.summary else None
-        self.anew.native.setVisible(bool(is_idle and own and own.model.source != choices.model))
         self._tell_view()
 
     def _tell_view(self, _: object = None) -> None:
@@ -197,11 +189,11 @@ class SegmentStep(QWidget):
         self._workspace.set_resolution(own if own and typed == _as_text(own) else (mpp, mpp))
         return True
 
-    def _segment(self, *, anew: bool) -> None:
+    def _segment(self) -> None:
         self._session.slides.follow_viewer()
         self._take_folder()
         if self._take_resolution():
-            self._workspace.segment(self._region, anew=anew)
+            self._workspace.segment(self._region)
 
     def _region(self) -> shapely.Geometry | None:
         viewer, layer = self._session.viewer, self._session.slides.layer

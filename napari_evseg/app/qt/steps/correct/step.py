@@ -26,10 +26,16 @@ from napari_evseg.app.qt.widgets import (
     stack,
 )
 from napari_evseg.exports.reimport import Differences, compare
-from napari_evseg.result.classes import BACKGROUND, IGNORE, TUMOR, TUMOR_CLASS, USUAL_CLASSES
-from napari_evseg.result.editing import Verdict, save
-from napari_evseg.result.frames import Point
-from napari_evseg.result.log import Corrections, Entry
+from napari_evseg.result.editing import Verdict
+from napari_evseg.result.records.classes import (
+    BACKGROUND,
+    IGNORE,
+    TUMOR,
+    TUMOR_CLASS,
+    USUAL_CLASSES,
+)
+from napari_evseg.result.records.corrections import Corrections, Entry
+from napari_evseg.result.records.frames import Point
 from napari_evseg.result.result import Result
 from napari_evseg.teaching.files import meaning_of
 from src_models.errors import EvsegError
@@ -79,8 +85,10 @@ class ImportView(QWidget):
 
     def _apply(self) -> None:
         if self.pending:
-            edit = partial(save, tool="import", changes=self.pending.changes)
-            self._workspace.editing.submit(edit, "Imported, as one edit.")
+            changes = self.pending.changes
+            self._workspace.editing.submit(
+                lambda result: result.editor.save("import", changes), "Imported, as one edit."
+            )
         self.discard()
 
 

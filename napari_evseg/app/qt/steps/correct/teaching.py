@@ -13,8 +13,8 @@ from napari_evseg.app.qt.layers.marks import selection_layer, similar_layer
 from napari_evseg.app.qt.preferences import recall, remember
 from napari_evseg.app.qt.session import Session
 from napari_evseg.app.qt.widgets import Aside, side_by_side, stack
-from napari_evseg.result.frames import Point
-from napari_evseg.result.provenance import Derivation
+from napari_evseg.result.records.frames import Point
+from napari_evseg.result.records.provenance import Derivation
 from napari_evseg.teaching.files import SUFFIX
 from napari_evseg.teaching.status import lesson_text
 

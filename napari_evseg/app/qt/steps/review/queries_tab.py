@@ -14,7 +14,7 @@ from napari_evseg.app.qt.widgets import stack
 from napari_evseg.app.worker.client import WORKER
 from napari_evseg.app.worker.messages import InspectWindow, Query, WindowQueries
 from napari_evseg.evidence.spots import UnderWindow
-from napari_evseg.result.frames import Point
+from napari_evseg.result.records.frames import Point
 from src_models.config import MASK_STRIDE
 from src_models.evseg.evidence.scoring import Scorer
 from src_models.windows import Box
@@ -64,7 +64,7 @@ class QueriesTab(QWidget):
             def work() -> tuple[WindowQueries, UnderWindow | None]:
                 answer = WORKER.request(job).follow()
                 assert answer
-                return answer, UnderWindow.of(result.store, answer.extent)
+                return answer, UnderWindow.of(result, answer.extent)
 
             show = partial(self._list, row, column)
             workspace.tasks.run("queries", work, show, self.details.heading.alert)

@@ -12,7 +12,7 @@ from napari_evseg.app.qt.widgets import side_by_side, stack
 from napari_evseg.app.workspace.review import CloserLook, example_box
 from napari_evseg.evidence.review import Finding, Findings, Standing
 from napari_evseg.evidence.wording import NO_EVIDENCE, is_unfamiliar
-from napari_evseg.result.frames import Point
+from napari_evseg.result.records.frames import Point
 
 
 class RegionsTab(QWidget):

@@ -18,7 +18,6 @@ from napari_evseg.evidence.heat import (
     heat_map,
     nearest_statement,
 )
-from napari_evseg.result.statements import Places
 from src_models.evseg.evidence.bank import MAX_TEXT
 from src_models.evseg.evidence.readings import track_record
 from src_models.evseg.evidence.scoring import Scorer
@@ -91,12 +90,12 @@ class StatementsTab(QWidget):
         record = track_record(statement.reading) if scorer.reader else ""
         self.origin.say(" ".join(filter(None, (lead, record, f"Origin: {statement.origin}"))))
         if self._is_raw:
-            work = partial(heat_map, result.store, scorer.directions[row], is_positive=is_positive)
+            work = partial(heat_map, result, scorer.directions[row], is_positive=is_positive)
             self._tasks.run("heat", work, partial(self._show, "heat map", None), self.legend.alert)
         elif (
             statement.reading
             and statement.reading.cut
-            and (places := Places.of(result.store, scorer))
+            and (places := result.evidence.places(scorer))
         ):
             show = partial(self._show, "heat map", statement.reading.cut)
             self._tasks.run("heat", partial(confidence_map, places, row), show, self.legend.alert)
@@ -125,7 +124,7 @@ class StatementsTab(QWidget):
         if self._is_raw:
             self.origin.alert(f"{OUTSIDE} {ROUGH}")
             direction, is_positive = direction_of(scorer, embedding)
-            work = partial(heat_map, result.store, direction, is_positive=is_positive)
+            work = partial(heat_map, result, direction, is_positive=is_positive)
             show = partial(self._show, "heat map (outside the bank)", None)
             self._tasks.run("heat", work, show, self.legend.alert)
         elif (row := nearest_statement(scorer, text, embedding)) is not None:

@@ -12,7 +12,7 @@ from napari_evseg.app.qt.steps.review.regions_tab import RegionsTab
 from napari_evseg.app.qt.steps.review.statements_tab import StatementsTab
 from napari_evseg.app.qt.widgets import Note, stack
 from napari_evseg.evidence.wording import caveat
-from napari_evseg.result.frames import Point
+from napari_evseg.result.records.frames import Point
 
 
 class ReviewStep(QWidget):
@@ -71,7 +71,7 @@ class ReviewStep(QWidget):
         findings = self._workspace.review.findings
         if findings is not None and not self._has_bank:
             self._has_bank = True
-            grounded = findings.regions.mask.store.provenance.model.grounded
+            grounded = findings.regions.mask.provenance.model.grounded
             self.caveat.say(caveat(findings.regions.scorer.bank, grounded=grounded))
             for tab in (self.queries, self.statements, self.bank):
                 tab.set_scorer(findings.regions.scorer)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from napari_evseg.result import ngff
+from napari_evseg.result import pyramids
 from napari_evseg.result.blas import one_blas_thread
-from napari_evseg.result.derive import by_chunk, deriving
-from napari_evseg.result.features import scores_of
-from napari_evseg.result.store import layout
-from napari_evseg.result.store.layout import State, WindowRecords, has_outputs, unpack_unreadable
+from napari_evseg.result.drawing.deriving import deriving
+from napari_evseg.result.features import Familiarity
+from napari_evseg.result.pyramids import by_chunk
+from napari_evseg.result.records.windows import State, WindowRecords, has_outputs, unpack_unreadable
 from napari_evseg.result.store.store import Store
-from napari_evseg.result.tissue import kinds_in, open_to_tumor
+from napari_evseg.result.tissue import Tissue
 from napari_evseg.slides.tissue import INK
 from src_models.outputs import coarse_probability
 from src_models.windows import Box, Pixels, blend
@@ -23,9 +23,8 @@ def paint(store: Store, states: Pixels, changed: list[Box]) -> None:
 
     The states are saved last, so that a crash only repeats this step.
     """
-    grid, scores = store.grid, None
-    if store.provenance.model.knows_familiarity:
-        scores = store.read(store.array(layout.FAMILIARITY))
+    grid = store.grid
+    familiarity = Familiarity(store) if store.provenance.model.knows_familiarity else None
     with deriving(store) as deriver:
         for box in by_chunk(grid.extent(windows) for windows in changed):
             windows, coverage = grid.touching(box), coverage_in(store, states, box)
@@ -33,21 +32,20 @@ def paint(store: Store, states: Pixels, changed: list[Box]) -> None:
             if has_outputs(states[windows.slices]).any():
                 records = store.read_windows(windows)
                 probability = probability_in(store, states, box, records, coverage)
-                if scores is not None:
-                    scores[windows.slices] = scores_of(records)
-            deriver.write(ngff.PROBABILITY, box, probability)
-            deriver.write(ngff.COVERAGE, box, coverage)
-    if scores is not None:
-        scores[~has_outputs(states)] = 0
-        store.array(layout.FAMILIARITY)[:] = scores
-    store.states[:] = states
+                if familiarity:
+                    familiarity.take(windows, records)
+            deriver.write(pyramids.PROBABILITY, box, probability)
+            deriver.write(pyramids.COVERAGE, box, coverage)
+    if familiarity:
+        familiarity.save(states)
+    store.write_states(states)
 
 
 def probability_in(
     store: Store, states: Pixels, box: Box, records: WindowRecords, coverage: Pixels
 ) -> Pixels:
     """Blend a box of the probability from `records`, those of the windows that touch it."""
-    grid, settings = store.grid, store.provenance.settings
+    grid, settings, tissue = store.grid, store.provenance.settings, Tissue(store)
     windows, outputs = grid.touching(box), records["outputs"]
     probability = np.zeros(box.shape, np.uint8)
     for part in box.cut(_BLENDED_SIDE, _BLENDED_SIDE):
@@ -61,18 +59,18 @@ def probability_in(
         )
         with one_blas_thread():
             blended = blend(grid, part, placed, settings.blending)
-        blended *= coverage[part.within(box)] == ngff.SEGMENTED
-        blended *= open_to_tumor(store, part)
+        blended *= coverage[part.within(box)] == pyramids.SEGMENTED
+        blended *= tissue.open_to_tumor(part)
         if settings.detect_tissue:
-            blended *= kinds_in(store, part) != INK
+            blended *= tissue.kinds(part) != INK
         probability[part.within(box)] = blended
     return probability
 
 
 def coverage_in(store: Store, states: Pixels, box: Box) -> Pixels:
-    """The coverage of a box. A pixel is segmented only once no window on it is pending."""
+    """Compute the coverage of a box. A pixel is segmented only once no window on it is pending."""
     grid, windows = store.grid, store.grid.touching(box)
-    coverage = np.full(box.shape, ngff.SEGMENTED, np.uint8)
+    coverage = np.full(box.shape, pyramids.SEGMENTED, np.uint8)
 
     def extents(state: State) -> list[tuple[int, int, Box]]:
         places = np.argwhere(states[windows.slices] == state).tolist()
@@ -83,7 +81,7 @@ def coverage_in(store: Store, states: Pixels, box: Box) -> Pixels:
         for y, x, extent in damaged:
             shared = extent & box
             lost = unpack_unreadable(packed[y, x], grid.window)[shared.within(extent)]
-            coverage[shared.within(box)][lost] = ngff.UNREADABLE
+            coverage[shared.within(box)][lost] = pyramids.UNREADABLE
     for _, _, extent in extents(State.PENDING):
-        coverage[(extent & box).within(box)] = ngff.NOT_LOOKED_AT
+        coverage[(extent & box).within(box)] = pyramids.NOT_LOOKED_AT
     return coverage

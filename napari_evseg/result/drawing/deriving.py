@@ -1,20 +1,19 @@
 """The one writer of the tumor labels, the tissue classes and every coarse level."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 
 import numpy as np
 import shapely
 
-from napari_evseg.result import ngff
-from napari_evseg.result.composing import Composer
-from napari_evseg.result.log import Setting
-from napari_evseg.result.provenance import Derivation
-from napari_evseg.result.scaling import REDUCTIONS, halve
-from napari_evseg.result.store.class_labels import describe_classes, remove_classes
-from napari_evseg.result.store.store import Store, chunk_name
+from napari_evseg.result import pyramids
+from napari_evseg.result.drawing.composing import Composer
+from napari_evseg.result.pyramids import REDUCTIONS, by_chunk, chunks_of, halve
+from napari_evseg.result.records.corrections import Setting
+from napari_evseg.result.records.provenance import Derivation
+from napari_evseg.result.store import layout
+from napari_evseg.result.store.store import Store
 from src_models.windows import Box, Pixels
 
 
@@ -23,24 +22,24 @@ class Deriver:
 
     def __init__(self, store: Store, before: Derivation, threshold: float) -> None:
         self._store, self._before, self._threshold = store, before, threshold
-        self._changed: dict[str, list[Box]] = {ngff.PROBABILITY: [], ngff.COVERAGE: []}
+        self._changed: dict[str, list[Box]] = {pyramids.PROBABILITY: [], pyramids.COVERAGE: []}
         self._unreadable = before.unreadable_pixels
 
     def write(self, name: str, box: Box, values: Pixels) -> None:
         """Write a box of level 0 of the probability or the coverage."""
-        if name == ngff.COVERAGE:
+        if name == pyramids.COVERAGE:
             replaced = self._stored_unreadable(box) if self._unreadable else 0
             self._unreadable += _unreadable(values) - replaced
-        self._store.write(self._store.pyramids[name][0], box, values)
+        self._store.write_pixels(name, box, values)
         self._changed[name].append(box)
 
     def derive(self) -> Derivation:
         """Bring the labels and the coarse levels up to date, and say what they show."""
-        is_run = bool(self._changed[ngff.PROBABILITY])
+        is_run = bool(self._changed[pyramids.PROBABILITY])
         if not self._before.whole:
-            chunks = by_chunk([self._store.grid.image])
-            segmented = [box for box in chunks if self._is_stored(ngff.PROBABILITY, box)]
-            self._changed = {ngff.PROBABILITY: segmented, ngff.COVERAGE: chunks}
+            chunks = chunks_of(self._store.grid.image)
+            segmented = [box for box in chunks if self._store.has_pixels(pyramids.PROBABILITY, box)]
+            self._changed = {pyramids.PROBABILITY: segmented, pyramids.COVERAGE: chunks}
             self._unreadable = sum(map(self._stored_unreadable, chunks))
         for name, changed in self._changed.items():
             self._coarsen(name, changed)
@@ -50,7 +49,7 @@ class Deriver:
         return derivation
 
     def _draw(self, is_afresh: bool, is_run: bool) -> Derivation | None:
-        """Returns None if a newer mark has overtaken the lesson that was being drawn.
+        """Draw the labels, or return None if a newer mark overtakes the lesson meanwhile.
 
         A lesson follows from the whole slide, so a run leaves it out, and applies it at its end.
         """
@@ -61,14 +60,14 @@ class Deriver:
         if awaits_lesson:
             note = before.lesson
         else:
-            taught, shown = (one and one.fingerprint for one in (note, before.lesson))
+            taught, shown = (lesson and lesson.fingerprint for lesson in (note, before.lesson))
             is_afresh |= before.awaits_lesson or taught != shown
         is_afresh |= (legend := composer.legend) != before.legend
         if legend and (legend != before.legend or not before.whole):
-            describe_classes(store, legend)
+            store.describe_classes(legend)
 
-        names = [ngff.TUMOR, *[ngff.TISSUE_CLASSES] * bool(legend)]
-        codes = [[1], [one.code for one in legend]][: len(names)]
+        names = layout.label_names(bool(legend))
+        codes = [[1], [kind.code for kind in legend]][: len(names)]
         pixels = np.array([before.tumor_pixels, *before.class_pixels])
         pixels = np.zeros(1 + len(legend), int) if is_afresh else pixels
         taught_pixels, boxes = np.zeros(2, int), self._outdated(composer, names, is_afresh)
@@ -77,12 +76,11 @@ class Deriver:
                 return None
             tumor, classes, changed = composer.compose(box)
             drawn = [tumor.view(np.uint8), *([] if classes is None else [classes])]
-            levels = [store.pyramids[name][0] for name in names]
             pixels += _counts(drawn, codes)
             if not is_afresh:
-                pixels -= _counts([store.read(level, box) for level in levels], codes)
-            for level, values in zip(levels, drawn, strict=True):
-                store.write(level, box, values)
+                pixels -= _counts([store.read_pixels(name, box) for name in names], codes)
+            for name, values in zip(names, drawn, strict=True):
+                store.write_pixels(name, box, values)
             taught_pixels += changed
         for name in names:
             self._coarsen(name, boxes)
@@ -99,7 +97,7 @@ class Deriver:
         )
 
     def _outdated(self, composer: Composer, names: list[str], is_afresh: bool) -> list[Box]:
-        """The boxes of level 0 in which the labels of these names may be out of date."""
+        """Return the boxes of level 0 in which the labels of these names may be out of date."""
         store, before = self._store, self._before
         since = 0 if is_afresh else before.corrections_revision
         edited = [change.area for change in composer.corrections.affected_since(since)]
@@ -113,27 +111,23 @@ class Deriver:
         if is_afresh:
             boxes += [
                 box
-                for box in by_chunk([store.grid.image])
+                for box in chunks_of(store.grid.image)
                 # After a crash, a coarse level may show tumor that level 0 has lost.
                 if not before.whole
-                or any(self._is_stored(name, box) for name in (ngff.PROBABILITY, *names))
+                or any(store.has_pixels(name, box) for name in (pyramids.PROBABILITY, *names))
                 or composer.may_hold_tissue(box)
             ]
-        return by_chunk(boxes + self._changed[ngff.PROBABILITY])
-
-    def _is_stored(self, name: str, box: Box) -> bool:
-        cell = box.top // ngff.CHUNK, box.left // ngff.CHUNK
-        return self._store.has_chunk(chunk_name(name, 0, *cell))
+        return by_chunk(boxes + self._changed[pyramids.PROBABILITY])
 
     def _stored_unreadable(self, box: Box) -> int:
-        return _unreadable(self._store.read(self._store.pyramids[ngff.COVERAGE][0], box))
+        return _unreadable(self._store.read_pixels(pyramids.COVERAGE, box))
 
     def _coarsen(self, name: str, boxes: list[Box]) -> None:
-        for finer, coarser in pairwise(self._store.pyramids[name]) if boxes else ():
+        for level in range(1, len(self._store.shapes)):
             boxes = by_chunk(box.coarsened(2) for box in boxes)
             for box in boxes:
-                values = self._store.read(finer, box.scaled(2) & Box(0, 0, *finer.shape))
-                self._store.write(coarser, box, halve(values, REDUCTIONS[name]))
+                finer = self._store.read_pixels(name, box.scaled(2), level - 1)
+                self._store.write_pixels(name, box, halve(finer, REDUCTIONS[name]), level)
 
 
 @contextmanager
@@ -149,7 +143,12 @@ def deriving(store: Store) -> Iterator[Deriver]:
     yield deriver
     store.derivation = derivation = deriver.derive()
     if not derivation.legend:
-        remove_classes(store)
+        store.remove_classes()
+
+
+def mark_unfinished(store: Store) -> None:
+    """Have the next `refresh` draw the labels and the coarse levels afresh."""
+    store.derivation = store.derivation.model_copy(update={"whole": False})
 
 
 def is_stale(store: Store) -> bool:
@@ -165,27 +164,17 @@ def refresh(store: Store, threshold: float | None = None) -> None:
     if threshold not in (None, store.chosen_threshold):
         with store.log.held():
             model = store.provenance.model.fingerprint
-            store.log.append([Setting(threshold=threshold, model=model)])
+            store.append_to_log([Setting(threshold=threshold, model=model)])
     if is_stale(store):
         with deriving(store):
             pass
 
 
-def by_chunk(boxes: Iterable[Box]) -> list[Box]:
-    """One box for each chunk that `boxes` touch, so that no chunk is written twice."""
-    merged: dict[tuple[int, int], Box] = {}
-    for box in boxes:
-        for part in box.cut(ngff.CHUNK, ngff.CHUNK) if all(box.shape) else ():
-            cell = part.top // ngff.CHUNK, part.left // ngff.CHUNK
-            merged[cell] = merged.get(cell, part) | part
-    return list(merged.values())
-
-
 def _counts(planes: list[Pixels], codes: list[list[int]]) -> list[int]:
-    """How often each plane holds each of its codes."""
+    """Count how often each plane holds each of its codes."""
     pairs = zip(planes, codes, strict=True)
     return [int(np.count_nonzero(plane == code)) for plane, own in pairs for code in own]
 
 
 def _unreadable(coverage: Pixels) -> int:
-    return int(np.count_nonzero(coverage == ngff.UNREADABLE))
+    return int(np.count_nonzero(coverage == pyramids.UNREADABLE))

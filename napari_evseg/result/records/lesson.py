@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, field_serializer, model_validator
 
 from napari_evseg.annotations.contents import plain_name
-from napari_evseg.result.classes import MAX_SPELLINGS
-from napari_evseg.result.provenance import LessonNote, ModelIdentity
+from napari_evseg.result.records.classes import MAX_SPELLINGS
+from napari_evseg.result.records.provenance import LessonNote, ModelIdentity
 from src_models.errors import EvsegError
 from src_models.evseg.bundle import shipped_name
 from src_models.outputs import FEATURE_WIDTH
 from src_models.support.stored import Document, Record
 
 MAX_EXAMPLES, MAX_SLIDES = 1024, 128
-"""The time that a slide takes grows with the examples, so a lesson's slides share that many."""
+"""A lesson's slides share its examples, since each example slows every slide that it shapes."""
 OWN_MARKS = "own marks"
 """The name of a lesson that was never saved."""
 AS_TUMOR, AS_NOT_TUMOR, FIRST_CLASS = range(3)
@@ -26,10 +26,11 @@ EXAMPLE = np.dtype([("label", "u1"), ("logit", "i1"), ("features", "i1", (FEATUR
 """One marked cell: what it was marked as, what the model made of it, and what it saw there."""
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 PLACE = np.dtype([("row", "<u2"), ("column", "<u2")])
-"""Where such a cell lies in its slide's feature map."""
+"""Where a marked cell lies in its slide's feature map."""
 
 
 def pack(examples: NDArray[np.void]) -> str:
+    """Encode an array of records as base 64."""
     return base64.b64encode(examples.tobytes()).decode()
 
 
@@ -37,7 +38,7 @@ class SlideExamples(Record):
     """What the marks of one slide taught."""
 
     slide: Name
-    """The start of its fingerprint."""
+    """The end of the slide's fingerprint."""
     source: Name
     """The id of the first mark in the log that these came from. Two results may show one slide."""
     marks: NonNegativeInt
@@ -58,6 +59,7 @@ class SlideExamples(Record):
         return np.frombuffer(base64.b64decode(self.packed_places, validate=True), PLACE)
 
     def cut_to(self, count: int) -> Self:
+        """Return a copy with only the first `count` examples."""
         examples, places = pack(self.examples[:count]), pack(self.places[:count])
         return self.model_copy(update={"packed": examples, "packed_places": places})
 
@@ -92,15 +94,19 @@ class Lesson(Document):
 
     @property
     def fingerprint(self) -> str:
+        """A hash of what was taught, whatever the lesson is called."""
         taught = sorted(
-            (one.slide, one.classes, one.packed + one.packed_places) for one in self.slides
+            (part.slide, part.classes, part.packed + part.packed_places) for part in self.slides
         )
         return hashlib.sha256(json.dumps([self.model, taught]).encode()).hexdigest()[:16]
 
     @property
     def note(self) -> LessonNote:
-        marks, slides = sum(one.marks for one in self.slides), {one.slide for one in self.slides}
-        marked = {name.casefold() for one in self.slides if one.marks for name in one.classes}
+        marks, slides = (
+            sum(part.marks for part in self.slides),
+            {part.slide for part in self.slides},
+        )
+        marked = {name.casefold() for part in self.slides if part.marks for name in part.classes}
         return LessonNote(
             name=plain_name(self.name),
             fingerprint=self.fingerprint,
@@ -111,34 +117,36 @@ class Lesson(Document):
 
     @property
     def classes(self) -> list[str]:
-        return [name for one in self.slides for name in one.classes]
+        return [name for part in self.slides for name in part.classes]
 
     def named(self, name: str) -> Self:
+        """Return a copy with another name."""
         return self.model_copy(update={"name": plain_name(name) or "lesson"})
 
     def without(self, source: str) -> Self:
-        kept = tuple(one for one in self.slides if one.source != source)
+        """Return a copy without the examples that came from this source."""
+        kept = tuple(part for part in self.slides if part.source != source)
         return self.model_copy(update={"slides": kept})
 
     def grown(self, *added: SlideExamples) -> Self:
-        """This lesson with more slides. What the same marks taught before is replaced."""
-        slides = {(one.slide, one.source): one for one in (*self.slides, *added)}
+        """Return a copy with more slides. What the same marks taught before is replaced."""
+        slides = {(part.slide, part.source): part for part in (*self.slides, *added)}
         if len(slides) > MAX_SLIDES:
             raise EvsegError(
                 f"The lesson {self.name} would hold {len(slides)} slides, and {MAX_SLIDES} is the "
                 "most. Teach with fewer slides, or retrain the model on their marks."
             )
-        kept = tuple(one.cut_to(MAX_EXAMPLES // len(slides)) for one in slides.values())
+        kept = tuple(part.cut_to(MAX_EXAMPLES // len(slides)) for part in slides.values())
         return self.model_copy(update={"slides": kept})
 
     @field_serializer("format_version")
     def _newest(self, _: int) -> int:
-        """An older lesson is written with today's keys, in a log too."""
+        """Write today's version, since a lesson of an older one is written with today's keys."""
         return int(Lesson.model_fields["format_version"].default)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if sum(len(one.examples) for one in self.slides) > MAX_EXAMPLES:
+        if sum(len(part.examples) for part in self.slides) > MAX_EXAMPLES:
             raise ValueError(f"it has over {MAX_EXAMPLES} examples")
         return self
 
@@ -152,4 +160,5 @@ class Teaching(Record):
 
     @property
     def is_void(self) -> bool:
+        """Whether it teaches nothing, as after a lesson has been forgotten."""
         return not (self.learns or self.lesson.slides)

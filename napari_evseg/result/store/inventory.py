@@ -1,6 +1,10 @@
 """The list of the chunks that a result has written.
 
 Zarr reads a missing chunk as zeros, so only this list tells a lost chunk from bare glass.
+
+A writer saves the list as unsettled before its first write, and as settled after its last. In
+between it saves the names of new chunks before any record that relies on them. So even after a
+crash the list names every chunk that matters, and only their checksums are out of date.
 """
 
 import json
@@ -11,7 +15,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from napari_evseg.result.provenance import Derivation
+from napari_evseg.result.records.provenance import Derivation
 from src_models.errors import EvsegError
 from src_models.support.stored import Document, patiently, replacing
 
@@ -28,29 +32,35 @@ class _Listing(Document):
     """New at each save, so that a reader can tell that a writer has been at work."""
     settled: bool = False
     """False while chunks are being written, and after a crash. They may then have changed."""
+    is_complete: bool = False
+    """Whether it names every chunk that matters, even while it is not settled."""
     derivation: Derivation | None = None
+    """A copy of what the mask shows, in case the mask's own attributes are lost."""
     chunks: dict[str, tuple[int, int]] = Field(default_factory=dict)
     """The size and CRC-32 of each, by its path in the result."""
 
 
 class Inventory:
-    """The chunks that a result has written, each with its size and checksum.
+    """The chunks that a result has written, each with its size and checksum."""
 
-    `is_kept` is False for a first-release result, which has no such list and is given none.
-    """
-
-    def __init__(self, result: Path, *, is_kept: bool) -> None:
-        self._result, self.is_kept = result, is_kept
+    def __init__(self, result: Path) -> None:
+        self._result = result
         self._text, self._listing = b"", _Listing()
-        self._is_writing, self._beginning = False, threading.Lock()
+        self._is_writing = self._has_new_names = False
+        self._beginning = threading.Lock()
         self.implied: frozenset[str] = frozenset()
-        """Chunks that are not listed, but that the result's other records call for."""
+        """For a list that is not complete, the missing chunks that the result must have had."""
         self.reload()
 
     @property
     def is_exact(self) -> bool:
-        """Whether the list can be trusted to name every chunk as it is now."""
+        """Whether the list can be trusted to describe every chunk as it is now."""
         return self._listing.settled
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the list can be trusted to name every chunk that the result relies on."""
+        return self._listing.settled or self._listing.is_complete
 
     @property
     def derivation(self) -> Derivation | None:
@@ -61,9 +71,12 @@ class Inventory:
     def names(self) -> set[str]:
         return {*self._listing.chunks, *self.implied}
 
+    def __len__(self) -> int:
+        return len(self._listing.chunks)
+
     def reload(self) -> bool:
         """Read the list again, and return whether another program has saved it meanwhile."""
-        if self._is_writing or not self.is_kept:
+        if self._is_writing:
             return False
         try:
             text = patiently((self._result / NAME).read_bytes)
@@ -75,7 +88,7 @@ class Inventory:
             self._listing = _Listing.parse(json.loads(text), self._result / NAME, "")
         except (ValueError, EvsegError):
             self._listing = _Listing()
-        self._text = text
+        self._text, self.implied = text, frozenset()
         return True
 
     def accepts(self, name: str, data: bytes | None) -> bool:
@@ -101,30 +114,36 @@ class Inventory:
             return False
 
     def begin_writing(self) -> None:
-        """Mark the saved list as not to be trusted. Call this before any file changes."""
+        """Mark the saved list as unsettled. Call this before any file changes."""
         with self._beginning:  # zarr writes chunks from several threads.
-            if self.is_kept and self.is_exact and not self._is_writing:
-                self._save(_Listing(chunks=self._listing.chunks))
+            if not self._is_writing:
+                self._save_unsettled()
             self._is_writing = True
 
     def record(self, name: str, data: bytes) -> None:
+        """Note a chunk that has just been written."""
+        self._has_new_names |= name not in self._listing.chunks
         self._listing.chunks[name] = _entry(data)
+
+    def save_names(self) -> None:
+        """Save the list if it has new chunks. Call this before writing what relies on them."""
+        if self._has_new_names:
+            self._save_unsettled()
 
     def forget(self, name: str) -> None:
         self._listing.chunks.pop(name, None)
-        self.implied -= {name}
 
     def start_over(self, sound: set[str], lost: set[str]) -> None:
-        """List the chunks as they are now, after a crash or the loss of the list."""
-        self.begin_writing()
+        """List the chunks as they are now, where the saved list is unsettled or missing."""
         chunks = {name: _entry((self._result / name).read_bytes()) for name in sound}
         self._listing = _Listing(settled=True, chunks=chunks | dict.fromkeys(lost, _UNKNOWN))
         self.implied = frozenset()
+        self.begin_writing()
 
     @property
     def is_unsaved(self) -> bool:
-        """Whether this program has written chunks that the saved list does not name yet."""
-        return self.is_kept and self.is_exact and self._is_writing
+        """Whether this program has written since it last settled the list."""
+        return self._is_writing
 
     def settle(self, derivation: Derivation) -> None:
         """Save the list as one that can be trusted. Call this when all writing is done."""
@@ -135,13 +154,17 @@ class Inventory:
     def _is_known_exactly(self, name: str) -> bool:
         return self.is_exact and self._listing.chunks.get(name, _UNKNOWN) != _UNKNOWN
 
+    def _save_unsettled(self) -> None:
+        self._save(_Listing(is_complete=True, chunks=self._listing.chunks))
+
     def _save(self, listing: _Listing) -> None:
+        self._has_new_names = False
         with replacing(self._result / NAME) as draft:
             draft.write_text(listing.model_dump_json(), encoding="utf-8")
 
 
 def is_chunk(name: str) -> bool:
-    """Chunks are named by numbers, and zarr's other files are not."""
+    """Whether a file is a chunk. Those are named by numbers, and zarr's other files are not."""
     return name.rpartition("/")[2].isdigit()
 
 

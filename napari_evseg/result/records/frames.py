@@ -33,30 +33,30 @@ class MaskFrame:
         return (self.mpp / 1000) ** 2
 
     def at_level(self, level: int) -> "MaskFrame":
-        """The grid of a coarser level of the result's pyramids. Each halves the one before."""
+        """Return the grid of a level of the result's pyramids. Each halves the one before."""
         y, x = self.downsample
         return MaskFrame(self.mpp * 2**level, (y * 2**level, x * 2**level))
 
     def to_slide(self, rows_and_columns: ArrayLike) -> NDArray[np.float64]:
-        """Places in the mask, (..., 2), as x and y on the slide."""
+        """Convert places in the mask, (..., 2), to x and y on the slide."""
         return (np.asarray(rows_and_columns, float) * self.downsample)[..., ::-1]
 
     def to_mask(self, xs_and_ys: ArrayLike) -> NDArray[np.float64]:
-        """Places on the slide, (..., 2), as rows and columns of the mask."""
+        """Convert places on the slide, (..., 2), to rows and columns of the mask."""
         return np.asarray(xs_and_ys, float)[..., ::-1] / self.downsample
 
     def pixel_at(self, point: Point) -> tuple[int, int]:
-        """The row and column of the pixel that holds a point. It may lie outside the mask."""
+        """Return the row and column of the pixel at a point. They may lie outside the mask."""
         return int(point.y // self.downsample[0]), int(point.x // self.downsample[1])
 
     def centre_of(self, row: int, column: int) -> Point:
         return Point(*self.to_slide((row + 0.5, column + 0.5)).tolist())
 
     def box_around(self, box_level0: Box) -> Box:
-        """All pixels of the mask that a box of the slide's pixels touches."""
+        """Return all pixels of the mask that a box of the slide's pixels touches."""
         return box_level0.divided(*self.downsample)
 
     def box_of(self, bounds_level0: ArrayLike) -> Box:
-        """The mask's pixels between x0, y0, x1 and y1 on the slide."""
+        """Return the mask's pixels between x0, y0, x1 and y1 on the slide."""
         corners = np.rint(self.to_mask(np.reshape(bounds_level0, (2, 2))))
         return Box(*corners.astype(int).ravel().tolist())

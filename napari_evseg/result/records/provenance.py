@@ -1,25 +1,21 @@
 """What a result was made from, and what its derived layers show."""
 
-import json
 import os
+from datetime import UTC, datetime
 from pathlib import Path, PureWindowsPath
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from napari_evseg.annotations.contents import Frame, counted
-from napari_evseg.result.classes import Legend
-from napari_evseg.result.errors import RESTORE, reading
-from napari_evseg.result.frames import MaskFrame
+from napari_evseg.result.records.classes import Legend
+from napari_evseg.result.records.frames import MaskFrame
 from napari_evseg.slides.identity import OnGlass
 from napari_evseg.slides.slide import Slide
 from src_models.config import Blending
-from src_models.evseg.bundle import STARTER, shipped_name
-from src_models.support.stored import Document, Record, patiently
+from src_models.evseg.bundle import SHIPPED, STARTER
+from src_models.support.stored import Document, Record
 from src_models.windows import WindowGrid
-
-KEY = "evseg"
-"""The name of our own group in a result, and of our own attribute in the others."""
 
 
 class SlideIdentity(Record):
@@ -27,11 +23,11 @@ class SlideIdentity(Record):
 
     path: str
     fingerprint: str
-    """The hash by which the release that made the result knew the slide. Exports quote it."""
+    """The hash by which the slide was known when the result was made. Exports quote it."""
     pixel_fingerprint: str | None = None
-    """A hash of the picture alone. A first-release result gets it when its slide is next opened."""
-    first_fingerprint: str | None = None
-    """The hash of the first release, if that release read this picture turned this way."""
+    """A hash of the picture alone, which survives de-identifying. An old result may lack it."""
+    first_fingerprint: str | None = Field(default=None, exclude=True)
+    """An older hash, which only old results have. It is never written."""
     height: PositiveInt
     width: PositiveInt
     mpp_y: PositiveFloat
@@ -64,8 +60,14 @@ class SlideIdentity(Record):
         """The fingerprint that survives de-identifying, if the result has one."""
         return self.pixel_fingerprint or self.fingerprint
 
+    @property
+    def fingerprints(self) -> list[str]:
+        """Every hash by which the result knows its slide, the best one first."""
+        known = self.pixel_fingerprint, self.fingerprint, self.first_fingerprint
+        return list(dict.fromkeys(filter(None, known)))
+
     def frame_for(self, result: Path) -> Frame:
-        """What it takes to lay an annotation file on the slide, which need not be there."""
+        """Return what it takes to lay an annotation file on the slide, which need not be there."""
         found = next(filter(os.path.exists, (self.path, str(result.parent / self.name))), None)
         return Frame(
             self.origin,
@@ -80,15 +82,11 @@ class SlideIdentity(Record):
         """Whether an open slide is this one, whichever way it is turned."""
         return slide.matches(self.best_fingerprint)
 
-    def in_own_frame(self, slide: Slide) -> Slide:
-        """A slide that `matches`, turned as it was when the result was made."""
-        return slide.in_frame_of(self.best_fingerprint)
-
     def is_same_slide(self, other: Self) -> bool:
         """Whether another result is of the same slide, turned the same way."""
         if self.pixel_fingerprint and other.pixel_fingerprint:
             return self.pixel_fingerprint == other.pixel_fingerprint
-        return bool(self.first_fingerprint) and self.first_fingerprint == other.first_fingerprint
+        return not set(self.fingerprints).isdisjoint(other.fingerprints)
 
 
 class ModelIdentity(Record):
@@ -108,12 +106,7 @@ class ModelIdentity(Record):
     @property
     def is_superseded(self) -> bool:
         """Whether it is a shipped model, and a newer one is shipped."""
-        return shipped_name(self.fingerprint) not in (None, STARTER)
-
-    def as_named_today(self) -> Self:
-        """This identity with today's name: `starter` always means the newest shipped model."""
-        name = shipped_name(self.fingerprint) if self.source == STARTER else None
-        return self.model_copy(update={"name": name, "source": name}) if name else self
+        return self.source in SHIPPED and self.source != STARTER
 
 
 class Settings(Record):
@@ -140,20 +133,10 @@ class Provenance(Document):
     width: PositiveInt
     created: str
     software: str
-    is_first_release: bool = False
-    """Such a result has no inventory, and knew its slide only by sampled bytes."""
     keeps_to_tissue: bool = False
-    """Whether only a mark can put tumor off the tissue. Results of earlier releases lack this."""
+    """Whether only a mark can put tumor off the tissue."""
     blurred_percent: float = 0
     """The share of the tissue that is out of focus, by a sample of places."""
-
-    @classmethod
-    def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
-        """Bring an older format up to date in memory. The stored files stay as they are."""
-        if version == 1 and isinstance(slide := content.get("slide"), dict):
-            slide = slide | {"first_fingerprint": slide.get("fingerprint")}
-            return content | {"slide": slide, "is_first_release": True}
-        return content
 
     @property
     def grid(self) -> WindowGrid:
@@ -169,7 +152,7 @@ class Provenance(Document):
         return MaskFrame(self.settings.mpp, self.downsample)
 
     def difference(self, other: "Provenance") -> str | None:
-        """What this result has that `other` has not, in words. None if `other` may go on."""
+        """Say how this result differs from `other`. None if both are of the same work."""
         if not self.slide.is_same_slide(other.slide):
             return f"another slide ({self.slide.path})"
         outputs = {"fingerprint", "feature_side", "knows_familiarity"}
@@ -217,18 +200,7 @@ class Derivation(Record):
     class_pixels: tuple[int, ...] = ()
     """The pixels of each class of the legend."""
 
-    def as_attribute(self) -> dict[str, Any]:
-        """A mask that was never taught is described as the first release did, which can read it."""
-        later = {"lesson", "taught_pixels", "awaits_lesson", "legend", "class_pixels"}
-        is_taught = self.lesson or self.legend or self.awaits_lesson
-        return {KEY: self.model_dump(mode="json", exclude=None if is_taught else later)}
 
-
-def own_attributes(group: Path) -> Any:
-    """This program's entry in the attributes of a zarr group."""
-    return json.loads(patiently((group / ".zattrs").read_bytes))[KEY]
-
-
-def read_derivation(result: Path) -> Derivation:
-    with reading(result, RESTORE, "labels/tumor/.zattrs"):
-        return Derivation.model_validate(own_attributes(result / "labels/tumor"))
+def timestamp() -> str:
+    """Return the present time as results and cohorts record it."""
+    return datetime.now(UTC).isoformat(timespec="seconds")

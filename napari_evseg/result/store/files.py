@@ -1,45 +1,43 @@
-"""The zarr stores through which a result's files pass, and their locks."""
+"""A result's files: reading them checked, telling their versions apart, and locking them.
+
+There is one lock for the arrays, one for the log, and one for replacing the result as a whole.
+"""
 
 import asyncio
-import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from zarr.abc.buffer import Buffer
 from zarr.buffer import default_buffer_prototype
-from zarr.storage import LocalStore
 
 from napari_evseg.result.errors import MEND, Busy, Damaged
-from napari_evseg.result.inventory import Inventory, is_chunk
+from napari_evseg.result.ngff import PatientStore, write_file
+from napari_evseg.result.store.inventory import Inventory, is_chunk
 from src_models.errors import writing
 from src_models.support.stored import Locked, file_lock, lock_beside, passing_lock, patiently
 
-# The zarr stores through which a result's files are read and written.
+ARRAYS, LOG = "evseg/.lock", "evseg/corrections.lock"
+LOG_PATIENCE = 30
+"""Seconds. The log is only ever held for a moment, and an edit had better wait than fail."""
 
 
-class PatientStore(LocalStore):
-    """A folder store that tries again when Windows refuses to replace a file that is in use."""
+class FileVersion(NamedTuple):
+    """What changes whenever a file is written again. Caches know a file by it."""
 
-    async def set(self, key: str, value: Buffer) -> None:
-        await asyncio.to_thread(self.set_sync, key, value)
+    inode: int
+    modified_ns: int
+    size: int
 
-    async def set_if_not_exists(self, key: str, value: Buffer) -> None:
-        if not await self.exists(key):  # zarr's own needs hard links, which exFAT lacks.
-            await self.set(key, value)
 
-    def set_sync(self, key: str, value: Buffer) -> None:
-        self.put(key, value.to_bytes())
-
-    def put(self, name: str, data: bytes) -> None:
-        self._refuse_if_read_only()
-        write_file(self.root / name, data)
-
-    def _refuse_if_read_only(self) -> None:
-        if self.read_only:
-            raise ValueError(f"{self.root} was opened only for reading")
+def file_version(path: Path) -> FileVersion | None:
+    """Return the version of a file, or None if there is no such file."""
+    try:
+        facts = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return FileVersion(facts.st_ino, facts.st_mtime_ns, facts.st_size)
 
 
 class CheckedStore(PatientStore):
@@ -49,6 +47,7 @@ class CheckedStore(PatientStore):
         super().__init__(root, read_only=read_only)
         self.inventory = inventory
         self.refused: frozenset[str] = frozenset()
+        """The chunks that a read has found to be lost."""
 
     async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Buffer | None:
         return await asyncio.to_thread(self.get_sync, key, prototype=prototype)
@@ -60,7 +59,7 @@ class CheckedStore(PatientStore):
         return None if data is None else buffer.from_bytes(data)
 
     def checked(self, name: str) -> bytes | None:
-        """A chunk's bytes, or None if it was never written. A lost one raises `Damaged`."""
+        """Return a chunk's bytes, or None if it was never written. A lost one raises `Damaged`."""
         while True:
             data = _read_file(self.root / name)
             is_accepted = self.inventory.accepts(name, data)
@@ -82,29 +81,11 @@ class CheckedStore(PatientStore):
             self.inventory.record(name, data)
 
 
-def write_file(path: Path, data: bytes) -> None:
-    """Write a file whole or not at all. A result has one writer, so its drafts need no locks."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        draft.write_bytes(data)
-        patiently(partial(draft.replace, path))
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def _read_file(path: Path) -> bytes | None:
     try:
         return patiently(path.read_bytes)
     except (FileNotFoundError, NotADirectoryError):
         return None
-
-
-# A result's locks: one for its arrays, one for its log, and one for replacing it as a whole.
-
-ARRAYS, LOG = "evseg/.lock", "evseg/corrections.lock"
-LOG_PATIENCE = 30
-"""Seconds. The log is only ever held for a moment, and an edit had better wait than fail."""
 
 
 @contextmanager

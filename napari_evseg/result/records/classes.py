@@ -1,4 +1,7 @@
-"""The classes that an area can have: their names, codes and colours."""
+"""The classes that an area can have, with their names, codes and colours.
+
+A mark has one of three labels. `labels/classes` has a tissue class for each pixel.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,8 +13,6 @@ from pydantic import Field
 from napari_evseg.annotations.contents import class_key, plain_name
 from src_models.errors import EvsegError
 from src_models.support.stored import Record
-
-# The classes that a person can give an area, and every way in which they are written down.
 
 Label = Literal["tumor", "background", "ignore"]
 """A class as the corrections log names it."""
@@ -43,11 +44,9 @@ FIRST_TISSUE = 4
 """Where marks are drawn by tissue, a named class has this code or a later one."""
 
 
-# The tissue classes of `labels/classes`: their codes, names and colours.
-
 Colour = tuple[int, int, int]
 MAX_CLASSES = 32
-"""Of the user's own, in one result or lesson."""
+"""The most classes of the user's own that a result or a lesson can have."""
 MAX_SPELLINGS = 200
 """Marks keep a name as it was spelt, and each spelling needs a code in a byte."""
 
@@ -71,7 +70,7 @@ USUAL_CLASSES = (
     TissueClass(code=7, name="Fat", rgb=(255, 255, 0)),
 )
 """These have the same code and colour in every result."""
-_FIXED = {class_key(one.name): one for one in (TUMOR_CLASS, OTHER_CLASS, *USUAL_CLASSES)}
+_FIXED = {class_key(kind.name): kind for kind in (TUMOR_CLASS, OTHER_CLASS, *USUAL_CLASSES)}
 _COLOURS = (
     *((0, 130, 130), (200, 0, 60), (130, 70, 0), (120, 0, 255), (130, 130, 0), (255, 255, 255)),
     *((0, 0, 110), (150, 255, 210), (110, 0, 40), (255, 0, 255), (0, 90, 0), (140, 170, 255)),
@@ -79,13 +78,13 @@ _COLOURS = (
 
 
 def class_name(typed: str) -> str:
-    """A class's name as it is stored: one printable line, and a usual class in its own spelling."""
+    """Return a name as it is stored: one printable line, with a usual class's own spelling."""
     name = plain_name(typed).rstrip("* ")
     return _FIXED[class_key(name)].name if class_key(name) in _FIXED else name
 
 
 def legend_of(names: Iterable[str]) -> Legend:
-    """Tumor, Other and the named classes, by their codes. With no name it is empty.
+    """Return Tumor, Other and the named classes by their codes, or no class if there is no name.
 
     Names that differ only in letter case are one class, which keeps its first spelling.
     """
@@ -97,15 +96,17 @@ def legend_of(names: Iterable[str]) -> Legend:
         elif key not in found and (code := next(codes)) <= 255:
             found[key] = TissueClass(code=code, name=name, rgb=next(colours))
     classes = {TUMOR_CLASS, OTHER_CLASS, *found.values()} if found else set()
-    return tuple(sorted(classes, key=lambda one: one.code))
+    return tuple(sorted(classes, key=lambda kind: kind.code))
 
 
 def code_in(legend: Legend, name: str) -> int:
+    """Return the code of a named class, or that of Other if the legend lacks it."""
     key = class_key(name)
-    return next((one.code for one in legend if class_key(one.name) == key), OTHER_CLASS.code)
+    return next((kind.code for kind in legend if class_key(kind.name) == key), OTHER_CLASS.code)
 
 
 def check_class_count(names: Iterable[str], source: object) -> None:
+    """Refuse more classes than a result can hold. The error begins with `source`."""
     spellings = set(names)
     own = {class_key(name) for name in spellings} - {"tumor", "other"}
     own = spellings if len(spellings) > MAX_SPELLINGS else own

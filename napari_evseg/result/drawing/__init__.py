@@ -1,0 +1,1 @@
+"""How the pyramids follow from the window records and the log."""
