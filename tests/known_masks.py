@@ -6,8 +6,8 @@ import numpy as np
 import shapely
 
 import napari_evseg as evseg
-from napari_evseg.measurements.bed import read_choices, save_choices
 from napari_evseg.annotations.geometry import rasterise
+from napari_evseg.measurements.bed import read_choices, save_choices
 from napari_evseg.result import pyramids
 from napari_evseg.result.drawing.deriving import deriving
 from napari_evseg.result.opening import locked

@@ -6,7 +6,6 @@ import numpy as np
 
 import napari_evseg as evseg
 from napari_evseg.result import pyramids
-from napari_evseg.result.features import FeatureMap
 from napari_evseg.result.store import layout
 from src_models.evseg.evidence.bank import MIMIC_FIELD, Reading
 from src_models.evseg.evidence.readings import surroundings

@@ -25,9 +25,6 @@ from napari_evseg.cohort.gallery import Card
 from napari_evseg.cohort.remainder import segment_some
 from napari_evseg.cohort.settings import RunSettings
 from napari_evseg.cohort.suspects import with_suspicions
-from napari_evseg.result import pyramids
-from napari_evseg.result.drawing.deriving import deriving
-from napari_evseg.result.opening import locked
 from src_models.evseg import bundle
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -275,7 +272,7 @@ def test_a_new_model_keeps_marks_and_old_results_and_is_compared(cohort, tmp_pat
     )
 
 
-def test_a_folder_with_no_list_gives_some_of_its_slides_to_another_model(tmp_path, model, monkeypatch):
+def test_a_folder_with_no_list_gives_a_slide_to_another_model(tmp_path, model, monkeypatch):
     monkeypatch.setitem(bundle.SHIPPED, "starter", another_model(model, tmp_path / "starter"))
     cohort = segmented_study(tmp_path, model)
     shutil.rmtree(cohort.folder / "evseg-cohort")

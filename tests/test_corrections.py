@@ -21,7 +21,6 @@ from src_models.support.progress import outcome
 ON_GLASS, IN_TUMOR = shapely.box(700, 100, 900, 300), shapely.box(240, 200, 340, 300)
 EDITOR = """
 import sys, shapely, napari_evseg as evseg
-from napari_evseg.corrections.editing import mark_area
 result, top = evseg.open_result(sys.argv[1]), int(sys.argv[2])
 for n in range(int(sys.argv[3])):
     result.editor.mark_area(shapely.box(700 + 4 * n, top, 704 + 4 * n, top + 4), "tumor", "brush")

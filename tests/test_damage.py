@@ -14,8 +14,8 @@ from harming import harm_each_file, numbers_of
 from test_engine import assert_same, stop_at_first_tumor
 
 import napari_evseg as evseg
-from napari_evseg.result import legacy
 from napari_evseg.engine.run import run_engine
+from napari_evseg.result import legacy
 from napari_evseg.result.opening import locked
 from napari_evseg.result.records.corrections import Change, Entry
 from napari_evseg.result.records.windows import State
@@ -86,7 +86,9 @@ def test_check_finds_a_changed_byte_mends_what_it_can_and_names_the_rest(tmp_pat
     assert "is not a result" in cli("check", other / "labels", status=1).stderr
 
 
-def test_a_result_that_lost_a_primary_file_is_segmented_again_with_its_marks(edited, slide_path, model, result):
+def test_a_lost_primary_file_means_segmenting_again_with_the_marks(
+    edited, slide_path, model, result
+):
     def figures(of):
         return of.tumor_area_mm2, of.tissue_area_mm2, of.regions()[0].margin
 

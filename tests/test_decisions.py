@@ -12,10 +12,10 @@ from known_masks import change_bed
 from studies import another_model
 
 import napari_evseg as evseg
-from napari_evseg.result import writing
-from napari_evseg.result.legacy import BED_FILES
 from napari_evseg.engine.run import run_engine
 from napari_evseg.measurements.bed import bed_version, read_choices
+from napari_evseg.result import writing
+from napari_evseg.result.legacy import BED_FILES
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
 BED, DAB = shapely.box(20, 20, 150, 150), shapely.box(0, 0, 64, 64)
@@ -72,7 +72,10 @@ def test_all_is_carried_and_only_another_model_resets_the_threshold(
     assert notes_of(slide, tmp_path / "b.zarr", model, corrections=decided.path) == ""
     assert notes_of(slide, decided.path, model, overwrite=True) == ""
     for path in (decided.path, tmp_path / "b.zarr"):
-        assert (decisions(path), bed_version(evseg.open_result(path))) == ((1, BED.bounds, 200, 0.6), version)
+        assert (decisions(path), bed_version(evseg.open_result(path))) == (
+            (1, BED.bounds, 200, 0.6),
+            version,
+        )
     for path, options in (
         (tmp_path / "c.zarr", {"corrections": decided.path}),
         (decided.path, {"overwrite": True}),

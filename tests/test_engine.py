@@ -21,8 +21,6 @@ import napari_evseg as evseg
 from napari_evseg.engine import blocks
 from napari_evseg.engine import run as engine
 from napari_evseg.engine.run import run_engine
-from napari_evseg.result.records.windows import State
-from napari_evseg.result.store.store import Store
 from napari_evseg.slides.tiles import release_freed_memory
 from src_models.outputs import FEATURE_SCALE
 from src_models.windows import Box

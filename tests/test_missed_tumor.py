@@ -5,7 +5,7 @@ import pytest
 import shapely
 from known_masks import draw_probability
 
-from napari_evseg.evidence.review import Standing, lenient, list_findings
+from napari_evseg.evidence.review import MISSED_SHARE, Standing, list_findings
 from napari_evseg.result.editing import trace_region
 
 
@@ -29,5 +29,5 @@ def test_a_large_area_under_the_threshold_comes_first_whatever_it_touches(drawn,
     (missed,) = findings.outside
     assert findings[findings.to_review()[0]] == missed
     assert (missed.standing, missed.area_mm2) == (Standing.MISSED, pytest.approx(4, abs=0.01))
-    judged = trace_region(lenient(findings.regions.mask), missed.point)
+    judged = trace_region(findings.regions.mask.near_misses(MISSED_SHARE), missed.point)
     assert shapely.area(judged).sum() / 1e6 == pytest.approx(missed.area_mm2)

@@ -7,7 +7,6 @@ import synthetic
 from scipy import ndimage
 
 import napari_evseg as evseg
-from napari_evseg.result.mask import Mask
 from src_models.windows import Box
 
 Y, X = np.indices((400, 600))
