@@ -30,11 +30,6 @@ def bound_caches(slide: Slide, readers: int = 2) -> None:
     slide.tiles.limit_cache(readers * CACHE_BYTES_A_READER)
 
 
-# Running the model on a block of windows. This touches no result, so it may run on any machine.
-
-_READERS_A_GPU_LANE, _LEAST_READERS = 4, 2
-
-
 @dataclass(frozen=True)
 class Block:
     """A square of windows, the unit of work, and which of them are still `missing`."""

@@ -141,7 +141,9 @@ class Runs:
             run.slide.last_result = run.result
         if run.slide is not screen.listed or not run.result:
             return
-        if screen.result and screen.result.path == run.result:
+        # A run may have replaced a damaged result, which must then be opened again.
+        shown = screen.result
+        if shown and shown.path == run.result and not (is_new and shown.damage):
             screen.redraw()
         elif is_new:
             screen.show(Result(run.result))
