@@ -15,7 +15,6 @@ from PIL import Image
 
 import napari_evseg as evseg
 from napari_evseg.cli import app
-from napari_evseg.result.editing import mark_area
 from src_models.evseg import bundle
 from training.evidence.builder import build_bank
 from training.recipe import PAPER_BANK, Sampling, Schedule, load_recipe
@@ -67,7 +66,7 @@ def files(tmp_path_factory, model, patches):
         synthetic.write_slide(folder / name, synthetic.paint(kinds, seed))
     (folder / "slides.csv").write_text("slide,mpp\ncase.svs,\n")
     result = evseg.segment(folder / "case.svs", folder / "results/case.ome.zarr", model=model)
-    mark_area(result.store, shapely.box(0, 0, 600, 600), "reviewed", "view")
+    result.editor.mark_area(shapely.box(0, 0, 600, 600), "reviewed", "view")
     result.refresh()
     shutil.copy(evseg.export(result, folder / "edited.geojson"), folder / "a.geojson")
     dabs = [
