@@ -147,7 +147,7 @@ def install(action: str) -> None:
     with ThreadPoolExecutor(1) as pool:
         # Without the libraries, `view` still ends in a web page.
         system = pool.submit(install_debian_packages, packages, needed=action != "view")
-        install_project("qt,onnx" if action == "view" else "qt,onnx,test")
+        install_project("qt" if action == "view" else "qt,bioimageio,test")
         system.result()
 
 

@@ -1,7 +1,8 @@
-"""The model: pixels in, tumor probability and evidence out. Programs use `napari_evseg`.
+"""Models: pixels in, class probabilities and evidence out. Programs use `napari_evseg`.
 
-`network` and `encoders` define the network, `bundles` stores it, and `inference` runs it.
-`evidence` turns its outputs into statements.
+`interface` finds and loads a model of any kind, and `spec` says what a model takes and gives.
+`evseg` is the paper's model, `adapters` run other people's, and `features` adds a foundation
+model's features to either.
 
 A window is the square of pixels that the network sees at once. A query is one of the decoder's
 candidates: it draws a mask, gives that mask a class, and has a vector that is compared with the

@@ -1,9 +1,10 @@
-"""What a bundle's `config.json` holds. Importing this needs no torch."""
+"""What a bundle's `config.json` holds, and the limits that all models share."""
 
 from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from src_models.errors import EvsegError
 from src_models.support.stored import Document, Record
 
 BACKGROUND, TUMOR, NO_OBJECT = 0, 1, 2
@@ -13,6 +14,8 @@ MASK_STRIDE = 4
 MIN_MPP, MAX_MPP = 0.05, 20.0
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
+ENCODER_TYPES = ("vit", "dinov2", "dinov2_with_registers", "clip", "clip_vision_model")
+"""The model types of transformers that can be a vision encoder."""
 
 Blending = Literal["mean", "ramp"]
 
@@ -85,6 +88,11 @@ class ModelConfig(Document):
     def _windows_leave_no_gaps(self) -> Self:
         check_stride(self.window, self.stride)
         return self
+
+
+def check_precision(name: str) -> None:
+    if name not in PRECISIONS:
+        raise EvsegError(f"{name}: is not a precision. Choose one of: {', '.join(PRECISIONS)}.")
 
 
 def check_stride(window: int, stride: int) -> None:

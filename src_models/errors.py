@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 # Not from pydantic: loading only part of it before PySide6 makes the rest fail to import.
-from pydantic_core import ValidationError
+from pydantic_core import ErrorDetails, ValidationError
 
 
 class EvsegError(Exception):
@@ -31,20 +31,18 @@ def option(name: str, value: str | bool = False, *, flag: str = "") -> str:
 def cause_of(error: BaseException) -> str:
     """Another library's error, as one short line."""
     if isinstance(error, ValidationError):
-        return "; ".join(
-            f"{'.'.join(map(str, fault['loc']))}: {_plain(fault['type'], fault['msg'])}".lstrip(
-                ": "
-            )
-            for fault in error.errors()
-        )
+        return "; ".join(map(_plain, error.errors()))
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".:") if lines else type(error).__name__
 
 
-def _plain(kind: str, message: str) -> str:
-    return "unknown key" if kind == "extra_forbidden" else message.removeprefix("Value error, ")
+def _plain(fault: ErrorDetails) -> str:
+    """One of pydantic's findings, as the key and what is wrong with it."""
+    is_unknown = fault["type"] == "extra_forbidden"
+    cause = "unknown key" if is_unknown else fault["msg"].removeprefix("Value error, ")
+    return f"{'.'.join(map(str, fault['loc']))}: {cause}" if fault["loc"] else cause
 
 
 @contextmanager

@@ -22,21 +22,32 @@ Outputs = NDArray[Any]
 
 
 def output_type(
-    window: int, text_width: int, feature_side: int = 0, familiarity: bool = False
+    window: int,
+    text_width: int,
+    feature_side: int = 0,
+    familiarity: bool = False,
+    *,
+    side: int | None = None,
+    tissues: int = 0,
 ) -> np.dtype[np.void]:
     """The NumPy type of one window's record. Probabilities in a byte run from 0 to 255.
 
+    `probability` is that of tumor, on a grid of `side`, which by default is that of our masks.
+    `tissues` are those of the other classes. There are queries only with a `text_width`.
     `unfamiliarity` is above 1 for tissue that is unlike the training data. `zoom` is the base 2
     logarithm of how much too large the nuclei look. Both are NaN where there is too little tissue.
     """
-    side, query_side = window // MASK_STRIDE, window // QUERY_MASK_STRIDE
-    fields: list[Any] = [
-        ("probability", "u1", (side, side)),
-        ("query", "<u2", (TOP_QUERIES,)),
-        ("classes", "<f2", (TOP_QUERIES, len(CLASS_NAMES))),
-        ("masks", "u1", (TOP_QUERIES, query_side, query_side)),
-        ("vectors", "<f2", (TOP_QUERIES, text_width)),
-    ]
+    side, query_side = side or window // MASK_STRIDE, window // QUERY_MASK_STRIDE
+    fields: list[Any] = [("probability", "u1", (side, side))]
+    if tissues:
+        fields.append(("tissues", "u1", (tissues, side, side)))
+    if text_width:
+        fields += [
+            ("query", "<u2", (TOP_QUERIES,)),
+            ("classes", "<f2", (TOP_QUERIES, len(CLASS_NAMES))),
+            ("masks", "u1", (TOP_QUERIES, query_side, query_side)),
+            ("vectors", "<f2", (TOP_QUERIES, text_width)),
+        ]
     if feature_side:
         fields.append(("features", "i1", (feature_side, feature_side, FEATURE_WIDTH)))
     if familiarity:
@@ -51,3 +62,7 @@ def coarse_probability(outputs: Outputs) -> NDArray[np.float32]:
 
 def as_fractions(stored: NDArray[np.uint8]) -> NDArray[np.float32]:
     return np.divide(stored, 255, dtype=np.float32)
+
+
+def as_bytes(fractions: NDArray[np.float32]) -> NDArray[np.uint8]:
+    return np.rint(fractions * 255).astype(np.uint8)

@@ -1,4 +1,7 @@
-"""The window grid and its blending, shared by slides and patches. This needs no torch."""
+"""How pictures become a model's windows, and how its outputs are blended into a picture again.
+
+Slides and patches share all of this. Importing it needs no torch.
+"""
 
 import math
 from collections.abc import Iterable
@@ -12,10 +15,10 @@ from PIL import Image
 
 from src_models.config import Blending
 
-# The window grid and its blending, shared by slides and patches. Importing this needs no torch.
-
 Pixels = NDArray[np.uint8]
 Floats = NDArray[np.float32]
+RESAMPLING = Image.Resampling.BILINEAR
+WHITE = (255, 255, 255)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Box:
         return [(y, x) for y in range(self.top, self.bottom) for x in range(self.left, self.right)]
 
     def scaled(self, factor: int) -> "Box":
+        """The same area, on a grid that is `factor` times finer."""
         return Box(self.top * factor, self.left * factor, self.bottom * factor, self.right * factor)
 
     def coarsened(self, factor: int) -> "Box":
@@ -150,6 +154,8 @@ def pad_to_window(pixels: Pixels, window: int) -> Pixels:
 
 def upsample(coarse: Floats, window: int) -> Floats:
     """Resize the last two axes of a probability to `window`, bilinearly."""
+    if coarse.shape[-1] == window:
+        return coarse
     matrix = interpolation(coarse.shape[-1], window)
     return np.clip(matrix @ coarse @ matrix.T, 0, 1)
 
@@ -174,6 +180,7 @@ def blend(
 
 
 def is_tumor(stored_probability: Pixels, threshold: float) -> NDArray[np.bool_]:
+    """Where a probability from 0 to 255 lies above a threshold from 0 to 1."""
     return stored_probability > int(threshold * 255)
 
 
@@ -190,12 +197,6 @@ def _weights(window: int, ramp: int) -> Floats:
     from_edge = np.minimum(np.arange(window), np.arange(window)[::-1]) + 1
     profile = np.minimum(1, from_edge / (ramp + 1))
     return np.outer(profile, profile).astype(np.float32)
-
-
-# The one way in which pictures become model input, for slides and patches alike.
-
-RESAMPLING = Image.Resampling.BILINEAR
-WHITE = (255, 255, 255)
 
 
 def to_rgb(image: Image.Image, background: tuple[int, int, int] = WHITE) -> Image.Image:

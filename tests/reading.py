@@ -42,7 +42,7 @@ def with_readings(path):
     tumor = np.linalg.solve(ridge, inputs.T @ np.where(is_tumor[present], 4, -4))
     never = np.r_[np.zeros(len(tumor) - 1), -6]
 
-    bank = result.evidence.scorer().bank.model_dump(mode="json") | {"format_version": 2}
+    bank = result.evidence.scorer().bank.model_dump(mode="json")
     for side, place, text, reading in (
         ("positive", 5, SHEETS, reading_of(tumor)),
         ("positive", 6, REWORDED, reading_of(0.9 * tumor)),
@@ -51,5 +51,5 @@ def with_readings(path):
         ("negative", 6, FAT, reading_of(never, meaning=3)),
     ):
         field = MIMIC_FIELD if side == "negative" else None
-        bank[side][place] |= {"text": text, "field": field, "reading": reading.model_dump()}
+        bank[side][place] = {"text": text, "field": field, "reading": reading.model_dump()}
     (path / layout.BANK / ".zattrs").write_text(json.dumps(bank))

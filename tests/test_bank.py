@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import napari_evseg as evseg
-from src_models.evseg.evidence.bank import ARTIFACTS, artifact_named, read_bank
+from src_models.evseg.evidence.bank import ARTIFACTS, read_bank
 from training.data.patches import load_patches
 from training.evidence.builder import build_bank
 from training.evidence.claims import read_marks
@@ -123,7 +123,7 @@ def test_selection_takes_turns_and_prefers_quality(tmp_path):
 def test_the_papers_bank_has_its_sizes_and_names_its_author():
     shipped = read_bank(PAPER_BANK)
     assert (len(shipped.positive), len(shipped.negative), len(shipped.templates)) == (96, 24, 48)
-    assert {artifact_named(one.text) for one in shipped.negative} >= set(ARTIFACTS)
+    assert {one.artifact for one in shipped.negative} >= set(ARTIFACTS)
     assert all("model-written" in one.author for one in shipped.positive + shipped.negative)
 
 

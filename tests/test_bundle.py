@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 
 import napari_evseg as evseg
 from src_models.evseg.bundle import SHIPPED, open_bundle
+from src_models.evseg.evidence.bank import MIMIC_FIELD, read_bank
 from src_models.evseg.weights import read_weights
 
 WINDOWS = np.stack(
@@ -57,6 +58,25 @@ def test_the_first_starters_statements_cannot_be_reordered(tmp_path):
     change_json("evidence.json", lambda c: c["negative"].reverse())(folder)
     with pytest.raises(evseg.EvsegError, match="or their order"):
         read_weights(open_bundle(folder))
+
+
+def test_an_old_bank_gets_its_kinds_from_its_words_once_and_stated_kinds_are_kept(tmp_path):
+    negative = [{"text": "Ink is out of focus."}, {"text": "Folded fat.", "field": MIMIC_FIELD}]
+    old = {"format_version": 1, "positive": [{"text": "A focus of tumor."}], "negative": negative}
+    (path := tmp_path / "bank.json").write_text(json.dumps(old))
+
+    def kinds():
+        return [(statement.artifact, statement.tissue) for statement in read_bank(path).statements]
+
+    assert kinds() == [(None, None), ("pen", None), (None, "Fat")]
+    read_bank(path).write(path)
+    assert json.loads(path.read_text())["format_version"] == 3
+    change_json(path.name, lambda c: c["negative"][0].update(artifact=None))(tmp_path)
+    change_json(path.name, lambda c: c["negative"][1].update(text="Fettgewebe."))(tmp_path)
+    assert kinds() == [(None, None), (None, None), (None, "Fat")]
+    change_json(path.name, lambda c: c["negative"][0].update(artifact="dust"))(tmp_path)
+    with pytest.raises(evseg.EvsegError, match="artifact: must be one of pen"):
+        read_bank(path)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists what a process has mapped")

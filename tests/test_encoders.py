@@ -9,9 +9,9 @@ from checkpoints import write_conch, write_keep
 from safetensors.torch import load_file, save_file
 
 from src_models.errors import EvsegError
-from src_models.evseg.encoders.checkpoint import Checkpoint, tensors_under
+from src_models.evseg.encoders.checkpoint import CLIP, IMAGENET, Checkpoint, tensors_under
 from src_models.evseg.encoders.text import embed_texts
-from src_models.evseg.encoders.vision import CLIP, IMAGENET, load_vision_encoder
+from src_models.evseg.encoders.vision import load_vision_encoder
 from src_models.evseg.inference.lean import FusedEncoder
 
 IMAGES = torch.randint(256, (2, 64, 64, 3), generator=torch.Generator().manual_seed(0)).byte()

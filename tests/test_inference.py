@@ -13,12 +13,11 @@ import torch
 import napari_evseg as evseg
 from src_models.config import Architecture
 from src_models.evseg.bundle import CALIBRATION
+from src_models.evseg.inference import onnx_blocks
 from src_models.evseg.inference.devices import Lanes, choose_devices
 from src_models.evseg.inference.eight_bits import (
-    Int8Linear,
     has_eight_bits,
     measure_ranges,
-    quantise_encoder,
     read_calibration,
     write_calibration,
 )
@@ -94,7 +93,14 @@ def test_each_precision_gives_the_plain_networks_mask(
     assert loaded.predict(windows[:0]).shape == (0, 64, 64)
 
 
-@x86
+def in_8_bits(linear, ranges):
+    """What a quantised layer stands for, in plain arithmetic."""
+    gain, offset, codes, scales, bias = onnx_blocks.quantise_linear(linear, *ranges)
+    return lambda values: (
+        scales * ((gain * values + offset).round().clamp(0, 255) @ codes.T.float()) + bias
+    )
+
+
 @torch.no_grad()
 def test_8_bit_products_cope_with_a_few_huge_channels():
     torch.manual_seed(0)
@@ -102,16 +108,15 @@ def test_8_bit_products_cope_with_a_few_huge_channels():
     values[..., :3] = 40 * values[..., :3] + 300
     linear.weight[:, :3] /= 40
     flat = values.flatten(0, 1)
-    quick = Int8Linear(linear, flat.amin(0), flat.amax(0), flat.mean(0))
+    quick = in_8_bits(linear, (flat.amin(0), flat.amax(0), flat.mean(0)))
     assert (quick(values) - linear(values)).std() < 0.05 * linear(flat).std(0).mean()
     assert torch.equal(quick(values[:1, :7]), quick(values)[:1, :7])
 
 
 @x86
-@pytest.mark.parametrize("activation", ["gelu", "quick_gelu"])
+@pytest.mark.parametrize("activation", onnx_blocks.ACTIVATIONS)
 @torch.no_grad()
-def test_onnx_runtime_gives_what_torch_gives_in_8_bits(model, windows, activation):
-    onnx_blocks = pytest.importorskip("src_models.evseg.inference.onnx_blocks")
+def test_onnx_runtime_gives_what_the_quantised_layers_stand_for(model, windows, activation):
     plain = load_network(model.bundle).encoder
     plain.vit.config.hidden_act = activation
     images, ours, theirs = (
@@ -123,7 +128,9 @@ def test_onnx_runtime_gives_what_torch_gives_in_8_bits(model, windows, activatio
     theirs.blocks = onnx_blocks.OnnxBlocks(
         onnx_blocks.build_graph(theirs.blocks, ranges), spare_threads=1
     )
-    quantise_encoder(ours, ranges)
+    for name, layer in ours.named_modules():
+        if name in ranges:
+            layer.forward = in_8_bits(layer, ranges[name])
     for wanted, got in zip(ours(images), theirs(images), strict=True):
         assert (wanted - got).std() < 1e-3 * wanted.std()
 
@@ -207,7 +214,6 @@ def test_a_slide_on_every_gpu_equals_one_on_the_cpu(tmp_path, model, slide_path)
 
 @x86
 def test_the_8_bit_graph_is_built_once_and_again_if_damaged(tmp_path, model, windows, monkeypatch):
-    onnx_blocks = pytest.importorskip("src_models.evseg.inference.onnx_blocks")
     monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path)
     builds, build = [], onnx_blocks.build_graph
     monkeypatch.setattr(onnx_blocks, "build_graph", lambda *a: builds.append(1) or build(*a))

@@ -12,9 +12,9 @@ import transformers
 from torch import nn
 
 from src_models.evseg.encoders import structure
-from src_models.evseg.encoders.vision import IMAGENET, VisionEncoder
+from src_models.evseg.encoders.checkpoint import IMAGENET
+from src_models.evseg.encoders.vision import VisionEncoder
 from src_models.evseg.inference.devices import has_fast_bfloat16
-from src_models.evseg.inference.eight_bits import Int8Linear, has_eight_bits
 from training.recipe import Schedule
 from training.runs.trainer import make_accelerator
 
@@ -36,15 +36,6 @@ def test_has_fast_bfloat16_agrees_with_the_system():
     assert isinstance(answer, bool)
     if described.exists():
         assert answer == ("avx512_bf16" in described.read_text())
-
-
-@pytest.mark.skipif(not has_eight_bits(), reason="8-bit products need an x86 CPU")
-@torch.no_grad()
-def test_int8_linear_calls_onednn_as_it_expects():
-    torch.manual_seed(0)
-    linear, values = nn.Linear(16, 8), torch.randn(1, 50, 16)
-    quick = Int8Linear(linear, values[0].amin(0), values[0].amax(0), values[0].mean(0))
-    torch.testing.assert_close(quick(values), linear(values), atol=0.05, rtol=0)
 
 
 def test_make_accelerator_is_not_bound_by_an_earlier_one():

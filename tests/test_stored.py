@@ -87,6 +87,8 @@ def test_a_cohort_keeps_its_rows_its_verdicts_and_the_users_columns():
 
 def test_a_bank_and_recipes_keep_every_value_and_still_train(patches):
     def holds(read, stored):
+        if isinstance(stored, list):
+            return len(read) == len(stored) and all(map(holds, read, stored))
         if not isinstance(stored, dict):
             return read == stored
         return all(holds(read[k], v) for k, v in stored.items() if k != "format_version")

@@ -32,7 +32,7 @@ class WindowSummary(NamedTuple):
 
 
 class Atlas(nn.Module):
-    """Computes each window's feature map and its unfamiliarity.
+    """Computes each window's features by a PCA, and its unfamiliarity by an outlier test.
 
     The tensors named in `FAMILIARITY` are missing if the model cannot tell what is familiar.
     """
@@ -41,7 +41,7 @@ class Atlas(nn.Module):
     projection: Tensor  # (token width, FEATURE_WIDTH)
     usual_look: Tensor  # (token width,): the mean over the training windows
     look_axes: Tensor  # (token width, axes): orthonormal, the ways in which training windows differ
-    to_zoom: Tensor  # (token width + 1,): a linear reading, with its bias last
+    to_zoom: Tensor  # (token width + 1,): a linear probe, with its bias last
     known_hues: Tensor  # (training windows, HUES)
     cuts: Tensor  # the distances in look, hue and zoom beyond which a window is unfamiliar
 
@@ -89,6 +89,7 @@ def tissue_cells(windows: Tensor, side: int) -> Tensor:
 
 
 def summarise_windows(tokens: Tensor, windows: Tensor) -> WindowSummary:
+    """Sum up uint8 `windows` and their tokens for the outlier test."""
     cells = tissue_cells(windows, tokens.shape[1]).flatten(1).float()
     weights = cells / cells.sum(1, keepdim=True).clamp(min=1)
     means = (weights[:, None] @ tokens.flatten(1, 2).float())[:, 0]

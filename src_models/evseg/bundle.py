@@ -3,12 +3,15 @@
 import hashlib
 import os
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
-from src_models.config import ModelConfig
-from src_models.errors import EvsegError, cause_of
+from safetensors import SafetensorError, safe_open
+
+from src_models.config import CLASS_NAMES, ENCODER_TYPES, MASK_STRIDE, NO_OBJECT, TUMOR, ModelConfig
+from src_models.errors import EvsegError, cause_of, option
 from src_models.evseg.evidence.bank import Bank
+from src_models.spec import FeatureSpec, ModelSource, ModelSpec, QuerySpec
 
 CONFIG, WEIGHTS, EVIDENCE, CARD = "config.json", "model.safetensors", "evidence.json", "README.md"
 CALIBRATION, ATLAS, SPLIT = "calibration.safetensors", "atlas.safetensors", "split.json"
@@ -31,6 +34,28 @@ class Bundle:
     bank: Bank
     fingerprint: str
     """A digest of the weights, and of every setting that decides a window's output."""
+
+    @cached_property
+    def spec(self) -> ModelSpec:
+        """What the model takes and gives, as any model states it."""
+        config, side = self.config, self.config.feature_side
+        return ModelSpec(
+            name=self.name[:200],
+            source=ModelSource(location=self.source),
+            fingerprint=self.fingerprint,
+            classes=CLASS_NAMES[:NO_OBJECT],
+            tumor_classes=(CLASS_NAMES[TUMOR],),
+            output_side=config.window // MASK_STRIDE,
+            features=FeatureSpec(identity=self.fingerprint, side=side) if side else None,
+            knows_familiarity=config.knows_familiarity,
+            queries=QuerySpec(
+                text_encoder=config.encoder.pinned_text,
+                text_width=_text_width(self.folder / WEIGHTS),
+                bank_temperature=config.architecture.bank_temperature,
+                grounded=config.grounded,
+            ),
+            **config.model_dump(include={"mpp", "window", "stride", "threshold", "blending"}),
+        )
 
 
 def open_bundle(model: str | Path) -> Bundle:
@@ -67,6 +92,22 @@ def shipped_name(fingerprint: str) -> str | None:
     return next((name for name in SHIPPED if _fingerprint(SHIPPED[name]) == fingerprint), None)
 
 
+def not_a_segmenter(name: str) -> EvsegError:
+    """The error for an image encoder that was named as the model."""
+    return EvsegError(
+        f"{name}: is an image encoder, and no segmenter. To teach with its features beside a "
+        f"model's mask, give it as {option('features', name)}."
+    )
+
+
+def _text_width(weights: Path) -> int:
+    try:
+        with safe_open(weights, "np") as file:
+            return file.get_slice("text.positive").get_shape()[1]
+    except (OSError, SafetensorError) as error:
+        raise EvsegError(f"{weights}: is damaged ({cause_of(error)}). {REMEDY}") from error
+
+
 @cache
 def _fingerprint(shipped: Path) -> str:
     return open_bundle(shipped).fingerprint
@@ -75,10 +116,18 @@ def _fingerprint(shipped: Path) -> str:
 def _locate(model: str | Path) -> Path:
     if isinstance(model, str) and model in SHIPPED:
         return SHIPPED[model]
-    if Path(model).is_dir():
+    if (Path(model) / EVIDENCE).exists():
         return Path(model)
-    from src_models.support.hub import fetch
+    from src_models.support.hub import fetch, fetch_config
 
+    config = fetch_config(str(model))
+    if config.get("model_type") in ENCODER_TYPES or "pretrained_cfg" in config:  # or of timm
+        raise not_a_segmenter(str(model))
+    if config and not isinstance(config.get("architecture"), dict):
+        raise EvsegError(
+            f"{model}: is not a model of napari-evseg. Choose another, or export it to ONNX and "
+            "give that file."
+        )
     needed = [CONFIG, WEIGHTS, EVIDENCE]
     return fetch(
         str(model),

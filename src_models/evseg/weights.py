@@ -1,4 +1,8 @@
-"""Writing a network to a bundle's safetensors files, and loading it from there."""
+"""Writing a network to a bundle's safetensors files, and loading it from there.
+
+Each file has a checksum. The tensors have names of our own, so that no rename in a library can
+break a stored model.
+"""
 
 import hashlib
 import json
@@ -21,7 +25,12 @@ from src_models.evseg.evidence.bank import Bank
 from src_models.evseg.network.segmenter import Segmenter, TextEmbeddings
 from src_models.support.stored import replacing
 
-# The safetensors files of a bundle, each with a checksum.
+# Weights of format 1 do not record their texts. These are those of starter-1, by its checksum.
+_FIRST_FORMAT_TEXTS = {
+    "d4fe37c1cd54ca2ab7a3ed9b98c7d44167383e2601e64751d81844a0946bf3d6": (
+        "0b2ade1f698ec451ce95ae5236f91752f89e0aaaa4d3833fcfba331881489b3c"
+    ),
+}
 
 
 def write_tensors(
@@ -42,6 +51,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 
 def read_unchecked(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """A file's tensors and notes, for a caller that compares the checksum itself."""
     try:
         with safe_open(path, "pt") as file:
             # Copies, since Windows cannot replace a file while a tensor is mapped from it.
@@ -57,18 +67,6 @@ def checksum(tensors: Mapping[str, Tensor]) -> str:
         digest.update(name.encode())
         digest.update(tensors[name].flatten().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
-
-
-# Writing a network to a bundle's `model.safetensors`, and loading it from there.
-#
-# The tensors have names of our own, so that no rename in a library can break a stored model.
-
-# Weights of format 1 do not record their texts. These are those of starter-1, by its checksum.
-_FIRST_FORMAT_TEXTS = {
-    "d4fe37c1cd54ca2ab7a3ed9b98c7d44167383e2601e64751d81844a0946bf3d6": (
-        "0b2ade1f698ec451ce95ae5236f91752f89e0aaaa4d3833fcfba331881489b3c"
-    ),
-}
 
 
 def trained_tensors(network: Segmenter) -> dict[str, Tensor]:

@@ -1,1 +1,1 @@
-"""What every program here needs: progress, the terminal, downloads and stored files."""
+"""What every program here needs: progress, the terminal, downloads, stored files and trust."""

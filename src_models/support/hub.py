@@ -1,18 +1,21 @@
 """Folders of model files, from disk or the Hugging Face hub. What is cached needs no network."""
 
+import json
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import constants, get_session, snapshot_download
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from src_models.errors import EvsegError, cause_of
-from src_models.support.downloads import byte_counter
+from src_models.support.downloads import byte_counter, check_may_download
 
 constants.HF_HUB_DISABLE_TELEMETRY = True  # In case another plugin imported it before we were.
 _PATIENCE_SECONDS = 10
+_CONFIG = "config.json"
 
 
 def fetch(
@@ -34,6 +37,7 @@ def fetch(
         )
     for offline in (True, False):
         if not offline:
+            check_may_download(source)
             _check_reachable(source)
         for patterns in attempts:
             try:
@@ -51,6 +55,19 @@ def fetch(
     raise EvsegError(
         f"{source}: lacks the files that such a model needs. See https://huggingface.co/{source}."
     )
+
+
+def fetch_config(source: str) -> dict[str, Any]:
+    """The `config.json` of a folder or a hub id, which tells its kind before any large download.
+
+    It is empty if a folder has none, or if it cannot be read.
+    """
+    folder = fetch(source, [[_CONFIG]], lambda found: (found / _CONFIG).exists())
+    try:
+        config = json.loads((folder / _CONFIG).read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return config if isinstance(config, dict) else {}
 
 
 def _check_reachable(source: str) -> None:

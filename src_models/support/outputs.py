@@ -29,7 +29,7 @@ class InTheWay(EvsegError):
         self.finding = f"{first}: exists, and is not known as an unchanged export of napari-evseg."
         if others:
             names = ", ".join(path.name for path in others[:_MOST_NAMED])
-            more = f" and {len(others) - _MOST_NAMED:,} more" * (len(others) > _MOST_NAMED)
+            more = f" and {len(others) - _MOST_NAMED:,} more" if len(others) > _MOST_NAMED else ""
             self.finding += f" The same holds for {names}{more}."
         self.question = f"{self.finding} Replace {'them' if others else 'it'}?"
         super().__init__(
@@ -40,7 +40,7 @@ class InTheWay(EvsegError):
 
 @dataclass(frozen=True)
 class Outputs:
-    """Writes files and folders by that rule. With `overwrite`, the user has waived it."""
+    """Writes exports, and replaces only our own unchanged ones unless `overwrite` is set."""
 
     overwrite: bool = False
     shared: Path | None = None
@@ -84,7 +84,7 @@ class Outputs:
         return receipts
 
     def _keep_receipt(self, export: Path) -> None:
-        """If none can be kept, the export is later taken for a stranger's, which loses nothing."""
+        """Record an export as ours. If that fails, the user is only asked before it is replaced."""
         receipt = _size_of(export) + _digest_of(export)
         for file in self._receipt_files():
             with suppress(OSError):
@@ -107,14 +107,14 @@ def _is_replaceable(path: Path, receipts: bytes) -> bool:
 def _files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    inside = (one for one in path.rglob("*") if one.name not in _LEFT_BY_FILE_BROWSERS)
+    inside = (entry for entry in path.rglob("*") if entry.name not in _LEFT_BY_FILE_BROWSERS)
     return sorted(
-        (one for one in inside if one.is_symlink() or not one.is_dir()), key=Path.as_posix
+        (entry for entry in inside if entry.is_symlink() or not entry.is_dir()), key=Path.as_posix
     )
 
 
 def _size_of(path: Path) -> bytes:
-    """The start of a receipt."""
+    """The total size of a file or a folder, as a receipt starts with it."""
     return b"\n%d " % sum(file.stat().st_size for file in _files_in(path))
 
 

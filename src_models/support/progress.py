@@ -36,7 +36,7 @@ class Progress:
         return f"{self.stage}: {left}" if left else f"{self.stage}…"
 
     def of(self, name: str) -> "Progress":
-        """The same event, with the name of the file that it is about."""
+        """Return a copy whose stage starts with the name of the file that it is about."""
         return replace(self, stage=f"{name}: {self.stage}")
 
 

@@ -17,8 +17,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from src_models.errors import EvsegError, cause_of
 
-# Locks between programs, also on network drives that offer none.
-
+T = TypeVar("T")
+Share = Annotated[float, Field(ge=0, le=1)]
+RETRY_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
+_DRAFT_PATIENCE = 30
 _NO_LOCKS = errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK
 
 
@@ -28,7 +30,10 @@ class Locked(Exception):
 
 @contextmanager
 def file_lock(path: Path, patience: float) -> Iterator[None]:
-    """Hold the lock file `path`, or raise `Locked` after `patience` seconds of waiting."""
+    """Hold the lock file `path`, or raise `Locked` after `patience` seconds of waiting.
+
+    It also works on network drives that offer no locks.
+    """
     with ExitStack() as held:
         try:
             held.enter_context(FileLock(path, timeout=patience, fallback_to_soft=False))
@@ -55,7 +60,7 @@ def passing_lock(path: Path, patience: float) -> Iterator[None]:
 
 @contextmanager
 def _marker_lock(marker: Path, patience: float) -> Iterator[None]:
-    """A file that exists while it is held. A killed holder's is cleared only on its computer."""
+    """Lock by a file that exists while it is held. Only its own computer clears a dead holder's."""
     try:
         held = SoftFileLock(marker).acquire(timeout=patience)
     except Timeout:
@@ -65,14 +70,6 @@ def _marker_lock(marker: Path, patience: float) -> Iterator[None]:
         ) from None
     with held:
         yield
-
-
-# Versioned JSON documents, and files that appear whole or not at all.
-
-T = TypeVar("T")
-Share = Annotated[float, Field(ge=0, le=1)]
-RETRY_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
-_DRAFT_PATIENCE = 30
 
 
 class Record(BaseModel):

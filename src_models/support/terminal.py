@@ -1,4 +1,4 @@
-"""What every command shares: progress bars, failures and common options."""
+"""What every command shares: progress bars and failures as plain text on stderr, and options."""
 
 import atexit
 import gc
@@ -17,8 +17,6 @@ from typer import Option
 
 from src_models.errors import EvsegError
 from src_models.support.progress import LISTENER, Progress, time_left
-
-# Progress bars and failures, as every command shows them: on stderr, and as plain text.
 
 FAILED, PARTLY_READ, INTERRUPTED = 1, 3, 130
 _LOG_SECONDS = 20
@@ -100,8 +98,6 @@ def _prepare_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
-
-# Options that both segmenting and evaluating take.
 
 Precision = Annotated[
     str, Option(help="auto, fp32, bf16, fp16 or int8. auto is the fastest that the model allows.")

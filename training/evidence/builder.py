@@ -19,7 +19,6 @@ from src_models.evseg.evidence.bank import (
     MIMIC_FIELD,
     Bank,
     Statement,
-    artifact_named,
     templates_for,
 )
 from src_models.support.spreadsheet import keyword
@@ -231,9 +230,8 @@ def _groups(candidate: Candidate) -> list[tuple[str, str | None]]:
     if candidate.kind != "negative":
         return [("organ", candidate.organ), ("field", statement.field), ("patch", statement.patch)]
     # Artifacts take turns first, so that each has a statement to name it.
-    artifact = artifact_named(statement.text)
-    if artifact:
-        return [("artifact", artifact), ("patch", statement.patch)]
+    if statement.artifact:
+        return [("artifact", statement.artifact), ("patch", statement.patch)]
     return [("artifact", None), ("organ", candidate.organ), ("field", statement.field)]
 
 

@@ -16,7 +16,6 @@ from PIL import Image
 from src_models.config import TUMOR
 from src_models.errors import EvsegError, cause_of
 from src_models.evseg.atlas import tissue_cells
-from src_models.evseg.evidence.bank import tissue_named
 from src_models.evseg.evidence.readings import Reader, surroundings
 from src_models.evseg.inference.model import Model
 from src_models.outputs import FEATURE_SCALE, coarse_probability
@@ -93,12 +92,7 @@ class ExampleMaker:
         reader = Reader(model.bank)
         self.artifacts, self.is_artifact = reader.artifacts, reader.is_artifact
         self._decoded = lru_cache(maxsize=1)(_decoded)  # A source's views follow one another.
-        self.is_fat = np.array(
-            [
-                entry.is_mimic and tissue_named(entry.text) == "Fat"
-                for entry in model.bank.statements
-            ]
-        )
+        self.is_fat = np.array([entry.tissue == "Fat" for entry in model.bank.statements])
 
     def examples(self, source: Source, rng: Generator, *, restained: bool) -> Iterator[Example]:
         """Yield the examples in one view, which may get another lab's stain and another zoom."""

@@ -1,4 +1,9 @@
-"""An encoder's files: finding them, telling their layout, and loading them strictly."""
+"""An encoder's files: finding them, telling their layout, and loading them strictly.
+
+Importing this needs no torch.
+"""
+
+from __future__ import annotations
 
 import hashlib
 import json
@@ -6,15 +11,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import torch
-from safetensors.torch import load_file
-from torch import Tensor, nn
+from typing import TYPE_CHECKING, Any
 
 from src_models.errors import EvsegError, cause_of
+from src_models.support.downloads import NotDownloaded, no_downloads
 from src_models.support.hub import fetch
 
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+Statistics = tuple[list[float], list[float]]
+"""The mean and the standard deviation of red, green and blue, each from 0 to 1."""
+IMAGENET: Statistics = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+CLIP: Statistics = ([0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711])
 _SMALL_FILES = ["*.json", "*.txt"]
 
 
@@ -26,7 +35,7 @@ class Checkpoint:
     folder: Path
 
     @classmethod
-    def find(cls, source: str, revision: str | None = None) -> "Checkpoint":
+    def find(cls, source: str, revision: str | None = None) -> Checkpoint:
         """Find an encoder by its folder or its hub id, and download it if need be."""
         attempts = [[*_SMALL_FILES, "model*.safetensors"], [*_SMALL_FILES, "pytorch_model.bin"]]
         folder = fetch(source, attempts, lambda found: bool(_weight_files(found)), revision)
@@ -36,6 +45,31 @@ class Checkpoint:
                 "Give the encoder's own folder, or its Hugging Face id."
             )
         return cls(str(folder.resolve()) if Path(source).is_dir() else source, folder)
+
+    @classmethod
+    def is_at_hand(cls, source: str) -> bool:
+        """Whether `find` needs no download."""
+        try:
+            with no_downloads():
+                return bool(cls.find(source))
+        except NotDownloaded:
+            return False
+
+    @property
+    def weight_files(self) -> list[Path]:
+        return _weight_files(self.folder)
+
+    @property
+    def statistics(self) -> Statistics:
+        """How its pixels are normalised: as its files state, or else as is usual for its layout."""
+        if "architecture" in (config := self.json("config.json")):  # It is timm's.
+            stated = config.get("pretrained_cfg", config)
+            return stated.get("mean", IMAGENET[0]), stated.get("std", IMAGENET[1])
+        if self.layout in ("conch", "keep"):
+            return CLIP if self.layout == "conch" else IMAGENET
+        mean, std = CLIP if self.layout.startswith("clip") else IMAGENET
+        stated = self.json("preprocessor_config.json")
+        return stated.get("image_mean", mean), stated.get("image_std", std)
 
     @property
     def revision(self) -> str | None:
@@ -57,16 +91,20 @@ class Checkpoint:
             return json.loads(path.read_bytes()) if path.exists() else {}
 
     def sha256(self) -> str:
+        """One digest of all its weights, by which a bundle knows the encoder that it needs."""
         digest = hashlib.sha256()
-        for path in _weight_files(self.folder):
+        for path in self.weight_files:
             with path.open("rb") as file:
                 hashlib.file_digest(file, lambda: digest)
         return digest.hexdigest()
 
     def tensors(self, prefix: str) -> dict[str, Tensor]:
         """The tensors whose names start with `prefix`, by the rest of their names."""
+        import torch
+        from safetensors.torch import load_file
+
         state: dict[str, Tensor] = {}
-        for path in _weight_files(self.folder):
+        for path in self.weight_files:
             if path.suffix == ".safetensors":
                 state |= load_file(path)
             else:
@@ -76,6 +114,7 @@ class Checkpoint:
 
     def pretrained(self, model_class: Any, **options: Any) -> Any:
         """Load the weights into a model class of transformers. A missing tensor is an error."""
+        import torch
         from transformers.utils import logging
 
         logging.disable_progress_bar()  # type: ignore[no-untyped-call]

@@ -1,4 +1,8 @@
-"""CONCH's and KEEP's weights, run on the stock models of transformers."""
+"""CONCH's and KEEP's weights, run on the stock models of transformers.
+
+Both store their vision trunks under timm's names. CONCH's text tower runs on the layers of a stock
+CLIP text model.
+"""
 
 import math
 from collections.abc import Mapping
@@ -23,8 +27,6 @@ from src_models.errors import EvsegError, cause_of
 from src_models.evseg.encoders.checkpoint import Checkpoint, fill_module
 from src_models.evseg.encoders.structure import blocks_of, count_blocks, fill_block, layer_scales_of
 
-# The vision trunks of CONCH and KEEP, which are stored under timm's names.
-
 HEAD_WIDTH = 64
 _VISION_BLOCK_NAMES = {
     "qkv": "attn.qkv",
@@ -33,6 +35,21 @@ _VISION_BLOCK_NAMES = {
     "contract": "mlp.fc2",
     "norm1": "norm1",
     "norm2": "norm2",
+}
+TOKENIZER_NAME = "conch_byte_level_bpe_uncased.json"
+TOKENIZER_URL = (
+    "https://raw.githubusercontent.com/mahmoodlab/CONCH/141cc09c7d4ff33d8eda562bd75169b457f71a62"
+    f"/conch/open_clip_custom/tokenizers/{TOKENIZER_NAME}"
+)
+TOKENIZER_SHA256 = "a3861e67c64d32670eb6725a8e52d7dbdd2a06646a4a3c7463052ae7110760fb"
+CONTEXT = 127
+_TEXT_BLOCK_NAMES = {
+    "qkv": "attn.in_proj_{}",
+    "output": "attn.out_proj.{}",
+    "expand": "mlp.c_fc.{}",
+    "contract": "mlp.c_proj.{}",
+    "norm1": "ln_1.{}",
+    "norm2": "ln_2.{}",
 }
 
 
@@ -89,25 +106,6 @@ def _resized_positions(positions: Tensor, side: int) -> Tensor:
     grid = positions[:, 1:].float().mT.unflatten(2, (stored, stored))
     grid = F.interpolate(grid, (side, side), mode="bicubic", antialias=True)
     return cat([positions[:, :1].float(), grid.flatten(2).mT], dim=1)
-
-
-# CONCH's text tower, run on the layers of a stock CLIP text model.
-
-TOKENIZER_NAME = "conch_byte_level_bpe_uncased.json"
-TOKENIZER_URL = (
-    "https://raw.githubusercontent.com/mahmoodlab/CONCH/141cc09c7d4ff33d8eda562bd75169b457f71a62"
-    f"/conch/open_clip_custom/tokenizers/{TOKENIZER_NAME}"
-)
-TOKENIZER_SHA256 = "a3861e67c64d32670eb6725a8e52d7dbdd2a06646a4a3c7463052ae7110760fb"
-CONTEXT = 127
-_TEXT_BLOCK_NAMES = {
-    "qkv": "attn.in_proj_{}",
-    "output": "attn.out_proj.{}",
-    "expand": "mlp.c_fc.{}",
-    "contract": "mlp.c_proj.{}",
-    "norm1": "ln_1.{}",
-    "norm2": "ln_2.{}",
-}
 
 
 class ConchText:

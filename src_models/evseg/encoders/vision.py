@@ -7,12 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from src_models.errors import EvsegError
-from src_models.evseg.encoders.checkpoint import Checkpoint
+from src_models.evseg.encoders.checkpoint import Checkpoint, Statistics
 from src_models.evseg.encoders.structure import blocks_of, linears_of
-
-Statistics = tuple[list[float], list[float]]
-IMAGENET: Statistics = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
-CLIP: Statistics = ([0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711])
 
 _STOCK: dict[str, tuple[str, dict[str, Any]]] = {
     "vit": ("ViTModel", {"add_pooling_layer": False}),
@@ -34,8 +30,7 @@ class VisionEncoder(nn.Module):
         self.vit = vit.requires_grad_(False).eval()
         self.width: int = vit.config.hidden_size
         self.patch: int = vit.config.patch_size
-        always_resizes = vit.config.model_type.startswith("dinov2")
-        self.options = {} if always_resizes else {"interpolate_pos_encoding": True}
+        self.options = resizing_options(vit)
         depth = vit.config.num_hidden_layers
         # Blocks 3, 5, 7 and 11 of 12, and the same fractions of any other depth.
         self.taps = [max(0, depth * twelfths // 12 - 1) for twelfths in (4, 6, 8, 12)]
@@ -92,7 +87,8 @@ class VisionEncoder(nn.Module):
 
 def load_vision_encoder(checkpoint: Checkpoint, window: int, blocks: int = 0) -> VisionEncoder:
     """Load the encoder with only its first `blocks`, or with all of them if that is 0."""
-    encoder = _whole_encoder(checkpoint, window)
+    with checkpoint.loading():
+        encoder = VisionEncoder(load_vit(checkpoint, window), checkpoint.statistics)
     if blocks:
         encoder.keep_first_blocks(blocks)
     return encoder
@@ -108,25 +104,23 @@ def _prepare_lora_layer(layer: Any) -> tuple[nn.Parameter, nn.Parameter]:
     return layer.lora_A["default"].weight, layer.lora_B["default"].weight
 
 
-def _whole_encoder(checkpoint: Checkpoint, window: int) -> VisionEncoder:
+def resizing_options(vit: Any) -> dict[str, bool]:
+    """The arguments with which a ViT takes images of any size. DINOv2 always does."""
+    return {} if vit.config.model_type.startswith("dinov2") else {"interpolate_pos_encoding": True}
+
+
+def load_vit(checkpoint: Checkpoint, window: int) -> Any:
+    """A checkpoint's vision tower, as a model of transformers for images of about `window`."""
     import transformers  # Imported late: it takes seconds, and a cached graph does without it.
 
     layout = checkpoint.layout
-    with checkpoint.loading():
-        if layout in _STOCK:
-            class_name, options = _STOCK[layout]
-            vit = checkpoint.pretrained(getattr(transformers, class_name), **options)
-            mean, std = CLIP if layout.startswith("clip") else IMAGENET
-            stated = checkpoint.json("preprocessor_config.json")
-            return VisionEncoder(
-                vit, (stated.get("image_mean", mean), stated.get("image_std", std))
-            )
-        if layout in ("conch", "keep"):
-            from src_models.evseg.encoders.conch_and_keep import conch_trunk, keep_trunk
+    if layout in _STOCK:
+        class_name, options = _STOCK[layout]
+        return checkpoint.pretrained(getattr(transformers, class_name), **options)
+    if layout in ("conch", "keep"):
+        from src_models.evseg.encoders.conch_and_keep import conch_trunk, keep_trunk
 
-            if layout == "conch":
-                return VisionEncoder(conch_trunk(checkpoint), CLIP)
-            return VisionEncoder(keep_trunk(checkpoint, window), IMAGENET)
+        return conch_trunk(checkpoint) if layout == "conch" else keep_trunk(checkpoint, window)
     raise EvsegError(
         f"{checkpoint.source}: is a {layout} model, which cannot be the vision encoder. "
         "Choose CONCH, KEEP, or a stock ViT, DINOv2 or CLIP."

@@ -1,4 +1,8 @@
-"""The evidence bank: its statements, and the class-domain templates of Eq. 6."""
+"""The evidence bank: its statements, and the class-domain templates of Eq. 6.
+
+A statement's fields say which artifact or benign tissue it describes. One that comes without them,
+as in banks before format 3, gets them from its words when it is read.
+"""
 
 import base64
 import re
@@ -11,16 +15,20 @@ from numpy.typing import NDArray
 from pydantic import (
     Field,
     NonNegativeInt,
-    SerializerFunctionWrapHandler,
     StringConstraints,
     field_validator,
-    model_serializer,
+    model_validator,
 )
 
 from src_models.outputs import FEATURE_WIDTH
 from src_models.support.stored import Document, Record, Share
 
-# The artifacts that a negative statement can name, known by the words that it uses.
+MAX_STATEMENTS, MAX_TEXT = 2000, 1000
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_TEXT)]
+MIMIC_FIELD = "mimic_tissue"
+"""The record field of the negative statements that describe benign tissue."""
+READING_SIDES = 1, 3, 7
+"""A reading averages the feature map over squares of so many cells around each cell."""
 
 # The first match wins, since ink or a fold is often described by its colour or its blur.
 _ARTIFACT_WORDS = {
@@ -32,29 +40,18 @@ _ARTIFACT_WORDS = {
     "fading": r"fad(ed|es|ing)|washed.out|understain\w*|(weak|faint|pale)\w* stain\w*",
     "cast": r"cast|tint\w*|white.balance",
 }
+# The first match wins, since glands and lymphocytes are often placed within a stroma.
+_MIMIC_WORDS = {
+    "Lymphocytes": r"lympho\w+",
+    "Necrosis": r"necro\w+|dead",
+    "Normal epithelium": r"glands?|epitheli\w+|crypts?",
+    "Alveoli": r"alveol\w+",
+    "Fat": r"fat|adipo\w+",
+    "Mucus": r"muc(us|in)",
+    "Muscle": r"muscle",
+    "Stroma": r"stroma\w*|collagen\w*",
+}
 ARTIFACTS = tuple(_ARTIFACT_WORDS)
-
-
-def artifact_named(text: str) -> str | None:
-    """The one of `ARTIFACTS` that a statement speaks of, or None."""
-    return first_named(_ARTIFACT_WORDS, text)
-
-
-def first_named(words_by_kind: dict[str, str], text: str) -> str | None:
-    """The first kind whose words, a regular expression, stand whole in a text."""
-    kinds = words_by_kind.items()
-    found = (kind for kind, words in kinds if re.search(rf"\b({words})\b", text, re.I))
-    return next(found, None)
-
-
-# The evidence bank: statements with their origin, and the class-domain templates of Eq. 6.
-
-MAX_STATEMENTS, MAX_TEXT = 2000, 1000
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_TEXT)]
-MIMIC_FIELD = "mimic_tissue"
-"""The record field of the negative statements that describe benign tissue."""
-READING_SIDES = 1, 3, 7
-"""A reading averages the feature map over squares of so many cells around each cell."""
 
 _SUBJECTS = {"background": "non-neoplastic tissue", "tumor": "adenocarcinoma"}
 _PHRASINGS = (
@@ -70,7 +67,7 @@ _PHRASINGS = (
 
 
 class Reading(Record):
-    """How one model's feature map tells whether a statement fits, and how far to trust that."""
+    """A linear probe on one model's features for whether a statement fits, and its reliability."""
 
     packed_weights: str
     """The `weights` as half-precision numbers in Base64."""
@@ -98,7 +95,7 @@ class Reading(Record):
 
     @property
     def weights(self) -> NDArray[np.float32]:
-        """They turn `surroundings` into the logit of the confidence. The bias comes last."""
+        """The weights that turn `surroundings` into the confidence's logit, with the bias last."""
         return np.frombuffer(base64.b64decode(self.packed_weights), "<f2").astype(np.float32)
 
 
@@ -109,24 +106,35 @@ class Statement(Record):
     author: str = "unknown"
     patch: str | None = None
     field: str | None = None
+    artifact: str | None = None
+    """Which of `ARTIFACTS` a negative statement describes. A mimic describes none."""
+    tissue: Annotated[str, StringConstraints(min_length=1, max_length=60)] | None = None
+    """The class of benign tissue that a mimic describes."""
     reading: Reading | None = None
 
-    @model_serializer(mode="wrap")
-    def _without_an_empty_reading(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A bank with no readings is stored just as version 1 stored it."""
-        return {key: value for key, value in dump(self).items() if key != "reading" or value}
+    @model_validator(mode="before")
+    @classmethod
+    def _with_its_kind(cls, content: Any) -> Any:
+        if not isinstance(content, dict) or not isinstance(text := content.get("text"), str):
+            return content
+        is_mimic = content.get("field") == MIMIC_FIELD
+        key, named = ("tissue", tissue_named) if is_mimic else ("artifact", _artifact_named)
+        return content if key in content else content | {key: named(text)}
+
+    @field_validator("artifact")
+    @classmethod
+    def _is_known(cls, artifact: str | None) -> str | None:
+        if artifact not in (None, *ARTIFACTS):
+            raise ValueError(f"must be one of {', '.join(ARTIFACTS)}")
+        return artifact
 
     @property
     def is_mimic(self) -> bool:
         return self.field == MIMIC_FIELD
 
     @property
-    def artifact(self) -> str | None:
-        """The artifact that it names, if it is a negative statement. A mimic names none."""
-        return None if self.is_mimic else artifact_named(self.text)
-
-    @property
     def origin(self) -> str:
+        """Where the statement came from, in words."""
         return "; ".join(filter(None, (self.patch, self.field, self.author)))
 
 
@@ -141,31 +149,42 @@ class Template(Record):
 class Bank(Document):
     """A model's texts. Positive statements describe tumor, and negative ones what may mislead."""
 
-    format_version: int = 2
+    format_version: int = 3  # Version 2 added the readings, and 3 the artifacts and tissues.
     positive: tuple[Statement, ...] = Field(min_length=1, max_length=MAX_STATEMENTS)
     negative: tuple[Statement, ...] = Field(min_length=1, max_length=MAX_STATEMENTS)
     templates: tuple[Template, ...] = ()
 
+    @classmethod
+    def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        return content | {"format_version": version + 1}
+
+    @field_validator("positive")
+    @classmethod
+    def _describe_only_tumor(cls, statements: tuple[Statement, ...]) -> tuple[Statement, ...]:
+        """Words such as "focus" or "folded" name no artifact in a description of tumor."""
+        kinds = {"artifact": None, "tissue": None}
+        return tuple(statement.model_copy(update=kinds) for statement in statements)
+
     @property
     def statements(self) -> tuple[Statement, ...]:
+        """The positive statements, then the negative ones."""
         return self.positive + self.negative
 
     @property
     def readings(self) -> dict[str, Reading]:
         """The readings that there are, by the text of their statements."""
-        return {one.text: one.reading for one in self.statements if one.reading}
+        return {entry.text: entry.reading for entry in self.statements if entry.reading}
 
     def with_readings(self, readings: Mapping[str, Reading]) -> Self:
-        """The same statements with these readings and no others."""
+        """Return a copy that has the given readings, by their statements' texts, and no others."""
         sides = {
             side: tuple(
-                one.model_copy(update={"reading": readings.get(one.text)})
-                for one in getattr(self, side)
+                statement.model_copy(update={"reading": readings.get(statement.text)})
+                for statement in getattr(self, side)
             )
             for side in ("positive", "negative")
         }
-        version = 2 if readings else self.format_version  # Version 2 only added the readings.
-        return self.model_copy(update={**sides, "format_version": version})
+        return self.model_copy(update=sides)
 
 
 def read_bank(path: Path) -> Bank:
@@ -184,21 +203,18 @@ def templates_for(organs: Iterable[str]) -> tuple[Template, ...]:
     )
 
 
-# The benign tissues that a mimic statement can name, known by the words that it uses.
-
-# The first match wins, since glands and lymphocytes are often placed within a stroma.
-_MIMIC_WORDS = {
-    "Lymphocytes": r"lympho\w+",
-    "Necrosis": r"necro\w+|dead",
-    "Normal epithelium": r"glands?|epitheli\w+|crypts?",
-    "Alveoli": r"alveol\w+",
-    "Fat": r"fat|adipo\w+",
-    "Mucus": r"muc(us|in)",
-    "Muscle": r"muscle",
-    "Stroma": r"stroma\w*|collagen\w*",
-}
+def _artifact_named(text: str) -> str | None:
+    """Which of `ARTIFACTS` a text speaks of, or None."""
+    return _first_named(_ARTIFACT_WORDS, text)
 
 
 def tissue_named(text: str) -> str | None:
-    """The class of tissue that a statement speaks of, or None."""
-    return first_named(_MIMIC_WORDS, text)
+    """Which class of benign tissue a text speaks of, or None."""
+    return _first_named(_MIMIC_WORDS, text)
+
+
+def _first_named(words_by_kind: dict[str, str], text: str) -> str | None:
+    """The first kind whose words, a regular expression, stand whole in a text."""
+    kinds = words_by_kind.items()
+    found = (kind for kind, words in kinds if re.search(rf"\b({words})\b", text, re.I))
+    return next(found, None)

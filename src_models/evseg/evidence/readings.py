@@ -1,4 +1,4 @@
-"""Judging statements on the feature map, and abstaining. This needs no torch."""
+"""Judging statements on the feature map with their linear probes, and choosing which to show."""
 
 from typing import NamedTuple
 
@@ -10,17 +10,16 @@ from src_models.evseg.evidence.bank import READING_SIDES, Bank, Reading
 from src_models.outputs import FEATURE_WIDTH
 from src_models.windows import Floats
 
-# Judging statements on the feature map, and abstaining. Importing this needs no torch.
-
 MARGIN_CELLS = max(READING_SIDES) // 2
 """A cell's confidence depends on the cells that are up to so far from it."""
 LEAST_SHARE = 1 / 3
 """A statement is shown for an area only if it fits so much of it."""
 _LEAST_ARTIFACT_SHARES = {"fold": 0.12, "pen": 0.12, "bubble": 0.12, "fading": 0.65}
-"""The first are narrow, and mislead all the same. Stain has faded only if most is pale."""
+"""Folds, pen and bubbles mislead though they are narrow. Stain has faded only if most is pale."""
 MOST_SHOWN = 4
-"""Of each side of the bank."""
+"""The most statements that are shown of each side of the bank."""
 _UNSURE_CUT = 0.5  # It gives a share to a statement that is never shown.
+_USUAL_CONFIDENCE = 0.5
 
 
 class Fit(NamedTuple):
@@ -41,24 +40,22 @@ def surroundings(values: Floats, present: NDArray[np.bool_]) -> Floats:
     means = [
         ndimage.uniform_filter(kept, (side, side, 1), mode="constant") for side in READING_SIDES
     ]
-    lengths = (np.linalg.norm(one, axis=-1, keepdims=True) + 1e-6 for one in means)
-    return np.concatenate([one / length for one, length in zip(means, lengths, strict=True)], -1)
+    directions = [mean / (np.linalg.norm(mean, axis=-1, keepdims=True) + 1e-6) for mean in means]
+    return np.concatenate(directions, -1)
 
 
 class Reader:
-    """The readings of one bank. Statements are numbered as in `Bank.statements`."""
+    """Applies the linear probes of one bank. Statements are numbered as in `Bank.statements`."""
 
     def __init__(self, bank: Bank) -> None:
         statements, self.positives = bank.statements, len(bank.positive)
-        self.readings = [one.reading for one in statements]
+        self.readings = probes = [statement.reading for statement in statements]
         unread = np.full(len(READING_SIDES) * FEATURE_WIDTH + 1, np.nan, np.float32)
-        self._weights = np.array([one.weights if one else unread for one in self.readings]).T
-        self.is_reliable = np.array([bool(one and one.cut) for one in self.readings])
-        self.cuts = np.array([(one and one.cut) or _UNSURE_CUT for one in self.readings])
-        self.is_mimic = np.array([one.is_mimic for one in statements])
-        self.artifacts = [
-            one.artifact if at >= self.positives else None for at, one in enumerate(statements)
-        ]
+        self._weights = np.array([probe.weights if probe else unread for probe in probes]).T
+        self.is_reliable = np.array([bool(probe and probe.cut) for probe in probes])
+        self.cuts = np.array([(probe and probe.cut) or _UNSURE_CUT for probe in probes])
+        self.is_mimic = np.array([statement.is_mimic for statement in statements])
+        self.artifacts = [statement.artifact for statement in statements]
         self.is_artifact = np.array([name is not None for name in self.artifacts])
         self.least_shares = np.array(
             [_LEAST_ARTIFACT_SHARES.get(name or "", LEAST_SHARE) for name in self.artifacts]
@@ -84,6 +81,7 @@ class Reader:
         return np.asarray(areas @ np.c_[is_present, cells, fits, cells * fits], np.float32)
 
     def fit(self, sums: Floats) -> Fit:
+        """Turn the rows of `sums` into the fit of each area."""
         total, (overall, fitting, fitted) = sums[..., :1], np.split(sums[..., 1:], 3, axis=-1)
         is_unread = np.isnan(self._weights[-1])
         with np.errstate(invalid="ignore"):
@@ -128,14 +126,10 @@ def track_record(reading: Reading | None) -> str:
     )
 
 
-# How much a region that the model called tumor is to be doubted.
-
-_USUAL_CONFIDENCE = 0.5
-
-
 def doubt(probability: NDArray[np.floating], reader: Reader, fit: Fit) -> NDArray[np.float64]:
-    """From 0 to 1 for each region: 1 less its probability, shifted by its best positive statement.
+    """How much each region that the model called tumor is to be doubted, from 0 to 1.
 
+    It is 1 less the probability, shifted by the best positive statement.
     The mimics have no say, since they did not help to find false regions on validation cases.
     """
     pattern = np.fmax.reduce(fit.confidence[..., : reader.positives], -1)

@@ -1,4 +1,7 @@
-"""Scoring query vectors (Eq. 15) against the statements, and pooling them over a region."""
+"""Scoring query vectors (Eq. 15) against the statements, and pooling them over a region.
+
+Slides and patches share this. Importing it needs no torch.
+"""
 
 import math
 from collections.abc import Iterable
@@ -17,12 +20,14 @@ from src_models.evseg.evidence.readings import Fit, Reader
 from src_models.outputs import Outputs, as_fractions
 from src_models.windows import Box, Floats, WindowGrid, interpolation
 
-# Scoring query vectors (Eq. 15) against the statements. Importing this needs no torch.
-
 STANDS_OUT = 0.1
 """Training pushes an artifact's statement above this score only where the artifact is there."""
 UNCALIBRATED_SHOWN = 3
 """A model without readings shows its best statements of each side, as many as this."""
+LEAST_AREA_MM2 = 0.002
+"""Smaller regions are specks: they are listed, but not counted in the figures."""
+WEIGHT, MARGIN, SCORES = 0, 1, slice(2, None)
+"""The columns of the sums that `pool_evidence` returns."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Scorer:
 
     @cached_property
     def reader(self) -> Reader | None:
-        """It judges the statements on the feature map. None if the bank has no readings."""
+        """What judges the statements on the feature map, or None if the bank has no probes."""
         return Reader(self.bank) if self.bank.readings else None
 
     @cached_property
@@ -55,7 +60,7 @@ class Scorer:
     @cached_property
     def artifacts(self) -> list[str | None]:
         """The artifact that each negative statement names, if any."""
-        return [one.artifact for one in self.bank.negative]
+        return [statement.artifact for statement in self.bank.negative]
 
     def scores(self, vectors: Floats) -> Floats:
         """Each statement's cosine less the mean of its side: (..., statements), positive first."""
@@ -78,8 +83,8 @@ class Scorer:
     def warns(self, scores: Floats) -> NDArray[np.bool_]:
         """Whether the top negative statement names an artifact, and stands out."""
         negative = scores[..., len(self.positive) :]
-        names_one = np.array([artifact is not None for artifact in self.artifacts])
-        return np.asarray(names_one[negative.argmax(-1)] & (negative.max(-1) > STANDS_OUT))
+        is_artifact = np.array([artifact is not None for artifact in self.artifacts])
+        return np.asarray(is_artifact[negative.argmax(-1)] & (negative.max(-1) > STANDS_OUT))
 
     def explain(
         self,
@@ -121,14 +126,6 @@ class Scorer:
 
 def _rounded(value: float) -> float | None:
     return None if math.isnan(value) else round(float(value), 3)
-
-
-# A region's evidence, pooled from the queries that drew it. Shared by slides and patches.
-
-LEAST_AREA_MM2 = 0.002
-"""Smaller regions are specks: they are listed, but not counted in the figures."""
-WEIGHT, MARGIN, SCORES = 0, 1, slice(2, None)
-"""The columns of the sums that `pool_evidence` returns."""
 
 
 def pool_evidence(

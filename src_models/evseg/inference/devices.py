@@ -9,9 +9,14 @@ import torch
 
 from src_models.errors import EvsegError, cause_of, option
 
-# Choosing where the network runs.
-
 ALL_GPUS = "cuda:all"
+HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+Replica = TypeVar("Replica")
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+_starting = threading.Lock()
 
 
 def choose_devices(names: str | None = None) -> list[torch.device]:
@@ -44,6 +49,11 @@ def why_not_the_gpu() -> str:
             "build of torch that still supports it."
         )
     return ""
+
+
+def note_on(asked: str | None) -> str:
+    """What to tell a user who has `asked` for this device, or for none. It is mostly empty."""
+    return why_not_the_gpu() if asked in (None, "auto") else ""
 
 
 def _gpu_name() -> str | None:
@@ -82,17 +92,8 @@ def has_fast_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-# Threads that each run one batch at a time, on a share of the CPU or on a GPU.
-
-Replica = TypeVar("Replica")
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
-
-_starting = threading.Lock()
-
-
 class Lanes(Generic[Replica]):
-    """A thread for each of `replicas`, which gets an equal share of torch's CPU threads.
+    """A thread for each of `replicas`, which runs batches on a GPU or on its share of the CPU.
 
     Small matrix products run faster side by side than each split over all cores.
     """

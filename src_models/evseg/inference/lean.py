@@ -1,4 +1,9 @@
-"""The network and its encoder, with cheaper forms of a few steps, for inference."""
+"""Faster forms of the network and its encoder, for inference.
+
+The forward pass is `Segmenter.forward`, as in training. The lean classes override single steps of
+it with arithmetic that gives the same result in less time once the weights are fixed. The fused
+classes are the vision encoder for one window size, with its adapters merged.
+"""
 
 import copy
 import math
@@ -23,14 +28,11 @@ from src_models.evseg.network.evidence import EvidenceRecalibration, SemanticQue
 from src_models.evseg.network.segmenter import Segmenter
 from src_models.outputs import TOP_QUERIES
 
-# The network with cheaper forms of a few of its steps, for inference.
-#
-# The forward pass is `Segmenter.forward`, as in training. Each class here overrides single steps of
-# one part with arithmetic that gives the same result in less time once the weights are fixed.
-
 LEAST_CLAIM = 1e-3
 """A query gets no mask if it finds both background and tumor less likely than this."""
 _NO_MASK = -1e4
+EMBEDDING = ("projection", "mean", "constant")
+"""The tensors with which a `FusedEncoder` turns pixels into tokens."""
 
 Part = TypeVar("Part", bound=nn.Module)
 
@@ -137,11 +139,6 @@ def _shallow_copy(source: Part) -> Part:
     return twin
 
 
-# A faster form of the vision encoder, for one window size and with its adapters merged.
-
-EMBEDDING = ("projection", "mean", "constant")
-
-
 class FusedBlock(nn.Module):
     """A ViT block with query, key and value in one product, and its layer scales folded in."""
 
@@ -196,7 +193,6 @@ class FusedEncoder(nn.Module):
     def __init__(
         self, embedding: Mapping[str, Tensor], window: int, blocks: nn.Module, first_norm: nn.Module
     ) -> None:
-        """`embedding` holds the three tensors that turn pixels into tokens."""
         super().__init__()
         for name in EMBEDDING:
             self.register_buffer(name, embedding[name])
@@ -232,9 +228,12 @@ class FusedEncoder(nn.Module):
 
 def _joined(linears: list[nn.Linear], scale: Tensor | None = None) -> nn.Linear:
     """One layer that gives the outputs of `linears` side by side, times `scale`."""
-    weight = torch.cat([one.weight for one in linears])
+    weight = torch.cat([layer.weight for layer in linears])
     bias = torch.cat(
-        [weight.new_zeros(one.out_features) if one.bias is None else one.bias for one in linears]
+        [
+            weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
+            for layer in linears
+        ]
     )
     if scale is not None:
         weight, bias = weight * scale[:, None], bias * scale

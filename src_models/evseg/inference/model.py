@@ -1,15 +1,15 @@
-"""A bundle, made ready to run fast on its devices."""
+"""The paper's model: a bundle, made ready to run fast on its devices."""
 
 import copy
 from collections.abc import Callable, Iterable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from src_models.config import CLASS_NAMES, PRECISIONS
+from src_models.config import CLASS_NAMES, check_precision
 from src_models.errors import EvsegError, option
 from src_models.evseg.atlas import Atlas
 from src_models.evseg.bundle import STARTER, Bundle, open_bundle
@@ -18,23 +18,20 @@ from src_models.evseg.inference.devices import (
     Lanes,
     choose_devices,
     cuda_half_precision,
-    why_not_the_gpu,
+    note_on,
 )
 from src_models.evseg.inference.eight_bits import (
     Calibration,
     has_eight_bits,
-    quantise_encoder,
     read_calibration,
 )
-from src_models.evseg.inference.graph_cache import graph_path, keep_graph, read_graph
-from src_models.evseg.inference.lean import EMBEDDING, FusedBlocks, FusedEncoder, LeanNetwork
+from src_models.evseg.inference.lean import FusedBlocks, FusedEncoder, LeanNetwork
 from src_models.evseg.inference.predictor import Predictor, Replica
 from src_models.evseg.network.segmenter import NetworkOutput, Segmenter
 from src_models.evseg.weights import load_network, read_atlas
-from src_models.outputs import Outputs, output_type
+from src_models.outputs import FEATURE_SCALE, Outputs, coarse_probability
+from src_models.spec import Prediction, Queries
 from src_models.windows import Pixels
-
-# A bundle, made ready to run fast on its devices.
 
 _MOST_CPU_LANES = 8  # More would queue for the interpreter's lock.
 _LANES_A_GPU = 2  # One launches its batch while the other waits for its outputs.
@@ -55,6 +52,8 @@ class Model(Predictor):
         The distance in pixels between neighbouring windows on a slide.
     mpp : float
         The microns per pixel at which the model expects its windows.
+    spec : ModelSpec
+        What the model takes and gives, as any model states it.
     bank : Bank
         The evidence statements, as `bank.positive` and `bank.negative`. Each has a `text`.
     """
@@ -67,25 +66,25 @@ class Model(Predictor):
         compile: bool = False,
     ) -> None:
         self.devices, self.asked_precision = choose_devices(device), precision
-        self.device_note = why_not_the_gpu() if device in (None, "auto") else ""
+        self.device_note = note_on(device)
         first, calibration = self.devices[0], read_calibration(bundle)
         precision = _choose_precision(precision, first, bundle, calibration, compile)
         network = _fused_network(bundle, calibration if precision == "int8" else None)
-        self.bundle, self.bank = bundle, bundle.bank
+        self.bundle, self.bank, self.spec = bundle, bundle.bank, bundle.spec
         embeddings = network.positive.numpy(), network.negative.numpy()
         self.scorer = Scorer(self.bank, *embeddings, network.sizes.bank_temperature)
         self.encoder = cast(FusedEncoder, network.encoder)
+        if precision == "int8" and isinstance(self.encoder.blocks, FusedBlocks):
+            precision = "fp32"
 
         copies = [copy.deepcopy(network).to(other) for other in self.devices[1:]]
         super().__init__(network.to(first), bundle.config, precision)
         config, atlas = bundle.config, read_atlas(bundle)
-        self.output_type = output_type(
-            self.window, embeddings[0].shape[1], config.feature_side, config.knows_familiarity
-        )
+        self.output_type, self.device_type = self.spec.output_type, first.type
         self._atlases = {
             place: Atlas(atlas, config.feature_side).to(place) for place in self.devices if atlas
         }
-        forwards = [LeanNetwork(one) for one in (network, *copies)]
+        forwards = [LeanNetwork(plain) for plain in (network, *copies)]
         replicas = [
             Replica(torch.compile(forward) if compile else forward, place)
             for forward, place in zip(forwards, self.devices, strict=True)
@@ -94,6 +93,18 @@ class Model(Predictor):
         lanes = {"cpu": min(torch.get_num_threads(), _MOST_CPU_LANES), "cuda": _LANES_A_GPU}
         self._lanes = Lanes(replicas * lanes.get(first.type, 1))
         self.lanes = self._lanes.count
+
+    def segment(self, windows: Pixels, detail: Pixels | None = None) -> Prediction:
+        """What `infer` gives, in the form that all models share."""
+        records, spec = self.infer(windows), self.spec
+        tumor = coarse_probability(records)
+        scores = ("unfamiliarity", "zoom") if spec.knows_familiarity else ()
+        return Prediction(
+            np.stack([1 - tumor, tumor], 1),
+            records["features"] / np.float32(FEATURE_SCALE) if spec.features else None,
+            queries=Queries(*(records[name] for name in Queries._fields)),
+            **{name: records[name].astype(np.float32) for name in scores},
+        )
 
     def on_a_lane(self, work: Callable[[], Answer]) -> Answer:
         """Run `work` on one of the model's own threads, and return what it returns.
@@ -124,49 +135,33 @@ class Model(Predictor):
 def load_model(
     model: str | Path = STARTER, *, device: str | None = None, precision: str = "auto"
 ) -> Model:
+    """Load a model that must be one of ours. `interface.load_model` loads any kind."""
     return Model(open_bundle(model), device, precision)
 
 
 def _fused_network(bundle: Bundle, eight_bits: Calibration | None) -> Segmenter:
     """The network with a `FusedEncoder`, in 8 bits if a calibration is given."""
-    window, spare_threads = bundle.config.window, max(0, torch.get_num_threads() - _MOST_CPU_LANES)
-    has_onnx = eight_bits and find_spec("onnx") and find_spec("onnxruntime")
-    if eight_bits and has_onnx:
-        from src_models.evseg.inference.onnx_blocks import ACTIVATIONS, OnnxBlocks, build_graph
+    if eight_bits:
+        from src_models.evseg.inference.onnx_blocks import eight_bit_network
 
-        sizes = bundle.config.architecture
-        path = graph_path(bundle.fingerprint, eight_bits.trial.sha256, window, sizes.encoder_blocks)
-        if cached := read_graph(path):
-            blocks = OnnxBlocks(cached.pop("graph").numpy().tobytes(), spare_threads)
-            return load_network(bundle, FusedEncoder(cached, window, blocks, nn.Identity()))
-
+        spare_threads = max(0, torch.get_num_threads() - _MOST_CPU_LANES)
+        return eight_bit_network(bundle, eight_bits, spare_threads)
     network = load_network(bundle)
-    encoder = FusedEncoder.of(network.encoder, window)
-    network.encoder = encoder  # type: ignore[assignment]
-    assert isinstance(encoder.blocks, FusedBlocks)
-    if eight_bits and has_onnx and encoder.blocks.activation in ACTIVATIONS:
-        graph = build_graph(encoder.blocks, eight_bits.ranges)
-        encoder.blocks = OnnxBlocks(graph, spare_threads)
-        if isinstance(encoder.first_norm, nn.Identity):  # Only CLIP has one, outside the graph.
-            tensors = {name: encoder.get_buffer(name) for name in EMBEDDING}
-            stored = torch.frombuffer(bytearray(graph), dtype=torch.uint8)
-            keep_graph(path, tensors | {"graph": stored})
-    elif eight_bits:
-        quantise_encoder(encoder, eight_bits.ranges)
+    network.encoder = FusedEncoder.of(network.encoder, bundle.config.window)  # type: ignore[assignment]
     return network
 
 
 def _choose_precision(
     name: str, device: torch.device, bundle: Bundle, calibration: Calibration | None, compile: bool
 ) -> str:
-    if name not in PRECISIONS:
-        raise EvsegError(f"{name}: is not a precision. Choose one of: {', '.join(PRECISIONS)}.")
+    """The precision that `name` stands for. `auto` is the fastest that the model allows."""
+    check_precision(name)
     can_quantise = device.type == "cpu" and has_eight_bits() and not compile
     if name == "int8" and not (can_quantise and calibration):
         cause = (
             "has no calibration for int8"
             if can_quantise
-            else "runs in int8 only on an x86 CPU, and only if it is not compiled"
+            else "runs in int8 only on an x86 CPU with ONNX Runtime, and only if it is not compiled"
         )
         raise EvsegError(f"{bundle.folder}: {cause}. Choose another {option('precision')}.")
     if name != "auto":
@@ -174,9 +169,6 @@ def _choose_precision(
     if device.type == "cuda":
         return cuda_half_precision()
     return "int8" if can_quantise and calibration and calibration.trial.passed else "fp32"
-
-
-# Every decoder query of one window, for those who want to look inside.
 
 
 def describe_queries(model: Model, window: Pixels) -> list[dict[str, Any]]:

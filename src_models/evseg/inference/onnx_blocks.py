@@ -1,25 +1,92 @@
-"""An encoder's 8-bit blocks in ONNX Runtime, which is an optional dependency.
+"""The encoder's blocks in 8 bits, run by ONNX Runtime.
 
-The graph is built by hand, since exporting it from torch takes longer than most slides do.
+The graph is built by hand, since exporting it from torch takes longer than most slides do. It is
+kept on disk, so that a later start neither loads the encoder nor imports transformers.
 """
 
-from typing import Any
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import onnxruntime
+import platformdirs
 import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-from src_models.evseg.inference.eight_bits import QuantisedLinear, Ranges, quantise_linear
-from src_models.evseg.inference.lean import FusedBlocks
+from src_models.errors import EvsegError
+from src_models.evseg.bundle import Bundle
+from src_models.evseg.inference.eight_bits import Calibration, Ranges
+from src_models.evseg.inference.lean import EMBEDDING, FusedBlocks, FusedEncoder
+from src_models.evseg.network.segmenter import Segmenter
+from src_models.evseg.weights import load_network, read_tensors, write_tensors
 
 onnxruntime.disable_telemetry_events()  # In case another plugin imported it before we were.
 
+MOST_GRAPHS = 6
+_VERSION = 1  # Raise it when the graph is built differently.
+# Without VNNI instructions, sums of two products of full bytes would saturate.
+_WEIGHT_STEPS = 63
+# How much of the inputs' spread in size moves into the weights (SmoothQuant's alpha).
+_SMOOTHING = 0.75
 _CONTRIBUTED = "com.microsoft"
 ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "gelu": ("Gelu", {"domain": _CONTRIBUTED}),
     "quick_gelu": ("QuickGelu", {"domain": _CONTRIBUTED}),
+    "gelu_new": ("FastGelu", {"domain": _CONTRIBUTED}),
+    "gelu_pytorch_tanh": ("FastGelu", {"domain": _CONTRIBUTED}),
+    "silu": ("QuickGelu", {"domain": _CONTRIBUTED, "alpha": 1.0}),
+    "relu": ("Relu", {}),
 }
+"""The operator and its settings for each activation of transformers."""
+
+
+def eight_bit_network(bundle: Bundle, calibration: Calibration, spare_threads: int) -> Segmenter:
+    """The network with a `FusedEncoder` in 8 bits, or in fp32 if its activation is unknown."""
+    window, depth = bundle.config.window, bundle.config.architecture.encoder_blocks
+    path = _graph_path(bundle.fingerprint, calibration.trial.sha256, window, depth)
+    if cached := _read_graph(path):
+        blocks = OnnxBlocks(cached.pop("graph").numpy().tobytes(), spare_threads)
+        return load_network(bundle, FusedEncoder(cached, window, blocks, nn.Identity()))
+
+    network = load_network(bundle)
+    encoder = FusedEncoder.of(network.encoder, window)
+    network.encoder = encoder  # type: ignore[assignment]
+    assert isinstance(encoder.blocks, FusedBlocks)
+    if encoder.blocks.activation in ACTIVATIONS:
+        graph = build_graph(encoder.blocks, calibration.ranges)
+        encoder.blocks = OnnxBlocks(graph, spare_threads)
+        if isinstance(encoder.first_norm, nn.Identity):  # Only CLIP has one, outside the graph.
+            tensors = {name: encoder.get_buffer(name) for name in EMBEDDING}
+            stored = torch.frombuffer(bytearray(graph), dtype=torch.uint8)
+            _keep_graph(path, tensors | {"graph": stored})
+    return network
+
+
+class QuantisedLinear(NamedTuple):
+    """A linear layer in 8 bits: `scales * (codes @ round(gain * inputs + offset)) + bias`."""
+
+    gain: Tensor
+    offset: Tensor
+    codes: Tensor
+    scales: Tensor
+    bias: Tensor
+
+
+def quantise_linear(linear: nn.Linear, low: Tensor, high: Tensor, mean: Tensor) -> QuantisedLinear:
+    """Quantise a layer, given the least, the greatest and the mean value of each input."""
+    spread = (high - low).clamp(min=1e-4)
+    step = spread**_SMOOTHING / linear.weight.abs().amax(0).clamp(min=1e-6) ** (1 - _SMOOTHING)
+    step *= (spread / step).max() / 255
+    # The mean falls on a whole code, since GELU gives many values that are close to it.
+    mean_code = ((mean - (low + high) / 2) / step).round() + 128
+    weight = linear.weight * step
+    scales = weight.abs().amax(1).clamp(min=1e-12) / _WEIGHT_STEPS
+    codes = (weight / scales[:, None]).round()
+    # The mean input gives the exact output, whatever the rounding of the weights.
+    bias = linear(mean) - scales * (codes @ mean_code)
+    return QuantisedLinear(1 / step, mean_code - mean / step, codes.to(torch.int8), scales, bias)
 
 
 class OnnxBlocks(nn.Module):
@@ -56,9 +123,9 @@ class _Graph:
         else:
             gain, offset = norm.weight * layer.gain, norm.bias * layer.gain + layer.offset
             scaled = self.add("LayerNormalization", values, gain, offset, epsilon=norm.eps)
-        one = torch.tensor(1.0)
-        codes = self.add("QuantizeLinear", scaled, one)
-        inputs = codes, layer.codes.T, one, layer.scales, "", "", layer.bias
+        unit = torch.tensor(1.0)
+        codes = self.add("QuantizeLinear", scaled, unit)
+        inputs = codes, layer.codes.T, unit, layer.scales, "", "", layer.bias
         return self.add("MatMulIntegerToFloat", *inputs, domain=_CONTRIBUTED)
 
     def _name(self, value: str | Tensor) -> str:
@@ -71,7 +138,7 @@ class _Graph:
 
 @torch.no_grad()
 def build_graph(blocks: FusedBlocks, ranges: Ranges) -> bytes:
-    """The serialised ONNX graph of `blocks` in 8 bits, as `quantise_encoder` would make them."""
+    """The serialised ONNX graph of `blocks` in 8 bits."""
     graph, tokens, outputs = _Graph(), "in", []
     activation, settings = ACTIVATIONS[blocks.activation]
     for index, block in enumerate(blocks.children()):
@@ -98,3 +165,28 @@ def build_graph(blocks: FusedBlocks, ranges: Ranges) -> bytes:
         ir_version=8,
     )
     return model.SerializeToString()
+
+
+def _graph_path(*deciding: object) -> Path:
+    """Where a graph is cached. `deciding` is everything that the graph depends on."""
+    name = hashlib.sha256(repr((_VERSION, deciding)).encode()).hexdigest()[:24]
+    folder = platformdirs.user_cache_path("napari-evseg", appauthor=False) / "graphs"
+    return folder / f"{name}.safetensors"
+
+
+def _read_graph(path: Path) -> dict[str, Tensor] | None:
+    """The cached tensors, or None if they are missing or damaged and must be built again."""
+    try:
+        return read_tensors(path)[0]
+    except EvsegError:
+        return None
+
+
+def _keep_graph(path: Path, tensors: dict[str, Tensor]) -> None:
+    """Cache a graph and delete the oldest ones. A failure only costs time, so it is ignored."""
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_tensors(tensors, path)
+        by_age = sorted(path.parent.glob("*.safetensors"), key=lambda file: file.stat().st_mtime)
+        for old in by_age[:-MOST_GRAPHS]:
+            old.unlink()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from src_models.config import BACKGROUND, MASK_STRIDE, TUMOR, ModelConfig
 from src_models.errors import EvsegError, option
-from src_models.evseg.inference.devices import is_out_of_memory
+from src_models.evseg.inference.devices import HALF_TYPES, is_out_of_memory
 from src_models.evseg.network.segmenter import NetworkOutput, Segmenter, mixed_logit
 from src_models.outputs import (
     QUERY_MASK_STRIDE,
@@ -21,11 +21,11 @@ from src_models.outputs import (
     coarse_probability,
     output_type,
 )
+from src_models.spec import check_windows
 from src_models.windows import Box, Floats, Pixels, WindowGrid, blend, pad_to_window, upsample
 
 _BATCH_PIXELS = {"cpu": 4 * 224**2}
 _ACCELERATOR_BATCH_PIXELS = 8 * 448**2
-_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _ROUNDS_AT_ONCE = 4
 
 
@@ -81,14 +81,12 @@ class Predictor:
         """
         return upsample(coarse_probability(self.infer(windows)), self.window)
 
-    def infer(self, windows: Pixels) -> Outputs:
-        """Each window's coarse probability and top queries, as records of `output_type`."""
-        windows = np.asarray(windows)
-        if windows.dtype != np.uint8 or windows.shape[1:] != (self.window, self.window, 3):
-            raise ValueError(
-                f"windows must be uint8 (n, {self.window}, {self.window}, 3), "
-                f"not {windows.dtype} {windows.shape}"
-            )
+    def infer(self, windows: Pixels, detail: Pixels | None = None) -> Outputs:
+        """Each window's coarse probability and top queries, as records of `output_type`.
+
+        `detail` is part of the interface of all models, and this one does not use it.
+        """
+        windows = check_windows(windows, self.window)
         if not len(windows):
             return np.zeros(0, self.output_type)
         # The caller's thread fills pinned memory, while the device is busy with earlier batches.
@@ -115,7 +113,7 @@ class Predictor:
 
     def at_precision(self) -> AbstractContextManager[object]:
         """A context in which the network computes at this predictor's precision."""
-        half = _HALF_TYPES.get(self.precision)
+        half = HALF_TYPES.get(self.precision)
         return torch.autocast(self.device.type, half) if half else nullcontext()
 
     def _run_all(self, batches: Iterable[Tensor]) -> list[Outputs]:

@@ -44,4 +44,4 @@ class DenseHead(nn.Module):
 def joined_tokens(features: list[Tensor]) -> Tensor:
     """The encoder's maps, each normalised, side by side: (batch, y, x, maps * width)."""
     tokens = [feature.permute(0, 2, 3, 1) for feature in features]
-    return torch.cat([F.layer_norm(one, one.shape[-1:]) for one in tokens], dim=-1)
+    return torch.cat([F.layer_norm(level, level.shape[-1:]) for level in tokens], dim=-1)

@@ -1,0 +1,1 @@
+"""A foundation model's features for teaching, beside any model's mask."""
