@@ -22,8 +22,8 @@ from viewer import after, longest_stall
 import napari_evseg as evseg
 from napari_evseg.app.qt import preferences
 from napari_evseg.app.qt.panel import open_window
-from napari_evseg.cohort.roster import Roster, SlideRecord, StoredSlide
-from napari_evseg.result.records.provenance import timestamp
+from napari_evseg.cohort.folder import CohortFolder
+from napari_evseg.cohort.records import StoredSlide
 
 LOOK_SECONDS, STEPS = 3, 8
 
@@ -37,13 +37,12 @@ def make_cohort(result: Path, folder: Path, count: int) -> None:
     names = [f"slides/case-{number}{slide.suffix}" for number in range(count)]
     rows = (f"{name},P{number}" for number, name in enumerate(names))
     (folder / "slides.csv").write_text("\n".join(["slide,patient", *rows]))
-    roster = Roster(evseg.Cohort(folder / "results", slides=folder / "slides.csv").folder)
+    stored = CohortFolder(evseg.Cohort(folder / "results", slides=folder / "slides.csv").folder)
     for path in (folder / name for name in names):
         path.hardlink_to(copy)
         linked = folder / f"results/{path.stem}.ome.zarr"
         shutil.copytree(first, linked, copy_function=os.link)
-        record = SlideRecord(results={"": linked.name}, at=timestamp())
-        roster.record(StoredSlide(slide=str(path)), record)
+        stored.note_result(StoredSlide(slide=str(path)), "", linked)
 
 
 def timed(action: Callable[[], object]) -> tuple[float, float]:
@@ -55,17 +54,17 @@ def timed(action: Callable[[], object]) -> tuple[float, float]:
 def measure_panel(results: Path) -> dict[str, object]:
     panel = open_window()
     panel.viewer.window.resize(1366, 768)
-    workspace, study, stalls = panel.workspace, panel.cohort.study, []
+    workspace, cohort, stalls = panel.workspace, panel.cohort.opened, []
 
     def is_shown() -> bool:
-        return bool(study.walk.current) and panel.session.layers.mask is not None
+        return bool(cohort.walk.current) and panel.session.layers.mask is not None
 
     def run(action: Callable[[], object], until: Callable[[], object]) -> tuple[float, float]:
         return timed(lambda: stalls.append(longest_stall(action, until)))
 
     longest_stall(lambda: None, after(1))
     figures: dict[str, object] = {
-        "seconds_to_list": run(lambda: workspace.open(results), lambda: study.roll.cards),
+        "seconds_to_list": run(lambda: workspace.open(results), lambda: cohort.cards.by_key),
         "seconds_more_to_first_slide": run(lambda: None, is_shown),
     }
     figures["stall_opening"] = max(stalls)
@@ -73,14 +72,14 @@ def measure_panel(results: Path) -> dict[str, object]:
         seconds, stalls[:] = [], []
         for _ in range(STEPS):
             run(lambda: None, after(pause))
-            seconds.append(run(lambda: study.walk.judge("pass"), is_shown))
+            seconds.append(run(lambda: cohort.walk.judge("pass"), is_shown))
         figures[f"seconds_to_next_slide_{name}_median"] = np.median(seconds, axis=0).tolist()
         figures[f"seconds_to_next_slide_{name}_longest"] = np.max(seconds, axis=0).tolist()
         figures[f"stall_{name}"] = max(stalls)
     longest_stall(lambda: None, after(LOOK_SECONDS))
-    figures["seconds_to_sort"] = timed(lambda: study.roll.arrange(by=study.roll.fields[4]))
-    figures["seconds_to_search"] = timed(lambda: study.roll.arrange(search="p1"))
-    study.roll.arrange(search="")
+    figures["seconds_to_sort"] = timed(lambda: cohort.cards.arrange(by=cohort.cards.fields[4]))
+    figures["seconds_to_search"] = timed(lambda: cohort.cards.arrange(search="p1"))
+    cohort.cards.arrange(search="")
     figures["seconds_to_show_gallery"] = timed(panel.cohort.enlarge.click)
     panel.viewer.close()
     return figures

@@ -7,7 +7,8 @@ import shapely
 
 import napari_evseg as evseg
 from napari_evseg.annotations.geometry import rasterise
-from napari_evseg.measurements.bed import read_choices, save_choices
+from napari_evseg.measurements.bed import find_bed, mask_of, read_choices, save_choices
+from napari_evseg.measurements.measuring import measure_mask
 from napari_evseg.result import pyramids
 from napari_evseg.result.drawing.deriving import deriving
 from napari_evseg.result.opening import locked
@@ -23,6 +24,7 @@ from napari_evseg.slides.survey import CELL_MICRONS
 from src_models.evseg.bundle import EVIDENCE, SHIPPED
 from src_models.evseg.evidence.bank import Bank
 from src_models.evseg.evidence.scoring import Scorer
+from src_models.support.progress import outcome
 from src_models.windows import Box
 
 
@@ -78,6 +80,16 @@ def change_bed(path, **changes):
     """Store what `BedChoices.changed` makes of a result's choices."""
     result = evseg.open_result(path)
     save_choices(result, read_choices(result).changed(path, **changes))
+
+
+def bed_of(result):
+    return outcome(find_bed(result, mask_of(result)))
+
+
+def measure_result(result, threshold=None):
+    result.verify()
+    mask = result.mask_at(threshold)
+    return outcome(measure_mask(result, mask, outcome(find_bed(result, mask))))
 
 
 def disc(x, y, radius):

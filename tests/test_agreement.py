@@ -14,7 +14,7 @@ import shapely
 from known_masks import blob, known_result
 
 import napari_evseg as evseg
-from napari_evseg.app.workspace.cohort import Study
+from napari_evseg.app.workspace.cohort import OpenCohort
 from napari_evseg.app.workspace.on_screen import Choices
 from napari_evseg.app.workspace.opening import summarise
 from napari_evseg.app.workspace.workspace import Workspace
@@ -187,13 +187,13 @@ def test_the_panels_table_is_the_gallerys_whatever_smallest_region_it_remembers(
 
     posted = SimpleQueue()
     workspace = Workspace(posted.put, Choices(tmp_path, min_area_mm2=0.01))
-    study = Study(workspace)
-    study.open(gland.path.parent)
+    cohort = OpenCohort(workspace)
+    cohort.open(gland.path.parent)
     settle()
-    study.jobs.export(tmp_path / "out", ["none"])
+    cohort.jobs.export(tmp_path / "out", ["none"])
     settle()
     workspace.close()
-    (card,), (row,) = study.roll.cards.values(), rows_of(tmp_path / "out/cohort.csv")
+    (card,), (row,) = cohort.cards.by_key.values(), rows_of(tmp_path / "out/cohort.csv")
     assert float(row["tumor_area_mm2"]) == card.row.tumor_area_mm2 == 1.0016
 
 

@@ -12,7 +12,8 @@ import shapely
 import synthetic
 
 import napari_evseg as evseg
-from napari_evseg.cohort import summary
+from napari_evseg.cohort import numbers
+from napari_evseg.result.cache import CACHE
 
 
 @pytest.fixture(autouse=True)
@@ -121,14 +122,14 @@ def test_slides_that_were_moved_keep_their_columns_and_are_run_once(finished, mo
     assert [row.columns["patient"] for row in again.rows()] == ["007", "P2"]
 
 
-def test_rows_come_from_kept_summaries_until_the_result_changes(finished, monkeypatch):
-    measured, gather = [], summary.gather
+def test_rows_come_from_the_cache_until_the_result_changes(finished, monkeypatch):
+    measured, gather = [], numbers.gather
 
     def counted(result, *options):
         measured.append(result.path.name)
         return gather(result, *options)
 
-    monkeypatch.setattr(summary, "gather", counted)
+    monkeypatch.setattr(numbers, "gather", counted)
     before = finished.rows()
     shutil.copytree("results", "copy", copy_function=shutil.copyfile)
     assert (statuses("copy"), measured) == (["complete", "complete"], [])
@@ -143,7 +144,7 @@ def test_rows_come_from_kept_summaries_until_the_result_changes(finished, monkey
     assert (edited.edits, stricter.threshold) == (1, 0.7)
 
     evseg.export(finished, "table.csv", threshold=0.2, min_area=1)
-    (a.path / summary.CACHE / "numbers.json").write_text("{")
+    (a.path / CACHE / "numbers.json").write_text("{")
     assert finished.rows() == [edited, stricter]
     (b.path / "evseg/windows/0/0/0").write_bytes(b"cut")
     assert (statuses(), finished.rows()[1].tumor_area_mm2) == (["complete", "damaged"], None)
@@ -174,9 +175,9 @@ def test_a_read_only_cohort_does_without_the_cache(finished, monkeypatch):
     rows = finished.rows()
     picture = rows[0].thumbnail()
     for row in rows:
-        shutil.rmtree(row.result / summary.CACHE)
+        shutil.rmtree(row.result / CACHE)
     shutil.rmtree("results/.overviews")
     monkeypatch.setattr(Path, "mkdir", refuse)
     assert evseg.Cohort("results").rows() == rows
     assert np.abs(rows[0].thumbnail().astype(int) - picture).mean() < 4
-    assert not (rows[0].result / summary.CACHE).exists()
+    assert not (rows[0].result / CACHE).exists()

@@ -40,7 +40,9 @@ def listed(step):
 
 
 def card_of(step, name):
-    return next(card for card in step.study.roll.cards.values() if card.row.slide.startswith(name))
+    return next(
+        card for card in step.opened.cards.by_key.values() if card.row.slide.startswith(name)
+    )
 
 
 def click_card(qtbot, step, name):
@@ -82,7 +84,7 @@ def test_keys_reach_only_the_slide_on_screen_and_numbers_are_never_stale(
     qtbot.keyClicks(step.judging.note, " pnf")
     click(step.judging.passing)
     # Anna is still on screen, and Bert is on his way.
-    step.study.attempt(lambda: step.study.walk.judge("fail"))
+    step.opened.attempt(lambda: step.opened.walk.judge("fail"))
     assert (panel.header.status.text(), step.judging.note.isEnabled()) == (cohort_walk.WAIT, False)
     may_open.set()
     settle()
@@ -96,7 +98,7 @@ def test_keys_reach_only_the_slide_on_screen_and_numbers_are_never_stale(
 
     click_card(qtbot, step, "anna")
     settle()
-    picture = step.study.thumbnails.of(card_of(step, "anna").row)
+    picture = step.opened.thumbnails.of(card_of(step, "anna").row)
     panel.show_step("Correct")
     workspace.editing.mark(shapely.box(0, 0, 400, 160), "background", "polygon")
     settle()
@@ -106,7 +108,7 @@ def test_keys_reach_only_the_slide_on_screen_and_numbers_are_never_stale(
     settle()
     anna = card_of(step, "anna").row
     assert (anna.tumor_percent, anna.review) == (pytest.approx(15, abs=3), "pass (changed since)")
-    qtbot.waitUntil(lambda: step.study.thumbnails.of(anna) not in (b"", picture))
+    qtbot.waitUntil(lambda: step.opened.thumbnails.of(anna) not in (b"", picture))
 
     workspace.open(
         synthetic.write_slide(tmp_path / "x.tif", synthetic.paint(synthetic.layout(64, 64)))
@@ -120,7 +122,7 @@ def test_keys_reach_only_the_slide_on_screen_and_numbers_are_never_stale(
     assert listed(step) == "ctba"
     click(step.enlarge)
     step.gallery.views.setCurrentWidget(table := step.gallery.table)
-    column = [field.title for field in step.study.roll.fields].index("Tumor %")
+    column = [field.title for field in step.opened.cards.fields].index("Tumor %")
     for _ in range(2):
         table.horizontalHeader().sectionClicked.emit(column)
     assert listed(step) == "cbat"
@@ -132,7 +134,7 @@ def test_from_a_list_to_a_table_and_again_with_a_new_model(
     qtbot, viewer, panel, step, press, click, settle, tmp_path, model, monkeypatch
 ):
     def finish():
-        qtbot.waitUntil(lambda: step.study.jobs.progress is None, timeout=PATIENCE)
+        qtbot.waitUntil(lambda: step.opened.jobs.progress is None, timeout=PATIENCE)
         settle()
 
     slides, workspace = write_study(tmp_path), panel.workspace
@@ -177,7 +179,7 @@ def test_from_a_list_to_a_table_and_again_with_a_new_model(
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(lesson), ""))
 
     def teach_all(search):
-        step.study.roll.arrange(search=search)
+        step.opened.cards.arrange(search=search)
         click(step.jobs.teach)
         question = panel.header.question.text()
         click(panel.header.yes)
@@ -185,7 +187,7 @@ def test_from_a_list_to_a_table_and_again_with_a_new_model(
         return question, card_of(step, "dora").row.lesson[:3]
 
     assert teach_all("anna")[1] == ""
-    step.study.roll.arrange(search="")
+    step.opened.cards.arrange(search="")
     click_card(qtbot, step, "anna")
     settle()
     press(Qt.Key_P)

@@ -20,11 +20,14 @@ from studies import (
 )
 
 import napari_evseg as evseg
-from napari_evseg.cohort import gallery, summary
+from napari_evseg.cohort import gallery
 from napari_evseg.cohort.gallery import Card
+from napari_evseg.cohort.numbers import kept_numbers
 from napari_evseg.cohort.remainder import segment_some
 from napari_evseg.cohort.settings import RunSettings
 from napari_evseg.cohort.suspects import with_suspicions
+from napari_evseg.result import cache
+from napari_evseg.result.records.status import Status
 from src_models.evseg import bundle
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -120,11 +123,11 @@ def test_kept_numbers_do_not_outlive_a_change_to_the_program(cohort, tmp_path, m
     for name, is_kept in (("same", True), ("mended", False)):
         for package in ("napari_evseg", "src_models"):
             skipped = shutil.ignore_patterns("starter*", "__pycache__")
-            shutil.copytree(summary.PROGRAM / package, tmp_path / name / package, ignore=skipped)
+            shutil.copytree(cache.PROGRAM / package, tmp_path / name / package, ignore=skipped)
         if not is_kept:
             (tmp_path / name / "napari_evseg/measurements/areas.py").write_text("")
-        monkeypatch.setattr(summary, "PROGRAM", tmp_path / name)
-        assert bool(summary.kept_summary(result)) == is_kept
+        monkeypatch.setattr(cache, "PROGRAM", tmp_path / name)
+        assert bool(kept_numbers(result)) == is_kept
 
 
 def test_a_review_follows_a_moved_slide_and_a_damaged_one_is_told(cohort, tmp_path, model):
@@ -147,11 +150,16 @@ def test_a_review_follows_a_moved_slide_and_a_damaged_one_is_told(cohort, tmp_pa
     assert (rows["torn"].review, rows["bert"].review) == ("fail", "")
 
     cohort.review("bert.tif", "pass")
-    for path in cohort.folder.glob("evseg-cohort/reviews/*.json"):
-        path.write_text("{")
+    (record,) = cohort.folder.glob("evseg-cohort/slides/bert-*.json")
+    record.write_text("{")
     damaged = rows_by_name(cohort)["bert"]
     assert (damaged.review, "review the slide again" in damaged.message) == ("damaged", True)
-    cohort.review(damaged, "pass")
+    assert (damaged.status, damaged.tumor_percent) == ("failed", None)
+    list(evseg.Cohort(cohort.folder, slides=tmp_path / "bert.tif").run(model=model))
+    mended = rows_by_name(cohort)["bert"]
+    assert (mended.status, mended.review) == ("complete", "damaged")
+    assert record.with_suffix(".damaged").read_text() == "{"
+    cohort.review(mended, "pass")
     assert rows_by_name(cohort)["bert"].review == "pass"
 
 
@@ -183,10 +191,10 @@ def test_suspect_slides_come_first_each_with_its_reason():
     def row(name, status="complete", **changes):
         usual = {"tissue_area_mm2": rng.uniform(80, 200), "tumor_percent": rng.uniform(20, 40)}
         usual |= {"mpp": rng.uniform(0.46, 0.5), "threshold": 0.5, "model": "starter"}
-        return evseg.CohortRow(name, status, "", **usual | changes)
+        return evseg.CohortRow(name, Status(status), "", **usual | changes)
 
     suspects = [
-        evseg.CohortRow("z", "failed", "It is torn."),
+        evseg.CohortRow("z", Status.FAILED, "It is torn."),
         row("y", "partly unreadable", unreadable_area_mm2=2),
         row("x", unfamiliar_percent=60, doubtful_percent=30),
         row("w", unfamiliar_percent=25),
@@ -195,7 +203,7 @@ def test_suspect_slides_come_first_each_with_its_reason():
         *(row("odd 3", tissue_area_mm2=2), row("odd 4", mpp=0.25), row("odd 10", threshold=0.7)),
     ]
     sound = [row(f"case {number}", unfamiliar_percent=24) for number in range(20)]
-    expected = [*suspects, *sound, evseg.CohortRow("a", "pending", "")]
+    expected = [*suspects, *sound, evseg.CohortRow("a", Status.PENDING, "")]
     shuffled = [expected[at] for at in rng.permutation(len(expected))]
     cards = gallery.ordered([Card(one) for one in with_suspicions(shuffled)])
     assert [card.row.slide for card in cards] == [one.slide for one in expected]

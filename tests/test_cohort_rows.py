@@ -76,14 +76,14 @@ def test_a_failure_shows_over_the_old_row_until_it_is_mended(listed, segment, ta
     assert (rows[0]["tumor_area_mm2"], rows[0]["result"]) == ("", "a.ome.zarr")
     assert "resolution" in rows[0]["message"]
 
-    for note in out.glob("*.failed.json"):
-        note.write_text("")
-    (out / "other-12345678.failed.json").touch()
+    for record in (records := out / "evseg-cohort/slides").glob("[am]*.json"):
+        record.write_text("")
+    (records / "other-12345678.json").touch()
     rows = table(status=3)
     assert column(rows, "slide") == ["a.tif", "b.tif", "mistyped.tif", "other"]
     assert column(rows, "status") == ["failed", "complete", "failed", "failed"]
 
-    (out / "other-12345678.failed.json").unlink()
+    (records / "other-12345678.json").unlink()
     listed.write_text("slide\na.tif\nb.tif\n")
     segment(listed)
     assert column(table(), "status") == ["complete"] * 2

@@ -12,14 +12,14 @@ import synthetic
 import tifffile
 import yaozarrs
 import zarr
-from known_masks import blob, disc, known_result
+from known_masks import bed_of, blob, disc, known_result
 from PIL import Image
 from scipy import ndimage
 
 import napari_evseg as evseg
 from napari_evseg.exports import sheet
 from napari_evseg.exports.reimport import compare
-from napari_evseg.measurements.bed import bed_of, in_microns, mask_of
+from napari_evseg.measurements.bed import in_microns, mask_of
 from napari_evseg.measurements.measuring import plan_cut
 from napari_evseg.result import pyramids
 from src_models.support.progress import outcome
@@ -88,7 +88,7 @@ def test_the_cut_has_no_narrow_bay_or_spur(tmp_path):
     bay, spur = shapely.box(2200, 0, 3000, 2000), shapely.box(4000, 2000, 5500, 2200)
     tumor = shapely.box(1000, 1000, 4000, 4000) - bay | spur
     result = known_result(tmp_path / "a.zarr", (6000, 5000), tumor, mpp=8, pixel=(0.5, 0.25))
-    bed = outcome(bed_of(result))
+    bed = bed_of(result)
     cut = outcome(plan_cut(mask_of(result), bed))
     outline = in_microns(cut.outline, bed.slide)
     assert outline.contains(shapely.Point(2600, 1500))

@@ -7,16 +7,14 @@ import shutil
 import numpy as np
 import pytest
 import shapely
-from known_masks import blob, disc, known_result
+from known_masks import bed_of, blob, disc, known_result, measure_result
 from scipy import ndimage
 from shapely import affinity
 
 import napari_evseg as evseg
 from napari_evseg.measurements import bed as stored_bed
 from napari_evseg.measurements import counting, record
-from napari_evseg.measurements.bed import bed_of, in_microns, in_pixels
-from napari_evseg.measurements.measuring import measure_result
-from src_models.support.progress import outcome
+from napari_evseg.measurements.bed import in_microns, in_pixels
 
 SIZE = 5400, 4900  # At 2 microns a pixel, chunks meet at 4,096.
 PIXELS = [(1.0, 1.0), (0.25, 0.4)]
@@ -68,7 +66,7 @@ def test_the_bed_and_its_bands_agree_with_shapely(tmp_path, seed):
     result = known_result(tmp_path / "a.zarr", SIZE, tumor | speck, tissue, pixel=PIXELS[seed % 2])
     found = evseg.measure(result, gap=gap, band=band, save=True)
 
-    bed, ours = closed(tumor, gap), outcome(bed_of(result))
+    bed, ours = closed(tumor, gap), bed_of(result)
     outline = in_microns(ours.outline, ours.slide)
     assert outline.is_valid
     assert (outline ^ bed).area < 0.012 * bed.area
@@ -135,10 +133,10 @@ def test_marks_and_classes_are_followed(square):
     assert (found["bed"]["tissue_area_mm2"], found["bed"]["ignored_area_mm2"]) == (1.19, 0.01)
     assert found["bed"]["class_areas_mm2"] == {"Other": 0.01, "Stroma": 0.02, "=Fat 2": 0}
     assert found["tumor_stroma_ratio"] == round(1.16 / 0.03, 4)
-    row = outcome(measure_result(square)).record()
-    assert tuple(row)[: len(record.COLUMNS)] == record.COLUMNS
+    row = measure_result(square).record()
+    assert list(row)[: len(record.COLUMNS)] == [column.key for column in record.COLUMNS]
     assert row["outer_margin_class_=fat_2_area_mm2"] == row["class_=fat_2_area_mm2"] == 0.02
-    stricter = outcome(measure_result(square, 0.9))
+    stricter = measure_result(square, 0.9)
     assert stricter.on_slide.tumor_mm2 == pytest.approx(0.2)
     assert stricter.on_slide.classes_mm2["Stroma"] == pytest.approx(0.02)
 
@@ -157,7 +155,7 @@ def test_stroma_is_the_same_whatever_is_marked_but_for_the_classes_left_out(squa
     assert (found["tumor_stroma_ratio"], found["stroma_source"]) == (48, bare["stroma_source"])
 
     cli("measure", square.path, "--not-stroma", "lymphocytes, Nerve", "--save")
-    measured = outcome(measure_result(square))
+    measured = measure_result(square)
     assert measured.stroma_mm2 == pytest.approx(0.04 - 0.0096)
     for text in (measured.record()["stroma_source"], measured.methods()):
         assert "less any classed as Lymphocytes or Nerve" in text
@@ -205,8 +203,9 @@ def test_what_was_not_segmented_is_empty(tmp_path):
 
     whole = shapely.box(0, 0, 2000, 1000)
     untouched = known_result(tmp_path / "b.zarr", (2000, 1000), tumor, pending=whole)
-    numbers = outcome(measure_result(untouched)).record()
-    settings = {"bed_source", "gap_um", "band_um", "speck_mm2"}
+    numbers = measure_result(untouched).record()
+    settings = {"bed_source", "gap_um", "band_um", "speck_mm2", "slide_mpp", "model_mpp", "model"}
+    settings |= {"threshold", "min_area_mm2", "edits", "unreadable_area_mm2"}
     assert {key for key, value in numbers.items() if value is not None} == settings
 
 

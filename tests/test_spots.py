@@ -8,12 +8,11 @@ import pandas as pd
 import pytest
 import shapely
 import synthetic
-from known_masks import blob, known_result
+from known_masks import bed_of, blob, known_result
 
 import napari_evseg as evseg
 from napari_evseg.measurements import spot_tables
-from napari_evseg.measurements.bed import bed_of, in_microns
-from src_models.support.progress import outcome
+from napari_evseg.measurements.bed import in_microns
 
 BARCODES = "ACGCCTGACACGCGCT-1", "TACCGATCCAACACTT-1"
 
@@ -58,7 +57,7 @@ def test_spots_agree_with_shapely(tmp_path, pixel, diameter):
         discs = shapely.buffer(centres, diameter / 2, quad_segs=32)
         shares = 100 * shapely.area(discs & tumor) / shapely.area(discs)
         assert found["tumor_percent"].to_numpy() == pytest.approx(shares, abs=1.5)
-    bed = in_microns(outcome(bed_of(result)).outline, result.provenance.slide)
+    bed = in_microns(bed_of(result).outline, result.provenance.slide)
     signed = shapely.distance(centres, bed.boundary) * np.where(bed.contains(centres), -1, 1)
     assert found["bed_distance_um"].to_numpy() == pytest.approx(signed, abs=0.15)
 
@@ -119,8 +118,8 @@ def test_users_cells_stay_text_and_negative_numbers_stay_numbers(measured):
         ("cell_id,x_centroid,y_centroid\na,1,2", "counts in microns"),
         ("Centroid X µm\tCentroid Y µm\n1\t2", "--spot-unit microns"),
         ("x,y\n1,2,3", "line 2 has more cells"),
-        ("x;y\n1,234;5", "line 2 has '1,234', whose comma may mark decimals or thousands"),
-        ('x,y,n\n1,2,"a\n3,4,b', "line 2 has a quote"),
+        ("x;y\n1,234;5", "line 2 has '1,234', whose comma may stand for decimals or for thousands"),
+        ('x,y,n\n1,2,"a\n3,4,b', "line 2 opens a quote"),
         ("id,x,y\na,1,2\nb,3,4\nTotal,4,6", "line 4 starts with 'Total', so it seems to sum up"),
         ("id;x;y\na;1;2\nMean (px);1;2", "line 3 starts with 'Mean (px)'"),
         ("x,y,x\n1,2,3", "two columns named x"),

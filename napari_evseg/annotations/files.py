@@ -47,6 +47,10 @@ _MALFORMED = (
 )
 
 
+class OffTheSlide(EvsegError):
+    """All the shapes of an annotation file lie outside the slide."""
+
+
 def read_annotation_file(
     path: str | os.PathLike[str],
     slide: Slide | Frame,
@@ -86,7 +90,7 @@ def read_annotation_file(
     if file.annotations:
         return file
     if any(reason is Omission.OUTSIDE for reason, _ in file.left_out):
-        raise EvsegError(
+        raise OffTheSlide(
             f"{path}: its shapes lie outside {Path(str(frame.slide)).name}. "
             "Give the annotations of that slide."
         )

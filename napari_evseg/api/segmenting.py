@@ -86,7 +86,7 @@ def segment(
         For each of the result's `warnings`.
     """
     from napari_evseg.annotations.files import read_region
-    from napari_evseg.cohort.roster import clear_failure
+    from napari_evseg.cohort.folder import CohortFolder
     from napari_evseg.engine.choosing import default_model, default_scene, keep_resolution
     from napari_evseg.engine.preparation import check_output
     from napari_evseg.engine.run import run_engine
@@ -134,7 +134,7 @@ def segment(
         )
         notes: list[str] = []
         run_with_bar(events, slide.path.name, shown=progress, on_note=notes.append)
-        clear_failure(path.parent, slide.path, slide.series)
+        CohortFolder(path.parent).clear_failure(slide.path, str(slide.series or ""))
     result = open_result(path)
     warn_caller([*notes, *(f"{path}: {warning}" for warning in result.warnings)])
     return result

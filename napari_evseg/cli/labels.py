@@ -165,7 +165,7 @@ def teach(
     """Let marks change all tissue that looks like them, or apply a saved lesson."""
     from napari_evseg.annotations.class_names import ClassChoice
     from napari_evseg.api.teaching import current_results
-    from napari_evseg.cohort.gallery import passed_among
+    from napari_evseg.cohort.reviews import passed_among
     from napari_evseg.teaching.job import Job, misuse
 
     paths, failed = current_results(expand_patterns(results), print_warnings), 0

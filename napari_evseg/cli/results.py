@@ -16,7 +16,6 @@ from src_models.support.terminal import FAILED, PARTLY_READ, plain_failures, say
 
 if TYPE_CHECKING:
     from napari_evseg.exports.export import Options
-    from napari_evseg.measurements.record import Measurements
 
 # `evseg check`.
 
@@ -262,6 +261,7 @@ def measure(
     from napari_evseg.cohort.cohort import is_cohort
     from napari_evseg.measurements import requests
     from napari_evseg.measurements.spot_tables import SpotTable, in_slide_pixels
+    from napari_evseg.measurements.wording import as_text
     from napari_evseg.result.result import open_result
 
     if spots and (spot_diameter is None or out is None):
@@ -307,22 +307,7 @@ def measure(
     if measured and as_json:
         print(json.dumps(measured.as_json() | {"warnings": warnings}, indent=1, allow_nan=False))
     elif measured:
-        print_outcome(_as_text(result, measured))
+        print_outcome(f"{result}: {as_text(measured)}")
     print_warnings(warnings)
     if opened.damage:
         raise typer.Exit(PARTLY_READ)
-
-
-def _as_text(result: Path, measured: "Measurements") -> str:
-    from napari_evseg.annotations.contents import plain_name
-    from napari_evseg.measurements import record
-
-    headings, rows = record.table_of(measured)
-    decimals = list(map(record.decimals_of, headings))
-    cells = [["", *headings]]
-    cells += [[plain_name(name), *map(record.number, row, decimals)] for name, row in rows]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    table = ["  ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, *row in cells]
-    lesson = [f"Lesson: {measured.lesson}"] * bool(measured.lesson)
-    head = [f"{result}: {measured.status}", *lesson, *record.bed_lines(measured)]
-    return "\n".join([*head, "", *table, "", record.NOT_PURITY])

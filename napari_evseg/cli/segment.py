@@ -110,14 +110,14 @@ def _start(
 ) -> "Events":
     """Run the slides as a cohort. A single slide starts none, so it leaves only its result."""
     from napari_evseg.cohort.cohort import Cohort
+    from napari_evseg.cohort.folder import CohortFolder
     from napari_evseg.cohort.listing import list_slides, means_one_slide
-    from napari_evseg.cohort.roster import Roster
     from napari_evseg.cohort.running import names_one_result, segment_slides, share_of
 
     def on_note(note: str) -> None:
         say(f"note: {note}")
 
-    if not names_one_result(out) and (Roster(out).exists or not means_one_slide(arguments)):
+    if not names_one_result(out) and (CohortFolder(out).exists or not means_one_slide(arguments)):
         cohort = Cohort(out, slides=arguments, on_note=on_note)
         options = vars(settings).keys() & signature(cohort.run).parameters
         return cohort.run(**{name: getattr(settings, name) for name in options}, shard=shard)
@@ -133,10 +133,10 @@ def _compare(folder: Path) -> None:
     from napari_evseg.cohort.comparison import NAME, comparison_summary
     from napari_evseg.cohort.entries import entries_in
     from napari_evseg.cohort.exporting import EXPORTS, outputs_of, write_comparison
-    from napari_evseg.cohort.roster import Roster
+    from napari_evseg.cohort.folder import CohortFolder
     from src_models.support.outputs import InTheWay
 
-    if Roster(folder).exists and any(len(entry.result_times) > 1 for entry in entries_in(folder)):
+    if CohortFolder(folder).exists and any(len(entry.results) > 1 for entry in entries_in(folder)):
         cohort = Cohort(folder)
         work = write_comparison(cohort, cohort.rows(), folder / EXPORTS, outputs_of(cohort))
         try:

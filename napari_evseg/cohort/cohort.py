@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari_evseg.cohort.comparison import compare_all, comparison_table
-from napari_evseg.cohort.entries import entries_in, results_in
-from napari_evseg.cohort.listing import ListedSlide, list_slides, stored_slides
-from napari_evseg.cohort.roster import Roster, failures_in
+from napari_evseg.cohort.entries import entries_in, stored_slides
+from napari_evseg.cohort.folder import CohortFolder
+from napari_evseg.cohort.listing import ListedSlide, list_slides
+from napari_evseg.cohort.records import Verdict
+from napari_evseg.cohort.report import cohort_methods
+from napari_evseg.cohort.reviews import save_review
 from napari_evseg.cohort.rows import CohortRow, read_row, rows_to_report
 from napari_evseg.cohort.running import (
     SlideFailed,
@@ -21,9 +24,8 @@ from napari_evseg.cohort.running import (
     share_of,
 )
 from napari_evseg.cohort.settings import RunSettings
-from napari_evseg.cohort.suspects import assessed, cohort_methods
+from napari_evseg.cohort.suspects import with_suspicions
 from napari_evseg.cohort.table import as_table
-from napari_evseg.cohort.verdicts import Reviews, Verdict
 from napari_evseg.result.library import is_result
 from src_models.errors import EvsegError
 from src_models.evseg.bundle import STARTER
@@ -82,7 +84,7 @@ class Cohort:
         on_note: Callable[[str], None] | None = None,
     ) -> None:
         self.folder = Path(folder).expanduser()
-        self._roster = Roster(self.folder)
+        self._stored = CohortFolder(self.folder)
         self._given: list[ListedSlide] = []
         if slides is None:
             if not is_cohort(self.folder):
@@ -104,7 +106,7 @@ class Cohort:
         if len(self._given) == 1 and is_missing and not first.origin:
             # Stored, a mistyped name would have a row for ever.
             raise EvsegError(f"{first.place}: does not exist. Check the path.")
-        self._roster.store(sources, (slide.as_stored() for slide in self._given))
+        self._stored.store_list(sources, (slide.as_stored() for slide in self._given))
         for note in notes:
             warnings.warn(note, stacklevel=2)
 
@@ -192,8 +194,8 @@ class Cohort:
             compile=compile,
             scheduler=scheduler,
         )
-        slides = share_of(self._given or stored_slides(self._roster), shard)
-        return segment_slides(slides, self.folder, settings, self._roster)
+        slides = share_of(self._given or stored_slides(self._stored), shard)
+        return segment_slides(slides, self.folder, settings, as_cohort=True)
 
     def rows(self, *, with_failed: bool = False) -> list[CohortRow]:
         """Return each slide's row as it is now, in the order of the slides' names.
@@ -211,7 +213,7 @@ class Cohort:
             One for each slide, also for those that have failed or have not been begun.
         """
         rows = [outcome(read_row(entry))[0] for entry in entries_in(self.folder)]
-        return rows_to_report(assessed(rows, self.folder), with_failed=with_failed)
+        return rows_to_report(with_suspicions(rows), with_failed=with_failed)
 
     def table(self, *, with_failed: bool = False) -> list[dict[str, str | float | None]]:
         """Return the rows with the columns of `cohort.csv`, ready for `pandas.DataFrame`.
@@ -239,7 +241,7 @@ class Cohort:
         ----------
         slide
             One of `rows`, or its `slide` or `slide_path`. The verdict is on the mask that the row
-            describes, and is marked `(changed since)` once the mask is another.
+            describes, and says `(changed since)` once the mask is another.
         verdict
             `"pass"`, `"fail"`, or `""` to take it back. By default, it stays as it is.
         note
@@ -258,7 +260,7 @@ class Cohort:
                     f"{slide}: names {len(named)} slides of {self.folder}. Give one of its rows."
                 )
             slide = named[0]
-        Reviews(self.folder).save(slide, verdict, note, slide.mask_state)
+        save_review(self.folder, slide, verdict, note, slide.mask_state)
 
     def comparison(self) -> list[dict[str, str | float | None]]:
         """Return old against new: each slide's result beside its last one by another model.
@@ -289,5 +291,5 @@ class Cohort:
 
 
 def is_cohort(folder: Path) -> bool:
-    """Whether a folder holds a stored list, a result, or the note of a slide that failed."""
-    return bool(Roster(folder).exists or results_in(folder) or failures_in(folder))
+    """Whether a folder holds a stored list, a result, or the record of a slide that failed."""
+    return CohortFolder(folder).has_slides

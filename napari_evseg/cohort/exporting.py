@@ -9,15 +9,16 @@ from napari_evseg.annotations.contents import listed
 from napari_evseg.cohort import comparison, report, table
 from napari_evseg.cohort.cohort import Cohort
 from napari_evseg.cohort.entries import SlideEntry, entries_in
+from napari_evseg.cohort.folder import CohortFolder
 from napari_evseg.cohort.gallery import Card
-from napari_evseg.cohort.report import for_sharing
-from napari_evseg.cohort.roster import FOLDER, Roster, explain
+from napari_evseg.cohort.records import FOLDER, explain
 from napari_evseg.cohort.rows import CohortRow, read_row, rows_to_report
-from napari_evseg.cohort.suspects import assessed
-from napari_evseg.cohort.verdicts import CHANGED
+from napari_evseg.cohort.suspects import with_suspicions
 from napari_evseg.exports.contents import gather
 from napari_evseg.exports.export import FORMATS, Options, export_result
+from napari_evseg.measurements.record import COLUMNS
 from napari_evseg.result.library import is_result
+from napari_evseg.result.records.status import Status
 from napari_evseg.result.result import check_threshold, open_result
 from src_models.errors import EvsegError, option, writing
 from src_models.support.outputs import Outputs
@@ -29,8 +30,6 @@ SUFFIXES = {"geojson": ".geojson", "csv": ".regions.csv", "html": ".html", "ome-
 SUFFIXES |= {"pdf": ".pdf", "png": ".png", "ome-tiff": ".ome.tif", "spatialdata": ".sdata.zarr"}
 NO_FORMAT = "none"
 """Asks for the table and the report, with no file for each slide."""
-_DEFINING_COLUMNS = {"bed gaps": "gap_um", "margin bands": "band_um", "speck sizes": "speck_mm2"}
-_DEFINING_COLUMNS |= {"definitions of stroma": "stroma_source"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,9 @@ def export_cohort(
     """
     is_table = out.suffix.lower() == ".csv"
     target = out if is_table else out / table.NAME
-    formats = [name for name in formats or ["geojson"] * (not is_table) if name != NO_FORMAT]
+    formats = [
+        name for name in formats or [NO_FORMAT if is_table else "geojson"] if name != NO_FORMAT
+    ]
     check_threshold(cohort.folder, options.threshold)
     _check(cohort, out, target, formats)
     outputs = outputs_of(cohort, overwrite=options.outputs.overwrite)
@@ -69,7 +70,7 @@ def export_cohort(
     rows, entries, errors = [], entries_in(cohort.folder), set()
     compares = not is_table and is_as_stored and any(entry.results[1:] for entry in entries)
     of_slides = _files_of(entries, target.parent, formats)
-    outputs.check(target, *reports, *[out / comparison.NAME] * compares, *of_slides)
+    outputs.check(target, *reports, *([out / comparison.NAME] if compares else []), *of_slides)
     for number, entry in enumerate(entries, 1):
         work = _export_slide(entry, target.parent, formats, options)
         row, error = yield from named(f"{number} of {len(entries)}", work)
@@ -77,15 +78,14 @@ def export_cohort(
         if error:
             errors.add(row.key)
             on_error(error)
-    rows = rows_to_report(assessed(rows, cohort.folder), with_failed=options.with_failed)
+    rows = rows_to_report(with_suspicions(rows), with_failed=options.with_failed)
     cells = table.as_table(rows)
-    with outputs.guarding(target):
-        table.write_table(cells if is_table else for_sharing(cells), target)
-    pending = sum(row.status == "pending" for row in rows)
+    table.write_table(cells if is_table else table.for_sharing(cells), target, outputs)
+    pending = sum(row.status is Status.PENDING for row in rows)
     warnings = _warnings(rows, pending, options.with_failed)
     if not is_table:
         compared = (yield from write_comparison(cohort, rows, out, outputs)) if compares else []
-        of_slide = {one.new.key: one for one in compared}
+        of_slide = {pair.new.key: pair for pair in compared}
         cards = [Card(row, of_slide.get(row.key)) for row in rows]
         pages = {
             row.key: _file_name(row.result, "html")
@@ -94,15 +94,17 @@ def export_cohort(
         }
         said = [*_mixtures(rows), *_other_mask(options)]
         with outputs.guarding(*reports):
-            writing_report = report.write_report(cards, cohort.folder, out, pages, said)
+            writing_report = report.write_report(cards, out, pages, said)
             yield from staged("Writing the report", writing_report)
     exported = len(rows) - len(errors) - pending
     return ExportedCohort(target, exported, len(errors), pending, warnings)
 
 
 def outputs_of(cohort: Cohort, *, overwrite: bool = False) -> Outputs:
-    """A cohort keeps its exports' receipts itself, so that anyone who works on it can redo them."""
-    return Outputs(overwrite, cohort.folder / FOLDER if Roster(cohort.folder).exists else None)
+    """Return the guard of a cohort's exports. Its receipts lie in the cohort, for all its users."""
+    return Outputs(
+        overwrite, cohort.folder / FOLDER if CohortFolder(cohort.folder).exists else None
+    )
 
 
 def write_comparison(
@@ -111,14 +113,13 @@ def write_comparison(
     """Write old against new into the folder `out`, if two models have segmented any slide."""
     if compared := (yield from comparison.compare_all(rows)):
         _prepare(cohort, out / comparison.NAME)
-        with outputs.guarding(out / comparison.NAME):
-            cells = for_sharing(comparison.comparison_table(compared))
-            table.write_table(cells, out / comparison.NAME)
+        cells = table.for_sharing(comparison.comparison_table(compared))
+        table.write_table(cells, out / comparison.NAME, outputs)
     return compared
 
 
 def _check(cohort: Cohort, out: Path, target: Path, formats: Sequence[str]) -> None:
-    """Refuse before any slow work."""
+    """Refuse an unknown format or an unfit path, before any slow work."""
     if unknown := [name for name in formats if name not in SUFFIXES]:
         choices = ", ".join((*SUFFIXES, NO_FORMAT))
         raise EvsegError(f"{unknown[0]}: is not a format. Choose from: {choices}.")
@@ -128,14 +129,14 @@ def _check(cohort: Cohort, out: Path, target: Path, formats: Sequence[str]) -> N
 
 
 def _files_of(entries: Sequence[SlideEntry], folder: Path, formats: Sequence[str]) -> list[Path]:
-    """The slides' own exports. One that would lie on a result is refused when its turn comes."""
+    """Return the slides' own exports. One that would lie on a result is refused in its turn."""
     results = [entry.results[0] for entry in entries if entry.results]
     files = (folder / _file_name(result, name) for result in results for name in formats)
     return [file for file in files if not is_result(file)]
 
 
 def _prepare(cohort: Cohort, target: Path) -> None:
-    if Roster(cohort.folder).was_read_from(target):
+    if CohortFolder(cohort.folder).was_read_from(target):
         raise EvsegError(
             f"{target}: is your list of slides, so it is never replaced. Choose another --out."
         )
@@ -177,7 +178,7 @@ def _warnings(rows: Sequence[CohortRow], pending: int, with_failed: bool) -> tup
     of_failed = f"Their numbers are left empty, unless you give {option('with_failed', True)}."
     if with_failed:
         of_failed = "Their numbers are in the table: see the column review."
-    changed = [row.slide for row in rows if row.review.endswith(CHANGED)]
+    changed = [row.slide for row in rows if row.has_changed]
     replaced = sum(bool(row.earlier_results) for row in rows)
     warnings = []
     if pending:
@@ -198,16 +199,11 @@ def _warnings(rows: Sequence[CohortRow], pending: int, with_failed: bool) -> tup
 
 
 def _mixtures(rows: Sequence[CohortRow]) -> list[str]:
-    """Numbers that were made in different ways may differ for that reason alone."""
-    measured = [row for row in rows if row.model]
-    settings = {
-        "models": Counter(row.model for row in measured),
-        "thresholds": Counter(f"{row.threshold:g}" for row in measured),
-        "lessons": Counter(row.lesson or "none" for row in measured),
-    }
-    for name, column in _DEFINING_COLUMNS.items():
-        cells = (row.measurements.get(column) for row in measured)
-        settings[name] = Counter(str(cell) for cell in cells if cell is not None)
+    """Warn of each setting in which the slides differ, which alone may move their numbers."""
+    measured, settings = [row for row in rows if row.numbers], {}
+    for column in (column for column in COLUMNS if column.plural):
+        cells = [row.cell(column.key) for row in measured]
+        settings[column.plural] = Counter(str(cell) or "none" for cell in cells if cell is not None)
     return [
         f"The slides have different {name} "
         f"({listed(f'{value}: {count}' for value, count in counts.items())})."
@@ -217,6 +213,7 @@ def _mixtures(rows: Sequence[CohortRow]) -> list[str]:
 
 
 def _other_mask(options: Options) -> list[str]:
+    """Warn if the numbers are of other masks than the pictures and the reviews are."""
     if options.threshold is None and not options.min_area_mm2:
         return []
     return [

@@ -1,28 +1,25 @@
-"""What the gallery says of each slide, and its orders."""
+"""What the gallery says of each slide, and its orders. The panel and the report share them."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from pathlib import Path
 
 from napari_evseg.annotations.contents import counted
 from napari_evseg.cohort.comparison import Comparison
-from napari_evseg.cohort.entries import SlideEntry, entries_in
-from napari_evseg.cohort.roster import FOLDER
-from napari_evseg.cohort.rows import CohortRow, bare_row, read_row
+from napari_evseg.cohort.rows import CohortRow
 from napari_evseg.cohort.suspects import urgency
-from napari_evseg.cohort.verdicts import Review, Reviews
-from src_models.support.progress import outcome
+from napari_evseg.measurements.areas import Cell, class_column
+from napari_evseg.measurements.record import COLUMNS
+from napari_evseg.result.records.status import Status
 
-# What the gallery says of each slide, and its orders. The panel and the report share them.
-
-_MEASURING = "measuring"
-_NO_NUMBERS = {"pending": "Not segmented yet", "failed": "Could not be segmented"}
-Value = str | float | None
+_NO_NUMBERS = {
+    Status.PENDING: "Not segmented yet",
+    Status.FAILED: "Could not be segmented",
+    Status.MEASURING: "Measuring…",
+}
 _NUMBER = re.compile(r"[-+]?\d{1,15}([.,]\d+)?")
-_CLASS_AREA = re.compile(r"class_(.+)_area_mm2")
 
 
 @dataclass(frozen=True)
@@ -34,31 +31,30 @@ class Card:
 
     @property
     def is_measuring(self) -> bool:
-        return self.row.status == _MEASURING
+        return self.row.status is Status.MEASURING
 
     @property
-    def numbers(self) -> str:
+    def headline(self) -> str:
+        """Its tumor percent and its tissue area, or why it has none."""
         row = self.row
-        if self.is_measuring:
-            return "Measuring…"
         if row.tumor_percent is None:
-            if row.has_failed_review and row.summary and row.summary.tissue_area_mm2:
+            if row.has_failed_review and row.numbers and row.numbers.cells["tissue_area_mm2"]:
                 return "Left out, since it failed review"
             return _NO_NUMBERS.get(row.status, row.status.capitalize())
-        so_far = " so far" * ("unfinished" in row.status)
+        so_far = " so far" if row.status.is_unfinished else ""
         return f"{row.tumor_percent:.1f}% tumor in {row.tissue_area_mm2:.3g} mm²{so_far}"
 
     @property
     def change(self) -> str:
-        if not (one := self.comparison) or one.change_points is None:
-            return ""
-        return f"{one.change_points:+.1f} points"
+        """How its tumor percent differs from that by the model before."""
+        points = self.comparison.change_points if self.comparison else None
+        return "" if points is None else f"{points:+.1f} points"
 
     @property
     def remarks(self) -> str:
-        """Why it is suspect, and then whatever else its result warns of."""
+        """Why it is suspect, and then what the slide's reader assumed or left out."""
         row = self.row
-        notes = row.summary.notes if row.summary else ()
+        notes = row.provenance.slide.notes if row.provenance and row.numbers else ()
         return " ".join((*row.suspect.values(), *notes))
 
     @property
@@ -67,7 +63,13 @@ class Card:
 
     @property
     def needs_review(self) -> bool:
-        return self.row.status != "pending" and self.row.review not in ("pass", "fail")
+        return self.row.status is not Status.PENDING and not self.row.verdict
+
+    @property
+    def may_have_passed(self) -> bool:
+        """Whether it has passed review, or had done so before it began to be measured again."""
+        review = self.row.stored_review
+        return (review.verdict if review and self.is_measuring else self.row.verdict) == "pass"
 
     @cached_property
     def words(self) -> str:
@@ -82,7 +84,7 @@ class Field:
     """A column of the gallery."""
 
     title: str
-    value: Callable[[Card], Value] = field(compare=False)
+    value: Callable[[Card], Cell] = field(compare=False)
     pattern: str = ""
     """How a number is written. Text has none."""
     is_own: bool = False
@@ -92,15 +94,11 @@ class Field:
         return "" if value is None else format(value, self.pattern)
 
 
-def _of_row(title: str, name: str, pattern: str = "") -> Field:
-    return Field(title, lambda card: getattr(card.row, name), pattern)
+def _of_column(title: str, key: str, pattern: str) -> Field:
+    return Field(title, lambda card: card.row.cell(key), pattern)
 
 
-def _measured(title: str, column: str, pattern: str) -> Field:
-    return Field(title, lambda card: card.row.measurements.get(column), pattern)
-
-
-def _compared(title: str, value: Callable[[Comparison], Value], pattern: str) -> Field:
+def _compared(title: str, value: Callable[[Comparison], Cell], pattern: str) -> Field:
     return Field(title, lambda card: value(card.comparison) if card.comparison else None, pattern)
 
 
@@ -108,65 +106,56 @@ def _own(name: str) -> Field:
     return Field(name, lambda card: card.row.columns.get(name), is_own=True)
 
 
-SLIDE = _of_row("Slide", "slide")
 SUSPECT = Field("Suspect", lambda card: ", ".join(card.row.suspect))
 _FIRST = (
-    *(SLIDE, SUSPECT, _of_row("Review", "review"), _of_row("Status", "status")),
-    _of_row("Tumor %", "tumor_percent", ".1f"),
+    Field("Slide", lambda card: card.row.slide),
+    SUSPECT,
+    Field("Review", lambda card: card.row.review),
+    Field("Status", lambda card: str(card.row.status)),
 )
 _CHANGES = (
-    _compared("Old tumor %", lambda one: one.old.tumor_percent, ".1f"),
-    _compared("Change, points", lambda one: one.change_points, "+.1f"),
-    _compared("Overlap with old %", lambda one: one.dice_percent, ".0f"),
+    _compared("Old tumor %", lambda pair: pair.old.tumor_percent, ".1f"),
+    _compared("Change, points", lambda pair: pair.change_points, "+.1f"),
+    _compared("Overlap with old %", lambda pair: pair.dice_percent, ".0f"),
 )
-_NUMBERS = (
-    _of_row("Tumor mm²", "tumor_area_mm2", ".3f"),
-    _of_row("Tissue mm²", "tissue_area_mm2", ".2f"),
-    _measured("Bed mm²", "bed_area_mm2", ".2f"),
-    _measured("Bed diameter mm", "bed_diameter_mm", ".1f"),
-    _measured("Tumor in bed %", "tumor_in_bed_percent", ".1f"),
-    _measured("Tumor-stroma ratio", "tumor_stroma_ratio", ".2f"),
-)
-_LAST = (
-    _of_row("Unfamiliar %", "unfamiliar_percent", ".0f"),
-    _of_row("Doubtful %", "doubtful_percent", ".0f"),
-    *(_of_row("µm per pixel", "mpp", ".3g"), _of_row("Edits", "edits", "d")),
-    *(_of_row("Model", "model"), _of_row("Lesson", "lesson"), _of_row("Note", "review_note")),
-)
+_NOTE = Field("Note", lambda card: card.row.review_note)
 FILTERS: dict[str, Callable[[Card], bool]] = {
     "All slides": lambda _: True,
     "To review": lambda card: card.needs_review,
     "Suspect": lambda card: bool(card.row.suspect),
-    "Passed": lambda card: card.row.review == "pass",
-    "Failed review": lambda card: card.row.review == "fail",
+    "Passed": lambda card: card.row.verdict == "pass",
+    "Failed review": lambda card: card.row.verdict == "fail",
     "With a note": lambda card: bool(card.row.review_note),
 }
 
 
-def unmeasured_row(entry: SlideEntry) -> CohortRow:
-    """The row of a slide whose numbers are not known yet, or no longer."""
-    return replace(bare_row(entry), status=_MEASURING, message="")
-
-
 def fields_of(cards: Sequence[Card]) -> list[Field]:
-    own = dict.fromkeys(name for card in cards for name in card.row.columns)
-    measured = dict.fromkeys(name for card in cards for name in card.row.measurements)
-    classes = filter(None, map(_CLASS_AREA.fullmatch, measured))
+    """Return the gallery's columns. Those of `COLUMNS` that have a title are among them."""
+    rows = [card.row for card in cards]
+    titled = {
+        column.key: _of_column(column.title, column.key, column.pattern)
+        for column in COLUMNS
+        if column.title
+    }
+    classes = {
+        class_column(name, "area_mm2"): name
+        for row in rows
+        if row.numbers
+        for name in row.numbers.classes
+    }
     return [
         *_FIRST,
+        titled.pop("tumor_percent"),
         *(_CHANGES if any(card.comparison for card in cards) else ()),
-        *map(_own, own),
-        *_NUMBERS,
-        *(
-            _measured(f"{match[1].replace('_', ' ').capitalize()} mm²", match[0], ".3f")
-            for match in classes
-        ),
-        *_LAST,
+        *map(_own, dict.fromkeys(name for row in rows for name in row.columns)),
+        *titled.values(),
+        *(_of_column(f"{name} mm²", key, ".3f") for key, name in classes.items()),
+        _NOTE,
     ]
 
 
 def ordered(cards: Sequence[Card], by: Field = SUSPECT, descending: bool = False) -> list[Card]:
-    """Slides with no value come last either way, and ties go by name."""
+    """Sort the cards. Slides with no value come last either way, and ties go by name."""
     by_name = sorted(cards, key=lambda card: _natural(card.row.slide))
     if by is SUSPECT:
         return sorted(by_name, key=lambda card: urgency(card.row), reverse=descending)
@@ -176,11 +165,11 @@ def ordered(cards: Sequence[Card], by: Field = SUSPECT, descending: bool = False
 
 
 def tally(cards: Sequence[Card]) -> str:
-    """How far the cohort has come, in a line."""
+    """Say in a line how far the cohort has come."""
     rows = [card.row for card in cards]
-    verdicts = Counter(card.row.review for card in cards)
+    verdicts = Counter(row.verdict for row in rows)
     counts = {
-        "not segmented": sum(row.status == "pending" for row in rows),
+        "not segmented": sum(row.status is Status.PENDING for row in rows),
         "being measured": sum(card.is_measuring for card in cards),
         "suspect": sum(bool(row.suspect) for row in rows),
         "passed": verdicts["pass"],
@@ -191,33 +180,11 @@ def tally(cards: Sequence[Card]) -> str:
 
 
 @lru_cache(2**16)
-def _natural(value: Value) -> tuple[float, list[str]]:
-    """Numbers by their size, also in the user's text, so that P2 comes before P10."""
+def _natural(value: Cell) -> tuple[float, list[str]]:
+    """Return a key that sorts numbers by size, also within text, so P2 comes before P10."""
     if not isinstance(value, str):
         return value or 0, []
     if _NUMBER.fullmatch(value):
         return float(value.replace(",", ".")), []
     parts = re.split(r"(\d+)", value.casefold())
     return float("inf"), [part.zfill(20) if part.isdigit() else part for part in parts]
-
-
-# The slides whose masks a person has passed, which work on many slides leaves alone.
-
-
-def has_passed(card: Card) -> bool:
-    """While a slide is measured, it is not known whether its verdict holds, so that counts."""
-    review = card.row.stored_review
-    return card.row.review == "pass" or (
-        card.is_measuring and isinstance(review, Review) and review.verdict == "pass"
-    )
-
-
-def passed_among(results: Sequence[Path]) -> list[Path]:
-    """Those of several results that have passed review. One that is given alone is meant."""
-    passed: set[Path] = set()
-    for folder in {path.parent for path in results} if len(results) > 1 else ():
-        entries = entries_in(folder) if (folder / FOLDER / "reviews").is_dir() else []
-        rows = [outcome(read_row(entry))[0] for entry in entries]
-        reviewed = Reviews(folder).added_to(rows)
-        passed |= {row.result.resolve() for row in reviewed if row.result and row.review == "pass"}
-    return [path for path in results if path.resolve() in passed]

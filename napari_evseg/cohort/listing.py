@@ -4,160 +4,21 @@ import glob
 import math
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
 from unicodedata import normalize
 
 from napari_evseg.annotations.contents import counted
-from napari_evseg.cohort import roster
-from napari_evseg.cohort import roster as failures
-from napari_evseg.cohort.roster import Roster, StoredSlide, address_of, storable
-from napari_evseg.exports.ome import is_export
+from napari_evseg.cohort.records import StoredSlide, address_of, storable
+from napari_evseg.cohort.searching import FolderSearch, SlideNames
 from napari_evseg.result.library import is_result, stem_key
 from napari_evseg.slides.location import Location, locate
 from napari_evseg.slides.opening import is_slide_folder
-from napari_evseg.slides.readers import vendors
-from src_models.errors import EvsegError, cause_of
+from src_models.errors import EvsegError
 from src_models.support.spreadsheet import RESOLUTION, TOTAL, Row, keyword, read_rows
-
-# The slides in a folder and its subfolders.
-
-SUFFIXES = (
-    *(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".czi", ".vms", ".vmu", ".svslide", ".avs"),
-    *(".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".jpg", ".jpeg", ".png"),
-    *(".zarr.zip", ".ozx"),
-    *(".isyntax", ".i2syntax", ".vsi", ".kfb", ".sdpc"),  # Refused by name, and not passed over.
-)
-_MOST_NAMED = 10
-
-
-class FolderSearch:
-    """Gives the slides in the same order on every machine, and remembers what it passed over."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._visited: set[Path] = set()
-        self._passed_over: list[Path] = []
-
-    def slides(self) -> Iterator[Path]:
-        if _is_zarr(self._root):
-            yield self._root
-            return
-        try:
-            yield from self._search(self._root)
-        except OSError as error:
-            raise EvsegError(
-                f"{error.filename or self._root}: cannot be read ({cause_of(error)}). "
-                "Check its permissions."
-            ) from error
-
-    def note(self) -> str:
-        """Name the first files that were passed over, and count the rest by their suffix."""
-        named, rest = self._passed_over[:_MOST_NAMED], self._passed_over[_MOST_NAMED:]
-        parts = [path.relative_to(self._root).as_posix() for path in named]
-        counts = Counter(path.suffix.lower() or "no suffix" for path in rest).most_common()
-        parts += [f"{count:,} more ({suffix})" for suffix, count in counts[:_MOST_NAMED]]
-        if others := sum(count for _, count in counts[_MOST_NAMED:]):
-            parts.append(f"{others:,} others")
-        return f"{self._root}: passed over what is no slide: {', '.join(parts)}." * bool(parts)
-
-    def _search(self, folder: Path) -> Iterator[Path]:
-        self._visited.add(folder.resolve())
-        series, has_others = vendors.main_files(folder), False
-        for path in sorted(folder.iterdir()):
-            if path.name.startswith(".") or _is_our_record(path):
-                continue
-            if path.is_dir():
-                for slide in self._in_subfolder(path):
-                    has_others = True
-                    yield slide
-            elif series and vendors.is_dicom(path):
-                continue  # The levels of a DICOM slide, whatever their suffix.
-            elif path.name.lower().endswith((*SUFFIXES, ".dcm")):
-                has_others = True
-                yield path
-            else:
-                self._passed_over.append(path)
-        # DICOM files have meaningless names, so a slide that is alone goes by its folder's.
-        yield from [folder] if len(series) == 1 and not has_others else series
-
-    def _in_subfolder(self, folder: Path) -> Iterator[Path]:
-        if folder.resolve() in self._visited:
-            return
-        if (folder / "Slidedat.ini").exists():  # The pixels of a MIRAX slide.
-            if not folder.with_name(f"{folder.name}.mrxs").exists():
-                self._passed_over.append(folder)
-        elif not _is_zarr(folder):
-            yield from self._search(folder)
-        elif is_export(folder):
-            self._passed_over.append(folder)
-        else:
-            yield folder
-
-
-def _is_zarr(folder: Path) -> bool:
-    """Whether it is a zarr image. The suffix counts too, so that a damaged one is not searched."""
-    has_root = (folder / ".zgroup").is_file() or (folder / "zarr.json").is_file()
-    return has_root or folder.suffix.lower() == ".zarr"
-
-
-def _is_our_record(path: Path) -> bool:
-    is_note = path.name == roster.FOLDER or path.name.endswith(failures.SUFFIX)
-    return is_note or is_result(path)
-
-
-# Finding slides by their names alone, as the lists of other programs give them.
-
-_SUFFIX = re.compile(r"(?i)(\.ome)?(\.zarr)?\.\w+$")
-_GDC_CODE = re.compile(r"(?i)\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
-_PICTURES = ".jpg", ".jpeg", ".png"
-
-
-class SlideNames:
-    """The slides under some folders, which are searched only once a name is asked for."""
-
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self._folders = folders
-
-    def find(self, name: str) -> list[Path]:
-        """All that have this name. Beside a slide, a JPEG or PNG of its name is its thumbnail."""
-        found = list(self._by_name.get(normalize("NFC", name), {}).values())
-        return [path for path in found if path.suffix.lower() not in _PICTURES] or found
-
-    @cached_property
-    def _by_name(self) -> dict[str, dict[str, Path]]:
-        found: dict[str, dict[str, Path]] = defaultdict(dict)
-        for folder in self._folders:
-            with suppress(EvsegError):  # A slide that is not found fails in its own row.
-                for path in FolderSearch(folder).slides():
-                    stem = _SUFFIX.sub("", path.name)
-                    for name in (path.name, path.stem, stem, _GDC_CODE.sub("", stem)):
-                        found[normalize("NFC", name)][os.path.realpath(path)] = path
-        return found
-
-
-# Patterns in arguments, which Windows shells leave to us.
-
-
-def expand_patterns(arguments: Iterable[str]) -> list[str]:
-    """Replace each pattern with the paths that it matches, and drop repeats."""
-    return list(dict.fromkeys(path for argument in arguments for path in _matches(argument)))
-
-
-def _matches(argument: str) -> list[str]:
-    """Match only `*`, since brackets are common in the names of slides."""
-    if "*" not in argument or os.path.exists(argument):
-        return [argument]
-    pattern = "*".join(glob.escape(part) for part in argument.split("*"))
-    return sorted(glob.glob(pattern)) or [argument]
-
-
-# From files, folders, patterns and lists to the slides that they mean.
 
 MAX_SLIDES = 200_000
 LISTS = (".csv", ".tsv", ".txt", ".xlsx")
@@ -215,9 +76,9 @@ def list_slides(arguments: Iterable[str], on_note: OnNote = lambda _: None) -> l
     places = [locate(argument) for argument in expand_patterns(arguments)]
     folders = [place for place in places if isinstance(place, Path) and os.path.isdir(place)]
     for argument in places:
-        for one in _meant_by(argument, on_note, folders):
-            key = _file_of(one), one.series
-            found[key] = _merged(found[key], one) if key in found else one
+        for slide in _meant_by(argument, on_note, folders):
+            key = _file_of(slide), slide.series
+            found[key] = _merged(found[key], slide) if key in found else slide
             if len(found) > MAX_SLIDES:
                 raise EvsegError(f"{argument}: has over {MAX_SLIDES:,} slides. Give a part of it.")
     return with_namesakes(list(found.values()))
@@ -228,7 +89,7 @@ def means_one_slide(arguments: Iterable[str]) -> bool:
     places = [locate(argument) for argument in expand_patterns(arguments)]
     if any(map(_is_list, places)):
         return False
-    slides = (one for place in places for one in _meant_by(place, lambda _: None))
+    slides = (slide for place in places for slide in _meant_by(place, lambda _: None))
     return len(list(islice(slides, 2))) == 1
 
 
@@ -241,26 +102,20 @@ def means_many_slides(path: str | os.PathLike[str]) -> bool:
     return not (place.suffix.lower() == ".zarr" or is_result(place) or is_slide_folder(place))
 
 
-def stored_slides(roster: Roster) -> list[ListedSlide]:
-    """Return the slides of all stored lists. Of a slide that is on several, the newest counts."""
-    found: dict[tuple[str, str | None], ListedSlide] = {}
-    claimed: set[str | None] = set()
-    for stored in roster.lists():
-        if isinstance(stored, EvsegError):
-            raise stored
-        by_newer_lists = claimed - {None}
-        for one in stored.slides:
-            results = set(record.results.values()) if (record := roster.record_of(one)) else set()
-            claimed |= results
-            has_moved = results and results <= by_newer_lists
-            if not has_moved and (one.slide, one.series) not in found:
-                found[one.slide, one.series] = ListedSlide.of(one)
-    if not found:
-        raise EvsegError(
-            f"{roster.results_folder}: has no stored list of slides. Give them again, as in "
-            "Cohort('results', slides='slides.csv')."
-        )
-    return with_namesakes(list(found.values()))
+def expand_patterns(arguments: Iterable[str]) -> list[str]:
+    """Replace each pattern with the paths that it matches, and drop repeats.
+
+    Windows shells leave patterns to us.
+    """
+    return list(dict.fromkeys(path for argument in arguments for path in _matches(argument)))
+
+
+def _matches(argument: str) -> list[str]:
+    """Match only `*`, since brackets are common in the names of slides."""
+    if "*" not in argument or os.path.exists(argument):
+        return [argument]
+    pattern = "*".join(glob.escape(part) for part in argument.split("*"))
+    return sorted(glob.glob(pattern)) or [argument]
 
 
 def merge_columns(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
@@ -274,12 +129,13 @@ def merge_columns(first: Mapping[str, str], second: Mapping[str, str]) -> dict[s
 
 
 def with_namesakes(slides: list[ListedSlide]) -> list[ListedSlide]:
-    names = Counter({_file_of(one): stem_key(one.place) for one in slides}.values())
-    return [replace(one, has_namesake=names[stem_key(one.place)] > 1) for one in slides]
+    """Return the slides with `has_namesake` set on those whose results would share a name."""
+    names = Counter({_file_of(slide): stem_key(slide.place) for slide in slides}.values())
+    return [replace(slide, has_namesake=names[stem_key(slide.place)] > 1) for slide in slides]
 
 
-def _file_of(one: ListedSlide) -> object:
-    return os.path.realpath(one.place) if isinstance(one.place, Path) else one.place.address
+def _file_of(slide: ListedSlide) -> object:
+    return os.path.realpath(slide.place) if isinstance(slide.place, Path) else slide.place.address
 
 
 def _merged(first: ListedSlide, again: ListedSlide) -> ListedSlide:
@@ -320,7 +176,7 @@ def _meant_by(
 
 
 def _in_list(path: Path, on_note: OnNote, folders: Sequence[Path]) -> list[ListedSlide]:
-    """A slide that is named without its folder or suffix is sought in `folders`, or by the list."""
+    """Read a list. A name with no folder or suffix is sought in `folders`, or beside the list."""
     slides, names, sought = [], SlideNames(folders or [path.parent]), 0
     rows = read_rows(
         path,
@@ -341,18 +197,18 @@ def _in_list(path: Path, on_note: OnNote, folders: Sequence[Path]) -> list[Liste
             cells = cells.partition("://")[0][:80]  # A URL may be a secret.
             on_note(f"{path}: passed over line {row.line}, which names no slide ({cells}).")
             continue
-        one = _from_row(place, row, f"line {row.line} of {path.name}")
+        slide = _from_row(place, row, f"line {row.line} of {path.name}")
         is_bare = isinstance(place, Path) and place.parent == path.parent and "/" not in name
         matches = names.find(name) if is_bare and not _is_slide(Path(place)) else []
         if len(matches) == 1:
-            columns = merge_columns(one.columns, {"listed as": name})
-            one, sought = replace(one, place=matches[0], columns=columns), sought + 1
+            columns = merge_columns(slide.columns, {"listed as": name})
+            slide, sought = replace(slide, place=matches[0], columns=columns), sought + 1
         elif matches:
             fault = (
-                f"{place}: may mean {matches[0]} or {matches[1]}. Give its path on {one.origin}."
+                f"{place}: may mean {matches[0]} or {matches[1]}. Give its path on {slide.origin}."
             )
-            one = replace(one, fault=fault)
-        slides.append(one)
+            slide = replace(slide, fault=fault)
+        slides.append(slide)
     if not slides:
         raise EvsegError(f"{path}: lists no slide. Write one a line, under the header slide,mpp.")
     if sought:
@@ -367,22 +223,24 @@ def _is_slide(path: Path) -> bool:
 def _as_spelled_on_disk(folder: Path, name: str) -> Path:
     """Find a file whose accented letters are two characters each, as on Macs, or one each."""
     spellings = (name, normalize("NFC", name), normalize("NFD", name))
-    return next(filter(os.path.exists, (folder / one for one in spellings)), folder / name)
+    return next(
+        filter(os.path.exists, (folder / spelling for spelling in spellings)), folder / name
+    )
 
 
 def _from_row(place: Location, row: Row, origin: str) -> ListedSlide:
     series = None if keyword(row.cells["series"]) in _NOT_STATED else row.cells["series"]
     typed = {name: row.cells[name] for name in (RESOLUTION, "series") if row.cells[name]}
     columns = merge_columns(row.others, typed)
-    one = ListedSlide(place, series=series, columns=columns, origin=origin)
+    slide = ListedSlide(place, series=series, columns=columns, origin=origin)
     stated = keyword(row.cells[RESOLUTION])
     number = _MICRONS.fullmatch(stated)
     if number and math.isfinite(mpp := float(number[1].replace(",", "."))):
-        return replace(one, mpp=mpp)
+        return replace(slide, mpp=mpp)
     if stated in _NOT_STATED:
-        return one
+        return slide
     return replace(
-        one,
+        slide,
         fault=f"{place}: {origin} gives it the resolution {row.cells[RESOLUTION]!r}. "
         "Write microns per pixel there, as in 0.25.",
     )

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from napari_evseg.cohort.entries import Key, SlideEntry, entries_in
+from napari_evseg.cohort.entries import SlideEntry, entries_in
 from napari_evseg.cohort.listing import ListedSlide, with_namesakes
-from napari_evseg.cohort.roster import Roster
+from napari_evseg.cohort.records import Key
 from napari_evseg.cohort.running import Events, segment_slides
 from napari_evseg.cohort.settings import RunSettings
 
@@ -20,7 +20,7 @@ def segment_some(folder: Path, keys: Collection[Key], settings: RunSettings) -> 
         for slide, entry in zip(slides, entries, strict=True)
         if entry.key in wanted
     }
-    return segment_slides(list(chosen.values()), folder, settings, Roster(folder))
+    return segment_slides(list(chosen.values()), folder, settings, as_cohort=True)
 
 
 def _as_listed(entry: SlideEntry) -> ListedSlide:

@@ -2,63 +2,34 @@
 
 import base64
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from napari_evseg.annotations.contents import counted
 from napari_evseg.cohort import gallery
 from napari_evseg.cohort.comparison import comparison_summary
-from napari_evseg.cohort.entries import Key
 from napari_evseg.cohort.gallery import Card
-from napari_evseg.cohort.summary import thumbnail_jpeg
-from napari_evseg.cohort.suspects import cohort_methods
+from napari_evseg.cohort.records import Key
+from napari_evseg.cohort.rows import CohortRow
+from napari_evseg.cohort.table import without_paths
+from napari_evseg.cohort.thumbnails import thumbnail_jpeg
+from napari_evseg.exports.methods import methods_of
 from napari_evseg.exports.page import render
+from napari_evseg.result.records.status import Status
 from src_models.errors import EvsegError, writing
 from src_models.support.progress import Fractions
 from src_models.support.stored import replacing
-
-# A cohort's texts for files that are passed on. Folders are often named for patients.
-
-Cells = dict[str, str | float | None]
-_WITHHELD = (
-    "The message names folders, so it is left out here. `evseg export FOLDER --out table.csv` "
-    "writes a table that has it."
-)
-
-
-def without_paths(message: str) -> str:
-    """A message without the path that it starts with. One that has others is withheld whole."""
-    versions = message, message.partition(": ")[2] or message
-    return next((text for text in versions if not {"/", "\\"} & set(text)), _WITHHELD)
-
-
-def for_sharing(table: Sequence[Mapping[str, str | float | None]]) -> list[Cells]:
-    """A table of slides with each file's name in place of its path."""
-    cuts = {"slide_path": _name, "message": without_paths, "suspect_reasons": without_paths}
-    return [
-        {
-            name: cuts[name](str(cell)) if cell and name in cuts else cell
-            for name, cell in row.items()
-        }
-        for row in table
-    ]
-
-
-def _name(path: str) -> str:
-    return PureWindowsPath(path).name
-
-
-# A cohort's `index.html`: its gallery, a plot of its numbers and its methods, in one file.
 
 NAME, METHODS = "index.html", "methods.txt"
 
 
 def write_report(
     cards: Sequence[Card],
-    results_folder: Path,
     out: Path,
     pages: Mapping[Key, str],
     warnings: Sequence[str],
@@ -93,8 +64,41 @@ def write_report(
             draft.write_text(text, encoding="utf-8", errors="replace")
 
 
+def cohort_methods(rows: Sequence[CohortRow]) -> str:
+    """Write the methods paragraph, which also accounts for each slide that gave no number."""
+    measured = [row for row in rows if row.numbers and row.numbers.cells["tissue_area_mm2"]]
+    missing = {
+        "could not be segmented": sum(row.has_failed for row in rows),
+        "showed no tissue": sum(row.status is Status.NO_TISSUE for row in rows),
+    }
+    missing["had not been segmented"] = len(rows) - len(measured) - sum(missing.values())
+    sentences = []
+    if len(measured) < len(rows):
+        causes = ", ".join(f"{count:,} {cause}" for cause, count in missing.items() if count)
+        sentences.append(f"Of {counted(len(rows), 'slide{s}')}, {causes}.")
+    if measured:
+        sentences.append(_review_sentence(measured))
+    if left_out := sum(row.tissue_area_mm2 is None for row in measured):
+        sentences.append(
+            f"The numbers leave out the {counted(left_out, 'slide{s}')} that failed review."
+        )
+    return methods_of([row.numbers.methods for row in measured if row.numbers], sentences)
+
+
+def _review_sentence(rows: Sequence[CohortRow]) -> str:
+    verdicts, changed = Counter(row.verdict for row in rows), sum(row.has_changed for row in rows)
+    passed, failed = verdicts["pass"], verdicts["fail"]
+    later = f" {counted(changed, 'mask{s}')} changed after review." if changed else ""
+    if not passed + failed:
+        return later.strip() or "No visual review of the masks was recorded."
+    return (
+        f"The masks of {passed + failed:,} of the {counted(len(rows), 'segmented slide{s}')} were "
+        f"reviewed visually: {passed:,} passed and {failed:,} failed.{later}"
+    )
+
+
 def _data(cards: Sequence[Card], fields: Sequence[gallery.Field]) -> dict[str, Any]:
-    """What the page's script sorts and plots. Orders are worked out here, as for the panel."""
+    """Return what the page's script sorts and plots. The orders are those of the panel."""
     places = {id(card): place for place, card in enumerate(cards)}
     return {
         "fields": [
@@ -110,6 +114,7 @@ def _data(cards: Sequence[Card], fields: Sequence[gallery.Field]) -> dict[str, A
         ],
         "filters": [list(map(keeps, cards)) for keeps in gallery.FILTERS.values()],
         "words": [card.words for card in cards],
+        "failedReview": [card.row.has_failed_review for card in cards],
     }
 
 

@@ -1,20 +1,33 @@
 """One slide's row in a cohort."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from napari_evseg.cohort.entries import Key, SlideEntry
-from napari_evseg.cohort.roster import explain
-from napari_evseg.cohort.summary import Summary, draw_thumbnail, kept_summary, measure
+from napari_evseg.cohort.entries import SlideEntry
+from napari_evseg.cohort.numbers import SlideNumbers, kept_numbers, measure
+from napari_evseg.cohort.records import Key, Review, Verdict, explain
+from napari_evseg.cohort.thumbnails import draw_thumbnail
 from napari_evseg.exports.contents import ExportContents
-from napari_evseg.measurements.record import SETTINGS
+from napari_evseg.measurements.areas import Cell
+from napari_evseg.measurements.record import without_findings
+from napari_evseg.result.records.provenance import Provenance
+from napari_evseg.result.records.status import Status
 from napari_evseg.result.result import open_result
 from napari_evseg.slides.example.mark import titled
 from src_models.support.progress import Steps
-from src_models.support.stored import Document
 from src_models.windows import Pixels
+
+_ATTRIBUTES = {"slide_mpp": "mpp"} | {
+    key: key
+    for key in (
+        *("tissue_area_mm2", "tumor_area_mm2", "tumor_percent", "regions", "unfamiliar_percent"),
+        *("doubtful_percent", "unreadable_area_mm2", "edits", "model", "threshold"),
+        *("min_area_mm2", "model_mpp", "lesson"),
+    )
+}
+"""The columns that are attributes of a row. All others are in its `measurements`."""
 
 
 @dataclass(frozen=True)
@@ -59,20 +72,16 @@ class CohortRow:
     lesson : str
         The lesson that shaped the mask, if one did.
     measurements : dict
-        The tumor bed, its margin and the areas of taught classes, by the table's columns.
+        All its other numbers by the table's columns: the tumor bed, its margin and the classes.
     doubtful_percent : float or None
         The share of the tissue whose probability is within 0.15 of the threshold, and that nobody
         has marked. None for a taught slide that has marks of its own.
     suspect : dict of str to str
         Each reason to look at the slide first, such as `unfamiliar` or `odd`, with a sentence.
-    review : str
-        `pass`, `fail` or empty. ` (changed since)` follows if the mask has changed since then.
-    review_note, reviewer, reviewed_at : str
-        The note, the reviewer's account name, and the time in UTC.
     """
 
     slide: str
-    status: str
+    status: Status
     message: str
     columns: dict[str, str] = field(default_factory=dict)
     tissue_area_mm2: float | None = None
@@ -95,28 +104,43 @@ class CohortRow:
     measurements: dict[str, str | float | None] = field(default_factory=dict)
     doubtful_percent: float | None = None
     suspect: dict[str, str] = field(default_factory=dict)
-    review: str = ""
-    review_note: str = ""
-    reviewer: str = ""
-    reviewed_at: str = ""
     # The rest is internal.
-    mask_state: str = field(default="", repr=False)
-    summary: Summary | None = field(default=None, repr=False, compare=False)
-    stored_review: Document | None = field(default=None, repr=False, compare=False)
-
-    @property
-    def key(self) -> Key:
-        return self.slide_path or self.slide, self.scene
+    provenance: Provenance | None = field(default=None, repr=False)
+    numbers: SlideNumbers | None = field(default=None, repr=False)
+    stored_review: Review | None = field(default=None, repr=False)
+    needs_resolution: bool = field(default=False, repr=False)
 
     @property
     def has_failed(self) -> bool:
         """Whether its last run failed, or its result is damaged. `message` says why."""
-        return self.status == "failed" or "damaged" in self.status
+        return self.status is Status.FAILED or self.status.is_damaged
+
+    @property
+    def review(self) -> str:
+        """`pass`, `fail` or empty. ` (changed since)` follows if the mask has changed since."""
+        if self._review.damage:
+            return "damaged"
+        return f"{self._review.verdict} (changed since)" if self.has_changed else self.verdict
+
+    @property
+    def review_note(self) -> str:
+        """The reviewer's comment."""
+        return self._review.note
+
+    @property
+    def reviewer(self) -> str:
+        """The name of the reviewer's account."""
+        return self._review.reviewer
+
+    @property
+    def reviewed_at(self) -> str:
+        """The time of the review, in UTC."""
+        return self._review.at
 
     @property
     def has_failed_review(self) -> bool:
         """Whether its verdict is `fail`, also if its mask has changed since."""
-        return self.review.startswith("fail")
+        return self._review.verdict == "fail"
 
     def thumbnail(self) -> Pixels | None:
         """Draw the slide with its present mask, 256 pixels on its longer side.
@@ -131,25 +155,52 @@ class CohortRow:
         """
         return draw_thumbnail(self.result) if self.result and not self.has_failed else None
 
+    # The rest is for the other modules of this package, and is not in the manual.
 
-_FROM_SUMMARY = Summary.model_fields.keys() & {one.name for one in fields(CohortRow)}
-_FINDINGS = (
-    *("tissue_area_mm2", "tumor_area_mm2", "tumor_percent", "regions"),
-    *("unfamiliar_percent", "doubtful_percent", "unreadable_area_mm2"),
-)
+    @property
+    def key(self) -> Key:
+        return self.slide_path or self.slide, self.scene
+
+    @property
+    def mask_state(self) -> str:
+        return self.numbers.mask_state if self.numbers else ""
+
+    @property
+    def verdict(self) -> Verdict:
+        """The verdict on the mask as it is now. While that is being measured, there is none."""
+        is_same = self._review.mask_state == self.mask_state
+        return self._review.verdict if is_same and self.status is not Status.MEASURING else ""
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether it has a verdict on another mask than today's, which never counts as a pass."""
+        return self.status is not Status.MEASURING and self.verdict != self._review.verdict
+
+    @property
+    def cells(self) -> dict[str, Cell]:
+        """Its numbers and settings by their columns."""
+        return {key: getattr(self, name) for key, name in _ATTRIBUTES.items()} | self.measurements
+
+    def cell(self, key: str) -> Cell:
+        """Return one of `cells`, or None if the row lacks it."""
+        return getattr(self, _ATTRIBUTES[key]) if key in _ATTRIBUTES else self.measurements.get(key)
+
+    @property
+    def _review(self) -> Review:
+        review = self.stored_review
+        return review if review and (review.verdict or review.note or review.damage) else _NO_REVIEW
+
+
+_NO_REVIEW = Review()
 
 
 def without_numbers(row: CohortRow) -> CohortRow:
-    """The row with all that was measured left empty. Its settings stay."""
-    emptied: dict[str, Any] = dict.fromkeys(_FINDINGS)
-    measurements = {
-        name: cell if name in SETTINGS else None for name, cell in row.measurements.items()
-    }
-    return replace(row, measurements=measurements, **emptied)
+    """Return the row with all that was measured left empty. Its settings stay."""
+    return _with_cells(row, without_findings(row.cells))
 
 
 def rows_to_report(rows: Sequence[CohortRow], *, with_failed: bool) -> list[CohortRow]:
-    """A slide that failed review gets no numbers, since people sum columns without reading on."""
+    """Empty the numbers of slides that failed review, as people sum columns without reading on."""
     return [
         without_numbers(row) if row.has_failed_review and not with_failed else row for row in rows
     ]
@@ -160,49 +211,60 @@ def read_row(
 ) -> Steps[tuple[CohortRow, ExportContents | None]]:
     """Return a slide's row, and its regions if they had to be found for that."""
     is_as_stored = threshold is None and not min_area_mm2
-    if (is_as_stored or entry.failure or not entry.result_times) and (kept := kept_row(entry)):
+    if (is_as_stored or entry.failure or not entry.results) and (kept := kept_row(entry)):
         return kept, None
-    row = bare_row(entry)
-    assert row.result
+    path = entry.results[0]
     try:
-        result = open_result(row.result)
+        result = open_result(path)
         if not result.damage:
-            summary, contents = yield from measure(result, threshold, min_area_mm2)
+            numbers, contents = yield from measure(result, threshold, min_area_mm2)
         if result.damage:
-            message = f"{row.result}: {result.warnings[0]}"
-            return replace(row, status=result.status, message=message), None
+            return bare_row(entry, result.status, f"{path}: {result.warnings[0]}"), None
     except Exception as error:  # Whatever is wrong with one result, the others get their rows.
-        return replace(row, status="failed", message=explain(row.result, error)), None
-    return _with_summary(row, summary), contents
+        return bare_row(entry, Status.FAILED, explain(path, error)), None
+    return _measured_row(entry, numbers), contents
 
 
 def kept_row(entry: SlideEntry) -> CohortRow | None:
     """Return a slide's row if that takes no measuring."""
-    row = bare_row(entry)
-    # A row that has failed gets no numbers, since people sum columns without reading the status.
     if entry.failure:
-        older = " Its result is from an earlier run, so no numbers are given." * bool(row.result)
-        return replace(row, status="failed", message=entry.failure + older)
-    if not row.result:
-        return row
-    return _with_summary(row, summary) if (summary := kept_summary(row.result)) else None
+        older = " Its result is from an earlier run, so no numbers are given."
+        return bare_row(
+            entry, Status.FAILED, entry.failure.message + (older if entry.results else "")
+        )
+    if not entry.results:
+        return bare_row(entry, Status.PENDING, "It has not been begun. Run `evseg segment` again.")
+    return _measured_row(entry, numbers) if (numbers := kept_numbers(entry.results[0])) else None
 
 
-def bare_row(entry: SlideEntry) -> CohortRow:
-    """Return a row with no numbers, as that of a slide that has not been begun."""
-    results = entry.results
+def bare_row(entry: SlideEntry, status: Status, message: str = "") -> CohortRow:
+    """Return a slide's row with no numbers."""
+    if entry.review and (damage := entry.review.damage):
+        is_told = entry.failure and entry.failure.message == damage
+        message = message if is_told else f"{damage} {message}".strip()
     return CohortRow(
         slide=entry.name,
-        status="pending",
-        message="It has not been begun. Run `evseg segment` again.",
+        status=status,
+        message=message,
         columns=dict(entry.columns),
-        result=next(iter(results), None),
-        earlier_results=tuple(results[1:]),
+        result=next(iter(entry.results), None),
+        earlier_results=tuple(entry.results[1:]),
         slide_path=entry.address,
         scene=entry.scene,
+        provenance=entry.provenance,
+        stored_review=entry.review,
+        needs_resolution=bool(entry.failure and entry.failure.needs_resolution),
     )
 
 
-def _with_summary(row: CohortRow, summary: Summary) -> CohortRow:
-    cells = {name: getattr(summary, name) for name in _FROM_SUMMARY}
-    return replace(row, slide=titled(row.slide, summary.is_example), summary=summary, **cells)
+def _measured_row(entry: SlideEntry, numbers: SlideNumbers) -> CohortRow:
+    row = bare_row(entry, numbers.status, numbers.message)
+    name = titled(row.slide, bool(entry.provenance and entry.provenance.slide.is_example))
+    return _with_cells(replace(row, slide=name, numbers=numbers), numbers.cells)
+
+
+def _with_cells(row: CohortRow, cells: Mapping[str, Cell]) -> CohortRow:
+    named: dict[str, Any] = {name: cells[key] for key, name in _ATTRIBUTES.items()}
+    named["lesson"] = named["lesson"] or ""
+    others = {key: cell for key, cell in cells.items() if key not in _ATTRIBUTES}
+    return replace(row, measurements=others, **named)

@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from napari_evseg.annotations.files import read_region
+from napari_evseg.cohort.folder import CohortFolder
 from napari_evseg.cohort.listing import ListedSlide
-from napari_evseg.cohort.roster import (
-    Roster,
-    SlideRecord,
-    address_of,
-    clear_failure,
-    explain,
-    note_failure,
-    storable,
-)
+from napari_evseg.cohort.numbers import kept_numbers, measure
+from napari_evseg.cohort.records import SlideRecord, address_of, digest, explain
 from napari_evseg.cohort.settings import CannotRun, ModelPool, RunSettings
-from napari_evseg.cohort.summary import keep_overview, kept_summary, measure
+from napari_evseg.cohort.thumbnails import keep_overview
 from napari_evseg.engine.choosing import (
     Beside,
     choose_result,
@@ -35,53 +26,20 @@ from napari_evseg.engine.choosing import (
 from napari_evseg.engine.preparation import check_output
 from napari_evseg.engine.run import run_engine
 from napari_evseg.result.library import path_by_name, read_provenance, results_named_like
-from napari_evseg.result.records.provenance import timestamp
 from napari_evseg.result.result import Result, open_result
+from napari_evseg.slides.location import Location
 from napari_evseg.slides.opening import list_scenes, open_slide
 from napari_evseg.slides.readers.scenes import Scene
 from napari_evseg.slides.slide import Slide
-from src_models.errors import EvsegError, writing
+from src_models.errors import EvsegError
 from src_models.support.progress import Progress, Steps, converted
 
-if TYPE_CHECKING:
-    pass
 
-# How far a run with --overwrite has come, so that the same command goes on after a stop.
-
-
-class OverwriteLog:
-    """A file that lists the results which one command has replaced, until that command ends."""
-
-    def __init__(self, folder: Path, command: object) -> None:
-        digest = hashlib.sha256(ascii(command).encode()).hexdigest()[:16]
-        self._path = folder / f".overwriting-{digest}"
-        self._lines: set[str] = set()
-        with suppress(OSError, ValueError):
-            self._lines = set(self._path.read_text("ascii").splitlines())
-
-    def has(self, result: Path, made_from: object) -> bool:
-        """Whether the result has been replaced, and from the same slide, resolution and model."""
-        return _line(result, made_from) in self._lines
-
-    def add(self, result: Path, made_from: object) -> None:
-        with writing(self._path.parent), self._path.open("a", encoding="ascii") as file:
-            file.write(f"\n{_line(result, made_from)}")
-
-    def delete(self) -> None:
-        with suppress(OSError):
-            self._path.unlink()
-
-
-def _line(result: Path, made_from: object) -> str:
-    return json.dumps([result.name, made_from])
-
-
-def results_by_age(by_name: Path, slide: Slide, record: SlideRecord | None) -> list[Path]:
+def results_by_age(by_name: Path, slide: Slide, record: SlideRecord) -> list[Path]:
     """Return the slide's results that are named after it, with its current one first."""
 
     def age(path: Path) -> tuple[str, int]:
-        last_run = record.at if record and path.name in record.results.values() else ""
-        return max(last_run, read_provenance(path).created), path.stat().st_mtime_ns
+        return record.age_of(path, read_provenance(path).created), path.stat().st_mtime_ns
 
     return sorted(results_named_like(by_name, slide), key=age, reverse=True)
 
@@ -164,21 +122,21 @@ def share_of(slides: list[ListedSlide], shard: tuple[int, int] | None) -> list[L
 
 
 def segment_slides(
-    slides: Sequence[ListedSlide], out: Path, settings: RunSettings, roster: Roster | None = None
+    slides: Sequence[ListedSlide], out: Path, settings: RunSettings, *, as_cohort: bool = False
 ) -> Events:
     """Segment into `out`, which is a folder of results or a single slide's result.
 
-    A slide that belongs to no cohort has no `roster`. Closing the events stops, and keeps the work.
+    Without `as_cohort`, only a failure is recorded. Closing the events stops, and keeps the work.
     """
     folder = out.parent if names_one_result(out) else out
     places = [address_of(listed.place) for listed in slides]
-    overwritten = OverwriteLog(folder, (places, settings.detect_tissue))
+    command, stored = digest((places, settings.detect_tissue)), CohortFolder(folder)
     with ModelPool(settings) as models:
-        run = _Run(out, folder, settings, models, overwritten, roster)
+        run = _Run(out, folder, settings, models, stored, as_cohort, command)
         for listed in slides:
             yield from run.segment_file(listed)
-    if settings.overwrite:
-        overwritten.delete()
+    for place, scene in run.overwritten:
+        stored.note_overwritten(place, scene, "")
 
 
 @dataclass(frozen=True)
@@ -189,31 +147,25 @@ class _Run:
     folder: Path
     settings: RunSettings
     models: ModelPool
-    overwritten: OverwriteLog
-    roster: Roster | None
+    stored: CohortFolder
+    as_cohort: bool
+    command: str
+    overwritten: list[tuple[Location, str]] = field(default_factory=list)
 
     def segment_file(self, listed: ListedSlide) -> Events:
         """Segment each wanted scene of a file as a slide of its own."""
         found = list_scenes(listed.place)
         scenes = self._wanted_scenes(listed, found)
-        results: dict[str, str | None] = dict.fromkeys(scenes)
-        last = self.roster.record_of(listed.as_stored()) if self.roster else None
-        if last:  # Until a scene has its turn, the result that it had stays its current one.
-            results |= {scene: last.results.get(scene) for scene in scenes}
-
-        def record(scene: str, result: Path | None) -> None:
-            results[scene] = storable(result.name) if result else None
-            if self.roster:
-                self.roster.record(listed.as_stored(), SlideRecord(results=results, at=timestamp()))
-
+        if self.settings.overwrite:
+            self.overwritten.extend((listed.place, scene) for scene in scenes)
         # A mistyped --series must not get a row, since no later run would clear it.
         with_rows = {"", listed.series, *(str(scene.number) for scene in found)}
         for scene in scenes:
             name = f"{listed.place.name} (scene {scene})" if scene else listed.place.name
             try:
-                if scene and scene in with_rows:
-                    record(scene, self.folder / had if (had := results[scene]) else None)
-                work = self._segment_scene(listed, scene, last, record)
+                if self.as_cohort and scene == scenes[0] and scene in with_rows:
+                    self.stored.note_scenes(listed.as_stored(), scenes)
+                work = self._segment_scene(listed, scene)
                 result = yield from converted(work, partial(SlideProgress, name))
                 is_faulty = bool(result.unreadable_windows or result.damage)
                 path = self.folder / result.path.name
@@ -223,13 +175,13 @@ class _Run:
             except Exception as error:  # Whatever is wrong with one slide, the others go on.
                 message = _failure_message(listed, scene, error)
                 if self._keeps_failures and scene in with_rows:
-                    note_failure(self.folder, listed.place, message, scene or None)
+                    self.stored.note_failure(listed.place, scene, message, error)
                 yield SlideFailed(name, message)
 
     @property
     def _keeps_failures(self) -> bool:
-        """Whether failures leave a note. A slip with one slide leaves none behind."""
-        return self.roster is not None or not (names_one_result(self.out) or self.out == Path())
+        """Whether failures are recorded. A slip with one slide leaves none behind."""
+        return self.as_cohort or not (names_one_result(self.out) or self.out == Path())
 
     def _wanted_scenes(self, listed: ListedSlide, scenes: Sequence[Scene]) -> list[str]:
         """Return their numbers, or what the user typed if that is none of the file's scenes."""
@@ -240,13 +192,7 @@ class _Run:
             return [""]
         return [next((str(s.number) for s in scenes if s.name == wanted), wanted)]
 
-    def _segment_scene(
-        self,
-        listed: ListedSlide,
-        scene: str,
-        last: SlideRecord | None,
-        record: Callable[[str, Path], None],
-    ) -> Steps[Result]:
+    def _segment_scene(self, listed: ListedSlide, scene: str) -> Steps[Result]:
         out, mpp = self.out, self.settings.mpp
         if listed.fault and mpp is None:
             raise EvsegError(listed.fault)
@@ -255,29 +201,30 @@ class _Run:
         with open_slide(listed.place, mpp=mpp, series=series) as slide:
             if not names_one_result(out):
                 out = path_by_name(out, slide, listed.has_namesake)
-            known = results_by_age(out, slide, last) if self.roster else []
+            known = (
+                results_by_age(out, slide, self.stored.record_of(listed.place, scene))
+                if self.as_cohort
+                else []
+            )
             if mpp is None and (note := keep_resolution(slide, known[0] if known else out)):
                 yield Progress("Starting", note=note)
             if not slide.pixel_size and (fallback := self.settings.fallback_mpp):
                 slide.pixel_size = fallback, fallback
             slide.known_pixel_size()
-            out = yield from self._run_engine(slide, out, known, partial(record, scene))
+            out = yield from self._run_engine(slide, out, known, listed, scene)
             result = open_result(out)
-            clear_failure(self.folder, listed.place, scene)
-            if self.roster and not result.damage:
+            self.stored.clear_failure(listed.place, scene)
+            if self.as_cohort and not result.damage:
                 with suppress(EvsegError):  # The table measures it again, and tells what is wrong.
                     yield from keep_overview(result, slide)
-                    if not kept_summary(result.path):
+                    if not kept_numbers(result.path):
                         yield from measure(result)
         return result
 
     def _run_engine(
-        self, slide: Slide, out: Path, known: list[Path], on_created: Callable[[Path], None]
+        self, slide: Slide, out: Path, known: list[Path], listed: ListedSlide, scene: str
     ) -> Steps[Path]:
-        """Fill a result, and return it. It is `out` unless the slide has `known` ones.
-
-        `on_created` is called as soon as it exists.
-        """
+        """Fill a result, and return it. It is `out` unless the slide has `known` ones."""
         settings, out = self.settings, known[0] if known else out
         check_output(out)
         notes: list[str] = []
@@ -306,7 +253,9 @@ class _Run:
             yield Progress("Starting", note=note)
 
         made_from = slide.fingerprint, slide.known_pixel_size(), model.bundle.fingerprint
-        overwrite = settings.overwrite and not self.overwritten.has(out, made_from)
+        token, overwrite = digest((self.command, out.name, made_from)), settings.overwrite
+        if overwrite and self.stored.record_of(listed.place, scene).overwritten == token:
+            overwrite = False  # The same command did that before it was stopped.
         events = run_engine(
             slide,
             out.absolute(),
@@ -323,9 +272,10 @@ class _Run:
             for event in events:
                 if event.mask_changed and not exists:
                     exists = True
-                    on_created(out)
+                    if self.as_cohort:
+                        self.stored.note_result(listed.as_stored(), scene, out)
                     if overwrite:
-                        self.overwritten.add(out, made_from)
+                        self.stored.note_overwritten(listed.place, scene, token)
                 yield event
         return out
 

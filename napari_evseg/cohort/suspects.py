@@ -1,19 +1,14 @@
-"""Which slides to look at first, and why."""
+"""Which slides to look at first, and why. The limits of what is odd are rules of thumb."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from napari_evseg.annotations.contents import counted
 from napari_evseg.cohort.rows import CohortRow
-from napari_evseg.cohort.verdicts import CHANGED, Reviews
-from napari_evseg.exports.methods import methods_of
+from napari_evseg.result.records.status import Status
 from napari_evseg.result.warnings import UNFAMILIAR_PERCENT, is_unsure
-
-# Which slides to look at first, and why. The limits of what is odd are rules of thumb.
 
 KINDS = (
     *("failed", "unreadable", "no tissue", "unfinished", "resolution"),
@@ -34,6 +29,7 @@ _SETTINGS: dict[str, Callable[[CohortRow], str]] = {
 }
 
 Odd = Iterator[tuple[int, str]]
+"""The place of each odd row, with a sentence that says what is odd."""
 
 
 def with_suspicions(rows: Sequence[CohortRow]) -> list[CohortRow]:
@@ -44,28 +40,28 @@ def with_suspicions(rows: Sequence[CohortRow]) -> list[CohortRow]:
         for at, sentence in find(measured):
             odd[at].append(sentence)
     return [
-        replace(row, suspect=_own(row) | ({"odd": " ".join(odd[at])} if at in odd else {}))
+        replace(row, suspect=_own_reasons(row) | ({"odd": " ".join(odd[at])} if at in odd else {}))
         for at, row in enumerate(rows)
     ]
 
 
 def urgency(row: CohortRow) -> tuple[int, int]:
-    """A key that sorts the most suspect slide first, and those that are not begun last."""
-    worst = min(map(KINDS.index, row.suspect), default=len(KINDS) + (row.status == "pending"))
+    """Return a key that sorts the most suspect slide first, and those that are not begun last."""
+    worst = min(map(KINDS.index, row.suspect), default=len(KINDS) + (row.status is Status.PENDING))
     return worst, -len(row.suspect)
 
 
-def _own(row: CohortRow) -> dict[str, str]:
+def _own_reasons(row: CohortRow) -> dict[str, str]:
     if row.has_failed:
         return {"failed": row.message}
     found = {}
-    if "unreadable" in row.status:
+    if row.status.is_partly_unreadable:
         found["unreadable"] = f"{row.unreadable_area_mm2:.3f} mm² could not be read."
-    if row.status == "no tissue":
+    if row.status is Status.NO_TISSUE:
         found["no tissue"] = "No tissue was found."
-    if "unfinished" in row.status:
+    if row.status.is_unfinished:
         found["unfinished"] = "Only a part has been segmented."
-    if row.summary and (likely := row.summary.likely_mpp):
+    if row.numbers and (likely := row.numbers.likely_mpp):
         found["resolution"] = f"The nuclei suggest {likely:.2g} µm per pixel, not {row.mpp:.3g}."
     if (percent := row.unfamiliar_percent or 0) >= UNFAMILIAR_PERCENT:
         found["unfamiliar"] = f"{percent:.0f}% of the tissue is unfamiliar to the model."
@@ -75,7 +71,7 @@ def _own(row: CohortRow) -> dict[str, str]:
 
 
 def _odd_numbers(rows: dict[int, CohortRow]) -> Odd:
-    whole = {at: row for at, row in rows.items() if "unfinished" not in row.status}
+    whole = {at: row for at, row in rows.items() if not row.status.is_unfinished}
     if len(whole) < LEAST_SLIDES:
         return
     areas = np.array([row.tissue_area_mm2 for row in whole.values()], float)
@@ -119,55 +115,13 @@ def _odd_settings(rows: dict[int, CohortRow]) -> Odd:
 
 
 def _twins(rows: dict[int, CohortRow]) -> Odd:
-    """One scan under two names would count a patient twice."""
+    """Find one scan under two names, which would count a patient twice."""
     by_picture: dict[str, list[int]] = defaultdict(list)
     for at, row in rows.items():
-        if row.summary:
-            by_picture[row.summary.slide_fingerprint].append(at)
+        if row.provenance:
+            by_picture[row.provenance.slide.best_fingerprint].append(at)
     for first, *others in by_picture.values():
         for at in others:
             yield at, f"It is the same picture as {rows[first].slide}."
         if others:
             yield first, f"It is the same picture as {rows[others[0]].slide}."
-
-
-# What a row gains from its cohort: a verdict, and the reasons to look at it first.
-
-
-def assessed(rows: Sequence[CohortRow], folder: Path) -> list[CohortRow]:
-    return with_suspicions(Reviews(folder).added_to(rows))
-
-
-def cohort_methods(rows: Sequence[CohortRow]) -> str:
-    """The methods paragraph, which also accounts for each slide that gave no number."""
-    measured = [row for row in rows if row.summary and row.summary.tissue_area_mm2]
-    missing = {
-        "could not be segmented": sum(row.has_failed for row in rows),
-        "showed no tissue": sum(row.status == "no tissue" for row in rows),
-    }
-    missing["had not been segmented"] = len(rows) - len(measured) - sum(missing.values())
-    sentences = []
-    if len(measured) < len(rows):
-        causes = ", ".join(f"{count:,} {cause}" for cause, count in missing.items() if count)
-        sentences.append(f"Of {counted(len(rows), 'slide{s}')}, {causes}.")
-    if measured:
-        sentences.append(_review_sentence(measured))
-    if left_out := sum(row.tissue_area_mm2 is None for row in measured):
-        sentences.append(
-            f"The numbers leave out the {counted(left_out, 'slide{s}')} that failed review."
-        )
-    facts = [row.summary.methods for row in measured if row.summary]
-    return methods_of(facts, sentences)
-
-
-def _review_sentence(rows: Sequence[CohortRow]) -> str:
-    verdicts = Counter(row.review for row in rows)
-    passed, failed = verdicts["pass"], verdicts["fail"]
-    changed = sum(count for verdict, count in verdicts.items() if verdict.endswith(CHANGED))
-    later = f" {counted(changed, 'mask{s}')} changed after review." * bool(changed)
-    if not passed + failed:
-        return later.strip() or "No visual review of the masks was recorded."
-    return (
-        f"The masks of {passed + failed:,} of the {counted(len(rows), 'segmented slide{s}')} were "
-        f"reviewed visually: {passed:,} passed and {failed:,} failed.{later}"
-    )

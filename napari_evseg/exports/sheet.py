@@ -25,7 +25,7 @@ from napari_evseg.exports.figure import Overview, around_tissue, scale_bar
 from napari_evseg.measurements.areas import Areas
 from napari_evseg.measurements.bed import area_mm2, find_bed
 from napari_evseg.measurements.measuring import NARROWEST_BAY_UM, NARROWEST_SPUR_UM, Cut, plan_cut
-from napari_evseg.measurements.record import number
+from napari_evseg.measurements.wording import number
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
 from src_models.support.progress import Progress, Steps

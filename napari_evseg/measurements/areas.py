@@ -1,4 +1,7 @@
-"""The areas that an outline holds, and which of them count as stroma."""
+"""The areas that an outline holds, and which of them count as stroma.
+
+Stroma is the tissue in the bed that is not tumor, less the classes that the user leaves out.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,10 +15,17 @@ from napari_evseg.result.records.classes import OTHER_CLASS, TUMOR_CLASS
 from napari_evseg.result.records.provenance import Derivation
 from napari_evseg.result.result import Result
 
-# What one outline holds, in square millimetres.
-
 Cell = float | str | None
 """A value in a table. None is an empty cell."""
+_ALL_ELSE = "all other tissue in the bed"
+_SAME_TISSUE = {
+    "necrosis": ("necrotic", "necrotic tissue", "tumor necrosis"),
+    "fat": ("adipose", "adipose tissue", "adipocytes", "fatty tissue"),
+    "mucus": ("mucin", "mucous"),
+    "muscle": ("smooth muscle", "skeletal muscle", "muscularis", "muscularis propria"),
+    "normal epithelium": ("benign epithelium", "normal glands", "benign glands", "normal mucosa"),
+}
+_USUAL_NAME = {other: name for name, others in _SAME_TISSUE.items() for other in others}
 
 
 def rounded(area_mm2: float | None) -> float | None:
@@ -27,7 +37,7 @@ def percent(part: float | None, whole: float | None) -> float | None:
 
 
 def class_column(name: str, quantity: str) -> str:
-    """The heading of a class's column. Its prefix keeps it apart from all other headings."""
+    """Return the heading of a class's column. Its prefix keeps it apart from all others."""
     return f"class_{name.lower().replace(' ', '_')}_{quantity}"
 
 
@@ -43,10 +53,10 @@ class Areas:
 
     @classmethod
     def counted(cls, counts: Integers, mask: Mask) -> Self:
-        """From one row of counts."""
+        """Turn one row of pixel counts, as `count_in_outlines` gives them, into areas."""
         areas = (counts * mask.frame.pixel_area_mm2).tolist()
         left_out = areas[Count.UNSEGMENTED], areas[Count.IGNORED]
-        names = [one.name for one in other_classes(mask)]
+        names = [kind.name for kind in other_classes(mask)]
         # Zeros would read as tissue that is free of tumor.
         if any(left_out) and not areas[Count.TISSUE]:
             return cls(None, None, dict.fromkeys(names), *left_out)
@@ -55,7 +65,7 @@ class Areas:
 
     @classmethod
     def unknown(cls, mask: Mask) -> Self:
-        return cls(None, None, dict.fromkeys(one.name for one in other_classes(mask)))
+        return cls(None, None, dict.fromkeys(kind.name for kind in other_classes(mask)))
 
     @property
     def tumor_percent(self) -> float | None:
@@ -63,13 +73,14 @@ class Areas:
         return percent(self.tumor_mm2, self.tissue_mm2)
 
     def with_tumor(self, kept_mm2: float) -> Self:
-        """These areas with less tumor. The rest of it becomes Other."""
+        """Return a copy with less tumor. The rest of the tumor becomes Other."""
         classes = dict(self.classes_mm2)
         if (other := classes.get(OTHER_CLASS.name)) is not None:
             classes[OTHER_CLASS.name] = other + (self.tumor_mm2 or 0) - kept_mm2
         return replace(self, tumor_mm2=kept_mm2, classes_mm2=classes)
 
     def class_cells(self, prefix: str = "") -> dict[str, Cell]:
+        """Return the area of each class by the heading of its column."""
         return {
             prefix + class_column(name, "area_mm2"): rounded(area)
             for name, area in self.classes_mm2.items()
@@ -87,29 +98,17 @@ class Areas:
 
 
 def stored_areas(source: Result | Mask, shown: Derivation) -> Areas:
-    """The whole slide's areas under its stored mask."""
+    """Return the whole slide's areas under its stored mask."""
     pixels, pixel_mm2 = source.tissue.pixels_by_class(shown), source.frame.pixel_area_mm2
-    others = [one for one in shown.legend if one != TUMOR_CLASS]
+    others = [kind for kind in shown.legend if kind != TUMOR_CLASS]
     if not (tissue := sum(pixels.values())):
-        return Areas(None, None, dict.fromkeys(one.name for one in others))
-    classes: dict[str, float | None] = {one.name: pixels[one.code] * pixel_mm2 for one in others}
+        return Areas(None, None, dict.fromkeys(kind.name for kind in others))
+    classes: dict[str, float | None] = {kind.name: pixels[kind.code] * pixel_mm2 for kind in others}
     return Areas(tissue * pixel_mm2, pixels[TUMOR_CLASS.code] * pixel_mm2, classes)
 
 
-# Stroma: the tissue in the bed that is not tumor, less the classes that the user leaves out.
-
-_ALL_ELSE = "all other tissue in the bed"
-_SAME_TISSUE = {
-    "necrosis": ("necrotic", "necrotic tissue", "tumor necrosis"),
-    "fat": ("adipose", "adipose tissue", "adipocytes", "fatty tissue"),
-    "mucus": ("mucin", "mucous"),
-    "muscle": ("smooth muscle", "skeletal muscle", "muscularis", "muscularis propria"),
-    "normal epithelium": ("benign epithelium", "normal glands", "benign glands", "normal mucosa"),
-}
-_USUAL_NAME = {other: name for name, others in _SAME_TISSUE.items() for other in others}
-
-
 def stroma_mm2(areas: Areas, not_stroma: Sequence[str]) -> float | None:
+    """Return the area of the stroma among these areas, or None if they are not known."""
     if areas.tissue_mm2 is None or areas.tumor_mm2 is None:
         return None
     if not areas.classes_mm2:
@@ -118,7 +117,7 @@ def stroma_mm2(areas: Areas, not_stroma: Sequence[str]) -> float | None:
 
 
 def stroma_classes(areas: Areas, not_stroma: Sequence[str]) -> list[str]:
-    """The classes that count as stroma. Leaving out Fat leaves out Adipose too, and so on."""
+    """Return the classes that count as stroma. Leaving out Fat leaves out Adipose too."""
     left_out = set(map(class_key, not_stroma))
     return [
         name
@@ -128,7 +127,7 @@ def stroma_classes(areas: Areas, not_stroma: Sequence[str]) -> list[str]:
 
 
 def stroma_definition(not_stroma: Sequence[str]) -> str:
-    """In words that are the same for every slide, whichever classes it has."""
+    """Say what stroma is, in words that are the same whichever classes a slide has."""
     if not not_stroma:
         return _ALL_ELSE
     *first, last = not_stroma

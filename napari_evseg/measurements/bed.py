@@ -20,16 +20,20 @@ from napari_evseg.measurements.closing import closed_outline
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.records.classes import class_name
 from napari_evseg.result.records.provenance import SlideIdentity
-from napari_evseg.result.result import Result, check_threshold
+from napari_evseg.result.result import Result
 from napari_evseg.result.tissue import SMALLEST_PIECE_MM2, Tissue
 from src_models.errors import EvsegError, option
 from src_models.support.progress import Steps, staged
 from src_models.support.stored import Document
 
-# What the user has chosen for a result's tumor bed: its settings, and perhaps its outline.
-
 MAX_MICRONS, MAX_SPECK_MM2 = 5000, 100
 Source = Literal["automatic", "edited", "imported"]
+Shapes = NDArray[np.object_]
+ZONES = {"centre": "Centre", "inner_margin": "Inner margin", "outer_margin": "Outer margin"}
+"""The key of each zone in tables, and its name."""
+BED_RGB, BAND_RGB = (0, 60, 255), (0, 185, 200)
+_BAND_TOLERANCE = 0.004  # Of the band's width. Finer detail would only slow the buffer down.
+_HULL_TOLERANCE_UM = 0.05
 
 
 class BedChoices(Document):
@@ -57,7 +61,7 @@ class BedChoices(Document):
         return wkb
 
     def as_stored(self) -> dict[str, Any]:
-        """The usual `not_stroma` is left out, so that an earlier release's bed stays the same."""
+        """Return the log's form. Without the usual `not_stroma`, old beds keep their version."""
         is_usual = self.not_stroma == BedChoices().not_stroma
         return self.model_dump(mode="json", exclude={"not_stroma"} if is_usual else None)
 
@@ -72,7 +76,7 @@ class BedChoices(Document):
         source: Source | None = None,
         not_stroma: Sequence[str] | None = None,
     ) -> Self:
-        """These choices with others in their place. An outline needs its `source`."""
+        """Return a copy with the given settings replaced. An outline needs its `source`."""
         for name, value, least, most, unit in (
             ("gap", gap_um, 0, MAX_MICRONS, "microns"),
             ("band", band_um, 1, MAX_MICRONS, "microns"),
@@ -95,6 +99,7 @@ class BedChoices(Document):
 
 
 def read_choices(result: Result) -> BedChoices:
+    """Return the choices that are stored in a result, or else the usual ones."""
     if (stored := result.read_bed()) is None:
         return BedChoices()
     return BedChoices.parse(stored, result.path, "Restore its tumor bed from a copy.")
@@ -105,9 +110,9 @@ def save_choices(result: Result, choices: BedChoices) -> None:
 
 
 def bed_version(result: Result) -> str:
-    """A short text that changes whenever the stored choices do. It is empty if there are none.
+    """Return a short text that changes whenever the stored choices do, or "" if there are none.
 
-    Verdicts store it, so the way in which it is made must not change.
+    Reviews store it, so the way in which it is made must not change.
     """
     with suppress(EvsegError):
         if stored := result.read_bed():
@@ -115,18 +120,8 @@ def bed_version(result: Result) -> str:
     return ""
 
 
-# The tumor bed, with its diameter and the zones of its invasive margin.
-
-Shapes = NDArray[np.object_]
-ZONES = {"centre": "Centre", "inner_margin": "Inner margin", "outer_margin": "Outer margin"}
-"""The key of each zone in tables, and its name."""
-BED_RGB, BAND_RGB = (0, 60, 255), (0, 185, 200)
-_BAND_TOLERANCE = 0.004  # Of the band's width. Finer detail would only slow the buffer down.
-_HULL_TOLERANCE_UM = 0.05
-
-
 def in_microns(area: shapely.Geometry, slide: SlideIdentity) -> shapely.Geometry:
-    """From level-0 pixels, which need not be square."""
+    """Convert a shape from level-0 pixels, which need not be square, to microns."""
     return shapely.transform(area, lambda points: points * (slide.mpp_x, slide.mpp_y))
 
 
@@ -178,7 +173,7 @@ class Bed:
         """The longest line between two points of one part. It is empty if there is no bed."""
         longest = shapely.LineString()
         parts = shapely.get_parts(in_microns(self.outline, self.slide)) if self.parts else []
-        for part in sorted(parts, key=lambda one: -one.area):
+        for part in sorted(parts, key=lambda part: -part.area):
             left, top, right, bottom = part.bounds
             if np.hypot(right - left, bottom - top) > longest.length:
                 longest = max(longest, _longest_line(part), key=lambda line: line.length)
@@ -208,14 +203,14 @@ class Bed:
         pieces = self.tissue.piece_outlines()
         index = shapely.STRtree(pieces[shapely.area(pieces) >= SMALLEST_PIECE_MM2 * 1e6])
         for at, part in enumerate(parts_um):
-            reached, own = (index.query(one, "intersects") for one in (grown_um[at], part))
+            reached, own = (index.query(area, "intersects") for area in (grown_um[at], part))
             if len(others := np.setdiff1d(reached, own)):
                 grown_um[at] -= shapely.multipolygons(index.geometries[others])
         return grown_um
 
 
 def find_bed(result: Result, mask: Mask, choices: BedChoices | None = None) -> Steps[Bed]:
-    """The bed of a mask. By default it follows the choices that are stored in the result."""
+    """Outline the bed of a mask. By default it follows the choices stored in the result."""
     choices, slide = choices or read_choices(result), mask.provenance.slide
     outline = choices.outline
     if choices.source == "automatic":
@@ -226,15 +221,10 @@ def find_bed(result: Result, mask: Mask, choices: BedChoices | None = None) -> S
     return Bed(outline, choices, slide, result.tissue)
 
 
-def bed_of(result: Result, threshold: float | None = None) -> Steps[Bed]:
-    return find_bed(result, mask_of(result, threshold))
-
-
-def mask_of(result: Result, threshold: float | None = None) -> Mask:
-    """The mask to measure, once lost files have been rebuilt and the latest marks drawn."""
-    check_threshold(result.path, threshold)
+def mask_of(result: Result) -> Mask:
+    """Return the mask to measure, once lost files are rebuilt and the latest marks drawn."""
     result.verify()
-    return result.mask_at(threshold)
+    return result.mask_at()
 
 
 def _longest_line(area: shapely.Geometry) -> shapely.LineString:

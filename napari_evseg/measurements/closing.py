@@ -43,7 +43,7 @@ _TOLERANCE_PIXELS = 0.75  # Just enough to take the stairs out of a slanted edge
 
 
 def closed_outline(mask: Mask, gap_um: float, speck_mm2: float) -> Fractions[shapely.MultiPolygon]:
-    """The bed as x and y in level-0 pixels, without its parts of under `speck_mm2`."""
+    """Return the bed as x and y in level-0 pixels, without its parts of under `speck_mm2`."""
     frame, side = mask.frame, _FINEST_CELL
     while gap_um / 2 > _LARGEST_RADIUS * side * frame.mpp and side < _LARGEST_CELL:
         side *= 2
@@ -55,7 +55,7 @@ def closed_outline(mask: Mask, gap_um: float, speck_mm2: float) -> Fractions[sha
         return shapely.MultiPolygon()
 
     first, last = np.min(chunks, 0).tolist(), np.max(chunks, 0).tolist()
-    across, margin = pyramids.CHUNK // side, WORD * math.ceil((radius + 1) / WORD)
+    across, padding = pyramids.CHUNK // side, WORD * math.ceil((radius + 1) / WORD)
     extent = (Box.cell(*first) | Box.cell(*last)).scaled(across)
     words = np.zeros((extent.shape[0], math.ceil(extent.shape[1] / WORD)), "<u8")
     pieces = _Pieces(mask, side)
@@ -70,9 +70,9 @@ def closed_outline(mask: Mask, gap_um: float, speck_mm2: float) -> Fractions[sha
 
     shells = []
     for box, own in pieces.divide(words, extent, least_pixels / side**2):
-        own = np.pad(own, ((margin,), (margin // WORD,)))
+        own = np.pad(own, ((padding,), (padding // WORD,)))
         closed = ~dilated(~dilated(own, radius), radius)
-        shells += _shells(closed, box.grown(margin), least_pixels / side**2)
+        shells += _shells(closed, box.grown(padding), least_pixels / side**2)
         yield 0.7
     if not shells:
         return shapely.MultiPolygon()
@@ -102,7 +102,7 @@ class _Pieces:
             self._has_tumor[at] = True
 
     def divide(self, words: Words, extent: Box, least_area: float) -> Iterator[tuple[Box, Words]]:
-        """The flags of `extent`, a piece at a time, but for pieces whose tumor spans too little."""
+        """Yield the flags of `extent` a piece at a time, skipping pieces with too little tumor."""
         numbers = ndimage.label(self._map | self._has_tumor)[0] * self._has_tumor
         for number, found in enumerate(ndimage.find_objects(numbers), 1):
             if not found:
@@ -130,7 +130,7 @@ class _Pieces:
 
 
 def filled(polygons: NDArray[np.object_]) -> NDArray[np.object_]:
-    """The separate parts of some polygons' union, each without holes. They need not be valid."""
+    """Unite polygons, which need not be valid, and return the parts with their holes filled."""
     parts = shapely.make_valid(polygons, method="structure", keep_collapsed=False)
     while True:
         parts = shapely.get_parts(shapely.disjoint_subset_union_all(parts))
@@ -148,7 +148,7 @@ def _cells_with_tumor(mask: Mask, side: int, chunk: Cell) -> NDArray[np.bool_]:
 
 
 def _shells(words: Words, extent: Box, least_area: float) -> list[Ring]:
-    """The outer rings of the flagged cells, clockwise, but for those that enclose too little."""
+    """Trace the outer rings of the flagged cells clockwise, and drop those that are too small."""
     corners = [np.zeros((4, 0), np.int32)]
     for block in Box(0, 0, len(words), WORD * words.shape[1]).cut(_TRACED_SIDE, _TRACED_SIDE):
         if (part := words[block.slices[0], block.left // WORD : block.right // WORD]).any():
@@ -161,11 +161,11 @@ def _shells(words: Words, extent: Box, least_area: float) -> list[Ring]:
 
 
 def _drawn_in(mask: Mask, shells: list[Ring], side: int) -> NDArray[np.object_]:
-    """Polygons in mask pixels, with points of their own for each cell's side along the shells."""
+    """Move each cell's side along the shells in to its tumor. Return polygons in mask pixels."""
     corners = np.concatenate([shell[:-1] for shell in shells])
     moves = np.concatenate([np.diff(shell, axis=0) for shell in shells])
     run, steps = places_in_runs(np.abs(moves).sum(1))
-    shell = np.repeat(np.arange(len(shells)), [len(one) - 1 for one in shells])[run]
+    shell = np.repeat(np.arange(len(shells)), [len(ring) - 1 for ring in shells])[run]
     ahead = np.sign(moves)[run]
     start, inward = corners[run] + steps[:, None] * ahead, ahead[:, ::-1] * (-1, 1)
     cells = start + np.minimum(ahead + inward, 0)
@@ -178,7 +178,7 @@ def _drawn_in(mask: Mask, shells: list[Ring], side: int) -> NDArray[np.object_]:
     kept = np.c_[np.ones(len(cells), bool), ~is_bridge]
     points, shell, is_bridge = (
         points[kept],
-        *(one.repeat(kept.sum(1)) for one in (shell, is_bridge)),
+        *(values.repeat(kept.sum(1)) for values in (shell, is_bridge)),
     )
 
     # Where the outline crosses a gap, it has only the grid's stairs to go by.
@@ -194,7 +194,7 @@ def _drawn_in(mask: Mask, shells: list[Ring], side: int) -> NDArray[np.object_]:
 def _outermost_tumor(
     mask: Mask, cells: Integers, quarter_turns: Integers, side: int
 ) -> NDArray[np.float64]:
-    """For each cell, turned so that its open side is up: its top row of tumor, and that row's ends.
+    """Turn each cell's open side up, and return its top row of tumor and that row's two ends.
 
     A cell with no tumor gives its centre.
     """

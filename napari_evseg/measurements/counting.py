@@ -19,13 +19,16 @@ from napari_evseg.result.mask import Mask
 from napari_evseg.result.pyramids import Cell
 from napari_evseg.result.records.classes import TUMOR_CLASS
 
-# Flags packed 64 to a word, so that a chunk of four million pixels is counted in microseconds.
-
 Words = NDArray[np.uint64]
 """(rows, words). The lowest bit of a row's first word is its first pixel."""
 Integers = NDArray[np.int64]
 WORD = 64
 _ROWS_A_STEP = 256  # So many rows stay in the processor's cache while they are grown.
+T = TypeVar("T")
+Item = TypeVar("Item")
+_THREADS = min(4, os.cpu_count() or 1)
+_KEPT_BYTES = 256 * 2**20
+_CODEC = Blosc("lz4", shuffle=Blosc.NOSHUFFLE)
 
 
 class Spans(NamedTuple):
@@ -37,7 +40,7 @@ class Spans(NamedTuple):
     stop: Integers
 
     def between(self, left: int, right: int) -> "Spans":
-        """The parts that lie between two columns, counted from the left one."""
+        """Return the parts that lie between two columns, counted from the left one."""
         start, stop = np.maximum(self.start, left) - left, np.minimum(self.stop, right) - left
         kept = start < stop
         return Spans(self.shape[kept], self.row[kept], start[kept], stop[kept])
@@ -69,7 +72,7 @@ class SpanCounter:
         self._after_last = ~(ones >> (63 - (last & 63)).astype(np.uint64))
 
     def count(self, plane: Words) -> Integers:
-        """How many flags lie in each of `shapes`."""
+        """Count the flags that lie in each of `shapes`."""
         words = plane.ravel()
         running = np.cumsum(np.bitwise_count(words), dtype=np.int32)
         counts = running[self._last_word] - running[self._first_word]
@@ -79,7 +82,7 @@ class SpanCounter:
 
 
 def places_in_runs(lengths: Integers) -> tuple[Integers, Integers]:
-    """For runs laid end to end: the run of each place, and how far along that run it is."""
+    """Lay runs end to end, and return the run of each place and how far along it that lies."""
     run = np.repeat(np.arange(len(lengths)), lengths)
     return run, np.arange(len(run)) - (np.cumsum(lengths) - lengths)[run]
 
@@ -105,18 +108,6 @@ def _widened(words: Words) -> Words:
     return wide
 
 
-# A mask's chunks as packed flags.
-#
-# Decoding a chunk takes longer than all that is done with it, and both outlining and counting need
-# it. So its flags are kept, compressed, for as long as the `Mask` lives.
-
-T = TypeVar("T")
-Item = TypeVar("Item")
-_THREADS = min(4, os.cpu_count() or 1)
-_KEPT_BYTES = 256 * 2**20
-_CODEC = Blosc("lz4", shuffle=Blosc.NOSHUFFLE)
-
-
 @dataclass
 class _Kept:
     chunks: dict[Cell, bytes] = field(default_factory=dict)
@@ -128,7 +119,11 @@ _keeping = threading.Lock()
 
 
 class PackedChunk:
-    """The class codes of one chunk, as a plane of flags for each of their binary digits."""
+    """The class codes of one chunk, as a plane of flags for each of their binary digits.
+
+    Decoding a chunk takes longer than all that is done with it, and both outlining and counting
+    need it. So its flags are kept, compressed, for as long as the `Mask` lives.
+    """
 
     def __init__(self, mask: Mask, cell: Cell) -> None:
         box = mask.extent(cell)
@@ -153,20 +148,20 @@ class PackedChunk:
         return self.where(TUMOR_CLASS.code)
 
     def where(self, code: int) -> Words:
-        """The pixels of one class."""
+        """Flag the pixels of one class."""
         if code >> len(self._digits):
             return np.zeros(self._shape, "<u8")
         planes = (plane if code >> at & 1 else ~plane for at, plane in enumerate(self._digits))
         return reduce(np.bitwise_and, planes)
 
     def whole_tumor(self) -> Words:
-        """As `tumor`, but of a chunk's full size also at the mask's edge."""
+        """Return `tumor`, padded to a chunk's full size where the mask ends."""
         rows, words = self._shape
         return np.pad(self.tumor, ((0, pyramids.CHUNK - rows), (0, pyramids.CHUNK // WORD - words)))
 
 
 def on_threads(work: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:
-    """Map in order. Decoding and counting chunks both let other threads run."""
+    """Map on a few threads, in order. Decoding and counting chunks both release the GIL."""
     pool = ThreadPoolExecutor(_THREADS)
     try:
         yield from pool.map(work, items)

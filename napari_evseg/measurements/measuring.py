@@ -1,4 +1,4 @@
-"""Measuring a result: the slide, its tumor bed and margin, and any outlines."""
+"""Measuring a mask: the slide, its tumor bed and margin, any outlines, and a cut around the bed."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,29 +9,25 @@ import shapely
 
 from napari_evseg.annotations.contents import counted, listed, plain_name
 from napari_evseg.measurements.areas import Areas, stored_areas
-from napari_evseg.measurements.bed import ZONES, Bed, find_bed, in_microns, in_pixels, mask_of
+from napari_evseg.measurements.bed import ZONES, Bed, in_microns, in_pixels
 from napari_evseg.measurements.record import Measurements, Outline
 from napari_evseg.measurements.shapes import Count, count_in_outlines
 from napari_evseg.result.errors import Damaged
 from napari_evseg.result.mask import Mask
+from napari_evseg.result.records.status import Status
 from napari_evseg.result.result import Result
 from napari_evseg.result.warnings import unsure_warnings
 from src_models.support.progress import Fractions, Steps, staged
 
-# Measuring a result: the slide, its tumor bed and margin, and any outlines.
-
-
-def measure_result(result: Result, threshold: float | None = None) -> Steps[Measurements]:
-    """Measure a result with the choices that are stored in it."""
-    mask = mask_of(result, threshold)
-    return (yield from measure_mask(result, mask, (yield from find_bed(result, mask))))
+NARROWEST_BAY_UM, NARROWEST_SPUR_UM = 1000, 500
+_TOLERANCE_UM = 5
 
 
 def measure_mask(
     result: Result, mask: Mask, bed: Bed, within: Sequence[Outline] = (), notes: Sequence[str] = ()
 ) -> Steps[Measurements]:
-    """`notes` are warnings from reading the outlines, to pass on with the result's own."""
-    shapes = [bed.outline, bed.centre, bed.grown, *(one.area for one in within)]
+    """Count what a mask holds. `notes` are warnings to pass on with the result's own."""
+    shapes = [bed.outline, bed.centre, bed.grown, *(outline.area for outline in within)]
     counts = yield from staged("Measuring", count_in_outlines(mask, shapes))
     on_slide = yield from staged("Measuring", slide_areas(mask))
     mask.check_unchanged()
@@ -41,24 +37,26 @@ def measure_mask(
         Areas.counted(pixels, mask) if bed.parts else Areas.unknown(mask)
         for pixels in (whole, centre, whole - centre, grown - whole)
     )
-    held = [(one, Areas.counted(row, mask)) for one, row in zip(within, counts[3:], strict=True)]
-    status = result.status
+    held = [
+        (outline, Areas.counted(row, mask)) for outline, row in zip(within, counts[3:], strict=True)
+    ]
+    status, is_bare = result.status, on_slide.tissue_mm2 is None
     return Measurements(
-        status="no tissue" if status == "complete" and on_slide.tissue_mm2 is None else status,
+        result=result,
+        mask=mask,
+        status=Status.NO_TISSUE if status is Status.COMPLETE and is_bare else status,
         warnings=(*mask_warnings(result, mask, on_slide), *notes, *_warnings(bed, on_slide, held)),
-        threshold=mask.threshold,
-        lesson=mask.lesson,
-        edits=len(mask.corrections.active),
         bed=bed,
         on_slide=on_slide,
         in_bed=in_bed,
         in_zones=dict(zip(ZONES, in_zones, strict=True)),
         within=tuple(held),
+        is_all_ignored=is_bare and not status.is_damaged and result.tissue.is_all_ignored(),
     )
 
 
 def slide_areas(mask: Mask) -> Fractions[Areas]:
-    """The whole slide's areas, at the mask's own threshold."""
+    """Return the whole slide's areas, at the mask's own threshold."""
     if mask.is_stored:
         return stored_areas(mask, mask.derivation)
     height, width = np.multiply(mask.grid.image.shape, mask.frame.downsample)
@@ -67,7 +65,7 @@ def slide_areas(mask: Mask) -> Fractions[Areas]:
 
 
 def mask_warnings(result: Result, mask: Mask, on_slide: Areas) -> list[str]:
-    """The warnings that the result would have if this mask were its stored one."""
+    """Return the warnings that the result would have if this mask were its stored one."""
     warnings = result.warnings
     if not mask.is_stored:
         with suppress(Damaged):
@@ -76,7 +74,7 @@ def mask_warnings(result: Result, mask: Mask, on_slide: Areas) -> list[str]:
             )
             own = unsure_warnings(mask, on_slide.tumor_mm2 or 0, on_slide.tissue_mm2 or 0)
             notes = result.provenance.slide.notes
-            return [*(one for one in warnings if one not in (*stored, *notes)), *own, *notes]
+            return [*(text for text in warnings if text not in (*stored, *notes)), *own, *notes]
     return warnings
 
 
@@ -87,7 +85,7 @@ def _warnings(bed: Bed, on_slide: Areas, held: list[tuple[Outline, Areas]]) -> l
             f"There is no tumor bed, since all tumor is in specks under "
             f"{bed.choices.speck_mm2:g} mm²."
         )
-    if names := [plain_name(one.name) for one, areas in held if areas.unsegmented_mm2]:
+    if names := [plain_name(outline.name) for outline, areas in held if areas.unsegmented_mm2]:
         found.append(
             f"Not wholly segmented: {counted(len(names), 'outline{s}')} ({listed(names)}). "
             "Only what was segmented is counted."
@@ -95,15 +93,9 @@ def _warnings(bed: Bed, on_slide: Areas, held: list[tuple[Outline, Areas]]) -> l
     return found
 
 
-# The tumor bed as an outline that a blade can follow, and what it would take off the glass.
-
-NARROWEST_BAY_UM, NARROWEST_SPUR_UM = 1000, 500
-_TOLERANCE_UM = 5
-
-
 @dataclass(frozen=True)
 class Cut:
-    """Shapes are x and y in level-0 pixels."""
+    """The bed as an outline that a blade can follow, in level-0 pixels, and what it would take."""
 
     outline: shapely.MultiPolygon
     held: Areas

@@ -18,12 +18,12 @@ from napari_evseg.result.result import Result
 from napari_evseg.result.tissue import SMALLEST_PIECE_MM2
 from src_models.errors import EvsegError
 
-# Naming the cores of a tissue microarray by their rows and columns.
-
 Values = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Place = tuple[int, int]
 """A row and a column."""
+Found = tuple[list[Outline], list[str]]
+"""Outlines, and what the user should know of them."""
 _WIDEST_CORE_UM = 5000
 _ON_GRID_SHARE = 0.7
 _SLACK = 0.3  # Of a core's width, or of a step of the grid
@@ -31,7 +31,7 @@ _TOO_WIDE = 1.5  # Times a core's width
 
 
 class Microarray(NamedTuple):
-    """Its shapes are in microns."""
+    """The cores of a tissue microarray by name, and the tissue that is none. All is in microns."""
 
     cores: dict[str, shapely.Geometry]
     off_grid: list[shapely.Geometry]
@@ -42,7 +42,7 @@ class Microarray(NamedTuple):
 
 
 def microarray_of(parts: NDArray[np.object_]) -> Microarray | None:
-    """The array that pieces of tissue, in microns, make. None if they lie in no rows and columns.
+    """Sort pieces of tissue, in microns, into rows and columns. Return None if they lie in none.
 
     Cores that touch are parted, the fragments of one core are joined, and a lost core keeps its
     place.
@@ -109,7 +109,7 @@ class _Lines:
         return np.interp(places, self._middles, self._numbers) + beyond / self._pitch
 
     def reach(self, numbers: NDArray[np.int_], is_core: Flags) -> Flags:
-        """Which numbers lie among these lines, or among the lines of cores that adjoin them."""
+        """Flag the numbers that lie among these lines, or among adjoining lines of cores."""
         first, last = 0, self._numbers[-1]
         while first - 1 in numbers[is_core]:
             first -= 1
@@ -119,7 +119,7 @@ class _Lines:
 
 
 def _core_width(parts: NDArray[np.object_]) -> float:
-    """The width that most pieces share, however large a lone piece of control tissue is."""
+    """Return the width that most pieces share, however large a lone piece of control tissue is."""
     widths = np.sort(_widths(parts[shapely.area(parts) >= SMALLEST_PIECE_MM2 * 1e6]))
     starts, stops = (np.searchsorted(widths, widths * (1 + side * _SLACK / 2)) for side in (-1, 1))
     return float(widths[np.argmax((stops - starts - 0.99) * widths**2)]) if len(widths) else 0
@@ -145,7 +145,7 @@ def _parted(part: shapely.Polygon, width: float) -> list[shapely.Geometry]:
 
 
 def _upright(centres: Values, is_whole: Flags) -> tuple[Values, float]:
-    """The centres with the array's tilt taken out, and the usual distance between two cores."""
+    """Return the centres without the array's tilt, and the usual distance between two cores."""
     whole = centres[is_whole]
     x, y = (whole[KDTree(whole).query(whole, 2)[1][:, 1]] - whole).T
     turns = np.exp(4j * np.arctan2(y, x))
@@ -155,7 +155,7 @@ def _upright(centres: Values, is_whole: Flags) -> tuple[Values, float]:
 
 
 def _lined_up(centres: Values, width: float) -> Values:
-    """The centres within the box of those that have another in their row and in their column."""
+    """Keep the centres within the box of those that share both their row and their column."""
     gaps = [KDTree(axis[:, None]).query(axis[:, None], 2)[0][:, 1] for axis in centres.T]
     paired = centres[np.max(gaps, 0) < _SLACK * width]
     if len(paired) < max(3, len(centres) / 2):
@@ -186,22 +186,16 @@ def _letters(row: int) -> str:
     return (_letters(before - 1) if before else "") + ascii_uppercase[last]
 
 
-# Finding the separate pieces of tissue on a slide, and the cores of a tissue microarray.
-
-Found = tuple[list[Outline], list[str]]
-"""Outlines, and what the user should know of them."""
-
-
 def find_pieces(result: Result) -> Found:
     """Number the pieces of tissue as one reads a page."""
     parts = result.tissue.piece_outlines()
     is_piece = shapely.area(parts) >= SMALLEST_PIECE_MM2 * 1e6
     rows: list[list[shapely.Polygon]] = []
-    for piece in sorted(parts[is_piece], key=lambda one: one.bounds[1]):
+    for piece in sorted(parts[is_piece], key=lambda piece: piece.bounds[1]):
         if not rows or piece.centroid.y > rows[-1][0].bounds[3]:
             rows.append([])
         rows[-1].append(piece)
-    ordered = (piece for row in rows for piece in sorted(row, key=lambda one: one.centroid.x))
+    ordered = (piece for row in rows for piece in sorted(row, key=lambda piece: piece.centroid.x))
     named = {f"Piece {number}": piece for number, piece in enumerate(ordered, 1)}
     return _found(result, named, parts[~is_piece], f"under {SMALLEST_PIECE_MM2} mm²")
 
@@ -233,7 +227,6 @@ def _found(
         Outline(name, area_of(area_of(in_pixels(area, slide)) & whole))
         for name, area in named_um.items()
     ]
-    notes = [f"Left out as {why}: {counted(len(crumbs), 'crumb{s}')} of tissue."] * bool(
-        len(crumbs)
-    )
+    left_out = f"Left out as {why}: {counted(len(crumbs), 'crumb{s}')} of tissue."
+    notes = [left_out] if len(crumbs) else []
     return outlines, notes if outlines else [*notes, "No piece of tissue was found."]

@@ -1,6 +1,13 @@
-"""A result's measurements, as a record and in words."""
+"""A slide's measurements, and the table of columns that names each of their numbers.
 
+`evseg measure --json`, `cohort.csv`, `Cohort.table`, the gallery and the report all follow
+`COLUMNS`. To add a number to them, write a function of `Measurements` and give it a line there.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import shapely
@@ -10,24 +17,15 @@ from napari_evseg.measurements.areas import (
     Cell,
     percent,
     rounded,
-    stroma_classes,
     stroma_definition,
     stroma_mm2,
 )
 from napari_evseg.measurements.bed import ZONES, Bed, area_mm2
-from napari_evseg.result.records.provenance import LessonNote
-from napari_evseg.result.tissue import ALL_IGNORED
-
-# A result's measurements, and the forms that they are handed on in.
-
-SETTINGS = "bed_source", "gap_um", "band_um", "speck_mm2"
-COLUMNS = (
-    *("bed_area_mm2", "bed_diameter_mm", "tumor_in_bed_percent"),
-    *("tumor_stroma_ratio", "stroma_percent", "stroma_source"),
-    *(f"{zone}_{kind}_area_mm2" for zone in ZONES for kind in ("tissue", "tumor")),
-    *SETTINGS,
-)
-"""The keys of `Measurements.record` that every result has. Those of its classes follow them."""
+from napari_evseg.result.errors import Damaged
+from napari_evseg.result.mask import Mask
+from napari_evseg.result.records.status import Status
+from napari_evseg.result.result import Result
+from napari_evseg.result.warnings import doubtful_percent
 
 
 @dataclass(frozen=True)
@@ -42,18 +40,21 @@ class Outline:
 
 @dataclass(frozen=True)
 class Measurements:
-    """The numbers of one mask: of the slide, of its tumor bed and margin, and of some outlines."""
+    """What one mask holds: on the slide, in its tumor bed and margin, and in some outlines."""
 
-    status: str
+    result: Result
+    mask: Mask
+    status: Status
     warnings: tuple[str, ...]
-    threshold: float
-    lesson: LessonNote | None
-    edits: int
     bed: Bed
     on_slide: Areas
     in_bed: Areas
     in_zones: dict[str, Areas]
     within: tuple[tuple[Outline, Areas], ...] = ()
+    is_all_ignored: bool = False
+    regions: int | None = None
+    """How many regions have at least `min_area_mm2`. None if they were not looked for."""
+    min_area_mm2: float = 0
 
     @property
     def stroma_mm2(self) -> float | None:
@@ -63,67 +64,58 @@ class Measurements:
     def stroma_source(self) -> str:
         return stroma_definition(self.bed.choices.not_stroma)
 
-    def bed_numbers(self) -> dict[str, Any]:
-        bed, tumor = self.bed, self.in_bed.tumor_mm2
-        # With nothing segmented, there is no saying that the slide has no bed.
-        is_known = self.on_slide.tissue_mm2 is not None or bool(bed.parts)
-        ratio = share = None
-        if tumor is not None and (stroma := self.stroma_mm2) is not None:
-            ratio = round(tumor / stroma, 4) if stroma else None
-            share = percent(stroma, tumor + stroma)
-        return {
-            "bed_area_mm2": rounded(area_mm2(bed.outline, bed.slide)) if is_known else None,
-            "bed_parts": len(bed.parts) if is_known else None,
-            "bed_diameter_mm": round(bed.diameter_mm, 3) if bed.parts else None,
-            "bed_extent_mm": round(bed.extent_mm, 3) if bed.parts else None,
-            "tumor_in_bed_percent": self.in_bed.tumor_percent,
-            "tumor_stroma_ratio": ratio,
-            "stroma_percent": share,
-            "stroma_source": None if share is None else self.stroma_source,
-            "bed_source": bed.source,
-            **bed.choices.model_dump(include={"gap_um", "band_um", "speck_mm2"}),
-        }
+    @property
+    def knows_bed(self) -> bool:
+        """With nothing segmented, there is no saying that the slide has no bed."""
+        return self.on_slide.tissue_mm2 is not None or bool(self.bed.parts)
+
+    def cells(self, *keys: str) -> dict[str, Any]:
+        """Return the values of these columns, or of all. One that needs a lost file is None."""
+        columns = {column.key: column for column in COLUMNS}
+        cells: dict[str, Cell] = dict.fromkeys(keys or columns)
+        for key in cells:
+            with suppress(Damaged):
+                cells[key] = columns[key].value(self)
+        return cells
 
     def record(self) -> dict[str, Cell]:
-        """One flat row for a table of slides: `COLUMNS`, and then the areas of taught classes."""
-        cells = self.bed_numbers()
-        classes = self.on_slide.class_cells() | self.in_bed.class_cells("bed_")
+        """Return one flat row for a table of slides: `COLUMNS`, and then the areas of classes."""
+        cells = self.cells() | self.on_slide.class_cells() | self.in_bed.class_cells("bed_")
         for zone, areas in self.in_zones.items():
-            cells |= {f"{zone}_{key}": value for key, value in areas.as_json().items()}
-            classes |= areas.class_cells(f"{zone}_")
-        return {column: cells[column] for column in COLUMNS} | classes
+            cells |= areas.class_cells(f"{zone}_")
+        return cells
 
     def as_json(self) -> dict[str, Any]:
-        slide = self.on_slide.as_json()
-        del slide["unsegmented_area_mm2"], slide["ignored_area_mm2"]
+        """Return what `evseg measure --json` prints."""
+        cells = self.cells()
+        if self.regions is None:
+            del cells["regions"], cells["min_area_mm2"]
         return {
-            "status": self.status,
+            "status": str(self.status),
             "warnings": list(self.warnings),
-            **slide,
-            **self.bed_numbers(),
+            **cells,
+            "class_areas_mm2": self.on_slide.as_json()["class_areas_mm2"],
             "bed": self.in_bed.as_json(),
             **{zone: areas.as_json() for zone, areas in self.in_zones.items()},
             "within": [self._described(*measured) for measured in self.within],
-            "threshold": self.threshold,
-            "lesson": self.lesson and str(self.lesson),
-            "edits": self.edits,
         }
 
     def named_areas(self) -> list[tuple[str, Areas]]:
-        """The slide, the bed and its zones if there is one, and each outline."""
+        """Return the areas of the slide, of the bed and its zones if any, and of each outline."""
         zones = [(ZONES[zone], areas) for zone, areas in self.in_zones.items()]
         of_bed = [("Tumor bed", self.in_bed), *zones] if self.bed.parts else []
-        return [("Slide", self.on_slide), *of_bed, *((one.name, a) for one, a in self.within)]
+        outlines = [(outline.name, areas) for outline, areas in self.within]
+        return [("Slide", self.on_slide), *of_bed, *outlines]
 
     def rows(self) -> list[dict[str, Cell]]:
-        """A flat row for the slide, the bed, each zone and each outline. `kind` says which."""
+        """Return a flat row for each of `named_areas`. Its `kind` says what it is."""
         bed = self.bed
-        shapes = {"bed": Outline("Tumor bed", bed.outline)}
-        shapes |= {zone: Outline(ZONES[zone], shape) for zone, shape in bed.zones.items()}
-        areas = {"bed": self.in_bed} | self.in_zones
         whole = Outline("Slide", shapely.box(0, 0, bed.slide.width, bed.slide.height))
         listed = [("slide", whole, self.on_slide)]
-        listed += [(kind, shapes[kind], areas[kind]) for kind in shapes if bed.parts]
+        if bed.parts:
+            listed.append(("bed", Outline("Tumor bed", bed.outline), self.in_bed))
+            for zone, shape in bed.zones.items():
+                listed.append((zone, Outline(ZONES[zone], shape), self.in_zones[zone]))
         listed += [("outline", *measured) for measured in self.within]
         rows = []
         for kind, outline, held in listed:
@@ -134,8 +126,8 @@ class Measurements:
             rows.append(row)
         return rows
 
-    def methods(self) -> str:
-        """What was done, in the words of a paper's methods."""
+    def method_sentences(self) -> tuple[str, ...]:
+        """Say how the bed, the margin and the stroma were defined, as a paper's methods do."""
         choices = self.bed.choices
         bed = {
             "automatic": (
@@ -145,12 +137,17 @@ class Measurements:
             ),
             "edited": "The outline of the tumor bed was edited by hand.",
             "imported": "The outline of the tumor bed was imported from an annotation file.",
-        }[choices.source]
+        }
         return (
-            f"{bed} The invasive margin was the tissue within {choices.band_um:g} µm on either "
-            f"side of its edge. Stroma was {self.stroma_source}. Percentages "
-            "are of tissue area, and not of cells."
+            bed[choices.source],
+            f"The invasive margin was the tissue within {choices.band_um:g} µm on either side of "
+            "its edge.",
+            f"Stroma was {self.stroma_source}.",
+            "Percentages are of tissue area, and not of cells.",
         )
+
+    def methods(self) -> str:
+        return " ".join(self.method_sentences())
 
     def _described(self, outline: Outline, areas: Areas) -> dict[str, Any]:
         x, y = (None, None) if outline.area.is_empty else outline.area.centroid.coords[0]
@@ -164,53 +161,104 @@ class Measurements:
         }
 
 
-# Measurements in words, for the terminal and the panel.
+@dataclass(frozen=True)
+class Column:
+    """A number or a text that each slide has."""
 
-NOT_PURITY = "Area percent is not the share of tumor cells (purity)."
-NOTHING = "Nothing has been segmented, so there is nothing to measure."
-
-
-def number(value: float | None, decimals: int) -> str:
-    """A dash stands for what is not known."""
-    return "-" if value is None else f"{value:,.{decimals}f}"
-
-
-def bed_lines(measured: Measurements) -> list[str]:
-    bed, numbers = measured.bed, measured.bed_numbers()
-    if numbers["bed_area_mm2"] is None:
-        if ALL_IGNORED in measured.warnings:
-            return [ALL_IGNORED]
-        return ["No tissue was found." if measured.status == "no tissue" else NOTHING]
-    if not bed.parts:
-        return ["There is no tumor bed."]
-    parts = f" in {len(bed.parts):,} parts" * (len(bed.parts) > 1)
-    source = f" ({bed.source})" * (bed.source != "automatic")
-    lines = [
-        f"Tumor bed{source}: {numbers['bed_area_mm2']:.3f} mm²{parts}",
-        f"Longest diameter{' of one part' * bool(parts)}: {numbers['bed_diameter_mm']:.2f} mm",
-    ]
-    if (share := numbers["tumor_in_bed_percent"]) is not None:
-        lines.append(f"Tumor in the bed: {share:.1f}% of its tissue's area")
-    if (stroma := numbers["stroma_percent"]) is not None:
-        classes = ", ".join(stroma_classes(measured.in_bed, bed.choices.not_stroma))
-        ratio = number(numbers["tumor_stroma_ratio"], 2)
-        lines += [
-            f"Tumor-stroma ratio: {ratio} ({stroma:.1f}% stroma)",
-            f"Stroma is {measured.stroma_source}." + f" Here it holds {classes}." * bool(classes),
-        ]
-    return lines
+    key: str
+    """Its heading in tables, and its key in JSON."""
+    value: Callable[[Measurements], Cell]
+    """Computes it. What is not known is None, and never 0."""
+    title: str = ""
+    """Its heading in the gallery and the report, which show only the columns that have one."""
+    pattern: str = ""
+    """How they write it, as for `format`. Text has none."""
+    is_setting: bool = False
+    """Whether it tells how the slide was measured, and so stays when its numbers are withheld."""
+    plural: str = ""
+    """If the slides of a cohort should agree in it, what the warning calls their values."""
 
 
-def table_of(measured: Measurements) -> tuple[list[str], list[tuple[str, list[float | None]]]]:
-    """The headings of the numbers, and each row's name and numbers."""
-    classes = list(measured.on_slide.classes_mm2)
-    rows = [(name, _numbers(areas)) for name, areas in measured.named_areas()]
-    return ["Tissue mm²", "Tumor mm²", "Tumor %", *(f"{name} mm²" for name in classes)], rows
+def _bed_area_mm2(measured: Measurements) -> float | None:
+    bed = measured.bed
+    return rounded(area_mm2(bed.outline, bed.slide)) if measured.knows_bed else None
 
 
-def decimals_of(heading: str) -> int:
-    return 1 if heading.endswith("%") else 3
+def _bed_diameter_mm(measured: Measurements) -> float | None:
+    return round(measured.bed.diameter_mm, 3) if measured.bed.parts else None
 
 
-def _numbers(areas: Areas) -> list[float | None]:
-    return [areas.tissue_mm2, areas.tumor_mm2, areas.tumor_percent, *areas.classes_mm2.values()]
+def _bed_extent_mm(measured: Measurements) -> float | None:
+    return round(measured.bed.extent_mm, 3) if measured.bed.parts else None
+
+
+def _tumor_stroma_ratio(measured: Measurements) -> float | None:
+    tumor, stroma = measured.in_bed.tumor_mm2, measured.stroma_mm2
+    return round(tumor / stroma, 4) if tumor is not None and stroma else None
+
+
+def _stroma_percent(measured: Measurements) -> float | None:
+    stroma = measured.stroma_mm2
+    return percent(stroma, (measured.in_bed.tumor_mm2 or 0) + (stroma or 0))
+
+
+def _stroma_source(measured: Measurements) -> str | None:
+    return None if _stroma_percent(measured) is None else measured.stroma_source
+
+
+def _in_zone(zone: str, key: str, measured: Measurements) -> Cell:
+    cell: Cell = measured.in_zones[zone].as_json()[key]
+    return cell
+
+
+def _unfamiliar_percent(measured: Measurements) -> float | None:
+    share = measured.result.unfamiliar_percent
+    return None if share is None else round(share, 1)
+
+
+def _doubtful_percent(measured: Measurements) -> float | None:
+    if measured.status.is_damaged:
+        return None
+    return doubtful_percent(measured.mask, measured.on_slide.tissue_mm2 or 0)
+
+
+_setting = partial(Column, is_setting=True)
+COLUMNS = [
+    Column("tissue_area_mm2", lambda m: rounded(m.on_slide.tissue_mm2), "Tissue mm²", ".2f"),
+    Column("tumor_area_mm2", lambda m: rounded(m.on_slide.tumor_mm2), "Tumor mm²", ".3f"),
+    Column("tumor_percent", lambda m: m.on_slide.tumor_percent, "Tumor %", ".1f"),
+    Column("regions", lambda m: m.regions),
+    Column("bed_area_mm2", _bed_area_mm2, "Bed mm²", ".2f"),
+    Column("bed_diameter_mm", _bed_diameter_mm, "Bed diameter mm", ".1f"),
+    Column("tumor_in_bed_percent", lambda m: m.in_bed.tumor_percent, "Tumor in bed %", ".1f"),
+    Column("tumor_stroma_ratio", _tumor_stroma_ratio, "Tumor-stroma ratio", ".2f"),
+    Column("stroma_percent", _stroma_percent),
+    Column("stroma_source", _stroma_source, plural="definitions of stroma"),
+    *(
+        Column(f"{zone}_{key}", partial(_in_zone, zone, key))
+        for zone in ZONES
+        for key in ("tissue_area_mm2", "tumor_area_mm2")
+    ),
+    _setting("bed_source", lambda m: m.bed.source),
+    _setting("gap_um", lambda m: m.bed.choices.gap_um, plural="bed gaps"),
+    _setting("band_um", lambda m: m.bed.choices.band_um, plural="margin bands"),
+    _setting("speck_mm2", lambda m: m.bed.choices.speck_mm2, plural="speck sizes"),
+    Column("bed_parts", lambda m: len(m.bed.parts) if m.knows_bed else None),
+    Column("bed_extent_mm", _bed_extent_mm),
+    Column("unfamiliar_percent", _unfamiliar_percent, "Unfamiliar %", ".0f"),
+    Column("doubtful_percent", _doubtful_percent, "Doubtful %", ".0f"),
+    Column("unreadable_area_mm2", lambda m: rounded(m.result.unreadable_area_mm2)),
+    _setting("slide_mpp", lambda m: round(m.bed.slide.mpp, 6), "µm per pixel", ".3g"),
+    _setting("model_mpp", lambda m: m.result.mpp),
+    _setting("edits", lambda m: len(m.mask.corrections.active), "Edits", "d"),
+    _setting("model", lambda m: m.result.provenance.model.name, "Model", plural="models"),
+    _setting("threshold", lambda m: m.mask.threshold, plural="thresholds"),
+    _setting("min_area_mm2", lambda m: m.min_area_mm2),
+    _setting("lesson", lambda m: str(m.mask.lesson or "") or None, "Lesson", plural="lessons"),
+]
+
+
+def without_findings(cells: Mapping[str, Cell]) -> dict[str, Cell]:
+    """Return a slide's cells with all that was measured left empty. Its settings stay."""
+    settings = {column.key for column in COLUMNS if column.is_setting}
+    return {key: cell if key in settings else None for key, cell in cells.items()}

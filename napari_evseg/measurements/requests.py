@@ -1,15 +1,10 @@
-"""Measuring as the command, Python and the panel ask for it, and its CSV files."""
+"""Measuring as the command, Python and the panel ask for it: from their options to the file."""
 
-import csv
-import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from napari_evseg.measurements.areas import Cell
 from napari_evseg.measurements.bed import (
     Bed,
     BedChoices,
@@ -18,6 +13,7 @@ from napari_evseg.measurements.bed import (
     read_choices,
     save_choices,
 )
+from napari_evseg.measurements.csv_files import check_target, write_measurements, write_spots
 from napari_evseg.measurements.measuring import measure_mask
 from napari_evseg.measurements.pieces import Found, find_cores, find_pieces
 from napari_evseg.measurements.record import Measurements
@@ -29,96 +25,12 @@ from napari_evseg.measurements.spots import (
     spot_columns,
 )
 from napari_evseg.measurements.within import Shapes, bed_from, outlines_from
-from napari_evseg.result.library import is_result
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.result import Result
-from src_models.errors import EvsegError, option, writing
+from src_models.errors import EvsegError, option
 from src_models.support.outputs import Outputs
-from src_models.support.progress import Fractions, Steps, staged
-from src_models.support.spreadsheet import as_cell, keyword
-
-# Measurements as CSV files.
-
-_NUMBER = re.compile(r"\s*[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?\s*")
-_ROWS_A_STEP = 10_000
-
-
-def check_target(out: Path, outputs: Outputs, *inputs: object) -> None:
-    """Refuse a table's path before any slow work."""
-    if out.suffix.lower() != ".csv":
-        raise EvsegError(f"{out}: measurements are written as CSV. End its name in .csv.")
-    with writing(out):
-        if any(map(is_result, out.resolve().parents)):
-            raise EvsegError(f"{out}: lies in a result. Choose another path (--out).")
-        files = [Path(one).expanduser() for one in inputs if isinstance(one, str | Path)]
-        if out.exists() and any(file.exists() and out.samefile(file) for file in files):
-            raise EvsegError(
-                f"{out}: is the file that is read, so it is never replaced. "
-                "Choose another path (--out)."
-            )
-        outputs.check(out)
-        out.parent.mkdir(parents=True, exist_ok=True)
-
-
-def write_measurements(measured: Measurements, out: Path, outputs: Outputs) -> None:
-    """A row for the slide, the bed, each zone and each outline."""
-    shared: dict[str, Cell] = {
-        "slide": measured.bed.slide.name,
-        "status": measured.status,
-        "threshold": measured.threshold,
-        "lesson": str(measured.lesson or ""),
-        "warning": " ".join(measured.warnings),
-    }
-    of_bed = measured.bed_numbers()
-    del of_bed["bed_area_mm2"], of_bed["tumor_in_bed_percent"]
-    rows = [
-        row | (of_bed if row["kind"] == "bed" else dict.fromkeys(of_bed)) | shared
-        for row in measured.rows()
-    ]
-    with _table(out, outputs, list(rows[0])) as table:
-        for row in rows:
-            table.writerow([as_cell(one) if isinstance(one, str) else one for one in row.values()])
-
-
-def write_spots(
-    headings: Sequence[str],
-    rows: Iterable[Sequence[str]],
-    measures: SpotMeasures,
-    out: Path,
-    outputs: Outputs,
-) -> Fractions[None]:
-    """The user's table, with the measurements after its own columns."""
-    columns, rows = list(measures.columns.values()), iter(rows)
-    with _table(out, outputs, [*headings, *measures.columns]) as table:
-        for start in range(0, len(columns[0]), _ROWS_A_STEP):
-            added = zip(
-                *(one[start : start + _ROWS_A_STEP].tolist() for one in columns), strict=True
-            )
-            for numbers, cells in zip(added, rows, strict=False):
-                filled = ["" if math.isnan(number) else number for number in numbers]
-                table.writerow([*map(_as_typed, cells), *filled])
-            yield start / len(columns[0])
-
-
-def _as_typed(cell: str) -> str:
-    """A user's cell, so that a spreadsheet runs no formula. A negative number stays a number."""
-    safe = as_cell(cell)
-    return cell if safe is cell or _NUMBER.fullmatch(cell) else safe
-
-
-@contextmanager
-def _table(out: Path, outputs: Outputs, headings: Sequence[str]) -> Iterator[Any]:
-    # Without the byte order mark, Excel misreads all but ASCII.
-    with (
-        outputs.writing(out) as draft,
-        draft.open("w", encoding="utf-8-sig", newline="") as file,
-    ):
-        table = csv.writer(file)
-        table.writerow(map(as_cell, headings))
-        yield table
-
-
-# What the command, the Python functions and the panel ask for, from their options to the end.
+from src_models.support.progress import Steps, staged
+from src_models.support.spreadsheet import keyword
 
 Parts = Literal["pieces", "cores"]
 AUTOMATIC = "automatic"
@@ -140,7 +52,7 @@ class BedRequest:
     not_stroma: Sequence[str] | None = None
 
     def choices(self, result: Result) -> tuple[BedChoices, list[str]]:
-        """The choices to measure with, and what the user should know of them."""
+        """Return the choices to measure with, and what the user should know of them."""
         path, notes = result.path, list[str]()
         choices = (self.base or read_choices(result)).changed(
             path,
@@ -163,6 +75,7 @@ class BedRequest:
 
 
 def outlines_for(result: Result, within: Shapes | None, by: Parts | None) -> Found:
+    """Find the pieces or cores that `by` asks for, and add the outlines of `within`."""
     if by is not None and by not in _FINDERS:
         raise EvsegError(f"{result.path}: cannot be measured by {by}. Choose pieces or cores.")
     outlines, notes = _FINDERS[by](result) if by else ([], [])
@@ -178,6 +91,7 @@ def measure(
     out: Path | None = None,
     overwrite: bool = False,
 ) -> Steps[Measurements]:
+    """Measure a result, its bed and any outlines, and write their rows to `out` if it is given."""
     if out:
         check_target(out, Outputs(overwrite), within, request.outline)
     mask = mask_of(result)
@@ -199,7 +113,7 @@ def measure_spots(
     out: Path | None,
     overwrite: bool = False,
 ) -> Steps[SpotMeasures]:
-    """`headings` and `rows` are the user's own table, which `out` gets with the new columns."""
+    """Measure at each spot. `out` gets the user's `headings` and `rows`, with the new columns."""
     if out:
         check_target(out, Outputs(overwrite), spots.source)
     mask, notes = mask_of(result), check_spots(result, spots, diameter_um)

@@ -8,6 +8,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from napari_evseg.annotations.geometry import scanline_crossings
 from napari_evseg.measurements.counting import (
     Integers,
     PackedChunk,
@@ -40,28 +41,21 @@ class Count(IntEnum):
 
 
 def other_classes(mask: Mask) -> Legend:
-    """The mask's tissue classes besides Tumor."""
-    return tuple(one for one in mask.legend if one.code != TUMOR_CLASS.code)
+    """Return the mask's tissue classes besides Tumor."""
+    return tuple(kind for kind in mask.legend if kind.code != TUMOR_CLASS.code)
 
 
 def count_in_outlines(mask: Mask, outlines: Sequence[shapely.Geometry]) -> Fractions[Integers]:
-    """A row of counts for each valid area, given as x and y in level-0 pixels."""
+    """Return a row of counts for each valid area, given as x and y in level-0 pixels."""
     parts, outline_of_part = shapely.get_parts(outlines, return_index=True)
     rings, part_of_ring = shapely.get_rings(parts, return_index=True)
     points, ring = shapely.get_coordinates(rings, return_index=True)
     y, x = (mask.frame.to_mask(points) - 0.5).T
-    edges = np.flatnonzero(ring[:-1] == ring[1:])
-    ends = np.ceil(y).astype(int)[[edges, edges + 1]]
-    first_rows, last_rows = ends.min(0), ends.max(0)
-    owners = outline_of_part[part_of_ring[ring[edges]]]
+    owners = outline_of_part[part_of_ring[ring]]
 
     def in_strip(strip: Box) -> SpansIn:
-        near = np.flatnonzero((first_rows < strip.bottom) & (last_rows > strip.top))
-        tops = np.maximum(first_rows[near], strip.top)
-        run, down = places_in_runs(np.minimum(last_rows[near], strip.bottom) - tops)
-        row, at, owner = tops[run] + down, edges[near][run], owners[near][run]
-        crossing = x[at] + (row - y[at]) * (x[at + 1] - x[at]) / (y[at + 1] - y[at])
-        column = np.ceil(crossing).clip(0, strip.right).astype(int)
+        edge, row, column = scanline_crossings(x, y, ring, strip)
+        owner = owners[edge]
         # Along a row, an outline's crossings lead in and out in turn.
         order = np.argsort((owner * pyramids.CHUNK + row - strip.top) * (strip.right + 1) + column)
         inwards, outwards = order[::2], order[1::2]
@@ -74,7 +68,7 @@ def count_in_outlines(mask: Mask, outlines: Sequence[shapely.Geometry]) -> Fract
 def count_in_discs(
     mask: Mask, centres_level0: NDArray[np.float64], diameter_um: float
 ) -> Fractions[Integers]:
-    """A row of counts for each disc. One that is too small to hold a pixel gets that under it."""
+    """Return a row of counts for each disc. One too small to hold a pixel gets that under it."""
     y, x = mask.frame.to_mask(centres_level0).T
     radius = diameter_um / 2 / mask.frame.mpp
     reach = radius + 1
@@ -146,9 +140,9 @@ class _Planes:
             chunk = PackedChunk(mask, cell)
             tumor = chunk.tumor
             # As `classes_on` does, since earlier releases stored classes on glass too.
-            for at, one in enumerate(self.classes, len(Count)):
-                planes[at] = chunk.where(one.code) & tissue
-                if one == OTHER_CLASS:
+            for at, kind in enumerate(self.classes, len(Count)):
+                planes[at] = chunk.where(kind.code) & tissue
+                if kind == OTHER_CLASS:
                     planes[at] |= chunk.where(0) & tissue
         planes |= {Count.TUMOR: tumor, Count.TISSUE: tissue | tumor}
         if ground.unsegmented is not None:

@@ -1,35 +1,27 @@
-"""Tables of spots or cells, from files and from pandas."""
+"""Tables of spots or cells, from files and from pandas, and their places on the slide."""
 
-import csv
-import gzip
-import math
 import os
 import re
-import zlib
-from array import array
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
-from itertools import islice
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from napari_evseg.annotations.contents import plain_name
-from napari_evseg.measurements.spots import MAX_SPOTS, Numbers, Spots
+from napari_evseg.measurements.spot_fit import Numbers
+from napari_evseg.measurements.spots import MAX_SPOTS, Spots
 from napari_evseg.result.records.provenance import SlideIdentity
 from src_models.errors import EvsegError, cause_of, option
-from src_models.support.spreadsheet import TOTAL, keyword
+from src_models.support.spreadsheet import TOTAL, CsvTable, keyword
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-# Tables of spots or cells. A file is read row by row, twice, so only its places are held.
-
+Alignment = str | os.PathLike[str] | ArrayLike
+XENIUM_PIXEL_UM = 0.2125
 SPACE_RANGER = [
     *("barcode", "in_tissue", "array_row", "array_col"),
     *("pxl_row_in_fullres", "pxl_col_in_fullres"),
@@ -49,7 +41,8 @@ _IN_MICRONS = rf"(?:centroid )?{_XY} {_MICRONS}", rf"{_XY} (?:centroid|location)
 _MISSING = "", "na", "n/a", "#n/a", "nan", "none", "null"
 _BARCODE = re.compile(r"[ACGT]{16}-\d+")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_MAX_BYTES, _HEADER_WITHIN_LINES = 2**31, 100
+_MAX_BYTES, _MAX_MATRIX_BYTES, _ROWS_A_CHUNK = 2**31, 10_000, 50_000
+_SOURCE = "The table of spots"
 
 
 class PlaceColumns(NamedTuple):
@@ -60,7 +53,10 @@ class PlaceColumns(NamedTuple):
 
 
 class SpotTable:
-    """A CSV file, also gzipped, or a Parquet file, with a position in each row."""
+    """A CSV file, also gzipped, or a Parquet file, with a position in each row.
+
+    A CSV file is read in chunks each time that its cells are wanted, so only its places are held.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -69,142 +65,122 @@ class SpotTable:
                 f"{path}: is no CSV or Parquet file. Save it as CSV, or pass it to measure_spots "
                 "in Python as a pandas table."
             )
-        for self._delimiter in ",;\t|":
-            if self._find_header():
-                return
-        list(islice(self._records(",", strict=True), _HEADER_WITHIN_LINES))  # A stray quote?
-        raise EvsegError(
-            f"{path}: has no columns named x and y. Give them in level-0 pixels of the slide, "
-            "or give Space Ranger's tissue_positions.csv as it is."
+        if os.path.isfile(path) and path.stat().st_size > _MAX_BYTES:
+            raise self._too_large()
+        self._table = (
+            self._read_parquet() if path.suffix.lower() == ".parquet" else self._find_csv()
         )
+        named = self._table.headings if isinstance(self._table, CsvTable) else self._table
+        self.headings = [] if named is None else [str(heading).strip() for heading in named]
+        if not (columns := place_columns(self.headings, str(path))):
+            raise EvsegError(
+                f"{path}: has no columns named x and y. Give them in level-0 pixels of the slide, "
+                "or give Space Ranger's tissue_positions.csv as it is."
+            )
+        self.place_columns, self._in_microns = columns
 
     def read(self) -> Spots:
-        places, lines = array("d"), array("q")
-        doubtful, has_decimal_comma = "", False
-        for line, cells in self._rows():
-            if cells[0][:1].isalpha() and TOTAL.fullmatch(keyword(cells[0])):
-                raise EvsegError(
-                    f"{self.path}: line {line} starts with {plain_name(cells[0])!r}, so it seems "
-                    "to sum up the other lines. Remove it, or rename it if it is a spot."
-                )
-            for column in self.place_columns:
-                text = cells[column].strip()
-                if "," in text:
-                    if not _MAYBE_THOUSANDS.fullmatch(text):
-                        has_decimal_comma = True
-                    elif not doubtful:
-                        doubtful = f"line {line} has {text!r}"
-                places.append(self._number(text, line, column))
-            lines.append(line)
-            if len(lines) > MAX_SPOTS:
+        """Read the places, and refuse a row that is no spot or a number that is ambiguous."""
+        places, lines, count = [], [], 0
+        ambiguous, has_decimal_comma = "", False
+        for chunk in self._chunks():
+            if (count := count + len(chunk)) > MAX_SPOTS:
                 raise self._too_large()
-        if doubtful and not has_decimal_comma:
+            self._refuse_totals(chunk[0])
+            texts = [chunk[column].str.strip() for column in self.place_columns]
+            for cells in texts:
+                for line, text in cells[cells.str.contains(",", regex=False)].items():
+                    if has_decimal_comma := has_decimal_comma or not _MAYBE_THOUSANDS.fullmatch(
+                        text
+                    ):
+                        break
+                    ambiguous = ambiguous or f"line {line} has {text!r}"
+            places.append(np.column_stack([self._numbers(cells) for cells in texts]))
+            lines.append(chunk.index.to_numpy())
+        if ambiguous and not has_decimal_comma:
             raise EvsegError(
-                f"{self.path}: {doubtful}, whose comma may mark decimals or thousands. "
+                f"{self.path}: {ambiguous}, whose comma may stand for decimals or for thousands. "
                 "Save the numbers with a decimal point and no separator of thousands."
             )
-        if not lines:
+        if not count:
             raise EvsegError(f"{self.path}: has no row under its header. Give a row for each spot.")
+        line_of = np.concatenate(lines)
         return Spots(
-            np.reshape(places, (-1, 2)),
+            np.concatenate(places),
             str(self.path),
-            lambda at: f"line {lines[at]}",
+            lambda at: f"line {line_of[at]}",
             self._column,
             self._in_microns,
         )
 
     def rows(self) -> Iterator[list[str]]:
-        """Each spot's cells as they were typed, but for a decimal point in x and y."""
-        for _, cells in self._rows():
-            for column in self.place_columns:
-                cells[column] = cells[column].strip().replace(",", ".")
-            yield cells
+        """Yield each spot's cells as they were typed, but with a decimal point in x and y."""
+        for chunk in self._chunks():
+            for cells in chunk.to_numpy().tolist():
+                for column in self.place_columns:
+                    cells[column] = cells[column].strip().replace(",", ".")
+                yield cells
 
     def _column(self, name: str) -> list[str]:
         for at, heading in enumerate(self.headings):
             if keyword(heading) == name:
-                return [cells[at] for _, cells in self._rows()]
+                return [cell for chunk in self._chunks() for cell in chunk[at].tolist()]
         return []
 
-    def _find_header(self) -> bool:
-        """Titles and comments may stand above it."""
-        with closing(self._records(self._delimiter, strict=False)) as records:
-            for line, cells in islice(records, _HEADER_WITHIN_LINES):
-                self._header, self._header_line = cells, line
-                if len(cells) == len(SPACE_RANGER) and _BARCODE.fullmatch(cells[0].strip()):
-                    self._header, self._header_line = SPACE_RANGER, line - 1
-                self.headings = [heading.strip() for heading in self._header]
-                if columns := place_columns(self.headings, f"{self.path}, line {line}"):
-                    self.place_columns, self._in_microns = columns
-                    return True
-        return False
+    def _chunks(self) -> Iterator[pd.DataFrame]:
+        """Yield the spots' rows as text, indexed by their lines, with columns numbered from 0."""
+        if isinstance(table := self._table, pd.DataFrame):
+            for start in range(0, len(table), _ROWS_A_CHUNK):
+                cells = list(cells_of(table.iloc[start : start + _ROWS_A_CHUNK]))
+                yield pd.DataFrame(cells, index=np.arange(len(cells)) + start + 2, dtype=object)
+        elif table:
+            for chunk in filter(len, table.chunks()):
+                remarks = chunk[chunk[0].str.startswith(("#", "```"))]
+                yield chunk.drop(remarks.index[(remarks.iloc[:, 1:] == "").all(axis=1)])
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        width = len(self._header)
-        for line, cells in self._records(self._delimiter, strict=True):
-            # Joined files repeat their header.
-            if line <= self._header_line or cells == self._header or not "".join(cells).strip():
-                continue
-            if len(cells) == 1 and cells[0].startswith(("#", "```")):  # A remark
-                continue
-            if len(cells) != width:
-                if "".join(cells[width:]).strip():
-                    raise EvsegError(
-                        f"{self.path}: line {line} has more cells than the header. "
-                        "Put quotes around cells that hold the separator."
-                    )
-                cells = (cells + [""] * width)[:width]
-            yield line, cells
+    def _find_csv(self) -> CsvTable | None:
+        def is_header(cells: list[str]) -> bool:
+            headings = [cell.strip() for cell in cells]
+            return _is_space_rangers(cells) or bool(place_columns(headings, str(self.path)))
 
-    def _records(self, delimiter: str, *, strict: bool) -> Generator[tuple[int, list[str]]]:
-        line = 1
+        table = CsvTable.find(self.path, is_header)
+        if table and _is_space_rangers(table.headings):  # That row is a spot, and stays one.
+            return replace(table, headings=SPACE_RANGER)
+        return table
+
+    def _read_parquet(self) -> pd.DataFrame:
         try:
-            if self.path.stat().st_size > _MAX_BYTES:
+            from pyarrow.parquet import read_metadata
+
+            if read_metadata(self.path).num_rows > MAX_SPOTS:
                 raise self._too_large()
-            if self.path.suffix.lower() == ".parquet":
-                yield 1, list(map(str, self._parquet.columns))
-                yield from enumerate(cells_of(self._parquet), 2)
-                return
-            opened = gzip.open if self.path.suffix.lower() == ".gz" else open
-            with opened(self.path, "rt", encoding="utf-8-sig", newline="") as file:
-                reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict)
-                for cells in reader:
-                    yield line, cells
-                    line = reader.line_num + 1
-        except csv.Error:
-            if strict:
-                raise EvsegError(
-                    f'{self.path}: line {line} has a quote (") that does not close its cell. '
-                    "Close the quote, or remove it."
-                ) from None
-        except (OSError, ValueError, EOFError, zlib.error, ImportError) as error:
+            table = pd.read_parquet(self.path)
+        except (OSError, ValueError, ImportError) as error:
             remedy = "Check the path." if getattr(error, "errno", 0) else "Save it as CSV in UTF-8."
             raise EvsegError(
                 f"{self.path}: cannot be read ({cause_of(error)}). {remedy}"
             ) from error
-
-    @cached_property
-    def _parquet(self) -> "pd.DataFrame":
-        import pandas as pd
-        from pyarrow.parquet import read_metadata
-
-        if read_metadata(self.path).num_rows > MAX_SPOTS:
-            raise self._too_large()
-        table = pd.read_parquet(self.path)
         return table.reset_index() if table.index.name else table
 
-    def _number(self, text: str, line: int, column: int) -> float:
-        if text.lower() in _MISSING:
-            return math.nan
-        try:
-            if math.isfinite(number := float(text.replace(",", "."))):
-                return number
-        except ValueError:
-            pass
-        raise EvsegError(
-            f"{self.path}: line {line} has {plain_name(text)!r} for {self.headings[column]}. "
-            "Give a plain number of level-0 pixels, or remove the line."
-        )
+    def _refuse_totals(self, first_cells: "pd.Series[str]") -> None:
+        for line, text in first_cells.items():
+            if text[:1].isalpha() and TOTAL.fullmatch(keyword(text)):
+                raise EvsegError(
+                    f"{self.path}: line {line} starts with {plain_name(text)!r}, so it seems "
+                    "to sum up the other lines. Remove it, or rename it if it is a spot."
+                )
+
+    def _numbers(self, cells: "pd.Series[str]") -> Numbers:
+        """Parse one column of a chunk. A cell that is empty or says NA gives NaN."""
+        numbers: Numbers = pd.to_numeric(cells.str.replace(",", "."), "coerce").to_numpy(float)
+        for line, text in cells[~np.isfinite(numbers)].items():
+            if text.lower() not in _MISSING:
+                raise EvsegError(
+                    f"{self.path}: line {line} has {plain_name(text)!r} for "
+                    f"{self.headings[cells.name]}. Give a plain number of level-0 pixels, or "
+                    "remove the line."
+                )
+        return numbers
 
     def _too_large(self) -> EvsegError:
         return EvsegError(
@@ -212,11 +188,15 @@ class SpotTable:
         )
 
 
+def _is_space_rangers(cells: list[str]) -> bool:
+    return len(cells) == len(SPACE_RANGER) and bool(_BARCODE.fullmatch(cells[0].strip()))
+
+
 def place_columns(headings: list[str], source: str) -> PlaceColumns | None:
-    """Which columns hold x and y, if any do."""
+    """Find the columns that hold x and y, if any do."""
     words = [" ".join(re.findall(r"[^\W_]+", keyword(heading))) for heading in headings]
     for pattern in (*_IN_PIXELS, *_IN_MICRONS):
-        axes = [match["axis"] if (match := re.fullmatch(pattern, one)) else "" for one in words]
+        axes = [match["axis"] if (match := re.fullmatch(pattern, text)) else "" for text in words]
         axes = [{"col": "x", "row": "y"}.get(axis, axis) for axis in axes]
         if "x" in axes and "y" in axes:
             # R heads its row names X, so the exact spelling goes first.
@@ -230,18 +210,14 @@ def place_columns(headings: list[str], source: str) -> PlaceColumns | None:
     return None
 
 
-def cells_of(table: "pd.DataFrame") -> Iterator[list[str]]:
+def cells_of(table: pd.DataFrame) -> Iterator[list[str]]:
+    """Yield a table's rows as text, with "" for what is missing."""
     for row in table.astype(object).where(table.notna(), "").itertuples(index=False):
         yield list(map(str, row))
 
 
-# Spots as pandas tables, for programs.
-
-_SOURCE = "The table of spots"
-
-
 def as_frame(spots: Any) -> tuple[pd.DataFrame, Spots, Callable[[], Iterable[list[str]]]]:
-    """A file, a table or an array as a table, with its places and a way to its cells as text."""
+    """Turn a file, a table or an array into a table, its places, and a reader of its rows."""
     if isinstance(spots, str | os.PathLike):
         file = SpotTable(Path(spots).expanduser())
         places, table = file.read(), pd.DataFrame(file.rows(), columns=file.headings)
@@ -277,17 +253,13 @@ def _places(table: pd.DataFrame) -> Spots:
     return Spots(centres, _SOURCE, lambda at: f"row {table.index[at]}", column, columns.in_microns)
 
 
-# From the unit and the frame of a table of spots to the slide's level-0 pixels.
-
-XENIUM_PIXEL_UM = 0.2125
-_MAX_MATRIX_BYTES = 10_000
-Alignment = str | os.PathLike[str] | ArrayLike
-
-
 def in_slide_pixels(
     spots: Spots, slide: SlideIdentity, unit: str | None, alignment: Alignment | None
 ) -> Spots:
-    """`alignment` is Xenium Explorer's matrix, which takes the slide's pixels to Xenium's own."""
+    """Convert spots from the unit and the frame of their table to the slide's level-0 pixels.
+
+    `alignment` is Xenium Explorer's matrix, which takes the slide's pixels to Xenium's own.
+    """
     flag = option("unit", flag="--spot-unit")
     if unit not in (None, "pixels", "microns"):
         raise EvsegError(f"{spots.source}: {unit} is no unit. Give {flag} pixels or microns.")
@@ -323,9 +295,18 @@ def _matrix(alignment: Alignment) -> Numbers:
 
 
 def _numbers_in(path: Path) -> list[list[float]]:
-    """A spreadsheet may have saved it again, with semicolons and decimal commas."""
-    text = path.read_text(encoding="utf-8-sig")
-    separator = next((one for one in ";\t" if one in text), ",")
-    rows = csv.reader(text.splitlines(), delimiter=separator)
-    numbers = ([float(cell.replace(",", ".")) for cell in row if cell.strip()] for row in rows)
-    return list(filter(None, numbers))
+    """Read a matrix, which a spreadsheet may have saved again with decimal commas."""
+
+    def numbers(cells: Iterable[str]) -> list[float]:
+        return [float(cell.replace(",", ".")) for cell in cells if cell.strip()]
+
+    def is_first_row(cells: list[str]) -> bool:
+        with suppress(ValueError):
+            return len(numbers(cells)) == 3
+        return False
+
+    if not (table := CsvTable.find(path, is_first_row)):
+        return []
+    # With no headings to match, the first row is read as one of numbers.
+    chunks = replace(table, headings=[""] * len(table.headings)).chunks()
+    return [numbers(cells) for chunk in chunks for cells in chunk.to_numpy().tolist()]

@@ -17,7 +17,7 @@ from napari_evseg.annotations.contents import (
     plain_name,
     united,
 )
-from napari_evseg.annotations.files import read_annotation_file
+from napari_evseg.annotations.files import OffTheSlide, read_annotation_file
 from napari_evseg.annotations.geometry import area_of
 from napari_evseg.measurements.record import Outline
 from napari_evseg.result.result import Result
@@ -36,7 +36,7 @@ _BED_NAME = "tumor bed"
 
 
 def outlines_from(shapes: Shapes, result: Result) -> tuple[list[Outline], list[str]]:
-    """An outline for each shape, with a name of its own, and what the user should know of them."""
+    """Return an outline for each shape, with a name of its own, and notes for the user."""
     slide = result.provenance.slide
     if isinstance(shapes, str | os.PathLike):
         source, (outlines, notes) = Path(shapes), _read(Path(shapes), result)
@@ -50,7 +50,9 @@ def outlines_from(shapes: Shapes, result: Result) -> tuple[list[Outline], list[s
     outlines = _numbered(outlines)
     # Shapes that were traced on the mask's grid may overhang the slide by one of its pixels.
     whole = shapely.box(0, 0, slide.width, slide.height).buffer(max(result.frame.downsample))
-    if names := [plain_name(one.name) for one in outlines if not whole.covers(one.area)]:
+    if names := [
+        plain_name(outline.name) for outline in outlines if not whole.covers(outline.area)
+    ]:
         notes.append(
             f"Partly off the slide: {counted(len(names), 'shape{s}')} ({listed(names)}). "
             + units_hint(result)
@@ -59,10 +61,14 @@ def outlines_from(shapes: Shapes, result: Result) -> tuple[list[Outline], list[s
 
 
 def bed_from(shapes: Shapes, result: Result) -> tuple[shapely.Geometry, list[str]]:
-    """One outline of all shapes, or of those that are called Tumor bed if there are any."""
+    """Unite the shapes that are called Tumor bed, or all if none is. Return notes with it."""
     outlines, notes = outlines_from(shapes, result)
-    beds = [one for one in outlines if class_key(one.label or one.name).startswith(_BED_NAME)]
-    kinds = {one.label or "unclassified" for one in outlines}
+    beds = [
+        outline
+        for outline in outlines
+        if class_key(outline.label or outline.name).startswith(_BED_NAME)
+    ]
+    kinds = {outline.label or "unclassified" for outline in outlines}
     if beds and len(beds) < len(outlines):
         others = counted(len(outlines) - len(beds), "other shape{s}")
         notes.append(f"Only what is called Tumor bed is the bed. Left out: {others}.")
@@ -71,10 +77,11 @@ def bed_from(shapes: Shapes, result: Result) -> tuple[shapely.Geometry, list[str
             f"Shapes of several classes are joined into the bed ({listed(map(plain_name, kinds))})."
             " To use only some, give those the class Tumor bed."
         )
-    return united([one.area for one in beds or outlines]), notes
+    return united([outline.area for outline in beds or outlines]), notes
 
 
 def units_hint(result: Result) -> str:
+    """Say what usually puts shapes or spots off the slide."""
     slide = result.provenance.slide
     return (
         "That usually means other units, or another slide: x and y must be level-0 pixels of "
@@ -85,16 +92,12 @@ def units_hint(result: Result) -> str:
 def _read(path: Path, result: Result) -> tuple[list[Outline], list[str]]:
     try:
         file = read_annotation_file(path, result.provenance.slide.frame_for(result.path))
-    except EvsegError as error:
-        if "its shapes lie outside" in str(error):
-            raise EvsegError(
-                f"{path}: its shapes lie off the slide. {units_hint(result)}"
-            ) from None
-        raise
+    except OffTheSlide:
+        raise EvsegError(f"{path}: its shapes lie off the slide. {units_hint(result)}") from None
     notes = [f"{path.name}: {warning}" for warning in file.warnings]
     if any(reason is Omission.OUTSIDE for reason, _ in file.left_out):
         notes[0] += f" Shapes lie off the slide. {units_hint(result)}"
-    return [Outline(_name_of(one), one.area, one.label) for one in file.annotations], notes
+    return [Outline(_name_of(drawn), drawn.area, drawn.label) for drawn in file.annotations], notes
 
 
 def _name_of(annotation: Annotation) -> str:
@@ -107,7 +110,7 @@ def _given(shapes: Shapes, result: Result) -> list[Outline]:
     slide, outlines = result.provenance.slide, []
     whole = shapely.box(0, 0, slide.width, slide.height)
     listing: Any = [shapes] if isinstance(shapes, shapely.Geometry) else shapes
-    named = listing.items() if isinstance(listing, Mapping) else (("", one) for one in listing)
+    named = listing.items() if isinstance(listing, Mapping) else (("", shape) for shape in listing)
     for number, (name, shape) in enumerate(named, 1):
         called = f"{result.path}: the shape {plain_name(str(name)) or number}"
         if not isinstance(shape, shapely.Geometry) or (area := area_of(shape)).is_empty:
@@ -122,13 +125,13 @@ def _given(shapes: Shapes, result: Result) -> list[Outline]:
 
 def _numbered(outlines: list[Outline]) -> list[Outline]:
     """Number the outlines that have no name or share one, so that each row can be told apart."""
-    taken, last = Counter(one.name for one in outlines), Counter[str]()
+    taken, last = Counter(outline.name for outline in outlines), Counter[str]()
     numbered = []
-    for one in outlines:
-        name = one.name
-        while not name or taken[name] > (name == one.name):
-            last[one.name] += 1
-            name = f"{one.name or 'Shape'} {last[one.name]}"
-        taken[name] += name != one.name
-        numbered.append(Outline(name, one.area, one.label))
+    for outline in outlines:
+        name = outline.name
+        while not name or taken[name] > (name == outline.name):
+            last[outline.name] += 1
+            name = f"{outline.name or 'Shape'} {last[outline.name]}"
+        taken[name] += name != outline.name
+        numbered.append(Outline(name, outline.area, outline.label))
     return numbered

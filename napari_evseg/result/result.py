@@ -26,6 +26,7 @@ from napari_evseg.result.opening import locked, open_store
 from napari_evseg.result.records.corrections import Corrections
 from napari_evseg.result.records.frames import Point
 from napari_evseg.result.records.provenance import Derivation, LessonNote
+from napari_evseg.result.records.status import Status
 from napari_evseg.result.records.windows import State, has_outputs
 from napari_evseg.result.region_finding import find_regions
 from napari_evseg.result.regions import Regions
@@ -246,18 +247,15 @@ class Result:
         return wording.parts_of(self._lost | self._store.files.refused)
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         """`complete`, or what keeps the result from being that.
 
         This is any of `damaged`, `unfinished` and `partly unreadable`, joined by ` and `.
         """
-        gaps = []
+        unfinished = unreadable = False
         with suppress(Damaged):
-            if not self.finished:
-                gaps.append("unfinished")
-            if self.unreadable_windows:
-                gaps.append("partly unreadable")
-        return " and ".join(["damaged", *gaps] if self.damage else gaps) or "complete"
+            unfinished, unreadable = not self.finished, bool(self.unreadable_windows)
+        return Status.of(damaged=bool(self.damage), unfinished=unfinished, unreadable=unreadable)
 
     @property
     def warnings(self) -> list[str]:

@@ -14,7 +14,8 @@ from napari_evseg.result.pyramids import by_chunk
 from napari_evseg.result.records.classes import BACKGROUND, TUMOR
 from napari_evseg.result.records.provenance import SlideIdentity
 from napari_evseg.result.result import Result, open_result
-from napari_evseg.retraining.finding import passed_results
+from napari_evseg.cohort.reviews import passed_in
+
 from napari_evseg.retraining.training_access import import_training
 from napari_evseg.slides.tissue import GLASS
 from src_models.errors import EvsegError
@@ -49,7 +50,7 @@ class Amounts:
 
 
 def of_results(paths: Iterable[Path]) -> Amounts:
-    areas, passed = np.zeros(2), cache(passed_results)
+    areas, passed = np.zeros(2), cache(passed_in)
     for result in map(open_result, paths):
         if result.path.resolve() in passed(result.path.parent):
             areas += result.tumor_area_mm2, result.tissue_area_mm2 - result.tumor_area_mm2
@@ -82,7 +83,7 @@ def of_patches(
 def corrected_results(shown: Iterable[Path], folder: Path) -> list[Path]:
     """The results with marks or a passed review. Of a slide's, the shown or the last edited one."""
     found: list[tuple[bool, float, Path, SlideIdentity]] = []
-    open_ones, passed = set(shown), passed_results(folder)
+    open_ones, passed = set(shown), passed_in(folder)
     for path in {*open_ones, *folder.glob("*.zarr")}:
         try:
             result = Result(path)

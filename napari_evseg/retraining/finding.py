@@ -9,7 +9,7 @@ from napari_evseg.annotations.contents import counted, listed
 from napari_evseg.annotations.files import SUFFIXES, refuse_other_formats
 from napari_evseg.cohort.cohort import Cohort, is_cohort
 from napari_evseg.cohort.listing import LISTS, ListedSlide, list_slides
-from napari_evseg.cohort.verdicts import Reviews
+from napari_evseg.cohort.reviews import passed_in
 from napari_evseg.result.library import is_result
 from napari_evseg.retraining.labels import LabelSource, refuse_example
 from napari_evseg.retraining.training_access import import_training
@@ -25,12 +25,6 @@ def means_slides(path: Path) -> bool:
     return _is_list(str(path)) or is_result(path) or (path.is_dir() and is_cohort(path))
 
 
-def passed_results(folder: Path) -> list[Path]:
-    """The results in a folder whose review passed on the mask that they have now."""
-    rows = Cohort(folder).rows() if Reviews(folder).exist else []
-    return [row.result.resolve() for row in rows if row.result and row.review == "pass"]
-
-
 def find_sources(arguments: Sequence[str], on_note: OnNote) -> list[LabelSource]:
     """Turn the paths into sources. `on_note` is told of each slide that is passed over."""
     sources, others = [], []
@@ -43,7 +37,7 @@ def find_sources(arguments: Sequence[str], on_note: OnNote) -> list[LabelSource]
             others.append(argument)
     given = _paired(others)
     folders = {Path(one.path).resolve().parent for one in given if one.is_result}
-    passed = {path for folder in folders for path in passed_results(folder)}
+    passed = {path for folder in folders for path in passed_in(folder)}
     return sources + [replace(one, has_passed=Path(one.path).resolve() in passed) for one in given]
 
 

@@ -30,6 +30,10 @@ LEVEL_TOLERANCE = 1.05
 """How much coarser than asked a level may be. Downsamples are not whole: 2.0005 serves for 2."""
 
 
+class UnknownResolution(EvsegError):
+    """A slide states no microns per pixel that can be right, and was given none."""
+
+
 class Slide:
     """A slide as a lazy pyramid of RGB pixels.
 
@@ -204,7 +208,7 @@ class Slide:
             reason = (
                 f"states {stated[0]:.4g} microns per pixel, which cannot be right" if stated else ""
             )
-            raise EvsegError(
+            raise UnknownResolution(
                 f"{self.path}: {reason or 'does not state its resolution'}. Give its microns per "
                 "pixel, about 0.25 for a 40x scan and 0.5 for 20x (--mpp, or mpp= in Python)."
             )

@@ -17,8 +17,8 @@ import shapely
 
 from napari_evseg.app.worker import messages
 from napari_evseg.app.worker.ready import ReadyModel, ReadySlide
+from napari_evseg.cohort.folder import CohortFolder
 from napari_evseg.cohort.remainder import segment_some
-from napari_evseg.cohort.roster import clear_failure
 from napari_evseg.cohort.settings import RunSettings
 from napari_evseg.engine.choosing import Beside, choose_result
 from napari_evseg.engine.preparation import check_output
@@ -108,7 +108,7 @@ class Services:
                 corrections=choice.corrections,
                 view=view,
             )
-            clear_failure(choice.out.parent, slide.path, slide.series)
+            CohortFolder(choice.out.parent).clear_failure(slide.path, str(slide.series or ""))
 
     def _inspect(self, job: messages.InspectWindow) -> messages.WindowQueries:
         provenance = read_provenance(job.result)

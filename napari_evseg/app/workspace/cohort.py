@@ -8,25 +8,26 @@ from typing import NamedTuple
 
 from psygnal import Signal
 
-from napari_evseg.app.workspace.cohort_cards import Roll
+from napari_evseg.app.workspace.cohort_cards import Cards
 from napari_evseg.app.workspace.cohort_jobs import Jobs
 from napari_evseg.app.workspace.cohort_walk import Walk
 from napari_evseg.app.workspace.on_screen import OnScreen
 from napari_evseg.app.workspace.tasks import Tasks
 from napari_evseg.cohort.cohort import Cohort, is_cohort
-from napari_evseg.cohort.entries import Key
 from napari_evseg.cohort.listing import list_slides
+from napari_evseg.cohort.records import Key
 from napari_evseg.cohort.rows import CohortRow
-from napari_evseg.cohort.summary import thumbnail_jpeg
+from napari_evseg.cohort.thumbnails import thumbnail_jpeg
+from napari_evseg.result.records.status import Status
 from src_models.errors import EvsegError
 
-# The gallery's pictures. Only those that are looked at are drawn, and the latest wish first.
-
-_THUMBNAIL_TOPIC = "thumbnail"
+_TOPIC, _THUMBNAIL_TOPIC = "opening a cohort", "thumbnail"
 _MOST_WAITING = 100
 
 
 class Thumbnails:
+    """The gallery's pictures. Only those that are looked at are drawn, the latest wish first."""
+
     drawn = Signal()
 
     def __init__(self, tasks: Tasks) -> None:
@@ -35,7 +36,7 @@ class Thumbnails:
         self._waiting: dict[Path, str] = {}
 
     def of(self, row: CohortRow) -> bytes:
-        """The content of a JPEG file. It is empty until then, and if the slide has no mask."""
+        """Return a slide's picture as JPEG. It is empty until it is drawn, and with no mask."""
         if not (row.result and row.mask_state):
             return b""
         state, picture = self._drawn.get(row.result, ("", b""))
@@ -67,11 +68,6 @@ class Thumbnails:
         self.drawn.emit()
 
 
-# The cohort that a window has open.
-
-_TOPIC = "opening a cohort"
-
-
 class Proposal(NamedTuple):
     """A list or a folder of slides, their number, and where their results might go."""
 
@@ -80,15 +76,17 @@ class Proposal(NamedTuple):
     results: Path
 
 
-class Study:
+class OpenCohort:
+    """The open cohort: its cards, the walk through its slides, and the jobs on all of them."""
+
     changed = Signal()
     """Another cohort is open, or there is another `proposal`."""
 
     def __init__(self, screen: OnScreen, is_drawn: Callable[[], bool] = lambda: True) -> None:
         self._screen = screen
-        self.roll = Roll(screen)
-        self.walk = Walk(screen, self.roll, is_drawn)
-        self.jobs, self.thumbnails = Jobs(screen, self.roll), Thumbnails(screen.tasks)
+        self.cards = Cards(screen)
+        self.walk = Walk(screen, self.cards, is_drawn)
+        self.jobs, self.thumbnails = Jobs(screen, self.cards), Thumbnails(screen.tasks)
         self.proposal: Proposal | None = None
         self._is_watched = False
         self._seen: set[Key] = set()
@@ -97,7 +95,7 @@ class Study:
         screen.cohort_asked.connect(self.open)
         screen.mask_changed.connect(self._outdate)
         self.walk.moved.connect(self._note_slide)
-        self.roll.loaded.connect(self._begin_walk)
+        self.cards.loaded.connect(self._begin_walk)
 
     def open(self, path: Path) -> None:
         """Open a folder of results. For a list or a folder of slides, first propose one."""
@@ -132,18 +130,18 @@ class Study:
             self._screen.tasks.run(_TOPIC, work, lambda _: self._show(folder, notes))
 
     def set_watched(self, is_watched: bool) -> None:
-        """Measuring takes time, so edited slides wait for it until the gallery shows."""
+        """Note whether the gallery shows. Edited slides are measured again only while it does."""
         was_watched, self._is_watched = self._is_watched, is_watched
         self._note_slide()
         if is_watched and not was_watched:
             # A tumor bed changes with no signal, and a lesson may have reached every slide.
-            self.roll.outdate(self._seen & self.roll.cards.keys())
+            self.cards.outdate(self._seen & self.cards.by_key.keys())
             self._seen = set()
-            self.roll.measure()
-            self.roll.reload()
+            self.cards.measure()
+            self.cards.reload()
 
     def poll(self) -> None:
-        self.roll.poll(unasked=self._is_watched and not self.jobs.progress)
+        self.cards.poll(unasked=self._is_watched and not self.jobs.progress)
 
     def attempt(self, action: Callable[[], object]) -> None:
         """Do what the user has asked for, or say why not."""
@@ -153,26 +151,29 @@ class Study:
             self._screen.alert(str(error))
 
     def close(self) -> None:
-        """The window has gone."""
-        roll, walk, jobs = self.roll, self.walk, self.jobs
-        for signal in (self.changed, roll.changed, roll.arranged, walk.moved, jobs.changed):
+        """Stop all work and disconnect, since the window has gone."""
+        cards, walk, jobs = self.cards, self.walk, self.jobs
+        for signal in (self.changed, cards.changed, cards.arranged, walk.moved, jobs.changed):
             signal.disconnect()
         jobs.stop()
         walk.reset()
-        roll.open(None)
+        cards.open(None)
 
     def _show(self, folder: Path, notes: list[str]) -> None:
         self.proposal, self._notes, self._seen = None, notes, set()
         self.walk.reset()
         self.thumbnails.clear()
-        self.roll.open(folder)
+        self.cards.open(folder)
         self.changed.emit()
 
     def _begin_walk(self) -> None:
-        """The first slide goes on screen, unless nothing has been segmented."""
-        cards, said = self.roll.cards, " ".join(self._notes)
-        if any(card.row.status != "pending" for card in cards.values()) and self.roll.shown:
-            self.walk.visit(self.roll.shown[0], said)
+        """Put the first slide on screen, unless nothing has been segmented."""
+        cards, said = self.cards.by_key, " ".join(self._notes)
+        if (
+            any(card.row.status is not Status.PENDING for card in cards.values())
+            and self.cards.shown
+        ):
+            self.walk.visit(self.cards.shown[0], said)
         else:
             self._screen.say(said or "Next, click Segment all.", is_alert=bool(said))
 
@@ -182,6 +183,6 @@ class Study:
 
     def _outdate(self) -> None:
         if card := self.walk.current:
-            self.roll.outdate([card.row.key])
+            self.cards.outdate([card.row.key])
             if self._is_watched:
-                self.roll.measure()
+                self.cards.measure()

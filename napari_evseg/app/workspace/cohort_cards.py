@@ -1,4 +1,7 @@
-"""The cards of the open cohort, kept true to their results."""
+"""The cards of the open cohort, kept true to their results, and the order that they show in.
+
+They are read off the window's thread, and what is at hand comes before what must be measured.
+"""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -11,22 +14,23 @@ from psygnal import Signal
 from napari_evseg.app.workspace.on_screen import OnScreen
 from napari_evseg.cohort import gallery
 from napari_evseg.cohort.comparison import compare
-from napari_evseg.cohort.entries import Key, SlideEntry, entries_in
-from napari_evseg.cohort.gallery import Card, Field, unmeasured_row
-from napari_evseg.cohort.rows import kept_row, read_row
+from napari_evseg.cohort.entries import SlideEntry, entries_in
+from napari_evseg.cohort.gallery import Card, Field
+from napari_evseg.cohort.records import Key, Review
+from napari_evseg.cohort.rows import bare_row, kept_row, read_row
 from napari_evseg.cohort.suspects import with_suspicions
-from napari_evseg.cohort.verdicts import Found, Reviews, with_review
+from napari_evseg.result.records.status import Status
 from src_models.errors import EvsegError
 from src_models.support.progress import Progress, Steps, outcome
 
-# Reading a cohort's cards, off the window's thread. What is at hand comes first.
-
+TOPICS = _ALL, _SOME = "cohort", "cohort's slides"
 _BATCH_SECONDS = 1
+_LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS, _PAUSE_IN_READINGS = 5, 120, 10
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Cards with no reviews, and when their reading began. What happens later outdates them."""
+    """Some cards, and when their reading began. What happens later outdates them."""
 
     cards: Sequence[Card]
     began: float
@@ -37,7 +41,6 @@ class Listing(Batch):
     """All of the cohort's slides."""
 
     entries: dict[Key, SlideEntry]
-    reviews: dict[Key, Found]
 
 
 def read_cohort(folder: Path, deliver: Callable[[Batch], None]) -> Steps[None]:
@@ -45,11 +48,12 @@ def read_cohort(folder: Path, deliver: Callable[[Batch], None]) -> Steps[None]:
     began, entries, rows = time.monotonic(), entries_in(folder), []
     for done, entry in enumerate(entries):
         yield Progress("Reading the results", done / len(entries))
-        rows.append(kept_row(entry) or unmeasured_row(entry))
+        rows.append(kept_row(entry) or bare_row(entry, Status.MEASURING))
     by_key, cards = {entry.key: entry for entry in entries}, list(map(Card, rows))
-    reviews = dict(zip((row.key for row in rows), Reviews(folder).of(rows), strict=True))
-    deliver(Listing(cards, began, by_key, reviews))
-    left = [by_key[one.row.key] for one in cards if one.is_measuring or one.row.earlier_results]
+    deliver(Listing(cards, began, by_key))
+    left = [
+        by_key[row.key] for row in rows if row.status is Status.MEASURING or row.earlier_results
+    ]
     yield from read_slides(left, deliver)
 
 
@@ -65,12 +69,6 @@ def read_slides(entries: Sequence[SlideEntry], deliver: Callable[[Batch], None])
         yield Progress("Measuring", done / len(entries))
 
 
-# The slides of the open cohort, kept true to their results, and the order that they show in.
-
-TOPICS = _ALL, _SOME = "cohort", "cohort's slides"
-_LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS, _PAUSE_IN_READINGS = 5, 120, 10
-
-
 @dataclass(frozen=True)
 class View:
     """Which slides show, and in which order."""
@@ -81,7 +79,9 @@ class View:
     descending: bool = False
 
 
-class Roll:
+class Cards:
+    """A card for each slide in `by_key`, and the keys of those that `view` lets show."""
+
     changed = Signal()
     """Some cards say something else."""
     arranged = Signal()
@@ -110,56 +110,56 @@ class Roll:
             self._tasks.after((_ALL,), self._read_all)
 
     def reload_soon(self) -> None:
-        """As `reload` with a new order, but a large cohort is not read without a pause."""
+        """Reload with a new order, after the pause that a large cohort gets between readings."""
         self._is_order_stale = True
         self.poll(unasked=False)
 
     def poll(self, *, unasked: bool) -> None:
-        """Call it now and then. `unasked` also looks for what others have done to the folder."""
+        """Reload if that is due. `unasked` also looks for what others have done to the folder."""
         waited = time.monotonic() - self._next_reading
         is_due = waited > 0 if self._is_order_stale else unasked and waited > _LEAST_PAUSE_SECONDS
         if is_due and not self._tasks.is_running(*TOPICS):
             self.reload()
 
     def outdate(self, keys: Iterable[Key]) -> None:
-        """These slides may have changed. They show no numbers until `measure` has been called."""
-        now, stale = time.monotonic(), [key for key in keys if self.cards[key].row.summary]
+        """Take the numbers off slides that may have changed, until `measure` is called."""
+        now, stale = time.monotonic(), [key for key in keys if self.by_key[key].row.numbers]
         for key in stale:
-            self._read[key], self._true_since[key] = (
-                Card(gallery.unmeasured_row(self.entries[key])),
-                now,
-            )
+            self._read[key] = Card(bare_row(self.entries[key], Status.MEASURING))
+            self._true_since[key] = now
             self._outdated.add(key)
-            self.cards[key] = self._reviewed(self._read[key])
+            self.by_key[key] = self._reviewed(self._read[key])
         if stale:
             self.changed.emit()
 
     def measure(self) -> None:
+        """Measure the outdated slides again, once no edit is under way."""
         if self._outdated:
             self._tasks.after((_SOME, "edit"), self._read_outdated)
 
-    def note_review(self, key: Key, review: Found) -> None:
-        self._reviews[key], self._reviewed_at[key] = review, time.monotonic()
-        self.cards[key] = self._reviewed(self.cards[key])
+    def note_review(self, key: Key, review: Review | None) -> None:
+        """Show a review that has just been saved."""
+        self.entries[key].review, self._reviewed_at[key] = review, time.monotonic()
+        self.by_key[key] = self._reviewed(self.by_key[key])
         self.changed.emit()
 
     def arrange(self, **changes: object) -> None:
         """Sort and filter again, perhaps with some of `view` changed."""
         view = self.view = replace(self.view, **changes)  # type: ignore[arg-type]
         keeps, words = gallery.FILTERS[view.filter], view.search.casefold().split()
-        kept = [c for c in self.cards.values() if keeps(c) and all(w in c.words for w in words)]
+        filtered = filter(keeps, self.by_key.values())
+        kept = [card for card in filtered if all(word in card.words for word in words)]
         self.shown = [card.row.key for card in gallery.ordered(kept, view.by, view.descending)]
         self.arranged.emit()
         self.changed.emit()
 
     def _clear(self) -> None:
-        self.cards: dict[Key, Card] = {}
+        self.by_key: dict[Key, Card] = {}
         self.entries: dict[Key, SlideEntry] = {}
         self.shown = []
         self.fields: list[Field] = []
         self._read: dict[Key, Card] = {}
         """The cards as they were read, with no reviews and no suspicions."""
-        self._reviews: dict[Key, Found] = {}
         self._true_since: dict[Key, float] = {}
         self._reviewed_at: dict[Key, float] = {}
         self._outdated: set[Key] = set()
@@ -205,28 +205,26 @@ class Roll:
     def _take(self, opening: object, batch: Batch) -> None:
         if opening is not self._opening:
             return
-        before, is_first = dict(self._read), not self.cards
+        before, is_first = dict(self._read), not self.by_key
         if isinstance(batch, Listing):
+            for key in self._reviewed_at.keys() & self.entries.keys() & batch.entries.keys():
+                if self._reviewed_at[key] > batch.began:
+                    batch.entries[key].review = self.entries[key].review
             self.entries = batch.entries
             self._read = {key: card for key, card in self._read.items() if key in batch.entries}
-            newer = {key for key, time in self._reviewed_at.items() if time > batch.began}
-            self._reviews = batch.reviews | {key: self._reviews.get(key) for key in newer}
         for card in batch.cards:
-            key = card.row.key
-            if key in self.entries and (
-                key not in self._read or batch.began > self._true_since[key]
-            ):
+            row, key = replace(card.row, stored_review=None), card.row.key
+            is_newer = key not in self._read or batch.began > self._true_since[key]
+            if key in self.entries and is_newer:
                 # A listing compares nothing, and its slides should not flicker until that is done.
-                is_same = (
-                    isinstance(batch, Listing) and key in before and before[key].row == card.row
-                )
-                self._read[key], self._true_since[key] = (
-                    before[key] if is_same else card,
-                    batch.began,
-                )
+                is_same = isinstance(batch, Listing) and key in before and before[key].row == row
+                self._read[key] = before[key] if is_same else Card(row, card.comparison)
+                self._true_since[key] = batch.began
         cards = [self._reviewed(card) for card in self._read.values()]
         rows = with_suspicions([card.row for card in cards])
-        self.cards = {row.key: Card(row, c.comparison) for row, c in zip(rows, cards, strict=True)}
+        self.by_key = {
+            row.key: Card(row, card.comparison) for row, card in zip(rows, cards, strict=True)
+        }
         fields = gallery.fields_of(cards)
         if fields != self.fields or before.keys() != self._read.keys():
             self.fields = fields
@@ -237,6 +235,5 @@ class Roll:
             self.loaded.emit()
 
     def _reviewed(self, card: Card) -> Card:
-        row = with_review(card.row, self._reviews.get(card.row.key))
-        # Whether a verdict still holds shows only once the slide has been measured.
-        return Card(replace(row, review="") if card.is_measuring else row, card.comparison)
+        review = self.entries[card.row.key].review
+        return Card(replace(card.row, stored_review=review), card.comparison)

@@ -12,15 +12,16 @@ from psygnal import Signal
 from napari_evseg.annotations.contents import counted
 from napari_evseg.app.worker.client import Worker
 from napari_evseg.app.worker.messages import Event, SegmentCohort
-from napari_evseg.app.workspace.cohort_cards import TOPICS, Roll
+from napari_evseg.app.workspace.cohort_cards import TOPICS, Cards
 from napari_evseg.app.workspace.on_screen import OnScreen, Question
 from napari_evseg.cohort.cohort import Cohort
 from napari_evseg.cohort.comparison import comparison_summary
 from napari_evseg.cohort.exporting import ExportedCohort, export_cohort
-from napari_evseg.cohort.gallery import has_passed
 from napari_evseg.cohort.rows import CohortRow
 from napari_evseg.cohort.running import SlideFailed, SlideFinished, SlideProgress
 from napari_evseg.exports.export import Options
+from napari_evseg.result.records.provenance import Provenance
+from napari_evseg.result.records.status import Status
 from napari_evseg.teaching.job import Job
 from src_models.errors import EvsegError
 from src_models.support.outputs import InTheWay, Outputs
@@ -28,15 +29,17 @@ from src_models.support.progress import Progress, Steps, outcome
 
 T = TypeVar("T")
 TOPIC = "cohort's job"
-_DONE = "complete", "no tissue"
+_DONE = Status.COMPLETE, Status.NO_TISSUE
 
 
 class Jobs:
+    """Starts, follows and stops the one job that the open cohort may have."""
+
     changed = Signal()
     exported = Signal(Path)
 
-    def __init__(self, screen: OnScreen, roll: Roll) -> None:
-        self._screen, self._roll = screen, roll
+    def __init__(self, screen: OnScreen, cards: Cards) -> None:
+        self._screen, self._cards = screen, cards
         self.progress: Progress | None = None
         """None while there is no job."""
         self._taught: Job | None = None
@@ -51,7 +54,7 @@ class Jobs:
     @property
     def model(self) -> str:
         """The model that most slides have had, so that the rest get the same one."""
-        used = Counter(row.summary.model_source for row in self._rows() if row.summary)
+        used = Counter(made.model.source for made in self._provenances())
         return used.most_common(1)[0][0] if used else self._screen.choices.model
 
     @property
@@ -60,11 +63,15 @@ class Jobs:
         chosen = self._screen.choices.model
         chosen = str(Path(chosen).resolve()) if Path(chosen).is_absolute() else chosen
         rows = [row for row in self._changeable() if row.slide_path]
-        return [row for row in rows if row.summary and row.summary.model_source != chosen]
+        return [
+            row
+            for row in rows
+            if row.numbers and row.provenance and row.provenance.model.source != chosen
+        ]
 
     @property
     def can_undo_teaching(self) -> bool:
-        return bool(self._taught and self._taught.paths[0].parent == self._roll.folder)
+        return bool(self._taught and self._taught.paths[0].parent == self._cards.folder)
 
     def segment_all(self, fallback_mpp: float | None = None) -> None:
         self._segment(self.left_to_do, model=self.model, fallback_mpp=fallback_mpp)
@@ -77,8 +84,9 @@ class Jobs:
             "marks over, and need a new review. The old ones are kept: to go back, do this again "
             "with the old model."
         )
-        text += " Lessons are not taken over." * any(row.lesson for row in again)
-        shown = set(self._roll.shown)
+        if any(row.lesson for row in again):
+            text += " Lessons are not taken over."
+        shown = set(self._cards.shown)
         rows = [*again, *(row for row in self.left_to_do if row.key in shown)]
         start = partial(self._segment, rows, again=True, model=model, fallback_mpp=fallback_mpp)
         self._screen.ask(Question(text, "Segment again", start))
@@ -96,22 +104,22 @@ class Jobs:
                 replace = partial(self.export, out, formats, overwrite=True)
                 self._screen.ask(Question(exported.question, "Replace", replace))
                 return
-            failed = f" Slides that have failed: {exported.failed}." * bool(exported.failed)
+            failed = f" Slides that have failed: {exported.failed}." if exported.failed else ""
             text = f"The table, the report and the methods are in {out}.{failed}"
             self._screen.say(text, is_alert=bool(failed))
             self.exported.emit(out)
 
-        cohort = Cohort(self._roll.folder)
+        cohort = Cohort(self._cards.folder)
         self._start("Exporting", work(), done)
 
     def teach_all(self, lesson: Path) -> None:
         """Offer to apply a saved lesson to the current results of the `_changeable` slides."""
-        rows = [row for row in self._changeable() if row.status != "no tissue"]
+        rows = [row for row in self._changeable() if row.status is not Status.NO_TISSUE]
         rows = [row for row in rows if row.result and not row.has_failed]
         if not (paths := [row.result for row in rows if row.result]):
             raise EvsegError("Each slide that is shown has passed review, or has no mask to teach.")
         job = Job(paths, lesson=lesson)
-        passed = len(self._roll.shown) - len(self._changeable())
+        passed = len(self._cards.shown) - len(self._changeable())
 
         def start() -> None:
             if self.progress:
@@ -135,18 +143,19 @@ class Jobs:
             self._cancel()
 
     def _changeable(self) -> list[CohortRow]:
-        """The slides that are shown and have not passed review."""
-        cards = filter(None, map(self._roll.cards.get, self._roll.shown))
-        return [card.row for card in cards if not has_passed(card)]
+        """Return the slides that are shown and have not passed review."""
+        cards = filter(None, map(self._cards.by_key.get, self._cards.shown))
+        return [card.row for card in cards if not card.may_have_passed]
 
     def _teach(self, job: Job, told: Callable[[str], str]) -> None:
-        """`told` makes the closing words from the number of slides."""
+        """Run a job of teaching. `told` makes the closing words from the number of slides."""
         total = len(job.paths)
 
         def work() -> Steps[list[str]]:
             errors = []
             for done, taught in enumerate(job.outcomes(), 1):
-                errors += [taught.error] * bool(taught.error)
+                if taught.error:
+                    errors.append(taught.error)
                 yield Progress(f"{done} of {total}", done / total)
             return errors
 
@@ -156,25 +165,28 @@ class Jobs:
             self._screen.say(text + failed, is_alert=bool(errors))
 
         paths = set(job.paths)
-        self._roll.outdate(
-            [key for key, one in self._roll.cards.items() if one.row.result in paths]
+        self._cards.outdate(
+            [key for key, card in self._cards.by_key.items() if card.row.result in paths]
         )
         self._start("Teaching", work(), done)
 
     def _rows(self) -> list[CohortRow]:
-        cards = self._roll.cards.values()
+        cards = self._cards.by_key.values()
         return [card.row for card in cards if card.row.slide_path and not card.is_measuring]
+
+    def _provenances(self) -> list[Provenance]:
+        return [row.provenance for row in self._rows() if row.provenance and row.numbers]
 
     def _segment(self, rows: list[CohortRow], again: bool = False, **options: Any) -> None:
         if self.progress:
             return
         choices, keys = self._screen.choices, list(dict.fromkeys(row.key for row in rows))
-        skips = Counter(row.summary.methods.skips_glass for row in self._rows() if row.summary)
+        skips = Counter(made.settings.detect_tissue for made in self._provenances())
         options["device"] = choices.device
         options["detect_tissue"] = skips.most_common(1)[0][0] if skips else choices.detect_tissue
         # A process of its own leaves the window's one free for the slide on screen.
         worker, ended, notes = Worker("cohort"), Counter[type](), dict[str, None]()
-        request = worker.request(SegmentCohort(self._roll.folder, keys, options))
+        request = worker.request(SegmentCohort(self._cards.folder, keys, options))
         began = time.monotonic()
 
         def hear(event: Event) -> None:
@@ -188,7 +200,7 @@ class Jobs:
                 self._show(Progress(stage, done, left))
             elif isinstance(event, SlideFinished | SlideFailed):
                 ended[type(event)] += 1
-                self._roll.reload_soon()
+                self._cards.reload_soon()
 
         def work() -> None:
             try:
@@ -198,10 +210,12 @@ class Jobs:
 
         def done(_: None) -> None:
             count = ended[SlideFailed]
-            failed = f" {count:,} failed, and {'are' if count > 1 else 'is'} listed first." * bool(
-                count
+            failed = (
+                f" {count:,} failed, and {'are' if count > 1 else 'is'} listed first."
+                if count
+                else ""
             )
-            ending = " Segment all goes on from here." * self._is_stopping
+            ending = " Segment all goes on from here." if self._is_stopping else ""
             text = f"{counted(ended[SlideFinished], 'slide{s}')} segmented.{failed}{ending}"
             tell = partial(self._tell_end, text, [] if again else list(notes))
             self._screen.tasks.post(partial(self._screen.tasks.after, (*TOPICS, "open"), tell))
@@ -211,7 +225,7 @@ class Jobs:
         self._screen.say("Segmenting in the background. You can review each slide that is done.")
 
     def _tell_end(self, text: str, notes: list[str]) -> None:
-        compared = [card.comparison for card in self._roll.cards.values() if card.comparison]
+        compared = [card.comparison for card in self._cards.by_key.values() if card.comparison]
         self._screen.say(" ".join(filter(None, [text, *notes, comparison_summary(compared)])))
 
     def _start(self, stage: str, work: Steps[T], done: Callable[[T], None]) -> None:
@@ -227,7 +241,7 @@ class Jobs:
     def _begin(self, stage: str, work: Callable[[], T], done: Callable[[T], None]) -> None:
         def finish(tell: Callable[[Any], None], value: Any) -> None:
             self.progress = None
-            self._roll.reload(rearrange=True)
+            self._cards.reload(rearrange=True)
             self.changed.emit()
             tell(value)
 

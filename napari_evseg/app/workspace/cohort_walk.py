@@ -11,25 +11,34 @@ from psygnal import Signal
 
 from napari_evseg.annotations.contents import counted
 from napari_evseg.app.workspace import opening
-from napari_evseg.app.workspace.cohort_cards import Roll
+from napari_evseg.app.workspace.cohort_cards import Cards
 from napari_evseg.app.workspace.on_screen import LOADING, OnScreen
 from napari_evseg.app.workspace.opening import Opened
-from napari_evseg.cohort.entries import Key, SlideEntry
+from napari_evseg.cohort.entries import SlideEntry
 from napari_evseg.cohort.gallery import Card
-from napari_evseg.cohort.roster import address_of
-from napari_evseg.cohort.summary import mask_state
-from napari_evseg.cohort.verdicts import Reviews, Verdict
+from napari_evseg.cohort.numbers import mask_state
+from napari_evseg.cohort.records import Key, Verdict, address_of
+from napari_evseg.cohort.reviews import save_review
+from napari_evseg.result.records.status import Status
 from napari_evseg.slides.location import locate
 from src_models.errors import EvsegError
 from src_models.support.progress import Progress, Steps, outcome
 
-# Opening the next slide while the user looks at this one.
-
 Opener = Callable[[], Steps[Opened]]
+WAIT = "Nothing was saved, since the slide was not on screen yet."
+ELSEWHERE = "No slide of this cohort is on screen. Click one in the list."
+OTHER_RESULT = (
+    "The table holds another result of this slide. Click the slide in the list to see it."
+)
+_IN_THE_HEADER = "unreadable", "no tissue", "unfinished", "resolution", "unfamiliar"
+_SAVED = {"pass": "passed review", "fail": "failed review", "": "its verdict is taken back"}
+_NO_RESOLUTION = "Its resolution is unknown. Type its microns per pixel, and click Segment all."
 _HEARTBEAT_SECONDS = 0.2
 
 
 class _Opening:
+    """A slide that is being opened on a thread of its own."""
+
     def __init__(self, name: object, opener: Opener) -> None:
         self.name, self._opened = name, Future[Opened]()
         self._progress, self._is_dropped = Progress("Opening"), False
@@ -61,7 +70,7 @@ class _Opening:
 
 
 class ReadAhead:
-    """Holds at most one open slide."""
+    """Opens the next slide while the user looks at this one. It holds at most one."""
 
     def __init__(self) -> None:
         self._opening: _Opening | None = None
@@ -89,30 +98,21 @@ def _close(opened: Future[Opened]) -> None:
         opened.result().close()
 
 
-# Going through a cohort's slides. A verdict names no slide, so it reaches the one on screen.
-
-WAIT = "Nothing was saved, since the slide was not on screen yet."
-ELSEWHERE = "No slide of this cohort is on screen. Click one in the list."
-OTHER_RESULT = (
-    "The table holds another result of this slide. Click the slide in the list to see it."
-)
-_IN_THE_HEADER = "unreadable", "no tissue", "unfinished", "resolution", "unfamiliar"
-_SAVED = {"pass": "passed review", "fail": "failed review", "": "its verdict is taken back"}
-
-
 class Walk:
+    """Goes from slide to slide. A verdict names no slide, so it reaches the one on screen."""
+
     moved = Signal()
     """Another slide is on screen or is being opened, or none."""
 
-    def __init__(self, screen: OnScreen, roll: Roll, is_drawn: Callable[[], bool]) -> None:
+    def __init__(self, screen: OnScreen, cards: Cards, is_drawn: Callable[[], bool]) -> None:
         """`is_drawn` says whether the canvas has caught up with the result on screen."""
-        self._screen, self._roll, self._is_drawn = screen, roll, is_drawn
+        self._screen, self._cards, self._is_drawn = screen, cards, is_drawn
         self._ahead = ReadAhead()
         self._wanted: Key | None = None
         self._on_screen: Key | None = None
         self._table_result: Path | None = None
         screen.switched.connect(self._follow_screen)
-        roll.changed.connect(self._follow_cards)
+        cards.changed.connect(self._follow_cards)
 
     @property
     def place(self) -> Key | None:
@@ -123,15 +123,18 @@ class Walk:
     def current(self) -> Card | None:
         """The slide on screen. One that could not be opened counts while the canvas is empty."""
         is_leaving = self._screen.tasks.is_running("open")
-        return None if is_leaving or not self._on_screen else self._roll.cards.get(self._on_screen)
+        return (
+            None if is_leaving or not self._on_screen else self._cards.by_key.get(self._on_screen)
+        )
 
     @property
     def remarks(self) -> str:
         """Why the slide on screen is suspect, where the header does not say so."""
         reasons = self.current.row.suspect if self.current else {}
+        if self.current and self.current.row.needs_resolution:
+            return _NO_RESOLUTION
         said = (text for kind, text in reasons.items() if kind not in _IN_THE_HEADER)
-        text = " ".join(text for text in said if text != self._screen.message.text)
-        return text.replace(" (--mpp, or mpp= in Python)", "")
+        return " ".join(text for text in said if text != self._screen.message.text)
 
     def reset(self) -> None:
         self._ahead.drop()
@@ -141,7 +144,7 @@ class Walk:
 
     def visit(self, key: Key, said: str = "") -> None:
         """Put a slide on screen with the table's result. `said` is what to tell once it is."""
-        screen, card = self._screen, self._roll.cards[key]
+        screen, card = self._screen, self._cards.by_key[key]
         if self.current is card and screen.listed and not self._shows_other_result(card):
             return
 
@@ -165,7 +168,7 @@ class Walk:
     def step(self, by: int) -> None:
         if key := self._neighbour(by):
             self.visit(key)
-        elif self._roll.shown:
+        elif self._cards.shown:
             self._screen.say(self._ending() if by > 0 else "This is the first slide of the list.")
 
     def judge(self, verdict: Verdict) -> None:
@@ -180,25 +183,27 @@ class Walk:
         if verdict == "pass" and screen.result and not screen.slide:
             raise EvsegError(f"{card.row.slide}: its slide is not under the mask. Open it first.")
         seen = mask_state(screen.result) if screen.result and not card.row.has_failed else ""
-        key, folder = card.row.key, self._roll.folder
-        self._roll.note_review(key, Reviews(folder).save(card.row, verdict, None, seen))
+        key, folder = card.row.key, self._cards.folder
+        self._cards.note_review(key, save_review(folder, card.row, verdict, None, seen))
         said, following = f"{card.row.slide}: {_SAVED[verdict]}.", self._neighbour(1)
-        if verdict and following and self._roll.cards[following].row.status != "pending":
+        if verdict and following and self._cards.by_key[following].row.status is not Status.PENDING:
             self.visit(following, said)
         else:
             screen.say(f"{said} {self._ending()}" if verdict else said)
 
     def note_taker(self) -> Callable[[str], None] | None:
-        """What saves a note on the slide that is on screen now, also once it has gone."""
-        return partial(self._save_note, self._roll.folder, card) if (card := self.current) else None
+        """Return a function that saves a note on the present slide, also once that has gone."""
+        return (
+            partial(self._save_note, self._cards.folder, card) if (card := self.current) else None
+        )
 
     def _save_note(self, folder: Path, card: Card, note: str) -> None:
-        review = Reviews(folder).save(card.row, None, note, "")
-        if folder == self._roll.folder and card.row.key in self._roll.cards:
-            self._roll.note_review(card.row.key, review)
+        review = save_review(folder, card.row, None, note, "")
+        if folder == self._cards.folder and card.row.key in self._cards.by_key:
+            self._cards.note_review(card.row.key, review)
 
     def _ending(self) -> str:
-        left = sum(card.needs_review for card in self._roll.cards.values())
+        left = sum(card.needs_review for card in self._cards.by_key.values())
         if not left:
             return "Every slide that has been begun is reviewed. Next, export the table."
         return (
@@ -206,7 +211,7 @@ class Walk:
         )
 
     def _neighbour(self, by: int) -> Key | None:
-        shown = self._roll.shown
+        shown = self._cards.shown
         at = shown.index(self.place) + by if self.place in shown else 0
         return shown[at] if 0 <= at < len(shown) else None
 
@@ -215,8 +220,8 @@ class Walk:
         return bool(self._screen.listed and shown != card.row.result and not card.row.has_failed)
 
     def _opener(self, key: Key) -> tuple[object, Callable[[], Steps[Opened]]]:
-        """What tells one opening from another, and the opening itself."""
-        card, entry = self._roll.cards[key], self._roll.entries[key]
+        """Return a name that tells this opening from others, and the function that opens."""
+        card, entry = self._cards.by_key[key], self._cards.entries[key]
         result = None if card.row.has_failed else card.row.result
         return (key, result), partial(_open, entry, result, card.row.message)
 
@@ -225,19 +230,19 @@ class Walk:
             self._ahead.start(*self._opener(key))
 
     def _follow_screen(self) -> None:
-        """A slide of the cohort is known as one, however it was opened."""
+        """Recognise the slide on screen as one of the cohort, however it was opened."""
         listed, key = self._screen.listed, self._key_on_screen()
         self._on_screen, self._table_result = key, None
         if key and listed:
-            row = self._roll.cards[key].row
-            self._table_result, listed.cohort_folder = row.result, self._roll.folder
+            row = self._cards.by_key[key].row
+            self._table_result, listed.cohort_folder = row.result, self._cards.folder
             listed.cohort_results = (row.result, *row.earlier_results) if row.result else ()
-            if not self._screen.result and listed.last_result is None and row.summary:
+            if not self._screen.result and listed.last_result is None and row.numbers:
                 listed.last_result = row.result
         self.moved.emit()
 
     def _key_on_screen(self) -> Key | None:
-        listed, result, cards = self._screen.listed, self._screen.result, self._roll.cards
+        listed, result, cards = self._screen.listed, self._screen.result, self._cards.by_key
         if not listed:
             return None
         place = address_of(locate(listed.path or "")), str(listed.series or "")
@@ -251,22 +256,19 @@ class Walk:
         return self._wanted if self._wanted in fitting else next(iter(fitting), None)
 
     def _follow_cards(self) -> None:
-        """When a run gives the slide on screen a new result, marks must go to that one."""
+        """Show the new result that a run has given the slide on screen, so marks go to that one."""
         screen, card = self._screen, self.current
         if not card or not (newest := card.row.result) or newest == self._table_result:
             return
-        shown, last, self._table_result = (
-            screen.result and screen.result.path,
-            self._table_result,
-            newest,
-        )
+        shown, last = screen.result and screen.result.path, self._table_result
+        self._table_result = newest
         if screen.listed and shown in (None, last) and not card.row.has_failed:
             self.visit(card.row.key)
 
 
 def _open(entry: SlideEntry, result: Path | None, message: str) -> Steps[Opened]:
     if result:
-        return opening.open_path(result, elsewhere=[entry.address] * bool(entry.address))
+        return opening.open_path(result, elsewhere=[entry.address] if entry.address else [])
     if not entry.address:
         raise EvsegError(message)
     mpp = entry.listed.mpp if entry.listed else None

@@ -32,7 +32,7 @@ _TOPIC = "measure"
 
 
 class Measuring:
-    """Measuring takes time, so it is done only while the measurements are shown."""
+    """Keeps the measurements current. That takes time, so it is done only while they are shown."""
 
     changed = Signal()
 
@@ -95,10 +95,9 @@ class Measuring:
         elif tool == "cut" and not area.intersects(before):
             self._screen.alert("That outline does not touch the tumor bed, so nothing was cut.")
         else:
-            outline = (
-                area if tool == "redraw" else before - area if tool == "cut" else before | area
-            )
-            self._change(outline=outline, source="edited")
+            if tool != "redraw":
+                area = before - area if tool == "cut" else before | area
+            self._change(outline=area, source="edited")
 
     def import_bed(self, path: Path) -> None:
         def done(found: tuple[shapely.Geometry, list[str]]) -> None:

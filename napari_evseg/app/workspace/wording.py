@@ -6,7 +6,7 @@ from pathlib import Path
 from napari_evseg.app.workspace.on_screen import LOADING, Message
 from napari_evseg.app.workspace.runs import Run, State
 from napari_evseg.app.workspace.workspace import ASK_RESOLUTION, Workspace
-from napari_evseg.cohort.roster import address_of
+from napari_evseg.cohort.records import address_of
 from napari_evseg.slides import sample
 from napari_evseg.slides.location import locate
 from src_models.evseg.bundle import STARTER

@@ -1,13 +1,13 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
-const { fields, filters, words } = JSON.parse(byId("data").textContent);
+const { fields, filters, words, failedReview } = JSON.parse(byId("data").textContent);
 const cards = [...byId("gallery").children];
 const ours = (title) => fields.find((field) => field.title === title && !field.isOwn);
-const [names, suspect, review] = ["Slide", "Suspect", "Review"].map(ours);
+const [names, suspect] = ["Slide", "Suspect"].map(ours);
 const chosen = (id) => fields[byId(id).value];
 const has = (field, at) => field.values[at] !== null && field.values[at] !== "";
 const isFilled = (field) => cards.some((_, at) => has(field, at));
-const isFailed = (at) => review.values[at].startsWith("fail");
+const isFailed = (at) => failedReview[at];
 const MOST_GROUPS = 12;
 const PLOT = { left: 64, right: 1100, top: 12, bottom: 250 };
 
@@ -82,7 +82,7 @@ function median(values) {
 function asNumbers(field) {
   if (field.isNumber) return field.values;
   const numbers = field.values.map((text) => (text ? Number(text.replace(",", ".")) : null));
-  const areNumbers = numbers.every((one) => one === null || Number.isFinite(one));
+  const areNumbers = numbers.every((value) => value === null || Number.isFinite(value));
   return areNumbers && new Set(numbers).size > MOST_GROUPS ? numbers : null;
 }
 

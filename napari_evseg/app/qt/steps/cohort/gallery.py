@@ -25,28 +25,36 @@ from napari_evseg.app.qt.widgets import (
     side_by_side,
     stack,
 )
-from napari_evseg.app.workspace.cohort import Study
-from napari_evseg.app.workspace.cohort_cards import Roll
+from napari_evseg.app.workspace.cohort import OpenCohort
+from napari_evseg.app.workspace.cohort_cards import Cards
 from napari_evseg.cohort.gallery import FILTERS, SUSPECT, Card
 
-# The cohort's cards as a Qt table. Only the rows on screen are ever formatted or drawn.
-
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_GAP, _LINES, _TILE_WIDTH, _TILE_PICTURE_HEIGHT = 3, 3, 232, 150
+# Each has its own background, so that it reads in both themes.
+_SUSPECT = "#5c1500", "#ffd9c7"
+_VERDICTS = {"pass": ("#ffffff", "#1b6e3c"), "fail": ("#ffffff", "#a8201a")}
+_SELECTED, _BLANK = QColor(80, 120, 230, 120), QColor(128, 128, 128, 50)
+_HINT = "A click puts a slide on screen. A double click also closes this window."
+_WIDEST_COLUMN, _ROWS_MEASURED = 260, 30
 
 
 class CardModel(QAbstractTableModel):
-    """All its views mark the slide on screen, and a click in any of them opens a slide."""
+    """The cards as a Qt table. Only the rows on screen are ever formatted or drawn.
 
-    def __init__(self, study: Study, parent: QObject) -> None:
+    All its views select the slide on screen, and a click in any of them opens a slide.
+    """
+
+    def __init__(self, cohort: OpenCohort, parent: QObject) -> None:
         super().__init__(parent)
-        self._study, self._roll = study, study.roll
-        self._keys, self._fields = self._roll.shown, self._roll.fields
+        self._cohort, self._cards = cohort, cohort.cards
+        self._keys, self._fields = self._cards.shown, self._cards.fields
         self._views: list[QAbstractItemView] = []
-        self._is_marking = False
-        self._roll.arranged.connect(self._reset)
-        self._roll.changed.connect(self._repaint)
-        study.thumbnails.drawn.connect(self._repaint)
-        study.walk.moved.connect(self.mark_place)
+        self._is_selecting = False
+        self._cards.arranged.connect(self._reset)
+        self._cards.changed.connect(self._repaint)
+        cohort.thumbnails.drawn.connect(self._repaint)
+        cohort.walk.moved.connect(self.select_place)
 
     def attach(self, view: QAbstractItemView) -> None:
         view.setModel(self)
@@ -56,17 +64,17 @@ class CardModel(QAbstractTableModel):
         view.selectionModel().selectionChanged.connect(self._visit_selected)
         view.clicked.connect(self._visit)
         self._views.append(view)
-        self.mark_place()
+        self.select_place()
 
     def card(self, index: QModelIndex) -> Card:
-        return self._roll.cards[self._keys[index.row()]]
+        return self._cards.by_key[self._keys[index.row()]]
 
     def picture(self, card: Card) -> QPixmap:
-        """A null pixmap while the slide has none."""
+        """Return a card's picture, which is a null pixmap while it has none."""
         name, pixmap = f"evseg {card.row.result} {card.row.mask_state}", QPixmap()
         if (known := QPixmapCache.find(name)) is not None:
             return known
-        if (content := self._study.thumbnails.of(card.row)) and pixmap.loadFromData(content):
+        if (content := self._cohort.thumbnails.of(card.row)) and pixmap.loadFromData(content):
             QPixmapCache.insert(name, pixmap)
         return pixmap
 
@@ -87,52 +95,48 @@ class CardModel(QAbstractTableModel):
             return _RIGHT
         if role == Qt.ItemDataRole.ToolTipRole:
             card = self.card(index)
-            lines = card.row.slide, card.numbers, card.remarks, card.own_cells, card.row.review_note
+            lines = (
+                card.row.slide,
+                card.headline,
+                card.remarks,
+                card.own_cells,
+                card.row.review_note,
+            )
             return "".join(map(plain_tip, filter(None, lines)))
         return None
 
-    def mark_place(self) -> None:
-        place, self._is_marking = self._study.walk.place, True
+    def select_place(self) -> None:
+        place, self._is_selecting = self._cohort.walk.place, True
         for view in self._views:
             if place in self._keys:
                 row, before = self._keys.index(place), view.currentIndex()
-                if (
-                    row != before.row()
-                ):  # Not after a click, or the list would move under the mouse.
+                # Not after a click, or the list would move under the mouse.
+                if row != before.row():
                     view.scrollTo(self.index(min(row + 1, len(self._keys) - 1), 0))
                 view.setCurrentIndex(self.index(row, max(0, before.column())))
             else:
                 view.selectionModel().clear()
-        self._is_marking = False
+        self._is_selecting = False
 
     def _visit_selected(self, selected: Any) -> None:
-        if not self._is_marking and not selected.isEmpty():
+        if not self._is_selecting and not selected.isEmpty():
             self._visit(selected.indexes()[0])
 
     def _visit(self, index: QModelIndex) -> None:
-        walk, key = self._study.walk, self._keys[index.row()]
+        walk, key = self._cohort.walk, self._keys[index.row()]
         if key != walk.place or walk.current:
             walk.visit(key)
 
     def _reset(self) -> None:
-        if (self._keys, self._fields) != (self._roll.shown, self._roll.fields):
+        if (self._keys, self._fields) != (self._cards.shown, self._cards.fields):
             self.beginResetModel()
-            self._keys, self._fields = self._roll.shown, self._roll.fields
+            self._keys, self._fields = self._cards.shown, self._cards.fields
             self.endResetModel()
-            self.mark_place()
+            self.select_place()
 
     def _repaint(self) -> None:
         for view in self._views:
             view.viewport().update()
-
-
-# Drawing a slide's card: its picture, name, numbers and tags. Users' text is never markup.
-
-_GAP, _LINES, _TILE_WIDTH, _TILE_PICTURE_HEIGHT = 3, 3, 232, 150
-# Each has its own background, so that it reads in both themes.
-_SUSPECT = "#5c1500", "#ffd9c7"
-_VERDICTS = {"pass": ("#ffffff", "#1b6e3c"), "fail": ("#ffffff", "#a8201a")}
-_SELECTED, _BLANK = QColor(80, 120, 230, 120), QColor(128, 128, 128, 50)
 
 
 class CardList(QListView):
@@ -147,10 +151,12 @@ class CardList(QListView):
         model.attach(self)
 
     def keyboardSearch(self, _: str) -> None:
-        """A stray letter must not open another slide."""
+        """Do nothing, since a stray letter must not open another slide."""
 
 
 class _CardPainter(QStyledItemDelegate):
+    """Draws a card's picture, name, numbers and tags. Users' text is never markup."""
+
     def __init__(self, model: CardModel, tiles: bool, parent: QWidget) -> None:
         super().__init__(parent)
         self._model, self._tiles = model, tiles
@@ -187,11 +193,11 @@ class _CardPainter(QStyledItemDelegate):
         bold.setBold(True)
         painter.setFont(option.font)
         if row.review:
-            _tag(painter, first, row.review, _VERDICTS.get(row.review, _SUSPECT), at_end=True)
+            _tag(painter, first, row.review, _VERDICTS.get(row.verdict, _SUSPECT), at_end=True)
         for kind in row.suspect:
             _tag(painter, third, kind, _SUSPECT, at_end=False)
         painter.setPen(ink)
-        _text(painter, second, " · ".join(filter(None, (card.numbers, card.change))))
+        _text(painter, second, " · ".join(filter(None, (card.headline, card.change))))
         note = f"“{row.review_note}”" if row.review_note else ""
         if self._tiles:
             _text(painter, third, note)
@@ -233,13 +239,12 @@ def _tag(painter: QPainter, line: QRect, text: str, colours: tuple[str, str], at
     painter.drawText(tag, Qt.AlignmentFlag.AlignCenter, text)
 
 
-# The controls that filter and sort the gallery.
-
-
 class Arranging(QWidget):
-    def __init__(self, roll: Roll) -> None:
+    """The controls that filter and sort the gallery."""
+
+    def __init__(self, cards: Cards) -> None:
         super().__init__()
-        self._roll = roll
+        self._cards = cards
         self.filter, self.order = narrow_list("Which slides to show"), narrow_list("Their order")
         self.reverse = QPushButton("↑↓", checkable=True, toolTip="Reverse the order")
         self.search = QLineEdit(placeholderText="Find", toolTip="A name, a note or your own cells")
@@ -248,17 +253,19 @@ class Arranging(QWidget):
             line.layout().setStretch(place, stretch)
         self.search.setMinimumWidth(40)
         stack(self, line, margin=0)
-        self.filter.activated.connect(lambda at: roll.arrange(filter=list(FILTERS)[at]))
-        self.order.activated.connect(lambda at: roll.arrange(by=roll.fields[at], descending=False))
-        self.reverse.clicked.connect(lambda is_on: roll.arrange(descending=is_on))
-        self.search.textEdited.connect(lambda text: roll.arrange(search=text))
-        roll.arranged.connect(self._show)
+        self.filter.activated.connect(lambda at: cards.arrange(filter=list(FILTERS)[at]))
+        self.order.activated.connect(
+            lambda at: cards.arrange(by=cards.fields[at], descending=False)
+        )
+        self.reverse.clicked.connect(lambda is_on: cards.arrange(descending=is_on))
+        self.search.textEdited.connect(lambda text: cards.arrange(search=text))
+        cards.arranged.connect(self._show)
         self._show()
 
     def _show(self) -> None:
-        view, fields = self._roll.view, self._roll.fields
+        view, fields = self._cards.view, self._cards.fields
         set_choices(self.filter, [(name, name) for name in FILTERS], view.filter)
-        titles = ("Suspect first" if one is SUSPECT else f"By {one.title}" for one in fields)
+        titles = ("Suspect first" if field is SUSPECT else f"By {field.title}" for field in fields)
         set_choices(self.order, list(zip(titles, fields, strict=True)), view.by)
         for box in (self.filter, self.order):
             box.view().setMinimumWidth(box.view().sizeHintForColumn(0) + 30)
@@ -267,21 +274,15 @@ class Arranging(QWidget):
             self.search.setText(view.search)
 
 
-# The gallery in a window of its own: many pictures at once, or a table of every column.
-
-_HINT = "A click puts a slide on screen. A double click also closes this window."
-_WIDEST_COLUMN, _ROWS_MEASURED = 260, 30
-
-
 class GalleryWindow(QWidget):
-    """It takes no verdicts, since it may cover the slide."""
+    """Many pictures, or a table of every column. It may cover the slide, so it takes no verdict."""
 
     toggled = Signal()
 
-    def __init__(self, roll: Roll, model: CardModel, parent: QWidget) -> None:
+    def __init__(self, cards: Cards, model: CardModel, parent: QWidget) -> None:
         super().__init__(parent, Qt.WindowType.Window)
-        self._roll = roll
-        self.arranging = Arranging(roll)
+        self._cards = cards
+        self.arranging = Arranging(cards)
         self.arranging.setMaximumWidth(640)
         self.tiles, self.table = CardList(model, tiles=True), QTableView(wordWrap=False)
         model.attach(self.table)
@@ -299,7 +300,7 @@ class GalleryWindow(QWidget):
         stack(self, self.arranging, self.views, Note(_HINT), margin=8)
         for view in (self.tiles, self.table):
             view.doubleClicked.connect(self.close)
-        roll.arranged.connect(self._show)
+        cards.arranged.connect(self._show)
         self.resize(parent.size() * 0.9)
 
     def showEvent(self, _: Any) -> None:
@@ -310,12 +311,12 @@ class GalleryWindow(QWidget):
         self.toggled.emit()
 
     def _sort(self, section: int) -> None:
-        view, field = self._roll.view, self._roll.fields[section]
-        self._roll.arrange(by=field, descending=field == view.by and not view.descending)
+        view, field = self._cards.view, self._cards.fields[section]
+        self._cards.arrange(by=field, descending=field == view.by and not view.descending)
 
     def _show(self) -> None:
-        view, fields, header = self._roll.view, self._roll.fields, self.table.horizontalHeader()
-        self.setWindowTitle(f"Gallery of {self._roll.folder.name}")
+        view, fields, header = self._cards.view, self._cards.fields, self.table.horizontalHeader()
+        self.setWindowTitle(f"Gallery of {self._cards.folder.name}")
         if self.isVisible() and view.by in fields:
             order = Qt.SortOrder.DescendingOrder if view.descending else Qt.SortOrder.AscendingOrder
             header.setSortIndicator(fields.index(view.by), order)

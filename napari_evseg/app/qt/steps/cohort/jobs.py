@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QFileDialog, QLabel, QLineEdit, QMenu, QProgressBar, 
 
 from napari_evseg.app.qt import widgets
 from napari_evseg.app.qt.widgets import Line, side_by_side, stack
-from napari_evseg.app.workspace.cohort import Study
+from napari_evseg.app.workspace.cohort import OpenCohort
 from napari_evseg.app.workspace.workspace import ASK_RESOLUTION, Workspace
 from napari_evseg.cohort import report
 from napari_evseg.cohort.exporting import EXPORTS, NO_FORMAT
@@ -26,11 +26,11 @@ _EXPORTS = {
 
 
 class JobControls(QWidget):
-    """The step places `segment`, `teach` and `export`. The rest shows only when needed."""
+    """The jobs' buttons. The step places the three main ones, and the rest show when needed."""
 
-    def __init__(self, workspace: Workspace, study: Study) -> None:
+    def __init__(self, workspace: Workspace, cohort: OpenCohort) -> None:
         super().__init__()
-        self._workspace, self._study, self._jobs = workspace, study, study.jobs
+        self._workspace, self._cohort, self._jobs = workspace, cohort, cohort.jobs
         self.segment = QPushButton("Segment all")
         self.teach = QPushButton("Teach all", toolTip="Apply a saved lesson to the slides shown")
         self.undo = QPushButton("Undo Teach all", toolTip="Each slide gets back the lesson it had")
@@ -47,14 +47,14 @@ class JobControls(QWidget):
         self.stop = QPushButton("Stop", toolTip="What is done is kept")
         self._progress = side_by_side(self.bar, self.stage, self.stop, stretched=self.stage)
         stack(self, self._progress, self._asking, self.again, self.undo, margin=0)
-        self.segment.clicked.connect(lambda: study.attempt(self._segment_all))
-        self.again.clicked.connect(lambda: study.attempt(self._segment_again))
+        self.segment.clicked.connect(lambda: cohort.attempt(self._segment_all))
+        self.again.clicked.connect(lambda: cohort.attempt(self._segment_again))
         self.teach.clicked.connect(self._teach_all)
         self.undo.clicked.connect(self._jobs.undo_teaching)
         self.stop.clicked.connect(self._jobs.stop)
         self._jobs.changed.connect(self._show_progress)
         self._jobs.exported.connect(_open_report)
-        study.roll.changed.connect(self._show)
+        cohort.cards.changed.connect(self._show)
         workspace.changed.connect(self._follow_model)
         self._model, self._was_idle = workspace.choices.model, False
         self._show_progress()
@@ -82,14 +82,13 @@ class JobControls(QWidget):
                 f"Segment the {len(left):,} left with {jobs.model}, in the background"
             )
         )
-        cards = self._study.roll.cards.values()
+        cards = self._cohort.cards.by_key.values()
         self.teach.setEnabled(is_idle and any(card.row.tissue_area_mm2 for card in cards))
         self.export.setEnabled(is_idle and bool(cards))
         self.again.setText(f"Segment all again with {widgets.button_text(Path(self._model).name)}…")
         shown = {
             self._progress: not is_idle,
-            self._asking: is_idle
-            and any(row.has_failed and "--mpp" in row.message for row in left),
+            self._asking: is_idle and any(row.needs_resolution for row in left),
             self.again: is_idle and bool(jobs.by_other_models),
             self.undo: is_idle and jobs.can_undo_teaching,
         }
@@ -115,16 +114,16 @@ class JobControls(QWidget):
         self._jobs.segment_again(self._typed_mpp())
 
     def _teach_all(self) -> None:
-        start, kinds = str(self._study.roll.folder), f"Lessons (*{SUFFIX});;All files (*)"
+        start, kinds = str(self._cohort.cards.folder), f"Lessons (*{SUFFIX});;All files (*)"
         if path := QFileDialog.getOpenFileName(self, "Choose a lesson", start, kinds)[0]:
-            self._study.attempt(partial(self._jobs.teach_all, Path(path)))
+            self._cohort.attempt(partial(self._jobs.teach_all, Path(path)))
 
     def _export(self, formats: list[str]) -> None:
-        folder = self._study.roll.folder
+        folder = self._cohort.cards.folder
         start = folder / EXPORTS if (folder / EXPORTS).is_dir() else folder
         if path := QFileDialog.getExistingDirectory(self, "Export into a folder", str(start)):
             out = folder / EXPORTS if Path(path) == folder else Path(path)
-            self._study.attempt(partial(self._jobs.export, out, formats))
+            self._cohort.attempt(partial(self._jobs.export, out, formats))
 
 
 def _open_report(folder: Path) -> None:

@@ -19,15 +19,14 @@ from napari_evseg.app.qt.session import Session
 from napari_evseg.app.qt.steps.cohort.gallery import Arranging, CardList, CardModel, GalleryWindow
 from napari_evseg.app.qt.steps.cohort.jobs import JobControls
 from napari_evseg.app.qt.widgets import Aside, Note, side_by_side, stack
-from napari_evseg.app.workspace.cohort import Study
-from napari_evseg.cohort.entries import Key
+from napari_evseg.app.workspace.cohort import OpenCohort
 from napari_evseg.cohort.gallery import tally
 from napari_evseg.cohort.listing import LISTS
-from napari_evseg.cohort.verdicts import MAX_NOTE_LENGTH
-
-# Choosing a cohort, and the folder for a new one's results.
+from napari_evseg.cohort.records import Key
+from napari_evseg.cohort.reviews import MAX_NOTE_LENGTH
 
 _LAST = "cohort/last"
+_TYPING_MILLISECONDS, _POLL_MILLISECONDS = 300, 1000
 _INTRODUCTION = (
     "A cohort is many slides with a folder of their results. Segment them all, go through them "
     "with the suspect ones first, and export one table.\n\n"
@@ -36,11 +35,11 @@ _INTRODUCTION = (
 
 
 class Choosing(QWidget):
-    """Shows while no cohort is open, and while a new one waits for its folder."""
+    """The buttons that open a cohort, and the choice of a folder for a new one's results."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, cohort: OpenCohort) -> None:
         super().__init__()
-        self._study, self.menu = study, QMenu(self)
+        self._cohort, self.menu = cohort, QMenu(self)
         self.list = QPushButton("Open a list of slides…", toolTip="CSV, TSV or Excel")
         self.folder = QPushButton("Open a folder of slides or results…", toolTip="With subfolders")
         self.again = QPushButton(toolTip="The cohort that was open last")
@@ -58,16 +57,16 @@ class Choosing(QWidget):
         stack(self, self._opening, self._placing, margin=0).addStretch()
         self.list.clicked.connect(self._choose_list)
         self.folder.clicked.connect(self._choose_folder)
-        self.again.clicked.connect(lambda: study.open(Path(recall(_LAST, ""))))
-        self.accept.clicked.connect(lambda: study.accept(Path(self.results.value)))
-        self.cancel.clicked.connect(lambda: study.propose(None))
-        study.changed.connect(self._show)
+        self.again.clicked.connect(lambda: cohort.open(Path(recall(_LAST, ""))))
+        self.accept.clicked.connect(lambda: cohort.accept(Path(self.results.value)))
+        self.cancel.clicked.connect(lambda: cohort.propose(None))
+        cohort.changed.connect(self._show)
         self._show()
 
     def _show(self) -> None:
-        roll, proposal = self._study.roll, self._study.proposal
-        if roll.is_open:
-            remember(_LAST, str(roll.folder))
+        cards, proposal = self._cohort.cards, self._cohort.proposal
+        if cards.is_open:
+            remember(_LAST, str(cards.folder))
         last = recall(_LAST, "")
         self.again.setText(f"Open {widgets.button_text(Path(last).name)} again")
         self.again.setHidden(not last)
@@ -81,29 +80,26 @@ class Choosing(QWidget):
     def _choose_list(self) -> None:
         kinds = f"Lists of slides ({' '.join(f'*{suffix}' for suffix in LISTS)})"
         if path := QFileDialog.getOpenFileName(self, "Open a list", _near_last(), kinds)[0]:
-            self._study.open(Path(path))
+            self._cohort.open(Path(path))
 
     def _choose_folder(self) -> None:
         if path := QFileDialog.getExistingDirectory(self, "Open slides or results", _near_last()):
-            self._study.open(Path(path))
+            self._cohort.open(Path(path))
 
 
 def _near_last() -> str:
     return str(Path(recall(_LAST, "")).parent)
 
 
-# The buttons and keys that go through a cohort, and the note on the slide on screen.
-
-_TYPING_MILLISECONDS = 300
-
-
 class Judging(QWidget):
-    def __init__(self, session: Session, pointer: Pointer, study: Study) -> None:
+    """The buttons and keys that go through a cohort, and the note on the slide on screen."""
+
+    def __init__(self, session: Session, pointer: Pointer, cohort: OpenCohort) -> None:
         super().__init__()
-        self._study, self._pointer, walk = study, pointer, study.walk
+        self._cohort, self._pointer, walk = cohort, pointer, cohort.walk
         self.remarks = Aside()
         self.back = QPushButton("Back (B)", toolTip="The slide before this one")
-        self.passing = QPushButton("Pass (P)", toolTip="The mask is fit for the study. U undoes it")
+        self.passing = QPushButton("Pass (P)", toolTip="The mask is fit to be used. U undoes it")
         self.failing = QPushButton("Fail (F)", toolTip="The slide or its mask is not. U undoes it")
         self.next = QPushButton("Next (N)", toolTip="The next slide, with no verdict on this one")
         self.note = QLineEdit(maxLength=MAX_NOTE_LENGTH, toolTip="It is saved as you type")
@@ -130,11 +126,11 @@ class Judging(QWidget):
         for key, (button, action) in actions.items():
             shortcut = QShortcut(QKeySequence(key), main_window(session.viewer))
             shortcut.setAutoRepeat(False)  # A held key would judge slides that nobody has seen.
-            shortcut.activated.connect(partial(study.attempt, action))
+            shortcut.activated.connect(partial(cohort.attempt, action))
             self._shortcuts.append(shortcut)
             if button:
-                button.clicked.connect(lambda *_, action=action: study.attempt(action))
-        for signal in (walk.moved, study.roll.changed, session.workspace.changed):
+                button.clicked.connect(lambda *_, action=action: cohort.attempt(action))
+        for signal in (walk.moved, cohort.cards.changed, session.workspace.changed):
             signal.connect(self._show)
         session.viewer.layers.selection.events.active.connect(self._offer_keys)
         self._offer_keys()
@@ -147,12 +143,12 @@ class Judging(QWidget):
         self._offer_keys()
 
     def _offer_keys(self, _: Any = None) -> None:
-        """A layer that the user is editing has its own use for these keys."""
+        """Enable the keys, unless a layer that the user is editing has its own use for them."""
         for shortcut in self._shortcuts:
             shortcut.setEnabled(self.isVisible() and not self._pointer.is_lent)
 
     def _show(self) -> None:
-        walk = self._study.walk
+        walk = self._cohort.walk
         key = card.row.key if (card := walk.current) else None
         if key != self._noted:
             self._save_if_typed()
@@ -172,41 +168,40 @@ class Judging(QWidget):
     def _save(self) -> None:
         self._typing.stop()
         if self._save_note:
-            self._study.attempt(partial(self._save_note, self.note.text()))
-
-
-# The Cohort step: many slides, with the suspect ones first.
-
-_POLL_MILLISECONDS = 1000
+            self._cohort.attempt(partial(self._save_note, self.note.text()))
 
 
 class CohortStep(QWidget):
+    """Shows `Choosing` until a cohort is open, and then its jobs, its cards and `Judging`."""
+
     def __init__(self, session: Session, pointer: Pointer) -> None:
         super().__init__()
         self._session = session
-        self.study = study = Study(session.workspace, lambda: session.layers.mask is not None)
-        self.model = CardModel(study, self)
-        self.choosing, self.jobs = Choosing(study), JobControls(session.workspace, study)
+        self.opened = cohort = OpenCohort(
+            session.workspace, lambda: session.layers.mask is not None
+        )
+        self.model = CardModel(cohort, self)
+        self.choosing, self.jobs = Choosing(cohort), JobControls(session.workspace, cohort)
         self.open = QPushButton("Open", toolTip="Another cohort")
         self.open.setMenu(self.choosing.menu)
         self.enlarge = QPushButton("Gallery", toolTip="Larger pictures, and a table of all numbers")
-        self.tally, self.arranging = Note(), Arranging(study.roll)
-        self.list, self.judging = CardList(self.model), Judging(session, pointer, study)
+        self.tally, self.arranging = Note(), Arranging(cohort.cards)
+        self.list, self.judging = CardList(self.model), Judging(session, pointer, cohort)
         self.list.setMinimumHeight(60)
         self.gallery: GalleryWindow | None = None
-        self._cohort = QWidget()
+        self._body = QWidget()
         jobs = self.jobs
         buttons = side_by_side(self.open, jobs.segment, jobs.teach, self.enlarge, jobs.export)
         parts = buttons, self.jobs, self.tally, self.arranging, self.list, self.judging
-        stack(self._cohort, *parts, margin=0).setStretchFactor(self.list, 1)
-        stack(self, self.choosing, self._cohort)
+        stack(self._body, *parts, margin=0).setStretchFactor(self.list, 1)
+        stack(self, self.choosing, self._body)
 
         self.enlarge.clicked.connect(self._show_gallery)
-        study.changed.connect(self._show)
-        study.roll.changed.connect(self._show_tally)
-        session.destroyed.connect(lambda *_: study.close())
+        cohort.changed.connect(self._show)
+        cohort.cards.changed.connect(self._show_tally)
+        session.destroyed.connect(lambda *_: cohort.close())
         self._polling = QTimer(self, interval=_POLL_MILLISECONDS)
-        self._polling.timeout.connect(study.poll)
+        self._polling.timeout.connect(cohort.poll)
         self._polling.start()
         self._show()
 
@@ -217,23 +212,23 @@ class CohortStep(QWidget):
         self._tell_watching()
 
     def _tell_watching(self) -> None:
-        self.study.set_watched(self.isVisible() or bool(self.gallery and self.gallery.isVisible()))
+        self.opened.set_watched(self.isVisible() or bool(self.gallery and self.gallery.isVisible()))
 
     def _show(self) -> None:
-        is_open = self.study.roll.is_open and not self.study.proposal
+        is_open = self.opened.cards.is_open and not self.opened.proposal
         self.choosing.setHidden(is_open)
-        self._cohort.setHidden(not is_open)
+        self._body.setHidden(not is_open)
 
     def _show_tally(self) -> None:
-        roll = self.study.roll
-        counts = tally(list(roll.cards.values())) if roll.fields else "reading the results…"
-        hidden = f" ({len(roll.shown):,} shown)" * (len(roll.shown) < len(roll.cards))
-        self.tally.say(f"{roll.folder.name}: {counts}{hidden}")
+        cards = self.opened.cards
+        counts = tally(list(cards.by_key.values())) if cards.fields else "reading the results…"
+        hidden = f" ({len(cards.shown):,} shown)" if len(cards.shown) < len(cards.by_key) else ""
+        self.tally.say(f"{cards.folder.name}: {counts}{hidden}")
 
     def _show_gallery(self) -> None:
         if self.gallery is None:
             window = main_window(self._session.viewer)
-            self.gallery = GalleryWindow(self.study.roll, self.model, window)
+            self.gallery = GalleryWindow(self.opened.cards, self.model, window)
             self.gallery.toggled.connect(self._tell_watching)
         self.gallery.show()
         self.gallery.raise_()

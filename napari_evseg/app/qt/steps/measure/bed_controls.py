@@ -40,6 +40,8 @@ def number_box(suffix: str, least: float, most: float, step: float, tooltip: str
 
 
 class BedControls(QWidget):
+    """The bed's sizes, its tools and the menu of what is not stroma."""
+
     def __init__(self, measuring: Measuring) -> None:
         super().__init__()
         self._measuring = measuring
@@ -59,7 +61,9 @@ class BedControls(QWidget):
         self.left_out = QMenu(self)
         self.left_out.aboutToShow.connect(self._list_classes)
         self.not_stroma.setMenu(self.left_out)
-        labelled = (one for key, box in self.sizes.items() for one in (QLabel(_SIZES[key][0]), box))
+        labelled = (
+            part for key, box in self.sizes.items() for part in (QLabel(_SIZES[key][0]), box)
+        )
         buttons = side_by_side(*self.tools.values(), self.load, self.automatic, self.undo)
         stack(self, side_by_side(*labelled), buttons, self.not_stroma, margin=0)
         for key, box in self.sizes.items():
@@ -90,7 +94,9 @@ class BedControls(QWidget):
         chosen = measured.bed.choices.not_stroma
         usual, counted = BedChoices().not_stroma, stroma_classes(measured.on_slide, chosen)
         for name in dict.fromkeys((*usual, *chosen, *counted)):
-            toggled = [one for one in chosen if one != name] + [name] * (name not in chosen)
+            toggled = (
+                [other for other in chosen if other != name] if name in chosen else [*chosen, name]
+            )
             choose = partial(self._measuring.set_not_stroma, toggled)
             action = self.left_out.addAction(button_text(name), choose)
             action.setCheckable(True)

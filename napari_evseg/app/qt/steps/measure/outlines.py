@@ -22,15 +22,15 @@ from napari_evseg.measurements.record import Measurements
 from napari_evseg.result.result import Result
 from src_models.windows import Box, Pixels
 
-# The bed, its margin and the measured outlines on the canvas, as thin lines at any zoom.
-
 _COLOURS = BAND_RGB, (0, 0, 0), BED_RGB, BED_RGB
 """Of the bands, the outlines, the diameter and the bed."""
 _WIDTHS = 4, 4, 3, 6
 _MOST_NAMES = 1000
+_LINE_SCREEN_PIXELS, _ELLIPSE_POINTS = 2, 128
 
 
 def lines_layer(result: Result, measured: Measurements, mask_layer: Any) -> LayerData:
+    """Return a layer of the bed, its margin and the measured outlines, thin at any zoom."""
     bed = measured.bed
     outlines = [outline.area for outline, _ in measured.within]
     kinds = _rings([bed.centre, bed.grown]), _rings(outlines), [bed.diameter], _rings([bed.outline])
@@ -62,14 +62,14 @@ def lines_layer(result: Result, measured: Measurements, mask_layer: Any) -> Laye
 
 
 def names_layer(result: Result, measured: Measurements, mask_layer: Any) -> LayerData | None:
-    """Each outline's name, so that its row can be found."""
+    """Return a layer of each outline's name, so that its row can be found."""
     outlines = [outline for outline, _ in measured.within]
     if not 0 < len(outlines) <= _MOST_NAMES:
         return None
-    places = shapely.get_coordinates(shapely.point_on_surface([one.area for one in outlines]))
+    places = shapely.get_coordinates(shapely.point_on_surface([shape.area for shape in outlines]))
     look = {
         "name": "outline names",
-        "features": {"name": [plain_name(one.name) for one in outlines]},
+        "features": {"name": [plain_name(shape.name) for shape in outlines]},
         "text": {"string": "name", "color": "black", "size": 12},
         "face_color": "transparent",
         "border_color": "transparent",
@@ -81,12 +81,9 @@ def _rings(areas: list[shapely.Geometry]) -> Any:
     return shapely.get_rings(shapely.get_parts(np.array(areas, object)))
 
 
-# The user's shapes layers, as outlines to measure in.
-
-_LINE_SCREEN_PIXELS, _ELLIPSE_POINTS = 2, 128
-
-
 class OwnShapes(QObject):
+    """The user's shapes layers, as outlines to measure in."""
+
     changed = Signal()
 
     def __init__(self, session: Session) -> None:
@@ -108,12 +105,12 @@ class OwnShapes(QObject):
             look = {"name": "Shape", "ndim": 2} | geometry.placed_on(mask, 1)
             layer = self._viewer.add_shapes(**look)
         pixels = result.frame.to_mask(shapely.get_coordinates(area)[:-1]) - 0.5
-        points = np.array([layer.world_to_data(mask.data_to_world(one)) for one in pixels])
+        points = np.array([layer.world_to_data(mask.data_to_world(pixel)) for pixel in pixels])
         width = _LINE_SCREEN_PIXELS / self._viewer.scene.camera.zoom / abs(layer.scale[-1])
         layer.add_polygons([points], edge_width=width, edge_color="black", face_color="transparent")
 
     def own(self) -> dict[str, shapely.Geometry]:
-        """The closed shapes of the user's visible layers, by name."""
+        """Return the closed shapes of the user's visible layers, by name."""
         found: dict[str, shapely.Geometry] = {}
         for layer in self._own_layers():
             names = layer.features.get("name", [None] * layer.nshapes)
@@ -124,8 +121,8 @@ class OwnShapes(QObject):
         return found
 
     def _own_layers(self) -> Iterator[Any]:
-        layers = (one for one in self._viewer.layers if isinstance(one, Shapes))
-        return (one for one in layers if one.visible and not role_of(one))
+        layers = (layer for layer in self._viewer.layers if isinstance(layer, Shapes))
+        return (layer for layer in layers if layer.visible and not role_of(layer))
 
     def _areas(self, layer: Any) -> Iterator[shapely.Geometry]:
         for kind, vertices in zip(layer.shape_type, layer.data, strict=True):

@@ -29,21 +29,26 @@ from napari_evseg.app.qt.widgets import (
     with_progress,
 )
 from napari_evseg.app.workspace.measuring import Measuring
-from napari_evseg.measurements import record, requests
+from napari_evseg.measurements import requests, wording
+from napari_evseg.measurements.csv_files import check_target, write_measurements
 from napari_evseg.measurements.record import Measurements
-from napari_evseg.measurements.requests import check_target, write_measurements
 from napari_evseg.measurements.spot_tables import SpotTable
 from napari_evseg.measurements.spots import MAX_DIAMETER_UM, SpotMeasures
 from napari_evseg.result.result import Result
 from src_models.support.outputs import Outputs
 from src_models.support.progress import Progress, Steps
 
-# The buttons that outline an area on the slide. At most one is down.
-
 _HOW = "Drag around it, or click its corners. The right button moves the slide."
+NOTHING, OWN, FILE = "Nothing else", "My shapes", "A file's shapes…"
+_FOUND: dict[str, requests.Parts] = {"Pieces of tissue": "pieces", "Microarray cores": "cores"}
+_CSV = "Table (*.csv)"
+_SPOTS = "Spots (*.csv *.tsv *.gz *.parquet)"
+_POLL_MILLISECONDS, _TABLE_HEIGHT, _VISIUM_UM = 500, 126, 55
 
 
 class OutlineTools:
+    """The buttons that outline an area on the slide. At most one is down."""
+
     def __init__(
         self,
         session: Session,
@@ -74,16 +79,9 @@ class OutlineTools:
             self._done(self.chosen, area)
 
 
-# The Measure step.
-
-NOTHING, OWN, FILE = "Nothing else", "My shapes", "A file's shapes…"
-_FOUND: dict[str, requests.Parts] = {"Pieces of tissue": "pieces", "Microarray cores": "cores"}
-_CSV = "Table (*.csv)"
-_SPOTS = "Spots (*.csv *.tsv *.gz *.parquet)"
-_POLL_MILLISECONDS, _TABLE_HEIGHT, _VISIUM_UM = 500, 126, 55
-
-
 class MeasureStep(QWidget):
+    """The bed's numbers and controls, a table of areas, and the buttons that write CSV files."""
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session, self._workspace = session, session.workspace
@@ -115,7 +113,7 @@ class MeasureStep(QWidget):
             self.notes,
             self.table,
             files,
-            Note(record.NOT_PURITY),
+            Note(wording.NOT_PURITY),
         )
         scrolled(self, *parts).widget().layout().setStretchFactor(self.table, 10)
 
@@ -161,7 +159,7 @@ class MeasureStep(QWidget):
         elif measuring.error:
             self.numbers.alert(measuring.error)
         else:
-            self.numbers.say("\n".join(record.bed_lines(measured)) if measured else "Measuring…")
+            self.numbers.say("\n".join(wording.bed_lines(measured)) if measured else "Measuring…")
         self.bed.refresh()
         for control in (self.save, self.spots, self.table):
             control.setEnabled(measuring.is_current)
@@ -171,7 +169,7 @@ class MeasureStep(QWidget):
             control.setEnabled(has_mask)
         in_header = workspace.summary.warnings if workspace.summary else ()
         warnings = measured.warnings if measured else ()
-        self.notes.alert(" ".join(one for one in warnings if one not in in_header))
+        self.notes.alert(" ".join(text for text in warnings if text not in in_header))
         if measured is not self._listed:
             self._list(measured)
         self._overlay(measured if has_mask and self.isVisible() else None)
@@ -179,12 +177,11 @@ class MeasureStep(QWidget):
     def _list(self, measured: Measurements | None) -> None:
         self._listed, columns = measured, []
         if measured:
-            headings, rows = record.table_of(measured)
-            columns = [Column("", np.array([name for name, _ in rows], object))]
-            values = np.array([numbers for _, numbers in rows], float).T
+            names, areas = wording.area_table(measured)
+            columns = [Column("", np.array(names, object))]
             columns += [
-                Column(heading, column, partial(_cell, record.decimals_of(heading)))
-                for heading, column in zip(headings, values, strict=True)
+                Column(heading, np.array(values, float), partial(_cell, decimals))
+                for heading, decimals, values in areas
             ]
         self.table.fill(columns)
         modes = QHeaderView.ResizeMode
@@ -278,4 +275,4 @@ def _spots(
 
 
 def _cell(decimals: int, value: float) -> str:
-    return record.number(None if math.isnan(value) else value, decimals)
+    return wording.number(None if math.isnan(value) else value, decimals)

@@ -1,0 +1,116 @@
+"""A small picture of a slide with its mask.
+
+The slide's part is kept, so that the slide need not be at hand. It lies beside the result, which
+may be shared and so holds none of the slide's pixels. The mask is laid over it each time.
+"""
+
+import hashlib
+import io
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from napari_evseg.result import pyramids
+from napari_evseg.result.library import slide_of
+from napari_evseg.result.result import Result
+from napari_evseg.slides.slide import Slide
+from napari_evseg.slides.tissue import TISSUE
+from src_models.errors import EvsegError
+from src_models.support.progress import Steps, outcome, staged
+from src_models.support.stored import replacing
+from src_models.windows import Box, Pixels
+
+SIDE = 256
+OVERVIEWS = ".overviews"
+_TISSUE_GREY, _UNREADABLE_RGB = 205, (255, 140, 0)
+
+
+def draw_thumbnail(path: Path) -> Pixels:
+    """Tint tumor, darken what has not been looked at, and show what is unreadable in orange."""
+    result = Result(path)
+    result.refresh()
+    size = _size_of(result)
+    overview = _kept_overview(result) or _overview_from_slide(result) or _tissue_map(result)
+    coarsest = len(result.shapes) - 1
+    mask, coverage = (
+        result.read(name, level=coarsest) for name in (pyramids.TUMOR, pyramids.COVERAGE)
+    )
+
+    pixels = np.array(overview, np.float32)
+    for where, colour, opacity in (
+        (coverage == pyramids.NOT_LOOKED_AT, (0, 0, 0), 0.5),
+        (coverage == pyramids.UNREADABLE, _UNREADABLE_RGB, 1),
+        (mask > 0, pyramids.TUMOR_RGB, pyramids.TUMOR_OPACITY),
+    ):
+        shares = Image.fromarray(where.astype(np.float32)).resize(size, Image.Resampling.BOX)
+        pixels += opacity * np.asarray(shares)[..., None] * (np.array(colour) - pixels)
+    return pixels.round().astype(np.uint8)
+
+
+def thumbnail_jpeg(path: Path, mask_state: str) -> bytes:
+    """Return the thumbnail as a JPEG file's content. It is kept for as long as the mask stays."""
+    name = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
+    file = path.parent / OVERVIEWS / f"masked-{name}.jpg"
+    with suppress(OSError), Image.open(io.BytesIO(content := file.read_bytes())) as kept:
+        if kept.info.get("comment") == mask_state.encode():
+            return content
+    buffer = io.BytesIO()
+    Image.fromarray(draw_thumbnail(path)).save(buffer, "JPEG", quality=75, comment=mask_state)
+    result = Result(path)
+    # A grey stand-in is not kept, and nor is a mask that a run is still changing.
+    if _file_of(result).exists() and result.finished:
+        with suppress(OSError), replacing(file) as draft:
+            draft.write_bytes(buffer.getvalue())
+    return buffer.getvalue()
+
+
+def keep_overview(result: Result, slide: Slide) -> Steps[Image.Image]:
+    """Return the slide's picture, and keep it beside the result if it is not there yet."""
+    if kept := _kept_overview(result):
+        return kept
+    slide = result.align(slide)
+    yield from staged("Building a pyramid", slide.tiles.prepare())
+    coarsest = Image.fromarray(np.asarray(slide.display_levels[-1]))
+    overview = coarsest.resize(_size_of(result), Image.Resampling.BOX)
+    if not slide.tiles.has_holes:  # A better copy of the slide may follow.
+        with suppress(OSError):  # A read-only folder does without.
+            _file_of(result).parent.mkdir(exist_ok=True)
+            with replacing(_file_of(result)) as draft:
+                overview.save(draft, "JPEG", quality=90)
+    return overview
+
+
+def _file_of(result: Result) -> Path:
+    return result.path.parent / OVERVIEWS / f"{result.provenance.slide.fingerprint}.jpg"
+
+
+def _kept_overview(result: Result) -> Image.Image | None:
+    with suppress(OSError), Image.open(_file_of(result)) as file:
+        return file.convert("RGB") if file.size == _size_of(result) else None
+    return None
+
+
+def _overview_from_slide(result: Result) -> Image.Image | None:
+    with suppress(EvsegError):
+        if slide := slide_of(result.path):
+            with slide:
+                return outcome(keep_overview(result, slide))
+    return None
+
+
+def _tissue_map(result: Result) -> Image.Image:
+    """Draw the tissue in grey, in place of a slide that cannot be found."""
+    shapes = result.shapes
+    is_tissue = result.tissue.kinds(Box(0, 0, *shapes[-1]), len(shapes) - 1) == TISSUE
+    grey = Image.fromarray(np.where(is_tissue, _TISSUE_GREY, 255).astype(np.uint8))
+    return grey.resize(_size_of(result), Image.Resampling.BOX).convert("RGB")
+
+
+def _size_of(result: Result) -> tuple[int, int]:
+    """Return the thumbnail's width and height."""
+    height, width = result.shapes[0]
+    scale = SIDE / max(height, width)
+    return max(1, round(width * scale)), max(1, round(height * scale))
