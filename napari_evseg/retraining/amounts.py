@@ -9,13 +9,12 @@ import numpy as np
 import shapely
 
 from napari_evseg.annotations.geometry import extent_of
+from napari_evseg.cohort.reviews import passed_in
 from napari_evseg.result.library import last_edit_time
 from napari_evseg.result.pyramids import by_chunk
 from napari_evseg.result.records.classes import BACKGROUND, TUMOR
 from napari_evseg.result.records.provenance import SlideIdentity
 from napari_evseg.result.result import Result, open_result
-from napari_evseg.cohort.reviews import passed_in
-
 from napari_evseg.retraining.training_access import import_training
 from napari_evseg.slides.tissue import GLASS
 from src_models.errors import EvsegError
