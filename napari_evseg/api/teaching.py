@@ -75,7 +75,7 @@ def teach(
     """
     from napari_evseg.annotations.class_names import ClassChoice
     from napari_evseg.cohort.cohort import Cohort
-    from napari_evseg.cohort.reviews import passed_among
+    from napari_evseg.cohort.gallery import passed_among
     from napari_evseg.result.result import Result
     from napari_evseg.teaching.job import Job
 

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 
 from napari_evseg.annotations.contents import counted
 from napari_evseg.cohort.comparison import Comparison
+from napari_evseg.cohort.reviews import passed_among as passed_among
 from napari_evseg.cohort.rows import CohortRow
 from napari_evseg.cohort.suspects import urgency
 from napari_evseg.measurements.areas import Cell, class_column
