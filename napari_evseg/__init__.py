@@ -18,13 +18,17 @@ if TYPE_CHECKING:
     from napari_evseg.slides.opening import open_slide
     from napari_evseg.slides.slide import Slide
     from src_models.errors import EvsegError
+    from src_models.spec import ModelSpec, Prediction, SegmentationModel
 
 __all__ = [
     "Cohort",
     "CohortRow",
     "EvsegError",
+    "ModelSpec",
+    "Prediction",
     "Region",
     "Result",
+    "SegmentationModel",
     "Slide",
     "SlideFailed",
     "SlideFinished",
@@ -46,8 +50,11 @@ _MODULES = {
     "Cohort": "napari_evseg.cohort.cohort",
     "CohortRow": "napari_evseg.cohort.rows",
     "EvsegError": "src_models.errors",
+    "ModelSpec": "src_models.spec",
+    "Prediction": "src_models.spec",
     "Region": "napari_evseg.result.regions",
     "Result": "napari_evseg.result.result",
+    "SegmentationModel": "src_models.spec",
     "Slide": "napari_evseg.slides.slide",
     "SlideFailed": "napari_evseg.cohort.running",
     "SlideFinished": "napari_evseg.cohort.running",

@@ -38,6 +38,7 @@ __all__ = [
     "Prediction",
     "SegmentationModel",
     "load_model",
+    "open_parent",
     "request_model",
 ]
 
@@ -256,6 +257,18 @@ def load_model(
     """Load a model of any kind, with the options of `request_model`."""
     request = request_model(model, tumor_class=tumor_class, features=features, precision=precision)
     return replace(request, trust=trust, device=device, compile=compile).load()
+
+
+def open_parent(model: str | os.PathLike[str]) -> Bundle:
+    """Open the model that a training run starts from, and refuse any that is not ours."""
+    location = os.fspath(model)
+    with refusing(location):
+        if location not in SHIPPED and any(adapter.recognises(location) for adapter in ADAPTERS):
+            raise EvsegError(
+                f"{location}: cannot be retrained, since it is not a model of napari-evseg, but "
+                f"you can teach it with a few dabs if you segment with {option('features')}."
+            )
+    return open_bundle(model if isinstance(model, str) else Path(model))
 
 
 def _find(location: str) -> Bundle | Adapter:

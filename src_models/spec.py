@@ -25,6 +25,17 @@ _BACKGROUND_NAMES = {"background", "bg", "glass", "other", "negative"} | {
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
+class NoSuchClass(EvsegError):
+    """A model lacks the class that was to count as tumor. `finding` lists those that it has."""
+
+    def __init__(self, finding: str) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+    def __str__(self) -> str:
+        return f"{self.finding} Say which are tumor with {option('tumor_class')}."
+
+
 class ModelSource(Record):
     """The user's choice of a model, from which it can be loaded again. It is safe to store."""
 
@@ -160,9 +171,9 @@ class ModelSpec(Record):
         if found and len(found) >= len(wanted):
             return found
         missing = sorted(wanted - {name.casefold() for name in found}) or ["tumor"]
-        raise EvsegError(
+        raise NoSuchClass(
             f"{self.source.location or self.name}: has no class named {missing[0]}. Its classes "
-            f"are {', '.join(self.classes)}. Say which are tumor with {option('tumor_class')}."
+            f"are {', '.join(self.classes)}."
         )
 
 

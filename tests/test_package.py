@@ -77,6 +77,17 @@ print(sorted({{"torch", "training"}} & set(sys.modules)))
     assert python("-c", script).splitlines()[-1] == "[]"
 
 
+def test_the_commands_help_imports_no_large_library():
+    script = """
+import sys
+from napari_evseg.cli import app
+app(["segment", "--help"], standalone_mode=False)
+large = {"dask", "huggingface_hub", "pandas", "reportlab", "scipy", "shapely", "torch", "zarr"}
+print(sorted(large & set(sys.modules)))
+"""
+    assert python("-c", script).splitlines()[-1] == "[]"
+
+
 def test_a_users_own_training_module_is_named_and_never_run(tmp_path):
     (tmp_path / "training.py").write_text("raise SystemExit('it ran')")
     script = "import napari_evseg as e\ntry: e.train('a', 'b')\nexcept e.EvsegError as x: print(x)"

@@ -7,7 +7,6 @@ import sys
 
 import numpy as np
 import pytest
-import reading
 import shapely
 import synthetic
 from yaozarrs import validate_zarr_store
@@ -339,31 +338,27 @@ def test_where_next_and_similar_tissue(copy, kinds):
     assert where_next(copy) is None
 
 
-def test_a_first_guess_names_tissue_and_leaves_the_tumor_and_the_marks(cli, result, copy):
-    reading.with_readings(copy.path)
-    cli("teach", copy.path, "--guess")
-    assert list(copy.classes.areas_mm2) == ["Tumor", "Other", "Stroma"]
-    assert (np.asarray(copy.classes.levels[0])[FAR_STROMA] == 3).mean() > 0.9
-    np.testing.assert_array_equal(copy.mask[0], result.mask[0])
-    assert (copy.lesson.name, copy.read_log().changes) == ("first guess", [])
-
-
-def test_a_guess_is_called_one_until_a_mark_confirms_it(cli, tmp_path, copy):
+def test_an_earlier_releases_guess_is_called_one_until_a_mark_confirms_it(
+    cli, tmp_path, result, copy, other
+):
     def told():
         measured = json.loads(cli("measure", copy.path, "--json").stdout)
         cli("export", copy.path, "--out", tmp_path / "page.html")
         page = (tmp_path / "page.html").read_text("utf-8")
         return (
-            any("only the model's guess: Stroma" in one for one in measured["warnings"]),
+            any("only the model's guess: Stroma" in text for text in measured["warnings"]),
             "The model guessed Stroma with no marks" in page,
             "taught with marks" in page,
         )
 
-    reading.with_readings(copy.path)
-    cli("teach", copy.path, "--guess")
+    other.editor.mark_area(square(IN_STROMA), "background", "brush", tissue="Stroma")
+    lesson = evseg.teach(other)[0].learner.lesson()
+    # A guess is stored as examples of no mark and no place.
+    guess = lesson.slides[0].model_copy(update={"marks": 0, "packed_places": ""})
+    lesson.model_copy(update={"slides": (guess,)}).write(tmp_path / "guess.lesson.json")
+    cli("teach", copy.path, "--lesson", tmp_path / "guess.lesson.json")
     assert told() == (True, True, False)
-    rows, columns = FAR_STROMA
-    spot = shapely.Point(columns.start + columns.stop, rows.start + rows.stop).buffer(40)
-    copy.editor.mark_area(spot, "background", "brush", tissue="Stroma")
+    np.testing.assert_array_equal(copy.mask[0], result.mask[0])
+    copy.editor.mark_area(square(IN_STROMA), "background", "brush", tissue="Stroma")
     cli("teach", copy.path)
     assert told() == (False, False, True)

@@ -17,7 +17,15 @@ from src_models.evseg.bundle import open_bundle, work_folder
 from src_models.evseg.evidence.bank import MAX_STATEMENTS, Bank, read_bank
 from src_models.evseg.evidence.readings import track_record
 from src_models.support.progress import Progress
-from src_models.support.terminal import Bar, Precision, new_app, plain_failures, say
+from src_models.support.terminal import (
+    Bar,
+    Precision,
+    Trust,
+    TumorClass,
+    new_app,
+    plain_failures,
+    say,
+)
 from training.recipe import BUILT_IN, as_toml, load_recipe
 from training.scores.tables import evidence_lines, score_tables
 
@@ -99,7 +107,9 @@ def train(
 @app.command()
 def evaluate(
     data: Folders,
-    model: Annotated[str, Option(help="starter, a bundle folder or a hub id.")] = "starter",
+    model: Annotated[str, Option(help="Any model that `evseg segment` takes.")] = "starter",
+    tumor_class: TumorClass = None,
+    trust: Trust = False,
     mpp: Mpp = None,
     tumor_values: TumorValues = None,
     ignore_values: IgnoreValues = None,
@@ -124,6 +134,8 @@ def evaluate(
         summary = assessment.evaluate(
             data,
             model,
+            tumor_class=tumor_class,
+            trust=trust,
             mpp=mpp,
             tumor_values=tumor_values,
             ignore_values=ignore_values,

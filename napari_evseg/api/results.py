@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from napari_evseg.result.result import Result
     from napari_evseg.slides.slide import Slide
 
-# Writing results in other programs' formats.
-
 
 def export(
     result: Result | Cohort | PathLike,
@@ -121,9 +119,6 @@ def export(
     exported = run_with_bar(export_result(result, path, options), path.name, shown=progress)
     warn_caller(f"{path}: {warning}" for warning in exported.warnings)
     return path
-
-
-# Measuring results.
 
 
 def measure(

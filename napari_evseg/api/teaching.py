@@ -22,7 +22,6 @@ def teach(
     marks: PathLike | None = None,
     lesson: PathLike | None = None,
     save: PathLike | None = None,
-    guess: bool = False,
     forget: bool = False,
     undo: bool = False,
     tumor_class: str | Sequence[str] = (),
@@ -47,8 +46,6 @@ def teach(
     save
         Where to save what all these results were taught, as one lesson. A lesson that is there
         already keeps what other slides taught it.
-    guess
-        Add a first guess of the tissue classes, from the model's reliable statements.
     forget
         Go back to the model's own mask. The marks stay.
     undo
@@ -65,8 +62,9 @@ def teach(
     Raises
     ------
     EvsegError
-        If a result has no feature map, the lesson is for another model, or there is nothing to
-        learn from. Of several results, all that can be taught are taught first.
+        If a result has no feature map (see `features` of `segment`), the lesson is for another
+        model, or there is nothing to learn from. Of several results, all that can be taught are
+        taught first.
 
     Examples
     --------
@@ -75,24 +73,23 @@ def teach(
     """
     from napari_evseg.annotations.class_names import ClassChoice
     from napari_evseg.cohort.cohort import Cohort
-    from napari_evseg.cohort.gallery import passed_among
+    from napari_evseg.cohort.reviews import passed_among
     from napari_evseg.result.result import Result
     from napari_evseg.teaching.job import Job
 
     given = [results.folder] if isinstance(results, Cohort) else results
     given = [given] if isinstance(given, Result | str | os.PathLike) else given
     paths = current_results(
-        [one.path if isinstance(one, Result) else one for one in given], warn_caller
+        [place.path if isinstance(place, Result) else place for place in given], warn_caller
     )
-    marks, lesson, save = (Path(one) if one else None for one in (marks, lesson, save))
+    marks, lesson, save = (Path(path) if path else None for path in (marks, lesson, save))
     named = tumor_class, ignore_class, other_class
-    classes = ClassChoice(*([one] if isinstance(one, str) else one for one in named))
+    classes = ClassChoice(*([names] if isinstance(names, str) else names for names in named))
     job = Job(
         paths,
         marks,
         lesson,
         save,
-        guess=guess,
         forget=forget,
         undo=undo,
         classes=classes,
@@ -104,19 +101,19 @@ def teach(
     if len(errors) < len(outcomes):
         job.finish()
     if errors:
-        count = f" {len(errors)} of {len(outcomes)} results failed." * (len(outcomes) > 1)
+        count = f" {len(errors)} of {len(outcomes)} results failed." if len(outcomes) > 1 else ""
         raise EvsegError(errors[0] + count)
     return [outcome.result for outcome in outcomes if outcome.result]
 
 
 def current_results(places: Iterable[PathLike], warn: Callable[[list[str]], None]) -> list[Path]:
-    """The results at these paths. Of a cohort, those that a newer one has replaced are left out."""
+    """Return the results at these paths. Of a cohort, only each slide's current one is taken."""
     from napari_evseg.cohort.cohort import is_cohort
     from napari_evseg.cohort.entries import entries_in
     from napari_evseg.result.library import results_at
 
     found: list[Path] = []
-    for place in (Path(one).expanduser() for one in places):
+    for place in (Path(given).expanduser() for given in places):
         entries = entries_in(place) if is_cohort(place) else []
         found += [entry.results[0] for entry in entries if entry.results] or [place]
         if older := sum(len(entry.results[1:]) for entry in entries):

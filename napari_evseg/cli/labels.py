@@ -9,10 +9,7 @@ from typer import Argument, Option
 
 from napari_evseg.api.reporting import run_with_bar
 from napari_evseg.cli.printing import print_outcome, print_remark, print_warnings
-from napari_evseg.cohort.listing import expand_patterns
 from src_models.support.terminal import FAILED, PARTLY_READ, plain_failures, say
-
-# The commands that take what a person labelled.
 
 TumorClasses = Annotated[
     list[str] | None,
@@ -97,6 +94,7 @@ def patches(
 ) -> None:
     """Cut what a person labelled into a patch folder, for training."""
     from napari_evseg.annotations.class_names import ClassChoice
+    from napari_evseg.cohort.listing import expand_patterns
     from napari_evseg.retraining.folder import Layout, write_patches
     from napari_evseg.retraining.labels import Choices
 
@@ -118,7 +116,7 @@ def patches(
 
 
 def cut_for_training(data: list[Path], out: Path, parent: str | None) -> list[Path]:
-    """The patch folders for `evseg train`, with its lists and results cut into one more."""
+    """Return the patch folders for `evseg train`, with its lists and results cut into one more."""
     from napari_evseg.retraining.folder import patch_folders
 
     folders, totals = run_with_bar(patch_folders(data, out, parent), out.name)
@@ -126,9 +124,6 @@ def cut_for_training(data: list[Path], out: Path, parent: str | None) -> list[Pa
         print_warnings(totals.warnings)
         say(f"Cut {totals.summary()}")
     return folders
-
-
-# `evseg teach`.
 
 
 def teach(
@@ -147,9 +142,6 @@ def teach(
         Path | None,
         Option(metavar="FILE", help="Add what all these results were taught to a lesson."),
     ] = None,
-    guess: Annotated[
-        bool, Option("--guess", help="Guess the tissue classes from the model's statements.")
-    ] = False,
     forget: Annotated[
         bool, Option("--forget", help="Go back to the model's own mask. Marks stay.")
     ] = False,
@@ -165,11 +157,12 @@ def teach(
     """Let marks change all tissue that looks like them, or apply a saved lesson."""
     from napari_evseg.annotations.class_names import ClassChoice
     from napari_evseg.api.teaching import current_results
+    from napari_evseg.cohort.listing import expand_patterns
     from napari_evseg.cohort.reviews import passed_among
     from napari_evseg.teaching.job import Job, misuse
 
     paths, failed = current_results(expand_patterns(results), print_warnings), 0
-    if problem := misuse(len(paths), marks, lesson or save or guess, forget, undo):
+    if problem := misuse(len(paths), marks, lesson or save, forget, undo):
         raise typer.BadParameter(problem)
     with plain_failures():
         classes = ClassChoice(tumor_class or (), ignore_class or (), other_class or ())
@@ -178,7 +171,6 @@ def teach(
             marks,
             lesson,
             save,
-            guess=guess,
             forget=forget,
             undo=undo,
             classes=classes,

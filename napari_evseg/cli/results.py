@@ -10,14 +10,13 @@ from typer import Argument, Option
 
 from napari_evseg.api.reporting import run_with_bar
 from napari_evseg.cli.printing import print_outcome, print_remark, print_warnings
-from napari_evseg.cohort.listing import expand_patterns
 from src_models.errors import EvsegError
 from src_models.support.terminal import FAILED, PARTLY_READ, plain_failures, say
 
 if TYPE_CHECKING:
     from napari_evseg.exports.export import Options
 
-# `evseg check`.
+_STORED = "By default the result's own, at first"
 
 
 def check(
@@ -33,6 +32,7 @@ def check(
     ] = False,
 ) -> None:
     """Read every file of results, and rebuild the lost ones that follow from the others."""
+    from napari_evseg.cohort.listing import expand_patterns
     from napari_evseg.result.library import results_at
 
     paths, failed = results_at(expand_patterns(results)), 0
@@ -62,9 +62,6 @@ def _check(path: Path, may_drop_edits: bool) -> str:
     result.regions()  # It counts the mask again, and reads the statements.
     verdict = f"Its files are sound, and it is {result.status}."
     return " ".join(filter(None, [dropped, mended, verdict]))
-
-
-# The command that exports a result, or a folder of them.
 
 
 class Ngff(StrEnum):
@@ -168,16 +165,11 @@ def _export_cohort(folder: Path, out: Path, formats: list[str] | None, options: 
     cohort, target = Cohort(folder), out.expanduser().absolute()
     work = export_cohort(cohort, target, formats, options, lambda text: say(f"error: {text}"))
     done = run_with_bar(work, folder.name)
-    pending = f" Pending: {done.pending}." * bool(done.pending)
+    pending = f" Pending: {done.pending}." if done.pending else ""
     print(f"{done.table}: Slides exported: {done.exported}. Failed: {done.failed}.{pending}")
     print_warnings(done.warnings)
     if done.failed:
         raise typer.Exit(PARTLY_READ if done.exported else FAILED)
-
-
-# The command that measures a result.
-
-_STORED = "By default the result's own, at first"
 
 
 class By(StrEnum):

@@ -1,4 +1,4 @@
-"""`evseg view`."""
+"""The command `evseg view`. Where no window can open, it writes the sample as a web page."""
 
 import os
 import subprocess
@@ -14,35 +14,10 @@ from napari_evseg.api.reporting import run_with_bar
 from napari_evseg.api.results import export
 from napari_evseg.api.segmenting import segment
 from napari_evseg.cli.printing import print_outcome, print_warnings
-from napari_evseg.result.library import path_by_name
-from napari_evseg.slides import sample
 from napari_evseg.slides.example.mark import TITLE
 from src_models.errors import EvsegError, writing
 from src_models.support.progress import with_downloads
 from src_models.support.terminal import plain_failures, say
-
-# What `evseg view` does where no window can open: the sample's mask as a web page.
-
-
-def show_first_look() -> None:
-    """Segment the sample and write its page. The result is kept, so the next time is quick."""
-    folder = platformdirs.user_data_path("napari-evseg", appauthor=False) / "first-look"
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    with run_with_bar(with_downloads("Opening", sample.open_sample), "The sample") as slide:
-        say(f"Segmenting the {TITLE if slide.is_example else 'sample, a breast carcinoma'}.")
-        page = folder / ("drawn-example.html" if slide.is_example else "sample.html")
-        with warnings.catch_warnings(record=True) as heard:
-            warnings.simplefilter("always", UserWarning)
-            result = segment(slide, path_by_name(folder, slide), progress=True)
-        with warnings.catch_warnings(action="ignore"):  # The export would repeat them.
-            export(result, page, slide=slide, overwrite=True, progress=True)
-    print_warnings(str(warning.message) for warning in heard if warning.filename == __file__)
-    print_outcome(f"{result.path}: {result.summary()}")
-    print(f"Open this page in a browser: {page}")
-
-
-# `evseg view`.
 
 _SCREEN_VARIABLES = "DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"
 _NO_QT = 3
@@ -59,6 +34,27 @@ if sys.platform == "linux":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     QGuiApplication([])
 """
+
+
+def show_first_look() -> None:
+    """Segment the sample and write its page. The result is kept, so the next time is quick."""
+    from napari_evseg.result.library import path_by_name
+    from napari_evseg.slides import sample
+
+    folder = platformdirs.user_data_path("napari-evseg", appauthor=False) / "first-look"
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with run_with_bar(with_downloads("Opening", sample.open_sample), "The sample") as slide:
+        say(f"Segmenting the {TITLE if slide.is_example else 'sample, a breast carcinoma'}.")
+        page = folder / ("drawn-example.html" if slide.is_example else "sample.html")
+        with warnings.catch_warnings(record=True) as heard:
+            warnings.simplefilter("always", UserWarning)
+            result = segment(slide, path_by_name(folder, slide), progress=True)
+        with warnings.catch_warnings(action="ignore"):  # The export would repeat them.
+            export(result, page, slide=slide, overwrite=True, progress=True)
+    print_warnings(str(warning.message) for warning in heard if warning.filename == __file__)
+    print_outcome(f"{result.path}: {result.summary()}")
+    print(f"Open this page in a browser: {page}")
 
 
 def view(

@@ -26,6 +26,8 @@ _LEVEL = 1
 
 @dataclass(frozen=True)
 class Amounts:
+    """The areas that are labelled as tumor and as other tissue."""
+
     tumor_mm2: float
     background_mm2: float
 
@@ -36,6 +38,7 @@ class Amounts:
         )
 
     def warning(self) -> str:
+        """Say why these are too little to train on. Return "" if they are enough."""
         if not self.tumor_mm2:
             return "No tumor is labelled, and training needs both classes. Accept or draw some."
         if not self.background_mm2:
@@ -49,6 +52,7 @@ class Amounts:
 
 
 def of_results(paths: Iterable[Path]) -> Amounts:
+    """Add up the marks of some results, and the whole masks of those that passed review."""
     areas, passed = np.zeros(2), cache(passed_in)
     for result in map(open_result, paths):
         if result.path.resolve() in passed(result.path.parent):
@@ -56,7 +60,7 @@ def of_results(paths: Iterable[Path]) -> Amounts:
             continue
         corrections, (y, x) = result.read_log(), result.provenance.downsample
         scale, image = (y * 2**_LEVEL, x * 2**_LEVEL), result.grid.image.coarsened(2**_LEVEL)
-        parts = (part for one in corrections.changes for part in shapely.get_parts(one.area))
+        parts = (part for change in corrections.changes for part in shapely.get_parts(change.area))
         pixel_mm2 = result.provenance.frame.pixel_area_mm2 * 4**_LEVEL
         for box in by_chunk(extent_of(part, scale) & image for part in parts):
             labels, is_tissue = (
@@ -72,6 +76,7 @@ def of_results(paths: Iterable[Path]) -> Amounts:
 def of_patches(
     folder: Path, mpp: float | None, tumor_values: str | None, ignore_values: str | None = None
 ) -> Amounts:
+    """Add up the labels of a patch folder."""
     patches = import_training().load_patches(
         folder, mpp=mpp, tumor_values=tumor_values, ignore_values=ignore_values, need_tumor=False
     )
@@ -80,7 +85,7 @@ def of_patches(
 
 
 def corrected_results(shown: Iterable[Path], folder: Path) -> list[Path]:
-    """The results with marks or a passed review. Of a slide's, the shown or the last edited one."""
+    """Return each slide's result with marks or a passed review: the shown or last edited one."""
     found: list[tuple[bool, float, Path, SlideIdentity]] = []
     open_ones, passed = set(shown), passed_in(folder)
     for path in {*open_ones, *folder.glob("*.zarr")}:

@@ -1,4 +1,7 @@
-"""Choosing the patches of a labelled slide, and cutting them."""
+"""Cutting a labelled slide into patches.
+
+Of a slide that is labelled as a whole only some are cut, mostly where the model is most wrong.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,9 +29,12 @@ from src_models.windows import Box, Pixels, pad_to_window
 if TYPE_CHECKING:
     from src_models.evseg.inference.model import Model
 
-# Cutting the labelled parts of a slide into patches.
-
+Errors = dict[Cell, float]
+"""For each chosen patch, the mean distance of the model's probability from its labels."""
 _LEAST_PIXELS = 16
+_AT_ONCE = 8
+_COARSE_SIDE = 4096
+_FULL_ERROR, _MOST_WEIGHT = 0.3, 10
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class Cutter:
         self._whole = Box(0, 0, self.image.height, self.image.width)
 
     def labelled_cells(self) -> list[Cell]:
-        """The row and column of each patch that may hold labels."""
+        """Return the row and column of each patch that may hold labels."""
         source = self.source
         centres = (np.argwhere(source.kinds == TISSUE) + 0.5) * CELL_MICRONS / self.mpp
         tissue = set(map(tuple, np.unique(centres // self.side, axis=0).astype(int).tolist()))
@@ -60,7 +66,7 @@ class Cutter:
         return sorted(drawn | tissue if source.rest_is_background else drawn)
 
     def cut(self, cell: Cell) -> Patch | None:
-        """The patch at a cell, or None if that place has nothing to teach."""
+        """Return the patch at a cell, or None if that place has nothing to teach."""
         box = Box.cell(*cell).scaled(self.side) & self._whole
         if not all(box.shape):
             return None
@@ -94,22 +100,13 @@ class Cutter:
         return labels
 
 
-# Choosing the patches of a wholly labelled slide: most of them where the model is most wrong.
-
-Errors = dict[Cell, float]
-"""For each chosen patch, the mean distance of the model's probability from its labels."""
-_AT_ONCE = 8
-_COARSE_SIDE = 4096
-_FULL_ERROR, _MOST_WEIGHT = 0.3, 10
-
-
 def weight_of(error: float) -> float:
-    """How much more often than one that the model has right a patch is drawn in training."""
+    """Return a patch's sampling weight in training, which is 1 if the model has it right."""
     return round(1 + (_MOST_WEIGHT - 1) * min(1, error / _FULL_ERROR), 2)
 
 
 def choose_in_result(result: Result, cells: list[Cell], side_microns: float, most: int) -> Errors:
-    """Half of the patches where the result's mask differs most from its model's, half at random."""
+    """Choose half of the patches where the mask differs most from the model's, half at random."""
     level = next(n for n, shape in enumerate(result.shapes) if max(shape) <= _COARSE_SIDE)
     probability, tumor = (
         result.read(name, level=level) for name in (pyramids.PROBABILITY, pyramids.TUMOR)
@@ -129,7 +126,7 @@ def choose_in_result(result: Result, cells: list[Cell], side_microns: float, mos
 def choose_in_benign_slide(
     source: LabelledSlide, model: "Model", cells: list[Cell], side_microns: float, most: int
 ) -> Fractions[Errors]:
-    """Run the model on `most` patches. Another model is shown other ones."""
+    """Search `most` patches for false tumor. The model's fingerprint seeds their choice."""
     image = ResampledSlide(source.slide, model.mpp)
     whole = Box(0, 0, image.height, image.width)
 
@@ -143,7 +140,7 @@ def choose_in_benign_slide(
     def errors_at(batch: list[Cell]) -> list[float]:
         return model.predict(np.stack([window_at(cell) for cell in batch])).mean((1, 2)).tolist()
 
-    return (yield from search(_shuffled(cells, model.bundle.fingerprint), errors_at, most))
+    return (yield from search(_shuffled(cells, model.spec.fingerprint), errors_at, most))
 
 
 def search(

@@ -36,9 +36,11 @@ def find_sources(arguments: Sequence[str], on_note: OnNote) -> list[LabelSource]
         else:
             others.append(argument)
     given = _paired(others)
-    folders = {Path(one.path).resolve().parent for one in given if one.is_result}
+    folders = {Path(source.path).resolve().parent for source in given if source.is_result}
     passed = {path for folder in folders for path in passed_in(folder)}
-    return sources + [replace(one, has_passed=Path(one.path).resolve() in passed) for one in given]
+    return sources + [
+        replace(source, has_passed=Path(source.path).resolve() in passed) for source in given
+    ]
 
 
 def _is_list(argument: str) -> bool:
@@ -58,7 +60,7 @@ def _in_cohort(folder: Path) -> list[LabelSource]:
 def _in_list(path: str, on_note: OnNote) -> list[LabelSource]:
     slides = list_slides([path], on_note)
     sources = [_listed_source(slide, Path(path)) for slide in slides]
-    if bare := [one for one in sources if not (one.annotations or one.is_benign)]:
+    if bare := [source for source in sources if not (source.annotations or source.is_benign)]:
         if len(bare) == len(sources):
             raise EvsegError(
                 f'{path}: has no slide with outlines, and none whose label column says "no tumor".'
@@ -67,7 +69,7 @@ def _in_list(path: str, on_note: OnNote) -> list[LabelSource]:
             f"{path}: passed over {counted(len(bare), 'slide{s}')} with neither outlines nor the "
             f'label "no tumor" ({listed(Path(source.path).name for source in bare)}).'
         )
-    return [one for one in sources if one.annotations or one.is_benign]
+    return [source for source in sources if source.annotations or source.is_benign]
 
 
 def _listed_source(slide: ListedSlide, path: Path) -> LabelSource:
@@ -107,12 +109,12 @@ def _described(source: LabelSource, columns: Mapping[str, str]) -> LabelSource:
 
 
 def _paired(arguments: Sequence[str]) -> list[LabelSource]:
-    """An annotation file belongs to the slide of its name, or else to the slide before it."""
+    """Give each annotation file to the slide of its name, or else to the slide before it."""
     for argument in arguments:
         refuse_other_formats(argument)
-    files = [Path(one) for one in arguments if one.lower().endswith(SUFFIXES)]
-    paired: dict[str, list[Path]] = {one: [] for one in arguments if Path(one) not in files}
-    slides, last = [one for one in paired if not is_result(Path(one))], None
+    files = [Path(name) for name in arguments if name.lower().endswith(SUFFIXES)]
+    paired: dict[str, list[Path]] = {name: [] for name in arguments if Path(name) not in files}
+    slides, last = [name for name in paired if not is_result(Path(name))], None
     for argument in arguments:
         if argument in paired:
             last = argument if argument in slides else None
@@ -136,7 +138,7 @@ def _paired(arguments: Sequence[str]) -> list[LabelSource]:
 
 
 def _namesakes(slide: str) -> list[Path]:
-    """The annotation files beside a slide that have its name."""
+    """Return the annotation files beside a slide that have its name."""
     return sorted(file for file in Path(slide).parent.glob("*") if _is_named_after(file, slide))
 
 

@@ -1,4 +1,4 @@
-"""Writing a patch folder."""
+"""Writing labelled slides and results as a patch folder, which training reads."""
 
 import csv
 import re
@@ -19,7 +19,8 @@ from napari_evseg.retraining.finding import find_sources, means_slides
 from napari_evseg.retraining.labels import Choices, LabelSource, check_choices, read_source
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError, writing
-from src_models.evseg.bundle import STARTER, open_bundle, work_folder
+from src_models.evseg.bundle import STARTER, work_folder
+from src_models.interface import open_parent
 from src_models.support.progress import Fractions, Steps, staged
 from src_models.support.spreadsheet import as_cell
 from src_models.support.stored import replacing_folder
@@ -27,14 +28,13 @@ from src_models.support.stored import replacing_folder
 if TYPE_CHECKING:
     from src_models.evseg.inference.model import Model
 
-# Writing a patch folder.
-
 _TABLE, _MARKER = "patches.csv", ".evseg-patches"
 _COLUMNS = ("image", "organ", "case", "mpp", "tissue", "area", "x", "y", "source", "weight")
 _BORDER_WEIGHT = 4
 """A patch in which tumor meets other tissue teaches more than one that is all alike."""
 _AREA_SIDE = 2
 """Patches along the side of an area. With few cases, validation gets whole areas."""
+_MARGIN = 32  # Around a window, so that it can be cut from a patch in many ways.
 
 Row = dict[str, object]
 
@@ -85,7 +85,7 @@ def write_patches(
     with writing(out):
         is_taken = out.is_file() or (out.is_dir() and any(out.iterdir()))
         if is_taken and not (overwrite and (out / _MARKER).exists()):
-            remedy = ", or replace it (--overwrite)" * (out / _MARKER).exists()
+            remedy = ", or replace it (--overwrite)" if (out / _MARKER).exists() else ""
             raise EvsegError(f"{out}: is not empty. Choose another folder (--out){remedy}.")
     totals = PatchTotals()
     sources = find_sources(arguments, totals.warnings.append)
@@ -93,9 +93,9 @@ def write_patches(
 
     @cache
     def load() -> "Model":
-        from src_models.evseg.inference.model import load_model  # Only benign slides need torch.
+        from src_models.evseg.inference.model import Model  # Only benign slides need torch.
 
-        return load_model(layout.model)
+        return Model(open_parent(layout.model))
 
     rows, seen = list[Row](), set[str]()
     with writing(out), replacing_folder(out) as draft:
@@ -136,7 +136,7 @@ def write_patches(
 def _choose(
     cutter: Cutter, layout: Layout, load: Callable[[], "Model"]
 ) -> Fractions[dict[Cell, float | None]]:
-    """The cells to cut, each with the model's error there if the choice went by that."""
+    """Choose the cells to cut, each with the model's error there if the choice went by that."""
     source, cells, side_microns = cutter.source, cutter.labelled_cells(), layout.side * layout.mpp
     if not source.is_wholly_labelled:
         return dict.fromkeys(cells)
@@ -186,7 +186,7 @@ def _write(
 
 
 def _groups(source: LabelSource, stem: str, layout: Layout) -> Row:
-    """The cells that all patches of a slide share."""
+    """Return the columns of the table that all patches of a slide share."""
     return {
         "organ": _plain(source.organ or layout.organ),
         "case": as_cell(source.case) or stem,
@@ -195,13 +195,8 @@ def _groups(source: LabelSource, stem: str, layout: Layout) -> Row:
 
 
 def _plain(name: str) -> str:
-    """A name without the characters that are unfit for a file name or a CSV cell."""
+    """Return a name without the characters that are unfit for a file name or a CSV cell."""
     return re.sub(r"[^\w -]+", "_", name).strip(" -_")[:48] or "unnamed"
-
-
-# Cutting the patches for a training run from lists of slides and from results.
-
-_MARGIN = 32  # So that a window can be cut from a patch in many ways.
 
 
 def patch_folders(
@@ -214,7 +209,7 @@ def patch_folders(
     sources = [path for path in data if means_slides(path)]
     if not sources:
         return list(data), None
-    config, folder = open_bundle(parent or STARTER).config, work_folder(out) / "patches"
+    config, folder = open_parent(parent or STARTER).config, work_folder(out) / "patches"
     layout = Layout(config.mpp, config.window + _MARGIN, model=parent or STARTER)
     totals = yield from write_patches(
         list(map(str, sources)), folder, Choices(slides=slides), layout, overwrite=True

@@ -1,9 +1,8 @@
-"""A training plan, and carrying it out."""
+"""Retraining from the panel: its plan, and the run that cuts patches and trains on them."""
 
 import re
 import threading
 import time
-from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -18,23 +17,30 @@ from pydantic import PositiveFloat
 from napari_evseg.retraining.folder import patch_folders
 from napari_evseg.retraining.training_access import import_training
 from src_models.errors import EvsegError, writing
-from src_models.evseg.bundle import CONFIG, STARTER, WORK_SUFFIX, open_bundle, work_folder
+from src_models.evseg.bundle import CONFIG, STARTER, WORK_SUFFIX, work_folder
 from src_models.evseg.evidence.bank import read_bank
+from src_models.interface import open_parent
 from src_models.support.progress import LISTENER, Progress
 from src_models.support.stored import Document
 
 if TYPE_CHECKING:
     from napari_evseg.retraining.training_access import RunState
 
-# What to train. It is kept until the run ends, so that a later start can resume it.
-
 _FILE = "plan.json"
 _LONGEST_NAME = 60
 _NAME = re.compile(r"\w([\w .,()+-]*[\w)+-])?")
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|.*\.(work|zarr)", re.IGNORECASE)
+_HEARTBEAT_SECONDS = 0.3
+_OVERDUE_SECONDS = 3
+_NOT_COMPARED = (
+    "Too little is labelled to keep any out of training, so it is not known "
+    "whether the new model is better."
+)
 
 
 class Plan(Document):
+    """What to train. It is stored until the run ends, so that a later start can resume it."""
+
     format_version: int = 3
     out: Path
     results: tuple[Path, ...] = ()
@@ -55,11 +61,11 @@ class Plan(Document):
         """A run that an earlier release began from its starter goes on from that model."""
         if content.get("parent") == STARTER:
             content = content | {"parent": f"{STARTER}-{version}"}
-        return content | {"recipe": "finetune"} if version == 1 else content
+        return content | {"recipe": "finetune-all"} if version == 1 else content
 
     @property
     def work(self) -> Path:
-        """Holds the patches that were cut, and the bank as it was at the start."""
+        """The folder for the patches that were cut, and the bank as it was at the start."""
         return work_folder(self.out)
 
     @property
@@ -72,11 +78,11 @@ class Plan(Document):
         return any(self.out.glob("*.safetensors"))
 
     def named(self, name: str) -> "Plan":
-        """This plan, for a model of that name in the same folder. With none, it gets the time."""
+        """Return a copy for a model of that name. An empty name becomes the date and time."""
         if not (name := " ".join(name.split())):
             stem = f"model-{datetime.now():%Y%m%d-%H%M}"
             names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
-            name = next(one for one in names if not any(self.out.parent.glob(f"{one}.*")))
+            name = next(free for free in names if not any(self.out.parent.glob(f"{free}.*")))
         if len(name) > _LONGEST_NAME or not _NAME.fullmatch(name) or _RESERVED.fullmatch(name):
             raise EvsegError(
                 f"{name[:_LONGEST_NAME]}: cannot be the name of a model's folder. Use up to "
@@ -91,12 +97,12 @@ class Plan(Document):
 
 
 def models_folder(results: Iterable[Path], otherwise: Path) -> Path:
-    """Where a model goes: beside the first result that it learns from, or else `otherwise`."""
+    """Return the folder for a model: beside the first result it learns from, or `otherwise`."""
     return next((result.parent / otherwise.name for result in results), otherwise)
 
 
 def unfinished_plan(*folders: Path) -> Plan | None:
-    """The plan of the last run in some folders of models that was stopped before its end."""
+    """Return the plan of the latest run in these folders that was stopped before its end."""
     found = {file for folder in folders for file in folder.glob(f"*{WORK_SUFFIX}/{_FILE}")}
     files = sorted(found, key=lambda file: -file.stat().st_mtime)
     for file in files:
@@ -107,16 +113,6 @@ def unfinished_plan(*folders: Path) -> Plan | None:
         if not (plan.out / CONFIG).exists():
             return plan
     return None
-
-
-# Carrying out a training plan: cutting patches from the marks, and training on them.
-
-_HEARTBEAT_SECONDS = 0.3
-_OVERDUE_SECONDS = 3
-_NOT_COMPARED = (
-    "Too little is labelled to keep any out of training, so it is not known "
-    "whether the new model is better."
-)
 
 
 @dataclass(frozen=True)
@@ -139,12 +135,12 @@ class Trained:
 
 
 def run_plan(plan: Plan) -> Generator[Progress | Curves, None, Trained]:
-    """Closing the generator stops at a checkpoint, from which the same plan goes on."""
+    """Carry a plan out. Closing the generator stops at a checkpoint, from which it can go on."""
     yield Progress("Starting")
     data, bank = plan.patches or plan.work / "patches", plan.work / "bank.json"
     # A resumed run keeps its patches and its bank, whatever was edited since.
     if not (plan.file.exists() and plan.has_begun):
-        open_bundle(plan.parent)  # A wrong parent is refused before anything is written.
+        open_parent(plan.parent)  # A wrong parent is refused before anything is written.
         with writing(plan.work):
             plan.work.mkdir(parents=True, exist_ok=True)
             if plan.bank:
@@ -155,7 +151,6 @@ def run_plan(plan: Plan) -> Generator[Progress | Curves, None, Trained]:
             plan.write(plan.file)
 
     latest, curves = (Progress("Loading"), time.monotonic()), Curves([], [])
-    with_notes = deque[Progress]()
     yield latest[0]
     training, stop = import_training(), threading.Event()
     job = training.Job(
@@ -174,9 +169,7 @@ def run_plan(plan: Plan) -> Generator[Progress | Curves, None, Trained]:
 
     def report(event: Progress) -> None:
         nonlocal latest
-        latest = replace(event, note=""), time.monotonic()
-        if event.note:  # A later event must not take its place before it is seen.
-            with_notes.append(event)
+        latest = event, time.monotonic()
 
     def watch(state: "RunState") -> None:
         nonlocal curves
@@ -186,8 +179,6 @@ def run_plan(plan: Plan) -> Generator[Progress | Curves, None, Trained]:
         running = pool.submit(training.run_job, job, report, watch, stop)
         try:
             while wait([running], _HEARTBEAT_SECONDS).not_done:
-                while with_notes:
-                    yield with_notes.popleft()
                 event, told = latest
                 yield from (aged(event, time.monotonic() - told), curves)
         finally:
@@ -205,7 +196,7 @@ def run_plan(plan: Plan) -> Generator[Progress | Curves, None, Trained]:
 
 
 def aged(event: Progress, seconds: float) -> Progress:
-    """An event as it should be shown so many seconds later, with nothing heard since."""
+    """Return the event as it should be shown so many seconds later, with nothing heard since."""
     if event.seconds_left is None:
         return event
     if seconds > event.seconds_left + _OVERDUE_SECONDS:

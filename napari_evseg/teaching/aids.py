@@ -1,4 +1,4 @@
-"""Aids to teaching: a preview, similar tissue, and where to mark next."""
+"""Aids to teaching: similar tissue, where to mark next, and a preview of the part in view."""
 
 import math
 from collections.abc import Sequence
@@ -27,15 +27,21 @@ from napari_evseg.teaching.steps import check_teachable
 from src_models.errors import EvsegError
 from src_models.windows import Box, Floats, Pixels
 
-# All tissue that looks like one spot.
-
 SIMILAR_FROM = 0.5
 """The cosine from which tissue is shown, and counted, as similar."""
 _ROWS_AT_ONCE = 2**14
+_CANDIDATES, _SAMPLED_CELLS = 1000, 1500
+_DAB_NOISE = 0.5  # The ridge, shared by the cells of a dab, and what it changes only nearby.
+_LOGIT_SHRINK = 0.7  # A model is surer than it should be on tissue that needs teaching.
+_APART_CELLS = 10
+_AROUND = np.argwhere(np.ones((3, 3))) - 1
+_MOST_COMPARISONS = 20_000_000  # Of cells with examples. They take about a tenth of a second.
 
 
 @dataclass(frozen=True, eq=False)
 class Similar:
+    """How much all tissue looks like one spot, and how much of it counts as similar."""
+
     likeness: Floats
     """(y, x): the cosine of each cell of the feature map to the spot, and 0 where it is absent."""
     cell_pixels: float
@@ -67,20 +73,11 @@ def find_similar(result: Result, point: Point) -> Similar:
     return Similar(likeness, table.cell_pixels, area_mm2, 100 * count / len(table.logits))
 
 
-# Where to mark next: the spot whose answer is expected to change the most tissue.
-
-_CANDIDATES, _WITNESSES = 1000, 1500
-_DAB_NOISE = 0.5  # The ridge, shared by the cells of a dab, and what it changes only nearby.
-_TRUST = 0.7  # A model is surer than it should be on tissue that needs teaching.
-_APART_CELLS = 10
-_AROUND = np.argwhere(np.ones((3, 3))) - 1
-
-
 def where_next(result: Result, shown: Sequence[Point] = ()) -> Point | None:
-    """The best spot that is not marked, and not near one that was `shown`. None if there is none.
+    """Return the spot whose mark is expected to change the most tissue, or None if none is left.
 
     For a sample of spots, it works out how many of a sample of cells each answer would turn, and
-    weighs the two answers by their chances.
+    weighs the two answers by their chances. Marked spots and those near `shown` are left out.
     """
     mask = result.mask_at()
     table, taught = result.learner.cell_table(), mask.composer.taught
@@ -102,14 +99,14 @@ def where_next(result: Result, shown: Sequence[Point] = ()) -> Point | None:
         return own + taught.fit.scores(table.features[rows], places)[:, SHIFT] if taught else own
 
     dabs = (spots[:, None] + _AROUND).reshape(-1, 2)
-    witnesses = rng.choice(np.argwhere(table.index != ABSENT), _WITNESSES)
-    asked, others = (unit_vectors(table.features[table.index[*one.T]]) for one in (dabs, witnesses))
+    sampled = rng.choice(np.argwhere(table.index != ABSENT), _SAMPLED_CELLS)
+    asked, others = (unit_vectors(table.features[table.index[*at.T]]) for at in (dabs, sampled))
     asked = asked.reshape(len(spots), len(_AROUND), -1).mean(1)
-    pull = _pull(asked, others, taught.fit if taught else None)
-    here, there = margins(dabs).reshape(len(spots), -1).mean(1), margins(witnesses)
+    influence = _influence(asked, others, taught.fit if taught else None)
+    here, there = margins(dabs).reshape(len(spots), -1).mean(1), margins(sampled)
     turned = sum(
-        special.expit(_TRUST * here * answer)
-        * ((there + pull * (TARGET_LOGIT * answer - here)[:, None] > 0) != (there > 0)).sum(1)
+        special.expit(_LOGIT_SHRINK * here * answer)
+        * ((there + influence * (TARGET_LOGIT * answer - here)[:, None] > 0) != (there > 0)).sum(1)
         for answer in (1, -1)
     )
     # Where no answer would turn anything, the most doubtful spot is the best.
@@ -118,22 +115,19 @@ def where_next(result: Result, shown: Sequence[Point] = ()) -> Point | None:
 
 
 @one_blas_thread()
-def _pull(asked: Floats, others: Floats, fit: Fit | None) -> Floats:
-    """How much of a change at each asked spot would reach each of the other cells."""
+def _influence(asked: Floats, others: Floats, fit: Fit | None) -> Floats:
+    """Return the share of a change at each asked spot that would reach each of the other cells.
+
+    It is their posterior covariance, divided by the spot's posterior variance and noise.
+    """
     shared, own = kernel(asked, others), np.exp(SHARPNESS * (np.square(asked).sum(1) - 1))
     if fit:  # What the lesson knows already cannot be learnt again.
         known, known_of_others = (
-            linalg.solve_triangular(fit.factor, kernel(fit.vectors, one), lower=True)
-            for one in (asked, others)
+            linalg.solve_triangular(fit.factor, kernel(fit.vectors, vectors), lower=True)
+            for vectors in (asked, others)
         )
         shared, own = shared - known.T @ known_of_others, (own - np.square(known).sum(0)).clip(0)
     return shared / (own + _DAB_NOISE)[:, None]
-
-
-# The part of the mask that is in view, computed ahead of the whole slide.
-
-_MOST_COMPARISONS = 20_000_000
-"""Of cells with examples. They take about a tenth of a second."""
 
 
 class View(NamedTuple):
@@ -145,6 +139,8 @@ class View(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Preview:
+    """The mask and the classes within a view, computed ahead of the whole slide."""
+
     view: View
     revision: int
     tumor: Pixels
@@ -152,7 +148,7 @@ class Preview:
     legend: Legend
 
     def laid_over(self, stored: Pixels, view: View, *, of_classes: bool = False) -> Pixels:
-        """Stored labels of another box, with these in their place where the two overlap."""
+        """Return the stored labels of another view, with the preview's where the two overlap."""
         ours, shared = self.classes if of_classes else self.tumor, self.view.box & view.box
         if ours is None or view.level != self.view.level or not all(shared.shape):
             return stored
@@ -162,7 +158,7 @@ class Preview:
 
 
 def preview(result: Result, view: View) -> Preview:
-    """A view of much tissue scores only a grid of its cells, since each is a mere dot on screen."""
+    """Compute a view's mask. Of much tissue only a grid of cells is scored, each being a dot."""
     composer, (level, box) = result.mask_at().composer, view
     corrections = composer.corrections
     if taught := composer.taught:

@@ -1,10 +1,12 @@
-"""Lessons and marks as files."""
+"""Reading and saving lessons, and reading an annotation file's shapes as marks."""
 
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+
+from pydantic import ValidationError
 
 from napari_evseg.annotations.class_names import ClassChoice, Role, is_known_tissue, may_be_tumor
 from napari_evseg.annotations.contents import Annotation, ShapeNames, class_key, counted, plain_name
@@ -18,16 +20,21 @@ from napari_evseg.result.result import Result
 from src_models.errors import EvsegError, writing
 from src_models.support.stored import Locked, lock_beside, passing_lock
 
-# Lessons as files.
-
 SUFFIX = ".lesson.json"
 MAX_BYTES = 4 * 2**20
 """The largest lesson takes a tenth of this."""
 _PATIENCE_SECONDS = 30
 _REMEDY = "Give a lesson that the panel or `evseg teach --save` wrote."
+DAB_MICRONS = 60
+"""The width of the mark that a point or a line makes."""
+MAX_MARKS = 100_000
+_NAMELESS = "not tumor", "non-tumor", "non tumor", "nontumor", "no tumor", "background"
+_BOTTOM_TO_TOP: tuple[Label, ...] = "background", "tumor", "ignore"
+_LEFT_OUT = {"unclassed": "with no class", "starred": "of a class with a *, which QuPath ignores"}
 
 
 def read_lesson(path: Path) -> Lesson:
+    """Read a saved lesson, and refuse any other file and a lesson with no example."""
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise EvsegError(f"{path}: is over {MAX_BYTES >> 20} MB, so it is no lesson. {_REMEDY}")
     try:
@@ -35,7 +42,8 @@ def read_lesson(path: Path) -> Lesson:
     except RecursionError as error:
         raise EvsegError(f"{path}: is no lesson. {_REMEDY}") from error
     except EvsegError as error:
-        if "model: Field required" in str(error):  # Such as an annotation file.
+        faults = cause.errors() if isinstance(cause := error.__cause__, ValidationError) else []
+        if any(fault["loc"] == ("model",) for fault in faults):  # As in an annotation file
             raise EvsegError(f"{path}: is no lesson. {_REMEDY}") from error
         raise
     if not lesson.slides:
@@ -45,7 +53,7 @@ def read_lesson(path: Path) -> Lesson:
 
 
 def lesson_at(path: Path) -> Lesson | None:
-    """The lesson that saving at this path would add to. Any other file is refused."""
+    """Return the lesson that saving at this path would add to. Any other file is refused."""
     if not path.parent.is_dir():
         raise EvsegError(f"{path}: its folder does not exist. Check the path.")
     try:
@@ -59,14 +67,14 @@ def lesson_at(path: Path) -> Lesson | None:
 def save_lesson(lesson: Lesson, path: Path, own_slides: Collection[str]) -> Lesson:
     """Add a lesson to the one at `path`, if there is one, and return what the file then holds.
 
-    Of `own_slides`, the lesson has the latest examples. Of the others, the file has.
+    For `own_slides` the examples of `lesson` count, and for all other slides those of the file.
     """
     lesson_at(path)  # The lock would make a missing folder.
     try:
         with writing(path), passing_lock(lock_beside(path), _PATIENCE_SECONDS):
             if stored := lesson_at(path):
                 _check_same_model(lesson, stored, path)
-                own = [one for one in lesson.slides if one.slide in own_slides]
+                own = [part for part in lesson.slides if part.slide in own_slides]
                 lesson = lesson.grown(*stored.slides, *own)
             check_class_count(lesson.classes, path)
             named = lesson.named(path.stem.removesuffix(".lesson"))
@@ -84,17 +92,9 @@ def _check_same_model(lesson: Lesson, stored: Lesson, path: Path) -> None:
         )
 
 
-# An annotation file's polygons, points and lines as marks.
-
-DAB_MICRONS = 60
-"""The width of the mark that a point or a line makes."""
-MAX_MARKS = 100_000
-_NAMELESS = "not tumor", "non-tumor", "non tumor", "nontumor", "no tumor", "background"
-_BOTTOM_TO_TOP: tuple[Label, ...] = "background", "tumor", "ignore"
-_LEFT_OUT = {"unclassed": "with no class", "starred": "of a class with a *, which QuPath ignores"}
-
-
 class FileMarks(NamedTuple):
+    """The marks that an annotation file gives."""
+
     changes: tuple[Change, ...]
     account: str
     """What was read, as a sentence."""
@@ -102,7 +102,7 @@ class FileMarks(NamedTuple):
 
 
 def meaning_of(name: str) -> tuple[Label, str | None]:
-    """The label and the class for a name that was typed as a kind of tissue that is not tumor."""
+    """Return the label and the class of a name that was typed as a kind of tissue."""
     role = ClassChoice().role_of(ShapeNames(name.rstrip("* ")))
     if role == "tumor" or role == "ignore":
         return role, None
@@ -119,26 +119,27 @@ def read_marks(result: Result, path: Path, classes: ClassChoice | None = None) -
     remedy = "Draw polygons or points, give each a class, and export them again."
     frame, classes = result.provenance.slide.frame_for(result.path), classes or ClassChoice()
     file = read_annotation_file(path, frame, as_labels=True, remedy=remedy, dab_microns=DAB_MICRONS)
-    roles = {names: classes.role_of(names) for names in {one.names for one in file.annotations}}
-    shapes = [one for one in file.annotations if not _why_not(one, roles[one.names])]
-    reasons = Counter(_why_not(one, roles[one.names]) for one in file.annotations)
+    roles = {names: classes.role_of(names) for names in {shape.names for shape in file.annotations}}
+    shapes = [shape for shape in file.annotations if not _why_left_out(shape, roles[shape.names])]
+    reasons = Counter(_why_left_out(shape, roles[shape.names]) for shape in file.annotations)
     left_out = [f"Left out {counted(n, 'shape{s}')} {why}." for why, n in reasons.items() if why]
     if not shapes:
         raise EvsegError(" ".join([f"{path}: holds no mark.", *left_out, remedy]))
     if len(shapes) > MAX_MARKS:
         raise EvsegError(f"{path}: has over {MAX_MARKS:,} shapes. Export fewer of them.")
-    meanings = {one.names: _meaning(one.names, roles[one.names]) for one in shapes}
+    meanings = {shape.names: _meaning(shape.names, roles[shape.names]) for shape in shapes}
     check_class_count((tissue for _, tissue in meanings.values() if tissue), path)
     classes.check(meanings, path)
     account = replace(file, annotations=shapes).what_was_read(
-        lambda one: f"as {CLASSES[meanings[one.names][0]].wording}"
+        lambda shape: f"as {CLASSES[meanings[shape.names][0]].wording}"
     )
     # A shape that is drawn inside another lies on top.
     shapes.sort(
-        key=lambda one: (-round(one.area.area), _BOTTOM_TO_TOP.index(meanings[one.names][0]))
+        key=lambda shape: (-round(shape.area.area), _BOTTOM_TO_TOP.index(meanings[shape.names][0]))
     )
     changes = (
-        Change.of(meanings[one.names][0], one.area, meanings[one.names][1]) for one in shapes
+        Change.of(meanings[shape.names][0], shape.area, meanings[shape.names][1])
+        for shape in shapes
     )
     return FileMarks(tuple(changes), account, [*file.warnings, *left_out])
 
@@ -150,13 +151,13 @@ def _meaning(names: ShapeNames, role: Role) -> tuple[Label, str | None]:
 
 
 def _tissue(name: str) -> str | None:
-    """The class that a name gives. "Stroma 2" is Stroma, and "Not tumor" gives none."""
+    """Return the class that a name gives. "Stroma 2" is Stroma, and "Not tumor" gives none."""
     name = next(filter(is_known_tissue, unnumbered(name)), name)
     return None if class_key(name) in _NAMELESS else class_name(name) or None
 
 
-def _why_not(shape: Annotation, role: Role) -> str:
-    """An export's outlines are the model's or a lesson's work, so they never become marks."""
+def _why_left_out(shape: Annotation, role: Role) -> str:
+    """Say why a shape gives no mark, or return "". An export's outlines are not a person's work."""
     if STAMP_KEY in shape.metadata:
         return "exported from a result, whose edits `evseg correct` takes"
     if "reviewed" in shape.names.keys:

@@ -1,4 +1,4 @@
-"""Teaching results with no window: `evseg teach` and `evseg.teach`."""
+"""Teaching any number of results at once: `evseg teach`, `evseg.teach` and Teach all."""
 
 import uuid
 from collections.abc import Collection, Iterator, Sequence
@@ -13,16 +13,20 @@ from napari_evseg.result.library import SUFFIX
 from napari_evseg.result.records.corrections import Corrections, Entry
 from napari_evseg.result.records.lesson import Lesson, SlideExamples
 from napari_evseg.result.result import Result, open_result
-from napari_evseg.teaching import status as wording
-from napari_evseg.teaching import steps
+from napari_evseg.teaching import status, steps
 from napari_evseg.teaching.files import lesson_at, read_lesson, read_marks, save_lesson
-from napari_evseg.teaching.guessing import guess_classes
 from src_models.errors import EvsegError, option
+
+_SPARED = "has passed review, so it is left as it is. To teach it all the same, give it alone."
+_HOW_TO_MARK = (
+    f"Mark some tissue in the panel, or give an annotation file with {option('marks')}, "
+    f"or a saved lesson with {option('lesson')}."
+)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of one result."""
+    """What a job did to one result, or the error that it met there."""
 
     path: Path
     result: Result | None = None
@@ -32,9 +36,9 @@ class Outcome:
 
 
 class Job:
-    """One request, for any number of results. Making it checks all that it can beforehand.
+    """One request to teach some results. Its files are checked when it is made.
 
-    A result learns from its own marks, unless it is only given a lesson or a guess. Those in
+    A result learns from its own marks, unless it is only given a lesson. Those in
     `passed` are left as they are. `undo` takes a request back: the one of that batch, or with True
     the last one that changed any of the results.
     """
@@ -46,7 +50,6 @@ class Job:
         lesson: Path | None = None,
         save: Path | None = None,
         *,
-        guess: bool = False,
         forget: bool = False,
         undo: bool | str = False,
         classes: ClassChoice | None = None,
@@ -54,9 +57,9 @@ class Job:
     ) -> None:
         if not paths:
             raise EvsegError("No result was given. Give a result, or a folder of results.")
-        if problem := misuse(len(paths), marks, lesson or save or guess, forget, bool(undo)):
+        if problem := misuse(len(paths), marks, lesson or save, forget, bool(undo)):
             raise EvsegError(problem)
-        marks, lesson, save = (one and one.expanduser() for one in (marks, lesson, save))
+        marks, lesson, save = (path and path.expanduser() for path in (marks, lesson, save))
         self.paths, self._marks, self._save, self._forget = paths, marks, save, forget
         self._given = read_lesson(lesson) if lesson else None
         if save:
@@ -68,17 +71,17 @@ class Job:
             raise EvsegError(f"{paths[0]}: has no teaching by this command to take back.")
         self._batch = batch
         self._slides: set[str] = set()
-        self._guess, self._learns = guess, bool(marks or save or not (lesson or guess))
+        self._learns = bool(marks or save or not lesson)
         self._lessons: dict[Path, Lesson] = {}
         self._own: list[SlideExamples] = []
 
     def undoing(self) -> "Job":
-        """The request that takes this one back."""
+        """Return the job that takes this one back."""
         return Job(self.paths, undo=self._batch)
 
     def forecast(self, left_out: int = 0) -> str:
-        """What is about to be replaced. `left_out` counts passed slides that were not given."""
-        changed, losing = [one for one in self.paths if one.absolute() not in self._passed], []
+        """Say what the job will replace. `left_out` counts passed slides that were not given."""
+        changed, losing = [path for path in self.paths if path.absolute() not in self._passed], []
         for path in changed if self._given or self._forget else ():
             with suppress(EvsegError):  # Its turn will tell what is wrong.
                 own = Result(path).lesson
@@ -109,12 +112,12 @@ class Job:
         if not self._save:
             return ""
         first, *others = self._lessons.values()
-        if other := next((one for one in others if one.model != first.model), None):
+        if other := next((lesson for lesson in others if lesson.model != first.model), None):
             raise EvsegError(
                 f"{self._save}: was not saved, since the results are of different models "
                 f"({first.taught_to} and {other.taught_to}). Give results of one model."
             )
-        pooled = first.grown(*(slide for one in others for slide in one.slides), *self._own)
+        pooled = first.grown(*(slide for lesson in others for slide in lesson.slides), *self._own)
         saved = save_lesson(pooled, self._save, self._slides)
         for path, lesson in self._lessons.items():
             # Where it is the same lesson, it now goes by the file's name.
@@ -147,24 +150,24 @@ class Job:
                 steps.apply_lesson(result, self._given, learns=self._learns, batch=self._batch)
             elif own:
                 steps.set_learning(result, True, self._batch)
-            elif not self._guess and not result.learner.lesson(corrections):
-                lack = wording.OFF_TISSUE if corrections.changes else "It has no marks."
+            elif not result.learner.lesson(corrections):
+                lack = status.OFF_TISSUE if corrections.changes else "It has no marks."
                 if len(self.paths) == 1:
                     raise EvsegError(f"{result.path}: was not taught. {lack} {_HOW_TO_MARK}")
                 said.append(f"Was not taught. {lack}")
-            if self._guess:
-                guess_classes(result, self._batch)
             self._note_lesson(result, own)
         result.refresh()
         derivation = result.derivation
         if derivation.corrections_revision < result.read_log().revision:
             said.append("Another program is writing it, and draws the mask when it ends.")
         else:
-            said.append(wording.lesson_text(derivation, result.frame.pixel_area_mm2))
-            said.append(wording.change_text(before, result.tumor_area_mm2))
-            said.append(wording.classes_text(result.classes.areas_mm2) if result.classes else "")
-        if (status := result.status) != "complete":
-            warnings.append(f"{result.path}: is {status}, so tumor may lie where it shows none.")
+            said.append(status.lesson_text(derivation, result.frame.pixel_area_mm2))
+            said.append(status.change_text(before, result.tumor_area_mm2))
+            said.append(status.classes_text(result.classes.areas_mm2) if result.classes else "")
+        if result.status != "complete":
+            warnings.append(
+                f"{result.path}: is {result.status}, so tumor may lie where it shows none."
+            )
         result.release()
         return Outcome(result.path, result, " ".join(filter(None, said)), warnings)
 
@@ -176,15 +179,8 @@ class Job:
             self._own += [own] if own else []
 
 
-_SPARED = "has passed review, so it is left as it is. To teach it all the same, give it alone."
-_HOW_TO_MARK = (
-    f"Mark some tissue in the panel, or give an annotation file with {option('marks')}, "
-    f"or a saved lesson with {option('lesson')}."
-)
-
-
 def misuse(results: int, marks: object, others: object, forget: bool, undo: bool) -> str:
-    """What is wrong with a request, whatever its files hold. Empty if nothing is."""
+    """Say which options of a request do not go together. Return "" if all do."""
     if forget + undo + bool(marks or others) > 1:
         return f"{option('forget' if forget else 'undo', True)} goes with no other option."
     if marks and results > 1:

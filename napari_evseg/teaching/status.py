@@ -1,4 +1,4 @@
-"""What a result was taught, and whether further marks still change much."""
+"""What teaching has changed in a result, in the words of both the panel and the command."""
 
 import numpy as np
 
@@ -8,14 +8,13 @@ from napari_evseg.result.records.corrections import Corrections
 from napari_evseg.result.records.provenance import Derivation
 from napari_evseg.result.result import Result
 
-# Whether further marks still change much.
-
 RECENT_MARKS, SETTLED_PERCENT = 3, 5
-_WITNESSES = 10_000
+_SAMPLED_CELLS = 10_000
+OFF_TISSUE = "No mark lies on segmented tissue, so there is nothing to learn from."
 
 
 def recent_change_percent(result: Result) -> float | None:
-    """The tumor that the last marks' teaching added or removed, as a share of all the tumor.
+    """Estimate the percentage of the tumor that the last marks' teaching added or removed.
 
     It is None unless Teach is on, and other marks came before those. A sample of cells is judged.
     """
@@ -31,7 +30,7 @@ def recent_change_percent(result: Result) -> float | None:
     if composer.lesson and before.fingerprint == composer.lesson.fingerprint:
         return None  # Marks that teach nothing do not show that there is nothing left to learn.
     table, places = taught.table, np.argwhere(taught.table.index != ABSENT)
-    places = places[:: max(1, len(places) // _WITNESSES)]
+    places = places[:: max(1, len(places) // _SAMPLED_CELLS)]
     rows = table.index[*places.T]
     margins = table.margins(rows, mask.threshold)
     then, now = (
@@ -41,13 +40,8 @@ def recent_change_percent(result: Result) -> float | None:
     return 100 * int((then != now).sum()) / max(1, int((then | now).sum()))
 
 
-# What a result was taught, in the words of both the panel and the command.
-
-OFF_TISSUE = "No mark lies on segmented tissue, so there is nothing to learn from."
-
-
 def lesson_text(derivation: Derivation, pixel_mm2: float) -> str:
-    """Which lesson shapes a mask, and what it changes. Empty if none does."""
+    """Say which lesson shapes a mask, and what it changes. Return "" if none does."""
     if derivation.awaits_lesson:
         return "The lesson is applied when segmenting ends."
     if not derivation.lesson:
@@ -66,7 +60,7 @@ def change_text(before_mm2: float, after_mm2: float) -> str:
 
 
 def settling_text(percent: float | None) -> str:
-    """What the last marks changed. Empty if that is not known."""
+    """Put `recent_change_percent` into words. Return "" if it is not known."""
     if percent is None:
         return ""
     verdict = "has settled" if percent < SETTLED_PERCENT else "has not settled yet"

@@ -7,7 +7,6 @@ from napari_evseg.result.records.corrections import Corrections
 from napari_evseg.result.records.lesson import Lesson, Teaching
 from napari_evseg.result.result import Result
 from src_models.errors import EvsegError
-from src_models.evseg.bundle import STARTER
 
 
 def check_teachable(result: Result, lesson: Lesson | None = None) -> None:
@@ -15,9 +14,9 @@ def check_teachable(result: Result, lesson: Lesson | None = None) -> None:
     model = result.provenance.model
     if not model.feature_side:
         raise EvsegError(
-            f"{result.path}: has no feature map, which teaching needs, since {model.name} gives "
-            f"none. To add one, segment the slide again, which keeps your marks: evseg segment "
-            f"SLIDE --model {STARTER} --out NEW.ome.zarr --corrections RESULT"
+            f"{result.path}: has no feature map to teach with, since {model.name} gives none, so "
+            "segment the slide again with --features ENCODER --overwrite (features= and "
+            "overwrite=True in Python), which keeps the model and your marks."
         )
     if lesson and lesson.model != model.fingerprint:
         theirs, ours = lesson.taught_to, model.name
@@ -54,14 +53,14 @@ def forget(result: Result, batch: str | None = None) -> bool:
     return _log(result, Teaching(lesson=Lesson.empty(result.provenance.model)), batch)
 
 
-def last_batch(corrections: Iterable[Corrections]) -> str | None:
-    """The newest request that has changed how any of these logs' results is taught."""
-    edits = [edit for one in corrections for edit in one.done if edit.batch]
+def last_batch(logs: Iterable[Corrections]) -> str | None:
+    """Return the id of the newest job that changed the teaching in any of these logs."""
+    edits = [edit for log in logs for edit in log.done if edit.batch]
     return max(edits, key=lambda edit: edit.time).batch if edits else None
 
 
 def take_back(result: Result, batch: str) -> bool:
-    """Teach the result as it was before a request, unless it has been taught otherwise since.
+    """Teach the result as it was before the job `batch`, unless it was taught since.
 
     Marks stay, so this is a step of its own and no undo. Returns whether anything changed.
     """
@@ -73,7 +72,7 @@ def take_back(result: Result, batch: str) -> bool:
 
 
 def _log(result: Result, teaching: Teaching, batch: str | None) -> bool:
-    """Returns whether that changed anything. A step that changes nothing writes nothing."""
+    """Append the teaching to the log unless it is the current one, and return whether it was."""
     if result.learner.teaching() == (None if teaching.is_void else teaching):
         return False
     result.editor.set_teaching(teaching, batch)

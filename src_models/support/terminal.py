@@ -99,6 +99,17 @@ def _prepare_process() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
+TumorClass = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME",
+        help="A class of the model that counts as tumor. May be repeated. By default, the one "
+        "that is named tumor.",
+    ),
+]
+Trust = Annotated[
+    bool, Option("--trust", help="Let the model's files run code, now and until they change.")
+]
 Precision = Annotated[
     str, Option(help="auto, fp32, bf16, fp16 or int8. auto is the fastest that the model allows.")
 ]

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 
-from src_models.evseg.bundle import CONFIG, EVIDENCE, SPLIT, WEIGHTS, open_bundle
+from src_models.evseg.bundle import CONFIG, EVIDENCE, SPLIT, WEIGHTS
 from src_models.evseg.inference.eight_bits import read_calibration
 from src_models.evseg.inference.model import Model
 from src_models.evseg.weights import write_weights
+from src_models.interface import open_parent
 from src_models.support.outputs import Outputs
 from src_models.support.progress import Progress, Report
 from training.data.labels import name_key
@@ -71,7 +72,7 @@ def run_job(
     budget = Budget(job.steps, job.minutes)
     destination = Destination(job.out, overwrite=job.overwrite)
     destination.check()
-    parent = open_bundle(job.parent) if job.parent else None
+    parent = open_parent(job.parent) if job.parent else None
     accelerator = make_accelerator(recipe.schedule, job.device)
     is_main, device = accelerator.is_main_process, str(accelerator.device)
 

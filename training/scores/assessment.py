@@ -1,15 +1,18 @@
 """`evseg evaluate`: from a patch folder and a model to the figures."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from src_models.errors import EvsegError
-from src_models.evseg.inference.model import load_model
+from src_models.errors import EvsegError, option
+from src_models.evseg.inference.model import Model
+from src_models.evseg.inference.predictor import SegmentedImage
+from src_models.interface import LoadedModel, ModelLike, load_model
 from src_models.support.progress import Progress, Report
+from src_models.windows import Box, Floats, Pixels, WindowGrid, blend, pad_to_window
 from training.data.labels import name_key
 from training.data.patch import Patch, resampled
 from training.data.patches import Folders, Values, as_folders, folder_names, load_patches
@@ -21,8 +24,10 @@ from training.scores.evaluation import ScoredPatch, Summary, mask_of, summarise
 
 def evaluate(
     data: Folders,
-    model: str | Path,
+    model: ModelLike,
     *,
+    tumor_class: str | Sequence[str] | None = None,
+    trust: bool = False,
     mpp: float | None = None,
     tumor_values: Values = None,
     ignore_values: Values = None,
@@ -41,24 +46,32 @@ def evaluate(
     patches = [patch for patch in everything if not half or name_key(patch.half) == name_key(half)]
     if not patches:
         raise EvsegError(f"{where}: no patch has {half!r} in its half column. Check the spelling.")
-    predictor = load_model(model, device=device, precision=precision)
-    split = read_split(predictor.bundle)
+    loaded = load_model(
+        model, tumor_class=tumor_class, trust=trust, device=device, precision=precision
+    )
+    spec, ours = loaded.spec, loaded if isinstance(loaded, Model) else None
+    if (evidence or records) and not ours:
+        raise EvsegError(
+            f"{spec.name}: has no evidence to measure. Leave out {option('evidence', True)} and "
+            f"{option('records')}."
+        )
+    split = read_split(ours.bundle) if ours else None
     if validation is not None:
         kept_out = split.validation_units(patches) if split else set()
         stored = [patch for patch in patches if patch.unit in kept_out]
         patches = stored or split_by_case(patches, validation, split)[1]
     if not patches:
         raise EvsegError(f"{where}: has too few cases to keep any for validation. Add some.")
-    measures = EvidenceMeasures(predictor, records) if evidence or records else None
+    measures = EvidenceMeasures(ours, records) if ours and (evidence or records) else None
 
-    if measures and records:
+    if ours and measures and records:
         marked = everything
-        marks = read_marks(records, predictor.bank, marked)
+        marks = read_marks(records, ours.bank, marked)
         # Marks are made on training patches, which usually lie beside the test patches.
         beside = as_folders(data)[0].resolve().with_name("train")
         if not marks.truth and beside.is_dir():
             marked = load(beside)
-            marks = read_marks(records, predictor.bank, marked)
+            marks = read_marks(records, ours.bank, marked)
         marks = marks.of(marked, held_out=True)
         if not marks.truth:
             raise EvsegError(
@@ -71,20 +84,34 @@ def evaluate(
     scored, unfamiliar = [], []
     for patch in _with_progress(patches, "Scoring", report):
         picture, labels = patch.read()
-        image = np.asarray(resampled(picture, patch.mpp / predictor.mpp))
-        segmented = predictor.segment_image(image)
-        mask = mask_of(segmented, picture.size, predictor.config.threshold)
+        image = np.asarray(resampled(picture, patch.mpp / spec.mpp))
+        segmented = ours.segment_image(image) if ours else _segment_image(loaded, image)
+        mask = mask_of(segmented, picture.size, spec.threshold)
         scored.append(ScoredPatch.of(patch, labels, mask))
-        if predictor.config.knows_familiarity:
+        if ours and spec.knows_familiarity:
             distances = segmented.outputs["unfamiliarity"]
             unfamiliar += [(distances > 1).mean()] if np.isfinite(distances).any() else []
         if measures:
             measures.add(patch, image, segmented, labels)
-    summary = summarise(scored, predictor.config.source_organs)
+    summary = summarise(scored, ours.config.source_organs if ours else ())
     trained = split.trained_units(patches) if split else set()
     summary["trained_on"] = sum(patch.unit in trained for patch in patches) if split else None
     summary["unfamiliar_percent"] = 100 * float(np.mean(unfamiliar)) if unfamiliar else None
     return summary | ({"evidence": measures.summary()} if measures else {})
+
+
+def _segment_image(model: LoadedModel, image: Pixels) -> SegmentedImage:
+    """Blend any model's tumor probability over an image, and keep none of its other outputs."""
+    spec = model.spec
+    grid = WindowGrid(image.shape[0], image.shape[1], spec.window, spec.stride)
+
+    def predict(cell: tuple[int, int]) -> Floats:
+        window = pad_to_window(image[grid.extent(Box.cell(*cell)).slices], spec.window)
+        return model.predict(window[None])[0]
+
+    placed = ((cell, predict(cell)) for cell in grid.windows.cells())
+    probability = blend(grid, grid.image, placed, spec.blending)
+    return SegmentedImage(grid, np.zeros(0, spec.output_type), probability)
 
 
 def _with_progress(patches: list[Patch], stage: str, report: Report) -> Iterator[Patch]:

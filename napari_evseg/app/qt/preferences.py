@@ -13,6 +13,8 @@ Widget = TypeVar("Widget")
 _RESULTS_FOLDER = "results_folder"
 _KEYS = {
     "model": "segment/model",
+    "tumor_class": "segment/tumor_class",
+    "features": "segment/features",
     "device": "segment/device",
     "detect_tissue": "segment/detect",
     "min_area_mm2": "segment/min_area",

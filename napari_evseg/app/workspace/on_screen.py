@@ -1,5 +1,6 @@
 """The one slide and the one result that are on screen, and what the user is told about them."""
 
+import operator
 import os
 import threading
 import time
@@ -29,6 +30,8 @@ from napari_evseg.slides.readers.reader import PixelSize
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
 from src_models.evseg.bundle import STARTER
+from src_models.features.encoders import preset_named
+from src_models.interface import ModelRequest, ModelSource
 from src_models.support.progress import Progress, Steps, outcome
 
 LOADING = "open", "result"
@@ -42,13 +45,42 @@ class Choices:
 
     folder: Path
     model: str = STARTER
+    tumor_class: str = ""
+    """The model's classes that count as tumor, with commas between them."""
+    features: str = ""
     device: str = "auto"
     detect_tissue: bool = True
     min_area_mm2: float = 0.0
 
     @property
+    def source(self) -> ModelSource:
+        """The chosen model, with its tumor classes and the encoder for its features."""
+        tumor = tuple(filter(None, map(str.strip, self.tumor_class.split(","))))
+        return ModelSource(location=self.model, tumor_classes=tumor, features=self.features)
+
+    @property
+    def request(self) -> ModelRequest:
+        """What the worker needs to load the chosen model."""
+        return ModelRequest(self.source, self.device)
+
+    def has_chosen(self, stored: ModelSource) -> bool:
+        """Whether a result's model is the chosen one, however its names were typed."""
+        source = self.source
+        tumor = ({name.casefold() for name in named.tumor_classes} for named in (source, stored))
+        pairs = (source.location, stored.location), (source.features, stored.features)
+        has_same_names = all(_spelt_out(ours) == _spelt_out(theirs) for ours, theirs in pairs)
+        return has_same_names and (not source.tumor_classes or operator.eq(*tumor))
+
+    @property
     def models_folder(self) -> Path:
         return self.folder / "models"
+
+
+def _spelt_out(name: str) -> str:
+    """Return one spelling for the name or path of a model or an encoder."""
+    if name and os.path.exists(name):
+        return os.path.realpath(name)
+    return preset.source if (preset := preset_named(name)) else name
 
 
 class Message(NamedTuple):
@@ -114,7 +146,9 @@ class OnScreen:
             question.action()
 
     def choose(self, **choices: object) -> None:
-        """Change some of `choices`."""
+        """Change some of `choices`. Another model does not keep the last one's tumor class."""
+        if choices.get("model", self.choices.model) != self.choices.model:
+            choices.setdefault("tumor_class", "")
         before, self.choices = self.choices, replace(self.choices, **choices)  # type: ignore[arg-type]
         if self.choices.folder != before.folder:
             self.find_results()

@@ -19,7 +19,6 @@ from napari_evseg.slides.example.mark import titled
 from napari_evseg.slides.opening import open_slide, snapshot
 from napari_evseg.slides.readers.reader import PixelSize
 from napari_evseg.slides.slide import Slide
-from napari_evseg.teaching.guessing import can_guess
 from src_models.errors import EvsegError
 from src_models.support.progress import Steps, staged, with_downloads
 
@@ -166,8 +165,6 @@ class Summary:
     edits: int
     learns: bool
     """Whether Teach is on."""
-    can_guess: bool
-    """Whether the model's statements can give a first guess of the classes."""
 
     @property
     def threshold(self) -> float:
@@ -198,5 +195,4 @@ def summarise(result: Result) -> Summary:
         unfamiliar,
         edits=len(corrections.active),
         learns=bool(teaching and teaching.learns),
-        can_guess=can_guess(result),
     )

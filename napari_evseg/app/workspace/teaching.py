@@ -13,7 +13,6 @@ from napari_evseg.result.result import Result
 from napari_evseg.teaching import steps
 from napari_evseg.teaching.aids import Similar, find_similar, where_next
 from napari_evseg.teaching.files import read_lesson, save_lesson
-from napari_evseg.teaching.guessing import guess_classes
 from src_models.errors import EvsegError
 from src_models.evseg.bundle import STARTER
 
@@ -45,10 +44,6 @@ class Teaching:
 
     def forget(self) -> None:
         self._submit(steps.forget, "Forgot the lesson. Your marks stay, and Undo brings it back.")
-
-    def guess(self) -> None:
-        if self._teachable():
-            self._submit(guess_classes, "Guessed the classes. Dab where they are wrong.")
 
     def open_lesson(self, path: Path) -> None:
         def apply(result: Result) -> None:

@@ -41,7 +41,6 @@ class TeachingView(QWidget):
         self.menu = QMenu(self)
         self.menu.addAction("Apply a saved lesson…", self._choose_lesson)
         self.save = self.menu.addAction("Save the lesson…", self._choose_name)
-        self.guess = self.menu.addAction("Guess the classes from the evidence", teaching.guess)
         self.forget = self.menu.addAction("Forget the lesson", teaching.forget)
         self.lesson.setMenu(self.menu)
         self.before = QCheckBox("Before (B)", toolTip="Show the mask as it is without the lesson")
@@ -104,7 +103,6 @@ class TeachingView(QWidget):
         pixel_mm2 = result.frame.pixel_area_mm2 if result else 0
         for action in (self.save, self.forget):
             action.setEnabled(derivation.lesson is not None)
-        self.guess.setEnabled(bool(summary and summary.can_guess))
         self._comparing.setVisible(derivation.lesson is not None)
         text = lesson_text(derivation, pixel_mm2)
         if not text and summary and summary.learns:
