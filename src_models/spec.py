@@ -63,6 +63,8 @@ class QuerySpec(Record):
     text_width: PositiveInt
     bank_temperature: PositiveFloat
     grounded: bool
+    dense_share: float = 0
+    """The share of the tumor logit that a dense head gives, and not the queries."""
 
 
 class ModelSpec(Record):
@@ -115,6 +117,8 @@ class ModelSpec(Record):
     """If it is not 0, the model also needs each window's area read at so many pixels a side."""
     segmenter_fingerprint: str = ""
     """The fingerprint of the model that draws the mask, if another's encoder gives the features."""
+    kind: str = ""
+    """The form that another maker's model came in, such as WSInfer. A report names it."""
     source: ModelSource = ModelSource()
 
     @model_validator(mode="before")

@@ -40,6 +40,7 @@ class BioimageioPackage(Adapter):
         deciding = [package.content[key] for key in ("inputs", "outputs")]
         self.spec = ModelSpec(
             name=package.description.name if location.lower().endswith(".yaml") else name,
+            kind="bioimage.io",
             source=source,
             fingerprint=json.dumps(deciding, sort_keys=True, default=str),
             exclusive=all(step.id != "sigmoid" for step in self._output.postprocessing),

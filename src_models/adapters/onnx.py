@@ -86,6 +86,7 @@ class OnnxFile(Adapter):
         with refusing(str(path.with_suffix(".toml"))):
             self.spec = ModelSpec(
                 name=name,
+                kind="ONNX",
                 source=source,
                 fingerprint=repr(
                     (settings.activation, settings.white, settings.mean, settings.std)

@@ -69,6 +69,7 @@ class WSInferModel(Adapter):
         name, source = named(location)
         self.spec = ModelSpec(
             name=name,
+            kind="WSInfer",
             source=source,
             fingerprint=repr((self._size, self._normalize.mean, self._normalize.std)),
             classes=config.class_names,

@@ -53,6 +53,7 @@ class Bundle:
                 text_width=_text_width(self.folder / WEIGHTS),
                 bank_temperature=config.architecture.bank_temperature,
                 grounded=config.grounded,
+                dense_share=config.architecture.dense_share,
             ),
             **config.model_dump(include={"mpp", "window", "stride", "threshold", "blending"}),
         )

@@ -1,4 +1,4 @@
-"""The one rule for the files that users ask for: only our own unchanged export is replaced.
+"""Writing the files that users ask for, so that only an unchanged export of ours is replaced.
 
 A table or a text has no room for a stamp, and a stamp would survive the user's edits. So each
 export leaves a receipt elsewhere: its size and a digest of its content, with no name and no path.
@@ -22,7 +22,10 @@ _MOST_NAMED = 5
 
 
 class InTheWay(EvsegError):
-    """Files would be replaced that may hold someone's work. `finding` says which."""
+    """Files that may hold someone's work would be replaced.
+
+    `finding` names them without the remedy, and `question` asks whether to replace them.
+    """
 
     def __init__(self, paths: list[Path]) -> None:
         first, *others = paths
@@ -65,7 +68,7 @@ class Outputs:
 
     @contextmanager
     def guarding(self, *paths: Path) -> Iterator[None]:
-        """As `writing`, around code that itself replaces these files once they are complete."""
+        """Check these paths and note their receipts, around code that writes its own drafts."""
         self.check(*paths)
         yield
         for path in paths:
@@ -95,10 +98,11 @@ class Outputs:
 
 
 def _is_replaceable(path: Path, receipts: bytes) -> bool:
+    """Whether a file or a folder is empty, or is just as one of the receipts describes it."""
     try:
         if not _files_in(path) or (path.is_file() and not path.stat().st_size):
             return True
-        size = _size_of(path)  # It tells most strangers without reading them.
+        size = _size_of(path)  # The size rules out most files without reading them.
         return size in receipts and size + _digest_of(path) in receipts
     except OSError:
         return False
@@ -114,7 +118,7 @@ def _files_in(path: Path) -> list[Path]:
 
 
 def _size_of(path: Path) -> bytes:
-    """The total size of a file or a folder, as a receipt starts with it."""
+    """Return the total size of a file or a folder, in the form that a receipt starts with."""
     return b"\n%d " % sum(file.stat().st_size for file in _files_in(path))
 
 
