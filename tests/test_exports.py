@@ -14,6 +14,7 @@ import yaozarrs
 import zarr
 from ome_zarr_models import v04, v05
 from PIL import Image
+from reading import SHEETS, with_readings
 from scipy import ndimage
 
 import napari_evseg as evseg
@@ -41,9 +42,10 @@ def nasty(tmp_path, slide_path, model):
     """A slide's name and all statements hold markup and a formula."""
     slide = shutil.copy(slide_path, tmp_path / f"{NASTY}.tif")
     result = evseg.segment(slide, tmp_path / "nasty.zarr", model=model)
+    with_readings(result.path)
     bank = zarr.open_group(result.path / "evseg/bank", mode="r+")
-    kinds = "positive", "negative"
-    bank.update_attributes({k: [one | {"text": NASTY} for one in bank.attrs[k]] for k in kinds})
+    for side in ("positive", "negative"):
+        bank.attrs[side] = [statement | {"text": NASTY} for statement in bank.attrs[side]]
     return result
 
 
@@ -95,19 +97,36 @@ def test_geojson_drawn_back_is_the_mask(tmp_path, drawn, monkeypatch, seed):
     assert united.area == pytest.approx(mask.sum() * step**2, rel=0.001)
 
 
-def test_geojson_has_what_qupath_takes(tmp_path, result):
-    text = evseg.export(result, tmp_path / "a.geojson").read_text()
-    properties = {
-        one["properties"]["measurements"]["Region"]: one["properties"]
-        for one in json.loads(text)["features"]
-    }[1]
-    region = result.regions()[0]
+def test_geojson_has_what_qupath_takes_and_only_calibrated_evidence(tmp_path, copy):
+    with_readings(copy.path)
+    text = evseg.export(copy, tmp_path / "a.geojson").read_text()
+    features = [feature["properties"] for feature in json.loads(text)["features"]]
+    (properties,) = (found for found in features if found["measurements"]["Region"] == 1)
+    region = copy.regions()[0]
+    best = region.positive[0]
     assert "null" not in text
     assert properties["classification"] == {"name": "Tumor", "color": [200, 0, 0]}
-    assert {type(value) for value in properties["measurements"].values()} == {int, float}
     assert {type(value) for value in properties["metadata"].values()} == {str}
-    assert properties["measurements"]["Area mm2"] == pytest.approx(region.area_mm2)
-    assert properties["metadata"]["Positive 1"] == region.positive[0]["text"]
+    assert properties["metadata"]["Positive 1"] == SHEETS
+    assert properties["measurements"] == {
+        "Region": 1,
+        "Area mm2": pytest.approx(region.area_mm2),
+        "Probability": region.probability,
+        "Positive 1 confidence": best["confidence"],
+        "Positive 1 share": best["share"],
+    }
+    row = rows_of(evseg.export(copy, tmp_path / "a.csv"))[0]
+    numbers = float(row["positive_1_confidence"]), float(row["positive_1_share"])
+    assert (row["positive_1"], numbers) == (SHEETS, (best["confidence"], best["share"]))
+    assert not [name for name in row if name == "margin" or name.endswith("_score")]
+
+
+@pytest.mark.parametrize("name", ["a.geojson", "a.csv", "a.html"])
+def test_statements_that_are_not_calibrated_stay_out_and_the_file_says_so(tmp_path, result, name):
+    text = evseg.export(result, tmp_path / name).read_text("utf-8")
+    statements = result.evidence.scorer().statements
+    assert not [statement for statement in statements if statement.text in text]
+    assert "not calibrated" in text
 
 
 def test_threshold_and_smallest_area_apply_to_every_format(tmp_path, copy, result, cli):
@@ -119,7 +138,7 @@ def test_threshold_and_smallest_area_apply_to_every_format(tmp_path, copy, resul
     assert result.threshold == 0.5
     (row,), (polygon,) = rows_of(tmp_path / "a.csv"), polygons_of(tmp_path / "a.geojson")
     assert tuple(int(row[key]) for key in ("x0", "y0", "x1", "y1")) == region.bbox
-    assert (float(row["margin"]), row["negative_1"]) == (region.margin, region.negative[0]["text"])
+    assert float(row["probability"]) == region.probability
     pixels = zarr.open_array(tmp_path / "a.ome.zarr/labels/tumor/0", mode="r")[:].sum()
     areas = float(row["area_mm2"]), polygon.area / 1e6, pixels * 4e-6
     assert areas == pytest.approx([region.area_mm2] * 3)
@@ -174,7 +193,9 @@ def test_a_moved_slide_is_asked_for_and_its_macro_image_stays_out(tmp_path, mode
     for text in re.findall(r'base64,([^"]+)', (tmp_path / "a.html").read_text("utf-8")):
         pictures.append(np.asarray(Image.open(io.BytesIO(base64.b64decode(text))).convert("RGB")))
     assert len(pictures) > 2
-    assert min(np.abs(one - np.array(scanners.MACRO_RGB)).sum(-1).min() for one in pictures) > 60
+    assert (
+        min(np.abs(pixels - np.array(scanners.MACRO_RGB)).sum(-1).min() for pixels in pictures) > 60
+    )
 
 
 def test_names_and_statements_stay_text_in_a_spreadsheet(tmp_path, nasty):

@@ -235,7 +235,7 @@ def test_classed_polygons_drawn_back_are_the_classes(tmp_path, monkeypatch):
 
 
 def test_spatialdata_says_how_to_get_its_library(tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("napari_evseg.exports.spatial.find_spec", lambda _: None)
+    monkeypatch.setattr("napari_evseg.exports.export.find_spec", lambda _: None)
     result = known_result(tmp_path / "a.zarr", (600, 600), disc(300, 300, 200))
     refused = cli("export", result.path, "--out", tmp_path / "a.sdata.zarr", status=1)
     assert "napari-evseg[spatialdata]" in refused.stderr

@@ -11,7 +11,6 @@ from screen import colour_at, drag, pick
 
 import napari_evseg as evseg
 from napari_evseg.app.qt.panel import show_panel
-from napari_evseg.app.qt.steps.export import GEOJSON
 from napari_evseg.measurements.bed import BED_RGB
 
 PATIENCE = 60_000
@@ -106,7 +105,8 @@ def test_a_bed_is_edited_measured_and_handed_over(
     wait_for_bed(0.5)
     panel.show_step("Export")
     assert "tumor bed" not in viewer.layers
-    panel.export.kind.value, panel.export.extras["bed"].value = GEOJSON, True
+    panel.export.kind.value = "GeoJSON for QuPath (*.geojson)"
+    panel.export.extras["bed"].value = True
     click(panel.export.export)
     features = json.loads((tmp_path / "spots.geojson").read_text())["features"]
     assert [one["properties"]["classification"]["name"] for one in features] == [

@@ -15,7 +15,8 @@ from napari_evseg.cohort.records import FOLDER, explain
 from napari_evseg.cohort.rows import CohortRow, read_row, rows_to_report
 from napari_evseg.cohort.suspects import with_suspicions
 from napari_evseg.exports.contents import gather
-from napari_evseg.exports.export import FORMATS, Options, export_result
+from napari_evseg.exports.export import Options, export_result
+from napari_evseg.exports.formats import format_at, format_named
 from napari_evseg.measurements.record import COLUMNS
 from napari_evseg.result.library import is_result
 from napari_evseg.result.records.status import Status
@@ -26,8 +27,6 @@ from src_models.support.progress import Steps, named, staged
 
 EXPORTS = "exports"
 """The folder that they go to by default, within the folder of results."""
-SUFFIXES = {"geojson": ".geojson", "csv": ".regions.csv", "html": ".html", "ome-zarr": ".ome.zarr"}
-SUFFIXES |= {"pdf": ".pdf", "png": ".png", "ome-tiff": ".ome.tif", "spatialdata": ".sdata.zarr"}
 NO_FORMAT = "none"
 """Asks for the table and the report, with no file for each slide."""
 
@@ -120,10 +119,9 @@ def write_comparison(
 
 def _check(cohort: Cohort, out: Path, target: Path, formats: Sequence[str]) -> None:
     """Refuse an unknown format or an unfit path, before any slow work."""
-    if unknown := [name for name in formats if name not in SUFFIXES]:
-        choices = ", ".join((*SUFFIXES, NO_FORMAT))
-        raise EvsegError(f"{unknown[0]}: is not a format. Choose from: {choices}.")
-    if out.suffix.lower() in FORMATS.keys() - {".csv"}:
+    for name in formats:
+        format_named(name)
+    if format_at(out) and out.suffix.lower() != ".csv":
         raise EvsegError(f"{out}: cannot hold several results. Give --out a folder, and --format.")
     _prepare(cohort, target)
 
@@ -167,7 +165,8 @@ def _export_slide(
 
 
 def _file_name(result: Path, format_name: str) -> str:
-    name = result.name.removesuffix(".zarr").removesuffix(".ome") + SUFFIXES[format_name]
+    stem = result.name.removesuffix(".zarr").removesuffix(".ome")
+    name = stem + format_named(format_name).cohort_suffix
     return f"slide-{name}" if name.casefold() == report.NAME else name
 
 

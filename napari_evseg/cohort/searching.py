@@ -11,8 +11,8 @@ from unicodedata import normalize
 
 from napari_evseg.cohort.legacy import NOTE_SUFFIX
 from napari_evseg.cohort.records import FOLDER
-from napari_evseg.exports.ome import is_export
 from napari_evseg.result.library import is_result
+from napari_evseg.result.targets import is_export
 from napari_evseg.slides.readers import vendors
 from src_models.errors import EvsegError, cause_of
 

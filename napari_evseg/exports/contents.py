@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,6 @@ from napari_evseg.evidence import wording
 from napari_evseg.measurements.bed import find_bed
 from napari_evseg.measurements.measuring import mask_warnings, measure_mask, slide_areas
 from napari_evseg.measurements.record import Measurements
-from napari_evseg.result import pyramids
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.pyramids import Cell
 from napari_evseg.result.records.classes import OTHER_CLASS, TUMOR_CLASS
@@ -25,15 +24,15 @@ from napari_evseg.slides.example.mark import titled
 from src_models.errors import EvsegError
 from src_models.support.progress import Steps, outcome, staged
 from src_models.support.stored import Document
-from src_models.windows import Box, Pixels
+from src_models.windows import Pixels
 
 TOP_STATEMENTS = 3
-STAMP_KEY = "evseg_export"
+NOT_CALIBRATED = "This model's statements are not calibrated, so exports hold none."
 _DIGITS = 16
 
 
 class ExportStamp(Document):
-    """All that it takes to draw an export's mask again, when the export comes back edited."""
+    """The settings from which an export's mask is drawn again when it comes back edited."""
 
     slide: str
     model: str
@@ -44,7 +43,7 @@ class ExportStamp(Document):
     segmented_windows: NonNegativeInt
 
     @classmethod
-    def of(cls, result: Result, mask: Mask, min_area_mm2: float) -> "ExportStamp":
+    def of(cls, result: Result, mask: Mask, min_area_mm2: float) -> Self:
         entries = mask.corrections.entries
         return cls(
             slide=result.provenance.slide.fingerprint[:_DIGITS],
@@ -75,9 +74,16 @@ class ExportContents:
         return str(self.mask.lesson or "")
 
     @cached_property
-    def authorship(self) -> str:
-        """That a model wrote the statements, if it did."""
-        return wording.authorship(self.regions.scorer.bank)
+    def is_calibrated(self) -> bool:
+        """Whether the model gives its statements a calibrated confidence."""
+        return self.regions.scorer.reader is not None
+
+    @cached_property
+    def statements_note(self) -> str:
+        """Who wrote the statements, or why they are left out. It is empty if there are none."""
+        if self.is_calibrated:
+            return wording.authorship(self.regions.scorer.bank)
+        return NOT_CALIBRATED
 
     @cached_property
     def count(self) -> int:
@@ -98,7 +104,7 @@ class ExportContents:
 
     @property
     def is_damaged(self) -> bool:
-        return "damaged" in self.status
+        return bool(self.result.damage)
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -120,27 +126,45 @@ class ExportContents:
     @property
     def slide_title(self) -> str:
         slide = self.result.provenance.slide
-        return titled(slide.name + f" (scene {slide.scene})" * bool(slide.scene), slide.is_example)
+        name = f"{slide.name} (scene {slide.scene})" if slide.scene else slide.name
+        return titled(name, slide.is_example)
+
+    def with_all_regions(self) -> Self:
+        """Return a copy that leaves no region out."""
+        return replace(self, stamp=self.stamp.model_copy(update={"min_area_mm2": 0}))
+
+    def region(self, index: int) -> Region:
+        """Return a region with only those statements that are calibrated and fit it."""
+        region = self.regions.region(index, TOP_STATEMENTS if self.is_calibrated else 0)
+        positive, negative = map(wording.only_shown, (region.positive, region.negative))
+        return replace(region, positive=positive, negative=negative)
+
+    def evidence_note(self, region: Region) -> str:
+        """Return what a reader must know before a region's statements, or in their place."""
+        notes = [wording.UNFAMILIAR] if wording.is_unfamiliar(region.unfamiliar_percent) else []
+        if self.is_calibrated and not (region.positive or region.negative):
+            notes.append(wording.NO_EVIDENCE if region.margin is None else wording.NOTHING_FITS)
+        return " ".join(notes)
 
     def summary(self) -> str:
+        """Say how many regions and how much tumor the export holds."""
         return f"{self.count:,} regions. {self.result.summary(self.tumor_area_mm2)}"
 
     def measure(self) -> Steps[Measurements]:
-        """On the slide, tumor that is too small to export is Other. The bed still counts it."""
-        measured = yield from measure_mask(
-            self.result, self.mask, (yield from find_bed(self.result, self.mask))
-        )
+        """Measure the mask. Regions that are left out count as tumor only in the bed."""
+        bed = yield from find_bed(self.result, self.mask)
+        measured = yield from measure_mask(self.result, self.mask, bed)
         if self.count == len(self.regions):
             return measured
         return replace(measured, on_slide=measured.on_slide.with_tumor(self.tumor_area_mm2))
 
     def indices(self, cell: Cell) -> NDArray[np.intp]:
-        """The region of each part of a chunk, or -1 if it is too small."""
+        """Return the region's index for each part of a chunk, or -1 if it is left out."""
         indices = self.regions.indices_in[cell]
         return np.where(indices < self.count, indices, -1)
 
     def chunk(self, row: int, column: int, only: int | None = None) -> NDArray[np.bool_]:
-        """One chunk of the exported mask, or of the one region whose index is `only`."""
+        """Read one chunk of the exported mask, or of the region whose index is `only`."""
         cell, mask = (row, column), self.regions.mask
         indices = self.indices(cell) if cell in self.regions.indices_in else np.zeros(0, int)
         shown = indices >= 0 if only is None else indices == only
@@ -151,7 +175,7 @@ class ExportContents:
         return np.r_[False, shown][self.regions.parts_in(cell)]
 
     def class_chunk(self, row: int, column: int) -> Pixels:
-        """One chunk of the tissue classes. Tumor that is too small to export is Other."""
+        """Read one chunk of the tissue classes. Tumor that is too small to export is Other."""
         mask, box = self.mask, self.mask.extent((row, column))
         codes = mask.read_classes(box)
         if mask.legend:  # Earlier releases stored classes on glass too.
@@ -161,41 +185,22 @@ class ExportContents:
             codes = np.where(is_left_out, np.uint8(OTHER_CLASS.code), codes)
         return codes
 
-    def sampled(self, box: Box, level: int, only: int | None = None) -> NDArray[np.bool_]:
-        """A box of the exported mask at a coarser level, from every so many pixels of level 0."""
-        step, sampled = 2**level, np.zeros(box.shape, bool)
-        side = pyramids.CHUNK // step
-        for part in box.cut(side, side):
-            cell = part.top // side, part.left // side
-            coarse = self.chunk(*cell, only)[::step, ::step]
-            sampled[part.within(box)] = coarse[part.within(Box.cell(*cell).scaled(side))]
-        return sampled
-
     def facts(self) -> dict[str, Any]:
-        """The metadata of an export. It names no path, since an export is meant to be passed on."""
-        provenance = self.result.provenance.model_dump(mode="json", exclude_none=True)
+        """Return the export's metadata. It names no path, since exports are passed on."""
+        made = self.result.provenance
+        paths = {"slide": {"path"}, "model": {"source", "text_encoder"}}
+        provenance = made.model_dump(mode="json", exclude=paths, exclude_none=True)
         provenance["slide"]["name"] = self.slide_title
-        del provenance["slide"]["path"], provenance["model"]["source"]
-        del provenance["model"]["text_encoder"]
         figures = {"regions": self.count, "tumor_area_mm2": self.tumor_area_mm2}
-        state = {"status": self.status, "complete": self.is_complete, "warnings": self.warnings}
+        state: dict[str, Any] = {"status": self.status, "complete": self.is_complete}
+        state["warnings"] = self.warnings
         if self.unfamiliar_percent is not None:  # QuPath takes no null.
             state["unfamiliar_percent"] = self.unfamiliar_percent
         if lesson := self.mask.lesson:
             state["lesson"] = lesson.model_dump(mode="json")
         if legend := self.mask.legend:
-            state["classes"] = [one.model_dump(mode="json") for one in legend]
+            state["classes"] = [kind.model_dump(mode="json") for kind in legend]
         return self.stamp.model_dump() | state | figures | {"provenance": provenance}
-
-
-def evidence_remark(region: Region) -> str:
-    """What a reader must know before a region's statements, or in their place."""
-    remarks = [wording.UNFAMILIAR] * wording.is_unfamiliar(region.unfamiliar_percent)
-    if region.margin is None:
-        remarks.append(wording.NO_EVIDENCE)
-    elif not wording.only_shown([*region.positive, *region.negative]):
-        remarks.append(wording.NOTHING_FITS)
-    return " ".join(remarks)
 
 
 def gather(

@@ -1,12 +1,14 @@
-"""GeoJSON for QuPath."""
+"""GeoJSON for QuPath: the regions, the tissue classes and any extras, with who drew each.
+
+A region is written as soon as its last chunk has been traced, so memory stays small.
+"""
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, repeat
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,14 +16,17 @@ import shapely
 from numpy.typing import NDArray
 
 from napari_evseg.annotations.geometry import Corners, area_of, corners_of, outline, rings_of
-from napari_evseg.evidence.wording import only_shown, warning_text
-from napari_evseg.exports.contents import STAMP_KEY, TOP_STATEMENTS, ExportContents, evidence_remark
+from napari_evseg.evidence.wording import warning_text
+from napari_evseg.exports.contents import ExportContents
+from napari_evseg.exports.export import ExportJob, as_first_step
+from napari_evseg.exports.formats import extras_in
 from napari_evseg.measurements.bed import (
     BAND_RGB,
     BED_RGB,
     ZONES,
     Bed,
     area_mm2,
+    find_bed,
     in_microns,
     in_pixels,
 )
@@ -31,14 +36,11 @@ from napari_evseg.result.mask import Mask
 from napari_evseg.result.records.classes import OTHER_CLASS, Colour, TissueClass
 from napari_evseg.result.records.corrections import Change
 from napari_evseg.result.records.provenance import SlideIdentity
-from src_models.errors import EvsegError, option
+from napari_evseg.result.targets import STAMP_KEY
 from src_models.support.progress import Fractions
 from src_models.windows import Pixels
 
-# The shapes that GeoJSON can hold beside the tumor, and who drew each.
-
-EXTRAS = "tissue", "bed", "bands", "classes", "ignore", "marks"
-DRAWN_BY = "Drawn by"
+DRAWN_BY, SIMPLIFIED_KEY = "Drawn by", "Simplified um"
 PROGRAM, PERSON, BOTH = "program", "person", "program and person"
 _MARKED = {
     "tumor": ("Marked tumor", (255, 130, 0)),
@@ -48,10 +50,16 @@ _MARKED = {
 _TISSUE = TissueClass(code=1, name="Tissue", rgb=(120, 120, 120))
 _CENTRE_RGB = (140, 170, 255)
 _WHOLLY_MARKED = 0.9  # Not 1, since a traced mark has the stairs of the mask's pixels.
+_compact = partial(json.dumps, separators=(",", ":"), allow_nan=False)
+
+Rings = list[NDArray[np.float64]]
+"""A polygon's shell and holes, as x and y in level-0 pixels."""
 
 
 @dataclass(frozen=True)
 class ExtraShape:
+    """A polygon of the file that is no tumor region."""
+
     name: str
     rgb: Colour
     area: shapely.Polygon
@@ -59,19 +67,8 @@ class ExtraShape:
     drawn_by: str
 
 
-def extras_in(texts: Iterable[str]) -> set[str]:
-    """The `EXTRAS` that a user has named, with commas or spaces between them."""
-    names = {name for text in texts for name in text.lower().replace(",", " ").split()}
-    if unknown := sorted(names - {*EXTRAS, "all"}):
-        raise EvsegError(
-            f"{unknown[0]}: cannot be included. Give {option('include')} any of: "
-            f"{', '.join(EXTRAS)}, or all."
-        )
-    return set(EXTRAS) if "all" in names else names
-
-
 class Marks:
-    """What shows of a person's marks: each without what later ones have covered or erased."""
+    """A person's marks, each without the parts that later marks have covered or erased."""
 
     def __init__(self, contents: ExportContents) -> None:
         changes = contents.mask.corrections.changes
@@ -86,7 +83,7 @@ class Marks:
         self._pixel = max(contents.result.frame.downsample)
 
     def drawer_of(self, area: shapely.Polygon, *, is_found: bool) -> str:
-        """`is_found` says that the program would have had such a shape there without the marks."""
+        """Say who drew a shape. `is_found` means that it would be there without any mark."""
         near = self._index.geometries[self._index.query(area, "dwithin", self._pixel)]
         if not len(near):
             return PROGRAM
@@ -98,9 +95,9 @@ class Marks:
 def extra_shapes(
     contents: ExportContents, marks: Marks, bed: Bed | None, include: Collection[str]
 ) -> Iterator[tuple[float, list[ExtraShape]]]:
-    """The shapes in batches, each with the share that is done. Taught classes are always there."""
+    """Yield the named classes and the extras in batches, each with the fraction that is done."""
     classes = [
-        one for one in other_classes(contents.mask) if one != OTHER_CLASS or "classes" in include
+        kind for kind in other_classes(contents.mask) if kind != OTHER_CLASS or "classes" in include
     ]
     traced = _traced_classes(contents, classes, contents.class_chunk, contents.stamp.min_area_mm2)
     for share, found in traced if classes else ():
@@ -118,10 +115,8 @@ def extra_shapes(
         yield 1, _parts("Tumor bed", BED_RGB, bed.outline, drawer)
     if bed and "bands" in include:
         for zone, area in bed.zones.items():
-            yield (
-                1,
-                _parts(ZONES[zone], _CENTRE_RGB if zone == "centre" else BAND_RGB, area, PROGRAM),
-            )
+            rgb = _CENTRE_RGB if zone == "centre" else BAND_RGB
+            yield 1, _parts(ZONES[zone], rgb, area, PROGRAM)
     for change, area in marks.shown:
         if ("ignore" if change.label == "ignore" else "marks") in include:
             name, rgb = _MARKED[change.label]
@@ -135,7 +130,7 @@ def _parts(name: str, rgb: Colour, area: shapely.Geometry, drawn_by: str) -> lis
 
 
 def _tissue_chunk(mask: Mask, row: int, column: int) -> Pixels:
-    """1 on all that is counted as tissue."""
+    """Read a chunk that is 1 on all that counts as tissue."""
     box = mask.extent((row, column))
     return (mask.tissue.ground(mask.corrections, box).tissue | mask.read(box)).view(np.uint8)
 
@@ -146,7 +141,7 @@ def _traced_classes(
     read: Callable[[int, int], Pixels],
     least_mm2: float,
 ) -> Iterator[tuple[float, list[tuple[TissueClass, shapely.Polygon]]]]:
-    """Each class's polygons. Those that reach the edge of their chunk are joined at the end."""
+    """Yield the classes' polygons. Those that reach a chunk's edge are joined at the end."""
     frame, image = contents.result.frame, contents.result.grid.image
     least_pixels = least_mm2 / frame.pixel_area_mm2
 
@@ -162,9 +157,8 @@ def _traced_classes(
         for kind in classes if codes.max() else ():
             if (flags := codes == kind.code).any():
                 parts = shapely.get_parts(outline(flags, box, (1, 1)))
-                is_cut = (shapely.bounds(parts) == (box.left, box.top, box.right, box.bottom)).any(
-                    1
-                )
+                edges = box.left, box.top, box.right, box.bottom
+                is_cut = (shapely.bounds(parts) == edges).any(1)
                 cut[kind].extend(parts[is_cut])
                 found += placed(kind, parts[~is_cut])
         yield done / len(cells), found
@@ -173,42 +167,33 @@ def _traced_classes(
             yield 1, placed(kind, shapely.get_parts(shapely.disjoint_subset_union_all(pieces)))
 
 
-# GeoJSON for QuPath. A region is written as soon as its last chunk has been traced.
-
-Rings = list[NDArray[np.float64]]
-"""A polygon's shell and holes, as x and y in level-0 pixels."""
-_compact = partial(json.dumps, separators=(",", ":"), allow_nan=False)
-
-
-def write_geojson(
-    contents: ExportContents,
-    path: Path,
-    bed: Bed | None = None,
-    include: Collection[str] = (),
-    simplify_um: float = 0,
-) -> Fractions[None]:
-    """Write the tumor, any taught classes, and the `EXTRAS` in `include`. Some need `bed`."""
-    slide = contents.result.provenance.slide
-    shared = {"Status": contents.status, STAMP_KEY: contents.stamp.model_dump_json()}
-    remarks = {
+def write_geojson(job: ExportJob) -> Fractions[None]:
+    """Write the tumor, any named classes, and the extras that the options include."""
+    contents, simplify_um = job.contents, job.options.simplify_um
+    slide, include, bed = contents.result.provenance.slide, extras_in(job.options.include), None
+    if include & {"bed", "bands"}:
+        bed = yield from as_first_step(find_bed(contents.result, contents.mask))
+        if not bed.parts:
+            job.warnings.append("There is no tumor bed, so the file has none.")
+    of_slide = {
+        "Status": contents.status,
+        STAMP_KEY: contents.stamp.model_dump_json(),
         "Slide warning": contents.warning,
-        "Slide": contents.slide_title * slide.is_example,
+        "Slide": contents.slide_title if slide.is_example else "",
         "Lesson": contents.lesson,
-        "Simplified um": f"{simplify_um:g}" if simplify_um else "",
+        SIMPLIFIED_KEY: f"{simplify_um:g}" if simplify_um else "",
     }
-    shared |= {name: text for name, text in remarks.items() if text}
+    shared = {name: text for name, text in of_slide.items() if text}
     marks = Marks(contents) if include or contents.mask.legend else None
     head = {"type": "FeatureCollection", STAMP_KEY: contents.facts(), "features": []}
-    with path.open("w", encoding="ascii", newline="\n") as file:
+    with job.path.open("w", encoding="ascii", newline="\n") as file:
         file.write(_compact(head).removesuffix("]}"))
         separators = chain(["\n"], repeat(",\n"))
 
         def write(rings: Rings, properties: dict[str, Any]) -> None:
             if simplify_um:
-                plain = in_microns(shapely.Polygon(rings[0], rings[1:]), slide).simplify(
-                    simplify_um
-                )
-                rings = _rings(in_pixels(plain, slide))
+                exact = in_microns(shapely.Polygon(rings[0], rings[1:]), slide)
+                rings = _rings(in_pixels(exact.simplify(simplify_um), slide))
             placed = [(ring - slide.origin).round(2).tolist() for ring in rings]
             geometry = {"type": "Polygon", "coordinates": placed}
             feature = {"type": "Feature", "geometry": geometry, "properties": properties}
@@ -247,7 +232,7 @@ def _extra_properties(
 
 
 def traced_regions(contents: ExportContents) -> Iterator[tuple[float, Iterator[tuple[int, Rings]]]]:
-    """For each chunk: the share that is done, and the rings of the regions that end in it."""
+    """Yield for each chunk the fraction that is done, and the regions that end in it."""
     regions, frame = contents.regions, contents.result.frame
     cells = [cell for cell in regions.indices_in if (contents.indices(cell) >= 0).any()]
     last_chunk = np.zeros(len(regions), int)
@@ -269,29 +254,26 @@ def traced_regions(contents: ExportContents) -> Iterator[tuple[float, Iterator[t
 
 
 def _properties(contents: ExportContents, index: int, shared: dict[str, str]) -> dict[str, Any]:
-    """A region's properties, with numbers as measurements, text as metadata and no null.
-
-    QuPath accepts nothing else.
-    """
-    region = contents.regions.region(index, TOP_STATEMENTS)
-    measurements = {"Region": region.id, "Area mm2": round(region.area_mm2, 9)}
-    measurements["Probability"] = region.probability
-    metadata = {}
-    if remark := evidence_remark(region):
-        metadata["Evidence"] = remark
-    if region.margin is not None:
-        measurements["Margin"] = region.margin
-    for kind, statements in (("Positive", region.positive), ("Negative", region.negative)):
-        for rank, statement in enumerate(only_shown(statements), 1):
-            metadata[f"{kind} {rank}"] = statement["text"]
-            measurements[f"{kind} {rank} score"] = statement["score"]
-    if contents.authorship and only_shown([*region.positive, *region.negative]):
-        metadata["Statements"] = contents.authorship
+    """Return a region's properties. QuPath takes only numbers as measurements, and no null."""
+    region = contents.region(index)
+    measurements = {
+        "Region": region.id,
+        "Area mm2": round(region.area_mm2, 9),
+        "Probability": region.probability,
+    }
+    metadata = {"Evidence": contents.evidence_note(region)}
+    for side, statements in (("Positive", region.positive), ("Negative", region.negative)):
+        for rank, statement in enumerate(statements, 1):
+            metadata[f"{side} {rank}"] = statement["text"]
+            measurements[f"{side} {rank} confidence"] = statement["confidence"]
+            measurements[f"{side} {rank} share"] = statement["share"]
+    if region.positive or region.negative or not contents.is_calibrated:
+        metadata["Statements"] = contents.statements_note
     if region.warning:
         metadata["Warning"] = warning_text(region.warning)
     return {
         "objectType": "annotation",
         "classification": {"name": "Tumor", "color": [200, 0, 0]},
         "measurements": measurements,
-        "metadata": metadata | shared,
+        "metadata": {name: text for name, text in metadata.items() if text} | shared,
     }

@@ -1,4 +1,7 @@
-"""The mask as OME-Zarr and as OME-TIFF."""
+"""The mask as OME-Zarr and as OME-TIFF.
+
+Each pyramid is written depth first, so only a few chunks of each level are in memory.
+"""
 
 import json
 import tempfile
@@ -12,20 +15,21 @@ import numpy as np
 import tifffile
 import zarr
 
-from napari_evseg.exports.contents import STAMP_KEY, ExportContents
-from napari_evseg.exports.figure import picture_in
+from napari_evseg.exports.contents import ExportContents
+from napari_evseg.exports.export import ExportJob
+from napari_evseg.exports.overview import picture_in
 from napari_evseg.result import ngff, pyramids
 from napari_evseg.result.pyramids import REDUCTIONS, Reduction, cells_under, halve, mean, pick
+from napari_evseg.result.targets import STAMP_KEY
 from napari_evseg.slides.example.mark import titled
 from napari_evseg.slides.slide import ResampledSlide, Slide
 from napari_evseg.slides.tiles import TileCache, TiledArray
 from src_models.support.progress import Fractions, converted
 from src_models.windows import Box, Pixels
 
-# OME-Zarr. Each pyramid is written depth first, so only a few chunks a level are in memory.
-
 CHUNK = 1024
 _CACHE_BYTES = 64 * 2**20
+_TIFF_TILE = 512
 
 ReadBox = Callable[[Box], Pixels]
 
@@ -59,22 +63,18 @@ class _Pyramid:
         return values
 
 
-def is_export(path: Path) -> bool:
-    """Whether a folder is an OME-Zarr export of ours, perhaps with a user's changes."""
-    try:
-        return STAMP_KEY in zarr.open_group(path, mode="r").attrs
-    except (OSError, ValueError):
-        return False
+def write_ome_zarr(job: ExportJob) -> Fractions[None]:
+    return write_maps(job.contents, job.path, job.slide, job.options.ngff)
 
 
-def write_ome_zarr(
+def write_maps(
     contents: ExportContents,
     path: Path,
-    slide: Slide | None,
-    version: str,
+    slide: Slide | None = None,
+    version: str = "0.4",
     only: Collection[str] | None = None,
 ) -> Fractions[None]:
-    """Write the probability and the labels, and the slide's picture if `slide` is given.
+    """Write the probability and the labels as OME-Zarr, with the picture of any `slide`.
 
     Labels share their image's grid: the slide's if it is included, else the model's. With
     `only`, the labels at those paths are filled and all else stays empty.
@@ -95,7 +95,8 @@ def write_ome_zarr(
     is_example = identity.is_example
     group = root.create_group("probability") if slide else root
     levels = ngff.create_image(group, "probability", *layout, titled("probability", is_example))
-    to_write = [_Pyramid(levels, sources.pop(pyramids.PROBABILITY), mean)] * (only is None)
+    probability = _Pyramid(levels, sources.pop(pyramids.PROBABILITY), mean)
+    to_write = [probability] if only is None else []
     if slide:
         layout = slide.shapes[0], identity.pixel_size, CHUNK
         levels = ngff.create_image(root, "slide", *layout, titled("slide", is_example))
@@ -124,15 +125,15 @@ def write_picture(
 
 
 def levels_in(path: Path, name: str = "") -> list[zarr.Array[Any]]:
-    """The levels of one pyramid of an OME-Zarr 0.4 folder, finest first."""
+    """Open the levels of one pyramid of an OME-Zarr 0.4 folder, finest first."""
     group = zarr.open_group(path, path=name, mode="r")
     return [level for _, level in sorted(group.arrays(), key=lambda named: int(named[0]))]
 
 
 def _write_all(to_write: list[_Pyramid]) -> Fractions[None]:
-    # By bytes, since colour takes most of the time.
-    sizes = [one.levels[0].size / np.prod(one.chunks(0).shape) for one in to_write]
-    done, total = 0.0, sum(one.levels[0].size for one in to_write)
+    # Progress goes by bytes, since colour takes most of the time.
+    sizes = [pyramid.levels[0].size / np.prod(pyramid.chunks(0).shape) for pyramid in to_write]
+    done, total = 0.0, sum(pyramid.levels[0].size for pyramid in to_write)
     for pyramid, size in zip(to_write, sizes, strict=True):
         top = len(pyramid.levels) - 1
         for cell in pyramid.chunks(top).cells():
@@ -151,12 +152,11 @@ def _cached(contents: ExportContents, chunk: Callable[[int, int], Pixels]) -> Re
 
 
 def _stored(contents: ExportContents, name: str, row: int, column: int) -> Pixels:
-    box = contents.regions.mask.extent((row, column))
-    return contents.result.read(name, box)
+    return contents.result.read(name, contents.mask.extent((row, column)))
 
 
 def _on_slide(contents: ExportContents, source: ReadBox, box: Box) -> Pixels:
-    """A box of labels on the slide's grid. A pixel takes the mask's pixel under its centre."""
+    """Read labels on the slide's grid. Each pixel takes the mask's pixel under its centre."""
     result = contents.result
     return pick(source, *cells_under(box, 1, result.frame.downsample, result.shapes[0]))
 
@@ -172,22 +172,22 @@ def _colours(slide: Slide, box: Box) -> Pixels:
     return planes
 
 
-# The mask as a pyramidal OME-TIFF. The coverage and the classes are further images in it.
+def write_ome_tiff(job: ExportJob) -> Fractions[None]:
+    """Write the mask as a pyramid, with any gaps in the coverage and any classes as more images.
 
-_TILE = 512
-
-
-def write_ome_tiff(contents: ExportContents, path: Path) -> Fractions[None]:
-    """A TIFF takes its levels one after another, so they are first made as a passing OME-Zarr."""
-    names = [pyramids.TUMOR]
-    names += [pyramids.COVERAGE] * (not contents.is_complete)
-    names += [pyramids.TISSUE_CLASSES] * bool(contents.mask.legend)
+    A TIFF takes its levels one after another, so they are first made in a temporary OME-Zarr.
+    """
+    contents, path, names = job.contents, job.path, [pyramids.TUMOR]
+    if not contents.is_complete:
+        names.append(pyramids.COVERAGE)
+    if contents.mask.legend:
+        names.append(pyramids.TISSUE_CLASSES)
     mpp, is_example = contents.result.mpp, contents.result.provenance.slide.is_example
     with (
         tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch,
         tifffile.TiffWriter(path, bigtiff=True, ome=True) as tiff,
     ):
-        work = write_ome_zarr(contents, Path(scratch), None, "0.4", only=names)
+        work = write_maps(contents, Path(scratch), only=names)
         yield from converted(work, lambda share: share / 2)
         for done, name in enumerate(names):
             levels = levels_in(Path(scratch), name)
@@ -205,7 +205,7 @@ def write_ome_tiff(contents: ExportContents, path: Path) -> Fractions[None]:
                     _tiles(level),
                     shape=level.shape,
                     dtype=np.uint8,
-                    tile=(_TILE, _TILE),
+                    tile=(_TIFF_TILE, _TIFF_TILE),
                     photometric="minisblack",
                     compression="zlib",
                     compressionargs={"level": 1},
@@ -218,6 +218,6 @@ def write_ome_tiff(contents: ExportContents, path: Path) -> Fractions[None]:
 
 def _tiles(level: zarr.Array[Any]) -> Iterator[Pixels]:
     height, width = level.shape
-    for strip in Box(0, 0, height, width).cut(_TILE, width):
+    for strip in Box(0, 0, height, width).cut(_TIFF_TILE, width):
         pixels = np.asarray(level[strip.slices])
-        yield from (pixels[:, left : left + _TILE] for left in range(0, width, _TILE))
+        yield from (pixels[:, left : left + _TIFF_TILE] for left in range(0, width, _TIFF_TILE))

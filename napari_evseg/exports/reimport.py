@@ -1,4 +1,4 @@
-"""Edits that were made to a GeoJSON export, in QuPath."""
+"""Finding the edits that were made to a GeoJSON export in another program, such as QuPath."""
 
 import json
 from collections import Counter, defaultdict
@@ -8,22 +8,29 @@ from pathlib import Path
 import numpy as np
 
 from napari_evseg.annotations.class_names import ClassChoice
-from napari_evseg.annotations.contents import Annotation, AnnotationFile, ShapeNames, listed
+from napari_evseg.annotations.contents import (
+    Annotation,
+    AnnotationFile,
+    ShapeNames,
+    class_key,
+    listed,
+)
 from napari_evseg.annotations.files import read_annotation_file
 from napari_evseg.annotations.geometry import extent_of
-from napari_evseg.exports.contents import STAMP_KEY, ExportContents, ExportStamp, gather
+from napari_evseg.exports.contents import ExportContents, ExportStamp, gather
+from napari_evseg.exports.geojson import SIMPLIFIED_KEY
 from napari_evseg.measurements.bed import ZONES
 from napari_evseg.result import pyramids
 from napari_evseg.result.editing import traced
-from napari_evseg.result.records.classes import CLASSES, Label
+from napari_evseg.result.records.classes import CLASSES, TUMOR_CLASS, Label
 from napari_evseg.result.records.corrections import Change, Corrections, Entry
 from napari_evseg.result.result import Result
+from napari_evseg.result.targets import STAMP_KEY
 from src_models.errors import EvsegError
 from src_models.support.progress import Fractions, Steps, staged
 
 _EDITS = "tumor", "reviewed", "ignore"
 _EXTRAS = "Tissue", "Tumor bed", *ZONES.values()
-_SIMPLIFIED_KEY = "Simplified um"
 _KINDS = {
     "added": "tumor added",
     "removed": "tumor removed",
@@ -70,12 +77,12 @@ def compare(
     by_role = _by_role(annotations, classes or ClassChoice(), result, revision, path)
     # The export's own outlines of other classes are no edits, and need no word.
     others = [
-        str(one.names)
+        str(shape.names)
         for role in by_role.keys() - {*_EDITS, "unknown"}
-        for one in by_role[role]
-        if STAMP_KEY not in one.metadata
+        for shape in by_role[role]
+        if STAMP_KEY not in shape.metadata
     ]
-    unknown = [str(one.names) for one in by_role["unknown"]]
+    unknown = [str(shape.names) for shape in by_role["unknown"]]
     if len(others) + len(unknown) == len(annotations):
         raise EvsegError(
             f"{path}: has no shape of the class Tumor, Reviewed or Ignore. Class them first, or "
@@ -100,7 +107,7 @@ def _read(result: Result, path: Path) -> AnnotationFile:
     remedy = "To remove all tumor, outline the tissue and give that the class Reviewed."
     frame = result.provenance.slide.frame_for(result.path)
     file = read_annotation_file(path, frame, as_labels=True, remedy=remedy)
-    if any(_SIMPLIFIED_KEY in one.metadata for one in file.annotations):
+    if any(SIMPLIFIED_KEY in shape.metadata for shape in file.annotations):
         raise EvsegError(
             f"{path}: was exported simplified, so every outline would count as an edit. "
             "Export it again without --simplify."
@@ -111,10 +118,11 @@ def _read(result: Result, path: Path) -> AnnotationFile:
 def _differences(
     exported: ExportContents, by_role: dict[str, list[Annotation]], may_remove: bool
 ) -> Fractions[tuple[list[Change], dict[str, float]]]:
+    """Compare the file's shapes with the export chunk by chunk. Return the edits and areas."""
     current = exported.result.mask_at()
     scale = current.frame.downsample
     drawn = [_as_layer(by_role[role]) for role in (*_EDITS, "unknown")]
-    edits = (one.area for role in _EDITS for one in by_role[role])
+    edits = (shape.area for role in _EDITS for shape in by_role[role])
     extents = (extent_of(area, scale) & current.grid.image for area in edits)
     cells = {
         cell for box in extents if all(box.shape) for cell in box.coarsened(pyramids.CHUNK).cells()
@@ -127,7 +135,7 @@ def _differences(
         theirs, reviewed, ignored, unknown = (layer.draw(box, scale) > 0 for layer in drawn)
         ours, labels = exported.chunk(*cell), current.corrections.draw(box, scale)
         # An edit that was made here after the export stays, unless the file changes that place.
-        untouched = (labels == exported.regions.mask.corrections.draw(box, scale)) & ~ignored
+        untouched = (labels == exported.mask.corrections.draw(box, scale)) & ~ignored
         added = theirs & ~ours & ~ignored
         removed = ours & ~theirs & ~ignored & (may_remove | reviewed)
         tumor = added | (reviewed & untouched & theirs)
@@ -146,37 +154,46 @@ def _differences(
         counted = added & is_new, removed & is_new, reviewed & is_new, wanted["ignore"]
         pixels.update(dict(zip(_KINDS, map(np.count_nonzero, counted), strict=True)))
         yield done / len(cells)
-    exported.regions.mask.check_unchanged()
+    exported.mask.check_unchanged()
     return changes, {kind: n * current.frame.pixel_area_mm2 for kind, n in pixels.items()}
 
 
 def _by_role(
     shapes: list[Annotation], classes: ClassChoice, result: Result, revision: int, path: Path
 ) -> dict[str, list[Annotation]]:
-    """The shapes by the role of their class, or under `reviewed`."""
-    ours = (*_EXTRAS, *(one.name for one in result.mask_at(revision=revision).legend))
+    """Sort the shapes by the role of their class, or under `reviewed`."""
+    # A result's own tissue class is not tumor, even if a model or a user has named it "Tumor 2".
+    chosen = set(map(class_key, (*classes.tumor, *classes.ignored)))
+    legend = result.mask_at(revision=revision).legend
+    own = {
+        kind.name for kind in legend if kind != TUMOR_CLASS and class_key(kind.name) not in chosen
+    }
     roles: dict[ShapeNames, str] = {}
-    for names in {one.names for one in shapes}:
-        roles[names] = classes.role_of(names)
-        if "reviewed" in names.keys and roles[names] != "ignore":
-            roles[names] = "reviewed"
-        elif roles[names] == "unknown" and (names.label in ours or "Marked " in names.label):
-            roles[names] = "background"  # An export of ours has such outlines beside the tumor's.
+    for names in {shape.names for shape in shapes}:
+        role: str = classes.role_of(names)
+        is_extra = names.label in _EXTRAS or names.label.startswith("Marked ")
+        if names.label in own or (role == "unknown" and is_extra):
+            role = "background"
+        elif "reviewed" in names.keys and role != "ignore":
+            role = "reviewed"
+        roles[names] = role
     classes.check_spelling(roles, path)
     by_role = defaultdict(list)
-    for one in shapes:
-        by_role[roles[one.names]].append(one)
+    for shape in shapes:
+        by_role[roles[shape.names]].append(shape)
     return by_role
 
 
 def _as_layer(annotations: list[Annotation]) -> Corrections:
-    """Shapes as corrections, so that they can be drawn chunk by chunk."""
-    changes = (Change.of("tumor", one.area) for one in annotations)
+    """Turn shapes into corrections, so that they can be drawn chunk by chunk."""
+    changes = (Change.of("tumor", shape.area) for shape in annotations)
     return Corrections([Entry(action="edit", changes=tuple(changes))])
 
 
 def _stamp_of(annotations: list[Annotation], path: Path) -> ExportStamp | None:
-    texts = {str(one.metadata[STAMP_KEY]) for one in annotations if STAMP_KEY in one.metadata}
+    """Return the stamp that the shapes carry, or None if they have lost it."""
+    stamped = (shape for shape in annotations if STAMP_KEY in shape.metadata)
+    texts = {str(shape.metadata[STAMP_KEY]) for shape in stamped}
     if len(texts) > 1:
         raise EvsegError(f"{path}: mixes {len(texts)} exports. Keep the shapes of one of them.")
     remedy = f"Delete the metadata {STAMP_KEY} from its shapes."

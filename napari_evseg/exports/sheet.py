@@ -21,20 +21,26 @@ from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Paragraph
 
 from napari_evseg.exports.contents import ExportContents
-from napari_evseg.exports.figure import Overview, around_tissue, scale_bar
+from napari_evseg.exports.export import ExportJob, as_first_step
+from napari_evseg.exports.overview import Overview, around_tissue, painted, scale_bar
 from napari_evseg.measurements.areas import Areas
 from napari_evseg.measurements.bed import area_mm2, find_bed
 from napari_evseg.measurements.measuring import NARROWEST_BAY_UM, NARROWEST_SPUR_UM, Cut, plan_cut
 from napari_evseg.measurements.wording import number
-from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
-from src_models.support.progress import Progress, Steps
+from src_models.support.progress import Fractions
 from src_models.windows import Pixels
 
-# Any text as a paragraph of a PDF: never read as markup, and in a font that has its letters.
+# In millimetres from the page's top left corner. It all fits on US Letter paper too.
+LEFT, TOP, WIDTH, BOTTOM = 16, 20, 178, 275
+RULER_MM, UPRIGHT_RULER_MM = 100, 30
+_RULER_ROOM, _LARGEST_SECTION = 14, (164, 190)
+_LEAST_ENLARGED, _LISTED_PARTS, _PICTURE_SIDE = 85, 6, 2400
+_MARGIN_UM, _TUMOR_OPACITY = 500, 0.3
+_WARNING_COLOUR, _GREY = "#9a2400", "#555555"
 
 FONT = "FiraGO"
-"""It is embedded, and has Latin, Greek, Cyrillic and several more scripts."""
+"""This font is embedded, and has Latin, Greek, Cyrillic and several more scripts."""
 # Every PDF reader supplies these three itself.
 _EAST_ASIAN = {
     "HANGUL": "HYGothic-Medium",
@@ -53,9 +59,10 @@ def load_fonts() -> frozenset[int]:
 
 
 def paragraph(text: str, size: float, colour: str = "#000000") -> Paragraph:
+    """Set any text so that it is never read as markup, in fonts that have its letters."""
     runs = []
     for font, letters in groupby(" ".join(unicodedata.normalize("NFC", text).split()), _font_of):
-        shown = "".join(one if font else f"[U+{ord(one):04X}]" for one in letters)
+        shown = "".join(letter if font else f"[U+{ord(letter):04X}]" for letter in letters)
         runs.append(f'<font name="{font or FONT}">{escape(shown)}</font>')
     style = ParagraphStyle("", fontName=FONT, fontSize=size, leading=1.3 * size, textColor=colour)
     return Paragraph("".join(runs), style)
@@ -68,39 +75,29 @@ def _font_of(letter: str) -> str | None:
     return _EAST_ASIAN.get(script) if ord(letter) < 2**16 else None
 
 
-# The macrodissection sheet: a PDF with the section at true size, to lay the glass on.
-
-# In millimetres from the page's top left corner. It all fits on US Letter paper too.
-LEFT, TOP, WIDTH, BOTTOM = 16, 20, 178, 275
-RULER_MM, UPRIGHT_RULER_MM = 100, 30
-_RULER_ROOM, _LARGEST_SECTION = 14, (164, 190)
-_LEAST_ENLARGED, _LISTED_PARTS, _PICTURE_SIDE = 85, 6, 2400
-_WARNING_COLOUR, _GREY = "#9a2400", "#555555"
-
-
-def write_sheet(contents: ExportContents, path: Path, slide: Slide | None) -> Steps[list[str]]:
-    """Returns what the user should know of the outline."""
-    bed = yield from find_bed(contents.result, contents.mask)
-    cut = yield from plan_cut(contents.mask, bed)
-    yield Progress("Writing PDF")
-    overview = Overview.of(
-        contents, slide, around_tissue(contents, cut.outline, 500), _PICTURE_SIDE
-    )
+def write_sheet(job: ExportJob) -> Fractions[None]:
+    """Write the numbers, the section at true size between two rulers, and an enlarged view."""
+    contents = job.contents
+    bed = yield from as_first_step(find_bed(contents.result, contents.mask))
+    cut = yield from as_first_step(plan_cut(contents.mask, bed))
+    yield 0.5
+    part = around_tissue(contents.result, cut.outline, _MARGIN_UM)
+    overview = Overview.of(contents, _PICTURE_SIDE, part)
     height, width = (side * overview.mpp / 1000 for side in overview.box.shape)
     if width > _LARGEST_SECTION[0] or height > _LARGEST_SECTION[1]:
         raise EvsegError(
             f"{contents.result.path}: its tissue is {width:.0f} x {height:.0f} mm, which does not "
             "fit a page at true size. Check the slide's resolution, or export a PNG figure."
         )
-    notes = []
     if not cut.parts:
         narrow = f"The tumor bed is nowhere {NARROWEST_SPUR_UM / 1000:g} mm wide"
-        notes.append(f"{narrow if bed.parts else 'There is no tumor bed'}, so nothing is outlined.")
+        cause = narrow if bed.parts else "There is no tumor bed"
+        job.warnings.append(f"{cause}, so nothing is outlined.")
 
-    sheet = _Sheet(path, contents.slide_title)
+    sheet = _Sheet(job.path, contents.slide_title)
     sheet.write("Macrodissection sheet. For research, not for diagnosis.", 9, _GREY)
     sheet.write(contents.slide_title, 15)
-    for warning in (*contents.warnings, *notes):
+    for warning in (*contents.warnings, *job.warnings):
         sheet.write(warning, 9, _WARNING_COLOUR)
     for line in _numbers(contents, cut):
         sheet.write(line, 10)
@@ -112,25 +109,30 @@ def write_sheet(contents: ExportContents, path: Path, slide: Slide | None) -> St
         8,
     )
     sheet.rulers()
-    sheet.picture(overview, overview.pixels, cut, LEFT + _RULER_ROOM, 1)
+    picture = overview.picture(job.slide)
+    sheet.picture(overview, picture, cut, LEFT + _RULER_ROOM, 1)
     sheet.y += max(height, UPRIGHT_RULER_MM)
 
-    pixels, legend = overview.tinted(0.3)
+    hatching = overview.unfamiliar()
+    pixels = painted(picture, [*overview.gaps(), overview.tumor(_TUMOR_OPACITY), *hatching])
     footer = paragraph(_origin(contents, bed.source), 7, _GREY)
     kept_back = footer.wrap(WIDTH * mm, 0)[1] / mm + 24
     sheet.make_room(_LEAST_ENLARGED + kept_back)
     zoom = min(WIDTH / width, (BOTTOM - sheet.y - kept_back) / height)
-    hatching = " Hatched tissue is unfamiliar to the model." * any("hatched" in n for n in legend)
-    sheet.write(f"Enlarged {zoom:.1f} times. Tumor is green.{hatching}", 11, above=3)
+    caption = f"Enlarged {zoom:.1f} times. Tumor is green."
+    if hatching:
+        caption += " Hatched tissue is unfamiliar to the model."
+    sheet.write(caption, 11, above=3)
     sheet.picture(overview, pixels, cut, LEFT, zoom)
     sheet.y += height * zoom
     sheet.scale_bar(zoom)
     sheet.write(_origin(contents, bed.source), 7, _GREY)
     sheet.canvas.save()
-    return notes
 
 
 def _numbers(contents: ExportContents, cut: Cut) -> list[str]:
+    """Say how large the cut and its parts are, and how much tumor they hold."""
+
     def described(name: str, area: shapely.Geometry, held: Areas) -> str:
         return (
             f"{name}: {area_mm2(area, contents.result.provenance.slide):.2f} mm², with "
@@ -153,6 +155,7 @@ def _numbers(contents: ExportContents, cut: Cut) -> list[str]:
 
 
 def _origin(contents: ExportContents, bed_source: str) -> str:
+    """Say how the outline and the mask were made."""
     provenance, lesson = contents.result.provenance, contents.lesson or "none"
     return (
         f"The outline is the {bed_source} tumor bed, without bays under "
@@ -187,7 +190,7 @@ class _Sheet:
         self.y += 0.8
 
     def rulers(self) -> None:
-        """One along each axis, since a printer may scale the two differently."""
+        """Draw a ruler along each axis, since a printer may scale the two differently."""
         self.y += 7
         left, base = LEFT + _RULER_ROOM, self.y
         self.y += 3
@@ -235,7 +238,7 @@ class _Sheet:
         canvas.setFont(FONT, 16)
         numbered = cut.parts[:_LISTED_PARTS] if zoom != 1 and len(cut.parts) > 1 else []
         for place, (part, _) in enumerate(numbered, 1):
-            x, y = overview.rings(part.point_on_surface().buffer(1))[0][0] * scale
+            x, y = overview.place(part.point_on_surface().coords[0]) * scale
             canvas.drawCentredString(*_at(left + x, self.y + y + 2), str(place))
 
     def _line(self, x0: float, y0: float, x1: float, y1: float, width: float = 0.15) -> None:
@@ -244,5 +247,5 @@ class _Sheet:
 
 
 def _at(x: float, y: float) -> tuple[float, float]:
-    """From millimetres below the top left corner to a PDF's points above the bottom left one."""
+    """Convert millimetres from the top left corner to a PDF's points from the bottom left."""
     return float(x * mm), float(A4[1] - y * mm)

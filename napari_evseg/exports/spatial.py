@@ -4,51 +4,40 @@ Its one coordinate system, `global`, is the slide's level-0 pixels, as Space Ran
 """
 
 import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import dask.array as da
 import numpy as np
+import pandas as pd
 import shapely
+from anndata import AnnData
+from geopandas import GeoDataFrame
+from spatialdata import SpatialData
+from spatialdata.models import Image2DModel, Labels2DModel, ShapesModel, TableModel
+from spatialdata.transformations import Scale, set_transformation
+from xarray import DataTree
 
-from napari_evseg.exports.contents import STAMP_KEY, ExportContents
+from napari_evseg.exports.contents import ExportContents
+from napari_evseg.exports.export import ExportJob, as_first_step
 from napari_evseg.exports.geojson import traced_regions
-from napari_evseg.exports.ome import levels_in, write_ome_zarr, write_picture
+from napari_evseg.exports.ome import levels_in, write_maps, write_picture
 from napari_evseg.measurements.record import Measurements
 from napari_evseg.result import pyramids
-from napari_evseg.slides.slide import Slide
-from src_models.errors import EvsegError
+from napari_evseg.result.targets import STAMP_KEY
 from src_models.support.progress import Fractions, converted
 
 
-def check_spatialdata(out: Path) -> None:
-    if not find_spec("spatialdata"):
-        raise EvsegError(
-            f"{out}: SpatialData is written by its own library, which is not installed. "
-            'Install it with: pip install "napari-evseg[spatialdata]".'
-        )
-
-
-def write_spatialdata(
-    contents: ExportContents,
-    path: Path,
-    slide: Slide | None,
-    measured: Measurements,
-    *,
-    at_level0: bool,
-) -> Fractions[None]:
-    """The pyramids are first made as a passing OME-Zarr, so that no level is computed twice."""
-    from spatialdata import SpatialData
-
-    on_mask = contents.result.frame.downsample
-    names = [
-        pyramids.TUMOR,
-        pyramids.COVERAGE,
-        *[pyramids.TISSUE_CLASSES] * bool(contents.mask.legend),
-    ]
+def write_spatialdata(job: ExportJob) -> Fractions[None]:
+    """Write the store. Pyramids go through a temporary OME-Zarr, so no level is computed twice."""
+    contents, path, slide, at_level0 = job.contents, job.path, job.slide, job.options.with_image
+    measured = yield from as_first_step(contents.measure())
+    on_mask, names = contents.result.frame.downsample, [pyramids.TUMOR, pyramids.COVERAGE]
+    if contents.mask.legend:
+        names.append(pyramids.TISSUE_CLASSES)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
         maps, picture = Path(scratch, "maps"), Path(scratch, "picture")
-        yield from converted(write_ome_zarr(contents, maps, None, "0.4"), lambda share: share / 4)
+        yield from converted(write_maps(contents, maps), lambda share: share / 4)
         images = {"probability": _raster(levels_in(maps), on_mask, ["probability"])}
         if slide:
             work = write_picture(contents, picture, slide, at_level0=at_level0)
@@ -68,12 +57,7 @@ def write_spatialdata(
 def _raster(
     levels: list[Any], scale: tuple[float, float], channels: list[str] | None = None
 ) -> Any:
-    """An image, or with no channels labels. Its finest pixel is `scale` level-0 pixels large."""
-    import dask.array as da
-    from spatialdata.models import Image2DModel, Labels2DModel
-    from spatialdata.transformations import Scale, set_transformation
-    from xarray import DataTree
-
+    """Return an image, or labels if there are no channels. `scale` is in level-0 pixels."""
     parsed = {}
     for number, level in enumerate(map(da.from_zarr, levels)):
         if channels:
@@ -90,7 +74,7 @@ def _raster(
 def _shapes_and_tables(
     contents: ExportContents, measured: Measurements
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """`zones` and `regions`, each with a table. The library takes no element that is empty."""
+    """Return `zones` and `regions`, each with a table. The library takes no empty element."""
     bed = measured.bed
     areas = {"slide": shapely.box(0, 0, bed.slide.width, bed.slide.height), "bed": bed.outline}
     areas |= bed.zones
@@ -110,7 +94,7 @@ def _shapes_and_tables(
     }
     regions = [contents.regions.region(index, 0) for index in range(contents.count)]
     if regions:
-        keys = "area_mm2", "probability", "margin"
+        keys = "area_mm2", "probability"
         shapes["regions"], tables["table"] = _annotated(
             "regions",
             [polygons[index] for index in range(contents.count)],
@@ -123,12 +107,7 @@ def _shapes_and_tables(
 def _annotated(
     element: str, areas: list[shapely.Geometry], rows: list[dict[str, Any]], names: list[str]
 ) -> tuple[Any, Any]:
-    """Shapes that are numbered from 1, and the table of their numbers."""
-    import pandas as pd
-    from anndata import AnnData
-    from geopandas import GeoDataFrame
-    from spatialdata.models import ShapesModel, TableModel
-
+    """Return shapes that are numbered from 1, and the table of their numbers."""
     ids = np.arange(1, len(areas) + 1)
     shapes = ShapesModel.parse(GeoDataFrame({"name": names}, geometry=areas, index=ids))
     numbers = pd.DataFrame(rows, index=names, dtype=float)

@@ -12,11 +12,11 @@ from napari_evseg.annotations.class_names import ClassChoice, Role, is_known_tis
 from napari_evseg.annotations.contents import Annotation, ShapeNames, class_key, counted, plain_name
 from napari_evseg.annotations.files import read_annotation_file
 from napari_evseg.annotations.xml_formats import unnumbered
-from napari_evseg.exports.contents import STAMP_KEY
 from napari_evseg.result.records.classes import CLASSES, Label, check_class_count, class_name
 from napari_evseg.result.records.corrections import Change
 from napari_evseg.result.records.lesson import Lesson
 from napari_evseg.result.result import Result
+from napari_evseg.result.targets import STAMP_KEY
 from src_models.errors import EvsegError, writing
 from src_models.support.stored import Locked, lock_beside, passing_lock
 

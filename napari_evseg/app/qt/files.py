@@ -1,4 +1,4 @@
-"""napari's reader, sample and writer contributions."""
+"""What napari's File menu calls to open slides, results and annotations, and to save a result."""
 
 import os
 from collections import defaultdict
@@ -11,7 +11,6 @@ import napari
 import numpy as np
 import shapely
 from napari.utils import notifications
-from napari.utils.notifications import show_warning
 
 from napari_evseg.annotations.contents import Frame
 from napari_evseg.annotations.files import SUFFIXES, read_annotation_file
@@ -38,14 +37,14 @@ from src_models.errors import EvsegError
 from src_models.support.outputs import InTheWay
 from src_models.support.progress import Progress, Steps
 
-# An annotation file as shapes layers, one for each class.
-
 MAX_SHAPES, MAX_VERTICES, MAX_CLASSES = 20_000, 1_000_000, 16
 _COLOURS = ("#ffd000", "#00b0ff", "#ff5030", "#a060ff", "#00d0b0", "#ff70d0")
 
+Paths = str | list[str]
+
 
 def place_for_annotations() -> tuple[Frame, dict[str, Any]]:
-    """The frame and the transform of the selected slide, or else of the topmost."""
+    """Return the frame and the transform of the selected slide, or else of the topmost."""
     viewer = napari.current_viewer()
     layers = [*viewer.layers, *viewer.layers.selection] if viewer else []
     if not (slides := [layer for layer in layers if is_slide(layer) and layer.visible]):
@@ -55,21 +54,24 @@ def place_for_annotations() -> tuple[Frame, dict[str, Any]]:
 
 
 def annotation_layers(path: Path, frame: Frame, place: dict[str, Any]) -> Steps[list[LayerData]]:
+    """Read an annotation file as shapes layers, with a layer for each class."""
     yield Progress("Reading annotations")
     file = read_annotation_file(path, frame)
     annotations = file.annotations
-    areas = [one.area for one in annotations]
+    areas = [shape.area for shape in annotations]
     shapes, vertices = shapely.get_num_geometries(areas), shapely.get_num_coordinates(areas)
     if shapes.sum() > MAX_SHAPES or vertices.sum() > MAX_VERTICES:
         raise EvsegError(
             f"{path}: has over {MAX_SHAPES:,} shapes or {MAX_VERTICES:,} vertices, too many for a "
             "shapes layer. Give it to `evseg segment --region`, or export fewer."
         )
-    names = [one.names.group if one.label or one.names.aliases else "" for one in annotations]
+    names = [
+        shape.names.group if shape.label or shape.names.aliases else "" for shape in annotations
+    ]
     has_few_classes = len(set(names)) <= MAX_CLASSES
     classes: dict[str, list[shapely.Polygon]] = defaultdict(list)
     for name, area in zip(names, areas, strict=True):
-        classes[name * has_few_classes] += shapely.get_parts(area).tolist()
+        classes[name if has_few_classes else ""] += shapely.get_parts(area).tolist()
     # napari shows only the first words until the notice is unfolded.
     account = " ".join([*file.warnings, file.what_was_read(), f"The file is {path.name}."])
     if not has_few_classes:
@@ -89,23 +91,18 @@ def annotation_layers(path: Path, frame: Frame, place: dict[str, Any]) -> Steps[
 
 
 def _as_path(polygon: shapely.Polygon) -> np.ndarray:
-    """napari finds a hole by the edge to it that is walked both ways."""
+    """Join a polygon's rings into one path. napari knows a hole by an edge that is walked twice."""
     shell, *holes = map(shapely.get_coordinates, shapely.get_rings(polygon))
     walks = [part for hole in holes for part in (hole, shell[:1])]
     return np.vstack([shell, *walks])[:-1, ::-1] - 0.5
 
 
-# napari's reader and sample contributions.
-
-Paths = str | list[str]
-
-
 def get_reader(path: Paths) -> Callable[[Paths], list[LayerData]] | None:
-    # napari offers us every folder.
+    """Return a reader, unless one of the paths is a folder that is no slide and no result."""
     folders = filter(Path.is_dir, map(Path, _listed(path)))
     if not all(is_result(folder) or is_slide_folder(folder) for folder in folders):
         return None
-    return lambda paths: [layer for one in _listed(paths) for layer in _read(one)]
+    return lambda paths: [layer for path in _listed(paths) for layer in _read(path)]
 
 
 def read_sample() -> list[LayerData]:
@@ -129,13 +126,14 @@ def _listed(paths: Paths) -> list[str]:
     return [os.fspath(path) for path in (paths if isinstance(paths, list) else [paths])]
 
 
-# Exports, from the Export step and from napari's File > Save.
-
-
 def write_layers(path: str, layers: list[LayerData], ngff: str = "0.4") -> list[str]:
-    """If the slide's layer is among them, OME-Zarr holds the slide too."""
+    """Export the result that the layers show, with the slide too if its layer is among them."""
     owners = [owner_of(data[0] if look.get("multiscale") else data) for data, look, _ in layers]
-    ours = [(o, one[1]) for o, one in zip(owners, layers, strict=True) if isinstance(o, Result)]
+    ours = [
+        (owner, look)
+        for owner, (_, look, _) in zip(owners, layers, strict=True)
+        if isinstance(owner, Result)
+    ]
     if len({result.path for result, _ in ours}) != 1:
         raise EvsegError(f"{path}: EvSeg saves one result. Select its tumor layer, and save that.")
     with_image = any(
@@ -143,10 +141,12 @@ def write_layers(path: str, layers: list[LayerData], ngff: str = "0.4") -> list[
         for owner, (_, look, _) in zip(owners, layers, strict=True)
     )
     min_area_mm2 = max(look["metadata"].get(MIN_AREA, 0) for _, look in ours)
-    options = Options(None, min_area_mm2, with_image, ngff, _open_slides())
+    options = Options(
+        min_area_mm2=min_area_mm2, with_image=with_image, ngff=ngff, slides=_open_slides()
+    )
     exported = _export(ours[0][0], Path(path), options)
     for warning in exported.warnings:
-        show_warning(warning)
+        notifications.show_warning(warning.replace("<", "‹"))
     return [path]
 
 
@@ -163,7 +163,7 @@ def _export(result: Result, path: Path, options: Options) -> Exported:
 
 
 def _open_slides() -> list[str]:
-    """Where the viewer's slides are now, which may not be where a result remembers them."""
+    """List where the viewer's slides are now, which may not be where a result remembers them."""
     viewer: Any = napari.current_viewer()
     found = [
         source.path if isinstance(source := source_of(layer), Slide) else layer.source.path

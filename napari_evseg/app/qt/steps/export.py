@@ -1,7 +1,7 @@
 """The Export step."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FloatSpinBox, PushButton
 from qtpy.QtWidgets import QWidget
@@ -18,63 +18,29 @@ from napari_evseg.app.qt.widgets import (
     stack,
     with_progress,
 )
-from napari_evseg.exports.export import FORMATS, Options, export_result
+from napari_evseg.exports.export import Options, export_result
+from napari_evseg.exports.formats import EXTRAS, FORMATS, Format, suffixes
 from src_models.support.outputs import Outputs
 
-# The formats that the Export step offers.
 
-
-class Kind(NamedTuple):
-    suffix: str
-    options: Options = Options()
-    description: str = "The export holds the whole mask, with your marks applied."
-    word: str = "tumor"
-    """What follows the slide's name in the file's."""
-
-
-GEOJSON, SHEET = "GeoJSON for QuPath (*.geojson)", "Macrodissection sheet (*.pdf)"
-_FIGURE = "The tissue with its mask and tumor bed, over a scale bar and a legend."
-KINDS = {
-    "OME-Zarr (*.ome.zarr)": Kind(".ome.zarr"),
-    "OME-Zarr with the slide (*.ome.zarr)": Kind(".ome.zarr", Options(with_image=True)),
-    "OME-Zarr 0.5 (*.ome.zarr)": Kind(".ome.zarr", Options(ngff="0.5")),
-    "OME-Zarr 0.5 with the slide (*.ome.zarr)": Kind(
-        ".ome.zarr", Options(with_image=True, ngff="0.5")
-    ),
-    "OME-TIFF mask (*.ome.tif)": Kind(".ome.tif"),
-    "SpatialData (*.sdata.zarr)": Kind(".sdata.zarr"),
-    "SpatialData with the full slide (*.sdata.zarr)": Kind(".sdata.zarr", Options(with_image=True)),
-    GEOJSON: Kind(".geojson"),
-    "Table of regions (*.csv)": Kind(".csv"),
-    "Web page (*.html)": Kind(".html"),
-    "Figure (*.png)": Kind(".png", Options(), _FIGURE, "figure"),
-    "Figure with the margin (*.png)": Kind(".png", Options(include=["bands"]), _FIGURE, "figure"),
-    SHEET: Kind(
-        ".pdf",
-        Options(),
-        "The section at true size, with a smooth outline of the tumor bed to cut along. "
-        "Check the bed in the Measure step first, and print at 100%.",
-        "macrodissection",
-    ),
-}
-EXTRAS = {
-    "tissue": ("Tissue", "The outline of the tissue"),
-    "bed": ("Tumor bed", "The outline from the Measure step"),
-    "bands": ("Margin", "The centre, the inner margin and the outer margin"),
-    "classes": ("Other tissue", "What is of no taught class. Taught classes are always there"),
-    "ignore": ("Ignore areas", "The areas that you marked to ignore"),
-    "marks": ("My marks", "The areas that you marked, as you drew them"),
-}
-
-
-# The Export step.
+def menu_entries() -> dict[str, tuple[Format, Options]]:
+    """Return each format and each of its variants, by its text in the menu."""
+    entries = {}
+    for format_ in FORMATS:
+        for words, settings in {"": {}, **format_.variants}.items():
+            title = f"{format_.title} {words}".strip()
+            entries[f"{title} (*{format_.suffix})"] = format_, Options(**settings)
+    return entries
 
 
 class ExportStep(QWidget):
+    """Lets the user choose a format and its options, and writes the result that is on screen."""
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._workspace = workspace = session.workspace
-        self.kind = ComboBox(label="Format", choices=list(KINDS), tooltip="What to write")
+        self._entries = menu_entries()
+        self.kind = ComboBox(label="Format", choices=list(self._entries), tooltip="What to write")
         self.kind.min_width = 120
         remembered("export/kind", self.kind)
         self.min_area = FloatSpinBox(
@@ -94,10 +60,10 @@ class ExportStep(QWidget):
         self.simplify.native.setDecimals(1)
         self.simplify.native.setSuffix(" µm")
         self._simplifying, boxes = column(self.simplify), list(self.extras.values())
-        self._for_geojson = QWidget()
+        self._shape_options = QWidget()
         rows = side_by_side(*boxes[:3]), side_by_side(*boxes[3:])
-        stack(self._for_geojson, Note("Also include:"), *rows, self._simplifying, margin=0)
-        scrolled(self, self._settings, self._for_geojson, self.contents, self.export)
+        stack(self._shape_options, Note("Also include:"), *rows, self._simplifying, margin=0)
+        scrolled(self, self._settings, self._shape_options, self.contents, self.export)
         self.kind.changed.connect(self._show)
         self.min_area.changed.connect(lambda mm2: workspace.choose(min_area_mm2=mm2))
         self.export.changed.connect(self._export)
@@ -106,13 +72,14 @@ class ExportStep(QWidget):
 
     def _show(self, _: Any = None) -> None:
         workspace, review = self._workspace, self._workspace.review
+        format_, _ = self._entries[self.kind.value]
         self.export.enabled = workspace.result is not None
-        self._for_geojson.setVisible(self.kind.value == GEOJSON)
-        self.min_area.enabled = self.kind.value != SHEET
+        self._shape_options.setVisible(format_.takes_shapes)
+        self.min_area.enabled = format_.takes_min_area
         if not workspace.result:
             self.contents.say("Segment a slide, or open a result, to export its mask.")
-        elif not workspace.choices.min_area_mm2 or self.kind.value == SHEET:
-            self.contents.say(KINDS[self.kind.value].description)
+        elif not (workspace.choices.min_area_mm2 and format_.takes_min_area):
+            self.contents.say(format_.description)
         elif review.small and review.findings is not None:
             regions, small = review.findings.regions, review.small
             self.contents.say(
@@ -127,12 +94,18 @@ class ExportStep(QWidget):
         workspace = self._workspace
         if not (result := workspace.result):
             return
-        kind, least_mm2 = KINDS[self.kind.value], workspace.choices.min_area_mm2
-        options = replace(kind.options, min_area_mm2=least_mm2, slides=workspace.slide_paths)
-        if self.kind.value == GEOJSON:
+        (format_, options), least_mm2 = (
+            self._entries[self.kind.value],
+            workspace.choices.min_area_mm2,
+        )
+        options = replace(options, min_area_mm2=least_mm2, slides=workspace.slide_paths)
+        if format_.takes_shapes:
             include = [name for name, box in self.extras.items() if box.value]
             options = replace(options, include=include, simplify_um=self.simplify.value)
-        if not (path := ask_where(self, result, kind.word, self.kind.value, kind.suffix, FORMATS)):
+        path = ask_where(
+            self, result, format_.file_word, self.kind.value, format_.suffix, suffixes()
+        )
+        if not path:
             return
 
         def write(overwrite: bool) -> None:
