@@ -137,6 +137,20 @@ def result(tmp_path_factory, slide_path, model):
     )
 
 
+@pytest.fixture(scope="session")
+def foreign_result(tmp_path_factory, slide_path):
+    """Shared. Its model has the classes background, stroma and tumor, and gives nothing else."""
+    from foreign import OwnModel
+
+    from napari_evseg.engine.run import run_engine
+    from src_models.interface import load_model
+
+    out = tmp_path_factory.mktemp("foreign") / "case.ome.zarr"
+    with evseg.open_slide(slide_path) as slide:
+        list(run_engine(slide, out, load_model(OwnModel())))
+    return evseg.open_result(out)
+
+
 @pytest.fixture
 def copy(tmp_path, result):
     return evseg.open_result(shutil.copytree(result.path, tmp_path / "copy.ome.zarr"))

@@ -43,7 +43,7 @@ def known_result(
     model = dict.fromkeys(("name", "source", "fingerprint", "text_encoder"), "none")
     provenance = Provenance(
         slide=SlideIdentity(**identity),
-        model=ModelIdentity(**model, text_width=2, bank_temperature=1, grounded=False),
+        model=ModelIdentity(**model, output_side=64, text_width=2, bank_temperature=1),
         settings=Settings(mpp=mpp, window=256, stride=256, blending="ramp"),
         height=height,
         width=width,

@@ -2,9 +2,12 @@
 
 import os
 import sys
+import threading
 from unittest import mock
 
 import distributed
+import foreign
+import numpy as np
 import psutil
 import pytest
 from test_engine import assert_same
@@ -12,6 +15,7 @@ from test_engine import assert_same
 import napari_evseg as evseg
 from napari_evseg.engine import cluster as clusters
 from napari_evseg.engine.run import run_engine
+from src_models.interface import load_model
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
 
@@ -47,6 +51,18 @@ def test_a_cluster_gives_the_same_result_with_one_model_a_worker(
     assert_same(evseg.open_result(tmp_path / "a.zarr"), result)
     with distributed.Client(workers, set_as_default=False) as client:
         assert set(client.run(loads).values()) == {1}
+
+
+def test_a_users_own_object_runs_on_the_workers(tmp_path, workers, slide_path, foreign_result):
+    slide, out, own = evseg.open_slide(slide_path), tmp_path / "a.zarr", foreign.OwnModel()
+    with clusters.Cluster(workers.scheduler_address) as cluster:
+        list(run_engine(slide, out, load_model(own), cluster=cluster))
+        own.lock = threading.Lock()
+        with pytest.raises(evseg.EvsegError, match="own: cannot be sent to the workers"):
+            list(run_engine(slide, out, load_model(own), cluster=cluster, overwrite=True))
+    result = evseg.open_result(out)
+    np.testing.assert_array_equal(result.probability[0], foreign_result.probability[0])
+    np.testing.assert_array_equal(result.classes.levels[0], foreign_result.classes.levels[0])
 
 
 def test_a_workers_failure_is_told_plainly(tmp_path, workers, cli, slide_path, model):

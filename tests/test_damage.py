@@ -106,7 +106,7 @@ def test_the_inventory_of_a_killed_run_names_all_that_it_relies_on(
     tmp_path, slide_path, model, monkeypatch
 ):
     """A copy of a paused run's files is what a kill at that moment would leave."""
-    events = run_engine(evseg.open_slide(slide_path), tmp_path / "a.zarr", model, readers=1)
+    events = run_engine(evseg.open_slide(slide_path), tmp_path / "a.zarr", model, view=lambda: None)
     next(event for event in events if event.mask_changed and event.fraction)
     killed = shutil.copytree(tmp_path / "a.zarr", tmp_path / "killed.zarr")
     events.close()

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import zlib
 from collections import Counter
@@ -14,13 +15,16 @@ import pytest
 import shapely
 import synthetic
 import tifffile
-import zarr
 from validators import assert_valid_ome_zarr
 
 import napari_evseg as evseg
 from napari_evseg.engine import blocks
 from napari_evseg.engine import run as engine
 from napari_evseg.engine.run import run_engine
+from napari_evseg.result import pyramids
+from napari_evseg.result.drawing.painting import coverage_in
+from napari_evseg.result.store import files
+from napari_evseg.result.writing import Writer
 from napari_evseg.slides.tiles import release_freed_memory
 from src_models.outputs import FEATURE_SCALE
 from src_models.windows import Box
@@ -159,6 +163,52 @@ def test_many_workers_and_any_order_give_the_same_result(slide_path, out, model,
     assert_same(evseg.open_result(out), result)
 
 
+def test_the_thread_that_hands_out_work_writes_no_chunk_and_a_crash_after_any_pass_is_safe(
+    tmp_path, slide_path, out, model, monkeypatch
+):
+    """Finished chunks are painted ahead of the others, whose windows must then stay pending."""
+    monkeypatch.setattr(pyramids, "CHUNK", 128)
+    monkeypatch.setattr("napari_evseg.engine.painter._CHUNKS_A_PASS", 1)
+    monkeypatch.setattr("napari_evseg.engine.painter._UNWATCHED_SHARE", 1e-9)
+    passes, writers, paint, write = [], set(), Writer.paint, files.write_file
+
+    def noting_pass(writer, states, boxes, saved, each):
+        paint(writer, states, boxes, saved, each)
+        store = writer._store
+        claimed = coverage_in(store, store.read_states(), store.grid.image)
+        passes.append((claimed <= store.read_pixels(pyramids.COVERAGE)).all())
+
+    def noting_thread(path, data):
+        writers.update([threading.current_thread().name.partition("_")[0]] * path.name.isdigit())
+        write(path, data)
+
+    events = run_engine(evseg.open_slide(slide_path), out, model, readers=4, view=None)
+    next(event for event in events if event.mask_changed)
+    monkeypatch.setattr(Writer, "paint", noting_pass)
+    monkeypatch.setattr(files, "write_file", noting_thread)
+    list(events)
+    assert len(passes) > 1
+    assert all(passes)
+    assert writers == {"evseg-store", "evseg-paint", "evseg-pass"}
+    assert_same(evseg.open_result(out), evseg.segment(slide_path, tmp_path / "b.zarr", model=model))
+
+
+def test_a_slow_disk_holds_the_readers_back(slide_path, out, model, monkeypatch):
+    is_free, store, tasks, submit = threading.Event(), Writer.write_block, [], blocks.Threads.submit
+    monkeypatch.setattr(Writer, "write_block", lambda *given: is_free.wait() and store(*given))
+    monkeypatch.setattr(
+        blocks.Threads, "submit", lambda *given: tasks.append(submit(*given)) or tasks[-1]
+    )
+    events = run_engine(evseg.open_slide(slide_path), out, model, readers=1)
+    try:
+        next(event for event in events if tasks and all(task.done() for task in tasks))
+        next(events), next(events)
+        assert len(tasks) == blocks.TASKS_A_THREAD
+    finally:
+        is_free.set()
+        events.close()
+
+
 def test_the_part_in_view_goes_first(slide_path, out, model, windows_run):
     stop_at_first_tumor(slide_path, out, model, view=lambda: Box(950, 1350, 1000, 1400), readers=1)
     first = next(iter(windows_run))
@@ -186,18 +236,21 @@ def test_a_run_killed_at_random_moments_goes_on_to_the_same_result(
         assert_same(evseg.segment(slide_path, path, model=model), result)
 
 
+@pytest.mark.parametrize("full_for", ["evseg/windows/", "labels/coverage/0/"])
 def test_a_full_disk_stops_the_run_and_it_goes_on_later(
-    slide_path, out, model, result, monkeypatch
+    slide_path, out, model, result, monkeypatch, full_for
 ):
-    writes, write = iter(range(12)), zarr.Array.__setitem__
+    """The second chunk of records fails while storing, and the second of coverage while painting."""
+    room, write = iter(range(1)), files.write_file
 
-    def filling(array, key, values):
-        if next(writes, None) is None:
+    def filling(path, data):
+        is_counted = full_for in path.as_posix() and path.name.isdigit()
+        if is_counted and next(room, None) is None:
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(array, key, values)
+        write(path, data)
 
     with monkeypatch.context() as patch:
-        patch.setattr(zarr.Array, "__setitem__", filling)
+        patch.setattr(files, "write_file", filling)
         with pytest.raises(evseg.EvsegError, match=r"out\.ome\.zarr.*No space left"):
             evseg.segment(slide_path, out, model=model)
     assert_same(evseg.segment(slide_path, out, model=model), result)

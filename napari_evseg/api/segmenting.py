@@ -119,8 +119,9 @@ def segment(
             model = load_model(model)
         if isinstance(scheduler, str):
             from napari_evseg.engine.cluster import Cluster
+            from src_models.interface import request_model
 
-            scheduler = stack.enter_context(Cluster(scheduler, precision=model.asked_precision))
+            scheduler = stack.enter_context(Cluster(scheduler, request_model(model)))
         events = run_engine(
             slide,
             path,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from src_models.errors import EvsegError
 from src_models.evseg.bundle import open_bundle
+from src_models.interface import request_model
 
 if TYPE_CHECKING:
     from napari_evseg.engine.cluster import Cluster
@@ -65,7 +66,9 @@ class ModelPool(ExitStack):
             if self._scheduler and not self.cluster:
                 from napari_evseg.engine.cluster import Cluster
 
-                self.cluster = self.enter_context(Cluster(self._scheduler, *self._options))
+                device, precision, compile = self._options
+                request = request_model(device=device, precision=precision, compile=compile)
+                self.cluster = self.enter_context(Cluster(self._scheduler, request))
             model = self._loaded.pop(source, None) or self._load(source)
         except EvsegError as error:
             raise CannotRun(str(error)) from error

@@ -1,31 +1,32 @@
 """Running the model on a block of windows. This touches no result, so it may run anywhere."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from napari_evseg.engine.planning import WindowFlags
-from napari_evseg.result.records.windows import State, WindowRecords, pack_unreadable
+from napari_evseg.result.records.provenance import ModelIdentity
+from napari_evseg.result.records.windows import State, pack_unreadable, record_type
 from napari_evseg.slides.slide import ResampledSlide, Slide
+from src_models.interface import LoadedModel
 from src_models.outputs import FEATURE_WIDTH
-from src_models.windows import Box, WindowGrid, pad_to_window
-
-if TYPE_CHECKING:
-    from src_models.evseg.inference.predictor import Predictor
+from src_models.spec import ModelSpec
+from src_models.windows import Box, Pixels, WindowGrid, pad_to_window
 
 CACHE_BYTES_A_READER = 24 * 2**20
 """The tiles under a block or two. A larger cache would fill only on large slides."""
+TASKS_A_THREAD = 2
+"""One runs, and the next waits in the queue, so that no thread waits to be given work."""
 _READERS_A_GPU_LANE, _LEAST_READERS = 4, 2
 
 
-def bound_caches(slide: Slide, readers: int = 2) -> None:
+def bound_caches(slide: Slide, readers: int = _LEAST_READERS) -> None:
     """Shrink a slide's tile caches to what a run with this many reading threads needs."""
     slide.tiles.limit_cache(readers * CACHE_BYTES_A_READER)
 
@@ -35,28 +36,20 @@ class Block:
     """A square of windows, the unit of work, and which of them are still `missing`."""
 
     windows: Box
-    records: WindowRecords
-    """What the result holds of these windows so far."""
     missing: WindowFlags
 
 
-@dataclass(frozen=True)
 class FilledBlock:
-    """A block with the windows that have just been run."""
+    """The records and features of a block's windows. Those that were not run are PENDING."""
 
-    block: Block
-    records: WindowRecords
-    features: NDArray[np.int8]
-    is_new: WindowFlags
-
-    @classmethod
-    def starting(cls, block: Block, side: int) -> Self:
-        features = np.zeros((*block.windows.shape, side, side, FEATURE_WIDTH), np.int8)
-        return cls(block, block.records.copy(), features, np.zeros_like(block.missing))
+    def __init__(self, windows: Box, spec: ModelSpec) -> None:
+        model, self.windows = ModelIdentity.of(spec), windows
+        self.records = np.zeros(windows.shape, record_type(model, spec.window))
+        side = model.feature_side
+        self.features = np.zeros((*windows.shape, side, side, FEATURE_WIDTH), np.int8)
 
     def begin(self, y: int, x: int, unreadable: NDArray[np.bool_], window: int) -> None:
-        """Start a window's record afresh, and note which of its pixels could not be read."""
-        self.records[y, x], self.is_new[y, x] = np.zeros((), self.records.dtype), True
+        """Note that a window has been read, and which of its pixels could not be."""
         self.records["state"][y, x] = State.RUN
         if unreadable.any():
             self.records["state"][y, x] = State.UNREADABLE
@@ -81,9 +74,12 @@ class TaskOutput:
 class Runner(Protocol):
     """Runs blocks, on threads or on a cluster."""
 
+    writers: int
+    """How many threads it takes to store and to paint as fast as it runs."""
+
     @property
     def capacity(self) -> int:
-        """How many tasks keep it busy. It is 0 while it has no worker."""
+        """How many tasks keep it busy, those that wait included. It is 0 while it has no worker."""
 
     @property
     def batch_size(self) -> int:
@@ -98,14 +94,18 @@ class Runner(Protocol):
 class Threads:
     """Runs blocks in this process, on threads that read the slide ahead of the model."""
 
-    def __init__(self, image: ResampledSlide, model: Predictor, readers: int | None = None) -> None:
-        wanted = (
-            model.lanes // 2 if model.device.type == "cpu" else model.lanes * _READERS_A_GPU_LANE
-        )
-        self.capacity = readers or max(_LEAST_READERS, wanted)
+    def __init__(
+        self, image: ResampledSlide, model: LoadedModel, readers: int | None, *, is_watched: bool
+    ) -> None:
+        is_cpu = model.device_type == "cpu"
+        wanted = model.lanes // 2 if is_cpu else model.lanes * _READERS_A_GPU_LANE
+        readers = readers or max(_LEAST_READERS, wanted)
+        # A block takes seconds on a CPU, so queued ones would lag behind a view that moves.
+        self.capacity = readers if is_cpu and is_watched else readers * TASKS_A_THREAD
+        self.writers = max(1, readers // 2)
         self._image, self._model = image, model
-        bound_caches(image.slide, self.capacity)
-        self._pool, self._stopped = ThreadPoolExecutor(self.capacity), threading.Event()
+        bound_caches(image.slide, readers)
+        self._pool, self._stopped = ThreadPoolExecutor(readers, "evseg-read"), threading.Event()
 
     @property
     def batch_size(self) -> int:
@@ -116,20 +116,22 @@ class Threads:
 
     def stop(self) -> None:
         self._stopped.set()
-        self._pool.shutdown()
+        self._pool.shutdown(cancel_futures=True)
 
 
 def run_block(
     image: ResampledSlide,
-    model: Predictor,
+    model: LoadedModel,
     blocks: list[Block],
     should_stop: Callable[[], bool] = bool,
 ) -> TaskOutput:
     """Run the missing windows of one block, or of several where a GPU's batch holds more."""
-    grid = WindowGrid(image.height, image.width, model.window, model.stride)
-    done = [FilledBlock.starting(block, model.config.feature_side) for block in blocks]
+    spec = model.spec
+    done = [FilledBlock(block.windows, spec) for block in blocks]
     missing = [
-        (filled, y, x) for filled in done for y, x in np.argwhere(filled.block.missing).tolist()
+        (filled, y, x)
+        for filled, block in zip(done, blocks, strict=True)
+        for y, x in np.argwhere(block.missing).tolist()
     ]
     at_once = model.batch_size * model.lanes
     for start in range(0, len(missing), at_once):
@@ -137,15 +139,42 @@ def run_block(
             break
         places, batch = [], []
         for filled, y, x in missing[start : start + at_once]:
-            cell = Box.cell(filled.block.windows.top + y, filled.block.windows.left + x)
-            pixels, unreadable = image.read(grid.extent(cell))
-            filled.begin(y, x, unreadable, model.window)
+            row, column = filled.windows.top + y, filled.windows.left + x
+            reads, unreadable = _read_window(image, spec, row, column)
+            filled.begin(y, x, unreadable, spec.window)
             if not unreadable.all():
                 places.append((filled, y, x))
-                batch.append(pad_to_window(pixels, model.window))
+                batch.append(reads)
         if batch:
-            for (filled, y, x), outputs in zip(places, model.infer(np.stack(batch)), strict=True):
-                filled.keep(y, x, outputs)
+            outputs = model.infer(*map(np.stack, zip(*batch, strict=True)))
+            for (filled, y, x), record in zip(places, outputs, strict=True):
+                filled.keep(y, x, record)
     image.slide.check_unchanged()  # Nothing that was read from an overwritten file is stored.
-    details = {"device": model.device.type, "precision": model.precision}
+    details = {"device": model.device_type, "precision": model.precision}
     return TaskOutput(done, {**details, "batch_size": model.batch_size})
+
+
+def _read_window(
+    image: ResampledSlide, spec: ModelSpec, row: int, column: int
+) -> tuple[list[Pixels], NDArray[np.bool_]]:
+    """Return a window's pixels, then its detail if the model takes that, and what is unreadable.
+
+    The two may come from different levels of the file. A pixel is unreadable if it is so in either.
+    """
+    grid = WindowGrid(image.height, image.width, spec.window, spec.stride)
+    pixels, unreadable = image.read(grid.extent(Box.cell(row, column)))
+    reads = [pad_to_window(pixels, spec.window)]
+    if spec.detail_side:
+        finer = ResampledSlide(image.slide, spec.detail_mpp)
+        # A window that holds only the slide's last pixels may begin past those of the other grid.
+        last = Box.cell(finer.height - 1, finer.width - 1)
+        box = spec.detail_extent(row, column)
+        box = Box(min(box.top, last.top), min(box.left, last.left), box.bottom, box.right)
+        detail, lost = finer.read(box & Box(0, 0, finer.height, finer.width))
+        reads.append(pad_to_window(detail, spec.detail_side))
+        if lost.any():
+            shares = Image.fromarray(lost.astype(np.float32))
+            unreadable |= (
+                np.asarray(shares.resize(unreadable.shape[::-1], Image.Resampling.BOX)) > 0
+            )
+    return reads, unreadable

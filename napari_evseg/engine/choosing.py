@@ -4,12 +4,12 @@ What the user leaves out is first taken from the slide's current result: its sce
 and its model. `choose_result` then says where that slide, model and settings are written.
 """
 
-from __future__ import annotations
-
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from napari_evseg.result.carrying import aligned_with_work
 from napari_evseg.result.errors import OVERWRITING
@@ -36,10 +36,8 @@ from napari_evseg.slides.readers.scenes import CHOOSING
 from napari_evseg.slides.slide import ResampledSlide, Slide
 from src_models.errors import EvsegError, option
 from src_models.evseg.bundle import STARTER, open_bundle
+from src_models.interface import LoadedModel, ModelRequest, ModelSource
 from src_models.support.release import SOFTWARE
-
-if TYPE_CHECKING:
-    from src_models.evseg.inference.model import Model
 
 MAX_SIDE_MM = 300
 
@@ -71,7 +69,7 @@ class Choice(NamedTuple):
 
 def choose_result(
     slide: Slide,
-    model: Model,
+    model: LoadedModel,
     folder: Path,
     candidates: Sequence[Path],
     *,
@@ -103,6 +101,8 @@ def choose_result(
     has_other_model &= made.slide.matches(slide)
     if beside is Beside.NEVER or (beside is Beside.FOR_ANOTHER_MODEL and not has_other_model):
         hint = " To go on with its own model, leave --model out (model= in Python)."
+        if made.model.source == wanted.model.source:
+            hint = f"{hint[:-1]}, and {option('tumor_class')} and {option('features')} too."
         raise EvsegError(
             f"{current}: was made with {difference}. Choose another path (--out), or replace it "
             f"{OVERWRITING}.{hint if has_other_model else ''}"
@@ -118,10 +118,10 @@ def choose_result(
     return Choice(out, slide, wanted, corrections or current, made)
 
 
-def provenance_for(slide: Slide, model: Model, detect_tissue: bool) -> Provenance:
+def provenance_for(slide: Slide, model: LoadedModel, detect_tissue: bool) -> Provenance:
     """Return what a result of this slide and model would record, if it were made now."""
-    image, config = ResampledSlide(slide, model.mpp), model.config
-    if max(image.height, image.width) * model.mpp > MAX_SIDE_MM * 1000:
+    spec, image = model.spec, ResampledSlide(slide, model.spec.mpp)
+    if max(image.height, image.width) * spec.mpp > MAX_SIDE_MM * 1000:
         raise EvsegError(
             f"{slide.path}: at {slide.mpp:g} microns per pixel it would be over "
             f"{MAX_SIDE_MM} mm long. Give the right resolution (--mpp, or mpp= in Python)."
@@ -142,22 +142,12 @@ def provenance_for(slide: Slide, model: Model, detect_tissue: bool) -> Provenanc
             is_example=slide.is_example,
             on_glass_nm=place_on_glass(slide.path),
         ),
-        model=ModelIdentity(
-            name=model.bundle.name,
-            source=model.bundle.source,
-            text_encoder=config.encoder.pinned_text,
-            fingerprint=model.bundle.fingerprint,
-            text_width=model.scorer.positive.shape[1],
-            bank_temperature=config.architecture.bank_temperature,
-            grounded=config.grounded,
-            feature_side=config.feature_side,
-            knows_familiarity=config.knows_familiarity,
-        ),
+        model=ModelIdentity.of(spec),
         settings=Settings(
-            mpp=model.mpp,
-            window=model.window,
-            stride=model.stride,
-            blending=config.blending,
+            mpp=spec.mpp,
+            window=spec.window,
+            stride=spec.stride,
+            blending=spec.blending,
             detect_tissue=detect_tissue,
         ),
         height=image.height,
@@ -166,6 +156,44 @@ def provenance_for(slide: Slide, model: Model, detect_tissue: bool) -> Provenanc
         created=timestamp(),
         software=SOFTWARE,
     )
+
+
+def model_for(request: ModelRequest, result: Path, *, overwrite: bool) -> tuple[ModelRequest, str]:
+    """Complete a request that names no model, and return any note for the user. Nothing is loaded.
+
+    A result goes on with the model that made it. A new one gets the starter, and so does one that
+    is overwritten, unless the request changes only its tumor classes or its features.
+    """
+    asked = request.source
+    if asked.location or request.given is not None:
+        return request, ""
+    has_changes = bool(asked.tumor_classes or asked.features)
+    if (overwrite and not has_changes) or not (made := find_provenance(result)):
+        return replace(request, source=asked.model_copy(update={"location": STARTER})), ""
+    own = made.model
+    if not own.source:
+        raise EvsegError(
+            f"{result}: was made with a Python object ({own.name}). Give that again (model= in "
+            f"Python), or replace the result with one by the starter {OVERWRITING}."
+        )
+    if os.path.isabs(own.source) and not os.path.exists(own.source):
+        raise EvsegError(
+            f"{result}: was made with another model ({own.name}), which is no longer at "
+            f"{own.source}. Say where that model is (--model, or model= in Python), or replace "
+            f"the result with one by the starter {OVERWRITING}."
+        )
+    source = ModelSource(
+        location=own.source,
+        tumor_classes=asked.tumor_classes or own.tumor_classes,
+        features=asked.features or own.encoder,
+    )
+    request = replace(request, source=source, fingerprint="" if has_changes else own.fingerprint)
+    note = (
+        f"{result}: goes on with {own.name}, the model that made it. To use the newer {STARTER}, "
+        "overwrite it, which keeps your corrections, or let a new result take them over "
+        "(--corrections, or corrections= in Python)."
+    )
+    return request, note if own.is_superseded and not overwrite else ""
 
 
 def default_model(result: Path, *, overwrite: bool) -> tuple[str, str]:

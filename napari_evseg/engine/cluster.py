@@ -7,36 +7,24 @@ import threading
 import uuid
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Self
+from pickle import PicklingError
+from typing import Self
 
+import cloudpickle
 import distributed
 
-from napari_evseg.engine.blocks import Block, TaskOutput, bound_caches, run_block
+from napari_evseg.engine.blocks import TASKS_A_THREAD, Block, TaskOutput, bound_caches, run_block
 from napari_evseg.slides.location import locate
 from napari_evseg.slides.opening import find_slide, open_slide
 from napari_evseg.slides.slide import ResampledSlide
 from src_models.errors import EvsegError, cause_of
-from src_models.evseg.bundle import Bundle, open_bundle
-
-if TYPE_CHECKING:
-    from src_models.evseg.inference.model import Model
+from src_models.interface import LoadedModel, ModelRequest, request_model
 
 CONNECT_SECONDS = 15
-_TASKS_A_THREAD = 2
+_WRITERS = 4
 _loading = threading.Lock()
-
-
-@dataclass(frozen=True)
-class _ModelRequest:
-    """All that a worker needs to load the model."""
-
-    source: str
-    fingerprint: str
-    device: str | None
-    precision: str
-    compile: bool
 
 
 @dataclass(frozen=True)
@@ -53,17 +41,12 @@ class _SlideRequest:
 class Cluster:
     """A connection to a dask scheduler.
 
-    `device`, `precision` and `compile` are those of the model that each worker loads.
+    Of the user's `request`, the workers take the device, the precision and whether to compile.
     """
 
-    def __init__(
-        self,
-        address: str,
-        device: str | None = None,
-        precision: str = "auto",
-        compile: bool = False,
-    ) -> None:
-        self.address, self._options = address, (device, precision, compile)
+    def __init__(self, address: str, request: ModelRequest | None = None) -> None:
+        self.address, self._request = address, request or request_model()
+        self._sent: tuple[LoadedModel, distributed.Future[ModelRequest]] | None = None
         try:
             self.client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -72,12 +55,33 @@ class Cluster:
                 "Give the address that `dask scheduler` prints."
             ) from error
 
-    def runner(self, image: ResampledSlide, bundle: Bundle) -> _ClusterRunner:
-        """Return the `Runner` that sends this slide's blocks to the workers."""
-        slide = image.slide
+    def runner(self, image: ResampledSlide, model: LoadedModel) -> _ClusterRunner:
+        """Return the `Runner` that sends this slide's blocks to the workers.
+
+        They load the very model that is loaded here, which the user has therefore trusted.
+        """
+        slide, asked = image.slide, self._request
+        if self.client.status != "running":
+            raise _lost(self.address, os.fspath(slide.path), "the scheduler has gone")
+        if not self._sent or self._sent[0] is not model:
+            request = replace(
+                request_model(model).pinned(),
+                device=asked.device,
+                precision=asked.precision,
+                compile=asked.compile,
+            )
+            try:
+                pickled = cloudpickle.dumps(request)
+            except (TypeError, AttributeError, ValueError, PicklingError) as error:
+                raise EvsegError(
+                    f"{model.spec.name}: cannot be sent to the workers ({cause_of(error)[:100]}). "
+                    "Give a model that can be pickled, or one that has a path."
+                ) from error
+            # As a task, a large Python object is sent once, and not with every block.
+            self._sent = model, self.client.submit(cloudpickle.loads, pickled, pure=False)
         return _ClusterRunner(
             self,
-            _ModelRequest(bundle.source, bundle.fingerprint, *self._options),
+            self._sent[1],
             _SlideRequest(
                 os.fspath(slide.path), slide.fingerprint, slide.known_pixel_size(), uuid.uuid4().hex
             ),
@@ -93,7 +97,11 @@ class Cluster:
 class _ClusterRunner:
     """The `Runner` that sends one slide's blocks to a cluster."""
 
-    def __init__(self, cluster: Cluster, model: _ModelRequest, slide: _SlideRequest) -> None:
+    writers = _WRITERS
+
+    def __init__(
+        self, cluster: Cluster, model: distributed.Future[ModelRequest], slide: _SlideRequest
+    ) -> None:
         self._cluster, self._requests = cluster, (model, slide)
         self._tasks: dict[distributed.Future[TaskOutput], Future[TaskOutput]] = {}
         self._lock = threading.Lock()
@@ -106,7 +114,7 @@ class _ClusterRunner:
         client = self._cluster.client
         if client.status == "running":
             with suppress(OSError, CancelledError):
-                return _TASKS_A_THREAD * sum(client.nthreads().values())
+                return TASKS_A_THREAD * sum(client.nthreads().values())
         raise self._lost("the scheduler has gone")
 
     def submit(self, blocks: list[Block]) -> Future[TaskOutput]:
@@ -140,10 +148,14 @@ class _ClusterRunner:
                 settle()
 
     def _lost(self, cause: str) -> EvsegError:
-        return EvsegError(
-            f"{self._cluster.address}: failed on {locate(self._requests[1].path)} ({cause}). "
-            "See the cluster's logs, then run again; finished work is kept."
-        )
+        return _lost(self._cluster.address, self._requests[1].path, cause)
+
+
+def _lost(address: str, slide: str, cause: str) -> EvsegError:
+    return EvsegError(
+        f"{address}: failed on {locate(slide)} ({cause}). "
+        "See the cluster's logs, then run again; finished work is kept."
+    )
 
 
 def worker_threads() -> int:
@@ -151,25 +163,20 @@ def worker_threads() -> int:
     return distributed.get_worker().state.nthreads
 
 
-def _segment_blocks(model: _ModelRequest, slide: _SlideRequest, blocks: list[Block]) -> TaskOutput:
+def _segment_blocks(model: ModelRequest, slide: _SlideRequest, blocks: list[Block]) -> TaskOutput:
     with _loading:
         loaded = _model(model)
-        image = _image(slide, loaded.mpp)
+        image = _image(slide, loaded.spec.mpp)
     return run_block(image, loaded, blocks)
 
 
 @lru_cache(maxsize=1)
-def _model(request: _ModelRequest) -> Model:
+def _model(request: ModelRequest) -> LoadedModel:
     import torch
 
-    from src_models.evseg.inference.model import Model
-
-    bundle = open_bundle(request.source)
-    if bundle.fingerprint != request.fingerprint:
-        raise EvsegError(f"{request.source}: is another model. Give every machine the same one.")
     # dask holds each worker to one thread of torch, however many cores it has.
     torch.set_num_threads(worker_threads())
-    return Model(bundle, request.device, request.precision, request.compile)
+    return request.load()
 
 
 @lru_cache(maxsize=2)

@@ -1,10 +1,7 @@
 """Making the result that a run writes to, unless it can go on with the one that is there."""
 
-from __future__ import annotations
-
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,11 +14,9 @@ from napari_evseg.result.writing import EmptyResult, start_result
 from napari_evseg.slides.slide import ResampledSlide
 from napari_evseg.slides.tissue import blurred_percent, detect_tissue
 from src_models.errors import EvsegError, writing
+from src_models.interface import LoadedModel
 from src_models.support.progress import Progress, Steps, staged
 from src_models.support.stored import clear_dead_drafts
-
-if TYPE_CHECKING:
-    from src_models.evseg.inference.model import Model
 
 
 def check_output(out: Path) -> None:
@@ -38,7 +33,7 @@ def check_output(out: Path) -> None:
 
 
 def prepare_result(
-    choice: Choice, model: Model, carried: Corrections | None, *, overwrite: bool
+    choice: Choice, model: LoadedModel, carried: Corrections | None, *, overwrite: bool
 ) -> Steps[None]:
     """Make an empty result where there is none, and in place of one that has lost a primary file.
 
@@ -63,7 +58,7 @@ def prepare_result(
         yield Progress("Finding tissue", 1, note=note)
 
 
-def _survey(choice: Choice, model: Model) -> Steps[EmptyResult]:
+def _survey(choice: Choice, model: LoadedModel) -> Steps[EmptyResult]:
     """Find the slide's tissue, and how much of it is blurred."""
     slide, provenance = choice.slide, choice.provenance
     grid, settings = provenance.grid, provenance.settings
@@ -75,4 +70,4 @@ def _survey(choice: Choice, model: Model) -> Steps[EmptyResult]:
         densities[windows] = np.maximum(densities[windows], 1)
     blurred = blurred_percent(slide, found.kinds)
     provenance = provenance.model_copy(update={"blurred_percent": blurred})
-    return EmptyResult(provenance, model.config.threshold, densities, found.kinds, model.scorer)
+    return EmptyResult(provenance, model.spec.threshold, densities, found.kinds, model.scorer)

@@ -10,6 +10,7 @@ Other folders come in through these modules:
     records/   The values that a result holds. They know no file.
 
 What only some models give is kept apart from that core, in `features`, `evidence` and `lessons/`.
+`provenance.model` says which of these a result holds.
 
 `store/` (the files), `drawing/` (from window records to pyramids), `damage`, `opening` and
 `legacy` (the results of earlier releases) are private to this folder.

@@ -6,22 +6,33 @@ threads wait for each other at every one, and take many times as long as a singl
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
-_turn = threading.RLock()
+_lock, _limit = threading.Lock(), ExitStack()
+_holders: set[object] = set()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Limit BLAS to one thread, for a short computation that takes no other lock.
+    """Limit BLAS to one thread. Any number of threads may hold the limit at once.
 
-    The limit is the whole process's, so threads take turns, and the user's own limit comes back.
+    It is the whole process's, so the user's own limit comes back when the last of them is done.
     """
-    with _turn, _libraries().limit(limits=1):
+    holder = object()
+    with _lock:
+        if not _holders:
+            _limit.enter_context(_libraries().limit(limits=1))
+        _holders.add(holder)
+    try:
         yield
+    finally:
+        with _lock:
+            _holders.remove(holder)
+            if not _holders:
+                _limit.close()
 
 
 @cache

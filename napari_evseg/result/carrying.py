@@ -33,7 +33,7 @@ _OVERHANG = 0.02
 class TargetModel(NamedTuple):
     """The model of the result that takes the decisions over, with that model's own threshold."""
 
-    fingerprint: str
+    identity: ModelIdentity
     threshold: float
 
 
@@ -137,7 +137,7 @@ def left_behind(
             f"{result}: has the marks of the earlier result, but not what they taught "
             f"{teaching.lesson.taught_to}. Teach it again, in the panel or with `evseg teach`."
         )
-    if earlier and earlier[0].fingerprint != model.fingerprint and earlier[1] != now:
+    if earlier and earlier[0].mask_fingerprint != model.mask_fingerprint and earlier[1] != now:
         yield (
             f"{result}: has the threshold {now:g}, and not the {earlier[1]:g} of the earlier "
             f"result by {earlier[0].name}, since a threshold fits only its own model."
@@ -154,8 +154,8 @@ def _all_decided(result: Path, model: TargetModel) -> Corrections:
 
 
 def _unlogged_settings(result: Path, logged: Corrections, model: TargetModel) -> list[Setting]:
-    made = find_provenance(result)
-    own = model.fingerprint if made and made.model.fingerprint == model.fingerprint else None
+    made, wanted = find_provenance(result), model.identity.mask_fingerprint
+    own = wanted if made and made.model.mask_fingerprint == wanted else None
     return list(legacy.unlogged_settings(result, logged, own, model.threshold))
 
 
@@ -184,7 +184,7 @@ def _newer_settings(theirs: Corrections, ours: Corrections) -> Iterator[Setting]
 def _own_lesson_again(lines: Sequence[Line], model: TargetModel) -> list[Line]:
     """Repeat this model's lesson if another model's follows it, since only the last holds."""
     taught = [(edit.tool, edit.teaching) for edit in Corrections(lines).done if edit.teaching]
-    own = [pair for pair in taught if pair[1].lesson.model == model.fingerprint]
+    own = [pair for pair in taught if pair[1].lesson.model == model.identity.fingerprint]
     if not own or own[-1] is taught[-1] or own[-1][1].is_void:
         return []
     return [Entry(action="edit", tool=own[-1][0], teaching=own[-1][1])]

@@ -22,7 +22,6 @@ from src_models.windows import Box
 
 _PRIMARY_ARRAYS = layout.WINDOWS, layout.FEATURES, layout.TISSUE, layout.CELLS, layout.BANK
 _PRIMARY_METADATA = f"{layout.BANK}/.zattrs", *(f"{name}/.zarray" for name in layout.SURVEYED)
-_PAINTED = [layout.level_name(name, 0) for name in (pyramids.PROBABILITY, pyramids.COVERAGE)]
 
 
 def is_primary(name: str) -> bool:
@@ -70,23 +69,24 @@ def mend(store: Store) -> set[str]:
         return lost
     store.log.read()  # Fail now, since a chunk that has been discarded is no longer missed.
     states = store.recorded_states() if layout.STATES_CHUNK in lost else store.read_states()
-    windows = [box for name in lost if (box := _windows_behind(store, name))]
+    boxes = pyramids.by_chunk(box for name in lost if (box := _to_paint(store, name)))
     mark_unfinished(store)
     for name in lost:
         store.discard(name)
-    if windows:
-        paint(store, states, windows)
+    if boxes:
+        paint(store, states, boxes, states)
     refresh(store)
     return set()
 
 
-def _windows_behind(store: Store, chunk: str) -> Box | None:
-    """Return the windows to paint for a lost chunk. None if it follows from level 0."""
-    if chunk.startswith(f"{layout.KEY}/"):
-        return store.grid.windows
+def _to_paint(store: Store, chunk: str) -> Box | None:
+    """Return the pixels to paint for a lost chunk. None if it follows from level 0."""
+    if chunk.startswith((layout.STATES, layout.FAMILIARITY)):
+        return store.grid.image
     array, row, column = chunk.rsplit("/", 2)
-    box = Box.cell(int(row), int(column)).scaled(pyramids.CHUNK)
-    return store.grid.touching(box) if array in _PAINTED else None
+    painted = (layout.level_name(name, 0) for name in layout.painted_names(store.provenance))
+    box = Box.cell(int(row), int(column)).scaled(pyramids.CHUNK) & store.grid.image
+    return box if array in painted else None
 
 
 def _lost_metadata(store: Store) -> set[str]:

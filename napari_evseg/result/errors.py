@@ -23,6 +23,10 @@ class Damaged(EvsegError):
     """A part of the result is missing, cut short or changed."""
 
 
+class NoEvidence(EvsegError):
+    """The result's model has no statements and gives no queries."""
+
+
 class ReadOnly(EvsegError):
     """The result cannot take edits where it lies."""
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from napari_evseg.result.blas import one_blas_thread
-from napari_evseg.result.errors import RESTORE, reading
+from napari_evseg.result.errors import RESTORE, NoEvidence, reading
 from napari_evseg.result.features import Familiarity, FeatureMap, TissueScores
 from napari_evseg.result.pyramids import box_holding, cells_under
 from napari_evseg.result.records.frames import Point
@@ -108,25 +108,42 @@ class Places:
 
 
 class Evidence:
-    """A result's statements and queries. Get it from `Result.evidence`."""
+    """A result's statements and queries. Get it from `Result.evidence`.
+
+    If the model gave none, what cannot answer with None or False raises `NoEvidence`.
+    """
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._model = store, store.provenance.model
+
+    def missing(self) -> NoEvidence:
+        """Return the error for asking a result without evidence for some."""
+        return NoEvidence(
+            f"{self._store.path}: has no evidence, since {self._model.name} gives none. "
+            "For evidence, segment the slide with the starter."
+        )
 
     def scorer(self) -> Scorer:
         """Read the statements that the result was made with, ready to score regions."""
+        if not self._model.has_evidence:
+            raise self.missing()
         store, file = self._store, f"{layout.BANK}/.zattrs"
         with reading(store.path, file=file):
             content = json.loads((store.path / file).read_bytes())
         bank = Bank.parse(content, store.path, RESTORE)
         positive, negative = store.read(layout.POSITIVE), store.read(layout.NEGATIVE)
-        return Scorer(bank, positive, negative, store.provenance.model.bank_temperature)
+        return Scorer(bank, positive, negative, self._model.bank_temperature)
 
     def places(self, scorer: Scorer | None = None) -> Places | None:
-        """Return the evidence by place. None without a feature map, or without readings."""
+        """Return the evidence by place, or None without readings or the features that they fit.
+
+        Readings are linear probes of the model's own features, and mean nothing on an encoder's.
+        """
+        model = self._model
+        if not (model.has_evidence and model.feature_side) or model.encoder:
+            return None
         scorer = scorer or self.scorer()
-        can_judge = self._store.provenance.model.feature_side
-        return Places(self._store, scorer, scorer.reader) if can_judge and scorer.reader else None
+        return Places(self._store, scorer, scorer.reader) if scorer.reader else None
 
     def names_tissue(self) -> bool:
         """Whether any reliable statement names a class of tissue."""
@@ -137,11 +154,13 @@ class Evidence:
         return self._store.memo.get("names tissue", self._store.provenance.model, look)
 
     def has_queries(self) -> NDArray[np.bool_]:
-        """Flag the windows that have been run."""
-        return has_outputs(self._store.read_states())
+        """Flag the windows whose queries are stored."""
+        return has_outputs(self._store.read_states()) & self._model.has_evidence
 
     def queries(self, windows: Box) -> Outputs:
         """Read the outputs of a box of windows. Those that have not been run hold zeros."""
+        if not self._model.has_evidence:
+            raise self.missing()
         return self._store.read_windows(windows)["outputs"]
 
     def tally(self) -> "Tally":
@@ -151,7 +170,7 @@ class Evidence:
 class RegionEvidence(NamedTuple):
     """The evidence of all regions. Each array has a row for each region."""
 
-    scorer: Scorer
+    statements: Scorer | None
     margins: Floats
     scores: Floats
     unfamiliar_shares: Floats
@@ -162,16 +181,19 @@ class Tally:
     """Adds up the evidence for the parts of a mask, chunk by chunk, and then for its regions."""
 
     def __init__(self, store: Store) -> None:
-        evidence = Evidence(store)
-        scorer = evidence.scorer()
+        evidence, model = Evidence(store), store.provenance.model
+        scorer = evidence.scorer() if model.has_evidence else None
         self._store, self._scorer, self._places = store, scorer, evidence.places(scorer)
-        self._cells = Cells(store) if store.provenance.model.feature_side else None
-        self._pooled: list[Floats] = [np.zeros((0, 2 + len(scorer.statements)), np.float32)]
+        self._cells = Cells(store) if scorer and model.feature_side else None
+        self._pooled = [np.zeros((0, 2 + (len(scorer.statements) if scorer else 0)), np.float32)]
         self._judged: list[Floats] = []
         self._confidences: list[Floats] = []
 
     def add(self, box: Box, parts: NDArray[np.int32]) -> None:
         """Add the parts of a box of the mask, which are numbered from 1."""
+        if not self._scorer:  # No query has drawn any part.
+            self._pooled.append(np.zeros((parts.max(), 2), np.float32))
+            return
         grid = self._store.grid
         outputs = self._outputs(grid.touching(box))
         self._pooled.append(pool_evidence(grid, box, parts, outputs, self._scorer))

@@ -4,6 +4,7 @@ The feature map holds what the model saw in each cell of tissue, as a short vect
 how like the model's training data each window looks, in kind and in scale.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -18,11 +19,11 @@ from napari_evseg.result.store.store import Store
 from napari_evseg.result.tissue import sample_cells
 from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import BLURRED_PERCENT, TISSUE
-from src_models.config import MASK_STRIDE
 from src_models.outputs import FEATURE_SCALE, ZOOM_TOLERANCE
 from src_models.windows import Box, Floats, Pixels
 
 Quantised = NDArray[np.int8]
+Scores = NDArray[np.float16]
 _RIM_CELLS = 2
 _UNFAMILIARITY, _ZOOM = range(2)
 
@@ -86,10 +87,8 @@ class FeatureMap:
         rows, columns = self._rows.cells[cells.slices[0]], self._columns.cells[cells.slices[1]]
         return rows[:, None] * self._store.provenance.model.feature_side + columns
 
-    def write(
-        self, windows: Box, records: WindowRecords, features: Quantised, is_new: NDArray[np.bool_]
-    ) -> None:
-        """Store the (y, x, side, side, 64) `features` of those `windows` that are new."""
+    def write(self, windows: Box, records: WindowRecords, features: Quantised) -> None:
+        """Store the (y, x, side, side, 64) `features` of those `windows` that have been run."""
         top, bottom = np.searchsorted(self._rows.windows, (windows.top, windows.bottom)).tolist()
         left, right = np.searchsorted(self._columns.windows, (windows.left, windows.right)).tolist()
         box = Box(top, left, bottom, right)
@@ -105,21 +104,15 @@ class FeatureMap:
         values[..., 0] += ~values.any(-1)  # Zeros mean that a cell is absent.
 
         # The lumen of a gland is glass to the tissue map, and tumor to the model.
-        probability = records["outputs"]["probability"]
-        is_kept = probability[*owners, rows // MASK_STRIDE, columns // MASK_STRIDE] > 127
+        probability, window = records["outputs"]["probability"], self._store.grid.window
+        side = probability.shape[-1]
+        is_kept = probability[*owners, rows * side // window, columns * side // window] > 127
         is_kept |= self._is_near_tissue(box)
         for y, x in np.argwhere(records["state"] == State.UNREADABLE).tolist():
-            lost = unpack_unreadable(records["unreadable"][y, x], self._store.grid.window)
+            lost = unpack_unreadable(records["unreadable"][y, x], window)
             is_kept &= ~((owners[0] == y) & (owners[1] == x) & lost[rows, columns])
         values *= is_kept[..., None]
-
-        store = self._store
-        if not is_new.all():
-            values = np.where(is_new[owners][..., None], values, store.read(layout.FEATURES, box))
-        chunks = len(store.inventory)
-        store.array(layout.FEATURES)[box.slices] = values
-        if len(store.inventory) > chunks:  # The block's record will rely on the new chunk.
-            store.inventory.save_names()
+        self._store.write(layout.FEATURES, box, values, has_outputs(records["state"])[owners])
 
     def _is_near_tissue(self, box: Box) -> NDArray[np.bool_]:
         if not self._store.provenance.settings.detect_tissue:
@@ -156,16 +149,20 @@ class Familiarity:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def take(self, windows: Box, records: WindowRecords) -> None:
-        """Take over the scores of some windows, until they are saved."""
+    @staticmethod
+    def scores_in(records: WindowRecords) -> Scores:
+        """Gather the two scores of each record, along a last axis."""
         outputs = records["outputs"]
         scores = np.stack([outputs["unfamiliarity"], outputs["zoom"]], -1)
         scores[outputs["unfamiliarity"] == 0] = np.nan  # The model never saw an unreadable window.
-        self._scores[windows.slices] = scores
+        return scores
 
-    def save(self, states: Pixels) -> None:
+    def save(self, states: Pixels, scored: Iterable[tuple[Box, Scores]]) -> None:
+        """Store what `scores_in` gave for some boxes of windows."""
+        for windows, scores in scored:
+            self._scores[windows.slices] = scores
         self._scores[~has_outputs(states)] = 0
-        self._store.array(layout.FAMILIARITY)[:] = self._scores
+        self._store.write(layout.FAMILIARITY, self._store.grid.windows, self._scores)
 
     def of_tissue(self) -> TissueScores:
         """Give each cell of the tissue map the score of the window whose centre is nearest."""
@@ -196,7 +193,7 @@ class Familiarity:
         return float(provenance.slide.mpp / 2**zoom)
 
     @cached_property
-    def _scores(self) -> NDArray[np.float16]:
+    def _scores(self) -> Scores:
         return self._store.read(layout.FAMILIARITY)
 
     def _of_run_windows(self, which: int) -> Floats:

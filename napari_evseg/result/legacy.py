@@ -2,7 +2,8 @@
 
 Format 1, of release 0.1, has no inventory. It knew its slide by sampled bytes, which
 de-identifying changes, and it ignored orientation tags. Formats 1 and 2 kept the threshold outside
-the log, and format 2 the tumor bed. Each release called its own model `starter`.
+the log, and format 2 the tumor bed. Each release called its own model `starter`, and
+ran only the paper's kind of model.
 
 All this is done in memory, so a read-only result opens too. No file that a release wrote is
 changed. Only `evseg/slide.json` may be added, without which the result still opens.
@@ -17,17 +18,18 @@ from typing import Any
 
 from napari_evseg.result import pyramids
 from napari_evseg.result.drawing.composing import Composer
-from napari_evseg.result.drawing.painting import coverage_in, probability_in
+from napari_evseg.result.drawing.painting import coverage_in, painted
 from napari_evseg.result.errors import OVERWRITING, RESTORE, Damaged
 from napari_evseg.result.features import FeatureMap
 from napari_evseg.result.pyramids import REDUCTIONS, chunks_of, halve
 from napari_evseg.result.records.corrections import BED, Corrections, Setting
-from napari_evseg.result.records.provenance import Provenance, SlideIdentity
+from napari_evseg.result.records.provenance import ModelIdentity, Provenance, SlideIdentity
 from napari_evseg.result.records.windows import BLOCK, State, has_outputs
 from napari_evseg.result.store import layout
 from napari_evseg.result.store.store import Store, block_name, chunk_name
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import TISSUE
+from src_models.config import MASK_STRIDE
 from src_models.errors import EvsegError
 from src_models.evseg.bundle import STARTER, shipped_name
 from src_models.support.stored import Document
@@ -55,15 +57,26 @@ def parse_provenance(result: Path, content: object) -> Provenance:
     if isinstance(content, dict):
         content = {key: value for key, value in content.items() if key != "is_first_release"}
     provenance = Provenance.parse(content, result, RESTORE)
-    if provenance.model.source == STARTER and (name := shipped_name(provenance.model.fingerprint)):
-        model = provenance.model.model_copy(update={"name": name, "source": name})
-        provenance = provenance.model_copy(update={"model": model})
+    provenance = provenance.model_copy(update={"model": _model_today(provenance)})
     if is_first_format(provenance):
         with suppress(EvsegError):
             return _LearnedIdentity.read(result / SLIDE_FILE, "").added_to(provenance)
     elif provenance.software == "napari-evseg 0.1.0":  # The second release kept that number.
         return provenance.model_copy(update={"software": "napari-evseg 0.2.0"})
     return provenance
+
+
+def _model_today(provenance: Provenance) -> ModelIdentity:
+    """Return a result's model with the name that it has now, and with all its outputs stated."""
+    model = provenance.model
+    if not model.output_side:
+        side = provenance.settings.window // MASK_STRIDE
+        features = model.fingerprint if model.feature_side else ""
+        model = model.model_copy(update={"output_side": side, "feature_identity": features})
+    if model.source == STARTER and (shipped := shipped_name(model.mask_fingerprint)):
+        name = model.name.replace(STARTER, shipped, 1)
+        model = model.model_copy(update={"name": name, "source": shipped})
+    return model
 
 
 def is_first_format(provenance: Provenance) -> bool:
@@ -163,7 +176,8 @@ def infer_inventory(store: Store, present: set[str]) -> None:
 
 def _called_for(store: Store, present: set[str]) -> Iterator[str]:
     """Yield the chunks of `evseg/` that the others call for."""
-    yield from (f"{layout.POSITIVE}/0/0", f"{layout.NEGATIVE}/0/0")
+    if store.provenance.model.has_evidence:
+        yield from (f"{layout.POSITIVE}/0/0", f"{layout.NEGATIVE}/0/0")
     if store.derivation.whole and any(name.startswith(pyramids.COVERAGE) for name in present):
         yield layout.STATES_CHUNK
     states, provenance = _states(store, present), store.provenance
@@ -195,12 +209,13 @@ def _painted(store: Store, present: set[str]) -> Iterator[str]:
         is_begun = (states[store.grid.touching(box).slices] != State.PENDING).any()
         if is_begun and coverage_in(store, states, box).any():
             yield name
-    for name, box in _absent(store, present, pyramids.PROBABILITY):
-        if has_outputs(states[(windows := store.grid.touching(box)).slices]).any():
-            records, coverage = store.read_windows(windows), coverage_in(store, states, box)
-            # Another machine may round the faintest value to 0.
-            if probability_in(store, states, box, records, coverage).max() > 1:
-                yield name
+    # Another machine may round the faintest probability to 0.
+    for pyramid, least in ((pyramids.PROBABILITY, 2), (pyramids.MODEL_CLASSES, 1)):
+        if pyramid in layout.painted_names(store.provenance):
+            for name, box in _absent(store, present, pyramid):
+                is_run = has_outputs(states[store.grid.touching(box).slices]).any()
+                if is_run and painted(store, states, box)[0][pyramid].max() >= least:
+                    yield name
 
 
 def _composed(store: Store, present: set[str]) -> Iterator[str]:
@@ -220,7 +235,9 @@ def _composed(store: Store, present: set[str]) -> Iterator[str]:
 def _coarsened(store: Store, present: set[str]) -> Iterator[str]:
     """Yield the chunks of coarse levels whose sources hold more than zeros."""
     shown = store.derivation
-    for pyramid in layout.pyramid_names(bool(shown.legend)) if shown.whole else ():
+    for pyramid in (
+        layout.pyramid_names(store.provenance, bool(shown.legend)) if shown.whole else ()
+    ):
         for level in range(1, len(store.shapes)):
             for name, box in _absent(store, present, pyramid, level):
                 finer = box.scaled(2) & Box(0, 0, *store.shapes[level - 1])

@@ -147,8 +147,9 @@ def results_at(places: Iterable[str | os.PathLike[str]]) -> list[Path]:
 
 
 def model_of(result: Path) -> str | None:
-    """Return the name or path that loads a result's model. None if no result is there."""
-    return made.model.source if (made := find_provenance(result)) else None
+    """Return the name or path of the bundle that made a result. None if no model of ours did."""
+    made = find_provenance(result)
+    return made.model.source if made and made.model.has_evidence else None
 
 
 def last_edit_time(result: Path) -> float:

@@ -82,6 +82,23 @@ def create_array(
     return group.create_array(name, shape=shape, chunks=chunks, dtype=dtype, **options)
 
 
+def create_levels(
+    group: zarr.Group, shape: tuple[int, int], chunk: int, is_rgb: bool = False
+) -> list[zarr.Array[Any]]:
+    """Create the empty levels of a pyramid, with no OME metadata."""
+    colour = (3,) if is_rgb else ()
+    return [
+        create_array(
+            group,
+            str(level),
+            (*colour, height, width),
+            (*colour, min(chunk, height), min(chunk, width)),
+            fill_value=255 if is_rgb else 0,
+        )
+        for level, (height, width) in enumerate(pyramids.level_shapes(*shape))
+    ]
+
+
 def create_image(
     group: zarr.Group,
     name: str,
@@ -151,16 +168,7 @@ def _create_pyramid(
     version = {"version": "0.4"} if group.metadata.zarr_format == 2 else {}
     multiscale = version | {"name": name, "axes": axes, "datasets": datasets}
     _describe(group, {"multiscales": [multiscale]} | {k: version | v for k, v in rendering.items()})
-    return [
-        create_array(
-            group,
-            str(level),
-            (*colour, height, width),
-            (*colour, min(chunk, height), min(chunk, width)),
-            fill_value=255 if is_rgb else 0,
-        )
-        for level, (height, width) in enumerate(shapes)
-    ]
+    return create_levels(group, shape, chunk, is_rgb)
 
 
 def _describe(group: zarr.Group, metadata: dict[str, Any]) -> None:

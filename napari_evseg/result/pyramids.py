@@ -12,6 +12,8 @@ from src_models.windows import Box, Floats, Pixels
 PROBABILITY, TUMOR, COVERAGE = "", "labels/tumor", "labels/coverage"
 TISSUE_CLASSES = "labels/classes"
 """Each pyramid is named by its path in the result."""
+MODEL_CLASSES = "evseg/classes"
+"""The likeliest of the model's own tissue classes, numbered from 1, or 0 for none."""
 NOT_LOOKED_AT, SEGMENTED, UNREADABLE = 0, 1, 2
 """The values of the coverage."""
 CHUNK = 2048
@@ -26,6 +28,8 @@ Cell = tuple[int, int]
 """The row and column of a chunk."""
 Indices = NDArray[np.intp]
 Reduction = Callable[[Pixels, Pixels, Pixels, Pixels], Pixels]
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+"""Python's own `map`, or that of a pool of threads."""
 _STRIP_PIXELS = 2**17
 
 
@@ -152,5 +156,6 @@ REDUCTIONS: dict[str, Reduction] = {
     PROBABILITY: mean,
     TUMOR: mode,
     TISSUE_CLASSES: mode,
+    MODEL_CLASSES: mode,
     COVERAGE: least_certain,
 }

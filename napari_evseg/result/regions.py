@@ -32,7 +32,8 @@ class Region:
     margin: float | None
     """How much better it matches the positive statements than the negative ones.
 
-    None if the model did not draw the region, as when a person did. It then has no statements.
+    None if the model gives no evidence, or did not draw the region, as when a person did. It then
+    has no statements.
     """
     positive: list[dict[str, Any]]
     """The statements that describe tumor. Those to be `shown` come first, and the rest by `score`.
@@ -59,8 +60,8 @@ class Regions(Sequence[Region]):
     points_level0: NDArray[np.float64]
     """x and y of a point inside each region."""
     probabilities: NDArray[np.float64]
-    scorer: Scorer
-    """This and the next four are the fields of `RegionEvidence`."""
+    statements: Scorer | None
+    """None if the model gives no evidence. This and the next four are a `RegionEvidence`."""
     margins: Floats
     scores: Floats
     unfamiliar_shares: Floats
@@ -83,6 +84,18 @@ class Regions(Sequence[Region]):
         return (
             [self.region(at) for at in places] if isinstance(places, range) else self.region(places)
         )
+
+    @property
+    def has_evidence(self) -> bool:
+        """Whether the model gives evidence. If not, no region has a margin or statements."""
+        return self.statements is not None
+
+    @property
+    def scorer(self) -> Scorer:
+        """The model's statements. It raises `NoEvidence` if there are none."""
+        if self.statements is None:
+            raise self.mask.evidence.missing()
+        return self.statements
 
     def at(self, x: float, y: float) -> Region | None:
         """Return the region at a point in level-0 pixels, if there is one."""
@@ -113,12 +126,14 @@ class Regions(Sequence[Region]):
     @cached_property
     def doubts(self) -> NDArray[np.float64]:
         """From 0 to 1, how much each region's probability and evidence speak against tumor."""
-        reader, fit = self.scorer.reader, self.fit
+        reader, fit = self.scorer.reader if self.fit else None, self.fit
         return doubt(self.probabilities, reader, fit) if reader and fit else 1 - self.probabilities
 
     @property
     def warns(self) -> NDArray[np.bool_]:
         """Whether each region has a warning of an artifact."""
+        if not self.has_evidence:
+            return np.zeros(len(self), bool)
         if (reader := self.scorer.reader) and self.fit:
             is_named = (reader.may_show(self.fit) & reader.is_artifact).any(-1)
             return np.asarray(is_named & ~np.isnan(self.margins))

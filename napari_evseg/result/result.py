@@ -53,7 +53,7 @@ class ClassMap:
     ----------
     legend : tuple of TissueClass
         Each class's `code`, `name` and `rgb`. Code 1 is Tumor, just where the mask is, and 2 is
-        Other: tissue that resembles no mark. 0 is glass, not segmented or ignored.
+        Other: tissue of no named class. 0 is glass, not segmented or ignored.
     areas_mm2 : dict
         Each class's area in square millimetres, by its name.
     levels : list of dask.array.Array
@@ -149,7 +149,7 @@ class Result:
 
     @property
     def classes(self) -> ClassMap | None:
-        """The tissue classes that were marked or taught. None if there is none but tumor.
+        """The model's tissue classes, and the marked or taught. None if there is only tumor.
 
         The map has their `legend` (each with `code`, `name` and `rgb`), their `areas_mm2` by name,
         and `levels`, a pyramid of codes like `mask`.
@@ -288,7 +288,7 @@ class Result:
         return [*found, *self.provenance.slide.notes]
 
     def regions(self) -> Regions:
-        """Find the connected parts of the mask, with the evidence for each.
+        """Find the connected parts of the mask, with the evidence for each if the model gives any.
 
         Returns
         -------

@@ -22,6 +22,7 @@ _PARTS = {
     layout.BANK: "the statements",
     pyramids.TUMOR: "the mask",
     pyramids.TISSUE_CLASSES: "the tissue classes",
+    pyramids.MODEL_CLASSES: "the tissue classes",
     pyramids.COVERAGE: "the coverage",
     "labels": "the layout",
     "evseg": "the layout",

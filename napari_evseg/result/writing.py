@@ -18,9 +18,10 @@ from napari_evseg.result.errors import Busy
 from napari_evseg.result.features import FeatureMap
 from napari_evseg.result.library import is_result
 from napari_evseg.result.opening import locked
+from napari_evseg.result.pyramids import Map
 from napari_evseg.result.records.corrections import Corrections
 from napari_evseg.result.records.provenance import Derivation, Provenance
-from napari_evseg.result.records.windows import WindowRecords
+from napari_evseg.result.records.windows import WindowRecords, has_outputs
 from napari_evseg.result.store import layout
 from napari_evseg.result.store.files import CheckedStore, replacing_result
 from napari_evseg.result.store.inventory import Inventory
@@ -44,7 +45,7 @@ class EmptyResult:
     """Each window's density of tissue."""
     cells: Pixels
     """The tissue map."""
-    scorer: Scorer
+    scorer: Scorer | None
     """The model's statements with their embeddings, so that evidence needs no model."""
 
 
@@ -55,7 +56,7 @@ def start_result(
 
     Returns a sentence for the user if the replaced log could not be taken over whole.
     """
-    model, note = TargetModel(empty.provenance.model.fingerprint, empty.threshold), ""
+    model, note = TargetModel(empty.provenance.model, empty.threshold), ""
     if (replaces := is_result(path)) and not overwrite:
         raise Busy(f"{path}: another program has just begun it. Run again when that ends.")
     with writing(path), replacing_result(path) if replaces else nullcontext():
@@ -80,10 +81,11 @@ def create_result(
         _write_whole(root, layout.STATES, np.zeros_like(empty.densities))
         _write_whole(root, layout.TISSUE, empty.densities)
         _write_whole(root, layout.CELLS, empty.cells)
-        bank = scorer.bank.model_dump(mode="json")
-        root.create_group(layout.BANK, attributes=bank, overwrite=True)
-        _write_whole(root, layout.POSITIVE, scorer.positive.astype("<f4"))
-        _write_whole(root, layout.NEGATIVE, scorer.negative.astype("<f4"))
+        if scorer:
+            bank = scorer.bank.model_dump(mode="json")
+            root.create_group(layout.BANK, attributes=bank, overwrite=True)
+            _write_whole(root, layout.POSITIVE, scorer.positive.astype("<f4"))
+            _write_whole(root, layout.NEGATIVE, scorer.negative.astype("<f4"))
         inventory.settle(derivation)
 
 
@@ -94,7 +96,10 @@ def _write_whole(root: zarr.Group, name: str, values: Pixels | Floats) -> None:
 
 
 class Writer:
-    """Stores the windows of a run in a locked result, and paints them. See `open_writer`."""
+    """Stores the windows of a run in a locked result, and paints them. See `open_writer`.
+
+    Any number of threads may store blocks, while one other paints.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store, self.grid = store, store.grid
@@ -108,31 +113,26 @@ class Writer:
         """Read each window's density of tissue, which is 0 if it touches none."""
         return self._store.read(layout.TISSUE)
 
-    def read_windows(self, windows: Box) -> WindowRecords:
-        return self._store.read_windows(windows)
+    def stored_states(self, block: Box) -> Pixels:
+        """Read the `State` in each record of a block, which may not have been painted yet."""
+        return self._store.stored_states(block)
 
     def record_run(self, details: dict[str, Any]) -> None:
         """Add a run's start, device, precision and batch size to the result's history."""
         runs: Any = [*self._store.read_runs(), details]
         self._store.group(layout.KEY).update_attributes({"runs": runs})
 
-    def write_block(
-        self,
-        windows: Box,
-        records: WindowRecords,
-        features: NDArray[np.int8],
-        is_new: NDArray[np.bool_],
-    ) -> None:
-        """Store the records of a block, and the features of the windows that have just been run."""
-        if not is_new.any():
+    def write_block(self, windows: Box, records: WindowRecords, features: NDArray[np.int8]) -> None:
+        """Store the records and the features of those windows of a block that have been run."""
+        if not has_outputs(records["state"]).any():
             return
         if self._features:  # First, since a window counts as run once its record is stored.
-            self._features.write(windows, records, features, is_new)
+            self._features.write(windows, records, features)
         self._store.write_windows(windows, records)
 
-    def paint(self, states: Pixels, changed: list[Box]) -> None:
-        """Draw all pyramids under the `changed` windows, and then save the states."""
-        paint(self._store, states, changed)
+    def paint(self, states: Pixels, boxes: list[Box], saved: Pixels, each: Map) -> None:
+        """Draw all pyramids in these boxes, one a chunk, and then store the states in `saved`."""
+        paint(self._store, states, boxes, saved, each)
 
     def refresh(self, threshold: float | None = None) -> None:
         """Log a new threshold if one is given, and let the mask show all that the log holds."""

@@ -19,15 +19,16 @@ from napari_evseg.result.records.classes import (
     UNLABELLED,
     code_in,
     legend_of,
+    name_of_model_class,
 )
 from napari_evseg.result.records.corrections import Corrections
 from napari_evseg.result.records.lesson import Lesson
 from napari_evseg.result.store.store import Store
 from napari_evseg.result.tissue import Flags, Tissue
-from src_models.config import MASK_STRIDE
 from src_models.windows import Box, Pixels, is_tumor
 
 _RIM_CELLS = 3  # The feature map reaches a little way into the glass.
+_CLASS_STRIDE = 4  # Taught classes are smooth, so they are decided for squares of this side.
 
 
 class Composed(NamedTuple):
@@ -49,7 +50,7 @@ class Composer:
         self._tissue, self._learner = Tissue(store), Learner(store)
         self.teaching, self._with_lesson = self._learner.teaching(corrections), with_lesson
         given = self.teaching.lesson.classes if self.teaching else []
-        self.legend = legend_of([*given, *corrections.tissues])
+        self.legend = legend_of([*store.provenance.model.class_names, *given, *corrections.tissues])
 
     @cached_property
     def lesson(self) -> Lesson | None:
@@ -117,16 +118,29 @@ class Composer:
         return tumor
 
     def _classes(self, box: Box, level: int) -> Pixels:
-        """Return the class that each pixel has if it is tissue, at the stride of the model."""
-        stride = max(2, MASK_STRIDE >> level)
+        """Return each pixel's class if it is tissue: the lesson's, or else the model's."""
+        classes = np.full(box.shape, OTHER_CLASS.code, np.uint8)
+        if own := self._store.provenance.model.tissue_classes:
+            named = [code_in(self.legend, name_of_model_class(name)) for name in own]
+            codes = np.array([OTHER_CLASS.code, *named], np.uint8)
+            numbers = self._store.read_pixels(pyramids.MODEL_CLASSES, box, level)
+            for rows in (strip.within(box) for strip in strips(box)):
+                classes[rows] = codes.take(numbers[rows])
+        if self.taught and self.taught.fit.classes:
+            taught = self._taught_classes(self.taught, box, level)
+            np.copyto(classes, taught, where=taught > 0)
+        return classes
+
+    def _taught_classes(self, taught: TaughtMap, box: Box, level: int) -> Pixels:
+        """Return the code that a lesson gives each pixel, or 0 where it resembles no example."""
+        stride = max(2, _CLASS_STRIDE >> level)
         coarse, pixel_size = box.coarsened(stride), stride << level
-        classes = np.full(coarse.shape, OTHER_CLASS.code, np.uint8)
-        if self.taught and (names := self.taught.fit.classes):
-            likeness, *scores = self.taught.class_scores(coarse, pixel_size)
-            best = np.where(likeness > LEAST_LIKENESS, np.float32(-np.inf), np.float32(np.inf))
-            for name, score in zip(names, scores, strict=True):
-                np.copyto(classes, code_in(self.legend, name), where=score > best)
-                np.maximum(best, score, out=best)
+        classes = np.zeros(coarse.shape, np.uint8)
+        likeness, *scores = taught.class_scores(coarse, pixel_size)
+        best = np.where(likeness > LEAST_LIKENESS, np.float32(-np.inf), np.float32(np.inf))
+        for name, score in zip(taught.fit.classes, scores, strict=True):
+            np.copyto(classes, code_in(self.legend, name), where=score > best)
+            np.maximum(best, score, out=best)
         return classes.repeat(stride, 1).repeat(stride, 0)[box.within(coarse.scaled(stride))]
 
     @cached_property

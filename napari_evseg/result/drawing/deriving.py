@@ -1,15 +1,18 @@
 """The one writer of the tumor labels, the tissue classes and every coarse level."""
 
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from napari_evseg.result import pyramids
 from napari_evseg.result.drawing.composing import Composer
-from napari_evseg.result.pyramids import REDUCTIONS, by_chunk, chunks_of, halve
+from napari_evseg.result.pyramids import REDUCTIONS, Map, by_chunk, chunks_of, halve
 from napari_evseg.result.records.corrections import Setting
 from napari_evseg.result.records.provenance import Derivation
 from napari_evseg.result.store import layout
@@ -18,31 +21,37 @@ from src_models.windows import Box, Pixels
 
 
 class Deriver:
-    """Gathers what changed on level 0, and brings all that follows from it up to date."""
+    """Gathers what changed on level 0, and brings all that follows from it up to date.
 
-    def __init__(self, store: Store, before: Derivation, threshold: float) -> None:
-        self._store, self._before, self._threshold = store, before, threshold
-        self._changed: dict[str, list[Box]] = {pyramids.PROBABILITY: [], pyramids.COVERAGE: []}
-        self._unreadable = before.unreadable_pixels
+    `each` may spread the chunks over threads.
+    """
+
+    def __init__(self, store: Store, before: Derivation, threshold: float, each: Map) -> None:
+        self._store, self._before, self._threshold, self._each = store, before, threshold, each
+        self._changed: dict[str, list[Box]] = {
+            n: [] for n in layout.painted_names(store.provenance)
+        }
+        self._unreadable, self._counting = before.unreadable_pixels, threading.Lock()
 
     def write(self, name: str, box: Box, values: Pixels) -> None:
-        """Write a box of level 0 of the probability or the coverage."""
+        """Write a box of level 0 of a painted pyramid. Threads may write other chunks meanwhile."""
         if name == pyramids.COVERAGE:
-            replaced = self._stored_unreadable(box) if self._unreadable else 0
-            self._unreadable += _unreadable(values) - replaced
+            added = _unreadable(values) - (self._stored_unreadable(box) if self._unreadable else 0)
+            with self._counting:
+                self._unreadable += added
         self._store.write_pixels(name, box, values)
         self._changed[name].append(box)
 
     def derive(self) -> Derivation:
         """Bring the labels and the coarse levels up to date, and say what they show."""
-        is_run = bool(self._changed[pyramids.PROBABILITY])
+        store, is_run = self._store, bool(self._changed[pyramids.PROBABILITY])
         if not self._before.whole:
-            chunks = chunks_of(self._store.grid.image)
-            segmented = [box for box in chunks if self._store.has_pixels(pyramids.PROBABILITY, box)]
-            self._changed = {pyramids.PROBABILITY: segmented, pyramids.COVERAGE: chunks}
-            self._unreadable = sum(map(self._stored_unreadable, chunks))
-        for name, changed in self._changed.items():
-            self._coarsen(name, changed)
+            chunks = chunks_of(store.grid.image)
+            for name in self._changed:
+                self._changed[name] = [box for box in chunks if store.has_pixels(name, box)]
+            self._changed[pyramids.COVERAGE] = chunks
+            self._unreadable = sum(self._each(self._stored_unreadable, chunks))
+        self._coarsen(self._changed)
         is_afresh = not self._before.whole or self._threshold != self._before.threshold
         while not (derivation := self._draw(is_afresh, is_run)):
             is_afresh = True
@@ -67,23 +76,15 @@ class Deriver:
             store.describe_classes(legend)
 
         names = layout.label_names(bool(legend))
-        codes = [[1], [kind.code for kind in legend]][: len(names)]
         pixels = np.array([before.tumor_pixels, *before.class_pixels])
         pixels = np.zeros(1 + len(legend), int) if is_afresh else pixels
         taught_pixels, boxes = np.zeros(2, int), self._outdated(composer, names, is_afresh)
-        for box in boxes:
-            if is_afresh and composer.lesson and store.log.read() is not corrections:
+        for drawn in self._each(partial(self._draw_box, composer, is_afresh), boxes):
+            if drawn is None:
                 return None
-            tumor, classes, changed = composer.compose(box)
-            drawn = [tumor.view(np.uint8), *([] if classes is None else [classes])]
-            pixels += _counts(drawn, codes)
-            if not is_afresh:
-                pixels -= _counts([store.read_pixels(name, box) for name in names], codes)
-            for name, values in zip(names, drawn, strict=True):
-                store.write_pixels(name, box, values)
-            taught_pixels += changed
-        for name in names:
-            self._coarsen(name, boxes)
+            pixels += drawn[0]
+            taught_pixels += drawn[1]
+        self._coarsen(dict.fromkeys(names, boxes))
         return Derivation(
             threshold=self._threshold,
             corrections_revision=corrections.revision,
@@ -95,6 +96,27 @@ class Deriver:
             legend=legend,
             class_pixels=pixels[1:].tolist(),
         )
+
+    def _draw_box(
+        self, composer: Composer, is_afresh: bool, box: Box
+    ) -> tuple[NDArray[np.int_], tuple[int, int]] | None:
+        """Draw a box's labels, or return None if a newer mark has overtaken the lesson.
+
+        Returns what that adds to the count of each label, and the pixels that the lesson changed.
+        """
+        store, legend = self._store, composer.legend
+        if is_afresh and composer.lesson and store.log.read() is not composer.corrections:
+            return None
+        names = layout.label_names(bool(legend))
+        codes = [[1], [kind.code for kind in legend]][: len(names)]
+        tumor, classes, taught_pixels = composer.compose(box)
+        drawn = [tumor.view(np.uint8), *([] if classes is None else [classes])]
+        added = np.array(_counts(drawn, codes))
+        if not is_afresh:
+            added -= _counts([store.read_pixels(name, box) for name in names], codes)
+        for name, values in zip(names, drawn, strict=True):
+            store.write_pixels(name, box, values)
+        return added, taught_pixels
 
     def _outdated(self, composer: Composer, names: list[str], is_afresh: bool) -> list[Box]:
         """Return the boxes of level 0 in which the labels of these names may be out of date."""
@@ -122,16 +144,23 @@ class Deriver:
     def _stored_unreadable(self, box: Box) -> int:
         return _unreadable(self._store.read_pixels(pyramids.COVERAGE, box))
 
-    def _coarsen(self, name: str, boxes: list[Box]) -> None:
+    def _coarsen(self, changed: dict[str, list[Box]]) -> None:
+        """Draw the coarse levels over the changed boxes of each pyramid."""
         for level in range(1, len(self._store.shapes)):
-            boxes = by_chunk(box.coarsened(2) for box in boxes)
-            for box in boxes:
-                finer = self._store.read_pixels(name, box.scaled(2), level - 1)
-                self._store.write_pixels(name, box, halve(finer, REDUCTIONS[name]), level)
+            changed = {
+                name: by_chunk(box.coarsened(2) for box in boxes) for name, boxes in changed.items()
+            }
+            places = [(name, box) for name, boxes in changed.items() for box in boxes]
+            list(self._each(partial(self._halve, level), places))
+
+    def _halve(self, level: int, place: tuple[str, Box]) -> None:
+        name, box = place
+        finer = self._store.read_pixels(name, box.scaled(2), level - 1)
+        self._store.write_pixels(name, box, halve(finer, REDUCTIONS[name]), level)
 
 
 @contextmanager
-def deriving(store: Store) -> Iterator[Deriver]:
+def deriving(store: Store, each: Map = map) -> Iterator[Deriver]:
     """Give a `Deriver` to write level 0 through, and derive the rest when the block ends.
 
     Layers that were stale or half written are rebuilt on the way.
@@ -139,7 +168,7 @@ def deriving(store: Store) -> Iterator[Deriver]:
     before = store.derivation
     threshold = store.chosen_threshold  # A damaged log is refused before anything changes.
     store.derivation = before.model_copy(update={"whole": False, "threshold": threshold})
-    deriver = Deriver(store, before, threshold)
+    deriver = Deriver(store, before, threshold, each)
     yield deriver
     store.derivation = derivation = deriver.derive()
     if not derivation.legend:
@@ -163,7 +192,7 @@ def refresh(store: Store, threshold: float | None = None) -> None:
     """Log a new threshold, and draw the mask again if it is stale. `store` must be locked."""
     if threshold not in (None, store.chosen_threshold):
         with store.log.held():
-            model = store.provenance.model.fingerprint
+            model = store.provenance.model.mask_fingerprint
             store.append_to_log([Setting(threshold=threshold, model=model)])
     if is_stale(store):
         with deriving(store):

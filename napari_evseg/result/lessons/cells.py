@@ -25,7 +25,7 @@ LOGITS: Floats = np.asarray(
 )
 """The logit of each stored probability. It levels off, so that marks can outweigh a sure model."""
 ABSENT = -1
-_PROBABILITY_LEVEL = 2  # The model draws its masks at this level.
+_PROBABILITY_LEVEL = 2  # Our own models draw their masks at this level.
 _PLACES_IN_CELL = 0.25, 0.75
 _DOUBT_IN_WINDOWS = 8  # In a few windows, what a place has in common is mostly its tissue.
 

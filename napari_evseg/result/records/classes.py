@@ -12,6 +12,7 @@ from pydantic import Field
 
 from napari_evseg.annotations.contents import class_key, plain_name
 from src_models.errors import EvsegError
+from src_models.spec import is_background
 from src_models.support.stored import Record
 
 Label = Literal["tumor", "background", "ignore"]
@@ -81,6 +82,14 @@ def class_name(typed: str) -> str:
     """Return a name as it is stored: one printable line, with a usual class's own spelling."""
     name = plain_name(typed).rstrip("* ")
     return _FIXED[class_key(name)].name if class_key(name) in _FIXED else name
+
+
+def name_of_model_class(name: str) -> str:
+    """Return what a legend calls a class of a model that does not count as tumor."""
+    shown = class_name(name)
+    if not shown or is_background(name):
+        return OTHER_CLASS.name
+    return f"{shown} (not counted)" if shown == TUMOR_CLASS.name else shown
 
 
 def legend_of(names: Iterable[str]) -> Legend:

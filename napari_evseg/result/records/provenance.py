@@ -3,19 +3,22 @@
 import os
 from datetime import UTC, datetime
 from pathlib import Path, PureWindowsPath
-from typing import Self
+from typing import ClassVar, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from napari_evseg.annotations.contents import Frame, counted
-from napari_evseg.result.records.classes import Legend
+from napari_evseg.result.records.classes import OTHER_CLASS, Legend, name_of_model_class
 from napari_evseg.result.records.frames import MaskFrame
 from napari_evseg.slides.identity import OnGlass
 from napari_evseg.slides.slide import Slide
 from src_models.config import Blending
 from src_models.evseg.bundle import SHIPPED, STARTER
+from src_models.spec import ModelSource, ModelSpec
 from src_models.support.stored import Document, Record
 from src_models.windows import WindowGrid
+
+_DECIDING = {"fingerprint", "feature_side", "feature_identity", "knows_familiarity"}
 
 
 class SlideIdentity(Record):
@@ -92,21 +95,96 @@ class SlideIdentity(Record):
 class ModelIdentity(Record):
     """Which model made a result, and which outputs that model gives."""
 
+    PATHS: ClassVar[frozenset[str]] = frozenset({"source", "text_encoder", "encoder"})
+    """The fields that may hold a path, and so stay out of what is passed on."""
+
     name: str
     source: str
+    """The name or path that loads it. It is empty for a user's own Python object."""
     fingerprint: str
-    text_encoder: str
-    text_width: PositiveInt
-    bank_temperature: PositiveFloat
-    grounded: bool
+    """It covers the tumor classes and the encoder too. A lesson fits only its own."""
+    segmenter_fingerprint: str = ""
+    """That of the model which draws the mask, if there is an `encoder`."""
+
+    output_side: NonNegativeInt = 0
+    """Cells of probability along the side of a window."""
+    tumor_classes: tuple[str, ...] = ()
+    """The classes that count as tumor, where the user could choose them."""
+    tissue_classes: tuple[str, ...] = ()
+    """Its other classes, as it names and orders them. There are none if all are background."""
+    exclusive: bool = True
+    """Whether its classes exclude each other."""
+
     feature_side: NonNegativeInt = 0
     """Feature cells along the side of a window. 0 if the model gives no features."""
+    feature_identity: str = ""
+    """Features can be compared only if this is the same."""
+    encoder: str = ""
+    """The encoder whose features are stored in place of the model's own, if any."""
     knows_familiarity: bool = False
+
+    text_width: NonNegativeInt = 0
+    """The length of a query's vector. 0 if the model gives no evidence."""
+    text_encoder: str = ""
+    bank_temperature: NonNegativeFloat = 0
+    grounded: bool = False
+
+    @classmethod
+    def of(cls, spec: ModelSpec) -> Self:
+        return cls(
+            name=spec.name,
+            source=spec.source.location,
+            fingerprint=spec.fingerprint,
+            segmenter_fingerprint=spec.segmenter_fingerprint,
+            output_side=spec.output_side,
+            tumor_classes=spec.source.tumor_classes,
+            tissue_classes=spec.tissue_classes,
+            exclusive=spec.exclusive,
+            feature_side=spec.features.side if spec.features else 0,
+            feature_identity=spec.features.identity if spec.features else "",
+            encoder=spec.source.features,
+            knows_familiarity=spec.knows_familiarity,
+            **(spec.queries.model_dump() if spec.queries else {}),
+        )
+
+    @property
+    def as_source(self) -> ModelSource:
+        """All that the user chose, from which the model can be loaded again."""
+        return ModelSource(
+            location=self.source, tumor_classes=self.tumor_classes, features=self.encoder
+        )
+
+    @property
+    def mask_fingerprint(self) -> str:
+        """The fingerprint of what draws the mask, whatever the features. A threshold goes by it."""
+        return self.segmenter_fingerprint or self.fingerprint
+
+    @property
+    def has_evidence(self) -> bool:
+        """Whether it has a bank of statements and gives queries, as only our own models do."""
+        return bool(self.text_width)
+
+    @property
+    def class_names(self) -> list[str]:
+        """The names in a legend that come from the model, other than Tumor and Other."""
+        names = dict.fromkeys(map(name_of_model_class, self.tissue_classes))
+        return [name for name in names if name != OTHER_CLASS.name]
 
     @property
     def is_superseded(self) -> bool:
         """Whether it is a shipped model, and a newer one is shipped."""
         return self.source in SHIPPED and self.source != STARTER
+
+    def difference(self, other: Self) -> str | None:
+        """Say how this model differs from `other`. None if both give the same outputs."""
+        if self.model_dump(include=_DECIDING) == other.model_dump(include=_DECIDING):
+            return None
+        has_other_features = self.feature_identity != other.feature_identity
+        if has_other_features and self.mask_fingerprint == other.mask_fingerprint:
+            return f"other features ({self.encoder or 'no encoder'})"
+        if self.source == other.source and self.tumor_classes != other.tumor_classes:
+            return f"another tumor class ({', '.join(self.tumor_classes)})"
+        return f"another model ({self.name})"
 
 
 class Settings(Record):
@@ -155,9 +233,8 @@ class Provenance(Document):
         """Say how this result differs from `other`. None if both are of the same work."""
         if not self.slide.is_same_slide(other.slide):
             return f"another slide ({self.slide.path})"
-        outputs = {"fingerprint", "feature_side", "knows_familiarity"}
-        if self.model.model_dump(include=outputs) != other.model.model_dump(include=outputs):
-            return f"another model ({self.model.name})"
+        if model := self.model.difference(other.model):
+            return model
         if self.slide.pixel_size != other.slide.pixel_size:
             return f"another slide resolution ({self.slide.mpp_x:g} microns per pixel)"
         theirs = dict(other.settings)

@@ -4,6 +4,7 @@ There is one lock for the arrays, one for the log, and one for replacing the res
 """
 
 import asyncio
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -48,6 +49,11 @@ class CheckedStore(PatientStore):
         self.inventory = inventory
         self.refused: frozenset[str] = frozenset()
         """The chunks that a read has found to be lost."""
+        self._locks: dict[str, threading.RLock] = {}
+
+    def lock(self, name: str) -> threading.RLock:
+        """Return the lock that keeps other threads from a file until its checksum is listed."""
+        return self._locks.setdefault(name, threading.RLock())
 
     async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Buffer | None:
         return await asyncio.to_thread(self.get_sync, key, prototype=prototype)
@@ -61,8 +67,9 @@ class CheckedStore(PatientStore):
     def checked(self, name: str) -> bytes | None:
         """Return a chunk's bytes, or None if it was never written. A lost one raises `Damaged`."""
         while True:
-            data = _read_file(self.root / name)
-            is_accepted = self.inventory.accepts(name, data)
+            with self.lock(name):
+                data = _read_file(self.root / name)
+                is_accepted = self.inventory.accepts(name, data)
             if is_accepted and data is not None:
                 return data
             if self.inventory.reload():  # Another program has written meanwhile.
@@ -76,9 +83,10 @@ class CheckedStore(PatientStore):
     def put(self, name: str, data: bytes) -> None:
         self._refuse_if_read_only()
         self.inventory.begin_writing()
-        write_file(self.root / name, data)
-        if is_chunk(name):
-            self.inventory.record(name, data)
+        with self.lock(name):
+            write_file(self.root / name, data)
+            if is_chunk(name):
+                self.inventory.record(name, data)
 
 
 def _read_file(path: Path) -> bytes | None:

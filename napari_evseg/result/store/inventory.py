@@ -47,7 +47,7 @@ class Inventory:
         self._result = result
         self._text, self._listing = b"", _Listing()
         self._is_writing = self._has_new_names = False
-        self._beginning = threading.Lock()
+        self._lock = threading.Lock()  # Chunks are written from several threads.
         self.implied: frozenset[str] = frozenset()
         """For a list that is not complete, the missing chunks that the result must have had."""
         self.reload()
@@ -71,13 +71,12 @@ class Inventory:
     def names(self) -> set[str]:
         return {*self._listing.chunks, *self.implied}
 
-    def __len__(self) -> int:
-        return len(self._listing.chunks)
-
     def reload(self) -> bool:
         """Read the list again, and return whether another program has saved it meanwhile."""
-        if self._is_writing:
-            return False
+        with self._lock:
+            return not self._is_writing and self._load()
+
+    def _load(self) -> bool:
         try:
             text = patiently((self._result / NAME).read_bytes)
         except OSError:
@@ -115,20 +114,23 @@ class Inventory:
 
     def begin_writing(self) -> None:
         """Mark the saved list as unsettled. Call this before any file changes."""
-        with self._beginning:  # zarr writes chunks from several threads.
+        with self._lock:
             if not self._is_writing:
                 self._save_unsettled()
             self._is_writing = True
 
     def record(self, name: str, data: bytes) -> None:
         """Note a chunk that has just been written."""
-        self._has_new_names |= name not in self._listing.chunks
-        self._listing.chunks[name] = _entry(data)
+        entry = _entry(data)
+        with self._lock:
+            self._has_new_names |= name not in self._listing.chunks
+            self._listing.chunks[name] = entry
 
     def save_names(self) -> None:
         """Save the list if it has new chunks. Call this before writing what relies on them."""
-        if self._has_new_names:
-            self._save_unsettled()
+        with self._lock:
+            if self._has_new_names:
+                self._save_unsettled()
 
     def forget(self, name: str) -> None:
         self._listing.chunks.pop(name, None)
@@ -158,9 +160,9 @@ class Inventory:
         self._save(_Listing(is_complete=True, chunks=self._listing.chunks))
 
     def _save(self, listing: _Listing) -> None:
-        self._has_new_names = False
         with replacing(self._result / NAME) as draft:
             draft.write_text(listing.model_dump_json(), encoding="utf-8")
+        self._has_new_names = False
 
 
 def is_chunk(name: str) -> bool:

@@ -27,6 +27,8 @@ POSITIVE, NEGATIVE = f"{BANK}/positive", f"{BANK}/negative"
 STATES_CHUNK, DERIVATION = f"{STATES}/0/0", f"{pyramids.TUMOR}/.zattrs"
 SURVEYED = CELLS, POSITIVE, NEGATIVE
 """The arrays whose shapes do not follow from the provenance."""
+KEEPING_ZEROS = WINDOWS, STATES, FEATURES, FAMILIARITY
+"""The arrays in which a chunk gets a file even if only zeros are written to it."""
 FEATURE_CHUNK = 128
 """Cells along a side: 1 MB, which is quick to write again for each block, and makes few files."""
 
@@ -40,8 +42,12 @@ def create_layout(files: Files, provenance: Provenance, derivation: Derivation) 
     ngff.create_labels(root, *image, derivation.legend)
     root[pyramids.TUMOR].update_attributes({KEY: derivation.model_dump(mode="json")})
     root.create_group(KEY, attributes={"runs": []})
-    root.create_group(BANK)
-    shape, record_bytes = grid.windows.shape, record_type(provenance).itemsize
+    if model.has_evidence:
+        root.create_group(BANK)
+    if model.tissue_classes:
+        group = root.create_group(pyramids.MODEL_CLASSES)
+        ngff.create_levels(group, grid.image.shape, pyramids.CHUNK)
+    shape, record_bytes = grid.windows.shape, record_type(model, grid.window).itemsize
     ngff.create_array(root, WINDOWS, (*shape, record_bytes), (BLOCK, BLOCK, record_bytes))
     ngff.create_array(root, STATES, shape, shape)
     ngff.create_array(root, TISSUE, shape, shape)
@@ -76,14 +82,23 @@ def label_names(has_classes: bool) -> list[str]:
     return [pyramids.TUMOR, pyramids.TISSUE_CLASSES] if has_classes else [pyramids.TUMOR]
 
 
-def pyramid_names(has_classes: bool) -> list[str]:
-    return [pyramids.PROBABILITY, pyramids.COVERAGE, *label_names(has_classes)]
+def painted_names(provenance: Provenance) -> list[str]:
+    """List the pyramids that follow from the window records alone."""
+    names = [pyramids.PROBABILITY, pyramids.COVERAGE]
+    return [*names, pyramids.MODEL_CLASSES] if provenance.model.tissue_classes else names
+
+
+def pyramid_names(provenance: Provenance, has_classes: bool) -> list[str]:
+    return [*painted_names(provenance), *label_names(has_classes)]
 
 
 def array_names(provenance: Provenance, has_classes: bool) -> list[str]:
     levels = range(len(pyramids.level_shapes(provenance.height, provenance.width)))
-    names = [level_name(name, level) for name in pyramid_names(has_classes) for level in levels]
-    names += WINDOWS, STATES, TISSUE, *SURVEYED
+    stored = pyramid_names(provenance, has_classes)
+    names = [level_name(name, level) for name in stored for level in levels]
+    names += WINDOWS, STATES, TISSUE, CELLS
+    if provenance.model.has_evidence:
+        names += POSITIVE, NEGATIVE
     if provenance.model.knows_familiarity:
         names.append(FAMILIARITY)
     if provenance.model.feature_side:
@@ -93,7 +108,9 @@ def array_names(provenance: Provenance, has_classes: bool) -> list[str]:
 
 def metadata_names(provenance: Provenance, has_classes: bool) -> list[str]:
     """List the files that describe the groups and arrays, less the arrays' empty `.zattrs`."""
-    groups = "labels", pyramids.COVERAGE, *label_names(has_classes), KEY, BANK
+    groups = ["labels", *filter(None, pyramid_names(provenance, has_classes)), KEY]
+    if provenance.model.has_evidence:
+        groups.append(BANK)
     return [
         ".zgroup",
         *(f"{group}/{file}" for group in groups for file in (".zgroup", ".zattrs")),

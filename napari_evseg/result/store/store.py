@@ -1,7 +1,8 @@
 """Reading and writing a result's arrays.
 
-The levels of the pyramids are decoded and encoded on the caller's own thread. zarr would hand each
-chunk of 4 MB to several threads, and the allocator of each would keep that much memory.
+Chunks are decoded and encoded on the caller's own thread, and any number of threads may write at
+once. zarr would pass every chunk through its one event loop, and hand it to several threads, whose
+allocators would each keep that much memory.
 """
 
 import shutil
@@ -67,7 +68,7 @@ class Store:
     def __init__(self, path: Path, provenance: Provenance, *, writable: bool = False) -> None:
         self.path, self.provenance = path, provenance
         self.grid, self.frame = provenance.grid, provenance.frame
-        self.record_type = record_type(provenance)
+        self.record_type = record_type(provenance.model, self.grid.window)
         self.shapes = pyramids.level_shapes(self.grid.height, self.grid.width)
         self.log, self.memo = log_of(path), _memos_in_use.setdefault(path, Memo())
         self.inventory = Inventory(path)
@@ -79,9 +80,9 @@ class Store:
         """Return an array, which is opened on its first use, so that an edit is quick."""
         if name not in self._arrays:
             with reading(self.path, file=f"{name}/.zarray"):
-                array = zarr.open_array(self.files, path=name, mode=self._mode, zarr_format=2)
-            # A chunk is never deleted, so a reader need not wonder why a listed one has gone.
-            self._arrays[name] = array.with_config({"write_empty_chunks": True})
+                self._arrays[name] = zarr.open_array(
+                    self.files, path=name, mode=self._mode, zarr_format=2
+                )
         return self._arrays[name]
 
     def group(self, name: str) -> zarr.Group:
@@ -96,13 +97,33 @@ class Store:
         whole = Box(0, 0, *array.shape[:2])
         box = (box or whole) & whole
         with reading(self.path):
-            if array.ndim != 2 or array.dtype != np.uint8:
-                return np.asarray(array[box.slices])
-            values = np.zeros(box.shape, np.uint8)
-            for chunk, extent, part in _parts(array, box):
-                if data := self.files.checked(chunk):
-                    values[part.within(box)] = _decoded(data, extent)[part.within(extent)]
+            values = np.zeros((*box.shape, *array.shape[2:]), array.dtype)
+            for file, extent, part in _parts(array, box):
+                if data := self.files.checked(file):
+                    values[part.within(box)] = _decoded(data, array)[part.within(extent)]
             return values
+
+    def write(
+        self, name: str, box: Box, values: NDArray[Any], where: NDArray[np.bool_] | None = None
+    ) -> None:
+        """Write a box of an array's first two axes, or only its places that `where` flags.
+
+        A chunk is never deleted, so a reader need not wonder why a listed one has gone.
+        """
+        array = self.array(name)
+        for file, extent, part in _parts(array, box):
+            piece = values[part.within(box)]
+            places = ... if where is None or where.all() else where[part.within(box)]
+            with self.files.lock(file):
+                data = self.files.checked(file)
+                if not (data or name in layout.KEEPING_ZEROS or piece.any()):
+                    continue
+                with reading(self.path):
+                    chunk = _decoded(data, array) if data else np.zeros(array.chunks, array.dtype)
+                chunk[part.within(extent)][places] = piece[places]
+                self.files.put(file, ngff.COMPRESSOR.encode(chunk))
+                if not data and name == layout.FEATURES:  # Any block's record may now rely on it.
+                    self.inventory.save_names()
 
     def read_pixels(self, pyramid: str, box: Box | None = None, level: int = 0) -> Pixels:
         """Read a box of one level of a pyramid, or all of that level."""
@@ -110,13 +131,7 @@ class Store:
 
     def write_pixels(self, pyramid: str, box: Box, values: Pixels, level: int = 0) -> None:
         """Write a box of one level. A chunk gets no file until it holds more than zeros."""
-        for name, extent, part in _parts(self.array(layout.level_name(pyramid, level)), box):
-            piece, data = values[part.within(box)], self.files.checked(name)
-            if data or piece.any():
-                with reading(self.path):
-                    chunk = _decoded(data, extent) if data else np.zeros(extent.shape, np.uint8)
-                chunk[part.within(extent)] = piece
-                self.files.put(name, ngff.COMPRESSOR.encode(chunk))
+        self.write(layout.level_name(pyramid, level), box, values)
 
     def has_chunk(self, name: str) -> bool:
         """Whether a chunk was ever written. A lost one counts, so that reading it tells of that."""
@@ -150,23 +165,29 @@ class Store:
 
     def write_states(self, states: Pixels) -> None:
         self.inventory.save_names()
-        self.array(layout.STATES)[:] = states
+        self.write(layout.STATES, self.grid.windows, states)
 
     def recorded_states(self) -> Pixels:
         """Work out each window's state again, from its stored record and its density of tissue."""
         states = np.where(self.read(layout.TISSUE) > 0, State.PENDING, State.GLASS).astype(np.uint8)
         for windows in self.grid.windows.cut(BLOCK, BLOCK):
-            if self.has_chunk(block_name(windows)):
-                recorded = self.read_windows(windows)["state"]
-                np.copyto(states[windows.slices], recorded, where=has_outputs(recorded))
+            recorded = self.stored_states(windows)
+            np.copyto(states[windows.slices], recorded, where=has_outputs(recorded))
         return states
 
+    def stored_states(self, block: Box) -> Pixels:
+        """Read the states in a block's records. They are PENDING where there is no record."""
+        if not self.has_chunk(block_name(block)):
+            return np.zeros(block.shape, np.uint8)
+        return self.read_windows(block)["state"]
+
     def read_windows(self, windows: Box) -> WindowRecords:
-        stored = np.ascontiguousarray(self.read(layout.WINDOWS, windows))
-        return stored.view(self.record_type)[..., 0]
+        return self.read(layout.WINDOWS, windows).view(self.record_type)[..., 0]
 
     def write_windows(self, windows: Box, records: WindowRecords) -> None:
-        self.array(layout.WINDOWS)[windows.slices] = records[..., None].view(np.uint8)
+        """Store the records of the windows that have been run, and leave the others as they are."""
+        stored = records[..., None].view(np.uint8)
+        self.write(layout.WINDOWS, windows, stored, has_outputs(records["state"]))
 
     def read_runs(self) -> list[dict[str, Any]]:
         """Read the start, device, precision and batch size of each run."""
@@ -192,7 +213,7 @@ class Store:
     @property
     def chosen_threshold(self) -> float:
         """The threshold that the mask should show: the log's for this model, or else its own."""
-        chosen = self.log.read().threshold_for(self.provenance.model.fingerprint)
+        chosen = self.log.read().threshold_for(self.provenance.model.mask_fingerprint)
         return chosen or self.derivation.threshold
 
     @property
@@ -247,14 +268,14 @@ def block_name(windows: Box) -> str:
 
 def _parts(array: zarr.Array[Any], box: Box) -> Iterator[tuple[str, Box, Box]]:
     """Yield each chunk that a box touches: its name, its whole extent, and the box's part of it."""
-    rows, columns = array.chunks
+    (rows, columns), depth = array.chunks[:2], "/0" * (array.ndim - 2)
     for part in box.cut(rows, columns):
         row, column = part.top // rows, part.left // columns
         extent = Box(row * rows, column * columns, (row + 1) * rows, (column + 1) * columns)
-        yield f"{array.path}/{row}/{column}", extent, part
+        yield f"{array.path}/{row}/{column}{depth}", extent, part
 
 
-def _decoded(data: bytes, extent: Box) -> Pixels:
-    chunk = np.empty(extent.shape, np.uint8)
+def _decoded(data: bytes, array: zarr.Array[Any]) -> NDArray[Any]:
+    chunk = np.empty(array.chunks, array.dtype)
     ngff.COMPRESSOR.decode(data, chunk)
     return chunk
