@@ -38,6 +38,8 @@ from src_models.windows import Box, Pixels
 SLIDE_FILE = "evseg/slide.json"
 BED_FILES = "evseg/bed.json", "evseg/bed-copy.json"
 """Format 2 kept the tumor bed in the first, or in both."""
+_DENSE_SHARES = {"starter-1": 0, "starter-2": 0.8}
+"""Format 2 did not record them, and format 1 had no dense head."""
 
 
 class _LearnedIdentity(Document):
@@ -76,6 +78,9 @@ def _model_today(provenance: Provenance) -> ModelIdentity:
     if model.source == STARTER and (shipped := shipped_name(model.mask_fingerprint)):
         name = model.name.replace(STARTER, shipped, 1)
         model = model.model_copy(update={"name": name, "source": shipped})
+    if model.dense_share is None:
+        share = 0 if is_first_format(provenance) else _DENSE_SHARES.get(model.source)
+        model = model.model_copy(update={"dense_share": share})
     return model
 
 

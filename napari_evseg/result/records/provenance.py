@@ -101,6 +101,8 @@ class ModelIdentity(Record):
     name: str
     source: str
     """The name or path that loads it. It is empty for a user's own Python object."""
+    kind: str = ""
+    """The form that another maker's model came in, such as WSInfer."""
     fingerprint: str
     """It covers the tumor classes and the encoder too. A lesson fits only its own."""
     segmenter_fingerprint: str = ""
@@ -128,12 +130,15 @@ class ModelIdentity(Record):
     text_encoder: str = ""
     bank_temperature: NonNegativeFloat = 0
     grounded: bool = False
+    dense_share: float | None = None
+    """A dense head's share of the tumor logit. None if that is not known, or has no meaning."""
 
     @classmethod
     def of(cls, spec: ModelSpec) -> Self:
         return cls(
             name=spec.name,
             source=spec.source.location,
+            kind=spec.kind,
             fingerprint=spec.fingerprint,
             segmenter_fingerprint=spec.segmenter_fingerprint,
             output_side=spec.output_side,
