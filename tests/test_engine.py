@@ -179,7 +179,8 @@ def test_the_thread_that_hands_out_work_writes_no_chunk_and_a_crash_after_any_pa
         passes.append((claimed <= store.read_pixels(pyramids.COVERAGE)).all())
 
     def noting_thread(path, data):
-        writers.update([threading.current_thread().name.partition("_")[0]] * path.name.isdigit())
+        if path.name.isdigit():
+            writers.add(threading.current_thread().name.partition("_")[0])
         write(path, data)
 
     events = run_engine(evseg.open_slide(slide_path), out, model, readers=4, view=None)
@@ -240,7 +241,7 @@ def test_a_run_killed_at_random_moments_goes_on_to_the_same_result(
 def test_a_full_disk_stops_the_run_and_it_goes_on_later(
     slide_path, out, model, result, monkeypatch, full_for
 ):
-    """The second chunk of records fails while storing, and the second of coverage while painting."""
+    """The disk fills up while a block is stored, or while one is painted."""
     room, write = iter(range(1)), files.write_file
 
     def filling(path, data):

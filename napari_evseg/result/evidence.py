@@ -21,7 +21,7 @@ from napari_evseg.result.records.frames import Point
 from napari_evseg.result.records.windows import has_outputs
 from napari_evseg.result.store import layout
 from napari_evseg.result.store.store import Store
-from src_models.evseg.evidence.bank import Bank, tissue_named
+from src_models.evseg.evidence.bank import Bank
 from src_models.evseg.evidence.readings import MARGIN_CELLS, Fit, Reader
 from src_models.evseg.evidence.scoring import WEIGHT, Scorer, means, pool_evidence
 from src_models.outputs import Outputs
@@ -89,15 +89,6 @@ class Places:
     def __init__(self, store: Store, scorer: Scorer, reader: Reader) -> None:
         self.cells, self.scorer, self.reader, self.cuts = Cells(store), scorer, reader, reader.cuts
 
-    @property
-    def tissue_classes(self) -> dict[str, int]:
-        """The classes of tissue that a reliable mimic names, each with its best statement."""
-        reader = self.reader
-        usable = np.flatnonzero(reader.is_mimic & reader.is_reliable).tolist()
-        usable.sort(key=lambda at: getattr(reader.readings[at], "cases", 0))
-        named = ((tissue_named(self.scorer.statements[at].text), at) for at in usable)
-        return {name: at for name, at in named if name}
-
     def confidence(self, box: Box) -> Floats:
         """Judge a box of cells, as (y, x, statements) from 0 to 1. NaN is glass, or not run."""
         around = box.grown(MARGIN_CELLS) & self.cells.whole
@@ -144,14 +135,6 @@ class Evidence:
             return None
         scorer = scorer or self.scorer()
         return Places(self._store, scorer, scorer.reader) if scorer.reader else None
-
-    def names_tissue(self) -> bool:
-        """Whether any reliable statement names a class of tissue."""
-
-        def look() -> bool:
-            return bool((places := self.places()) and places.tissue_classes)
-
-        return self._store.memo.get("names tissue", self._store.provenance.model, look)
 
     def has_queries(self) -> NDArray[np.bool_]:
         """Flag the windows whose queries are stored."""
