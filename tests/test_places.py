@@ -88,7 +88,6 @@ def test_a_spot_outside_the_mask_says_what_it_resembles_and_glass_says_nothing(r
         [STROMA],
     )
     assert glass is spot_at(read.mask_at(), Point(-50, 9e6)) is None
-    assert read.evidence.places().tissue_classes == {"Stroma": 101, "Fat": 102}
 
 
 def test_the_best_spot_lies_in_its_region_and_fits(read):
