@@ -44,6 +44,7 @@ nav:
       - Can I trust this mask?: trust.md
       - Review regions and their evidence: reviewing.md
       - Teach it with a few dabs: teaching.md
+      - Use another model: other-models.md
       - Correct the mask and retrain: correcting.md
       - Measure: measuring.md
       - Export: exports.md

@@ -46,6 +46,7 @@ def laid_out(
     name: str,
     rows: list[Row],
     truth_of: Callable[[Row, tuple[int, int]], np.ndarray] = tumor_of,
+    features: str | None = None,
 ) -> Layout:
     """Patches touch, as tissue does, and glass lies around them. A kept result is used again."""
     pictures = []
@@ -66,18 +67,18 @@ def laid_out(
     for row, picture, (top, left) in zip(rows, pictures, corners, strict=True):
         place = np.s_[top : top + picture.height, left : left + picture.width]
         pixels[place], truth[place] = picture, truth_of(row, picture.size)
-    slide, result = folder / f"{name}.tif", folder / f"{name}.ome.zarr"
-    if not result.exists():
+    slide, result = folder / f"{name}.tif", _result_path(folder, name, features)
+    if not _is_finished(result):
         tifffile.imwrite(slide, pixels, tile=(256, 256), photometric="rgb", metadata=None)
-        evseg.segment(evseg.open_slide(slide, mpp=MPP), result)
+        evseg.segment(evseg.open_slide(slide, mpp=MPP), result, features=features)
     return Layout(result, pixels, truth)
 
 
-def sample(folder: Path, data: Path) -> Layout:
+def sample(folder: Path, data: Path, features: str | None = None) -> Layout:
     """The sample, with its creators' rough regions: the invasive cancer counts as tumor."""
-    slide, result = data / "slides/BT10737_D2_HE.jpg", folder / "sample.ome.zarr"
-    if not result.exists():
-        evseg.segment(evseg.open_slide(slide, mpp=0.69), result)
+    slide, result = data / "slides/BT10737_D2_HE.jpg", _result_path(folder, "sample", features)
+    if not _is_finished(result):
+        evseg.segment(evseg.open_slide(slide, mpp=0.69), result, features=features)
     size = evseg.open_result(result).mask[0].shape[::-1]
     Image.MAX_IMAGE_PIXELS = None
     picture = Image.open(slide)
@@ -85,6 +86,14 @@ def sample(folder: Path, data: Path) -> Layout:
     regions = Image.open(slide.with_suffix(".labels.png")).resize(size, Image.Resampling.NEAREST)
     truth = np.where(np.asarray(regions) == UNKNOWN, UNKNOWN, np.asarray(regions) == 1)
     return Layout(result, np.asarray(picture.resize(size)), truth.astype(np.uint8))
+
+
+def _result_path(folder: Path, name: str, features: str | None) -> Path:
+    return folder / (f"{name}-{Path(features).name}.ome.zarr" if features else f"{name}.ome.zarr")
+
+
+def _is_finished(result: Path) -> bool:
+    return result.exists() and evseg.open_result(result).finished
 
 
 def _flags(path: Path, size: tuple[int, int]) -> np.ndarray:

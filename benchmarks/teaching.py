@@ -1,9 +1,11 @@
 """What simulated dabs gain: by teaching, and by a random forest on colour and texture.
 
 python benchmarks/teaching.py DATA [--set masks/choose] [--keep FOLDER] [--plot FILE.png]
+    [--features ENCODER] [--only SLIDE...]
 
 DATA holds slides/ and the set of patches, each organ of which is laid out as a slide. The sample is
-scored with the test patches alone. With --keep, the segmented slides are used again.
+scored with the test patches alone. With --keep, the segmented slides are used again. With
+--features, teaching uses that encoder's features, on the same mask by the starter.
 """
 
 import argparse
@@ -77,7 +79,9 @@ class Pupil:
 
 
 def deepest(flags: list[Flags]) -> tuple[int, int]:
-    depth = np.max([ndimage.distance_transform_cdt(np.pad(one, 1)) for one in flags], 0)[1:-1, 1:-1]
+    depth = np.max([ndimage.distance_transform_cdt(np.pad(kind, 1)) for kind in flags], 0)[
+        1:-1, 1:-1
+    ]
     depth = ndimage.uniform_filter(depth.astype(np.float32), 5) * (depth > 0)
     return divmod(int(depth.argmax()), depth.shape[1])
 
@@ -177,18 +181,24 @@ def main(options: argparse.Namespace, scratch: Path) -> None:
     folder, rows = options.keep or scratch, rows_of(options.data / options.set)
     folder.mkdir(parents=True, exist_ok=True)
     choose = {"errors": largest_error, "next": suggested, "random": at_random}[options.place]
-    all_found, with_forest = {}, options.place != "next"
+    all_found, with_forest = {}, options.place != "next" and not options.features
     print("| Slide | Model | 5 dabs | 20 dabs | Wrong one | Swing | Forest, 5 | Forest, 20 |")
-    for name in (*dict.fromkeys(row["organ"] for row in rows), *["sample"] * (options.set == TEST)):
+    organs = [*dict.fromkeys(row["organ"] for row in rows)]
+    for name in options.only or ([*organs, "sample"] if options.set == TEST else organs):
         own = [row for row in rows if row["organ"] == name]
-        layout = laid_out(folder, name, own) if own else sample(folder, options.data)
+        if name == "sample":
+            layout = sample(folder, options.data, options.features)
+        elif own:
+            layout = laid_out(folder, name, own, features=options.features)
+        else:
+            raise SystemExit(f"{name}: is none of {', '.join(organs)} or sample.")
         found = all_found[name] = curves(layout, scratch, choose, with_forest=with_forest)
         gains = [f"{value:+.2f}" for value in (gain(found, 5), gain(found, DABS), found["wrong"])]
         gains.append(f"{found['swing']:.0f}%")
         forest = [f"{found['forest'].get(count, np.nan):.1f}" for count in (5, DABS)]
         print("|", " | ".join([name, f"{found['model'][0]:.1f}", *gains, *forest]), "|", flush=True)
     weak = [found for found in all_found.values() if found["model"][0] < NEEDS_TEACHING]
-    mean = np.mean([gain(found, DABS) for found in weak])
+    mean = np.mean([gain(found, DABS) for found in weak]) if weak else np.nan
     print(f"Mean gain of {DABS} dabs on the {len(weak)} slides under {NEEDS_TEACHING}: {mean:+.1f}")
     print(f"Least gain of 5 dabs: {min(gain(found, 5) for found in all_found.values()):+.2f}")
     if options.plot:
@@ -200,6 +210,8 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--set", default=TEST)
     parser.add_argument("--keep", type=Path)
+    parser.add_argument("--features")
+    parser.add_argument("--only", nargs="+")
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--place", choices=("errors", "next", "random"), default="errors")
     with tempfile.TemporaryDirectory() as scratch:

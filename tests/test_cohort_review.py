@@ -23,12 +23,13 @@ import napari_evseg as evseg
 from napari_evseg.cohort import gallery
 from napari_evseg.cohort.gallery import Card
 from napari_evseg.cohort.numbers import kept_numbers
-from napari_evseg.cohort.remainder import segment_some
+from napari_evseg.cohort.running import segment_some
 from napari_evseg.cohort.settings import RunSettings
 from napari_evseg.cohort.suspects import with_suspicions
 from napari_evseg.result import cache
 from napari_evseg.result.records.status import Status
 from src_models.evseg import bundle
+from src_models.interface import request_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -285,5 +286,5 @@ def test_a_folder_with_no_list_gives_a_slide_to_another_model(tmp_path, model, m
     cohort = segmented_study(tmp_path, model)
     shutil.rmtree(cohort.folder / "evseg-cohort")
     anna = rows_by_name(cohort)["anna"]
-    list(segment_some(cohort.folder, [anna.key], RunSettings(model="starter")))
+    list(segment_some(cohort.folder, [anna.key], RunSettings(request_model("starter"))))
     assert [row.model for row in cohort.rows()] == ["starter", "tiny", "tiny", ""]

@@ -84,7 +84,9 @@ def test_the_panel_uses_the_model_in_its_field_and_says_what_becomes_of_the_resu
     workspace, step, asked = panel.workspace, panel.segment, []
     # The worker would load the real starters.
     monkeypatch.setattr(workspace.warm_up, "wish", lambda *_: None)
-    monkeypatch.setattr(workspace.runs, "add", lambda run: asked.append(run.job.model))
+    monkeypatch.setattr(
+        workspace.runs, "add", lambda run: asked.append(run.job.model.source.location)
+    )
     step.menu.actions()[0].trigger()
     workspace.open(slide)
     settle()
@@ -102,7 +104,7 @@ def test_the_panel_uses_the_model_in_its_field_and_says_what_becomes_of_the_resu
 
 @pytest.mark.parametrize(
     ("version", "expected"),
-    [(1, ("starter-1", "finetune")), (2, ("starter-2", None)), (3, ("starter", None))],
+    [(1, ("starter-1", "finetune-all")), (2, ("starter-2", None)), (3, ("starter", None))],
 )
 def test_a_stopped_retraining_keeps_its_releases_parent_and_recipe(tmp_path, version, expected):
     stored = {"format_version": version, "out": "model", "parent": "starter", "minutes": 5}

@@ -11,6 +11,7 @@ from screen import PATIENCE
 
 from napari_evseg.app.worker import client
 from napari_evseg.app.worker.messages import (
+    Forecast,
     PrepareModel,
     PrepareSlide,
     Segment,
@@ -25,6 +26,7 @@ from napari_evseg.app.workspace.runs import DONE
 from napari_evseg.app.workspace.wording import READY
 from napari_evseg.slides import tissue
 from src_models.evseg.inference import model as models
+from src_models.interface import request_model
 from src_models.support import hub
 from src_models.support.progress import Progress, outcome
 
@@ -44,14 +46,14 @@ def test_a_click_finds_the_model_and_the_tissue_ready_unless_the_file_changed(
     services, surveys, survey = Services(), [], tissue.survey
     monkeypatch.setattr(tissue, "survey", lambda slide: surveys.append(1) or survey(slide))
     slide = SlideFile(small(60), None, (1, 1))
-    chosen = {"model": str(model.bundle.folder), "device": "cpu"}
-    assert outcome(services.do(PrepareModel(**chosen))) is None
+    chosen = request_model(model.bundle.folder, device="cpu")
+    assert outcome(services.do(PrepareModel(chosen))) == Forecast()
     outcome(services.do(PrepareSlide(slide)))
     monkeypatch.setattr(models, "Model", None)
-    services._model.load(*chosen.values()).device_note = "The GPU is too old."
+    services._model.load(chosen).device_note = "The GPU is too old."
 
     def segment():
-        events = list(services.do(Segment(slide, folder=tmp_path / "results", **chosen)))
+        events = list(services.do(Segment(slide, chosen, tmp_path / "results")))
         assert Progress("Starting", note="The GPU is too old.") in events
         return next(event.result for event in events if isinstance(event, Started))
 
@@ -68,8 +70,8 @@ def test_nothing_is_downloaded_before_the_click(tmp_path, model, monkeypatch):
     config = json.loads((folder / "config.json").read_text())
     config["encoder"]["vision"] = "nobody/encoder"
     (folder / "config.json").write_text(json.dumps(config))
-    assert ReadyModel().prepare(str(folder), None) == "nobody/encoder"
-    assert ReadyModel().prepare("nobody/model", None) == "nobody/model"
+    assert ReadyModel().prepare(request_model(folder)).download == "nobody/encoder"
+    assert ReadyModel().prepare(request_model("nobody/model")).download == "nobody/model"
 
 
 def test_the_panel_is_silent_until_the_click_and_passes_its_device(
@@ -91,7 +93,7 @@ def test_the_panel_is_silent_until_the_click_and_passes_its_device(
 
 def test_a_job_crosses_the_pipe_whole_whatever_its_files_are_called(tmp_path):
     name = os.fsdecode(b"caf\xe9 \n.svs")
-    job = Segment(SlideFile(name, 2, (0.25, 0.5)), "starter", tmp_path / name)
+    job = Segment(SlideFile(name, 2, (0.25, 0.5)), request_model("starter"), tmp_path / name)
     assert encode(7, job).count(b"\n") == 1
     assert decode(encode(7, job)) == (7, job)
 

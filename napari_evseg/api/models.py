@@ -10,28 +10,40 @@ from typing import TYPE_CHECKING, Any
 
 from napari_evseg.api.reporting import run_with_bar, warn_caller
 from napari_evseg.retraining.training_access import import_training
-from src_models.support.progress import Progress
 from src_models.support.terminal import Bar, say
 
 if TYPE_CHECKING:
-    from src_models.evseg.inference.model import Model
+    from src_models.interface import LoadedModel, ModelLike
 
 PathLike = str | os.PathLike[str]
 
 
 def load_model(
-    model: PathLike = "starter",
+    model: ModelLike = "starter",
     *,
+    tumor_class: str | Sequence[str] | None = None,
+    features: PathLike | None = None,
+    trust: bool = False,
     device: str | None = None,
     precision: str = "auto",
     compile: bool = False,
-) -> Model:
+) -> LoadedModel:
     """Load a model, to use it on several slides or on your own pixels.
 
     Parameters
     ----------
     model
-        `starter`, `starter-2`, `starter-1`, a model's folder or a Hugging Face repository id.
+        `starter`, `starter-2`, `starter-1`, or the folder or Hugging Face id of a model of ours or
+        of WSInfer. Or a bioimage.io package (its zip, its folder or `bioimage.io/NAME`), an ONNX
+        file, or your own object with a `ModelSpec` as `spec` and a method `segment`.
+    tumor_class
+        Which of the model's classes count as tumor. By default, the one that is named tumor.
+    features
+        An encoder, such as `phikon`, or its Hugging Face id or folder. The mask stays the model's,
+        but teaching and Find similar use this encoder's features. What they will cost in time and
+        download is first printed on stderr.
+    trust
+        Whether the model's files may run code. It is remembered until they change.
     device
         A torch device name, several with commas, or `cuda:all`. The default is the first that
         works of CUDA, MPS and the CPU.
@@ -42,22 +54,33 @@ def load_model(
 
     Returns
     -------
-    Model
+    LoadedModel
         It sees square windows of `window` pixels, `stride` pixels apart, at `mpp` microns per
         pixel. `predict(windows)` turns uint8 (n, window, window, 3) into the tumor probability
-        (n, window, window). `bank` holds its evidence statements.
+        (n, window, window). `spec` names its classes. A model of ours has its evidence statements
+        in `bank`.
 
     Raises
     ------
     EvsegError
-        If the model cannot be found or read, or the device or the precision cannot be used.
+        If the model cannot be found or read, has no tumor class, or holds code that is not
+        trusted, or if the device or the precision cannot be used.
     """
-    from src_models.evseg.bundle import open_bundle
+    from napari_evseg.cohort.settings import cost_note
+    from src_models.interface import request_model
 
-    bundle = open_bundle(os.fspath(model))  # A wrong name fails before torch is imported.
-    from src_models.evseg.inference.model import Model
-
-    loaded = Model(bundle, device, precision, compile)
+    request = request_model(
+        model,
+        tumor_class=tumor_class,
+        features=features,
+        trust=trust,
+        device=device,
+        precision=precision,
+        compile=compile,
+    )
+    if cost := cost_note(request):
+        say(cost)
+    loaded = request.load()
     warn_caller([loaded.device_note])
     return loaded
 
@@ -81,7 +104,7 @@ def train(
     device: str | None = None,
     overwrite: bool = False,
     progress: bool = False,
-) -> Model:
+) -> LoadedModel:
     """Train a model on labelled patches, as `evseg train` does.
 
     After a stop, the same call goes on from the last checkpoint.
@@ -93,10 +116,10 @@ def train(
     out
         The folder for the new model.
     recipe
-        The name of a built-in recipe, or a TOML file. The default is `staged` with no `parent`.
-        With one it is `finetune-head`, or `finetune` if there is a `bank` or `records`.
+        The name of a built-in recipe, or a TOML file. The default is `starter`, or with a `parent`
+        `finetune`.
     parent
-        The model to start from. The command calls it `--from`.
+        The model to start from, which must be one of ours. The command calls it `--from`.
     bank
         A file of evidence statements, like a model's `evidence.json`.
     records
@@ -122,11 +145,11 @@ def train(
     overwrite
         Whether to replace a model, or another unfinished run, in `out`.
     progress
-        Whether to show a bar on stderr, and say there what the budget will buy.
+        Whether to show a bar on stderr.
 
     Returns
     -------
-    Model
+    LoadedModel
         The new model, as `load_model(out)` gives it.
 
     Raises
@@ -159,14 +182,7 @@ def train(
         organ=organ,
     )
     with Bar() if progress else nullcontext() as bar:
-
-        def report(event: Progress) -> None:
-            if bar:
-                bar.show(event)
-                if event.note:
-                    say(event.note)
-
-        outcome = training.run_job(job, report)
+        outcome = training.run_job(job, bar.show if bar else lambda _: None)
     if outcome and minutes:
         warn_caller([outcome.shortfall])
     return load_model(Path(out).absolute(), device=device)
@@ -175,7 +191,9 @@ def train(
 def evaluate(
     data: PathLike | Sequence[PathLike],
     *,
-    model: PathLike = "starter",
+    model: ModelLike = "starter",
+    tumor_class: str | Sequence[str] | None = None,
+    trust: bool = False,
     mpp: float | None = None,
     tumor_values: Iterable[int | str] | str | None = None,
     ignore_values: Iterable[int | str] | str | None = None,
@@ -190,8 +208,8 @@ def evaluate(
     ----------
     data
         A folder of patches, or several.
-    model
-        `starter`, `starter-2`, `starter-1`, a model's folder or a Hugging Face repository id.
+    model, tumor_class, trust
+        As for `load_model`.
     mpp
         The patches' microns per pixel. It overrides `patches.csv`.
     tumor_values
@@ -199,7 +217,7 @@ def evaluate(
     ignore_values
         The mask values that mean unlabelled, such as `[255]`.
     evidence
-        Whether to measure the evidence statements too.
+        Whether to measure the evidence statements too, which only a model of ours has.
     records
         A file of marks that say which statements are true of which patches.
     device
@@ -220,7 +238,9 @@ def evaluate(
     """
     return import_training().evaluate(
         _folders(data),
-        _name_or_path(model),
+        model,
+        tumor_class=tumor_class,
+        trust=trust,
         mpp=mpp,
         tumor_values=tumor_values,
         ignore_values=ignore_values,
@@ -232,7 +252,7 @@ def evaluate(
 
 
 def _folders(data: PathLike | Iterable[PathLike]) -> list[Path]:
-    return [Path(data)] if isinstance(data, str | os.PathLike) else [Path(one) for one in data]
+    return [Path(data)] if isinstance(data, str | os.PathLike) else list(map(Path, data))
 
 
 def _name_or_path(value: PathLike) -> str | Path:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_evseg.api.models import PathLike, load_model
+from napari_evseg.api.models import PathLike
 from napari_evseg.api.reporting import run_with_bar, warn_caller
 
 if TYPE_CHECKING:
@@ -16,14 +17,17 @@ if TYPE_CHECKING:
     from napari_evseg.engine.cluster import Cluster
     from napari_evseg.result.result import Result
     from napari_evseg.slides.slide import Slide
-    from src_models.evseg.inference.model import Model
+    from src_models.interface import ModelLike
 
 
 def segment(
     slide: Slide | PathLike,
     out: PathLike,
     *,
-    model: Model | PathLike | None = None,
+    model: ModelLike | None = None,
+    tumor_class: str | Sequence[str] | None = None,
+    features: PathLike | None = None,
+    trust: bool = False,
     mpp: float | None = None,
     series: int | str | None = None,
     threshold: float | None = None,
@@ -47,6 +51,8 @@ def segment(
     model
         A loaded model, or anything that `load_model` takes. By default, a result goes on with the
         model that made it, and a new one gets the starter.
+    tumor_class, features, trust
+        As for `load_model`. A result remembers the first two with its model.
     mpp
         The slide's microns per pixel at level 0. It overrides what the file says. By default, a
         result that exists keeps its own.
@@ -87,14 +93,18 @@ def segment(
     """
     from napari_evseg.annotations.files import read_region
     from napari_evseg.cohort.folder import CohortFolder
-    from napari_evseg.engine.choosing import default_model, default_scene, keep_resolution
+    from napari_evseg.cohort.settings import ModelPool
+    from napari_evseg.engine.choosing import default_scene, keep_resolution, model_for
     from napari_evseg.engine.preparation import check_output
     from napari_evseg.engine.run import run_engine
     from napari_evseg.result.result import open_result
     from napari_evseg.slides.location import locate
     from napari_evseg.slides.opening import open_slide
     from napari_evseg.slides.slide import Slide
+    from src_models.interface import request_model
 
+    named = "" if model is None else model
+    request = request_model(named, tumor_class=tumor_class, features=features, trust=trust)
     path = Path(out).expanduser().absolute()
     with ExitStack() as stack:
         if not isinstance(slide, Slide):
@@ -112,26 +122,21 @@ def segment(
             corrected: Path | None = Path(corrections).expanduser().absolute()
         else:
             corrected = corrections.path if corrections else None
-        if model is None:
-            model, note = default_model(path, overwrite=overwrite)
-            warn_caller([note])
-        if isinstance(model, str | os.PathLike):
-            model = load_model(model)
-        if isinstance(scheduler, str):
-            from napari_evseg.engine.cluster import Cluster
-            from src_models.interface import request_model
-
-            scheduler = stack.enter_context(Cluster(scheduler, request_model(model)))
+        request, note = model_for(request, path, overwrite=overwrite)
+        warn_caller([note])
+        pool = stack.enter_context(ModelPool(scheduler))
+        loaded = run_with_bar(pool.get(request), slide.path.name, shown=progress)
+        warn_caller([] if loaded is model else [loaded.device_note])
         events = run_engine(
             slide,
             path,
-            model,
+            loaded,
             region=region,
             threshold=threshold,
             overwrite=overwrite,
             detect_tissue=detect_tissue,
             corrections=corrected,
-            cluster=scheduler,
+            cluster=pool.cluster,
         )
         notes: list[str] = []
         run_with_bar(events, slide.path.name, shown=progress, on_note=notes.append)

@@ -1,8 +1,7 @@
-"""`evseg segment`."""
+"""The command `evseg segment`, and how it shows the events of a run."""
 
 import re
 from contextlib import ExitStack, closing
-from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +10,16 @@ from typer import Argument, Option
 
 from napari_evseg.api.reporting import run_with_bar
 from napari_evseg.cli.printing import print_outcome, print_remark, print_warnings
-from src_models.support.terminal import FAILED, PARTLY_READ, Bar, Precision, plain_failures, say
+from src_models.support.terminal import (
+    FAILED,
+    PARTLY_READ,
+    Bar,
+    Precision,
+    Trust,
+    TumorClass,
+    plain_failures,
+    say,
+)
 
 if TYPE_CHECKING:
     from napari_evseg.cohort.running import Events
@@ -29,12 +37,23 @@ def segment(
     model: Annotated[
         str | None,
         Option(
-            help="starter, starter-2, starter-1, a bundle folder or a hub id. "
-            "By default, a result goes on "
-            "with the model that made it, and a new one gets the starter. In a cohort, another "
-            "model keeps each old result, takes its marks over, and compares old with new."
+            help="starter, starter-2, starter-1, the folder or hub id of a model of ours or of "
+            "WSInfer, a bioimage.io package (its zip, or bioimage.io/NAME), or an .onnx file. By "
+            "default, a result goes on with the model that made it, and a new one gets its "
+            "cohort's or the starter. In a cohort, another model keeps each old result, takes "
+            "its marks over, and compares old with new."
         ),
     ] = None,
+    tumor_class: TumorClass = None,
+    features: Annotated[
+        str | None,
+        Option(
+            metavar="ENCODER",
+            help="Keep the model's mask, but teach with this encoder's features: phikon, "
+            "midnight, uni, virchow2, h-optimus-1, conch, or a hub id or folder.",
+        ),
+    ] = None,
+    trust: Trust = False,
     series: Annotated[
         str | None,
         Option(
@@ -77,28 +96,35 @@ def segment(
 ) -> None:
     """Segment slides into OME-Zarr results. After a stop, the same command goes on."""
     from napari_evseg.cohort.settings import RunSettings
+    from src_models.interface import request_model
 
     model = model or ("starter" if anew else None)
     share = None if shard is None else _parse_shard(shard)
-    settings = RunSettings(
-        model=model,
-        mpp=mpp,
-        series=series,
-        threshold=threshold,
-        region=region,
-        detect_tissue=detect_tissue,
-        corrections=corrections,
-        overwrite=overwrite,
+    request = request_model(
+        model or "",
+        tumor_class=tumor_class,
+        features=features,
+        trust=trust,
         device=device,
         precision=precision,
         compile=compile,
+    )
+    settings = RunSettings(
+        model=request,
+        mpp=mpp,
+        series=series,
+        threshold=threshold,
+        region=region and region.expanduser(),
+        detect_tissue=detect_tissue,
+        corrections=corrections,
+        overwrite=overwrite,
         scheduler=scheduler,
     )
     with plain_failures():
         finished, failed, faulty = _show(_start(slides, out.expanduser(), settings, share))
     if finished + failed > 1 or shard:
         say(f"Slides done: {finished}. Failed: {failed}.")
-    if finished and model and not shard:
+    if finished and (model or tumor_class or features) and not shard:
         with plain_failures():
             _compare(out.expanduser())
     if failed or faulty:
@@ -118,9 +144,7 @@ def _start(
         say(f"note: {note}")
 
     if not names_one_result(out) and (CohortFolder(out).exists or not means_one_slide(arguments)):
-        cohort = Cohort(out, slides=arguments, on_note=on_note)
-        options = vars(settings).keys() & signature(cohort.run).parameters
-        return cohort.run(**{name: getattr(settings, name) for name in options}, shard=shard)
+        return Cohort(out, slides=arguments, on_note=on_note)._run(settings, shard)
     slides = list_slides(arguments, on_note)
     if len(slides) > 1:
         raise typer.BadParameter("several slides need a folder, not one result", param_hint="--out")

@@ -6,7 +6,6 @@ import os
 import warnings
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from napari_evseg.cohort.comparison import compare_all, comparison_table
 from napari_evseg.cohort.entries import entries_in, stored_slides
@@ -17,6 +16,7 @@ from napari_evseg.cohort.report import cohort_methods
 from napari_evseg.cohort.reviews import save_review
 from napari_evseg.cohort.rows import CohortRow, read_row, rows_to_report
 from napari_evseg.cohort.running import (
+    Events,
     SlideFailed,
     SlideFinished,
     SlideProgress,
@@ -29,10 +29,8 @@ from napari_evseg.cohort.table import as_table
 from napari_evseg.result.library import is_result
 from src_models.errors import EvsegError
 from src_models.evseg.bundle import STARTER
+from src_models.interface import ModelLike, request_model
 from src_models.support.progress import outcome
-
-if TYPE_CHECKING:
-    from src_models.evseg.inference.model import Model
 
 PathLike = str | os.PathLike[str]
 
@@ -113,7 +111,10 @@ class Cohort:
     def run(
         self,
         *,
-        model: Model | PathLike | None = None,
+        model: ModelLike | None = None,
+        tumor_class: str | Iterable[str] | None = None,
+        features: PathLike | None = None,
+        trust: bool = False,
         mpp: float | None = None,
         series: int | str | None = None,
         threshold: float | None = None,
@@ -138,9 +139,11 @@ class Cohort:
         ----------
         model
             A loaded model, or anything that `load_model` takes. By default, a result goes on with
-            the model that made it, and a new one gets the starter. Where another model made a
-            slide's result, that result is kept, and a new one takes its marks over. `comparison`
-            then sets the two side by side.
+            the model that made it, and a new one gets that of most other slides, or the starter.
+            Where another model made a slide's result, that result is kept, and a new one takes its
+            marks over. `comparison` then sets the two side by side.
+        tumor_class, features, trust
+            As for `load_model`. Each result remembers the first two with its model.
         mpp
             Microns per pixel at level 0. It overrides the files and the list. A slide that is given
             none keeps that of its result.
@@ -180,8 +183,17 @@ class Cohort:
             a model that cannot be loaded.
         """
         model = model or (STARTER if anew else None)
+        request = request_model(
+            "" if model is None else model,
+            tumor_class=tumor_class,
+            features=features,
+            trust=trust,
+            device=device,
+            precision=precision,
+            compile=compile,
+        )
         settings = RunSettings(
-            model=os.fspath(model) if isinstance(model, os.PathLike) else model,
+            model=request,
             mpp=mpp,
             series=None if series is None else str(series),
             threshold=threshold,
@@ -189,11 +201,11 @@ class Cohort:
             detect_tissue=detect_tissue,
             corrections=Path(corrections) if corrections else None,
             overwrite=overwrite,
-            device=device,
-            precision=precision,
-            compile=compile,
             scheduler=scheduler,
         )
+        return self._run(settings, shard)
+
+    def _run(self, settings: RunSettings, shard: tuple[int, int] | None) -> Events:
         slides = share_of(self._given or stored_slides(self._stored), shard)
         return segment_slides(slides, self.folder, settings, as_cohort=True)
 

@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Sequence
+from collections import Counter
+from collections.abc import Collection, Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from napari_evseg.annotations.files import read_region
+from napari_evseg.cohort.entries import entries_in
 from napari_evseg.cohort.folder import CohortFolder
-from napari_evseg.cohort.listing import ListedSlide
+from napari_evseg.cohort.listing import ListedSlide, with_namesakes
 from napari_evseg.cohort.numbers import kept_numbers, measure
-from napari_evseg.cohort.records import SlideRecord, address_of, digest, explain
+from napari_evseg.cohort.records import Key, SlideRecord, address_of, digest, explain
 from napari_evseg.cohort.settings import CannotRun, ModelPool, RunSettings
 from napari_evseg.cohort.thumbnails import keep_overview
 from napari_evseg.engine.choosing import (
     Beside,
     choose_result,
-    default_model,
     default_scene,
     keep_resolution,
+    model_for,
 )
 from napari_evseg.engine.preparation import check_output
 from napari_evseg.engine.run import run_engine
-from napari_evseg.result.library import path_by_name, read_provenance, results_named_like
+from napari_evseg.result.library import is_result, path_by_name, read_provenance, results_named_like
 from napari_evseg.result.result import Result, open_result
 from napari_evseg.slides.location import Location
 from napari_evseg.slides.opening import list_scenes, open_slide
@@ -33,6 +35,7 @@ from napari_evseg.slides.readers.scenes import Scene
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
 from src_models.support.progress import Progress, Steps, converted
+from src_models.support.trust import NeedsTrust
 
 
 def results_by_age(by_name: Path, slide: Slide, record: SlideRecord) -> list[Path]:
@@ -42,9 +45,6 @@ def results_by_age(by_name: Path, slide: Slide, record: SlideRecord) -> list[Pat
         return record.age_of(path, read_provenance(path).created), path.stat().st_mtime_ns
 
     return sorted(results_named_like(by_name, slide), key=age, reverse=True)
-
-
-# Segmenting slides one after another, as a stream of events.
 
 
 @dataclass(frozen=True)
@@ -131,12 +131,25 @@ def segment_slides(
     folder = out.parent if names_one_result(out) else out
     places = [address_of(listed.place) for listed in slides]
     command, stored = digest((places, settings.detect_tissue)), CohortFolder(folder)
-    with ModelPool(settings) as models:
+    with ModelPool(settings.scheduler) as models:
         run = _Run(out, folder, settings, models, stored, as_cohort, command)
         for listed in slides:
             yield from run.segment_file(listed)
     for place, scene in run.overwritten:
         stored.note_overwritten(place, scene, "")
+
+
+def segment_some(folder: Path, keys: Collection[Key], settings: RunSettings) -> Events:
+    """Segment a cohort's slides with these addresses and scenes. It needs no stored list."""
+    entries, wanted = [entry for entry in entries_in(folder) if entry.address], set(keys)
+    listed = [ListedSlide.of(entry.listed or entry.as_unlisted()) for entry in entries]
+    # The scenes of a file that is listed as a whole are one item of the list.
+    chosen = {
+        (slide.place, slide.series): slide
+        for slide, entry in zip(with_namesakes(listed), entries, strict=True)
+        if entry.key in wanted
+    }
+    return segment_slides(list(chosen.values()), folder, settings, as_cohort=True)
 
 
 @dataclass(frozen=True)
@@ -170,7 +183,7 @@ class _Run:
                 is_faulty = bool(result.unreadable_windows or result.damage)
                 path = self.folder / result.path.name
                 yield SlideFinished(name, path, result.summary(), tuple(result.warnings), is_faulty)
-            except CannotRun:
+            except (CannotRun, NeedsTrust):
                 raise
             except Exception as error:  # Whatever is wrong with one slide, the others go on.
                 message = _failure_message(listed, scene, error)
@@ -182,6 +195,24 @@ class _Run:
     def _keeps_failures(self) -> bool:
         """Whether failures are recorded. A slip with one slide leaves none behind."""
         return self.as_cohort or not (names_one_result(self.out) or self.out == Path())
+
+    def _precedent(self, out: Path) -> Path:
+        """Return the result whose model is used for `out`, if the user has named none."""
+        request = self.settings.model
+        if not self.as_cohort or is_result(out) or request.source.location or request.given:
+            return out
+        return self._by_usual_model or out
+
+    @cached_property
+    def _by_usual_model(self) -> Path | None:
+        """A current result of the model that has made most of the cohort's."""
+        made = {
+            entry.results[0]: entry.provenance.model.fingerprint
+            for entry in entries_in(self.folder)
+            if entry.provenance
+        }
+        counts = Counter(made.values())
+        return max(made, key=lambda path: counts[made[path]], default=None)
 
     def _wanted_scenes(self, listed: ListedSlide, scenes: Sequence[Scene]) -> list[str]:
         """Return their numbers, or what the user typed if that is none of the file's scenes."""
@@ -229,10 +260,11 @@ class _Run:
         check_output(out)
         notes: list[str] = []
         area = read_region(settings.region, slide, notes.append) if settings.region else None
-        if (source := settings.model_source) is None:
-            source, note = default_model(out, overwrite=settings.overwrite)
-            notes.append(note)
-        model = self.models.get(source)
+        request, note = model_for(
+            settings.model, self._precedent(out), overwrite=settings.overwrite
+        )
+        notes.append(note)
+        model = yield from self.models.get(request)
         choice = choose_result(
             slide,
             model,
@@ -245,14 +277,14 @@ class _Run:
         )
         if choice.kept:
             notes.append(
-                f"The results by {choice.kept.model.name} are kept. Those by {model.bundle.name} "
+                f"The results by {choice.kept.model.name} are kept. Those by {model.spec.name} "
                 "take their marks over, and are the ones in the table from now on."
             )
         out = choice.out
         for note in filter(None, (*notes, model.device_note)):
             yield Progress("Starting", note=note)
 
-        made_from = slide.fingerprint, slide.known_pixel_size(), model.bundle.fingerprint
+        made_from = slide.fingerprint, slide.known_pixel_size(), model.spec.fingerprint
         token, overwrite = digest((self.command, out.name, made_from)), settings.overwrite
         if overwrite and self.stored.record_of(listed.place, scene).overwritten == token:
             overwrite = False  # The same command did that before it was stopped.

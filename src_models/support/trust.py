@@ -35,11 +35,15 @@ class ModelFile(NamedTuple):
 class NeedsTrust(EvsegError):
     """A model would run code that the user has not yet allowed. `files` hold that code."""
 
-    def __init__(self, files: tuple[str, ...]) -> None:
+    def __init__(self, files: tuple[ModelFile, ...]) -> None:
         super().__init__(files)  # So that it can be pickled.
-        self.files = files
-        self.finding = f"{' and '.join(files)}: can run any code on this computer."
+        self._code, self.files = files, tuple(file.name for file in files)
+        self.finding = f"{' and '.join(self.files)}: can run any code on this computer."
         self.question = f"{self.finding} Do you trust where it came from?"
+
+    def allow(self) -> None:
+        """Record the user's word for just these files, as they were when the question was put."""
+        check_trust(self._code, trust=True)
 
     def __str__(self) -> str:
         return (
@@ -57,7 +61,7 @@ def check_trust(files: Iterable[ModelFile], trust: bool) -> None:
     if not (new := [file for file in files if file.runs_code and file.sha256 not in allowed]):
         return
     if not trust:
-        raise NeedsTrust(tuple(file.name for file in new))
+        raise NeedsTrust(tuple(new))
     with suppress(OSError):  # If it cannot be kept, the user is only asked again.
         record.parent.mkdir(parents=True, exist_ok=True)
         with record.open("a", encoding="ascii") as lines:

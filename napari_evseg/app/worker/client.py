@@ -13,7 +13,7 @@ from typing import Any, Generic
 
 import platformdirs
 
-from napari_evseg.app.worker.messages import Answer, Controls, Event, Failed, Job, decode, encode
+from napari_evseg.app.worker.messages import PREFIX, Answer, Controls, Event, Job, decode, encode
 from src_models.errors import EvsegError, writing
 
 _WINDOWS_FLAGS = ("BELOW_NORMAL_PRIORITY_CLASS", "CREATE_NO_WINDOW")
@@ -21,7 +21,7 @@ _LOG_BYTES = 2**20
 
 
 def _shorten(log: Path) -> None:
-    """A log outlasts a restart, since it tells why the last process ended. Only its start goes."""
+    """Cut the start off a long log. The rest stays, since it tells why the last process ended."""
     with suppress(OSError):
         if log.stat().st_size > 2 * _LOG_BYTES:
             log.write_bytes(log.read_bytes()[-_LOG_BYTES:])
@@ -63,8 +63,8 @@ class _Connection:
         with self._sending, suppress(OSError):
             self.process.stdin.close()
 
-    def ending(self) -> Failed:
-        return Failed(
+    def ending(self) -> EvsegError:
+        return EvsegError(
             "The model's process ended unexpectedly, perhaps for lack of memory. "
             f"Finished work is kept, so try again. Its log is {self.log}."
         )
@@ -73,7 +73,7 @@ class _Connection:
         assert self.process.stdout
         with suppress(OSError, ValueError), self.process:
             for line in self.process.stdout:
-                if line.startswith(b'{"job"'):  # A site hook may print before the worker starts.
+                if line.startswith(PREFIX):
                     number, message = decode(line)
                     self.inboxes[number].put(message)
         self.has_ended = True
@@ -101,13 +101,13 @@ class Request(Generic[Answer]):
         while isinstance(message := self._inbox.get(), Event):
             report(message)
         del self._connection.inboxes[self._number]
-        if isinstance(message, Failed):
-            raise EvsegError(message.error)
+        if isinstance(message, EvsegError):
+            raise message
         return message
 
 
 class Worker:
-    """The process starts with the first request, and again if it has ended."""
+    """A worker process. It starts with the first request, and again if it has ended."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -129,10 +129,10 @@ class Worker:
         return request
 
     def close(self) -> None:
-        """The process cancels its requests, and ends."""
+        """Have the process cancel its requests and end."""
         if self._connection:
             self._connection.close()
 
 
 WORKER = Worker("worker")
-"""One for the program, so that all its windows share one copy of the model."""
+"""The one worker of the program, so that all its windows share one copy of the model."""

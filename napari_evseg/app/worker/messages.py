@@ -1,20 +1,25 @@
-"""What the window and the worker process say to each other. Each message is a line of JSON."""
+"""What the window and the worker process say to each other.
 
-import json
-import os
+Each message is pickled, as between the processes of `multiprocessing`, and sent as one line over
+the worker's own pipes.
+"""
+
+import base64
+import pickle
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from pydantic import TypeAdapter
-
 from napari_evseg.cohort.running import SlideFailed, SlideFinished, SlideProgress
+from napari_evseg.cohort.settings import RunSettings
 from napari_evseg.retraining.running import Curves, Plan, Trained
+from src_models.interface import ModelRequest
 from src_models.support.progress import Progress
 from src_models.windows import Box
 
 Answer = TypeVar("Answer")
+PREFIX = b"evseg "
+"""Starts each message, since a site hook may print other lines before the worker starts."""
 
 
 class Job(Generic[Answer]):
@@ -23,6 +28,8 @@ class Job(Generic[Answer]):
 
 @dataclass(frozen=True)
 class SlideFile:
+    """All that the worker needs to open the slide that is on screen."""
+
     path: str
     series: int | None
     pixel_size: tuple[float, float]
@@ -31,16 +38,20 @@ class SlideFile:
 
 
 @dataclass(frozen=True)
-class NeedsDownload:
-    source: str
+class Forecast:
+    """What a click on Segment would take."""
+
+    download: str = ""
+    """The name of what would first be downloaded."""
+    cost: str = ""
+    """A sentence on the time and the download that an encoder's features would add."""
 
 
 @dataclass(frozen=True)
-class PrepareModel(Job[NeedsDownload | None]):
-    """Load a model ahead of a run, unless that takes a download."""
+class PrepareModel(Job[Forecast]):
+    """Load a model ahead of a run, unless that takes a download or an encoder for features."""
 
-    model: str
-    device: str | None
+    model: ModelRequest
 
 
 @dataclass(frozen=True)
@@ -58,9 +69,8 @@ class Segment(Job[None]):
     """
 
     slide: SlideFile
-    model: str
+    model: ModelRequest
     folder: Path
-    device: str | None = None
     shown: Path | None = None
     region_wkb: str | None = None
     detect_tissue: bool = True
@@ -72,8 +82,7 @@ class SegmentCohort(Job[None]):
 
     folder: Path
     slides: list[tuple[str, str]]
-    options: dict[str, Any]
-    """The fields of `RunSettings`."""
+    settings: RunSettings
 
 
 @dataclass(frozen=True)
@@ -98,6 +107,8 @@ class Query:
 
 @dataclass(frozen=True)
 class WindowQueries:
+    """The queries of one window, and the pixels of the mask that it covers."""
+
     extent: Box
     queries: list[Query]
 
@@ -120,12 +131,16 @@ class Embedding:
 
 @dataclass(frozen=True)
 class EmbedText(Job[Embedding]):
+    """Embed a typed statement with a text encoder."""
+
     encoder: str
     text: str
 
 
 @dataclass(frozen=True)
 class Train(Job[Trained]):
+    """Carry out a plan of retraining."""
+
     plan: Plan
 
 
@@ -138,34 +153,16 @@ class Controls:
     """The part of the slide that is on screen, in level-0 pixels. It is segmented first."""
 
 
-@dataclass(frozen=True)
-class Failed:
-    error: str
-
-
 Event = Progress | Started | Curves | SlideProgress | SlideFinished | SlideFailed
-"""What a job tells while it runs. Any other message from the worker ends it."""
-
-_KINDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        *Job.__subclasses__(),
-        *(Controls, Progress, Started, Curves, SlideProgress, SlideFinished, SlideFailed),
-        *(NeedsDownload, WindowQueries, Embedding, Trained, Failed, type(None)),
-    )
-}
-_adapter = cache(TypeAdapter)
+"""What a job tells while it runs. Its answer or an `EvsegError` ends it."""
 
 
 def encode(job_number: int, message: object) -> bytes:
-    kind = type(message).__name__
-    # Not pydantic's own JSON, which refuses file names that are not valid Unicode.
-    content = _adapter(_KINDS[kind]).dump_python(message)
-    line = {"job": job_number, "kind": kind, "content": content}
-    return json.dumps(line, default=os.fspath).encode() + b"\n"
+    """Turn a message and the number of its job into one line."""
+    return PREFIX + base64.b64encode(pickle.dumps((job_number, message))) + b"\n"
 
 
 def decode(line: bytes) -> tuple[int, Any]:
-    """The number of the job that a line belongs to, and its message."""
-    plain = json.loads(line)
-    return plain["job"], _adapter(_KINDS[plain["kind"]]).validate_python(plain["content"])
+    """Return the number of the job that a line belongs to, and its message."""
+    job_number, message = pickle.loads(base64.b64decode(line.removeprefix(PREFIX)))
+    return job_number, message

@@ -1,109 +1,102 @@
 """The model and the slide that the worker holds ready, so that Segment starts at once."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from napari_evseg.app.worker.messages import Forecast
+from napari_evseg.cohort.settings import cost_note
 from napari_evseg.slides.opening import open_slide
 from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tissue import detect_tissue
+from src_models.adapters.checked import CheckedModel
 from src_models.errors import EvsegError
-from src_models.evseg.bundle import CONFIG, EVIDENCE, WEIGHTS, Bundle, open_bundle
-from src_models.support.progress import Progress, Steps, staged
+from src_models.interface import LoadedModel, ModelRequest, ModelSpec, SegmentationModel
+from src_models.support.downloads import NotDownloaded, no_downloads
+from src_models.support.progress import Progress, Steps, staged, with_downloads
 
-if TYPE_CHECKING:
-    from src_models.evseg.inference.model import Model
-
-# The one model that the worker holds, loaded before Segment is clicked where that is free.
-
-_ENCODER_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+Place = tuple[str, int | None]
+"""A slide's path, and its scene."""
+_HEARTBEAT_SECONDS = 0.2
+_LOADING = "Loading the model"
 
 
 class ReadyModel:
+    """The one model that the worker holds. It is loaded before the click where that is free."""
+
     def __init__(self) -> None:
         self.loading = threading.RLock()
         """Held while torch's libraries are imported, or a model is built."""
-        self._model: Model | None = None
+        self._model: LoadedModel | None = None
         self._device: str | None = None
         self._runs = 0
 
-    def prepare(self, source: str, device: str | None) -> str | None:
-        """Load and warm a model, with no download. Returns what a run would have to download."""
-        with self.loading:
+    def prepare(self, request: ModelRequest) -> Forecast:
+        """Load and warm a model with no download. An encoder for features is only estimated."""
+        with self.loading, no_downloads():
             import_module("src_models.evseg.inference.model")  # Most of the wait, for any model.
-            if not all(_is_at_hand(source, name) for name in (CONFIG, EVIDENCE, WEIGHTS)):
-                return source
-            bundle = open_bundle(source)
-            encoder = bundle.config.encoder
-            if not any(_is_at_hand(encoder.vision, n, encoder.revision) for n in _ENCODER_WEIGHTS):
-                return encoder.vision
-            if not self._runs and not self._holds(bundle, device):
-                model = self.load(source, device)
-                # A lane's first batch is slow: it allocates memory and chooses its kernels.
-                count = model.lanes * model.batch_size
-                model.infer(np.zeros((count, model.window, model.window, 3), np.uint8))
-        return None
+            try:
+                if cost := cost_note(request):
+                    return Forecast(cost=cost)
+                if not self._runs and not self._holds(request.describe(), request.device):
+                    model = self.load(request)
+                    # A lane's first batch is slow: it allocates memory and chooses its kernels.
+                    count, side = model.lanes * model.batch_size, model.spec.window
+                    model.infer(np.zeros((count, side, side, 3), np.uint8))
+            except NotDownloaded as missing:
+                return Forecast(download=missing.name)
+        return Forecast()
 
-    def load(self, source: str, device: str | None) -> Model:
-        bundle = open_bundle(source)
+    def for_run(self, request: ModelRequest) -> Steps[LoadedModel]:
+        """Return a run's model. A note on its cost comes before any large download."""
+
+        def estimate() -> str:
+            with self.loading:
+                return cost_note(request)
+
+        if request.source.features:
+            yield Progress(_LOADING, note=(yield from with_downloads(_LOADING, estimate)))
+        return (yield from with_downloads(_LOADING, lambda: self.load(request)))
+
+    def load(self, request: ModelRequest) -> LoadedModel:
+        """Return the model that is held if it is the request's, or load that in its place."""
         with self.loading:
-            from src_models.evseg.inference.model import Model
-
-            if not self._holds(bundle, device):
+            if not self._holds(request.describe(), request.device):
                 self._model = None  # Frees the old one first.
-                self._model, self._device = Model(bundle, device), device
+                self._model, self._device = request.load(), request.device
             assert self._model
             return self._model
 
-    def for_queries(self, bundle: Bundle) -> Model:
-        """Two models on one Apple GPU would kill the process, so a second one gets the CPU."""
+    def for_queries(self, request: ModelRequest) -> SegmentationModel:
+        """Return the segmenter of a request with no features, and leave a run its model."""
         with self.loading:
-            if self._runs and not self._holds(bundle, self._device):
-                from src_models.evseg.inference.model import Model
-
-                return Model(bundle, "cpu")
-            return self.load(bundle.source, self._device)
+            held, spec = self._model, request.describe()
+            segmenter = held.model if isinstance(held, CheckedModel) else held
+            if segmenter and segmenter.spec == spec:
+                return segmenter
+            if self._runs:  # Two models on one Apple GPU would kill the process.
+                return replace(request, device="cpu").load()
+            return self.load(replace(request, device=self._device))
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """While a run is going, nothing but another run replaces its model."""
+        """Mark a run as going. Meanwhile, nothing but another run replaces its model."""
         self._runs += 1
         try:
             yield
         finally:
             self._runs -= 1
 
-    def _holds(self, bundle: Bundle, device: str | None) -> bool:
-        return self._model is not None and (self._model.bundle, self._device) == (bundle, device)
-
-
-def _is_at_hand(source: str, file: str, revision: str | None = None) -> bool:
-    """Only a hub id, which has a slash and is no folder, can lead to a download."""
-    from huggingface_hub import try_to_load_from_cache
-    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
-
-    if "/" not in source or Path(source).is_dir():
-        return True
-    validate_repo_id(source)
-    return isinstance(try_to_load_from_cache(source, file, revision=revision), str)
-
-
-# The slide that the user looks at, kept open with its tissue found before Segment is clicked.
-
-Place = tuple[str, int | None]
-"""A slide's path, and its scene."""
-_HEARTBEAT_SECONDS = 0.2
+    def _holds(self, spec: ModelSpec, device: str | None) -> bool:
+        return self._model is not None and (self._model.spec, self._device) == (spec, device)
 
 
 class ReadySlide:
-    """Holds one slide at most. A run takes it out, and gives it back when it ends."""
+    """The slide on screen, open and with its tissue found. A run takes it, and gives it back."""
 
     def __init__(self) -> None:
         self._kept: tuple[Place, Slide] | None = None
@@ -111,7 +104,7 @@ class ReadySlide:
         self._progress = Progress("Opening the slide")
 
     def prepare(self, place: Place, pixel_size: tuple[float, float]) -> Steps[None]:
-        """The slide remembers its tissue, so the run finds that done."""
+        """Open a slide and find its tissue, which the slide then remembers for the run."""
         with self._lock:
             slide = self._open(place)
             slide.pixel_size, self._kept = pixel_size, (place, slide)
@@ -120,7 +113,7 @@ class ReadySlide:
                     yield self._progress
 
     def take(self, place: Place) -> Steps[Slide]:
-        """A click that comes early waits for the preparation, and shows its progress."""
+        """Return the open slide. If it is being prepared, wait, and pass that progress on."""
         while not self._lock.acquire(timeout=_HEARTBEAT_SECONDS):
             yield self._progress
         try:

@@ -1,4 +1,4 @@
-"""The worker's end of the pipe, and how it does each job."""
+"""The worker's end of the pipe. It reads jobs, and does each on a thread of its own."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import shapely
 
 from napari_evseg.app.worker import messages
+from napari_evseg.app.worker.messages import Controls, Job, decode, encode
 from napari_evseg.app.worker.ready import ReadyModel, ReadySlide
 from napari_evseg.cohort.folder import CohortFolder
-from napari_evseg.cohort.remainder import segment_some
-from napari_evseg.cohort.settings import RunSettings
+from napari_evseg.cohort.running import segment_some
 from napari_evseg.engine.choosing import Beside, choose_result
 from napari_evseg.engine.preparation import check_output
 from napari_evseg.engine.run import run_engine
@@ -34,40 +34,39 @@ from napari_evseg.result.records.provenance import Provenance, SlideIdentity
 from napari_evseg.retraining.running import run_plan
 from napari_evseg.slides.slide import ResampledSlide, Slide
 from src_models.errors import EvsegError, cause_of
-from src_models.evseg.bundle import open_bundle
+from src_models.interface import ModelRequest, ModelSource
+from src_models.spec import NoSuchClass
 from src_models.support.progress import Progress, outcome, with_downloads
+from src_models.support.trust import NeedsTrust
 from src_models.windows import Box, pad_to_window
-
-if TYPE_CHECKING:
-    pass
-
-# How the worker does each of its jobs.
 
 T = TypeVar("T")
 Events = Generator[messages.Event, None, T]
 View = Callable[[], Box | None]
+_NICENESS = 5
 
 
 class Services:
+    """Does the jobs, and holds the model and the slides between them."""
+
     def __init__(self) -> None:
         self._model, self._ready = ReadyModel(), ReadySlide()
         self._slide: Slide | None = None
         self._queried: SlideIdentity | None = None
 
-    def do(self, job: messages.Job[Any], view: View = lambda: None) -> Events[object]:
+    def do(self, job: Job[Any], view: View = lambda: None) -> Events[object]:
         """Yield a job's events, and return its answer. `view` tells what is on screen."""
         match job:
-            case messages.PrepareModel(model, device):
-                source = self._model.prepare(model, device)
-                return messages.NeedsDownload(source) if source else None
+            case messages.PrepareModel(request):
+                return self._model.prepare(request)
             case messages.PrepareSlide(slide) if slide:
                 yield from self._ready.prepare((slide.path, slide.series), slide.pixel_size)
             case messages.PrepareSlide():
                 self._ready.release()
             case messages.Segment():
                 yield from self._segment(job, view)
-            case messages.SegmentCohort(folder, slides, options):
-                yield from segment_some(folder, slides, RunSettings(**options))
+            case messages.SegmentCohort(folder, slides, settings):
+                yield from segment_some(folder, slides, settings)
             case messages.InspectWindow():
                 return self._inspect(job)
             case messages.EmbedText():
@@ -86,8 +85,7 @@ class Services:
             slide = slide.in_frame_of(job.slide.frame) if job.slide.frame else slide
             slide.pixel_size = job.slide.pixel_size
             check_output(job.folder / f"{slide.fingerprint[:8]}{SUFFIX}")
-            load = partial(self._model.load, job.model, job.device)
-            model = yield from with_downloads("Loading the model", load)
+            model = yield from self._model.for_run(job.model)
             yield Progress("Starting", note=model.device_note)
             shown = [job.shown] if job.shown and is_result_of(job.shown, slide) else []
             choice = choose_result(
@@ -98,7 +96,7 @@ class Services:
                 beside=Beside.ALWAYS,
                 detect_tissue=job.detect_tissue,
             )
-            yield messages.Started(choice.out, str(model.device))
+            yield messages.Started(choice.out, model.device_type)
             yield from run_engine(
                 choice.slide,
                 choice.out,
@@ -112,20 +110,24 @@ class Services:
 
     def _inspect(self, job: messages.InspectWindow) -> messages.WindowQueries:
         provenance = read_provenance(job.result)
-        bundle = open_bundle(provenance.model.source)
-        if bundle.fingerprint != provenance.model.fingerprint:
+        made = provenance.model
+        request = ModelRequest(ModelSource(location=made.source))
+        if not made.has_evidence:
+            raise EvsegError(f"{job.result}: has no queries, since {made.name} gives none.")
+        if request.describe().fingerprint != made.mask_fingerprint:
             raise EvsegError(
-                f"{bundle.folder}: is no longer the model that made this result. Segment again."
+                f"{made.source}: is no longer the model that made this result. Segment again."
             )
         slide, grid = self._slide_of(job.result, provenance, job.slides), provenance.grid
         extent = grid.extent(Box.cell(*grid.nearest(job.row + 0.5, job.column + 0.5)))
         pixels = ResampledSlide(slide, provenance.settings.mpp).read(extent)[0]
-        model = self._model.for_queries(bundle)
-        from src_models.evseg.inference.model import describe_queries
+        model = self._model.for_queries(request)
+        from src_models.evseg.inference.model import Model, describe_queries
 
+        assert isinstance(model, Model)
         keys = "query", "class", "confidence", "mask", "vector", "attention"
         described = describe_queries(model, pad_to_window(pixels, grid.window))
-        queries = [messages.Query(*(one[key] for key in keys)) for one in described]
+        queries = [messages.Query(*(query[key] for key in keys)) for query in described]
         return messages.WindowQueries(extent, queries)
 
     def _embed(self, job: messages.EmbedText) -> messages.Embedding:
@@ -135,7 +137,7 @@ class Services:
             return messages.Embedding(embed_texts(job.encoder, [job.text])[0].tolist())
 
     def _slide_of(self, result: Path, provenance: Provenance, elsewhere: list[str]) -> Slide:
-        """The last one stays open, since a flat image takes seconds to decode."""
+        """Open a result's slide. The last one stays open, since a flat image is slow to decode."""
         slide, wanted = self._slide, provenance.slide
         if not slide or self._queried != wanted:
             if slide:
@@ -147,13 +149,8 @@ class Services:
         return slide
 
 
-# The worker's end of the pipe: it reads jobs, and does each on a thread of its own.
-
-_NICENESS = 5
-
-
 def serve() -> None:
-    """Runs until the client closes the pipe, which it also does by crashing."""
+    """Do jobs until the client closes the pipe, which it also does by crashing."""
     if hasattr(os, "nice"):
         os.nice(_NICENESS)  # The window comes first. On Windows the client sets the priority.
     # Whatever libraries print must not get into the replies.
@@ -162,8 +159,6 @@ def serve() -> None:
     # Not sys.stdin: on Windows, loading a library can hang while that is being read.
     requests = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
-
-    from napari_evseg.app.worker.messages import Controls, Failed, Job, decode, encode
 
     services, replying = Services(), threading.Lock()
     controls: dict[int, Controls] = {}
@@ -185,11 +180,15 @@ def serve() -> None:
             ending = outcome(services.do(job, lambda: controls[number].view), report)
         except CancelledError:
             pass
+        except NeedsTrust as refusal:
+            ending = refusal
+        except NoSuchClass as refusal:
+            ending = EvsegError(f"{refusal.finding} Type which are tumor under Tumor class.")
         except EvsegError as failure:
-            ending = Failed(str(failure))
+            ending = EvsegError(str(failure))  # Not every subclass can be pickled.
         except Exception as failure:
             traceback.print_exc()
-            ending = Failed(f"The model's process failed ({cause_of(failure)}). Try again.")
+            ending = EvsegError(f"The model's process failed ({cause_of(failure)}). Try again.")
         reply(number, ending)
 
     threads: list[threading.Thread] = []

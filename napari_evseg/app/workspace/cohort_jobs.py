@@ -14,18 +14,22 @@ from napari_evseg.app.worker.client import Worker
 from napari_evseg.app.worker.messages import Event, SegmentCohort
 from napari_evseg.app.workspace.cohort_cards import TOPICS, Cards
 from napari_evseg.app.workspace.on_screen import OnScreen, Question
+from napari_evseg.app.workspace.runs import trust_question
 from napari_evseg.cohort.cohort import Cohort
 from napari_evseg.cohort.comparison import comparison_summary
 from napari_evseg.cohort.exporting import ExportedCohort, export_cohort
 from napari_evseg.cohort.rows import CohortRow
 from napari_evseg.cohort.running import SlideFailed, SlideFinished, SlideProgress
+from napari_evseg.cohort.settings import RunSettings
 from napari_evseg.exports.export import Options
 from napari_evseg.result.records.provenance import Provenance
 from napari_evseg.result.records.status import Status
 from napari_evseg.teaching.job import Job
 from src_models.errors import EvsegError
+from src_models.interface import ModelRequest, ModelSource
 from src_models.support.outputs import InTheWay, Outputs
 from src_models.support.progress import Progress, Steps, outcome
+from src_models.support.trust import NeedsTrust
 
 T = TypeVar("T")
 TOPIC = "cohort's job"
@@ -53,20 +57,19 @@ class Jobs:
 
     @property
     def model(self) -> str:
-        """The model that most slides have had, so that the rest get the same one."""
-        used = Counter(made.model.source for made in self._provenances())
+        """The name of the model that most slides have had, which the rest get too."""
+        used = Counter(made.model.name for made in self._provenances())
         return used.most_common(1)[0][0] if used else self._screen.choices.model
 
     @property
     def by_other_models(self) -> list[CohortRow]:
         """The `_changeable` slides whose result is not by the model of the Segment step."""
-        chosen = self._screen.choices.model
-        chosen = str(Path(chosen).resolve()) if Path(chosen).is_absolute() else chosen
+        has_chosen = self._screen.choices.has_chosen
         rows = [row for row in self._changeable() if row.slide_path]
         return [
             row
             for row in rows
-            if row.numbers and row.provenance and row.provenance.model.source != chosen
+            if row.numbers and row.provenance and not has_chosen(row.provenance.model.as_source)
         ]
 
     @property
@@ -74,13 +77,16 @@ class Jobs:
         return bool(self._taught and self._taught.paths[0].parent == self._cards.folder)
 
     def segment_all(self, fallback_mpp: float | None = None) -> None:
-        self._segment(self.left_to_do, model=self.model, fallback_mpp=fallback_mpp)
+        request = self._screen.choices.request
+        if self._provenances():  # With no model named, the cohort goes on with its own.
+            request = ModelRequest(ModelSource(), request.device)
+        self._segment(self.left_to_do, request, fallback_mpp)
 
     def segment_again(self, fallback_mpp: float | None = None) -> None:
-        model, again = self._screen.choices.model, self.by_other_models
+        request, again = self._screen.choices.request, self.by_other_models
         text = (
             f"Segment {counted(len(again), 'slide{s}')} of those shown again with "
-            f"{Path(model).name}? Slides that passed review are spared. The new results take your "
+            f"{Path(request.source.location).name}? Slides that passed review are spared. The new results take your "
             "marks over, and need a new review. The old ones are kept: to go back, do this again "
             "with the old model."
         )
@@ -88,7 +94,7 @@ class Jobs:
             text += " Lessons are not taken over."
         shown = set(self._cards.shown)
         rows = [*again, *(row for row in self.left_to_do if row.key in shown)]
-        start = partial(self._segment, rows, again=True, model=model, fallback_mpp=fallback_mpp)
+        start = partial(self._segment, rows, request, fallback_mpp, again=True)
         self._screen.ask(Question(text, "Segment again", start))
 
     def export(self, out: Path, formats: Sequence[str], overwrite: bool = False) -> None:
@@ -177,16 +183,22 @@ class Jobs:
     def _provenances(self) -> list[Provenance]:
         return [row.provenance for row in self._rows() if row.provenance and row.numbers]
 
-    def _segment(self, rows: list[CohortRow], again: bool = False, **options: Any) -> None:
+    def _segment(
+        self,
+        rows: list[CohortRow],
+        model: ModelRequest,
+        fallback_mpp: float | None,
+        again: bool = False,
+    ) -> None:
         if self.progress:
             return
         choices, keys = self._screen.choices, list(dict.fromkeys(row.key for row in rows))
         skips = Counter(made.settings.detect_tissue for made in self._provenances())
-        options["device"] = choices.device
-        options["detect_tissue"] = skips.most_common(1)[0][0] if skips else choices.detect_tissue
+        detect_tissue = skips.most_common(1)[0][0] if skips else choices.detect_tissue
+        settings = RunSettings(model, detect_tissue=detect_tissue, fallback_mpp=fallback_mpp)
         # A process of its own leaves the window's one free for the slide on screen.
         worker, ended, notes = Worker("cohort"), Counter[type](), dict[str, None]()
-        request = worker.request(SegmentCohort(self._cards.folder, keys, options))
+        request = worker.request(SegmentCohort(self._cards.folder, keys, settings))
         began = time.monotonic()
 
         def hear(event: Event) -> None:
@@ -202,13 +214,19 @@ class Jobs:
                 ended[type(event)] += 1
                 self._cards.reload_soon()
 
-        def work() -> None:
+        def work() -> NeedsTrust | None:
             try:
-                request.follow(lambda event: self._screen.tasks.post(partial(hear, event)))
+                return request.follow(lambda event: self._screen.tasks.post(partial(hear, event)))
+            except NeedsTrust as refusal:
+                return refusal
             finally:
                 worker.close()
 
-        def done(_: None) -> None:
+        def done(untrusted: NeedsTrust | None) -> None:
+            if untrusted:
+                start = partial(self._segment, rows, model, fallback_mpp, again)
+                self._screen.ask(trust_question(untrusted, start))
+                return
             count = ended[SlideFailed]
             failed = (
                 f" {count:,} failed, and {'are' if count > 1 else 'is'} listed first."

@@ -1,6 +1,7 @@
 """The segmentation runs of a window, and getting the worker ready for them."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
@@ -11,22 +12,21 @@ from napari_evseg.app.worker.client import WORKER, Request
 from napari_evseg.app.worker.messages import (
     Controls,
     Event,
+    Forecast,
     Job,
-    NeedsDownload,
     PrepareModel,
     PrepareSlide,
     Segment,
     SlideFile,
     Started,
 )
-from napari_evseg.app.workspace.on_screen import OnScreen
+from napari_evseg.app.workspace.on_screen import OnScreen, Question
 from napari_evseg.app.workspace.opening import ListedSlide
 from napari_evseg.result.result import Result
 from src_models.errors import EvsegError
 from src_models.support.progress import Progress
+from src_models.support.trust import NeedsTrust
 from src_models.windows import Box
-
-# The segmentation runs of a window. They take turns, and go on whichever slide is on screen.
 
 DONE = "Done. Next, review the regions, correct the mask or export it."
 STOPPED = "Stopped. Segment goes on from here."
@@ -42,6 +42,8 @@ class State(StrEnum):
 
 @dataclass(eq=False)
 class Run:
+    """One click on Segment, and how far it has come."""
+
     slide: ListedSlide
     job: Segment
     state: State = State.WAITING
@@ -50,6 +52,8 @@ class Run:
     device: str = ""
     notes: list[str] = field(default_factory=list)
     error: str = ""
+    untrusted: NeedsTrust | None = None
+    """Set if it failed because the model holds code that the user has not yet allowed."""
     controls: Controls = field(default_factory=Controls)
     request: Request[None] | None = None
     has_result: bool = False
@@ -71,7 +75,10 @@ class Run:
 
 
 class Runs:
-    """Each slide's last run, until it has ended and the user has seen that."""
+    """Each slide's last run, until it has ended and the user has seen that.
+
+    Runs take turns, and go on whichever slide is on screen.
+    """
 
     def __init__(self, screen: OnScreen) -> None:
         self._screen = screen
@@ -89,6 +96,7 @@ class Runs:
         return [run for run in self.all if run.slide is not self._screen.listed]
 
     def add(self, run: Run) -> None:
+        """Queue a run, in place of the slide's last one."""
         run.job = replace(run.job, folder=run.slide.cohort_folder or run.job.folder)
         self.all = [*(other for other in self.all if other.slide is not run.slide), run]
         self._start_next()
@@ -118,7 +126,11 @@ class Runs:
                 job = replace(job, slide=file)
             request = WORKER.request(job)
             tasks.post(partial(_connect, run, request))
-            request.follow(lambda event: tasks.post(partial(self._hear, run, event)))
+            try:
+                request.follow(lambda event: tasks.post(partial(self._hear, run, event)))
+            except NeedsTrust as refusal:
+                run.untrusted = refusal
+                raise
 
         tasks.run("segment", work, lambda _: self._finish(run), partial(self._finish, run))
 
@@ -135,7 +147,7 @@ class Runs:
         self._screen.changed.emit()
 
     def _show_mask(self, run: Run) -> None:
-        """A new result is shown once. If the user then chooses another, that one stays."""
+        """Draw the run's result. It is put on screen only once, so the user may choose another."""
         screen, is_new, run.has_result = self._screen, not run.has_result, True
         if is_new:
             run.slide.last_result = run.result
@@ -158,7 +170,7 @@ class Runs:
         self._screen.changed.emit()
 
     def _follow_slide(self) -> None:
-        """A failure stays until it has been read, and showing a result clears the message."""
+        """Tell how the new slide's run ended, after its result is shown, which clears messages."""
         for run in self.all:
             if run.slide is self._screen.listed and not run.is_active:
                 self._screen.tasks.post(partial(self._tell_when_loaded, run))
@@ -169,8 +181,22 @@ class Runs:
     def _tell_end(self, run: Run) -> None:
         if run.slide is self._screen.listed and run in self.all:
             self.all.remove(run)
+            if run.untrusted:
+                again = partial(self.add, Run(run.slide, run.job))
+                self._screen.ask(trust_question(run.untrusted, again))
+                return
             ending = run.error or (STOPPED if run.state is State.STOPPED else DONE)
             self._screen.say(" ".join([ending, *run.notes]), is_alert=bool(run.error))
+
+
+def trust_question(refusal: NeedsTrust, start_again: Callable[[], None]) -> Question:
+    """Return the question whether a model's files may run code, which names those files."""
+
+    def agree() -> None:
+        refusal.allow()
+        start_again()
+
+    return Question(refusal.question, "Trust it and segment", agree)
 
 
 def _connect(run: Run, request: Request[None]) -> None:
@@ -178,18 +204,27 @@ def _connect(run: Run, request: Request[None]) -> None:
     request.steer(run.controls)
 
 
-# Getting the worker ready while the user looks at the slide, so that Segment starts at once.
-
-
 class WarmUp:
-    """It downloads nothing and shows no failure: a click would meet the same one, and say it."""
+    """Gets the worker ready while the user looks at the slide, so that Segment starts at once.
+
+    It downloads nothing and shows no failure: a click would meet the same one, and say it.
+    """
 
     def __init__(self, screen: OnScreen) -> None:
         self._screen, self._tasks = screen, screen.tasks
         self._wished: list[Job[Any]] = []
         self._asked: dict[str, tuple[Job[Any], Request[Any]]] = {}
-        self.download = ""
+        self._forecasts: dict[Job[Any], Forecast] = {}
+
+    @property
+    def forecast(self) -> Forecast:
+        """What a click on Segment would take with the chosen model, as far as that is known."""
+        return self._forecasts.get(PrepareModel(self._screen.choices.request), Forecast())
+
+    @property
+    def download(self) -> str:
         """What a click on Segment would first have to download."""
+        return self.forecast.download
 
     @property
     def is_busy(self) -> bool:
@@ -197,10 +232,11 @@ class WarmUp:
         return not is_asked or self._tasks.is_running("PrepareSlide", "PrepareModel")
 
     def wish(self, slide: PrepareSlide, model: PrepareModel | None) -> None:
-        """Call it now and then. A wish is acted on the second time, when it has settled."""
+        """Say what should be ready. A job is sent once it is wished for twice in a row."""
         if self._tasks.is_running("segment"):
             self._asked.pop("PrepareSlide", None)  # The worker keeps the slide of its last run.
-            self.download = ""
+            self._asked.pop("PrepareModel", None)  # A run may download what was missing.
+            self._forecasts = {}
             return
         jobs: list[Job[Any]] = [slide] if slide.slide or WORKER.pid else []
         before, self._wished = self._wished, jobs + ([model] if model else [])
@@ -223,7 +259,7 @@ class WarmUp:
 
         def done(answer: object) -> None:
             if isinstance(job, PrepareModel):
-                self.download = answer.source if isinstance(answer, NeedsDownload) else ""
+                self._forecasts = {job: answer} if isinstance(answer, Forecast) else {}
                 self._screen.changed.emit()
 
         self._tasks.run(kind, request.follow, done, done)

@@ -54,7 +54,7 @@ class Workspace(OnScreen):
     def poll(self) -> None:
         if not self.editing.redrawing.is_behind:
             super().poll()
-        model = PrepareModel(self.choices.model, self.choices.device)
+        model = PrepareModel(self.choices.request)
         file = self._slide_file()
         if not self.tasks.is_running(*LOADING):
             self.warm_up.wish(
@@ -84,13 +84,12 @@ class Workspace(OnScreen):
         detect_tissue = choices.detect_tissue
         if self.result and not (self.summary and self.summary.is_finished):
             begun = self.result.provenance
-            if begun.model.source == choices.model:  # It is finished as it was begun.
+            if choices.has_chosen(begun.model.as_source):  # It is finished as it was begun.
                 detect_tissue = begun.settings.detect_tissue
         job = Segment(
             file,
-            choices.model,
+            choices.request,
             choices.folder,
-            choices.device,
             self.result.path if self.result else None,
             shapely.to_wkb(scope(), hex=True),
             detect_tissue,

@@ -1,11 +1,11 @@
-"""The Segment step: the model, the resolution and the button."""
+"""The Segment step: the resolution, the model and its features, and the button."""
 
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import shapely
-from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit, PushButton
+from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, LineEdit, PushButton, Widget
 from napari.utils.colormaps import DirectLabelColormap
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QLabel, QMenu, QWidget
 
@@ -21,14 +21,18 @@ from napari_evseg.slides.survey import CELL_MICRONS
 from napari_evseg.slides.tissue import INK, TISSUE, TissueMap, detect_tissue
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.evseg.bundle import SHIPPED, STARTER
+from src_models.features.encoders import PRESETS
 from src_models.support.progress import outcome
 
-# A tick box that shows what tissue detection finds, as a layer.
-
+WHOLE_SLIDE, CURRENT_VIEW, DRAWN_SHAPES = "Whole slide", "Current view", "Drawn shapes"
+_OWN_FEATURES = "the model's own"
+_MODEL_FILES = "bioimage.io packages and ONNX files (*.zip *.yaml *.onnx)"
 _COLOURS = {None: (0, 0, 0, 0), TISSUE: (0, 0.9, 1, 1), INK: (1, 0.9, 0, 1)}
 
 
 class TissuePreview(QCheckBox):
+    """A tick box that shows what tissue detection finds, as a layer."""
+
     def __init__(self, session: Session) -> None:
         super().__init__("Show the tissue that is found", toolTip="Tissue is cyan, and ink yellow")
         self._session, self._workspace = session, session.workspace
@@ -74,12 +78,18 @@ class TissuePreview(QCheckBox):
         self._workspace.alert(error)
 
 
-# The Segment step: the model, the resolution and the button.
-
-WHOLE_SLIDE, CURRENT_VIEW, DRAWN_SHAPES = "Whole slide", "Current view", "Drawn shapes"
+def _with_menu(field: LineEdit, menu: QMenu, label: str, tooltip: str) -> Container[Widget]:
+    """Return a row of a text field and a button that opens a menu of what it could hold."""
+    button = PushButton(text="…", tooltip=tooltip)
+    button.max_width = 32
+    native = button.native
+    button.changed.connect(lambda: menu.popup(native.mapToGlobal(native.rect().bottomLeft())))
+    return row(field, button, label=label)
 
 
 class SegmentStep(QWidget):
+    """Shows the workspace's choices, changes them, and starts a run."""
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session, self._workspace = session, session.workspace
@@ -90,14 +100,20 @@ class SegmentStep(QWidget):
             label="µm per pixel", tooltip="Of the slide: about 0.25 at 40x, and 0.5 at 20x"
         )
         self.resolution.native.setPlaceholderText("unknown")
-        self.model = LineEdit(tooltip="starter, starter-2, a model's folder or a Hugging Face id")
-        self.browse = PushButton(text="…", tooltip="Choose a model")
-        self.browse.max_width = 32
-        self.menu = QMenu(self)
-        for name in SHIPPED:
-            text = name if name == STARTER else f"{name}, of an earlier release"
-            self.menu.addAction(text, partial(self._workspace.choose, model=name))
-        self.menu.addAction("A model's folder…", self._browse)
+        self.model = LineEdit(
+            tooltip="starter, a model's folder or Hugging Face id, a bioimage.io package or "
+            "bioimage.io/NAME, or an ONNX file"
+        )
+        self.tumor_class = LineEdit(
+            label="Tumor class", tooltip="The model's classes that count as tumor, with commas"
+        )
+        self.tumor_class.native.setPlaceholderText("the one named tumor")
+        self.features = LineEdit(
+            tooltip="An encoder whose features teaching and Find similar use. The mask stays the "
+            "model's"
+        )
+        self.features.native.setPlaceholderText(_OWN_FEATURES)
+        self.menu, self.encoders = self._menu_of_models(), self._menu_of_encoders()
         self.scope = ComboBox(
             label="Scope",
             choices=[WHOLE_SLIDE, CURRENT_VIEW, DRAWN_SHAPES],
@@ -105,7 +121,7 @@ class SegmentStep(QWidget):
         )
         self.start = PushButton(text="Segment", tooltip="Start, or go on where a run stopped")
         self.start.native.setStyleSheet("font-weight: bold; padding: 8px;")
-        self.plan = Aside()
+        self.plan, self.cost = Aside(), Aside()
         self.device = widgets.device_chooser()
         self.device.value = choices.device if choices.device in self.device.choices else "auto"
         self.folder = FileEdit(label="Results", mode="d", tooltip="Where results are kept")
@@ -117,19 +133,31 @@ class SegmentStep(QWidget):
         )
         self.tissue = TissuePreview(session)
         self._usual = column(
-            self.resolution, row(self.model, self.browse, label="Model"), self.scope
+            self.resolution,
+            _with_menu(self.model, self.menu, "Model", "Choose a model"),
+            self.tumor_class,
+            _with_menu(self.features, self.encoders, "Features", "Choose an encoder"),
+            self.scope,
         )
         self._rare = column(self.device, self.folder, self.detect)
         rare = widgets.folded("More settings", self._rare, self.tissue)
-        widgets.scrolled(self, self._scene_line, self._usual, self.start, self.plan, rare)
+        widgets.scrolled(
+            self, self._scene_line, self._usual, self.start, self.cost, self.plan, rare
+        )
 
         self.scene.activated.connect(self._open_scene)
         self.resolution.native.editingFinished.connect(self._take_resolution)
-        for field in (self.model, self.device, self.detect):
-            field.changed.connect(self._take_choices)
+        self._typed = {
+            "model": self.model,
+            "tumor_class": self.tumor_class,
+            "features": self.features,
+        }
+        for choice, field in self._typed.items():
+            field.changed.connect(partial(self._take_text, choice))
+        self.device.changed.connect(partial(self._choose, "device"))
+        self.detect.changed.connect(partial(self._choose, "detect_tissue"))
         self.folder.line_edit.native.editingFinished.connect(self._take_folder)
         self.folder.choose_btn.changed.connect(self._take_folder)
-        self.browse.changed.connect(self._show_menu)
         self.start.changed.connect(lambda: self._segment())
         self._workspace.switched.connect(self._show_slide)
         self._workspace.changed.connect(self._show)
@@ -146,14 +174,18 @@ class SegmentStep(QWidget):
 
     def _show(self) -> None:
         workspace, choices = self._workspace, self._workspace.choices
-        if _model_in(self.model.value) != choices.model or not self.model.native.hasFocus():
-            with self.model.changed.blocked():
-                self.model.value = choices.model
+        for choice, field in self._typed.items():
+            chosen = getattr(choices, choice)
+            if _meant_by(choice, field.value) != chosen or not field.native.hasFocus():
+                with field.changed.blocked():
+                    field.value = chosen
+        self.tumor_class.visible = choices.model not in SHIPPED
         if choices.folder != self._shown_folder:
             self.folder.value = self._shown_folder = choices.folder
         is_idle = workspace.run is None
         for part in (self._usual, self._rare, self.start):
             part.native.setEnabled(is_idle)
+        self.cost.say(workspace.warm_up.forecast.cost if is_idle else "")
         self.plan.say(plan_of(workspace))
         self._tell_view()
 
@@ -162,18 +194,11 @@ class SegmentStep(QWidget):
         if workspace.run and layer is not None:
             workspace.run.look_at(geometry.visible_box(self._session.viewer, layer))
 
-    def _take_choices(self) -> None:
-        self._workspace.choose(
-            model=_model_in(self.model.value),
-            device=self.device.value,
-            detect_tissue=self.detect.value,
-        )
-
     def _take_folder(self) -> None:
         self._workspace.choose(folder=Path(self.folder.value).expanduser().absolute())
 
     def _take_resolution(self) -> bool:
-        """Whether what is typed can be used. The file's own keeps its digits, and its y and x."""
+        """Use the typed resolution, and return whether it is one. The file's keeps its digits."""
         listed, typed = self._workspace.listed, self.resolution.value.strip()
         if not listed or typed == _as_text(listed.pixel_size):
             return True
@@ -206,17 +231,43 @@ class SegmentStep(QWidget):
         if slide := self._workspace.slide:
             self._workspace.open(slide.path, slide.scenes[place].number)
 
-    def _show_menu(self) -> None:
-        button = self.browse.native
-        self.menu.popup(button.mapToGlobal(button.rect().bottomLeft()))
+    def _menu_of_models(self) -> QMenu:
+        menu = QMenu(self)
+        for name in SHIPPED:
+            text = name if name == STARTER else f"{name}, of an earlier release"
+            menu.addAction(text, partial(self._workspace.choose, model=name))
+        menu.addAction("A model's folder…", partial(self._choose_folder, "model", "a model's"))
+        menu.addAction("A bioimage.io package or an ONNX file…", self._choose_file)
+        return menu
 
-    def _browse(self) -> None:
-        if path := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
-            self._workspace.choose(model=path)
+    def _menu_of_encoders(self) -> QMenu:
+        menu = QMenu(self)
+        menu.addAction(_OWN_FEATURES.capitalize(), partial(self._choose, "features", ""))
+        for name in PRESETS:
+            menu.addAction(name, partial(self._choose, "features", name))
+        menu.addAction(
+            "An encoder's folder…", partial(self._choose_folder, "features", "an encoder's")
+        )
+        return menu
+
+    def _choose(self, choice: str, value: object) -> None:
+        self._workspace.choose(**{choice: value})
+
+    def _take_text(self, choice: str, text: str) -> None:
+        self._choose(choice, _meant_by(choice, text))
+
+    def _choose_folder(self, choice: str, whose: str) -> None:
+        if path := QFileDialog.getExistingDirectory(self, f"Choose {whose} folder"):
+            self._choose(choice, path)
+
+    def _choose_file(self) -> None:
+        if path := QFileDialog.getOpenFileName(self, "Choose a model", "", _MODEL_FILES)[0]:
+            self._choose("model", path)
 
 
-def _model_in(text: str) -> str:
-    return text.strip().strip('"') or STARTER
+def _meant_by(choice: str, text: str) -> str:
+    """Return what is typed in a field without its quotes. An empty Model means the starter."""
+    return text.strip().strip('"') or (STARTER if choice == "model" else "")
 
 
 def _as_text(size: PixelSize | None) -> str:
