@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import shapely
 import synthetic
-from napari_evseg.exports.formats import FORMATS
 from qtpy.QtWidgets import QFileDialog
 from screen import PATIENCE
 
 import napari_evseg as evseg
 from napari_evseg.app.workspace.runs import DONE
+from napari_evseg.exports.formats import FORMATS
 from napari_evseg.result.records.frames import Point
 from napari_evseg.retraining.running import Plan, run_plan
 from napari_evseg.teaching.aids import find_similar

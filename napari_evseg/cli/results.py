@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from napari_evseg.api.reporting import run_with_bar
 from napari_evseg.cli.printing import print_outcome, print_remark, print_warnings
+from napari_evseg.exports.formats import name_list, suffix_list
 from src_models.errors import EvsegError
 from src_models.support.terminal import FAILED, PARTLY_READ, plain_failures, say
 
@@ -76,17 +77,15 @@ def export(
     out: Annotated[
         Path | None,
         Option(
-            help="Ends in .ome.zarr, .geojson, .csv, .html, .pdf (a macrodissection sheet), .png "
-            "(a figure), .ome.tif or .sdata.zarr (SpatialData). For a folder of results: a folder "
-            "(by default, exports inside it), or a .csv for the table alone."
+            help=f"Ends in {suffix_list()}. For a folder of results: a folder (by default, "
+            "exports inside it), or a .csv for the table alone."
         ),
     ] = None,
     formats: Annotated[
         str | None,
         Option(
             "--format",
-            help="For a folder: geojson (the default), csv, html, ome-zarr, pdf, png, ome-tiff, "
-            "spatialdata.",
+            help=f"For a folder: any of {name_list()}. By default, geojson.",
         ),
     ] = None,
     threshold: Annotated[

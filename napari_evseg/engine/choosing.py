@@ -35,7 +35,7 @@ from napari_evseg.slides.opening import list_scenes
 from napari_evseg.slides.readers.scenes import CHOOSING
 from napari_evseg.slides.slide import ResampledSlide, Slide
 from src_models.errors import EvsegError, option
-from src_models.evseg.bundle import STARTER, open_bundle
+from src_models.evseg.bundle import STARTER
 from src_models.interface import LoadedModel, ModelRequest, ModelSource
 from src_models.support.release import SOFTWARE
 
@@ -194,32 +194,6 @@ def model_for(request: ModelRequest, result: Path, *, overwrite: bool) -> tuple[
         "(--corrections, or corrections= in Python)."
     )
     return request, note if own.is_superseded and not overwrite else ""
-
-
-def default_model(result: Path, *, overwrite: bool) -> tuple[str, str]:
-    """Return the model to load where the user names none, and any note for the user.
-
-    A result goes on with the model that made it, and a new one gets the starter.
-    """
-    if overwrite or not (made := find_provenance(result)):
-        return STARTER, ""
-    own = made.model
-    try:
-        is_there = open_bundle(own.source).fingerprint == own.fingerprint
-    except EvsegError:
-        is_there = False
-    if not is_there:
-        raise EvsegError(
-            f"{result}: was made with another model ({own.name}), which is no longer at "
-            f"{own.source}. Say where that model is (--model, or model= in Python), or replace "
-            f"the result with one by the starter {OVERWRITING}."
-        )
-    note = (
-        f"{result}: goes on with {own.name}, the model that made it. To use the newer {STARTER}, "
-        "overwrite it, which keeps your corrections, or let a new result take them over "
-        "(--corrections, or corrections= in Python)."
-    )
-    return own.source, note if own.is_superseded else ""
 
 
 def keep_resolution(slide: Slide, result: Path) -> str:

@@ -84,9 +84,10 @@ class Jobs:
 
     def segment_again(self, fallback_mpp: float | None = None) -> None:
         request, again = self._screen.choices.request, self.by_other_models
+        name = Path(request.source.location).name
         text = (
             f"Segment {counted(len(again), 'slide{s}')} of those shown again with "
-            f"{Path(request.source.location).name}? Slides that passed review are spared. The new results take your "
+            f"{name}? Slides that passed review are spared. The new results take your "
             "marks over, and need a new review. The old ones are kept: to go back, do this again "
             "with the old model."
         )
