@@ -6,19 +6,7 @@ contributions:
   commands:
     - id: napari-evseg.panel
       title: Segment tumor
-      python_name: napari_evseg.app.qt.panel:SegmentDock
-    - id: napari-evseg.evidence
-      title: Evidence
-      python_name: napari_evseg.app.qt.panel:EvidenceDock
-    - id: napari-evseg.correct
-      title: Correct
-      python_name: napari_evseg.app.qt.panel:CorrectDock
-    - id: napari-evseg.train
-      title: Train
-      python_name: napari_evseg.app.qt.panel:TrainDock
-    - id: napari-evseg.cohort
-      title: Cohort
-      python_name: napari_evseg.app.qt.panel:CohortDock
+      python_name: napari_evseg.app.qt.panel:Dock
     - id: napari-evseg.read_cohort
       title: Open a folder of results
       python_name: napari_evseg.app.qt.panel:get_cohort_reader
@@ -37,14 +25,6 @@ contributions:
   widgets:
     - command: napari-evseg.panel
       display_name: Segment tumor
-    - command: napari-evseg.evidence
-      display_name: Evidence
-    - command: napari-evseg.correct
-      display_name: Correct
-    - command: napari-evseg.train
-      display_name: Train
-    - command: napari-evseg.cohort
-      display_name: Cohort
   writers:
     - command: napari-evseg.write
       display_name: OME-Zarr

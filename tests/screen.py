@@ -1,5 +1,10 @@
 """Fixtures and helpers for tests in a real viewer."""
 
+import os
+import shutil
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from qtpy.QtCore import QEvent, QPoint, QPointF, Qt
@@ -12,6 +17,27 @@ from napari_evseg.app.qt.panel import show_panel
 from napari_evseg.result.records.frames import Point
 
 PATIENCE = 120_000
+
+
+def pytest_configure(config):
+    """Give each of xdist's processes a screen of its own, where that is possible."""
+    if hasattr(config, "workerinput") and _has_xvfb():
+        command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "1440x900x24"]
+        server = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        config.add_cleanup(lambda: (server.terminate(), server.communicate()))
+        os.environ["DISPLAY"] = f":{int(server.stdout.readline())}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Two windows on one screen would take each other's keys, so their tests then take turns."""
+    for item in () if _has_xvfb() else items:
+        if "qtbot" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("screen"))
+
+
+def _has_xvfb():
+    return sys.platform == "linux" and shutil.which("Xvfb")
 
 
 @pytest.fixture
@@ -76,11 +102,21 @@ def opened(panel, settle, slide_path):
 
 
 @pytest.fixture
-def review(viewer, panel, settle, result):
-    viewer.open(result.path, plugin="napari-evseg")
-    panel.show_step("Review")
-    settle()
-    return panel.review
+def show(viewer, panel, settle):
+    """Opens a result as a file dropped on napari is, and goes to a step of the panel."""
+
+    def open_at(result, step):
+        viewer.open(result.path, plugin="napari-evseg")
+        panel.show_step(step)
+        settle()
+        return panel.steps.currentWidget()
+
+    return open_at
+
+
+@pytest.fixture
+def review(show, result):
+    return show(result, "Review")
 
 
 @pytest.fixture

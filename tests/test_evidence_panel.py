@@ -10,12 +10,9 @@ from napari_evseg.evidence import wording
 
 
 @pytest.fixture
-def review(viewer, panel, settle, copy):
+def review(show, copy):
     with_readings(copy.path)
-    viewer.open(copy.path, plugin="napari-evseg")
-    panel.show_step("Review")
-    settle()
-    return panel.review
+    return show(copy, "Review")
 
 
 def said(view):
@@ -32,7 +29,8 @@ def test_regions_spots_and_queries_say_only_what_fits(qtbot, viewer, review, set
     click_slide(qtbot, viewer, 280, 320)
     settle()
     row = view.for_tumor.rows[0]
-    assert (said(view), view.positive.isVisible()) == ([SHEETS], False)
+    assert said(view) == [SHEETS]
+    assert "score" not in row.note.text()
     assert "% of the region" in row.note.text()
     assert not row.picture.icon().isNull()
     click(review.regions.only_spot)
@@ -41,8 +39,6 @@ def test_regions_spots_and_queries_say_only_what_fits(qtbot, viewer, review, set
     click(row.picture)
     x, y = review.regions.look.examples[SHEETS].point
     np.testing.assert_allclose(viewer.scene.camera.center[-2:], (y, x), atol=4)
-    click(view.raw)
-    assert len(view.positive.bars) == 96
     assert wording.CALIBRATED in review.caveat.text()
 
     review.tabs.setCurrentWidget(queries := review.queries)
@@ -50,13 +46,15 @@ def test_regions_spots_and_queries_say_only_what_fits(qtbot, viewer, review, set
     viewer.reset_view()
     click_slide(qtbot, viewer, 470, 540)
     qtbot.waitUntil(lambda: bool(queries.queries), timeout=PATIENCE)
-    click(queries.details.raw)
     assert "background" in queries.details.heading.text()
-    assert (said(queries.details), queries.details.positive.isVisible()) == ([STROMA], False)
+    assert (said(queries.details), queries.positive.isVisible()) == ([STROMA], False)
+    assert "Raw score" in queries.details.against_tumor.rows[0].note.text()
 
 
-def test_only_a_statement_that_the_model_can_judge_gets_a_map(viewer, review, settle, click, copy):
+def test_only_a_statement_that_the_model_can_judge_gets_a_map(qtbot, viewer, review, settle, copy, model):
     review.tabs.setCurrentWidget(tab := review.statements)
+    tab.search.setText("FIBROUS <b>few")
+    assert [row for row in range(tab.list.count()) if not tab.list.isRowHidden(row)] == [101]
     tab.list.setCurrentRow(101)
     settle()
     heat = viewer.layers["heat map"]
@@ -68,6 +66,11 @@ def test_only_a_statement_that_the_model_can_judge_gets_a_map(viewer, review, se
     settle()
     assert GLANDS in tab.list.currentItem().text()
     assert ("cannot judge" in tab.origin.text(), "heat map" in viewer.layers) == (True, False)
-    tab.raw.setChecked(True)
+    assert "model-written" in tab.origin.text()
+
+    # The statement that STROMA replaced has left its embedding in the result.
+    tab.own.setText(model.bundle.bank.negative[5].text)
+    qtbot.keyClick(tab.own, Qt.Key_Return)
     settle()
-    assert "heat map" in viewer.layers
+    assert STROMA in tab.origin.text()
+    np.testing.assert_array_equal(viewer.layers["heat map"].data, heat.data)

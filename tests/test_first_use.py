@@ -11,7 +11,9 @@ from qtpy.QtWidgets import (
     QListWidget,
     QScrollArea,
 )
+import shapely
 from screen import PATIENCE
+from napari_evseg.teaching.steps import set_learning
 
 from napari_evseg.app.qt import preferences
 from napari_evseg.app.qt.napari_private import main_window
@@ -80,6 +82,19 @@ def test_settings_come_back_at_the_next_start(qtbot, viewer):
     preferences.remember("correct/brush_microns", 10_000)
     _third, repaired = controls()
     assert [control.value for control in repaired[3:5]] == defaults[3:5]
+
+
+def test_corrects_buttons_stay_in_view_on_a_laptop_with_teach_on(qtbot, viewer, show, copy):
+    set_learning(copy, True)
+    for x, tissue in enumerate(("Stroma", "Fat", "Necrosis"), 2):
+        copy.editor.mark_area(shapely.Point(100 * x, 470).buffer(30), "background", "brush", tissue)
+    main_window(viewer).resize(*LAPTOP)
+    step = show(copy, "Correct")
+    qtbot.wait(100)
+    assert step.teaching.legend.isVisible()
+    for button in (step.benign.native, step.review.native, step.load.native, step.teaching.next):
+        assert button.visibleRegion().boundingRect() == button.rect(), button.text()
+        assert button.width() >= button.sizeHint().width(), button.text()
 
 
 @pytest.mark.usefixtures("opened")

@@ -16,11 +16,8 @@ from src_models.evseg.bundle import work_folder
 
 
 @pytest.fixture
-def correct(viewer, panel, settle, copy):
-    viewer.open(copy.path, plugin="napari-evseg")
-    panel.show_step("Correct")
-    settle()
-    return panel.correct
+def correct(show, copy):
+    return show(copy, "Correct")
 
 
 def test_the_whole_loop(qtbot, viewer, panel, opened, segment, click, press, settle, tmp_path):
@@ -175,17 +172,3 @@ def test_qupath_edits_are_shown_before_they_apply(viewer, correct, copy, click, 
     assert "edits to import" not in viewer.layers
 
 
-def test_an_edited_bank_is_trained_with(panel, review, click, settle, patches):
-    tab, form = review.bank, panel.train.form
-    review.tabs.setCurrentWidget(tab)
-    tab.text.value = "Nests invade the stroma."
-    click(tab.add_positive)
-    tab.list.setCurrentRow(0)
-    click(tab.remove)
-    click(tab.retrain)
-    form.kind.value, form.patches.value, form.mpp.value = "A patch folder", patches, "2,0"
-    form.minutes.value = 0.1
-    click(form.train)
-    settle()
-    bank = evseg.load_model(panel.train.model).bank
-    assert (len(bank.positive), bank.positive[-1].text) == (96, "Nests invade the stroma.")

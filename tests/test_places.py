@@ -9,8 +9,9 @@ from reading import FAT, GLANDS, REWORDED, SHEETS, STROMA, reading_of, with_read
 from scipy import ndimage
 
 import napari_evseg as evseg
-from napari_evseg.evidence import heat, wording
-from napari_evseg.evidence.spots import best_spots, spot_at
+from napari_evseg.evidence import places as by_place
+from napari_evseg.evidence import wording
+from napari_evseg.evidence.places import best_spots, heat_map, nearest_statement, spot_at
 from napari_evseg.result import pyramids
 from napari_evseg.result.records.frames import Point
 from napari_evseg.result.store import layout
@@ -43,10 +44,10 @@ def test_a_region_shows_only_what_is_reliable_and_one_wording_of_it(read):
     assert scores == sorted(scores, reverse=True)
 
 
-def test_a_model_without_readings_keeps_its_best_three(result):
+def test_a_model_without_readings_shows_no_statement(result):
     region = result.regions()[0]
     for side in (region.positive, region.negative):
-        assert [one["shown"] for one in side[:4]] == [True, True, True, False]
+        assert shown(side) == []
         assert {one["confidence"] for one in side} == {None}
     assert region.doubt == pytest.approx(1 - region.probability, abs=1e-3)
     assert result.evidence.places() is None
@@ -71,11 +72,11 @@ def test_shares_are_exact_across_chunks(monkeypatch, drawn, slide_path, result, 
         own = own[~np.isnan(own)]
         wanted = (own >= 0.5).mean() if own.size else np.nan
         np.testing.assert_allclose(regions.fit.share[index, 5], wanted, atol=2e-3)
-    np.testing.assert_allclose(heat.confidence_map(places, 5).scores, whole[..., 5], atol=1e-4)
-    monkeypatch.setattr(heat, "MAX_CELLS_A_SIDE", 25)
-    coarse = heat.confidence_map(places, 5)
+    np.testing.assert_allclose(heat_map(places, 5).confidence, whole[..., 5], atol=1e-4)
+    monkeypatch.setattr(by_place, "MAX_CELLS_A_SIDE", 25)
+    coarse = heat_map(places, 5)
     step = round(coarse.downsample / places.cells.pixels)
-    np.testing.assert_allclose(coarse.scores, whole[::step, ::step, 5], atol=1e-4)
+    np.testing.assert_allclose(coarse.confidence, whole[::step, ::step, 5], atol=1e-4)
     assert step > 1
 
 
@@ -112,7 +113,9 @@ def test_a_region_that_looks_like_a_mimic_is_doubted_first(read):
 
 def test_the_command_prints_shown_statements_and_any_spot(cli, read):
     printed = cli("evidence", read.path).stdout
-    assert (SHEETS in printed, GLANDS in printed) == (True, False)
+    first = read.regions()[0].positive[0]
+    figures = f"confidence {first['confidence']:.2f}, fits {first['share']:.0%} of it"
+    assert (f"  positive  {SHEETS} ({figures})\n" in printed, GLANDS in printed) == (True, False)
     assert "too unsure to show" in cli("evidence", read.path, "--top", 96).stdout
     assert STROMA in cli("evidence", read.path, "--at", "540,470").stdout
     answer = json.loads(cli("evidence", read.path, "--at", "540,470", "--json").stdout)
@@ -141,9 +144,9 @@ def test_nothing_is_shown_for_too_small_a_share_but_an_artifact():
 def test_a_typed_statement_is_matched_only_if_it_is_close_and_no_denial(read):
     scorer = read.evidence.scorer()
     own = scorer.positive[5]
-    assert heat.nearest_statement(scorer, "They grow in sheets", own) == 5
-    assert heat.nearest_statement(scorer, "There are no sheets", own) is None
-    assert heat.nearest_statement(scorer, "Coffee", -own) is None
+    assert nearest_statement(scorer, "They grow in sheets", own) == 5
+    assert nearest_statement(scorer, "There are no sheets", own) is None
+    assert nearest_statement(scorer, "Coffee", -own) is None
 
 
 @pytest.mark.parametrize("packed", ["AAAA", "not base64!"])

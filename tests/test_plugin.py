@@ -166,15 +166,9 @@ def test_a_clicked_region_and_query_show_the_command_lines_numbers(
     details = review.regions.details
     assert review.regions.table.chosen == region["id"] - 1
     assert f"{region['area_mm2']:.4f} mm²" in details.heading.text()
-    assert f"margin {region['margin']:.2f}" in details.heading.text()
-    for bars, listed in (
-        (details.positive, region["positive"]),
-        (details.negative, region["negative"]),
-    ):
-        assert [bar.text() for bar in bars.bars] == [
-            f"{one['score']:+.3f}  {one['text']}" for one in listed[: len(bars.bars)]
-        ]
-    assert "not to be trusted" in review.caveat.text()
+    assert not any(row.isVisible() for row in details.rows)
+    assert review.caveat.text() == "This model's statements are not calibrated, so none is shown."
+    assert [review.tabs.isTabVisible(at) for at in range(review.tabs.count())] == [1, 0, 1]
 
     review.tabs.setCurrentWidget(review.queries)
     click_slide(qtbot, viewer, 280, 320)
@@ -188,7 +182,9 @@ def test_a_clicked_region_and_query_show_the_command_lines_numbers(
     (around,) = json.loads(cli("evidence", result.path, "--json", "--at", "320,280").stdout)[
         "regions"
     ]
-    score, text = review.queries.details.positive.bars[0].text().split("  ", 1)
+    assert "not to be trusted" in review.queries.details.heading.text()
+    assert review.queries.attention.lines.text().startswith(f"{max(query.attention):.0%}  ")
+    score, text = review.queries.positive.lines.text().splitlines()[0].split("  ", 1)
     assert float(score) == pytest.approx(
         next(s["score"] for s in around["positive"] if s["text"] == text), abs=0.03
     )
@@ -210,24 +206,6 @@ def test_a_row_moves_the_camera_and_shows_the_regions_own_outline(viewer, review
     assert line[ndimage.binary_dilation(region) & ~region].mean() > 0.95
 
 
-def test_the_bank_is_searched_and_statements_are_mapped(qtbot, viewer, review):
-    tab = review.statements
-    tab.search.setText("air BUBBLE")
-    rows = [row for row in range(tab.list.count()) if not tab.list.isRowHidden(row)]
-    assert rows
-    assert all("bubble" in tab.list.item(row).text() for row in rows)
-    tab.list.setCurrentRow(rows[0])
-    qtbot.waitUntil(lambda: "heat map" in viewer.layers, timeout=PATIENCE)
-    assert "model-written" in tab.origin.text()
-    from_bank = viewer.layers["heat map"].data
-
-    tab.own.setText(tab.list.item(rows[0]).text()[3:])
-    qtbot.keyClick(tab.own, Qt.Key_Return)
-    qtbot.waitUntil(lambda: "heat map (outside the bank)" in viewer.layers, timeout=PATIENCE)
-    assert "outside the trained bank" in tab.origin.text()
-    np.testing.assert_allclose(
-        viewer.layers["heat map (outside the bank)"].data, from_bank, atol=1e-3
-    )
 
 
 def test_a_long_table_sorts_and_formats_only_what_shows(qtbot):
@@ -244,15 +222,8 @@ def test_a_long_table_sorts_and_formats_only_what_shows(qtbot):
     assert len(formatted) < 1000
 
 
-def test_each_menu_entry_opens_the_one_panel_at_its_step(qtbot, viewer, panel, opened, slide_path):
-    entries = {"Evidence": "Review", "Correct": "Correct", "Train": "Train"}
-    for entry, step in (entries | {"Segment tumor": "Segment"}).items():
-        dock, content = viewer.window.add_plugin_dock_widget("napari-evseg", entry)
-        dock.show()
-        qtbot.waitUntil(lambda content=content: panel.parent() is content)
-        assert panel.steps.tabText(panel.steps.currentIndex()) == step
-        assert sum(one.isVisible() for one in viewer.window.dock_widgets.values()) == 1
-
+def test_the_panel_outlives_its_dock(qtbot, viewer, panel, opened, slide_path):
+    (content,) = viewer.window.dock_widgets.values()
     viewer.window.remove_dock_widget("all")
     with qtbot.waitSignal(content.destroyed):
         content.deleteLater()

@@ -127,7 +127,7 @@ def test_a_program_may_load_qt_between_our_names():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-@pytest.mark.xdist_group("screen")
+@pytest.mark.usefixtures("qtbot")  # It needs the screen to itself.
 def test_the_view_command_opens_a_window_on_the_slide(slide_path):
     program = """
         import napari

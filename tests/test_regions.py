@@ -8,7 +8,6 @@ from known_masks import draw_probability
 from scipy import ndimage
 
 import napari_evseg as evseg
-from napari_evseg.evidence.heat import direction_of, heat_map
 from napari_evseg.result import pyramids
 from src_models.evseg.evidence.bank import Bank, Statement
 from src_models.evseg.evidence.scoring import Scorer, means, pool_evidence
@@ -100,21 +99,13 @@ def test_evidence_needs_no_model_and_no_slide(tmp_path, slide_path, model, resul
     assert listed == [vars(one) | {"bbox": list(one.bbox)} for one in result.regions()]
 
 
-def test_the_command_finds_a_point_and_warns_of_an_ungrounded_model(result, cli):
+def test_the_command_finds_a_point_and_lists_no_uncalibrated_statement(result, cli):
     outcome = cli("evidence", result.path, "--at", "1350,950")
     assert outcome.stdout.startswith("Region 2: ")
-    assert "not to be trusted" in outcome.stderr
+    assert "not calibrated, so none is shown" in outcome.stderr
+    assert not any(statement.text in outcome.stdout for statement in result.regions().scorer.statements)
     assert json.loads(cli("evidence", result.path, "--at", "9,9", "--json").stdout)["regions"] == []
     assert "outside the slide" in cli("evidence", result.path, "--at", "5000,9", status=1).stderr
     cli("evidence", result.path, "--at", "here", status=2)
 
 
-def test_a_heat_map_agrees_with_the_regions_under_it(result):
-    regions = result.regions()
-    heat = heat_map(result, regions.scorer.directions[5], is_positive=True)
-    np.testing.assert_array_equal(~np.isnan(heat.scores), result.mask[0].compute() == 1)
-    assert np.nanmean(heat.scores[80:200, 100:220]) == pytest.approx(regions.scores[0, 5], abs=0.01)
-    direction, is_positive = direction_of(regions.scorer, regions.scorer.negative[3])
-    np.testing.assert_allclose(direction, regions.scorer.directions[96 + 3])
-    on_tissue = heat_map(result, direction, is_positive=is_positive).scores
-    assert np.isnan(on_tissue[[50, 480], [60, 20]]).tolist() == [False, True]

@@ -23,7 +23,6 @@ from napari_evseg.app.workspace.workspace import Workspace
 from napari_evseg.result.records.frames import Point
 from napari_evseg.retraining.amounts import of_results
 
-pytestmark = pytest.mark.xdist_group("screen")  # They share the worker process.
 AREA = shapely.box(700, 100, 900, 300)
 
 
@@ -114,7 +113,7 @@ def test_runs_take_turns_go_on_out_of_sight_and_are_listed(workspace, settle, sl
     workspace.switched.disconnect()
     workspace.switch_to(workspace.slides[0])
     settle()
-    assert (workspace.summary.status, wording.progress_of(workspace)) == ("complete", None)
+    assert (wording.state_of(workspace), wording.progress_of(workspace)) == ("complete", None)
 
 
 def test_a_failure_out_of_sight_is_told_on_return(workspace, settle, slide_path, other, tmp_path):

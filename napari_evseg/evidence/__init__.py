@@ -1,1 +1,1 @@
-"""Regions and their evidence, from a stored result. Nothing here needs a model."""
+"""What to review in a stored result, and the statements that fit it. None of it needs a model."""

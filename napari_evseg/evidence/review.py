@@ -1,4 +1,8 @@
-"""What a reviewer goes through: the mask's regions, rejected ones, and likely missed tumor."""
+"""What a reviewer goes through: the mask's regions, rejected ones, and likely missed tumor.
+
+It also finds the regions that an export would leave out for their size, so that the viewer can show
+them.
+"""
 
 import zlib
 from dataclasses import dataclass
@@ -20,8 +24,6 @@ from src_models.evseg.evidence.scoring import LEAST_AREA_MM2
 from src_models.support.progress import outcome
 from src_models.windows import Box
 
-# What a reviewer goes through: the mask's regions, the rejected ones, and likely missed tumor.
-
 MISSED_SHARE = 0.5
 """Tissue may be missed tumor if its probability is at least this share of the threshold."""
 MOST_MISSED = 20
@@ -31,7 +33,7 @@ _MOSTLY = 0.9
 
 
 class Standing(StrEnum):
-    """Where a finding stands, in the words of the table."""
+    """A finding's state of review, in the words of the table."""
 
     OPEN = ""
     ACCEPTED = "accepted"
@@ -43,9 +45,11 @@ class Standing(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """A region, an area that may be missed tumor, or one that a verdict took out of the mask."""
+
     standing: Standing
     point: Point
-    """It lies inside."""
+    """A point inside it."""
     bounds: tuple[float, ...]
     """x0, y0, x1 and y1 in level-0 pixels."""
     area_mm2: float
@@ -57,11 +61,11 @@ class Finding:
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """The regions, largest first, and then what lies outside the mask."""
+    """All findings of a mask: its regions, largest first, and then what lies outside it."""
 
     regions: Regions
     standings: NDArray[np.str_]
-    """Of the regions."""
+    """The standing of each region."""
     outside: list[Finding]
 
     def __len__(self) -> int:
@@ -73,7 +77,7 @@ class Findings:
         return _finding(self.regions, index, Standing(self.standings[index]))
 
     def index_at(self, point: Point) -> int | None:
-        """The region at a point, or else what lies there outside the mask."""
+        """Return the index of the region at a point, or else of another finding that lies there."""
         if (index := self.regions.index_at(*point)) is not None:
             return index
         for index, finding in enumerate(self.outside, len(self.regions)):
@@ -86,7 +90,7 @@ class Findings:
         return self.regions.point_in(index) if is_region else self[index].point
 
     def to_review(self, least_mm2: float = 0) -> list[int]:
-        """Those with no verdict that are no specks.
+        """Return the indices of the findings that have no verdict and are no specks.
 
         Large areas that may be missed come first, and then the mask's likeliest mistakes.
         """
@@ -113,7 +117,7 @@ def _finding(regions: Regions, index: int, standing: Standing) -> Finding:
 
 
 def _standings(regions: Regions) -> NDArray[np.str_]:
-    """They follow from the marks, so they last, and Undo takes them back."""
+    """Return each region's standing. It follows from the marks, so Undo takes it back."""
     mask, frame = regions.mask, regions.mask.frame
     marked = np.zeros(len(regions))
     for cell, indices in regions.indices_in.items():
@@ -128,13 +132,14 @@ def _standings(regions: Regions) -> NDArray[np.str_]:
 
 
 def _missed(mask: Mask) -> list[Finding]:
+    """Return the largest areas outside the mask whose probability is near the threshold."""
     found = outcome(find_regions(mask.near_misses(MISSED_SHARE)))
     count = min(found.count_from(_LEAST_MISSED_MM2), MOST_MISSED)
     return [_finding(found, index, Standing.MISSED) for index in range(count)]
 
 
 def _taken_out(mask: Mask) -> list[Finding]:
-    """The regions that were rejected or ignored, where no later mark has changed that."""
+    """Return the regions that were rejected or ignored, where no later mark has changed that."""
     provenance, found = mask.provenance, {}
     frame, slide_pixel_mm2 = provenance.frame, np.prod(provenance.slide.pixel_size) / 1e6
     for edit in mask.corrections.active:
@@ -151,18 +156,18 @@ def _taken_out(mask: Mask) -> list[Finding]:
     return list(found.values())
 
 
-# Where the regions lie that an export leaves out for their size.
-
 
 @dataclass(frozen=True, eq=False)
 class SmallRegions:
+    """The regions under some area, with their pixels on every level of the mask."""
+
     count: int
     area_mm2: float
     packed: dict[tuple[int, Cell], bytes]
     """For each level of the mask and each chunk of level 0 that holds one, its flagged pixels."""
 
     def read(self, level: int, box: Box) -> NDArray[np.bool_]:
-        """The pixels of a box, on a level of the mask, that belong to a small region."""
+        """Flag the pixels of a box, on a level of the mask, that belong to a small region."""
         flags, side = np.zeros(box.shape, bool), pyramids.CHUNK >> level
         for cell in box.coarsened(side).cells():
             if packed := self.packed.get((level, cell)):

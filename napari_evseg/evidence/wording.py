@@ -1,26 +1,24 @@
-"""Evidence in words, for the panel and the command line."""
+"""Evidence in words, for the panel, the exports and `evseg evidence`."""
 
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from napari_evseg.evidence.spots import Spot
-from napari_evseg.result.regions import Region
+from napari_evseg.evidence.places import Spot
+from napari_evseg.result.regions import Region, Regions
 from src_models.evseg.evidence.bank import Bank
 
-# What the panel and the command line both say about evidence.
+Listed = dict[str, Any]
+"""A statement as a `Region` lists it: its `text`, `confidence`, `share`, `score` and `shown`."""
 
-SIMILARITIES = "Scores are similarities, not findings."
 CALIBRATED = "Evidence is an estimate, not a finding."
-UNCALIBRATED = (
-    "This model's statements are not calibrated, so the best ones show even if none fits."
-)
+UNCALIBRATED = "This model's statements are not calibrated, so none is shown."
+OTHER_FEATURES = "No statement is shown, since the result holds another encoder's features."
 MODEL_WRITTEN = "The statements are model-written, and not reviewed by a pathologist."
 NOTHING_FITS = "No statement fits well."
+NO_EVIDENCE = "No query of the model drew this region, so it has no evidence."
 UNFAMILIAR = "Unfamiliar tissue: its mask and evidence may be wrong."
 MOSTLY_UNFAMILIAR_PERCENT = 100 / 3
-UNGROUNDED = "This model was trained without grounding: single statements are not to be trusted."
-NO_EVIDENCE = "No query of the model drew this region, so it has no evidence."
 _ARTIFACTS = {
     "pen": "pen ink",
     "fold": "a fold",
@@ -30,23 +28,44 @@ _ARTIFACTS = {
 }
 
 
+def is_calibrated(regions: Regions) -> bool:
+    """Whether the regions' result has statements that can be shown."""
+    return regions.has_evidence and regions.scorer.reader is not None
+
+
+def caveat_of(regions: Regions) -> str:
+    """Say how far a result's statements can be trusted and who wrote them, or why it shows none."""
+    model = regions.mask.provenance.model
+    if not regions.has_evidence:
+        return f"{model.name} gives a mask, but no evidence and no queries."
+    if not is_calibrated(regions):
+        return OTHER_FEATURES if model.encoder else UNCALIBRATED
+    return f"{CALIBRATED} {authorship(regions.scorer.bank)}".strip()
+
+
 def caveat(bank: Bank, *, grounded: bool) -> str:
-    """How far a model's evidence can be trusted, and who wrote it."""
-    trust = f"{SIMILARITIES} {UNCALIBRATED if grounded else UNGROUNDED}"
-    return " ".join(filter(None, (CALIBRATED if bank.readings else trust, authorship(bank))))
+    """Say how far a bank's statements can be trusted, and who wrote them."""
+    return f"{CALIBRATED} {authorship(bank)}".strip() if bank.readings else UNCALIBRATED
 
 
 def authorship(bank: Bank) -> str:
-    """That a model wrote the statements, if it did."""
+    """Say that a model wrote the statements, if their authors say so."""
     by_model = ["model-written" in statement.author for statement in bank.statements]
     if all(by_model):
         return MODEL_WRITTEN
     return "Some of the statements are model-written." if any(by_model) else ""
 
 
-def only_shown(statements: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Those of a region's statements that are meant for people to read."""
-    return [statement for statement in statements if statement["shown"]]
+def only_shown(statements: Iterable[Listed]) -> list[Listed]:
+    """Keep the statements that are meant for people: calibrated, reliable, and fitting the area."""
+    return [listed for listed in statements if listed["shown"] and listed["confidence"] is not None]
+
+
+def silence_of(area: Region | Spot) -> str:
+    """Say why a calibrated model shows no statement for an area. It is empty if one is shown."""
+    if not (statements := area.positive + area.negative):
+        return NO_EVIDENCE
+    return "" if only_shown(statements) else NOTHING_FITS
 
 
 def is_unfamiliar(percent: float | None) -> bool:
@@ -58,10 +77,8 @@ def warning_text(artifact: str) -> str:
     return f"Warning: {_ARTIFACTS.get(artifact, artifact)} may have misled the model here."
 
 
-# Regions as `evseg evidence` prints them. Both forms stream.
-
-
 def as_json(regions: Iterable[Region], top: int | None, facts: dict[str, object]) -> Iterator[str]:
+    """Yield the pieces of one JSON object, which has the `facts` and then the regions."""
     yield json.dumps(facts | {"regions": []}).removesuffix("]}")
     for place, region in enumerate(regions):
         yield ("," if place else "") + "\n" + json.dumps(with_top(region, top))
@@ -69,46 +86,49 @@ def as_json(regions: Iterable[Region], top: int | None, facts: dict[str, object]
 
 
 def with_top(area: Region | Spot, top: int | None) -> dict[str, object]:
-    """As plain data, with only the first statements of each kind."""
+    """Return an area as plain data, with only the first `top` statements of each kind."""
     return vars(area) | {"positive": area.positive[:top], "negative": area.negative[:top]}
 
 
-def as_text(regions: Iterable[Region], top: int | None) -> Iterator[str]:
+def as_text(regions: Iterable[Region], top: int | None, *, with_statements: bool) -> Iterator[str]:
+    """Yield a line for each region, and under it its warnings and any calibrated statements."""
     for region in regions:
         x0, y0, x1, y1 = region.bbox
-        margin = "" if region.margin is None else f", margin {region.margin:.2f}"
         yield (
             f"Region {region.id}: {region.area_mm2:.4f} mm2, x {x0} to {x1}, y {y0} to {y1}, "
-            f"probability {region.probability:.2f}{margin}\n"
+            f"probability {region.probability:.2f}\n"
         )
-        if is_unfamiliar(region.unfamiliar_percent):
-            yield f"  {UNFAMILIAR}\n"
-        if region.margin is None:
-            yield f"  {NO_EVIDENCE}\n"
-        else:
+        yield from _warnings(region, is_unfamiliar(region.unfamiliar_percent))
+        if with_statements:
             yield from _statements(region, top)
 
 
 def spot_as_text(spot: Spot, top: int | None) -> Iterator[str]:
+    """Yield the lines of a spot, in the form of a region's."""
     kind = "tumor" if spot.is_tumor else "not tumor"
     yield f"Spot {spot.x:g},{spot.y:g}: {kind}, probability {spot.probability:.2f}\n"
-    if spot.is_unfamiliar:
-        yield f"  {UNFAMILIAR}\n"
+    yield from _warnings(spot, bool(spot.is_unfamiliar))
     yield from _statements(spot, top)
 
 
-def _statements(area: Region | Spot, top: int | None) -> Iterator[str]:
-    """Those that are shown or, with `top`, so many of each kind whether they are shown or not."""
+def _warnings(area: Region | Spot, is_unfamiliar: bool) -> Iterator[str]:
+    if is_unfamiliar:
+        yield f"  {UNFAMILIAR}\n"
     if area.warning:
         yield f"  {warning_text(area.warning)}\n"
-    if not only_shown(area.positive + area.negative):
-        yield f"  {NOTHING_FITS}\n"
+
+
+def _statements(area: Region | Spot, top: int | None) -> Iterator[str]:
+    """Yield the shown statements, or with `top` the most confident of each kind, shown or not."""
+    if silence := silence_of(area):
+        yield f"  {silence}\n"
     for kind, statements in (("positive", area.positive), ("negative", area.negative)):
-        for one in statements[:top] if top else only_shown(statements):
-            notes = [] if one["confidence"] is None else [f"confidence {one['confidence']:.2f}"]
-            if notes and not one["shown"]:
-                notes.append("too unsure to show")
-            elif notes and isinstance(area, Region):
-                notes.append(f"fits {one['share']:.0%} of it")
-            aside = f" ({', '.join(notes)})" if notes else ""
-            yield f"  {kind} {one['score']:+.3f}  {one['text']}{aside}\n"
+        judged = [listed for listed in statements if listed["confidence"] is not None]
+        judged.sort(key=lambda listed: (not listed["shown"], -listed["confidence"]))
+        for listed in judged[:top] if top else only_shown(statements):
+            figures = f"confidence {listed['confidence']:.2f}"
+            if not listed["shown"]:
+                figures += ", too unsure to show"
+            elif isinstance(area, Region):
+                figures += f", fits {listed['share']:.0%} of it"
+            yield f"  {kind}  {listed['text']} ({figures})\n"

@@ -34,13 +34,15 @@ from napari_evseg.app.qt.widgets import (
 from napari_evseg.app.workspace import wording
 from napari_evseg.app.workspace.runs import Run, State
 
-# The controls that change how the mask shows. They are in the header, so every step has them.
-
+_SLIDES_FOLDER = "segment/slides_folder"
+_MOST_WARNING_PIXELS = 88
 _SETTLE_MILLISECONDS = 200
 _MICRONS_A_PIXEL_AT_1X = 10  # A 40x scan has 0.25.
 
 
 class DisplayControls(QWidget):
+    """Changes how the mask shows, and its threshold. Every step has these controls above it."""
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session, self._workspace = session, session.workspace
@@ -84,9 +86,9 @@ class DisplayControls(QWidget):
             self.threshold_text.setText("Threshold")
         elif not is_moving and not workspace.tasks.is_running("edit", "summary"):
             self.threshold.blockSignals(True)
-            self.threshold.setValue(round(100 * workspace.summary.threshold))
+            self.threshold.setValue(round(100 * workspace.summary.derivation.threshold))
             self.threshold.blockSignals(False)
-            self.threshold_text.setText(f"Threshold {workspace.summary.threshold:.2f}")
+            self.threshold_text.setText(f"Threshold {workspace.summary.derivation.threshold:.2f}")
         self._show_magnification()
 
     def _show_magnification(self, _: Any = None) -> None:
@@ -96,10 +98,8 @@ class DisplayControls(QWidget):
 
     def _restyle(self) -> None:
         display = self._display
-        display.outline, display.probability = (
-            self.outline.isChecked(),
-            self.probability.isChecked(),
-        )
+        display.outline = self.outline.isChecked()
+        display.probability = self.probability.isChecked()
         display.opacity = self.opacity.value() / 100
         remember("segment/outline", display.outline)
         remember("segment/opacity", display.opacity)
@@ -123,13 +123,11 @@ def _slider(least: int, most: int, tooltip: str) -> QSlider:
     return QSlider(Qt.Orientation.Horizontal, minimum=least, maximum=most, toolTip=tooltip)
 
 
-# The top of the panel: which slide and result are on screen, their numbers and their warnings.
-
-_SLIDES_FOLDER = "segment/slides_folder"
-_MOST_WARNING_PIXELS = 88
 
 
 class Header(QWidget):
+    """Names the slide and the result on screen, with their numbers, warnings and progress."""
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._workspace = workspace = session.workspace
@@ -192,8 +190,7 @@ class Header(QWidget):
         self.result.setPlaceholderText(f"Choose one of {len(results)}" if results else "None yet")
         set_choices(self.result, results, result and result.path)
         self.result.setEnabled(bool(results))
-        lesson = workspace.summary.version[0].lesson if workspace.summary else None
-        self.state.setText(wording.state_of(workspace) + ", taught" * bool(lesson))
+        self.state.setText(wording.state_of(workspace))
         self.numbers.setText(wording.numbers_of(workspace))
         self.warnings.alert("\n".join(wording.warnings_of(workspace)))
         self._warning_area.fit()
@@ -220,7 +217,7 @@ class Header(QWidget):
         for run in elsewhere:
             if run not in self.runs:
                 self.runs[run] = _RunLine()
-                self.runs[run].stop.clicked.connect(lambda *_, one=run: self._stop_run(one))
+                self.runs[run].stop.clicked.connect(lambda *_, run=run: self._stop_run(run))
                 self._layout.addWidget(self.runs[run])
             self.runs[run].text.say(wording.line_of(run), run.state is State.FAILED)
             self.runs[run].stop.setText("Stop" if run.is_active else "Dismiss")
@@ -245,7 +242,7 @@ class Header(QWidget):
 
 
 class _RunLine(QWidget):
-    """A run on a slide that is not on screen."""
+    """Shows a run whose slide is not on screen, with a button to stop it."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -17,8 +17,6 @@ from napari_evseg.app.qt.session import Session
 from napari_evseg.result.records.classes import Label
 from napari_evseg.result.records.frames import Point
 
-# The mouse on the canvas, heard from Qt directly: napari skips moves when it is busy.
-
 CLICK_PIXELS = 5
 MOUSE_EVENTS = (
     QEvent.Type.MouseButtonPress,
@@ -34,6 +32,11 @@ class Tool(Protocol):
 
 
 class Pointer(QObject):
+    """Follows the mouse on the canvas, and passes its events to the drawing tool, if any.
+
+    It listens to Qt directly, since napari skips moves when it is busy.
+    """
+
     clicked = Signal(Point)
     """The left button was clicked on the slide, and no tool wanted that."""
 
@@ -48,7 +51,7 @@ class Pointer(QObject):
 
     @property
     def is_lent(self) -> bool:
-        """Whether the selected layer is one that the user edits with napari's own tools."""
+        """Whether napari's own tools have the mouse, to edit the user's selected layer."""
         active = self._viewer.layers.selection.active
         is_editable = isinstance(active, Labels | Points | Shapes) and not role_of(active)
         return is_editable and active.visible
@@ -87,10 +90,10 @@ class Pointer(QObject):
         return False
 
 
-# Keys that work while some step of the panel shows.
-
 
 class StepKeys(QObject):
+    """Shortcuts that work only while one of the given steps of the panel shows."""
+
     def __init__(
         self,
         session: Session,
@@ -117,14 +120,14 @@ class StepKeys(QObject):
         return False
 
     def _offer(self, _: Any = None) -> None:
-        """A layer that the user is editing has its own use for these keys."""
+        """Switch the keys on or off. A layer that the user is editing has its own use for them."""
         is_on = any(step.isVisible() for step in self._steps) and not self._pointer.is_lent
         for shortcut in self._shortcuts:
             shortcut.setEnabled(is_on)
 
 
 class Keys(StepKeys):
-    """Verdicts, Undo and Redo."""
+    """The shortcuts of Review and Correct: accept, reject, undo and redo."""
 
     def __init__(self, session: Session, pointer: Pointer, *steps: QWidget) -> None:
         actions: dict[str, Callable[[], object]] = {

@@ -14,5 +14,5 @@ def canvas_widget(viewer: Any) -> QWidget:
 
 
 def unwrapped(viewer: Any) -> Any:
-    """napari hands plugins a proxy of the viewer, under which no layer is identical to itself."""
+    """Return the viewer behind napari's proxy, under which no layer is identical to itself."""
     return getattr(viewer, "__wrapped__", viewer)

@@ -24,16 +24,18 @@ from napari_evseg.app.qt.steps.train.step import TrainStep
 from napari_evseg.app.qt.widgets import PANEL_WIDTH, stack
 from napari_evseg.cohort.cohort import is_cohort
 
-# The panel: a header that is always visible, and under it the steps of the work.
-
 
 class Panel(QWidget):
+    """A header that is always visible, and under it the steps of the work.
+
+    Each viewer has one, which lives as long as its window.
+    """
+
     def __init__(self, viewer: Any, parent: QWidget) -> None:
         super().__init__(parent)
         self.hide()
         self.viewer, self.session = viewer, (session := Session(viewer))
         self.workspace = session.workspace
-        self.last_dock: QWidget | None = None
         self.pointer = Pointer(session)
         self.header = Header(session)
         self.segment, self.review = SegmentStep(session), ReviewStep(session, self.pointer)
@@ -58,25 +60,20 @@ class Panel(QWidget):
         for name, (step, tip) in self._steps.items():
             self.steps.setTabToolTip(self.steps.addTab(step, name), tip)
         stack(self, self.header, self.steps).setStretchFactor(self.steps, 1)
-        self.review.bank.retraining_asked.connect(self._retrain_with)
         self.workspace.cohort_asked.connect(lambda: self.show_step("Cohort"))
         self.workspace.changed.emit()
 
     def show_step(self, name: str) -> None:
         self.steps.setCurrentWidget(self._steps[name][0])
 
-    def _retrain_with(self, bank: Path, parent: str) -> None:
-        self.train.start_from(parent, bank)
-        self.show_step("Train")
 
-
-# The entries of napari's Plugins menu. Each opens the viewer's one panel, at its own step.
 
 
 class Dock(QWidget):
-    """Holds the panel while it shows. The dock that held it before is hidden."""
+    """The widget of the Plugins menu, which holds the viewer's panel while it shows.
 
-    step: ClassVar[str]
+    napari deletes a closed dock with its content, and runs and edits must outlive that.
+    """
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
@@ -89,71 +86,41 @@ class Dock(QWidget):
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
     def showEvent(self, _: Any) -> None:
-        holder = self.panel.parentWidget()
-        if holder is self:
-            return
-        self._layout.addWidget(self.panel, 1)
-        if isinstance(holder, Dock) and isinstance(dock := holder.parentWidget(), QDockWidget):
-            dock.hide()
-        self.panel.show()
-        if self.panel.last_dock is not self:  # Not when the dock is only moved or floated.
-            self.panel.last_dock = self
-            self.panel.show_step(self.step)
-        self.panel.session.set_active(True)
+        if self.panel.parentWidget() is not self:
+            self._layout.addWidget(self.panel, 1)
+            self.panel.show()
+            self.panel.session.set_active(True)
 
     def hideEvent(self, event: Any) -> None:
-        """napari deletes a closed dock with its content, and the panel must outlive that."""
         if not event.spontaneous() and self.panel.parentWidget() is self:
             self.panel.session.set_active(False)
             self.panel.setParent(self._window)
 
 
-class SegmentDock(Dock):
-    step = "Segment"
-
-
-class EvidenceDock(Dock):
-    step = "Review"
-
-
-class CorrectDock(Dock):
-    step = "Correct"
-
-
-class TrainDock(Dock):
-    step = "Train"
-
-
-class CohortDock(Dock):
-    step = "Cohort"
 
 
 def get_cohort_reader(path: str | list[str]) -> Callable[[object], list[tuple[None]]] | None:
-    """A folder of results that is dropped on napari opens in the Cohort step, with no layer."""
+    """Return a reader that opens a folder of results in the Cohort step, and adds no layer."""
     viewer = current_viewer()
     if viewer is None or isinstance(path, list) or not is_cohort(Path(path)):
         return None
 
     def read(_: object) -> list[tuple[None]]:
-        panel = main_window(viewer).findChild(Panel)
-        (panel if panel and panel.isVisible() else show_panel(viewer, "Cohort")).workspace.open(
-            path
-        )
+        show_panel(viewer).workspace.open(path)
         return [(None,)]
 
     return read
 
 
-def show_panel(viewer: Any, entry: str = "Segment tumor") -> Panel:
-    """Do as a click on an entry of the Plugins menu does."""
-    dock, content = viewer.window.add_plugin_dock_widget("napari-evseg", entry, tabify=True)
+def show_panel(viewer: Any) -> Panel:
+    """Show the viewer's panel, as its entry in the Plugins menu does."""
+    dock, content = viewer.window.add_plugin_dock_widget(
+        "napari-evseg", "Segment tumor", tabify=True
+    )
     dock.show()
     dock.raise_()
-    content.panel.show_step(content.step)
     return content.panel
 
-
-# Opening napari with the panel, for `evseg view`.
 
 
 def launch(path: str | None) -> None:
@@ -163,6 +130,7 @@ def launch(path: str | None) -> None:
 
 
 def open_window() -> Panel:
+    """Open a new napari window with the panel."""
     panel = show_panel(napari.Viewer(title="napari-evseg"))
     prepare_for_layers()
     gc.freeze()  # Or each full collection walks napari's modules, and the window stalls.

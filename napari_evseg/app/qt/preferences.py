@@ -22,6 +22,7 @@ _KEYS = {
 
 
 def recall(key: str, default: Any) -> Any:
+    """Return a stored setting as the type of `default`, or `default` if there is none."""
     return _settings().value(key, default, type(default))
 
 
@@ -30,7 +31,7 @@ def remember(key: str, value: Any) -> None:
 
 
 def remembered(key: str, widget: Widget) -> Widget:
-    """A magicgui widget that starts with the value it last had, if it can still take that."""
+    """Give a magicgui widget the value that it last had, if it can take that, and store changes."""
     control: Any = widget
     try:
         control.value = recall(key, control.value)

@@ -17,7 +17,7 @@ _POLL_MILLISECONDS = 500
 
 
 class Session(QObject):
-    """There is one for each viewer, and it lives as long as the window."""
+    """Owns a viewer's workspace and layers. It lives as long as the window."""
 
     _posted = Signal(object)
 
@@ -36,7 +36,7 @@ class Session(QObject):
         self._polling.timeout.connect(self._poll)
 
     def set_active(self, is_active: bool) -> None:
-        """While the panel is closed, the viewer is left alone, and only runs go on."""
+        """Start or stop following the viewer. While the panel is closed, only runs go on."""
         self.slides.is_watching = is_active
         if is_active:
             self._polling.start()
@@ -45,12 +45,9 @@ class Session(QObject):
             self._polling.stop()
 
     def microns_a_screen_pixel(self) -> float:
-        """NaN while no slide of a known resolution is on screen."""
-        listed, slide, zoom = (
-            self.workspace.listed,
-            self.slides.layer,
-            self.viewer.scene.camera.zoom,
-        )
+        """Return the view's scale. It is NaN while no slide of a known resolution is on screen."""
+        listed, slide = self.workspace.listed, self.slides.layer
+        zoom = self.viewer.scene.camera.zoom
         if not listed or not listed.pixel_size:
             return math.nan
         # Without its slide, a result lies in a world of microns.

@@ -13,6 +13,8 @@ _ROW_HEIGHT = 20
 
 @dataclass(frozen=True)
 class Column:
+    """A column's title, its values, and the function that turns a value into text."""
+
     title: str
     values: np.ndarray
     text: Callable[[Any], str] = str
@@ -42,6 +44,8 @@ class _Model(QAbstractTableModel):
 
 
 class Table(QTableView):
+    """A table of which one row can be selected. An item is a place in the columns, not a row."""
+
     picked = Signal(int)
     """The user chose an item, given by its place in the columns."""
 
@@ -66,6 +70,7 @@ class Table(QTableView):
 
     @property
     def chosen(self) -> int | None:
+        """The selected item, or None."""
         ranges = self.selectionModel().selection()
         return None if ranges.isEmpty() else int(self._model.order[ranges[0].top()])
 
@@ -74,7 +79,7 @@ class Table(QTableView):
         self._arrange(columns)
 
     def choose(self, item: int | None) -> None:
-        """Select an item's row without announcing it."""
+        """Select an item's row, or none, without emitting `picked`."""
         self._is_quiet = True
         self.clearSelection()
         if item is not None:

@@ -35,8 +35,6 @@ from src_models.errors import EvsegError
 from src_models.support.outputs import InTheWay
 from src_models.support.progress import Progress, Steps, outcome
 
-# Small widgets that the steps share. All of them show users' text as text.
-
 PROGRESS_STEPS = 1000
 PANEL_WIDTH = 390
 _LONGEST_NAME = 20
@@ -45,7 +43,7 @@ _ALERT = "color: #5c1500; background: #ffd9c7; border-radius: 3px; padding: 3px;
 
 
 class Note(QLabel):
-    """Wrapped plain text."""
+    """A label of wrapped plain text, which can be styled as an alert."""
 
     def __init__(self, text: str = "") -> None:
         super().__init__()
@@ -85,17 +83,17 @@ class Line(Note):
 
 
 def plain_tip(text: str) -> str:
-    """A tooltip that shows users' text as text."""
+    """Escape a text for a tooltip, which Qt would otherwise read as HTML."""
     return f"<p>{html.escape(text)}</p>"
 
 
 def button_text(name: str) -> str:
-    """A user's name for something, short enough for a button, whose text takes & for a key."""
+    """Shorten a user's name for a button, and escape &, which Qt would take for a shortcut."""
     return (name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…").replace("&", "&&")
 
 
 def device_chooser() -> Any:
-    """Its value is a device's name, as `--device` takes it."""
+    """Return a drop-down list whose value is a device's name, as `--device` takes it."""
     gpu = ("Apple GPU (MPS)", "mps") if sys.platform == "darwin" else ("NVIDIA GPU (CUDA)", "cuda")
     return ComboBox(
         label="Device",
@@ -115,7 +113,7 @@ def stack(parent: QWidget, *children: Any, margin: int = 4) -> QVBoxLayout:
 
 
 def scrolled(parent: QWidget, *children: Any) -> QScrollArea:
-    """As `stack`, with a scroll bar when the screen is too low."""
+    """Lay out widgets as `stack` does, with a scroll bar when the screen is too low."""
     page, area = QWidget(), QScrollArea()
     stack(page, *children).addStretch()
     area.setWidget(page)
@@ -127,12 +125,14 @@ def scrolled(parent: QWidget, *children: Any) -> QScrollArea:
 
 
 def row(*widgets: Any, label: str = "", labels: bool = False) -> Any:
+    """Put magicgui widgets side by side, in a container that can go into a `column`."""
     container = Container(widgets=widgets, layout="horizontal", labels=labels, label=label)
     container.margins = (0, 0, 0, 0)
     return container
 
 
 def column(*widgets: Any) -> Any:
+    """Put magicgui widgets under each other, each beside its label."""
     for widget in widgets:  # magicgui gives a slider's number box no tooltip.
         widget.native.setToolTip(widget.tooltip or "")
     container = Container(widgets=widgets)
@@ -141,12 +141,14 @@ def column(*widgets: Any) -> Any:
 
 
 def narrow_chooser(chooser: Any) -> None:
+    """Make a magicgui file chooser narrow enough for the dock."""
     chooser.choose_btn.text, chooser.choose_btn.max_width = "…", 32
     chooser.choose_btn.tooltip = "Choose"
     chooser.line_edit.min_width = 80
 
 
 def show_progress(bar: Any, fraction: float | None) -> None:
+    """Set a magicgui progress bar. With None it only shows that something is going on."""
     bar.max = 0 if fraction is None else PROGRESS_STEPS
     bar.value = round((fraction or 0) * PROGRESS_STEPS)
 
@@ -156,11 +158,12 @@ def set_choices(box: QComboBox, choices: list[tuple[str, Any]], chosen: Any) -> 
     if [box.itemText(at) for at in range(box.count())] != [text for text, _ in choices]:
         box.clear()
         box.addItems([text for text, _ in choices])
-    box.setCurrentIndex(next((at for at, one in enumerate(choices) if one[1] == chosen), -1))
+    values = [value for _, value in choices]
+    box.setCurrentIndex(values.index(chosen) if chosen in values else -1)
 
 
 def narrow_list(tooltip: str) -> QComboBox:
-    """A drop-down list that long names do not widen, and that the mouse wheel does not change."""
+    """Return a drop-down list that long names do not widen, and the mouse wheel does not change."""
     box = _SteadyList(toolTip=tooltip)
     box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     return box
@@ -183,7 +186,7 @@ def side_by_side(*children: Any, stretched: Any = None) -> QWidget:
 
 
 def folded(title: str, *children: Any) -> QWidget:
-    """Settings that are rarely needed, behind a button that unfolds them."""
+    """Put rarely needed settings behind a button that unfolds them."""
     section, content = QWidget(), QWidget()
     button = QPushButton(f"▸ {title}", checkable=True, toolTip="Show or hide these settings")
     button.setStyleSheet("text-align: left; background: transparent;")
@@ -195,12 +198,12 @@ def folded(title: str, *children: Any) -> QWidget:
     return section
 
 
-# The key to the probability's colours.
-
 _PALE_TISSUE = QColor(240, 220, 230)
 
 
 class ColourBar(QWidget):
+    """The key to the colours of the probability layer."""
+
     def __init__(self) -> None:
         super().__init__(toolTip="The model's probability of tumor, as it is coloured on the slide")
         self.setFixedHeight(18)
@@ -219,18 +222,20 @@ class ColourBar(QWidget):
                 painter.drawText(inner, side | align.AlignVCenter, text)
 
 
-# For napari's readers and writers, which must return their outcome: a dialog with Cancel.
-
 T = TypeVar("T")
 _QUIET_SECONDS = 0.5
 
 
 class Cancelled(EvsegError):
-    """The user stopped it."""
+    """The user clicked Cancel in the dialog of `with_progress`."""
 
 
 def with_progress(name: str, work: Steps[T]) -> T:
-    """The window repaints meanwhile, and takes no input but the dialog's."""
+    """Do slow work behind a modal dialog with Cancel, and return its outcome.
+
+    This is for napari's readers and writers, which cannot answer later. The window repaints
+    meanwhile.
+    """
     application = QApplication.instance()
     if application is None or threading.current_thread() is not threading.main_thread():
         return outcome(work)
@@ -265,13 +270,14 @@ def with_progress(name: str, work: Steps[T]) -> T:
     return future.result()
 
 
-# Asking where a file is to go, and whether it may replace another.
-
 
 def ask_where(
     parent: QWidget, result: Result, what: str, kind: str, suffix: str, others: Collection[str] = ()
 ) -> Path | None:
-    """A path that ends in `suffix`, unless the user typed one of `others`. None if they gave up."""
+    """Ask where to save a file of a result. Returns None if the user cancels.
+
+    The path ends in `suffix`, unless the user typed one of the `others`.
+    """
     stem = Path(result.provenance.slide.name).stem
     suggested = Path(recall("export/folder", str(Path.home())), f"{stem}-{what}{suffix}")
     unasked = QFileDialog.Option.DontConfirmOverwrite  # `save` asks, if anything would be lost.
@@ -285,7 +291,7 @@ def ask_where(
 
 
 def save(screen: OnScreen, write: Callable[[bool], None], overwrite: bool = False) -> None:
-    """Call `write` with whether it may overwrite. It may only once the user has agreed."""
+    """Call `write(overwrite)`. If a file is in the way, ask, and call again if the user agrees."""
     try:
         write(overwrite)
     except InTheWay as refusal:

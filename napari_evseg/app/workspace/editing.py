@@ -8,7 +8,7 @@ from typing import NamedTuple
 import shapely
 from psygnal import Signal
 
-from napari_evseg.app.workspace.on_screen import OnScreen, Question
+from napari_evseg.app.workspace.on_screen import Message, OnScreen, Question
 from napari_evseg.app.workspace.opening import Version, version_of
 from napari_evseg.result.editing import Verdict
 from napari_evseg.result.errors import ReadOnly
@@ -19,19 +19,19 @@ from napari_evseg.teaching.aids import Preview, View, preview
 from napari_evseg.teaching.status import change_text, recent_change_percent, settling_text
 from src_models.support.progress import outcome
 
-# After an edit that may change the whole slide: the view first, and the rest in the background.
-
 TOPICS = "preview", "redraw"
 
 
 def takes_long(result: Result) -> bool:
-    """Whether the stored mask may have to be drawn again as a whole, for a lesson or a class."""
+    """Whether an edit may have to draw the whole mask again, for a lesson or a class."""
     derivation, corrections = result.derivation, result.read_log()
     is_taught = result.learner.teaching(corrections) or derivation.lesson
     return bool(is_taught or corrections.tissues or derivation.legend)
 
 
 class Redrawing:
+    """Draws an edit that may change the whole slide: the view first, and the rest after it."""
+
     previewed = Signal()
 
     def __init__(self, screen: OnScreen) -> None:
@@ -43,23 +43,27 @@ class Redrawing:
         self._before_mm2: float | None = None
         """The tumor's area before the edits that the stored mask does not show yet."""
         self._said = ""
+        self._interim: Message | None = None
+        """What the header was told meanwhile. Any later message is not written over."""
         self._asked: View | None = None
         screen.switched.connect(self._reset)
 
     @property
     def is_behind(self) -> bool:
+        """Whether the stored mask has yet to catch up with an edit."""
         return self._screen.tasks.is_running(*TOPICS)
 
     def begin(self, before_mm2: float, said: str) -> None:
-        """An edit of the result on screen has been saved, and `said` tells the user so."""
+        """Start drawing an edit that has been saved. `said` is the sentence that tells of it."""
         if self._before_mm2 is None:
             self._before_mm2 = before_mm2
         self._said = said
         self._screen.say(f"{said} Drawing the rest of the slide…".strip())
+        self._interim = self._screen.message
         self._show(self.view())
 
     def follow_view(self) -> None:
-        """Call this when the camera has moved."""
+        """Preview the new view, if the camera has moved while the slide is being drawn."""
         if self._screen.tasks.is_running("redraw") and self.view() != self._asked:
             self._screen.tasks.after(("preview",), self._show_latest)
 
@@ -96,8 +100,8 @@ class Redrawing:
             return
         before, self._before_mm2, self.preview = self._before_mm2, None, None
         screen.redraw(version)
-        if before is not None and screen.message.text.startswith(self._said):
-            after = version[0].tumor_pixels * screen.result.frame.pixel_area_mm2
+        if before is not None and screen.message is self._interim:
+            after = version.derivation.tumor_pixels * screen.result.frame.pixel_area_mm2
             waiting = "The mask follows once nothing else is writing the result."
             change = waiting if is_stale_still else change_text(before, after)
             screen.say(f"{self._said} {change} {settling}".strip())
@@ -111,8 +115,6 @@ class Redrawing:
         self._screen.tasks.drop(*TOPICS)
         self.preview = self._before_mm2 = None
 
-
-# A person's edits. Each goes to the result that was on screen when it was made, in order.
 
 LARGE_AREA_MM2 = 1.0
 """Marking more than this as reviewed asks first, since all of it becomes training labels."""
@@ -128,9 +130,11 @@ _JUDGED = {"tumor": "Accepted", "reviewed": "Accepted", "background": "Rejected"
 
 
 class Edit(NamedTuple):
+    """An edit that waits for its turn, with the result that it is for."""
+
     result: Result
     apply: Callable[[Result], object]
-    """It returns False if there was nothing to do."""
+    """Makes the edit, and returns False if there was nothing to do."""
     done_text: str
 
 
@@ -142,6 +146,8 @@ class _Saved(NamedTuple):
 
 
 class Editing:
+    """Saves edits in the order in which they were made, each to the result then on screen."""
+
     def __init__(self, screen: OnScreen) -> None:
         self._screen, self.redrawing = screen, Redrawing(screen)
         self._queue: deque[Edit] = deque()
@@ -190,7 +196,11 @@ class Editing:
             self.submit(lambda result: result.set_threshold(threshold), "")
 
     def submit(self, apply: Callable[[Result], object], done_text: str) -> None:
-        """The only way to a result's log. It takes no result, so it cannot reach a hidden one."""
+        """Queue an edit of the result on screen. `done_text` is said once it is saved.
+
+        This is the panel's only way to a log. It takes no result, so no edit can reach a hidden
+        one.
+        """
         if not (result := self._screen.result):
             self._screen.alert(NO_MASK)
             return
@@ -221,6 +231,7 @@ class Editing:
             self._screen.marks_changed.emit()
 
     def _take(self) -> Edit:
+        """Take the first edit off the queue, and start the next."""
         edit = self._queue.popleft()
         if self._queue:
             self._start()

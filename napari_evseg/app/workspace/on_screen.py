@@ -84,12 +84,14 @@ def _spelt_out(name: str) -> str:
 
 
 class Message(NamedTuple):
+    """The text of the header's status line."""
+
     text: str = ""
     is_alert: bool = False
 
 
 class Question(NamedTuple):
-    """Something that is done only if the user agrees."""
+    """A question in the header. `action` is done only if the user clicks the button `yes`."""
 
     text: str
     yes: str
@@ -97,7 +99,10 @@ class Question(NamedTuple):
 
 
 class OnScreen:
-    """All its attributes are read, and all its methods called, on the window's thread."""
+    """Holds the slide and the result on screen, and signals when they change.
+
+    Use its attributes and methods only on the window's thread.
+    """
 
     switched = Signal()
     """Another slide or result is on screen, or none, or the slide has another resolution."""
@@ -146,7 +151,7 @@ class OnScreen:
             question.action()
 
     def choose(self, **choices: object) -> None:
-        """Change some of `choices`. Another model does not keep the last one's tumor class."""
+        """Replace fields of `choices`. Another model does not keep the last one's tumor class."""
         if choices.get("model", self.choices.model) != self.choices.model:
             choices.setdefault("tumor_class", "")
         before, self.choices = self.choices, replace(self.choices, **choices)  # type: ignore[arg-type]
@@ -193,7 +198,7 @@ class OnScreen:
         self.changed.emit()
 
     def adopt(self, opened: Opened) -> None:
-        """Show what has been opened. From now on, closing it is our job."""
+        """Show a slide or a result that has been opened. It is closed when it leaves the screen."""
         slide, result = opened
         if result and not slide and self.slide and opening.lies_on(result, self.slide):
             self.show(Result(result.path))
@@ -222,13 +227,14 @@ class OnScreen:
         self._switch(None, None, None)
 
     def forget(self, listed: ListedSlide) -> None:
+        """Take a slide off the list, and off the screen if it is there."""
         if listed is self.listed:
             self.close_slide()
         self.slides = [other for other in self.slides if other is not listed]
         self.changed.emit()
 
     def set_resolution(self, size: PixelSize) -> None:
-        """A result that was made at another resolution leaves the screen, and is kept."""
+        """Set the slide's microns per pixel. A result that was made at others leaves the screen."""
         if self.listed and size != self.listed.pixel_size:
             self.listed.pixel_size, self.listed.last_result = size, None
             self.show(None)
@@ -240,7 +246,7 @@ class OnScreen:
 
         def found(results: list[StoredResult]) -> None:
             self.results = results
-            last = [one for one in results if one.path == listed.last_result]
+            last = [stored for stored in results if stored.path == listed.last_result]
             if not self.result and len(candidates := last or results) == 1:
                 self.open_result(candidates[0].path)
             self.changed.emit()
@@ -277,14 +283,14 @@ class OnScreen:
             self.tasks.run("poll", partial(_settled_version, result), self._follow, self._lose)
 
     def redraw(self, version: Version | None = None) -> None:
-        """The mask on disk has changed."""
+        """Tell the listeners that the stored mask has changed, and read its numbers again."""
         self._drawn = version
         self.mask_changed.emit()
         self.tasks.after(("summary",), self._summarise)
 
     def _follow(self, version: Version) -> None:
         if version != self._drawn and not self.is_filling_in and not self.tasks.is_running("edit"):
-            if version[1]:
+            if version.revision:
                 self.marks_changed.emit()
             self.redraw(version)
 
@@ -309,9 +315,10 @@ class OnScreen:
         self.tasks.run("summary", work, done, self._lose)
 
     def _entry_for(self, slide: Slide | None, result: Result | None) -> ListedSlide:
+        """Return the entry of `slides` for what has been opened, or a new one."""
         if not slide:
             assert result
-            same = (one for one in self.slides if _holds_only(one, result))
+            same = (listed for listed in self.slides if _holds_only(listed, result))
             return next(same, ListedSlide(Path(result.provenance.slide.name).stem, None))
         new = ListedSlide.of(slide)
         for listed in self.slides:
@@ -323,6 +330,7 @@ class OnScreen:
         return new
 
     def _attach(self, listed: ListedSlide, opened: Opened) -> None:
+        """Adopt the file that a borrowed picture turned out to have, if any."""
         self.slide = slide = opened.slide
         if slide and slide.pixel_size and _is_near(listed.pixel_size, slide.pixel_size):
             listed.pixel_size = slide.pixel_size
@@ -348,7 +356,7 @@ class OnScreen:
         if result and self.listed:
             self.listed.last_result = result.path
             self.listed.pixel_size = result.provenance.slide.pixel_size
-            if result.path not in [one.path for one in self.results]:
+            if result.path not in [stored.path for stored in self.results]:
                 self.results = [StoredResult(result.path, result.provenance), *self.results]
         self._summarise()
         self.switched.emit()
@@ -374,6 +382,7 @@ def _is_near(stated: PixelSize | None, own: PixelSize) -> bool:
 
 
 def _settled_version(result: Result) -> Version:
+    """Return a result's version, after drawing the edits that its mask does not show yet."""
     derivation, revision = version_of(result)
     if revision != derivation.corrections_revision:
         result.refresh()

@@ -1,4 +1,7 @@
-"""Opening a slide or a result for display, and reading its numbers and warnings."""
+"""Opening a slide or a result for display, and reading its numbers and warnings.
+
+The functions here are slow, so they are called on background threads.
+"""
 
 import os
 from collections.abc import Sequence
@@ -21,8 +24,6 @@ from napari_evseg.slides.readers.reader import PixelSize
 from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
 from src_models.support.progress import Steps, staged, with_downloads
-
-# Opening a slide or a result for display, and finding a slide's stored results. All is slow.
 
 
 @dataclass(eq=False)
@@ -49,10 +50,15 @@ class ListedSlide:
 
     @property
     def is_borrowed(self) -> bool:
+        """Whether it is a picture that another reader or a program put on the canvas."""
         return self.pixels is not None
 
     def open_file(self) -> Slide | None:
-        """None for a borrowed picture that is not the whole of a file that we can read."""
+        """Open the slide's file.
+
+        Returns None if there is none, and for a borrowed picture that is not the whole of a file
+        that we can read.
+        """
         try:
             slide = open_slide(self.path, series=self.series) if self.path else None
         except EvsegError:
@@ -65,7 +71,7 @@ class ListedSlide:
         return slide
 
     def open(self) -> Slide:
-        """Its file, or else a copy of its pixels in the user's cache folder."""
+        """Open the slide's file, or else a copy of its pixels in the user's cache folder."""
         return self.open_file() or snapshot(self.pixels, self.name)
 
 
@@ -82,6 +88,8 @@ class Opened(NamedTuple):
 
 @dataclass(frozen=True)
 class StoredResult:
+    """A result that the header offers for the slide on screen. It has not been opened."""
+
     path: Path
     provenance: Provenance
 
@@ -92,6 +100,7 @@ class StoredResult:
 
 
 def name_of(slide: Slide) -> str:
+    """Return what the panel and the layer list call a slide."""
     scene = f" (scene {slide.series})" if slide.series else ""
     return titled(slide.path.stem + scene, slide.is_example)
 
@@ -128,7 +137,7 @@ def prepare_display(slide: Slide) -> Steps[None]:
 
 
 def stored_results(slide: Slide | None, folder: Path, listed: ListedSlide) -> list[StoredResult]:
-    """The slide's results in a folder or its cohort, and the one that it showed last."""
+    """List the slide's results in a folder or in its cohort, and the one that it showed last."""
     last = listed.last_result
     if listed.cohort_folder:  # Searching thousands of results would slow each step of a review.
         paths = list(filter(is_result, listed.cohort_results))
@@ -138,7 +147,7 @@ def stored_results(slide: Slide | None, folder: Path, listed: ListedSlide) -> li
         paths.insert(0, last)
     found = [StoredResult(path, read_provenance(path)) for path in paths]
     # The slide's file may have been replaced since it showed that result.
-    return [one for one in found if slide is None or one.provenance.slide.matches(slide)]
+    return [stored for stored in found if slide is None or stored.provenance.slide.matches(slide)]
 
 
 def lies_on(result: Result, slide: Slide) -> bool:
@@ -146,14 +155,18 @@ def lies_on(result: Result, slide: Slide) -> bool:
     return result.provenance.slide.matches(slide) and result.align(slide) is slide
 
 
-# The numbers and warnings of a result, measured off the window's thread.
+class Version(NamedTuple):
+    """A result's state. Any edit, and any change of the stored mask, gives another."""
 
-Version = tuple[Derivation, int]
-"""What the mask shows, and how many steps of correcting are saved. Any change changes it."""
+    derivation: Derivation
+    revision: int
+    """How many entries the log holds."""
 
 
 @dataclass(frozen=True, eq=False)
 class Summary:
+    """What the panel shows of a result, as it was read at one moment."""
+
     version: Version
     areas: str
     """Tissue, tumor and tumor percent, or why there are none."""
@@ -167,17 +180,17 @@ class Summary:
     """Whether Teach is on."""
 
     @property
-    def threshold(self) -> float:
-        return self.version[0].threshold
+    def derivation(self) -> Derivation:
+        return self.version.derivation
 
 
 def version_of(result: Result) -> Version:
-    return result.derivation, result.read_log().revision
+    return Version(result.derivation, result.read_log().revision)
 
 
 def summarise(result: Result) -> Summary:
     version, is_finished = version_of(result), result.finished
-    held, areas = stored_areas(result, version[0]), result.summary()
+    held, areas = stored_areas(result, version.derivation), result.summary()
     if tissue := held.tissue_mm2:
         areas = f"Tissue {tissue:.2f} mm² · Tumor {held.tumor_mm2:.3f} mm²"
         areas += f" · {held.tumor_percent:.1f}%"

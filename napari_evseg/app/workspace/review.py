@@ -18,7 +18,7 @@ from napari_evseg.evidence.review import (
     find_small_regions,
     list_findings,
 )
-from napari_evseg.evidence.spots import Spot, best_spots, spot_at
+from napari_evseg.evidence.places import Spot, best_spots, spot_at
 from napari_evseg.evidence.wording import only_shown
 from napari_evseg.result.editing import REGION_TOOL, trace_region
 from napari_evseg.result.records.classes import Label
@@ -30,13 +30,13 @@ from napari_evseg.slides.slide import Slide
 from src_models.errors import EvsegError
 from src_models.windows import Box, Pixels
 
-# The findings of the result on screen, the one that is selected, and the walk through them.
-
 ALL_SEEN = "You have been through every region that has no verdict."
 _PAUSE_SECONDS = 2
 
 
 class Review:
+    """Lists the findings of the result on screen, and walks through them by their doubt."""
+
     listed = Signal()
     """There are new `findings` and `small` regions, or none."""
     selected = Signal()
@@ -59,7 +59,7 @@ class Review:
         screen.changed.connect(self._follow_least_area)
 
     def set_open(self, is_open: bool) -> None:
-        """Finding regions takes time, so it is done only while they are shown."""
+        """Say whether the regions are on show. Finding them is slow, so it is done only then."""
         self._is_open = is_open
         if not is_open:
             self.select(None)
@@ -85,6 +85,7 @@ class Review:
             self.select(None)
 
     def visit(self, index: int) -> None:
+        """Select a finding, and move the camera to it."""
         self.select(index)
         if self.selection:
             self._seen.add(self.selection.point)
@@ -163,6 +164,7 @@ def _examine(
 
 
 def _pieces_of(finding: Finding, result: Result) -> list[shapely.Geometry]:
+    """Return a finding's outline, in level-0 pixels, as a piece for each chunk of the mask."""
     mask = result.mask_at()
     if finding.standing is Standing.MISSED:
         mask = mask.near_misses(MISSED_SHARE)
@@ -170,7 +172,7 @@ def _pieces_of(finding: Finding, result: Result) -> list[shapely.Geometry]:
 
 
 def _shape_of(finding: Finding, result: Result) -> shapely.Geometry:
-    """The pieces are not merged, which would be slow and would draw the same pixels."""
+    """Return a finding's outline. Merging its pieces would be slow, and would look the same."""
     return shapely.multipolygons(shapely.get_parts(_pieces_of(finding, result)))
 
 
@@ -180,13 +182,11 @@ def _judge(finding: Finding, label: Label, result: Result) -> None:
     )
 
 
-# The evidence of the spot that was clicked, and the best examples in the selected region.
-
 EXAMPLE_MICRONS = 100
 
 
 class Example(NamedTuple):
-    """Where a statement fits a region best."""
+    """The spot of a region that a statement fits best, with a picture of it."""
 
     point: Point
     pixels: Pixels | None
@@ -194,6 +194,8 @@ class Example(NamedTuple):
 
 
 class CloserLook:
+    """Finds the evidence of a clicked spot, and examples of the selected region's statements."""
+
     changed = Signal()
     """There is another `spot`, or other `examples`."""
 
@@ -208,6 +210,7 @@ class CloserLook:
         review.selected.connect(self._follow_selection)
 
     def look_at(self, point: Point | None) -> None:
+        """Find the evidence at a point, or with None forget the spot."""
         self._screen.tasks.drop("spot")
         self._show_spot(None)
         if point and (result := self._screen.result):
@@ -231,13 +234,9 @@ class CloserLook:
         screen.tasks.drop("examples", "spot")
         self.spot = None
         findings, index = review.findings, review.index
-        if (
-            findings
-            and index is not None
-            and index < len(findings.regions)
-            and findings.regions.fit
-        ):
-            work = partial(_examples, findings.regions, index, screen.slide)
+        regions = findings.regions if findings else None
+        if regions and regions.fit and index is not None and index < len(regions):
+            work = partial(_examples, regions, index, screen.slide)
             # It fails if the mask has just changed, and then the findings are listed again.
             screen.tasks.run("examples", work, self._show_examples, lambda _: None)
         self.changed.emit()
@@ -248,7 +247,7 @@ class CloserLook:
 
 
 def example_box(frame: MaskFrame, point: Point) -> Box:
-    """The mask's pixels that an example shows."""
+    """Return the box of the mask's pixels that the picture of a spot shows."""
     return Box.cell(*frame.pixel_at(point)).grown(round(EXAMPLE_MICRONS / 2 / frame.mpp))
 
 

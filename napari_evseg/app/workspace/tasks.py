@@ -15,7 +15,11 @@ Post = Callable[[Callback], object]
 
 
 class Tasks:
-    """Each task has a topic. Of a topic, only the task that began last is heard."""
+    """Runs slow work in the background, under a topic.
+
+    Only the outcome of the latest task of each topic is delivered, so a slow answer to an old
+    request never replaces a newer one.
+    """
 
     def __init__(self, post: Post, on_error: Callable[[str], None]) -> None:
         self._post, self._on_error = post, on_error
@@ -23,7 +27,7 @@ class Tasks:
         self._waiting: dict[Callback, tuple[str, ...]] = {}
 
     def is_running(self, *topics: str) -> bool:
-        """Whether any of these topics has a task, or with none given, any topic at all."""
+        """Whether any of these topics has a task. Without topics, whether any task is running."""
         return any(topic in self._latest for topic in topics or self._latest)
 
     def run(
@@ -34,7 +38,11 @@ class Tasks:
         failed: Callable[[str], object] | None = None,
         unwanted: Callable[[T], object] = lambda _: None,
     ) -> None:
-        """Call `done` with what `work` returns, or `unwanted` if it was dropped or overtaken."""
+        """Run `work` on a new thread, and pass what it returns to `done` on the window's thread.
+
+        `failed` gets the message of an error, which is shown to the user by default. If the task
+        was dropped or overtaken, `unwanted` gets what it returned, to close it.
+        """
         ticket = self._latest[topic] = object()
 
         def finish(callback: Callable[[Any], object], value: Any) -> None:
@@ -55,19 +63,20 @@ class Tasks:
         threading.Thread(target=attempt, daemon=True).start()
 
     def drop(self, *topics: str) -> None:
-        """Stop listening to these topics' tasks. They run on to their end."""
+        """Discard the outcomes of these topics' tasks. The tasks still run to their end."""
         for topic in topics:
             self._latest.pop(topic, None)
         self.post(self._call_waiting)
 
     def after(self, topics: tuple[str, ...], callback: Callback) -> None:
-        """Call now, or else once when none of these topics has a task any more."""
+        """Call `callback` once, as soon as none of these topics has a task. That may be now."""
         if self.is_running(*topics):
             self._waiting[callback] = topics
         else:
             self._call(callback)
 
     def post(self, callback: Callback) -> None:
+        """Have `callback` called on the window's thread. Any thread may call this."""
         self._post(partial(self._call, callback))
 
     def _call_waiting(self) -> None:

@@ -20,6 +20,8 @@ _ASK = "What is the tissue in the yellow ring? Dab it, or press N for another sp
 
 
 class Teaching:
+    """Teaches the result on screen. Each change of its lesson is an edit, so Undo takes it back."""
+
     aided = Signal()
     """There is another `spot` or `similar` tissue, or none."""
     compared = Signal()
@@ -37,7 +39,7 @@ class Teaching:
         screen.changed.connect(self._warm_up)
 
     def set_on(self, is_on: bool) -> None:
-        """While Teach is off, what was taught stays, and a new mark changes only its own area."""
+        """Switch Teach. While it is off, the lesson stays, and a mark changes only its own area."""
         if self._teachable():
             text = "Teach is on." if is_on else "Teach is off. What was taught stays."
             self._submit(partial(steps.set_learning, learns=is_on), text)
@@ -53,7 +55,7 @@ class Teaching:
             self._submit(apply, f"Applied {path.name}.")
 
     def save_lesson(self, path: Path) -> None:
-        kept = " What other slides have taught there is kept." * path.exists()
+        kept = " What other slides have taught there is kept." if path.exists() else ""
 
         def save(result: Result) -> None:
             if not (lesson := result.learner.lesson()):
@@ -65,6 +67,7 @@ class Teaching:
         self._submit(save, f"Saved the lesson as {path.name}." + kept)
 
     def compare(self, *, before: bool | None = None, changes: bool | None = None) -> None:
+        """Choose whether to show the mask from before the lesson, and dots on what it changed."""
         wanted = (
             self.shows_before if before is None else before,
             self.shows_changes if changes is None else changes,
@@ -85,6 +88,7 @@ class Teaching:
             self._screen.tasks.run("aid", work, self._show_similar)
 
     def put_aids_away(self) -> None:
+        """Hide the suggested spot, the similar tissue and the mask from before the lesson."""
         self.compare(before=False)
         if self.spot or self.similar:
             self.spot = self.similar = None
@@ -94,19 +98,24 @@ class Teaching:
         self._editing.submit(lambda result: apply(result) or None, text)
 
     def _teachable(self) -> Result | None:
-        """The result on screen if it can be taught. If not, the user is told, or offered a way."""
+        """Return the result on screen if it can be taught. If not, say how it could be."""
         screen = self._screen
         if not (result := screen.result):
             screen.alert(NO_MASK)
-        elif not result.provenance.model.feature_side:
+        elif result.features:
+            return result
+        elif not (model := result.provenance.model).has_evidence:
+            screen.alert(
+                f"Teaching needs features, and {model.name} gives none: choose an encoder under "
+                "Features in the Segment step, and segment again, which keeps your marks."
+            )
+        else:
             text = (
                 f"This result has no feature map, which teaching needs, since "
-                f"{result.provenance.model.name} gives none. Segment the slide again with "
+                f"{model.name} gives none. Segment the slide again with "
                 f"{STARTER} to add one? Your marks are taken over, and this result is kept."
             )
             screen.ask(Question(text, "Add a feature map", self._add_features))
-        else:
-            return result
         return None
 
     def _add_features(self) -> None:

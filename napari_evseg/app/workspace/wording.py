@@ -7,6 +7,7 @@ from napari_evseg.app.workspace.on_screen import LOADING, Message
 from napari_evseg.app.workspace.runs import Run, State
 from napari_evseg.app.workspace.workspace import ASK_RESOLUTION, Workspace
 from napari_evseg.cohort.records import address_of
+from napari_evseg.result.warnings import UNFINISHED
 from napari_evseg.slides import sample
 from napari_evseg.slides.location import locate
 from src_models.evseg.bundle import STARTER
@@ -17,14 +18,14 @@ READY = "Not segmented yet. Click Segment."
 
 
 def progress_of(workspace: Workspace) -> Progress | None:
-    """What the progress bar shows. With None it is hidden."""
+    """Return what the progress bar shows, or None to hide it."""
     if workspace.tasks.is_running("open"):
         return workspace.opening
     return workspace.run.progress if workspace.run else None
 
 
 def status_of(workspace: Workspace) -> Message:
-    """The last thing that happened, or else what to do next."""
+    """Return the last thing that happened, or else what to do next."""
     listed = workspace.listed
     if workspace.message.text or workspace.question:
         return workspace.message
@@ -43,30 +44,34 @@ def status_of(workspace: Workspace) -> Message:
 
 
 def numbers_of(workspace: Workspace) -> str:
+    """Return the tissue area, the tumor area and the tumor percent, as one line."""
     if not (summary := workspace.summary):
         return "Measuring…" if workspace.tasks.is_running("summary") else ""
     return summary.areas
 
 
 def state_of(workspace: Workspace) -> str:
-    """The result's status. One with several faults shows its worst, and warns of them all."""
+    """Return the result's worst fault, or that it is complete, and whether it was taught."""
+    summary = workspace.summary
+    state = summary.status.worst if summary else ""
     if workspace.is_filling_in:
-        return "running"
-    return workspace.summary.status.split(" and ")[0] if workspace.summary else ""
+        state = "running"
+    return f"{state}, taught" if summary and summary.derivation.lesson else state
 
 
 def warnings_of(workspace: Workspace) -> list[str]:
+    """Return the result's warnings, or the slide's notes while there is no result."""
     slide, summary = workspace.slide, workspace.summary
     warnings = list(summary.warnings if summary else slide.notes if slide else [])
-    if workspace.is_filling_in:  # The progress bar says how far it has come.
-        warnings = [text for text in warnings if "unfinished" not in text]
+    if workspace.is_filling_in and UNFINISHED in warnings:  # The progress bar says as much.
+        warnings.remove(UNFINISHED)
     if slide and slide.is_example:
         warnings.append(sample.HOW_TO_GET)
-    return [text.replace("with --series", "under Scene") for text in warnings]
+    return warnings
 
 
 def legend_of(workspace: Workspace) -> str:
-    """What the colours on the canvas mean, apart from the mask's green."""
+    """Say what the colours on the canvas mean, apart from the mask's green."""
     sentences, teaching = [], workspace.teaching
     if teaching.shows_before:
         sentences.append("This is the mask before teaching. Press B to go back.")
@@ -78,18 +83,18 @@ def legend_of(workspace: Workspace) -> str:
 
 
 def slide_names(workspace: Workspace) -> list[str]:
-    """The names of the listed slides. Namesakes are told apart by their files."""
+    """Return the names of the listed slides, with the file of each where two share a name."""
     counts = Counter(listed.name for listed in workspace.slides)
     return [
-        f"{one.name} ({Path(*Path(address_of(locate(one.path))).parts[-2:])})"
-        if one.path and counts[one.name] > 1
-        else one.name
-        for one in workspace.slides
+        f"{listed.name} ({Path(*Path(address_of(locate(listed.path))).parts[-2:])})"
+        if listed.path and counts[listed.name] > 1
+        else listed.name
+        for listed in workspace.slides
     ]
 
 
 def result_names(workspace: Workspace) -> list[str]:
-    """The slide's results by their model and date, and by what else tells them apart."""
+    """Name the slide's results by their model and date, and by what else tells them apart."""
     results = workspace.results
     names = [stored.label for stored in results]
     if len(set(mpps := [stored.provenance.slide.mpp for stored in results])) > 1:
@@ -101,7 +106,7 @@ def result_names(workspace: Workspace) -> list[str]:
 
 
 def plan_of(workspace: Workspace) -> str:
-    """What a click on Segment will do, where that is not plain from the Model field."""
+    """Say what a click on Segment will do, where the Model field does not make that plain."""
     if workspace.run:
         return ""
     chosen, sentences = workspace.choices.model, []
@@ -122,7 +127,7 @@ def plan_of(workspace: Workspace) -> str:
 
 
 def line_of(run: Run) -> str:
-    """A run on a slide that is not on screen."""
+    """Say how a run is doing whose slide is not on screen."""
     if run.state is State.RUNNING and run.progress.fraction is not None:
         return f"{run.slide.name}: segmenting, {run.progress.fraction:.0%}"
     advice = ". Choose the slide to read why." if run.state is State.FAILED else ""

@@ -1,4 +1,4 @@
-"""The one object that says what a window is working on. Panels show it, and call it."""
+"""The object that says what a window is working on. The panel shows its state and calls it."""
 
 import os
 from collections.abc import Callable
@@ -32,6 +32,7 @@ class Workspace(OnScreen):
 
     @property
     def run(self) -> Run | None:
+        """The run that is going or waiting on the slide on screen, if there is one."""
         return self.runs.current
 
     @property
@@ -52,6 +53,7 @@ class Workspace(OnScreen):
         self.tasks.after((*LOADING, "summary"), partial(self._segment, scope))
 
     def poll(self) -> None:
+        """Notice other programs' edits, and let the worker prepare the chosen slide and model."""
         if not self.editing.redrawing.is_behind:
             super().poll()
         model = PrepareModel(self.choices.request)
@@ -62,7 +64,7 @@ class Workspace(OnScreen):
             )
 
     def close(self) -> None:
-        """The window has gone, so stop its runs and let go of its slide."""
+        """Stop the window's runs and close its slide, once the window has gone."""
         taught = self.teaching.aided, self.teaching.compared, self.editing.redrawing.previewed
         reviewed = self.review.listed, self.review.selected
         for signal in (self.switched, self.changed, *reviewed, *taught):

@@ -15,8 +15,6 @@ from napari_evseg.slides.tiles import owner_of
 from src_models.errors import EvsegError
 from src_models.windows import Box
 
-# Telling layers apart: ours from the user's, and what each of ours shows.
-
 LayerData = tuple[Any, dict[str, Any], str]
 """A layer as napari's readers give it: its data, its attributes and its type."""
 ROLE = "evseg"
@@ -24,21 +22,22 @@ ROLE = "evseg"
 MIN_AREA = "evseg_min_area_mm2"
 """The metadata key of the smallest region to export. File > Save sees only the layers."""
 MICRONS = ("um", "um")
+_ELLIPSE_POINTS = 64
 
 
 @cache
 def prepare_for_layers() -> None:
-    """A first layer costs napari a second of imports. This pays it on the caller's thread."""
+    """Do now, on the caller's thread, the second of imports that napari needs for a first layer."""
     Labels(da.zeros((2, 2), dtype=np.uint8), cache=False)
 
 
 def role_of(layer: Any) -> str | None:
-    """None for a layer of the user's, which a duplicate of ours is too."""
+    """Say which of our layers this is. None for the user's layers, and for duplicates of ours."""
     return layer.metadata.get(ROLE) if layer.source.parent is None else None
 
 
 def source_of(layer: Any) -> object:
-    """The slide or result that a layer shows, if its data is ours."""
+    """Return the slide or result that a layer shows, or None if its data is not ours."""
     if not isinstance(layer, Image | Labels):
         return None
     return owner_of(finest_level(layer))
@@ -49,23 +48,22 @@ def finest_level(layer: Any) -> Any:
 
 
 def is_slide(layer: Any) -> bool:
+    """Whether a layer is a flat colour picture that could be segmented."""
     is_picture = isinstance(layer, Image) and layer.rgb and layer.ndim == 2
     return is_picture and layer.metadata.get(ROLE) in (None, "slide")
 
 
-# Converting between the screen, napari's world and a layer's pixels.
-
-_ELLIPSE_POINTS = 64
 
 
 def to_world(viewer: Any, screen: Any) -> np.ndarray:
-    """Points on the canvas, as x and y from its top left corner, as y and x in the world."""
+    """Convert x and y from the canvas's top left corner to y and x in napari's world."""
     camera = viewer.scene.camera
     offsets = np.asarray(screen, float)[..., ::-1] - np.array(viewer.canvas.size) / 2
     return np.array(camera.center[-2:]) + offsets * _directions(camera) / camera.zoom
 
 
 def to_screen(viewer: Any, world: Any) -> np.ndarray:
+    """Convert y and x in napari's world to x and y from the canvas's top left corner."""
     camera = viewer.scene.camera
     offsets = (np.asarray(world, float) - camera.center[-2:]) * _directions(camera) * camera.zoom
     return (offsets + np.array(viewer.canvas.size) / 2)[..., ::-1]
@@ -83,23 +81,27 @@ def is_plain_view(viewer: Any) -> bool:
 
 
 def to_pixels(layer: Any, world: Any) -> np.ndarray:
-    """World points (n, 2) as y and x from the corner of a layer's first pixel."""
+    """Convert world points (n, 2) to y and x from the corner of a layer's first pixel."""
     return np.array([layer.world_to_data(point)[-2:] for point in world]) + 0.5
 
 
 def visible_corners(viewer: Any) -> np.ndarray:
-    """The canvas's corners in the world, in order round it."""
+    """Return the canvas's corners in the world, in order round it."""
     height, width = viewer.canvas.size
     return to_world(viewer, [(0, 0), (width, 0), (width, height), (0, height)])
 
 
 def visible_box(viewer: Any, layer: Image) -> Box:
+    """Return the box of a layer's finest pixels that holds all of the canvas."""
     corners = to_pixels(layer, visible_corners(viewer))
     return Box(*np.floor([corners.min(0), corners.max(0)]).astype(int).ravel().tolist())
 
 
 def placed_on(layer: Any, downsample: Any, origin: Any = (0, 0)) -> dict[str, Any]:
-    """For an array that starts at `layer`'s pixel `origin`, and is `downsample` times coarser."""
+    """Return the transform that lays an array on a layer.
+
+    The array starts at the layer's pixel `origin`, and is `downsample` times coarser.
+    """
     downsample = np.broadcast_to(downsample, 2)
     # Layers scale about the centres of their pixels.
     offset = layer.scale * (np.add(origin, (downsample - 1) / 2))
@@ -122,7 +124,7 @@ def show_box(viewer: Any, layer: Any, box: Box, share: float) -> None:
 
 
 def drawn_region(viewer: Any, slide: Image) -> shapely.Geometry:
-    """The closed shapes of all visible shapes layers, as x and y in level-0 pixels."""
+    """Unite the closed shapes of all visible shapes layers, as x and y in level-0 pixels."""
     polygons = []
     for layer in viewer.layers:
         if isinstance(layer, Shapes) and layer.visible:
@@ -138,7 +140,7 @@ def drawn_region(viewer: Any, slide: Image) -> shapely.Geometry:
 
 
 def stated_size(layer: Image) -> PixelSize | None:
-    """The microns per pixel that a layer was given, if it has units of length."""
+    """Return the microns per pixel that a layer was given, or None if it has no unit of length."""
     if not all(unit.is_compatible_with("um") for unit in layer.units):
         return None
     y, x = (
@@ -153,7 +155,8 @@ def calibrate(viewer: Any, slide: Image, size: PixelSize, drawings: Iterable[Any
         return
     factor, camera = np.array(size) / np.abs(slide.scale), viewer.scene.camera
     center, zoom = np.array(camera.center[-2:]) * factor, camera.zoom / factor.mean()
-    for layer in [slide, *(one for one in drawings if one.ndim == 2 and one.units == slide.units)]:
+    alike = [layer for layer in drawings if layer.ndim == 2 and layer.units == slide.units]
+    for layer in [slide, *alike]:
         layer.scale, layer.translate = layer.scale * factor, layer.translate * factor
         layer.units = MICRONS
     camera.center, camera.zoom = tuple(center), zoom

@@ -1,4 +1,8 @@
-"""How a slide and the maps of its result look as layers."""
+"""How a slide, the maps of its result, the marks and the aids to teaching look as layers.
+
+Outlines, hatching and dots leave the cells in view. They are drawn anew on each level of the mask's
+pyramid, so they keep their width on screen at any zoom.
+"""
 
 from functools import partial
 from typing import Any
@@ -9,13 +13,38 @@ from napari.utils.colormaps import Colormap, DirectLabelColormap
 from numpy.typing import NDArray
 
 from napari_evseg.app.qt.layers.geometry import MICRONS, ROLE, LayerData
-from napari_evseg.app.qt.layers.marks import classes_layer, lazy_pyramid, marks_layer
 from napari_evseg.app.workspace.opening import name_of
 from napari_evseg.evidence.review import SmallRegions
 from napari_evseg.result import pyramids
 from napari_evseg.result.result import Result
 from napari_evseg.result.views import HATCH_RGB, hatched
 from napari_evseg.slides.slide import Slide
+from src_models.windows import Box, Pixels
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import shapely
+from napari.utils.colormaps import Colormap, DirectLabelColormap
+from numpy.typing import NDArray
+
+from napari_evseg.annotations.geometry import extent_of, rasterise
+from napari_evseg.app.qt.layers.geometry import ROLE, LayerData
+from napari_evseg.result.pyramids import spread
+from napari_evseg.result.records.classes import (
+    BACKGROUND,
+    FIRST_TISSUE,
+    IGNORE,
+    OTHER_CLASS,
+    TUMOR,
+    Legend,
+)
+from napari_evseg.result.records.corrections import Corrections
+from napari_evseg.result.result import MARKS_TILE, Result
+from napari_evseg.result.views import MARGIN, changes, marks_tile, untaught
+from napari_evseg.teaching.aids import SIMILAR_FROM, Preview, Similar, View
 from src_models.windows import Box, Pixels
 
 PROBABILITY_COLOURS = {
@@ -28,6 +57,15 @@ PROBABILITY_COLOURS = {
 LEFT_OUT = 2
 """On screen only, the mask's value in a region that is too small to export."""
 _PYRAMID = {"multiscale": True, "cache": False}
+MARK_COLOURS = {TUMOR: (255, 130, 0), BACKGROUND: (0, 235, 255), IGNORE: (0, 0, 0)}
+"""No stain has them, and each has a hatching of its own for those who cannot tell them apart."""
+_SELECTION_COLOURS = (255, 255, 0), (0, 0, 0)
+_CHANGE_COLOURS = (255, 255, 255), (0, 40, 255)
+_LINE, _PERIOD = MARGIN, 16
+_DOT, _DOT_PERIOD = 3, 7
+_CLASS_OPACITY = 0.4
+Draw = Callable[[int, Box], Pixels]
+"""Draws a box of one level of the mask's pyramid."""
 
 
 def slide_layer(slide: Slide) -> LayerData:
@@ -41,7 +79,7 @@ def slide_layer(slide: Slide) -> LayerData:
 
 
 def result_layers(result: Result) -> list[LayerData]:
-    """All that a result has to show, in microns from the slide's origin."""
+    """Return all layers that a result has, placed in microns from the slide's origin."""
     layers = [coverage_layer(result), probability_layer(result), mask_layer(result)]
     if result.classes:
         layers.insert(-1, classes_layer(result))
@@ -53,13 +91,13 @@ def result_layers(result: Result) -> list[LayerData]:
 
 
 def in_microns(result: Result) -> dict[str, Any]:
-    """Where a result's layers lie if there is no slide layer to lay them on."""
+    """Return the transform of a result's layers for when there is no slide layer to lay them on."""
     offset = (result.mpp - np.array(result.provenance.slide.pixel_size)) / 2
     return {"scale": (result.mpp, result.mpp), "translate": offset, "units": MICRONS}
 
 
 def coverage_layer(result: Result) -> LayerData:
-    """A dark veil where nothing is segmented yet, and an orange one on what is unreadable."""
+    """Put a dark veil on what is not segmented yet, and an orange one on what is unreadable."""
     veil = Colormap(
         [(0.1, 0.1, 0.15, 0.55), (0, 0, 0, 0), (1, 0.55, 0, 0.75)],
         name="evseg coverage",
@@ -82,13 +120,14 @@ def probability_layer(result: Result) -> LayerData:
 
 
 def mask_layer(result: Result, small: SmallRegions | None = None) -> LayerData:
+    """Colour the tumor green, and any `small` regions, which an export leaves out, black."""
     colours = {None: (0, 0, 0, 0), 1: np.r_[pyramids.TUMOR_RGB, 255] / 255, LEFT_OUT: (0, 0, 0, 1)}
     look = {"name": "tumor", "colormap": DirectLabelColormap(color_dict=colours)}
     look |= {"opacity": pyramids.TUMOR_OPACITY, "metadata": {ROLE: "mask"}}
-    return mask_levels(result, small), look | _PYRAMID, "labels"
+    return _mask_levels(result, small), look | _PYRAMID, "labels"
 
 
-def mask_levels(result: Result, small: SmallRegions | None) -> list[da.Array]:
+def _mask_levels(result: Result, small: SmallRegions | None) -> list[da.Array]:
     levels = result.mask
     if not small or not small.count:
         return levels
@@ -100,8 +139,16 @@ def mask_levels(result: Result, small: SmallRegions | None) -> list[da.Array]:
     return lazy_pyramid(result, partial(draw, small))
 
 
+def frame_layer(box: Box, name: str) -> LayerData:
+    """Frame a box of the mask's pixels, with vectors: a shape would count as the user's drawing."""
+    corners = np.array([(0, 0), (0, 1), (1, 1), (1, 0)]) * box.shape + (box.top, box.left) - 0.5
+    sides = np.stack([corners, np.roll(corners, -1, axis=0) - corners], axis=1)
+    look = {"name": name, "edge_color": "cyan", "edge_width": 2, "vector_style": "line"}
+    return sides, look | {"opacity": 1}, "vectors"
+
+
 def unfamiliar_layer(result: Result, cells: NDArray[np.bool_]) -> LayerData:
-    """Each level is hatched anew, so the stripes keep their width on screen at any zoom."""
+    """Hatch the flagged cells of the tissue map in yellow."""
     levels = lazy_pyramid(
         result, lambda level, box: hatched(cells, box, result.mpp * 2**level).view(np.uint8)
     )
@@ -113,3 +160,139 @@ def unfamiliar_layer(result: Result, cells: NDArray[np.bool_]) -> LayerData:
         "metadata": {ROLE: "unfamiliar"},
     }
     return levels, look | _PYRAMID, "image"
+
+
+def lazy_pyramid(result: Result, draw: Draw) -> list[da.Array]:
+    """Return levels like the mask's, whose tiles `draw` makes when they come into view."""
+    return result.lazy_pyramid(draw, MARKS_TILE)
+
+
+def marks_layer(result: Result, pending: Corrections | None = None) -> LayerData:
+    """Outline and hatch the result's marks, or else `pending` ones that are yet to be imported."""
+
+    def draw(level: int, box: Box) -> Pixels:
+        marks, scale = pending or result.read_log(), result.frame.at_level(level).downsample
+        if not marks.touches(box, scale):
+            return np.broadcast_to(np.uint8(0), box.shape)
+        labels = marks_tile(result, marks, level, box)
+        inner = labels[_LINE:-_LINE, _LINE:-_LINE]
+        inner = np.where(inner >= FIRST_TISSUE, np.uint8(BACKGROUND), inner)
+        return inner * (_edges(labels, _LINE) | _hatching(inner, box))
+
+    name, role = ("edits to import", "import") if pending else ("marks", "marks")
+    return lazy_pyramid(result, draw), _look_of(name, role, MARK_COLOURS.values()), "image"
+
+
+def selection_layer(result: Result, outline: shapely.Geometry | None) -> LayerData:
+    """Outline a shape in yellow, with black outside that, so that it shows on glass and nuclei."""
+
+    def draw(level: int, box: Box) -> Pixels:
+        lines, reach = np.zeros(box.shape, np.uint8), 2 * _LINE
+        scale = result.frame.at_level(level).downsample
+        if outline and all((near := extent_of(outline, scale).grown(reach) & box).shape):
+            inside = rasterise(outline, near.grown(reach), scale)
+            is_outside = ~inside[reach:-reach, reach:-reach]
+            lines[near.within(box)][_edges(inside, reach) & is_outside] = 2
+            lines[near.within(box)][_edges(inside[_LINE:-_LINE, _LINE:-_LINE], _LINE)] = 1
+            lines[near.within(box)] *= is_outside
+        return lines
+
+    look = _look_of("selected region", "selection", _SELECTION_COLOURS)
+    return lazy_pyramid(result, draw), look, "image"
+
+
+def _edges(padded: NDArray[Any], width: int) -> NDArray[np.bool_]:
+    """Flag the pixels that differ from one `width` away. The array has that margin all round."""
+    inner, ahead, behind = slice(width, -width), slice(2 * width, None), slice(None, -2 * width)
+    around = (
+        padded[ahead, inner],
+        padded[behind, inner],
+        padded[inner, ahead],
+        padded[inner, behind],
+    )
+    return np.logical_or.reduce([padded[inner, inner] != other for other in around])
+
+
+def _hatching(labels: Pixels, box: Box) -> NDArray[np.bool_]:
+    """Draw slanted lines on tumor, level lines on what is not, and a grid on what is ignored."""
+    y, x = ((np.arange(span.start, span.stop) % _PERIOD).astype(np.uint8) for span in box.slices)
+    slanted, level = y[:, None] == x, (y == 0)[:, None]
+    return np.where(labels == TUMOR, slanted, level | ((labels == IGNORE) & (x == 0)))
+
+
+def _look_of(name: str, role: str, colours: Iterable[tuple[int, int, int]]) -> dict[str, Any]:
+    """Return the look of an image whose values 1, 2 and so on have these colours. 0 is clear."""
+    table = [(0, 0, 0, 0), *((*np.divide(rgb, 255), 1) for rgb in colours)]
+    top = len(table) - 1
+    steps = [0, *((np.arange(top) + 0.5) / top), 1]
+    colormap = Colormap(table, name=f"evseg {name}", controls=steps, interpolation="zero")
+    look = {"name": name, "colormap": colormap, "contrast_limits": (0, top)}
+    return look | _PYRAMID | {"metadata": {ROLE: role}}
+
+
+
+
+def with_preview(levels: list[da.Array] | None, preview: Preview | None, of_classes: bool = False) -> Draw:
+    """Return a function that reads stored labels, and the preview in their place where it lies."""
+
+    def draw(level: int, box: Box) -> Pixels:
+        stored = np.zeros(box.shape, np.uint8)
+        if levels:
+            stored = levels[level][box.slices].compute(scheduler="synchronous")
+        if not preview:
+            return stored
+        return preview.laid_over(stored, View(level, box), of_classes=of_classes)
+
+    return draw
+
+
+def before_levels(result: Result) -> list[da.Array]:
+    """Return the mask as it is without the lesson."""
+    return lazy_pyramid(result, partial(untaught, result))
+
+
+def classes_layer(result: Result, preview: Preview | None = None) -> LayerData:
+    """Colour the tissue classes. Tumor is left to the mask's layer, and Other stays clear."""
+    classes = result.classes
+    levels, legend = (classes.levels, classes.legend) if classes else (None, ())
+    if preview or not levels:
+        levels = lazy_pyramid(result, with_preview(levels, preview, of_classes=True))
+    look = {"name": "classes", "colormap": class_colours(preview.legend if preview else legend)}
+    look |= {"opacity": _CLASS_OPACITY, "metadata": {ROLE: "classes"}}
+    return levels, look | _PYRAMID, "labels"
+
+
+def class_colours(legend: Legend) -> DirectLabelColormap:
+    named = {kind.code: np.r_[kind.rgb, 255] / 255 for kind in legend if kind.code > OTHER_CLASS.code}
+    return DirectLabelColormap(color_dict=dict.fromkeys((None, 0), np.zeros(4)) | named)
+
+
+def changes_layer(result: Result, preview: Preview | None) -> LayerData:
+    """Put white dots on the tumor that the lesson added, and blue ones on what it removed."""
+    after = with_preview(result.mask, preview)
+
+    def draw(level: int, box: Box) -> Pixels:
+        y, x = (np.arange(span.start, span.stop) % _DOT_PERIOD < _DOT for span in box.slices)
+        changed = changes(untaught(result, level, box), after(level, box), level)
+        return changed * np.outer(y, x)
+
+    look = _look_of("changed by teaching", "changes", _CHANGE_COLOURS)
+    return lazy_pyramid(result, draw), look, "image"
+
+
+def similar_layer(result: Result, similar: Similar) -> LayerData:
+    """Colour similar tissue yellow, and put the rest under a veil."""
+    cells = (similar.likeness * 255).clip(0, 255)
+
+    def draw(level: int, box: Box) -> Pixels:
+        side = similar.cell_pixels / 2**level
+        return spread(lambda part: cells[part.slices], cells.shape, side, box).astype(np.uint8)
+
+    veil, yellow = (0.1, 0.1, 0.15, 0.5), (1, 0.9, 0)
+    colours = Colormap(
+        [veil, veil, (*yellow, 0.3), (*yellow, 0.7)],
+        name="evseg similar",
+        controls=[0, SIMILAR_FROM - 0.02, SIMILAR_FROM + 0.02, 1],
+    )
+    look = {"name": "similar tissue", "colormap": colours, "contrast_limits": (0, 255)}
+    return lazy_pyramid(result, draw), look | _PYRAMID, "image"

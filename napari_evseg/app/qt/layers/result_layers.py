@@ -9,9 +9,8 @@ import numpy as np
 from psygnal import evented
 from qtpy.QtCore import QObject, QTimer
 
-from napari_evseg.app.qt.layers import geometry, looks, marks
+from napari_evseg.app.qt.layers import geometry, looks
 from napari_evseg.app.qt.layers.geometry import MIN_AREA, ROLE, LayerData, role_of, source_of
-from napari_evseg.app.qt.layers.marks import lazy_pyramid, marks_layer, selection_layer
 from napari_evseg.app.qt.layers.slide_layers import SlideLayers
 from napari_evseg.app.workspace.workspace import Workspace
 from napari_evseg.result.pyramids import TUMOR_OPACITY
@@ -21,7 +20,7 @@ from napari_evseg.teaching.aids import View
 from src_models.windows import Box
 
 _ORDER = "coverage", "probability", "classes", "mask", "changes", "unfamiliar", "marks", "selection"
-"""From the bottom up."""
+"""The roles of a result's own layers, from the bottom up."""
 _TAUGHT = "classes", "changes"
 _OUTLINE_PIXELS, _VIEW_MARGIN = 3, 64
 _BOLDER = 1 / TUMOR_OPACITY  # An outline is solid at the usual opacity.
@@ -39,6 +38,8 @@ class Display:
 
 
 class ResultLayers(QObject):
+    """Adds, redraws and removes the layers of the result on screen. Each has a role."""
+
     def __init__(self, viewer: Any, workspace: Workspace, slides: SlideLayers) -> None:
         super().__init__(slides)
         self._viewer, self._workspace, self._slides = viewer, workspace, slides
@@ -46,7 +47,7 @@ class ResultLayers(QObject):
         self.is_held = False
         """Nothing is redrawn during a stroke, so that the window hears every move of the mouse."""
         self._result: Result | None = None
-        """It lags behind the workspace's while the other listeners hear of a switch."""
+        """It lags behind the workspace's result while other listeners hear of a switch."""
         self._outdated: set[str] = set()
         self._outdated_later: set[str] = set()
         self._seen: set[str] = set()
@@ -56,7 +57,7 @@ class ResultLayers(QObject):
         self._small: object = None
         self._has_marks = False
         self._legend: Legend = ()
-        """That whose colours the layer of the classes has."""
+        """The legend from which the layer of the classes has its colours."""
         self._next = QTimer(self, singleShot=True, interval=_BREATH_MILLISECONDS)
         self._next.timeout.connect(self.update)
         workspace.switched.connect(self._begin)
@@ -85,7 +86,7 @@ class ResultLayers(QObject):
         return self._layers().get("mask")
 
     def to_slide(self, world: Any) -> np.ndarray:
-        """Points in napari's world, as x and y in the slide's level-0 pixels."""
+        """Convert points in napari's world to x and y in the slide's level-0 pixels."""
         assert self._workspace.result
         return self._workspace.result.frame.to_slide(geometry.to_pixels(self.mask, world))
 
@@ -97,12 +98,20 @@ class ResultLayers(QObject):
 
     def show_overlay(self, role: str, layer: LayerData | None) -> None:
         """Replace or remove a passing layer, such as a heat map. A switch removes them all."""
-        for old in [one for one in self._viewer.layers if role_of(one) == role]:
+        for old in [old for old in self._viewer.layers if role_of(old) == role]:
             self._viewer.layers.remove(old)
         if layer is not None:
             self._slides.add(layer[0], layer[1] | {"metadata": {ROLE: role}}, layer[2])
 
+    def show_on_mask(self, role: str, layer: LayerData | None) -> None:
+        """Replace or remove a passing layer that has the pixels of the mask."""
+        if layer is None or (mask := self.mask) is None:
+            self.show_overlay(role, None)
+        else:
+            self.show_overlay(role, (layer[0], layer[1] | geometry.placed_on(mask, 1), layer[2]))
+
     def release(self) -> None:
+        """Go on redrawing, after a stroke that set `is_held`."""
         self.is_held = False
         self._next.start()
 
@@ -123,7 +132,7 @@ class ResultLayers(QObject):
             if role in layers:
                 self._viewer.layers.remove(layers.pop(role))
         if "classes" in layers and self._legend != (legend := self._wanted_legend()):
-            self._legend, layers["classes"].colormap = legend, marks.class_colours(legend)
+            self._legend, layers["classes"].colormap = legend, looks.class_colours(legend)
         for role in self._outdated & layers.keys():
             if role in wanted and role != "marks":
                 _replace_levels(layers[role], wanted[role]()[0])
@@ -139,16 +148,15 @@ class ResultLayers(QObject):
         self._redrawing.follow_view()
 
     def _layers(self) -> dict[str, Any]:
+        """Return the layers that show the result on screen, by their roles."""
         result = self._workspace.result
         roles = ((role_of(layer), layer) for layer in self._viewer.layers)
-        return {role: one for role, one in roles if role and result and source_of(one) is result}
+        return {role: layer for role, layer in roles if role and result and source_of(layer) is result}
 
     def _wanted(self, result: Result) -> dict[str, Callable[[], LayerData]]:
-        workspace, review, preview = (
-            self._workspace,
-            self._workspace.review,
-            self._redrawing.preview,
-        )
+        """Return a function that makes each layer that should show now, by its role."""
+        workspace, review = self._workspace, self._workspace.review
+        preview = self._redrawing.preview
         wanted: dict[str, Callable[[], LayerData]] = {
             "mask": partial(self._mask_layer, result),
             "coverage": partial(looks.coverage_layer, result),
@@ -156,35 +164,36 @@ class ResultLayers(QObject):
         if self.display.probability:
             wanted["probability"] = partial(looks.probability_layer, result)
         if self._wanted_legend():
-            wanted["classes"] = partial(marks.classes_layer, result, preview)
-        if workspace.summary and workspace.summary.version[0].lesson:
-            wanted["changes"] = partial(marks.changes_layer, result, preview)
+            wanted["classes"] = partial(looks.classes_layer, result, preview)
+        if workspace.summary and workspace.summary.derivation.lesson:
+            wanted["changes"] = partial(looks.changes_layer, result, preview)
         if self._unfamiliar is not None:
             wanted["unfamiliar"] = partial(looks.unfamiliar_layer, result, self._unfamiliar)
         if self._has_marks:
-            wanted["marks"] = partial(marks_layer, result)
+            wanted["marks"] = partial(looks.marks_layer, result)
         if review.outline is not None:
-            wanted["selection"] = partial(selection_layer, result, review.outline)
+            wanted["selection"] = partial(looks.selection_layer, result, review.outline)
         return wanted
 
     def _wanted_legend(self) -> Legend:
-        """A class that only the preview knows of counts, until the summary has caught up."""
+        """Return the classes to colour. The preview knows of a new one before the summary does."""
         summary, preview = self._workspace.summary, self._redrawing.preview
         if preview:
             return preview.legend
         if self._workspace.tasks.is_running("summary") and "classes" in self._seen:
             return self._legend
-        return summary.version[0].legend if summary else ()
+        return summary.derivation.legend if summary else ()
 
     def _mask_layer(self, result: Result) -> LayerData:
         levels, look, kind = looks.mask_layer(result, self._workspace.review.small)
         if self._workspace.teaching.shows_before:
-            levels = marks.before_levels(result)
+            levels = looks.before_levels(result)
         elif preview := self._redrawing.preview:
-            levels = lazy_pyramid(result, marks.ahead(levels, preview))
+            levels = looks.lazy_pyramid(result, looks.with_preview(levels, preview))
         return levels, look, kind
 
     def _view(self) -> View | None:
+        """Return the part of the mask that is on the canvas, on the level at which it shows."""
         if (mask := self.mask) is None or not geometry.is_plain_view(self._viewer):
             return None
         # Not napari's `corner_pixels`: they span whole chunks, many times the canvas.
@@ -207,7 +216,7 @@ class ResultLayers(QObject):
             layers.move(layers.index(added), min(map(layers.index, (added, *above))))
 
     def _style(self) -> None:
-        """Only when `display` has changed, so that napari's own layer controls work too."""
+        """Apply `display` once to each layer, so that napari's own layer controls work too."""
         display, teaching = self.display, self._workspace.teaching
         for role, layer in self._layers().items():
             layer.metadata[MIN_AREA] = self._workspace.choices.min_area_mm2
@@ -219,7 +228,7 @@ class ResultLayers(QObject):
             elif role == "mask" and role not in self._styled:
                 # A filled mask would change the probability's colours.
                 is_outline = display.outline or display.probability
-                layer.contour = _OUTLINE_PIXELS * is_outline
+                layer.contour = _OUTLINE_PIXELS if is_outline else 0
                 layer.opacity = min(1, display.opacity * (_BOLDER if is_outline else 1))
             self._styled.add(role)
 
@@ -282,7 +291,7 @@ class ResultLayers(QObject):
 
 
 def _replace_levels(layer: Any, levels: Any) -> None:
-    """Stay on the level in view. napari would go to the coarsest until it next draws."""
+    """Give a layer other data, on the level in view. napari would go to the coarsest one."""
     level = layer.data_level
     layer.data = levels
     layer.data_level = level

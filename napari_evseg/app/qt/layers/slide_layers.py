@@ -17,11 +17,6 @@ from napari_evseg.slides.slide import Slide
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.windows import Box
 
-# Using the last slide's layers again for the next one.
-#
-# Making and removing a layer costs napari far more than giving it other data, and a switch of slide
-# would replace four of them.
-
 _ROLES = "slide", "coverage", "mask", "unfamiliar"
 """These look the same for every slide."""
 _UNMOVED = {"translate": (0, 0), "rotate": 0, "shear": (0,), "affine": np.eye(3)}
@@ -29,7 +24,10 @@ _WAIT_MILLISECONDS = 100
 
 
 class SpareLayers(QObject):
-    """A spare layer is hidden at once, and removed as soon as it is plain that nobody takes it."""
+    """Keeps the last slide's layers for the next, since new ones cost far more than new data.
+
+    A spare layer is hidden at once, and removed as soon as it is plain that nothing takes it.
+    """
 
     def __init__(self, viewer: Any, workspace: Workspace, parent: QObject) -> None:
         super().__init__(parent)
@@ -47,13 +45,13 @@ class SpareLayers(QObject):
         return layer in self._spare
 
     def note(self, layer: Any, look: dict[str, Any]) -> None:
-        """Tell of a layer that we have added. A reader's layer names its file, so it is not one."""
+        """Note a layer that we added. A reader's layer names its file, so it is never reused."""
         if role_of(layer) in _ROLES and _is_pyramid_in_microns(look):
             self._reusable.add(layer)
         self._wait()
 
     def keep(self, layer: Any) -> bool:
-        """Hide a layer that shows another slide. False if it is of no further use."""
+        """Hide a layer of another slide, to reuse it. Returns False if it cannot be reused."""
         if layer in self._reusable and layer not in self._spare:
             layer.visible = False
             self._spare.append(layer)
@@ -62,9 +60,9 @@ class SpareLayers(QObject):
 
     def take(self, data: Any, look: dict[str, Any]) -> Any:
         """Return a spare layer that now shows `data`, or None if there is none of that role."""
-        self._spare = [one for one in self._spare if one in self._viewer.layers]
+        self._spare = [spare for spare in self._spare if spare in self._viewer.layers]
         role = look.get("metadata", {}).get(ROLE)
-        layer = next((one for one in self._spare if role_of(one) == role), None)
+        layer = next((spare for spare in self._spare if role_of(spare) == role), None)
         if layer is None or not _is_pyramid_in_microns(look):
             return None
         self._spare.remove(layer)
@@ -94,11 +92,12 @@ def _is_pyramid_in_microns(look: dict[str, Any]) -> bool:
     return bool(look.get("multiscale") and units and set(units) <= {"um", "micrometer", "µm"})
 
 
-# Keeping one slide on the canvas: the workspace's, with the layers that the user made on it.
-
 
 class SlideLayers(QObject):
-    """Our layers of another slide are removed. The user's are hidden, and come back with it."""
+    """Keeps the canvas and the workspace on the same slide, whichever of them changes.
+
+    Our layers of another slide are removed. The user's are hidden, and come back with their slide.
+    """
 
     def __init__(self, viewer: Any, workspace: Workspace, parent: QObject) -> None:
         super().__init__(parent)
@@ -126,7 +125,7 @@ class SlideLayers(QObject):
         if not self.is_watching:
             return
         workspace, layers = self._workspace, self._viewer.layers
-        for listed in [one for one, layer in self._borrowed.items() if layer not in layers]:
+        for listed in [listed for listed, layer in self._borrowed.items() if layer not in layers]:
             del self._borrowed[listed]
             workspace.forget(listed)
         if self.layer is not None and self.layer not in layers:
@@ -157,7 +156,7 @@ class SlideLayers(QObject):
         is_calibrated = bool(kept[0] and kept[0].pixel_size and not self._arrived)
         for layer in reversed(list(self._viewer.layers)):
             source = source_of(layer)
-            is_stale = role_of(layer) and source and not any(source is one for one in kept)
+            is_stale = role_of(layer) and source and not any(source is shown for shown in kept)
             is_spare = is_stale and is_calibrated and self.spares.keep(layer)
             if is_stale and not is_spare and layer not in self._arrived:
                 self._viewer.layers.remove(layer)
@@ -172,8 +171,8 @@ class SlideLayers(QObject):
     def _take_in(self, layer: Any) -> None:
         workspace, source = self._workspace, source_of(layer)
         if role_of(layer) == "slide" and isinstance(source, Slide):
-            results = (one for one in map(source_of, self._arrived) if isinstance(one, Result))
-            result = next((one for one in results if lies_on(one, source)), None)
+            results = (arrived for arrived in map(source_of, self._arrived) if isinstance(arrived, Result))
+            result = next((arrived for arrived in results if lies_on(arrived, source)), None)
             workspace.adopt(Opened(source, result))
         elif role_of(layer) == "mask" and isinstance(source, Result):
             if source is not workspace.result:
@@ -187,7 +186,7 @@ class SlideLayers(QObject):
             self._made_on[layer] = workspace.listed
 
     def _follow_eye(self, event: Any) -> None:
-        """Showing another slide's layer is choosing it, or it would lie under the wrong mask."""
+        """Switch to a slide whose layer was made visible, or it would lie under a wrong mask."""
         for listed, layer in self._borrowed.items():
             if layer is event.source and layer.visible and listed is not self._listed:
                 self._workspace.switch_to(listed)
@@ -204,8 +203,8 @@ class SlideLayers(QObject):
             return
         self._show_users_layers(listed)
         if self.layer is not None and listed.pixel_size:
-            drawings = [one for one, made_on in self._made_on.items() if made_on is listed]
-            drawings = [one for one in drawings if one is not self.layer]
+            drawings = [layer for layer, made_on in self._made_on.items() if made_on is listed]
+            drawings = [layer for layer in drawings if layer is not self.layer]
             geometry.calibrate(viewer, self.layer, listed.pixel_size, drawings)
         viewer.canvas.overlays.scale_bar.visible = bool(listed.pixel_size)
         if self.layer is not before and self.layer is not None:
@@ -221,7 +220,7 @@ class SlideLayers(QObject):
         if slide is None:
             return None
         layers = self._viewer.layers
-        ours = (one for one in layers if role_of(one) == "slide" and source_of(one) is slide)
+        ours = (layer for layer in layers if role_of(layer) == "slide" and source_of(layer) is slide)
         if (layer := next(ours, None)) is None:
             layer = self.add(*slide_layer(slide))
         layers.move(layers.index(layer), 0)
@@ -240,7 +239,7 @@ class SlideLayers(QObject):
 
 
 def _borrow(layer: Any) -> ListedSlide:
-    """An entry for a picture that another reader opened, or that a program added."""
+    """Return an entry for a picture that another reader opened, or that a program added."""
     listed = ListedSlide(layer.name, layer.source.path)
     if isinstance(source := source_of(layer), Slide):
         listed = replace(ListedSlide.of(source), name=layer.name)

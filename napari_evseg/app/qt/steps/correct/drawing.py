@@ -23,10 +23,14 @@ _MERGES_MOVES = Qt.ApplicationAttribute.AA_CompressHighFrequencyEvents
 
 
 class Drawing(QWidget):
+    """Takes the mouse while a tool is chosen, and shows the stroke that is being drawn.
+
+    `done` gets each finished shape, as x and y in level-0 pixels, and the tool that drew it.
+    """
+
     def __init__(
         self, session: Session, pointer: Pointer, done: Callable[[shapely.Geometry, str], None]
     ) -> None:
-        """`done` gets what was drawn, as x and y in level-0 pixels, and the tool."""
         super().__init__(pointer.canvas)
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self.setStyleSheet("background: transparent;")
@@ -35,13 +39,14 @@ class Drawing(QWidget):
         self.tool, self.colour, self.brush_microns = PAN, QColor("white"), 60.0
         self._corners: list[np.ndarray] = []
         self._stroke: list[np.ndarray] = []
-        """Like the polygon's corners it is kept in the world, since the user may zoom meanwhile."""
+        """Both are in napari's world, since the user may zoom while drawing."""
         self._mouse: np.ndarray | None = None
         self._merged_moves = QCoreApplication.testAttribute(_MERGES_MOVES)
         session.workspace.switched.connect(self.abandon)
         self.hide()
 
     def take(self, tool: str) -> None:
+        """Choose a tool. PAN gives the mouse back to napari."""
         self.abandon()
         self.tool, self._pointer.tool = tool, None if tool == PAN else self
         self.setVisible(tool != PAN)
@@ -49,10 +54,12 @@ class Drawing(QWidget):
         self._pointer.canvas.setCursor(cursor)
 
     def abandon(self) -> None:
+        """Discard the stroke or the polygon that is being drawn."""
         self._corners = []
         self._end_stroke()
 
     def takes(self, event: Any) -> bool:
+        """Handle an event of the canvas, and say whether napari should be kept from it."""
         kind = event.type()
         if kind == QEvent.Type.KeyPress:
             return self._takes_key(event.key())

@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QComboBox, QFileDialog, QLabel, QWidget
 
 from napari_evseg.app.qt.input import Pointer, StepKeys
 from napari_evseg.app.qt.layers.geometry import placed_on, visible_corners
-from napari_evseg.app.qt.layers.marks import MARK_COLOURS, marks_layer
+from napari_evseg.app.qt.layers.looks import MARK_COLOURS, marks_layer
 from napari_evseg.app.qt.preferences import remembered
 from napari_evseg.app.qt.session import Session
 from napari_evseg.app.qt.steps.correct.drawing import BRUSH, ERASER, PAN, POLYGON, REGION, Drawing
@@ -41,10 +41,10 @@ from napari_evseg.teaching.files import meaning_of
 from src_models.errors import EvsegError
 from src_models.support.progress import outcome
 
-# Edits from QuPath, shown before they are applied.
-
 
 class ImportView(QWidget):
+    """Shows the edits in a GeoJSON from QuPath on the slide, before the user applies them."""
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._workspace, self._layers = session.workspace, session.layers
@@ -77,11 +77,10 @@ class ImportView(QWidget):
 
     def _preview(self, result: Result, differences: Differences) -> None:
         self.pending, self.apply.enabled = differences, bool(differences.changes)
-        legend = " They are hatched on the slide, and not saved yet." * self.apply.enabled
+        legend = " They are hatched on the slide, and not saved yet." if differences.changes else ""
         self.note.say(differences.summary() + legend)
         changes = Corrections([Entry(action="edit", changes=differences.changes)])
-        levels, look, kind = marks_layer(result, changes)
-        self._layers.show_overlay("import", (levels, look | placed_on(self._layers.mask, 1), kind))
+        self._layers.show_on_mask("import", marks_layer(result, changes))
 
     def _apply(self) -> None:
         if self.pending:
@@ -91,8 +90,6 @@ class ImportView(QWidget):
             )
         self.discard()
 
-
-# The Correct step: the tools that mark and erase, and what they mark.
 
 VERDICTS: dict[str, Verdict] = {
     "Tumor": "tumor",
@@ -140,7 +137,7 @@ class CorrectStep(QWidget):
         self.tissue = narrow_list("A kind of tissue that is not tumor. Choose one, or type a name")
         self.tissue.setEditable(True)
         self.tissue.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
-        self.tissue.addItems([one.name for one in USUAL_CLASSES])
+        self.tissue.addItems([kind.name for kind in USUAL_CLASSES])
         self.tissue.lineEdit().setMaxLength(60)
         self.teaching = TeachingView(session, pointer)
         self.brush = FloatSpinBox(
@@ -165,11 +162,11 @@ class CorrectStep(QWidget):
         self._rows = (
             row(self.tool, self.verdict, labels=True).native,
             side_by_side(*sizes, stretched=self.tissue),
-            row(self.undo, self.redo).native,
-            column(row(self.review, self.load), self.benign).native,
+            side_by_side(self.undo, self.redo, self.load),
+            side_by_side(self.review, self.benign),
         )
-        *marking, rare = self._rows
-        scrolled(self, self.hint, *marking, self.teaching, rare, self.imported, Note(_LEGEND))
+        # Teaching grows with its classes, so all buttons lie above it.
+        scrolled(self, self.hint, *self._rows, self.imported, self.teaching, Note(_LEGEND))
 
         self.tool.changed.connect(self._take_tool)
         self.verdict.changed.connect(self._style_tool)
@@ -211,7 +208,7 @@ class CorrectStep(QWidget):
             self.tool.value = BRUSH
 
     def _put_tool_down(self, is_finding: bool) -> None:
-        """Find similar waits for a click, which a tool would take."""
+        """Go back to Pan while Find similar waits for a click, which a tool would take."""
         if is_finding and not self._workspace.teaching.similar:
             self.tool.value = PAN
 
@@ -219,13 +216,14 @@ class CorrectStep(QWidget):
         self._take_brush(self._workspace.teaching.spot is not None)
 
     def _list_classes(self) -> None:
-        """Names that were typed, or that a lesson brought, join the list."""
+        """Add the classes that were typed, or that a lesson or the model brought, to the list."""
         summary = self._workspace.summary
-        for one in summary.version[0].legend if summary else ():
-            if one != TUMOR_CLASS and self.tissue.findText(one.name) < 0:
-                self.tissue.addItem(one.name)
+        for kind in summary.derivation.legend if summary else ():
+            if kind != TUMOR_CLASS and self.tissue.findText(kind.name) < 0:
+                self.tissue.addItem(kind.name)
 
     def _give_way(self, _: Any) -> None:
+        """Go back to Pan when the user selects a layer that napari's own tools edit."""
         if self._pointer.is_lent:
             self.tool.value = PAN
 

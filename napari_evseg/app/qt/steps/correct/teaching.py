@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QCheckBox, QFileDialog, QLabel, QMenu, QPushButton, Q
 
 from napari_evseg.app.qt.input import Pointer
 from napari_evseg.app.qt.layers.geometry import LayerData, placed_on
-from napari_evseg.app.qt.layers.marks import selection_layer, similar_layer
+from napari_evseg.app.qt.layers.looks import selection_layer, similar_layer
 from napari_evseg.app.qt.preferences import recall, remember
 from napari_evseg.app.qt.session import Session
 from napari_evseg.app.qt.widgets import Aside, side_by_side, stack
@@ -89,17 +89,14 @@ class TeachingView(QWidget):
             self._teaching.find_similar(point)
 
     def _show(self) -> None:
-        workspace, result, summary = (
-            self._workspace,
-            self._workspace.result,
-            self._workspace.summary,
-        )
+        workspace = self._workspace
+        result, summary = workspace.result, workspace.summary
         self.setEnabled(result is not None)
         if not (workspace.editing.is_busy or workspace.tasks.is_running("summary")) or not summary:
             self.teach.setChecked(bool(summary and summary.learns))
         self.before.setChecked(self._teaching.shows_before)
         self.changes.setChecked(self._teaching.shows_changes)
-        derivation = summary.version[0] if summary else Derivation(threshold=0.5)
+        derivation = summary.derivation if summary else Derivation(threshold=0.5)
         pixel_mm2 = result.frame.pixel_area_mm2 if result else 0
         for action in (self.save, self.forget):
             action.setEnabled(derivation.lesson is not None)
@@ -122,10 +119,7 @@ class TeachingView(QWidget):
             levels, look, kind = selection_layer(result, ring)
             layer = levels, look | {"name": "where next"}, kind
             self._layers.show_bounds(ring.buffer(ring.length / 4).bounds)
-        if layer and (mask := self._layers.mask) is not None:
-            self._layers.show_overlay("aid", (layer[0], layer[1] | placed_on(mask, 1), layer[2]))
-        else:
-            self._layers.show_overlay("aid", None)
+        self._layers.show_on_mask("aid", layer)
 
     def _choose_lesson(self) -> None:
         if name := QFileDialog.getOpenFileName(self, "Apply a lesson", self._folder(), _KINDS)[0]:
@@ -135,9 +129,8 @@ class TeachingView(QWidget):
     def _choose_name(self) -> None:
         suggested = str(Path(self._folder(), f"my tissue{SUFFIX}"))
         unasked = QFileDialog.Option.DontConfirmOverwrite  # A lesson is added to, never replaced.
-        name = QFileDialog.getSaveFileName(self, "Save the lesson", suggested, _KINDS, "", unasked)[
-            0
-        ]
+        title = "Save the lesson"
+        name = QFileDialog.getSaveFileName(self, title, suggested, _KINDS, "", unasked)[0]
         if not name:
             return
         remember(_FOLDER, str(Path(name).parent))
@@ -149,12 +142,12 @@ class TeachingView(QWidget):
 
 
 def _legend(derivation: Derivation, pixel_mm2: float) -> str:
-    """Each class with its colour and its area, in two columns."""
+    """Return an HTML table of the classes with their colours and areas, in two columns."""
     cells = [
-        f'<td bgcolor="#{bytes(one.rgb).hex()}" width="10"></td>'
-        f"<td>{escape(_shortened(one.name))}</td>"
+        f'<td bgcolor="#{bytes(kind.rgb).hex()}" width="10"></td>'
+        f"<td>{escape(_shortened(kind.name))}</td>"
         f'<td align="right"><nobr>{pixels * pixel_mm2:.3f} mm²&nbsp;</nobr></td>'
-        for one, pixels in zip(derivation.legend, derivation.class_pixels, strict=True)
+        for kind, pixels in zip(derivation.legend, derivation.class_pixels, strict=True)
     ]
     rows = (f"<tr>{''.join(cells[at : at + 2])}</tr>" for at in range(0, len(cells), 2))
     return f'<table cellspacing="2" width="100%">{"".join(rows)}</table>'

@@ -6,12 +6,13 @@ import numpy as np
 from qtpy.QtWidgets import QPushButton, QWidget
 
 from napari_evseg.app.qt.session import Session
-from napari_evseg.app.qt.steps.review.evidence_view import EvidenceView, frame_around
+from napari_evseg.app.qt.steps.review.evidence_view import EvidenceView, confidence_text
+from napari_evseg.app.qt.layers.looks import frame_layer
 from napari_evseg.app.qt.table import Column, Table
 from napari_evseg.app.qt.widgets import side_by_side, stack
 from napari_evseg.app.workspace.review import CloserLook, example_box
-from napari_evseg.evidence.review import Finding, Findings, Standing
-from napari_evseg.evidence.wording import NO_EVIDENCE, is_unfamiliar
+from napari_evseg.evidence.review import Findings, Standing
+from napari_evseg.evidence.wording import NO_EVIDENCE, Listed, is_calibrated, is_unfamiliar
 from napari_evseg.result.records.frames import Point
 
 
@@ -43,7 +44,6 @@ class RegionsTab(QWidget):
         self._review.selected.connect(self._describe)
         self.look.changed.connect(self._describe)
         self.only_spot.toggled.connect(lambda _: self._describe())
-        self.details.raw.toggled.connect(lambda _: self._describe())
         self.details.spot_asked.connect(self._go_to_spot)
         self._fill()
 
@@ -54,9 +54,9 @@ class RegionsTab(QWidget):
     def _fill(self) -> None:
         findings = self._review.findings
         self.next.setEnabled(bool(findings))
-        self.details.readings = (
-            findings.regions.scorer.bank.readings if findings is not None else {}
-        )
+        self.details.readings = {}
+        if findings is not None and is_calibrated(findings.regions):
+            self.details.readings = findings.regions.scorer.bank.readings
         self.table.fill(_columns(findings) if findings else [])
         self._describe()
 
@@ -67,7 +67,7 @@ class RegionsTab(QWidget):
         self.table.choose(self._review.index)
         spot, region = self.look.spot, finding and finding.region
         self.only_spot.setVisible(bool(spot and finding))
-        has_evidence = region and region.margin is not None
+        has_evidence = region and region.positive
         is_spot = spot and (self.only_spot.isChecked() or not has_evidence)
         self._mark(Point(spot.x, spot.y) if spot and is_spot else None)
         if spot and is_spot:
@@ -81,13 +81,15 @@ class RegionsTab(QWidget):
         elif finding is None:
             self.details.set(self._hint())
         elif region:
+            lack = f". {NO_EVIDENCE}" if self.details.readings and not has_evidence else ""
+            name = f"Region {region.id}"
+            if finding.standing is Standing.MISSED:
+                name = "Tumor may be missed here"
             self.details.set(
-                _heading(
-                    finding, has_margin=self.details.raw.isChecked() or not self.details.readings
-                ),
+                f"{name}: {region.area_mm2:.4f} mm², probability {region.probability:.2f}{lack}",
                 *(region.positive, region.negative, region.warning),
+                figures=_share_text,
                 is_unfamiliar=is_unfamiliar(region.unfamiliar_percent),
-                has_area=True,
             )
             for row in self.details.rows:
                 if example := self.look.examples.get(row.statement):
@@ -102,10 +104,11 @@ class RegionsTab(QWidget):
             self._mark(example.point)
 
     def _mark(self, point: Point | None) -> None:
-        result, mask, frame = self._workspace.result, self._layers.mask, None
-        if point and result and mask is not None:
-            frame = frame_around(mask, example_box(result.frame, point), "spot")
-        self._layers.show_overlay("spot", frame)
+        """Frame a spot on the canvas, or none."""
+        result, frame = self._workspace.result, None
+        if point and result:
+            frame = frame_layer(example_box(result.frame, point), "spot")
+        self._layers.show_on_mask("spot", frame)
 
     def _hint(self) -> str:
         findings = self._review.findings
@@ -114,39 +117,33 @@ class RegionsTab(QWidget):
         if not findings:
             return "The mask holds no tumor."
         left = len(findings.to_review(self._workspace.choices.min_area_mm2))
+        clickable = "any tissue" if self.details.readings else "a region"
         return (
             f"Regions: {len(findings.regions):,}. Left to review: {left:,}, with likely missed "
-            "tumor and without specks. Click Review next, a row, or any tissue on the slide."
+            f"tumor and without specks. Click Review next, a row, or {clickable} on the slide."
         )
 
 
-def _heading(finding: Finding, *, has_margin: bool) -> str:
-    region = finding.region
-    assert region
-    name = (
-        "Tumor may be missed here" if finding.standing is Standing.MISSED else f"Region {region.id}"
-    )
-    end = (
-        f". {NO_EVIDENCE}"
-        if region.margin is None
-        else f", margin {region.margin:.2f}" * has_margin
-    )
-    return f"{name}: {region.area_mm2:.4f} mm², probability {region.probability:.2f}{end}"
+
+
+def _share_text(statement: Listed) -> str:
+    return f"Fits {statement['share']:.0%} of the region. {confidence_text(statement)}"
 
 
 def _columns(findings: Findings) -> list[Column]:
     regions, outside = findings.regions, findings.outside
     blank = np.full(len(outside), np.nan)
-    doubts = [1 - (one.region.doubt or 0) if one.region else np.nan for one in outside]
-    probabilities = [one.region.probability if one.region else np.nan for one in outside]
-    warns = [bool(one.region and one.region.warning) for one in outside]
+    doubts = [1 - (finding.region.doubt or 0) if finding.region else np.nan for finding in outside]
+    probabilities = [finding.region.probability if finding.region else np.nan for finding in outside]
+    warns = [bool(finding.region and finding.region.warning) for finding in outside]
+    artifacts = [Column("Artifact", np.r_[regions.warns, warns], _maybe)]
     return [
         Column("Region", np.r_[np.arange(1, len(regions) + 1), blank], _number("{:.0f}")),
-        Column("mm²", np.r_[regions.areas_mm2, [one.area_mm2 for one in outside]], "{:.4f}".format),
+        Column("mm²", np.r_[regions.areas_mm2, [finding.area_mm2 for finding in outside]], "{:.4f}".format),
         Column("Prob.", np.r_[regions.probabilities, probabilities], _number("{:.2f}")),
         Column("Doubt", np.r_[regions.doubts, doubts], _number("{:.2f}")),
-        Column("Artifact", np.r_[regions.warns, warns], _maybe),
-        Column("Verdict", np.array([*findings.standings, *(one.standing for one in outside)])),
+        *(artifacts if regions.has_evidence else ()),
+        Column("Verdict", np.array([*findings.standings, *(finding.standing for finding in outside)])),
     ]
 
 

@@ -1,4 +1,4 @@
-"""The bank, and where on the slide a statement matches."""
+"""The bank, and a heat map of where on the slide a statement fits."""
 
 from functools import partial
 
@@ -11,13 +11,7 @@ from napari_evseg.app.qt.session import Session
 from napari_evseg.app.qt.widgets import Aside, side_by_side, stack
 from napari_evseg.app.worker.client import WORKER
 from napari_evseg.app.worker.messages import EmbedText, Event
-from napari_evseg.evidence.heat import (
-    HeatMap,
-    confidence_map,
-    direction_of,
-    heat_map,
-    nearest_statement,
-)
+from napari_evseg.evidence.places import HeatMap, heat_map, nearest_statement
 from src_models.evseg.evidence.bank import MAX_TEXT
 from src_models.evseg.evidence.readings import track_record
 from src_models.evseg.evidence.scoring import Scorer
@@ -25,9 +19,6 @@ from src_models.support.progress import Progress
 from src_models.windows import Floats
 
 OUTSIDE = "The model cannot judge this statement: it is outside the trained bank."
-ROUGH = "Its raw scores are a rough guide at best."
-SEE_RAW = "Tick Raw scores to see a map all the same."
-_LEAST_RANGE = 0.05
 
 
 class StatementsTab(QWidget):
@@ -46,10 +37,7 @@ class StatementsTab(QWidget):
         self.own.setMaxLength(MAX_TEXT)
         self.origin, self.legend = Aside(), Aside()
         self.clear = QPushButton("Hide the heat map", toolTip="Remove its layer")
-        self.raw = QCheckBox("Raw scores", toolTip="The queries' similarities, uncalibrated")
-        footer = side_by_side(self.raw, self.clear, stretched=self.clear)
-        stack(self, self.search, self.list, self.own, self.origin, self.legend, footer)
-        self.raw.toggled.connect(self._map_again)
+        stack(self, self.search, self.list, self.own, self.origin, self.legend, self.clear)
         self.search.textChanged.connect(self._filter)
         self.list.currentRowChanged.connect(self._map_statement)
         self.own.returnPressed.connect(self._map_own)
@@ -59,7 +47,6 @@ class StatementsTab(QWidget):
         self._scorer = scorer
         self.reset()
         self.list.clear()
-        self.raw.setVisible(bool(scorer and scorer.reader))
         if scorer:
             bank = scorer.bank
             self.list.addItems([f"+  {statement.text}" for statement in bank.positive])
@@ -72,35 +59,20 @@ class StatementsTab(QWidget):
             searched = f"{statement.text} {statement.origin}".casefold()
             self.list.setRowHidden(row, not all(word in searched for word in words))
 
-    @property
-    def _is_raw(self) -> bool:
-        return self.raw.isChecked() or not (self._scorer and self._scorer.reader)
 
-    def _map_again(self) -> None:
-        if (row := self.list.currentRow()) >= 0:
-            self._map_statement(row)
-        else:
-            self._map_own()
 
     def _map_statement(self, row: int, *, lead: str = "") -> None:
         scorer, result = self._scorer, self._workspace.result
         if not scorer or not result or row < 0:
             return
-        statement, is_positive = scorer.statements[row], row < len(scorer.positive)
-        record = track_record(statement.reading) if scorer.reader else ""
-        self.origin.say(" ".join(filter(None, (lead, record, f"Origin: {statement.origin}"))))
-        if self._is_raw:
-            work = partial(heat_map, result, scorer.directions[row], is_positive=is_positive)
-            self._tasks.run("heat", work, partial(self._show, "heat map", None), self.legend.alert)
-        elif (
-            statement.reading
-            and statement.reading.cut
-            and (places := result.evidence.places(scorer))
-        ):
-            show = partial(self._show, "heat map", statement.reading.cut)
-            self._tasks.run("heat", partial(confidence_map, places, row), show, self.legend.alert)
+        statement, places = scorer.statements[row], result.evidence.places(scorer)
+        record = track_record(statement.reading)
+        self.origin.say(f"{lead} {record} Origin: {statement.origin}".strip())
+        if places and statement.reading and statement.reading.cut:
+            show = partial(self._show, statement.reading.cut)
+            self._tasks.run("heat", partial(heat_map, places, row), show, self.legend.alert)
         else:
-            self._show_nothing(SEE_RAW)
+            self._show_nothing()
 
     def _map_own(self) -> None:
         result, text = self._workspace.result, self.own.text().strip()
@@ -118,53 +90,43 @@ class StatementsTab(QWidget):
         self._tasks.run("heat", work, partial(self._map_embedded, text), self.legend.alert)
 
     def _map_embedded(self, text: str, embedding: Floats) -> None:
-        scorer, result = self._scorer, self._workspace.result
-        if not scorer or not result:
+        if not (scorer := self._scorer):
             return
-        if self._is_raw:
-            self.origin.alert(f"{OUTSIDE} {ROUGH}")
-            direction, is_positive = direction_of(scorer, embedding)
-            work = partial(heat_map, result, direction, is_positive=is_positive)
-            show = partial(self._show, "heat map (outside the bank)", None)
-            self._tasks.run("heat", work, show, self.legend.alert)
-        elif (row := nearest_statement(scorer, text, embedding)) is not None:
+        if (row := nearest_statement(scorer, text, embedding)) is not None:
             self._map_statement(row, lead=f"The bank's nearest is “{scorer.statements[row].text}”")
         else:
             self.origin.alert(OUTSIDE)
-            self._show_nothing(SEE_RAW)
+            self._show_nothing()
 
-    def _show_nothing(self, why: str) -> None:
+    def _show_nothing(self, why: str = "") -> None:
         self._tasks.drop("heat")
         self.legend.say(why)
+        self.clear.setEnabled(False)
         self._layers.show_overlay("heat", None)
 
     def _report(self, event: Event) -> None:
         if isinstance(event, Progress) and self._tasks.is_running("heat"):
             self.legend.say(event.text)
 
-    def _show(self, name: str, cut: float | None, heat: HeatMap) -> None:
-        """A map of confidences has the `cut` of its statement, and one of raw scores has none."""
-        scores = heat.scores[~np.isnan(heat.scores)]
-        if not scores.size:
+    def _show(self, cut: float, heat: HeatMap) -> None:
+        """Lay a statement's map on the slide. From a confidence of `cut` on, it counts as a fit."""
+        judged = heat.confidence[~np.isnan(heat.confidence)]
+        if not judged.size:
             self._show_nothing("Nothing has been segmented that this statement could describe.")
             return
-        # From 0, so that a statement that matches nowhere looks cold everywhere.
-        high = 1 if cut else max(_LEAST_RANGE, float(np.percentile(scores, 99)))
         self.legend.say(
             f"Purple is a confidence of 0, and yellow of 1. It reaches {cut:.2f}, which counts as "
-            f"a fit, in {(scores >= cut).mean():.0%} of the tissue."
-            if cut
-            else f"Purple is a score of 0 or less, and yellow {high:.2f} or more."
+            f"a fit, in {(judged >= cut).mean():.0%} of the tissue."
         )
-        look = {"name": name, "colormap": "viridis", "contrast_limits": (0, high), "opacity": 0.6}
-        look |= placed_on(self._layers.mask, heat.downsample)
-        self._layers.show_overlay("heat", (heat.scores, look, "image"))
+        look = {"name": "heat map", "colormap": "viridis", "contrast_limits": (0, 1)}
+        look |= placed_on(self._layers.mask, heat.downsample) | {"opacity": 0.6}
+        self._layers.show_overlay("heat", (heat.confidence, look, "image"))
         self.clear.setEnabled(True)
 
     def reset(self) -> None:
         self._tasks.drop("heat")
         self.list.setCurrentRow(-1)
         self.origin.say("")
-        self.legend.say("Choose a statement to see where it matches." if self._scorer else "")
+        self.legend.say("Choose a statement to see where it fits." if self._scorer else "")
         self.clear.setEnabled(False)
         self._layers.show_overlay("heat", None)

@@ -1,4 +1,4 @@
-"""The Review step: the regions with their verdicts, and three closer looks at the evidence."""
+"""The Review step: the regions with their verdicts, and two closer looks at the evidence."""
 
 from typing import Any
 
@@ -6,35 +6,38 @@ from qtpy.QtWidgets import QTabWidget, QWidget
 
 from napari_evseg.app.qt.input import Pointer
 from napari_evseg.app.qt.session import Session
-from napari_evseg.app.qt.steps.review.bank_tab import BankTab
 from napari_evseg.app.qt.steps.review.queries_tab import QueriesTab
 from napari_evseg.app.qt.steps.review.regions_tab import RegionsTab
 from napari_evseg.app.qt.steps.review.statements_tab import StatementsTab
 from napari_evseg.app.qt.widgets import Note, stack
-from napari_evseg.evidence.wording import caveat
+from napari_evseg.evidence.wording import caveat_of, is_calibrated
 from napari_evseg.result.records.frames import Point
+from src_models.evseg.evidence.scoring import Scorer
+
+_NO_RESULT = "Segment a slide, or open a result, to review its regions."
 
 
 class ReviewStep(QWidget):
+    """Holds the tabs of Review. A tab is hidden if the result lacks what it shows."""
+
     def __init__(self, session: Session, pointer: Pointer) -> None:
         super().__init__()
         self._workspace = workspace = session.workspace
-        self.regions, self.bank = RegionsTab(session), BankTab(workspace)
+        self.regions = RegionsTab(session)
         self.queries, self.statements = QueriesTab(session), StatementsTab(session)
         self.tabs, self.caveat = QTabWidget(usesScrollButtons=False), Note()
         for tab, title, tip in (
-            (self.regions, "Regions", "The statements that each region matches"),
-            (self.statements, "Statements", "Where on the slide a statement matches"),
+            (self.regions, "Regions", "Each region, with its verdict and its evidence"),
+            (self.statements, "Statements", "Where on the slide a statement fits"),
             (self.queries, "Queries", "The masks that the model proposes for one small square"),
-            (self.bank, "Edit bank", "Change the statements, to retrain with them"),
         ):
             self.tabs.setTabToolTip(self.tabs.addTab(tab, title), tip)
         stack(self, self.tabs, self.caveat, margin=2).setStretchFactor(self.tabs, 1)
         self.tabs.currentChanged.connect(self._clear_canvas)
         pointer.clicked.connect(self._click)
         workspace.switched.connect(self._begin)
-        workspace.review.listed.connect(self._show_bank)
-        self._has_bank = False
+        workspace.review.listed.connect(self._show_model)
+        self._knows_model = False
         self._begin()
 
     def showEvent(self, _: Any) -> None:
@@ -46,7 +49,7 @@ class ReviewStep(QWidget):
             self._clear_canvas()
 
     def _clear_canvas(self) -> None:
-        """One tab's overlays would hide the next one's, and A or R would judge an unseen region."""
+        """Drop the overlays and the selection, or A and R would judge a region that is not seen."""
         self.queries.reset()
         self.statements.reset()
         self.regions.look.look_at(None)
@@ -59,19 +62,25 @@ class ReviewStep(QWidget):
             self.regions.click(point)
 
     def _begin(self) -> None:
-        result, self._has_bank = self._workspace.result, False
+        result, self._knows_model = self._workspace.result, False
         self.tabs.setEnabled(result is not None)
-        self.caveat.say(
-            "" if result else "Segment a slide, or open a result, to review its regions."
-        )
-        for tab in (self.queries, self.statements, self.bank):
-            tab.set_scorer(None)
+        self.caveat.say("" if result else _NO_RESULT)
+        self._set_scorer(None)
 
-    def _show_bank(self) -> None:
+    def _show_model(self) -> None:
+        """Offer what the result's model gives. Its bank is read with the first list of regions."""
         findings = self._workspace.review.findings
-        if findings is not None and not self._has_bank:
-            self._has_bank = True
-            grounded = findings.regions.mask.provenance.model.grounded
-            self.caveat.say(caveat(findings.regions.scorer.bank, grounded=grounded))
-            for tab in (self.queries, self.statements, self.bank):
-                tab.set_scorer(findings.regions.scorer)
+        if findings is None or self._knows_model:
+            return
+        self._knows_model, regions = True, findings.regions
+        scorer = regions.scorer if regions.has_evidence else None
+        self.caveat.say(caveat_of(regions))
+        self._set_scorer(scorer)
+        for tab, is_offered in ((self.statements, is_calibrated(regions)), (self.queries, scorer)):
+            if not is_offered and self.tabs.currentWidget() is tab:
+                self.tabs.setCurrentWidget(self.regions)
+            self.tabs.setTabVisible(self.tabs.indexOf(tab), bool(is_offered))
+
+    def _set_scorer(self, scorer: Scorer | None) -> None:
+        self.queries.set_scorer(scorer)
+        self.statements.set_scorer(scorer)

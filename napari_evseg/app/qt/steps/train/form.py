@@ -27,12 +27,17 @@ from napari_evseg.retraining.running import Plan, models_folder
 from src_models.errors import EvsegError
 from src_models.evseg.bundle import STARTER
 
-# A training run's curves.
-
+RESULTS, PATCHES = "Corrected results", "A patch folder"
 _FEW_POINTS = 12
+_SIDE = 150
+_LEGEND = (
+    "Where they differ most. Green is the model's tumor, yellow outlines yours, dark is unlabelled."
+)
 
 
 class Curve(QWidget):
+    """A small plot of one figure of a training run against its steps."""
+
     def __init__(self, title: str, colour: str) -> None:
         super().__init__()
         self._title, self._colour = title, QColor(colour)
@@ -40,7 +45,7 @@ class Curve(QWidget):
         self.setFixedHeight(80)
 
     def set(self, points: list[tuple[int, float]]) -> None:
-        """Each point is a step and a value."""
+        """Draw these points, each a step and a value."""
         self.points = points
         self.update()
 
@@ -66,15 +71,11 @@ class Curve(QWidget):
                 painter.drawEllipse(point, 2, 2)
 
 
-# The old and the new model side by side.
-
-_SIDE = 150
-_LEGEND = (
-    "Where they differ most. Green is the model's tumor, yellow outlines yours, dark is unlabelled."
-)
 
 
 class ComparisonView(QWidget):
+    """Shows the old and the new model's masks side by side."""
+
     def __init__(self) -> None:
         super().__init__()
         self._grid = QGridLayout(self)
@@ -87,7 +88,7 @@ class ComparisonView(QWidget):
         self.hide()
 
     def set(self, pairs: list[tuple[str, str]]) -> None:
-        """Each pair is the old and the new model's picture of a patch, in base64."""
+        """Show pairs of the old and the new model's picture of a patch, each in Base64."""
         while self.pictures:
             self.pictures.pop().deleteLater()
         for line, pair in enumerate(pairs, 2):
@@ -101,12 +102,11 @@ class ComparisonView(QWidget):
         self.setVisible(bool(pairs))
 
 
-# The Train step's controls.
-
-RESULTS, PATCHES = "Corrected results", "A patch folder"
 
 
 class TrainForm:
+    """The Train step's controls, laid out in `parent`."""
+
     def __init__(self, parent: QWidget) -> None:
         self.kind = ComboBox(
             label="Learn from", choices=[RESULTS, PATCHES], tooltip="Where the labels come from"
@@ -145,7 +145,7 @@ class TrainForm:
         self.use = PushButton(text="Segment with the new model", tooltip="Corrections are kept")
         self.progress = ProgressBar(max=PROGRESS_STEPS, value=0)
         self.amounts, self.warning, self.status, self.verdict = (Aside() for _ in range(4))
-        self.forecast = Aside()
+        self.lack = Aside()
         self.loss, self.miou = Curve("Loss", "#f0a030"), Curve("Validation score", "#30c080")
         self.comparison, self.curves = ComparisonView(), QWidget()
         for chooser in (self.patches, self.bank):
@@ -164,10 +164,10 @@ class TrainForm:
         )
         kind, folder, usual, rare, buttons = self._rows
         self.settings = QWidget()
-        labels = kind, self.results, self.add, folder, self.amounts, self.warning
+        labels = self.lack, kind, self.results, self.add, folder, self.amounts, self.warning
         stack(self.settings, *labels, usual, folded("More settings", rare), margin=0)
         self.scroll = scrolled(
-            parent, self.settings, buttons, self.progress, self.status, self.forecast, self.curves,
+            parent, self.settings, buttons, self.progress, self.status, self.curves,
             self.verdict, self.use, self.comparison,
         )  # fmt: skip
         self.use.hide()
@@ -177,7 +177,7 @@ class TrainForm:
         self._show_kind()
 
     def listed(self) -> dict[Path, bool]:
-        """Each result, and whether it is ticked."""
+        """Return the listed results, each with whether it is ticked."""
         items = map(self.results.item, range(self.results.count()))
         return {
             Path(item.data(Qt.ItemDataRole.UserRole)): item.checkState() == Qt.CheckState.Checked
@@ -193,7 +193,10 @@ class TrainForm:
             self.results.addItem(item)
 
     def plan(self, models: Path, slides: tuple[str, ...] = ()) -> Plan:
-        """What the form says, but for the name. A model from a patch folder goes in `models`."""
+        """Return the plan that the form describes, still without the model's name.
+
+        A model that learns from a patch folder goes into `models`.
+        """
         plan = Plan(
             out=models / "model",
             slides=slides,

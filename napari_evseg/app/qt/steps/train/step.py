@@ -58,9 +58,6 @@ class TrainStep(QWidget):
         self._suggest_parent()
         self._find_results()
 
-    def start_from(self, parent: str, bank: Path) -> None:
-        self.form.parent.value, self.form.bank.value = parent, bank
-        self.form.status.say(f"It will train with the statements in {bank.name}.")
 
     def start(self) -> None:
         try:
@@ -80,7 +77,7 @@ class TrainStep(QWidget):
             self.form.status.say("Stopping…")
 
     def _run(self, plan: Plan) -> None:
-        """In a process of its own, which gives its memory back and leaves Segment free."""
+        """Train in a process of its own, which gives its memory back and leaves Segment free."""
         worker, post = Worker("training"), self._tasks.post
         request = self.request = worker.request(Train(plan))
         self.destroyed.connect(lambda *_: worker.close())
@@ -107,16 +104,13 @@ class TrainStep(QWidget):
             form.miou.set(event.validations)
         elif isinstance(event, Progress) and not self._is_stopping:
             form.status.say(event.text)
-            if event.note:
-                form.forecast.say(event.note)
             show_progress(form.progress, event.fraction)
 
     def _finish(self, trained: Trained | None) -> None:
         form, self.request, self.model = self.form, None, trained.model if trained else None
         self._show_running()
-        form.forecast.say("")
         if not trained:
-            form.status.say("Stopped." + " Resume goes on from here." * form.resume.enabled)
+            form.status.say("Stopped. Resume goes on from here." if form.resume.enabled else "Stopped.")
             return
         form.status.say(f"Done. The model is {trained.model}.")
         form.verdict.say(trained.verdict, is_alert=not trained.is_better)
@@ -146,7 +140,7 @@ class TrainStep(QWidget):
 
     def _find_results(self) -> None:
         workspace = self._workspace
-        shown = [one.last_result for one in workspace.slides if one.last_result]
+        shown = [listed.last_result for listed in workspace.slides if listed.last_result]
 
         def offer(found: list[Path]) -> None:
             ticked = self.form.listed()
@@ -159,12 +153,18 @@ class TrainStep(QWidget):
         self._tasks.run("find", work, offer)
 
     def _suggest_parent(self) -> None:
-        """Corrections mend the model that made the result. What the user typed stays."""
+        """Suggest the model that made the corrected result, unless the user has typed another."""
         shown, ticked = self._workspace.result, self.form.listed()
         results = [*([shown.path] if shown else []), *filter(ticked.get, ticked)]
         source = next(filter(None, map(model_of, results)), STARTER)
         if self.form.parent.value == self._suggested:
             self.form.parent.value = self._suggested = source
+        self.form.lack.say("")
+        if shown and not (model := shown.provenance.model).has_evidence:
+            self.form.lack.say(
+                f"{model.name} cannot be retrained here, so your marks will train "
+                f"{self.form.parent.value or STARTER}."
+            )
 
     def _measure(self, *_: object) -> None:
         self._suggest_parent()

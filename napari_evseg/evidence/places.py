@@ -1,5 +1,6 @@
-"""Evidence at close range: of one spot, under one query, and where a region fits best."""
+"""Where statements fit: at one spot, within a region, under a query, and over the whole slide."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,10 +13,17 @@ from napari_evseg.result.regions import Regions
 from napari_evseg.result.result import Result
 from src_models.config import MASK_STRIDE, NO_OBJECT
 from src_models.evseg.evidence.readings import Fit, Reader
+from napari_evseg.result.evidence import Places
+from src_models.evseg.evidence.scoring import Scorer
 from src_models.outputs import QUERY_MASK_STRIDE, as_fractions
 from src_models.windows import Box, Floats, Pixels
 
+MAX_CELLS_A_SIDE = 4096
+"""A heat map of a slide over 8 cm long shows every second cell."""
+LEAST_LIKENESS = 0.75
+"""The cosine from which a typed statement is taken to ask what one of the bank's says."""
 _MOSTLY = 0.9
+_DENIAL = re.compile(r"\b(no|not|non|none|without|lacks?|lacking|absent|absence|never)\b", re.I)
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,10 @@ class Spot:
 
 
 def spot_at(mask: Mask, point: Point) -> Spot | None:
-    """None on glass, where nothing was segmented, and for a model with no evidence by place."""
+    """Return the evidence at a point of the slide.
+
+    It is None on glass, where nothing was segmented, and without calibrated statements.
+    """
     places, pixel = mask.evidence.places(), Box.cell(*mask.frame.pixel_at(point)) & mask.grid.image
     if not places or not all(pixel.shape) or not all((cell := places.cells.at(point)).shape):
         return None
@@ -55,7 +66,7 @@ def spot_at(mask: Mask, point: Point) -> Spot | None:
 
 
 def best_spots(regions: Regions, index: int) -> dict[str, Point]:
-    """For the text of each statement, the place in a region where it fits best."""
+    """Return the point of a region that each statement fits best, by the statement's text."""
     if not (places := regions.mask.evidence.places(regions.scorer)):
         return {}
     statements = places.scorer.statements
@@ -87,6 +98,7 @@ class UnderWindow:
 
     @classmethod
     def of(cls, result: Result, extent: Box) -> Self | None:
+        """Judge the statements under a window. Returns None if they are not calibrated."""
         if not (places := result.evidence.places()):
             return None
         rows, columns = cells_under(extent, 1, places.cells.pixels, places.cells.whole.shape)
@@ -94,13 +106,44 @@ class UnderWindow:
         return cls(places.reader, confidence)
 
     def fit_of(self, mask: Pixels) -> Fit:
-        """How the statements fit the area that a query draws, given its mask from 0 to 255."""
+        """Return how the statements fit the area of a query's mask, which runs from 0 to 255."""
         rows, columns = self.confidence.shape[:2]
         return self.reader.fit_of(self.confidence[mask[:rows, :columns] > 127])
 
 
+@dataclass(frozen=True)
+class HeatMap:
+    """A statement's confidence over all tissue, tumor or not."""
+
+    confidence: Floats
+    """It is NaN on glass, and where nothing was segmented."""
+    downsample: float
+    """The mask's pixels along the side of each of its own."""
+
+
+def heat_map(places: Places, index: int) -> HeatMap:
+    """Map the statement that has this index in the bank."""
+    cells = places.cells
+    step = -(-max(cells.whole.shape) // MAX_CELLS_A_SIDE)
+    confidence = np.full(cells.whole.coarsened(step).shape, np.nan, np.float32)
+    for box in cells.features.boxes():
+        kept = places.confidence(box)[-box.top % step :: step, -box.left % step :: step, index]
+        top, left = -(-box.top // step), -(-box.left // step)
+        confidence[top : top + kept.shape[0], left : left + kept.shape[1]] = kept
+    return HeatMap(confidence, cells.pixels * step)
+
+
+def nearest_statement(scorer: Scorer, text: str, embedding: Floats) -> int | None:
+    """Return the index of the bank's statement that says what a typed one says, if there is one."""
+    likeness = np.concatenate([scorer.positive, scorer.negative]) @ embedding
+    nearest = int(likeness.argmax())
+    # A text encoder finds a sentence and its denial much alike.
+    agree = bool(_DENIAL.search(text)) == bool(_DENIAL.search(scorer.statements[nearest].text))
+    return nearest if likeness[nearest] >= LEAST_LIKENESS and agree else None
+
+
 def _query_vector(mask: Mask, pixel: Box) -> Floats:
-    """The vector of the stored query that draws most of a pixel."""
+    """Return the vector of the stored query that draws most of a pixel."""
     grid = mask.grid
     window = Box.cell(*grid.nearest(pixel.top + 0.5, pixel.left + 0.5))
     outputs, extent = mask.evidence.queries(window)[0, 0], grid.extent(window)
