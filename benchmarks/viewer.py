@@ -88,7 +88,7 @@ def measure(folder: Path) -> dict[str, float]:
 
     def shows_tumor() -> bool:
         """The summary is measured after the layers have been redrawn."""
-        has_tumor = workspace.summary and workspace.summary.version[0].tumor_pixels
+        has_tumor = workspace.summary and workspace.summary.derivation.tumor_pixels
         return bool(has_tumor) and panel.session.layers.mask is not None
 
     clicked = time.perf_counter()

@@ -26,14 +26,6 @@ def pytest_configure():
         torch.set_num_threads(1)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        # Two windows on one screen would take each other's keys.
-        if "qtbot" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("screen"))
-
-
 @pytest.fixture
 def four_threads():
     import torch

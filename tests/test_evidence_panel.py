@@ -51,7 +51,9 @@ def test_regions_spots_and_queries_say_only_what_fits(qtbot, viewer, review, set
     assert "Raw score" in queries.details.against_tumor.rows[0].note.text()
 
 
-def test_only_a_statement_that_the_model_can_judge_gets_a_map(qtbot, viewer, review, settle, copy, model):
+def test_only_a_statement_that_the_model_can_judge_gets_a_map(
+    qtbot, viewer, review, settle, copy, model
+):
     review.tabs.setCurrentWidget(tab := review.statements)
     tab.search.setText("FIBROUS <b>few")
     assert [row for row in range(tab.list.count()) if not tab.list.isRowHidden(row)] == [101]

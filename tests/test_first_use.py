@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import shapely
 from qtpy.QtWidgets import (
     QAbstractButton,
     QAbstractSpinBox,
@@ -11,14 +12,13 @@ from qtpy.QtWidgets import (
     QListWidget,
     QScrollArea,
 )
-import shapely
 from screen import PATIENCE
-from napari_evseg.teaching.steps import set_learning
 
 from napari_evseg.app.qt import preferences
 from napari_evseg.app.qt.napari_private import main_window
 from napari_evseg.app.qt.panel import Panel, show_panel
 from napari_evseg.app.workspace.runs import DONE
+from napari_evseg.teaching.steps import set_learning
 
 NEXT_STEPS = {
     "Segment": "Open a slide",

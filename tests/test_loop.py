@@ -170,5 +170,3 @@ def test_qupath_edits_are_shown_before_they_apply(viewer, correct, copy, click, 
     settle()
     assert value_at(viewer, "tumor", 200, 800) == 1
     assert "edits to import" not in viewer.layers
-
-

@@ -206,8 +206,6 @@ def test_a_row_moves_the_camera_and_shows_the_regions_own_outline(viewer, review
     assert line[ndimage.binary_dilation(region) & ~region].mean() > 0.95
 
 
-
-
 def test_a_long_table_sorts_and_formats_only_what_shows(qtbot):
     values, formatted = np.random.default_rng(0).permutation(50_000), []
     table = Table()

@@ -103,9 +103,9 @@ def test_the_command_finds_a_point_and_lists_no_uncalibrated_statement(result, c
     outcome = cli("evidence", result.path, "--at", "1350,950")
     assert outcome.stdout.startswith("Region 2: ")
     assert "not calibrated, so none is shown" in outcome.stderr
-    assert not any(statement.text in outcome.stdout for statement in result.regions().scorer.statements)
+    assert not any(
+        statement.text in outcome.stdout for statement in result.regions().scorer.statements
+    )
     assert json.loads(cli("evidence", result.path, "--at", "9,9", "--json").stdout)["regions"] == []
     assert "outside the slide" in cli("evidence", result.path, "--at", "5000,9", status=1).stderr
     cli("evidence", result.path, "--at", "here", status=2)
-
-

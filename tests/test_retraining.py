@@ -8,10 +8,7 @@ import shapely
 import synthetic
 from test_corrections import IN_TUMOR, feature
 
-import napari_evseg as evseg
-from napari_evseg.evidence.drafting import Draft
 from napari_evseg.retraining.amounts import of_patches, of_results
-from src_models.evseg.evidence.bank import read_bank
 from training.data.labels import IGNORED
 from training.data.patches import load_patches
 from training.data.split import split_by_case
@@ -94,20 +91,3 @@ def test_a_model_that_is_no_better_is_called_so(patches):
     known = [ScoredPatch(replace(patch, case="P1"), good[0].counts)]
     verdicts = judge(good, good)[1], judge(known, known)[1]
     assert ["patients are unknown" in verdict for verdict in verdicts] == [True, False]
-
-
-def test_a_bank_is_edited_within_its_rules(tmp_path, model):
-    draft = Draft(model.bank)
-    assert draft.add("positive", "  Nests  <b>invade</b>. ") == 96
-    draft.reword(0, "Glands fuse.")
-    draft.remove(97)
-    for refused, cause in (("glands FUSE", "already"), (" ", "Type a statement")):
-        with pytest.raises(evseg.EvsegError, match=cause):
-            draft.add("negative", refused)
-    with pytest.raises(evseg.EvsegError, match="belongs to a model"):
-        draft.save(model.bundle.folder / "evidence.json")
-    draft.save(tmp_path / "bank.json")
-    bank = read_bank(tmp_path / "bank.json")
-    assert [bank.positive[at].text for at in (0, 96)] == ["Glands fuse.", "Nests <b>invade</b>."]
-    assert (bank.positive[0].patch, bank.negative) == (None, model.bank.negative[1:])
-    assert "not grounded" in bank.positive[0].author

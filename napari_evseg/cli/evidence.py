@@ -29,10 +29,9 @@ def evidence(
         ),
     ] = None,
 ) -> None:
-    """List a result's regions, with the statements that each matches."""
+    """List a result's regions, with the statements that fit each."""
     from napari_evseg.evidence import wording
-    from napari_evseg.evidence import wording as listing
-    from napari_evseg.evidence.spots import spot_at
+    from napari_evseg.evidence.places import spot_at
     from napari_evseg.result.result import open_result
 
     point = None if at is None else _parse_point(at)
@@ -42,31 +41,29 @@ def evidence(
             opened.check_segmented_at(*point)
         regions = opened.regions()
         chosen = regions if point is None else list(filter(None, [regions.at(*point)]))
-        grounded = opened.provenance.model.grounded
+        is_calibrated = wording.is_calibrated(regions)
         warnings = opened.warnings
         spot = spot_at(regions.mask, point) if point else None
         facts: dict[str, object] = {
-            "grounded": grounded,
-            "calibrated": regions.scorer.reader is not None,
-            "authorship": wording.authorship(regions.scorer.bank),
-            "complete": opened.status == "complete",
+            "grounded": opened.provenance.model.grounded,
+            "calibrated": is_calibrated,
+            "authorship": wording.authorship(regions.scorer.bank) if regions.has_evidence else "",
+            "complete": opened.is_complete,
             "status": opened.status,
             "warnings": warnings,
             "unfamiliar_percent": opened.unfamiliar_percent,
         }
-        print_remark(
-            f"{result}: {opened.summary()} {wording.caveat(regions.scorer.bank, grounded=grounded)}"
-        )
+        print_remark(f"{result}: {opened.summary()} {wording.caveat_of(regions)}")
     print_warnings(warnings)
     if point and not chosen:
         say(f"There is no tumor region at {at}.")
     if as_json:
         if point:
-            facts["spot"] = spot and listing.with_top(spot, top)
-        sys.stdout.writelines(listing.as_json(chosen, top, facts))
+            facts["spot"] = spot and wording.with_top(spot, top)
+        sys.stdout.writelines(wording.as_json(chosen, top, facts))
     else:
-        sys.stdout.writelines(listing.as_text(chosen, top))
-        sys.stdout.writelines(listing.spot_as_text(spot, top) if spot else ())
+        sys.stdout.writelines(wording.as_text(chosen, top, with_statements=is_calibrated))
+        sys.stdout.writelines(wording.spot_as_text(spot, top) if spot else ())
 
 
 def _parse_point(text: str) -> "Point":

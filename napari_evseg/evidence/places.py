@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from napari_evseg.result.evidence import Places
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.pyramids import cells_under, pick
 from napari_evseg.result.records.frames import Point
@@ -13,7 +14,6 @@ from napari_evseg.result.regions import Regions
 from napari_evseg.result.result import Result
 from src_models.config import MASK_STRIDE, NO_OBJECT
 from src_models.evseg.evidence.readings import Fit, Reader
-from napari_evseg.result.evidence import Places
 from src_models.evseg.evidence.scoring import Scorer
 from src_models.outputs import QUERY_MASK_STRIDE, as_fractions
 from src_models.windows import Box, Floats, Pixels

@@ -156,7 +156,6 @@ def _taken_out(mask: Mask) -> list[Finding]:
     return list(found.values())
 
 
-
 @dataclass(frozen=True, eq=False)
 class SmallRegions:
     """The regions under some area, with their pixels on every level of the mask."""

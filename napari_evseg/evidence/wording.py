@@ -43,11 +43,6 @@ def caveat_of(regions: Regions) -> str:
     return f"{CALIBRATED} {authorship(regions.scorer.bank)}".strip()
 
 
-def caveat(bank: Bank, *, grounded: bool) -> str:
-    """Say how far a bank's statements can be trusted, and who wrote them."""
-    return f"{CALIBRATED} {authorship(bank)}".strip() if bank.readings else UNCALIBRATED
-
-
 def authorship(bank: Bank) -> str:
     """Say that a model wrote the statements, if their authors say so."""
     by_model = ["model-written" in statement.author for statement in bank.statements]
@@ -61,7 +56,7 @@ def only_shown(statements: Iterable[Listed]) -> list[Listed]:
     return [listed for listed in statements if listed["shown"] and listed["confidence"] is not None]
 
 
-def silence_of(area: Region | Spot) -> str:
+def _silence_of(area: Region | Spot) -> str:
     """Say why a calibrated model shows no statement for an area. It is empty if one is shown."""
     if not (statements := area.positive + area.negative):
         return NO_EVIDENCE
@@ -120,7 +115,7 @@ def _warnings(area: Region | Spot, is_unfamiliar: bool) -> Iterator[str]:
 
 def _statements(area: Region | Spot, top: int | None) -> Iterator[str]:
     """Yield the shown statements, or with `top` the most confident of each kind, shown or not."""
-    if silence := silence_of(area):
+    if silence := _silence_of(area):
         yield f"  {silence}\n"
     for kind, statements in (("positive", area.positive), ("negative", area.negative)):
         judged = [listed for listed in statements if listed["confidence"] is not None]

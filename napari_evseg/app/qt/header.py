@@ -123,8 +123,6 @@ def _slider(least: int, most: int, tooltip: str) -> QSlider:
     return QSlider(Qt.Orientation.Horizontal, minimum=least, maximum=most, toolTip=tooltip)
 
 
-
-
 class Header(QWidget):
     """Names the slide and the result on screen, with their numbers, warnings and progress."""
 

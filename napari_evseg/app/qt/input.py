@@ -90,7 +90,6 @@ class Pointer(QObject):
         return False
 
 
-
 class StepKeys(QObject):
     """Shortcuts that work only while one of the given steps of the panel shows."""
 

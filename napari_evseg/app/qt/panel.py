@@ -3,11 +3,11 @@
 import gc
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import napari
 from napari import current_viewer
-from qtpy.QtWidgets import QDockWidget, QSizePolicy, QTabWidget, QWidget
+from qtpy.QtWidgets import QSizePolicy, QTabWidget, QWidget
 
 from napari_evseg.app.qt.header import Header
 from napari_evseg.app.qt.input import Keys, Pointer
@@ -67,8 +67,6 @@ class Panel(QWidget):
         self.steps.setCurrentWidget(self._steps[name][0])
 
 
-
-
 class Dock(QWidget):
     """The widget of the Plugins menu, which holds the viewer's panel while it shows.
 
@@ -97,8 +95,6 @@ class Dock(QWidget):
             self.panel.setParent(self._window)
 
 
-
-
 def get_cohort_reader(path: str | list[str]) -> Callable[[object], list[tuple[None]]] | None:
     """Return a reader that opens a folder of results in the Cohort step, and adds no layer."""
     viewer = current_viewer()
@@ -120,7 +116,6 @@ def show_panel(viewer: Any) -> Panel:
     dock.show()
     dock.raise_()
     return content.panel
-
 
 
 def launch(path: str | None) -> None:

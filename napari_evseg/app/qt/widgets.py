@@ -270,7 +270,6 @@ def with_progress(name: str, work: Steps[T]) -> T:
     return future.result()
 
 
-
 def ask_where(
     parent: QWidget, result: Result, what: str, kind: str, suffix: str, others: Collection[str] = ()
 ) -> Path | None:

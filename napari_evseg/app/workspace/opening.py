@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from napari_evseg.measurements.areas import stored_areas
 from napari_evseg.result.library import is_result, read_provenance, results_of, slide_of
 from napari_evseg.result.records.provenance import Derivation, Provenance
+from napari_evseg.result.records.status import Status
 from napari_evseg.result.result import Result, open_result
 from napari_evseg.slides import sample
 from napari_evseg.slides.example.mark import titled
@@ -170,7 +171,7 @@ class Summary:
     version: Version
     areas: str
     """Tissue, tumor and tumor percent, or why there are none."""
-    status: str
+    status: Status
     is_finished: bool
     warnings: list[str]
     unfamiliar: NDArray[np.bool_] | None

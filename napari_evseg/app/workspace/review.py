@@ -9,6 +9,7 @@ from psygnal import Signal
 
 from napari_evseg.app.workspace.editing import Editing, judged_text
 from napari_evseg.app.workspace.on_screen import OnScreen
+from napari_evseg.evidence.places import Spot, best_spots, spot_at
 from napari_evseg.evidence.review import (
     MISSED_SHARE,
     Finding,
@@ -18,7 +19,6 @@ from napari_evseg.evidence.review import (
     find_small_regions,
     list_findings,
 )
-from napari_evseg.evidence.places import Spot, best_spots, spot_at
 from napari_evseg.evidence.wording import only_shown
 from napari_evseg.result.editing import REGION_TOOL, trace_region
 from napari_evseg.result.records.classes import Label

@@ -109,13 +109,13 @@ def plan_of(workspace: Workspace) -> str:
     """Say what a click on Segment will do, where the Model field does not make that plain."""
     if workspace.run:
         return ""
-    chosen, sentences = workspace.choices.model, []
+    sentences = []
     if workspace.result and workspace.summary:
         own = workspace.result.provenance.model
-        if own.source != chosen:
+        if not workspace.choices.has_chosen(own.as_source):
             sentences.append(
                 f"This result was made by {own.name}. Segment keeps it, and makes another with "
-                "the model above, which takes your marks over."
+                "the choices above, which takes your marks over."
             )
             if not workspace.summary.is_finished:
                 sentences.append(f"To finish this one, choose {own.name} as the model.")

@@ -106,7 +106,7 @@ def choose(
         notes.append(f"Left out, as a label or an overview by its size and resolution: {sizes}.")
     if len(scenes) == 1:
         return SceneChoice(scans[0], notes=tuple(notes))
-    hint = " Choose another with --series." if series is None else ""
+    hint = " Choose another under Scene, or with --series." if series is None else ""
     notes.append(f"The file holds {len(scenes)} scenes, and this is only scene {number}.{hint}")
     return SceneChoice(scans[number - 1], scenes, number, tuple(notes))
 

@@ -53,8 +53,6 @@ def is_slide(layer: Any) -> bool:
     return is_picture and layer.metadata.get(ROLE) in (None, "slide")
 
 
-
-
 def to_world(viewer: Any, screen: Any) -> np.ndarray:
     """Convert x and y from the canvas's top left corner to y and x in napari's world."""
     camera = viewer.scene.camera

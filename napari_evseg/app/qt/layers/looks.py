@@ -4,22 +4,6 @@ Outlines, hatching and dots leave the cells in view. They are drawn anew on each
 pyramid, so they keep their width on screen at any zoom.
 """
 
-from functools import partial
-from typing import Any
-
-import dask.array as da
-import numpy as np
-from napari.utils.colormaps import Colormap, DirectLabelColormap
-from numpy.typing import NDArray
-
-from napari_evseg.app.qt.layers.geometry import MICRONS, ROLE, LayerData
-from napari_evseg.app.workspace.opening import name_of
-from napari_evseg.evidence.review import SmallRegions
-from napari_evseg.result import pyramids
-from napari_evseg.result.result import Result
-from napari_evseg.result.views import HATCH_RGB, hatched
-from napari_evseg.slides.slide import Slide
-from src_models.windows import Box, Pixels
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -31,7 +15,10 @@ from napari.utils.colormaps import Colormap, DirectLabelColormap
 from numpy.typing import NDArray
 
 from napari_evseg.annotations.geometry import extent_of, rasterise
-from napari_evseg.app.qt.layers.geometry import ROLE, LayerData
+from napari_evseg.app.qt.layers.geometry import MICRONS, ROLE, LayerData
+from napari_evseg.app.workspace.opening import name_of
+from napari_evseg.evidence.review import SmallRegions
+from napari_evseg.result import pyramids
 from napari_evseg.result.pyramids import spread
 from napari_evseg.result.records.classes import (
     BACKGROUND,
@@ -43,7 +30,8 @@ from napari_evseg.result.records.classes import (
 )
 from napari_evseg.result.records.corrections import Corrections
 from napari_evseg.result.result import MARKS_TILE, Result
-from napari_evseg.result.views import MARGIN, changes, marks_tile, untaught
+from napari_evseg.result.views import HATCH_RGB, MARGIN, changes, hatched, marks_tile, untaught
+from napari_evseg.slides.slide import Slide
 from napari_evseg.teaching.aids import SIMILAR_FROM, Preview, Similar, View
 from src_models.windows import Box, Pixels
 
@@ -230,9 +218,9 @@ def _look_of(name: str, role: str, colours: Iterable[tuple[int, int, int]]) -> d
     return look | _PYRAMID | {"metadata": {ROLE: role}}
 
 
-
-
-def with_preview(levels: list[da.Array] | None, preview: Preview | None, of_classes: bool = False) -> Draw:
+def with_preview(
+    levels: list[da.Array] | None, preview: Preview | None, of_classes: bool = False
+) -> Draw:
     """Return a function that reads stored labels, and the preview in their place where it lies."""
 
     def draw(level: int, box: Box) -> Pixels:
@@ -263,7 +251,9 @@ def classes_layer(result: Result, preview: Preview | None = None) -> LayerData:
 
 
 def class_colours(legend: Legend) -> DirectLabelColormap:
-    named = {kind.code: np.r_[kind.rgb, 255] / 255 for kind in legend if kind.code > OTHER_CLASS.code}
+    named = {
+        kind.code: np.r_[kind.rgb, 255] / 255 for kind in legend if kind.code > OTHER_CLASS.code
+    }
     return DirectLabelColormap(color_dict=dict.fromkeys((None, 0), np.zeros(4)) | named)
 
 

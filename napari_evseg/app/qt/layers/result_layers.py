@@ -151,7 +151,9 @@ class ResultLayers(QObject):
         """Return the layers that show the result on screen, by their roles."""
         result = self._workspace.result
         roles = ((role_of(layer), layer) for layer in self._viewer.layers)
-        return {role: layer for role, layer in roles if role and result and source_of(layer) is result}
+        return {
+            role: layer for role, layer in roles if role and result and source_of(layer) is result
+        }
 
     def _wanted(self, result: Result) -> dict[str, Callable[[], LayerData]]:
         """Return a function that makes each layer that should show now, by its role."""

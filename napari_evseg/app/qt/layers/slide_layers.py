@@ -92,7 +92,6 @@ def _is_pyramid_in_microns(look: dict[str, Any]) -> bool:
     return bool(look.get("multiscale") and units and set(units) <= {"um", "micrometer", "µm"})
 
 
-
 class SlideLayers(QObject):
     """Keeps the canvas and the workspace on the same slide, whichever of them changes.
 
@@ -171,7 +170,9 @@ class SlideLayers(QObject):
     def _take_in(self, layer: Any) -> None:
         workspace, source = self._workspace, source_of(layer)
         if role_of(layer) == "slide" and isinstance(source, Slide):
-            results = (arrived for arrived in map(source_of, self._arrived) if isinstance(arrived, Result))
+            results = (
+                arrived for arrived in map(source_of, self._arrived) if isinstance(arrived, Result)
+            )
             result = next((arrived for arrived in results if lies_on(arrived, source)), None)
             workspace.adopt(Opened(source, result))
         elif role_of(layer) == "mask" and isinstance(source, Result):
@@ -220,7 +221,9 @@ class SlideLayers(QObject):
         if slide is None:
             return None
         layers = self._viewer.layers
-        ours = (layer for layer in layers if role_of(layer) == "slide" and source_of(layer) is slide)
+        ours = (
+            layer for layer in layers if role_of(layer) == "slide" and source_of(layer) is slide
+        )
         if (layer := next(ours, None)) is None:
             layer = self.add(*slide_layer(slide))
         layers.move(layers.index(layer), 0)

@@ -10,7 +10,7 @@ from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QComboBox, QFileDialog, QLabel, QWidget
 
 from napari_evseg.app.qt.input import Pointer, StepKeys
-from napari_evseg.app.qt.layers.geometry import placed_on, visible_corners
+from napari_evseg.app.qt.layers.geometry import visible_corners
 from napari_evseg.app.qt.layers.looks import MARK_COLOURS, marks_layer
 from napari_evseg.app.qt.preferences import remembered
 from napari_evseg.app.qt.session import Session
@@ -18,7 +18,6 @@ from napari_evseg.app.qt.steps.correct.drawing import BRUSH, ERASER, PAN, POLYGO
 from napari_evseg.app.qt.steps.correct.teaching import TeachingView
 from napari_evseg.app.qt.widgets import (
     Note,
-    column,
     narrow_list,
     row,
     scrolled,

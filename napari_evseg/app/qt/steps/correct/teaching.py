@@ -8,7 +8,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QLabel, QMenu, QPushButton, QWidget
 
 from napari_evseg.app.qt.input import Pointer
-from napari_evseg.app.qt.layers.geometry import LayerData, placed_on
+from napari_evseg.app.qt.layers.geometry import LayerData
 from napari_evseg.app.qt.layers.looks import selection_layer, similar_layer
 from napari_evseg.app.qt.preferences import recall, remember
 from napari_evseg.app.qt.session import Session

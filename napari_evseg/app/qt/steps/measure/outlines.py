@@ -15,7 +15,7 @@ from napari_evseg.annotations.contents import plain_name
 from napari_evseg.annotations.geometry import area_of
 from napari_evseg.app.qt.layers import geometry
 from napari_evseg.app.qt.layers.geometry import LayerData, role_of
-from napari_evseg.app.qt.layers.marks import lazy_pyramid
+from napari_evseg.app.qt.layers.looks import lazy_pyramid
 from napari_evseg.app.qt.session import Session
 from napari_evseg.measurements.bed import BAND_RGB, BED_RGB
 from napari_evseg.measurements.record import Measurements

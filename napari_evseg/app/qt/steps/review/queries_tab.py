@@ -8,9 +8,9 @@ from napari.utils.colormaps import Colormap
 from qtpy.QtWidgets import QWidget
 
 from napari_evseg.app.qt.layers.geometry import placed_on
+from napari_evseg.app.qt.layers.looks import frame_layer
 from napari_evseg.app.qt.session import Session
 from napari_evseg.app.qt.steps.review.evidence_view import EvidenceView, confidence_text
-from napari_evseg.app.qt.layers.looks import frame_layer
 from napari_evseg.app.qt.table import Column, Table
 from napari_evseg.app.qt.widgets import Note, stack
 from napari_evseg.app.worker.client import WORKER

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from qtpy.QtWidgets import QPushButton, QWidget
 
+from napari_evseg.app.qt.layers.looks import frame_layer
 from napari_evseg.app.qt.session import Session
 from napari_evseg.app.qt.steps.review.evidence_view import EvidenceView, confidence_text
-from napari_evseg.app.qt.layers.looks import frame_layer
 from napari_evseg.app.qt.table import Column, Table
 from napari_evseg.app.qt.widgets import side_by_side, stack
 from napari_evseg.app.workspace.review import CloserLook, example_box
@@ -124,8 +124,6 @@ class RegionsTab(QWidget):
         )
 
 
-
-
 def _share_text(statement: Listed) -> str:
     return f"Fits {statement['share']:.0%} of the region. {confidence_text(statement)}"
 
@@ -134,16 +132,24 @@ def _columns(findings: Findings) -> list[Column]:
     regions, outside = findings.regions, findings.outside
     blank = np.full(len(outside), np.nan)
     doubts = [1 - (finding.region.doubt or 0) if finding.region else np.nan for finding in outside]
-    probabilities = [finding.region.probability if finding.region else np.nan for finding in outside]
+    probabilities = [
+        finding.region.probability if finding.region else np.nan for finding in outside
+    ]
     warns = [bool(finding.region and finding.region.warning) for finding in outside]
     artifacts = [Column("Artifact", np.r_[regions.warns, warns], _maybe)]
     return [
         Column("Region", np.r_[np.arange(1, len(regions) + 1), blank], _number("{:.0f}")),
-        Column("mm²", np.r_[regions.areas_mm2, [finding.area_mm2 for finding in outside]], "{:.4f}".format),
+        Column(
+            "mm²",
+            np.r_[regions.areas_mm2, [finding.area_mm2 for finding in outside]],
+            "{:.4f}".format,
+        ),
         Column("Prob.", np.r_[regions.probabilities, probabilities], _number("{:.2f}")),
         Column("Doubt", np.r_[regions.doubts, doubts], _number("{:.2f}")),
         *(artifacts if regions.has_evidence else ()),
-        Column("Verdict", np.array([*findings.standings, *(finding.standing for finding in outside)])),
+        Column(
+            "Verdict", np.array([*findings.standings, *(finding.standing for finding in outside)])
+        ),
     ]
 
 

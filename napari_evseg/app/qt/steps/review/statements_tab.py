@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCheckBox, QLineEdit, QListWidget, QPushButton, QWidget
+from qtpy.QtWidgets import QLineEdit, QListWidget, QPushButton, QWidget
 
 from napari_evseg.app.qt.layers.geometry import placed_on
 from napari_evseg.app.qt.session import Session
-from napari_evseg.app.qt.widgets import Aside, side_by_side, stack
+from napari_evseg.app.qt.widgets import Aside, stack
 from napari_evseg.app.worker.client import WORKER
 from napari_evseg.app.worker.messages import EmbedText, Event
 from napari_evseg.evidence.places import HeatMap, heat_map, nearest_statement
@@ -58,8 +58,6 @@ class StatementsTab(QWidget):
         for row, statement in enumerate(self._scorer.statements if self._scorer else ()):
             searched = f"{statement.text} {statement.origin}".casefold()
             self.list.setRowHidden(row, not all(word in searched for word in words))
-
-
 
     def _map_statement(self, row: int, *, lead: str = "") -> None:
         scorer, result = self._scorer, self._workspace.result
@@ -118,8 +116,9 @@ class StatementsTab(QWidget):
             f"Purple is a confidence of 0, and yellow of 1. It reaches {cut:.2f}, which counts as "
             f"a fit, in {(judged >= cut).mean():.0%} of the tissue."
         )
-        look = {"name": "heat map", "colormap": "viridis", "contrast_limits": (0, 1)}
-        look |= placed_on(self._layers.mask, heat.downsample) | {"opacity": 0.6}
+        look = placed_on(self._layers.mask, heat.downsample)
+        look |= {"name": "heat map", "colormap": "viridis", "contrast_limits": (0, 1)}
+        look["opacity"] = 0.6
         self._layers.show_overlay("heat", (heat.confidence, look, "image"))
         self.clear.setEnabled(True)
 

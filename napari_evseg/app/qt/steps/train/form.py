@@ -71,8 +71,6 @@ class Curve(QWidget):
                 painter.drawEllipse(point, 2, 2)
 
 
-
-
 class ComparisonView(QWidget):
     """Shows the old and the new model's masks side by side."""
 
@@ -100,8 +98,6 @@ class ComparisonView(QWidget):
                 self._grid.addWidget(label, line, place)
                 self.pictures.append(label)
         self.setVisible(bool(pairs))
-
-
 
 
 class TrainForm:

@@ -58,7 +58,6 @@ class TrainStep(QWidget):
         self._suggest_parent()
         self._find_results()
 
-
     def start(self) -> None:
         try:
             plan = self.form.plan(self._models, tuple(self._workspace.slide_paths))
@@ -110,7 +109,9 @@ class TrainStep(QWidget):
         form, self.request, self.model = self.form, None, trained.model if trained else None
         self._show_running()
         if not trained:
-            form.status.say("Stopped. Resume goes on from here." if form.resume.enabled else "Stopped.")
+            form.status.say(
+                "Stopped. Resume goes on from here." if form.resume.enabled else "Stopped."
+            )
             return
         form.status.say(f"Done. The model is {trained.model}.")
         form.verdict.say(trained.verdict, is_alert=not trained.is_better)
