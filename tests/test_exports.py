@@ -1,15 +1,21 @@
+"""Every format, read back, and the one list of formats."""
+
 import base64
 import csv
 import io
 import json
 import re
 import shutil
+from pathlib import Path
 
+import foreign
 import numpy as np
 import pytest
 import scanners
 import shapely
 import synthetic
+import tifffile
+import yaml
 import yaozarrs
 import zarr
 from ome_zarr_models import v04, v05
@@ -18,9 +24,17 @@ from reading import SHEETS, with_readings
 from scipy import ndimage
 
 import napari_evseg as evseg
-from napari_evseg.exports import ome
+from napari_evseg.engine.run import run_engine
+from napari_evseg.exports import formats, ome
+from napari_evseg.exports.contents import gather
 from napari_evseg.exports.export import Options, export_result
+from napari_evseg.exports.formats import FORMATS, Format, format_at
+from napari_evseg.exports.methods import PAPER, MethodFacts, methods_of
+from napari_evseg.exports.overview import Overview, painted
+from napari_evseg.exports.reimport import compare
 from napari_evseg.result import ngff, pyramids
+from src_models.interface import load_model
+from src_models.support.progress import outcome
 
 NAMES = ["a.ome.zarr", "a.geojson", "a.csv", "a.html"]
 PICTURES = ["a.pdf", "a.png", "a.ome.tif"]
@@ -201,3 +215,100 @@ def test_a_moved_slide_is_asked_for_and_its_macro_image_stays_out(tmp_path, mode
 def test_names_and_statements_stay_text_in_a_spreadsheet(tmp_path, nasty):
     row = rows_of(evseg.export(nasty, tmp_path / "a.csv"))[0]
     assert (row["slide"], row["positive_1"]) == (f"'{NASTY}.tif", f"'{NASTY}")
+
+
+def write_count(job):
+    yield 0.5
+    job.path.write_text(f"{job.contents.count} regions, {job.contents.status}")
+
+
+def test_a_new_format_is_one_function_and_one_line(tmp_path, copy, cli, monkeypatch):
+    added = Format("count", "Count", ".count.txt", f"{__name__}:write_count")
+    monkeypatch.setattr(formats, "FORMATS", [*FORMATS, added])
+    expected = f"{len(copy.regions())} regions, complete"
+    assert evseg.export(copy, tmp_path / "a.count.txt").read_text() == expected
+    cli("export", tmp_path, "--format", "count")
+    assert (tmp_path / "exports/copy.count.txt").read_text() == expected
+    assert ".count.txt" in cli("export", copy.path, "--out", tmp_path / "a.txt", status=1).stderr
+
+
+@pytest.mark.parametrize("format_", FORMATS, ids=lambda format_: format_.name)
+def test_the_manifest_offers_each_format_in_file_save(format_):
+    """napari reads its menu from a file, so a new format needs an entry there too."""
+    manifest = yaml.safe_load(Path(evseg.__file__).with_name("napari.yaml").read_text())
+    writers = {writer["display_name"]: writer for writer in manifest["contributions"]["writers"]}
+    assert format_.title in writers, f"Add a writer for {format_.suffix} to both napari.yaml."
+    suffixes = writers[format_.title]["filename_extensions"]
+    assert [format_at(Path(f"a{suffix}")) for suffix in suffixes] == [format_] * len(suffixes)
+
+
+def test_an_overview_is_painted_on_a_picture_of_any_size(result):
+    overview = Overview.of(result, 256)
+    white = np.full((50, 70, 3), 255, np.uint8)
+    red = painted(white, [*overview.gaps(), overview.tumor()])[..., 0]
+    share = (255 - red).mean() / 255 / pyramids.TUMOR_OPACITY
+    assert share == pytest.approx(np.asarray(result.mask[0]).mean(), rel=0.05)
+
+
+def methods_in(*results):
+    gathered = [outcome(gather(result, None, 0)) for result in results]
+    return methods_of([MethodFacts.of(held, outcome(held.measure())) for held in gathered])
+
+
+def test_every_format_holds_a_foreign_models_classes_and_no_evidence(tmp_path, foreign_result):
+    result, codes = foreign_result, np.asarray(foreign_result.classes.levels[0])
+    out = {name: evseg.export(result, tmp_path / name) for name in NAMES + PICTURES}
+    assert set(np.unique(codes)) >= {1, 3}
+    np.testing.assert_array_equal(zarr.open_array(out["a.ome.zarr"] / "labels/classes/0"), codes)
+    np.testing.assert_array_equal(tifffile.imread(out["a.ome.tif"], series=1), codes)
+
+    areas = dict.fromkeys(("Tumor", "Stroma"), 0)
+    for feature in json.loads(out["a.geojson"].read_text())["features"]:
+        properties = feature["properties"]
+        areas[properties["classification"]["name"]] += properties["measurements"]["Area mm2"]
+        assert set(properties["metadata"]) == {"Drawn by", "Status", "evseg_export"}
+    assert areas == pytest.approx({name: result.classes.areas_mm2[name] for name in areas})
+    row = rows_of(out["a.csv"])[0]
+    assert float(row["area_mm2"]) == pytest.approx(result.regions()[0].area_mm2)
+    assert row["positive_1"] == row["evidence_note"] == row["unfamiliar_percent"] == ""
+    page = out["a.html"].read_text("utf-8")
+    assert ("Stroma mm²" in page, "statement" in page, PAPER in page) == (True, False, False)
+    red, green, blue = np.moveaxis(np.asarray(Image.open(out["a.png"])).astype(int), -1, 0)
+    assert min((green > red + 40).mean(), (red > blue + 80).mean()) > 0.02
+
+
+def test_a_tissue_class_that_sounds_like_tumor_comes_back_as_no_edit(tmp_path, slide_path):
+    classes = "background", "Tumor 2", "cancer"
+    path = foreign.write_onnx(tmp_path / "net.onnx", classes=classes)
+    with evseg.open_slide(slide_path) as slide:
+        list(run_engine(slide, tmp_path / "r.zarr", load_model(path, tumor_class="cancer")))
+    result = evseg.open_result(tmp_path / "r.zarr")
+    out = evseg.export(result, tmp_path / "a.geojson")
+    assert ('"Tumor 2"' in out.read_text(), str(tmp_path) in out.read_text()) == (True, False)
+    assert not outcome(compare(result, out)).changes
+    methods = methods_in(result)
+    assert "using the ONNX model net" in methods
+    assert "class “cancer” counted as tumor. The model also mapped Tumor 2." in methods
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"dense_share": 0.8}, "not in the paper, gave 80% of the tumor logit, and so decided most"),
+        ({"dense_share": 0.3}, "gave 30% of the tumor logit."),
+        ({"dense_share": None}, "not recorded whether the model has a dense head"),
+        ({"encoder": "owkin/phikon"}, "from the encoder owkin/phikon,"),
+        ({"encoder": "/home/jane/uni"}, "from the encoder uni,"),
+    ],
+)
+def test_the_methods_say_what_decided_the_mask(copy, changes, said):
+    model = copy.provenance.model.model_copy(update=changes)
+    copy.provenance = copy.provenance.model_copy(update={"model": model})
+    assert said in methods_in(copy)
+
+
+def test_the_methods_of_mixed_models_credit_the_paper_only_for_ours(result, foreign_result):
+    methods = methods_in(result, foreign_result)
+    assert "the custom model own (fingerprint" in methods
+    assert "“tumor” counted as tumor (1 slide)." in methods
+    assert re.search(f"On 1 of the slides, the network [^.]*{PAPER}", methods)
