@@ -46,6 +46,23 @@ contributions:
       display_name: Web page
       filename_extensions: [".html"]
       layer_types: *layers
+    - command: napari-evseg.write
+      display_name: Figure
+      filename_extensions: [".png"]
+      layer_types: *layers
+    - command: napari-evseg.write
+      display_name: Macrodissection sheet
+      filename_extensions: [".pdf"]
+      layer_types: *layers
+    - command: napari-evseg.write
+      display_name: OME-TIFF mask
+      # With .ome.tif, napari would prefer us to its own writer for any labels layer.
+      filename_extensions: [".tif"]
+      layer_types: *layers
+    - command: napari-evseg.write
+      display_name: SpatialData
+      filename_extensions: [".sdata.zarr"]
+      layer_types: *layers
   readers:
     - command: napari-evseg.read
       accepts_directories: true

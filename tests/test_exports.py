@@ -294,7 +294,7 @@ def test_a_tissue_class_that_sounds_like_tumor_comes_back_as_no_edit(tmp_path, s
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
-        ({"dense_share": 0.8}, "not in the paper, gave 80% of the tumor logit, and so decided most"),
+        ({"dense_share": 0.8}, "cited below, gave 80% of the tumor logit, and so decided most"),
         ({"dense_share": 0.3}, "gave 30% of the tumor logit."),
         ({"dense_share": None}, "not recorded whether the model has a dense head"),
         ({"encoder": "owkin/phikon"}, "from the encoder owkin/phikon,"),

@@ -96,6 +96,8 @@ def test_the_button_and_file_save_use_the_panels_smallest_area(
     viewer.layers.selection = [viewer.layers["tumor"]]
     viewer.layers.save(str(tmp_path / "a.geojson"), selected=True)
     assert len(json.loads((tmp_path / "a.geojson").read_text())["features"]) == 1
+    viewer.layers.save(str(tmp_path / "a.pdf"), selected=True)
+    assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
     viewer.layers.save(str(tmp_path / "all.ome.zarr"), plugin="napari-evseg")
     assert zarr.open_array(tmp_path / "all.ome.zarr/0", mode="r").shape == (3, 1001, 1403)
 

@@ -16,6 +16,7 @@ from napari_evseg.measurements.record import Measurements
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.pyramids import Cell
 from napari_evseg.result.records.classes import OTHER_CLASS, TUMOR_CLASS
+from napari_evseg.result.records.status import Status
 from napari_evseg.result.region_finding import find_regions
 from napari_evseg.result.regions import Region, Regions
 from napari_evseg.result.result import Result, check_threshold
@@ -27,7 +28,6 @@ from src_models.support.stored import Document
 from src_models.windows import Pixels
 
 TOP_STATEMENTS = 3
-NOT_CALIBRATED = "This model's statements are not calibrated, so exports hold none."
 _DIGITS = 16
 
 
@@ -74,16 +74,9 @@ class ExportContents:
         return str(self.mask.lesson or "")
 
     @cached_property
-    def is_calibrated(self) -> bool:
-        """Whether the model gives its statements a calibrated confidence."""
-        return self.regions.scorer.reader is not None
-
-    @cached_property
     def statements_note(self) -> str:
-        """Who wrote the statements, or why they are left out. It is empty if there are none."""
-        if self.is_calibrated:
-            return wording.authorship(self.regions.scorer.bank)
-        return NOT_CALIBRATED
+        """How far to trust the statements, or why none is shown. Empty if the model has none."""
+        return wording.caveat_of(self.regions) if self.regions.has_evidence else ""
 
     @cached_property
     def count(self) -> int:
@@ -95,16 +88,12 @@ class ExportContents:
         return float(self.regions.areas_mm2[: self.count].sum())
 
     @cached_property
-    def status(self) -> str:
+    def status(self) -> Status:
         return self.result.status
 
     @property
     def is_complete(self) -> bool:
-        return self.status == "complete"
-
-    @property
-    def is_damaged(self) -> bool:
-        return bool(self.result.damage)
+        return self.status == Status.COMPLETE
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -135,14 +124,14 @@ class ExportContents:
 
     def region(self, index: int) -> Region:
         """Return a region with only those statements that are calibrated and fit it."""
-        region = self.regions.region(index, TOP_STATEMENTS if self.is_calibrated else 0)
+        region = self.regions.region(index, TOP_STATEMENTS)
         positive, negative = map(wording.only_shown, (region.positive, region.negative))
         return replace(region, positive=positive, negative=negative)
 
     def evidence_note(self, region: Region) -> str:
         """Return what a reader must know before a region's statements, or in their place."""
         notes = [wording.UNFAMILIAR] if wording.is_unfamiliar(region.unfamiliar_percent) else []
-        if self.is_calibrated and not (region.positive or region.negative):
+        if wording.is_calibrated(self.regions) and not (region.positive or region.negative):
             notes.append(wording.NO_EVIDENCE if region.margin is None else wording.NOTHING_FITS)
         return " ".join(notes)
 
@@ -154,6 +143,7 @@ class ExportContents:
         """Measure the mask. Regions that are left out count as tumor only in the bed."""
         bed = yield from find_bed(self.result, self.mask)
         measured = yield from measure_mask(self.result, self.mask, bed)
+        measured = replace(measured, regions=self.count, min_area_mm2=self.stamp.min_area_mm2)
         if self.count == len(self.regions):
             return measured
         return replace(measured, on_slide=measured.on_slide.with_tumor(self.tumor_area_mm2))
@@ -188,11 +178,11 @@ class ExportContents:
     def facts(self) -> dict[str, Any]:
         """Return the export's metadata. It names no path, since exports are passed on."""
         made = self.result.provenance
-        paths = {"slide": {"path"}, "model": {"source", "text_encoder"}}
+        paths = {"slide": {"path"}, "model": set(made.model.PATHS)}
         provenance = made.model_dump(mode="json", exclude=paths, exclude_none=True)
         provenance["slide"]["name"] = self.slide_title
         figures = {"regions": self.count, "tumor_area_mm2": self.tumor_area_mm2}
-        state: dict[str, Any] = {"status": self.status, "complete": self.is_complete}
+        state: dict[str, Any] = {"status": self.status.value, "complete": self.is_complete}
         state["warnings"] = self.warnings
         if self.unfamiliar_percent is not None:  # QuPath takes no null.
             state["unfamiliar_percent"] = self.unfamiliar_percent

@@ -97,7 +97,8 @@ def export_result(
             warnings.append("Parts of the slide could not be read, and are blank.")
         if format_.shows_slide and not slide:
             warnings.append("The slide was not found, so the export has no pictures of it.")
-        return Exported(contents.summary(), tuple(warnings), has_holes or contents.is_damaged)
+        is_faulty = has_holes or contents.status.is_damaged
+        return Exported(contents.summary(), tuple(warnings), is_faulty)
 
 
 def as_first_step(work: Steps[T]) -> Fractions[T]:

@@ -16,7 +16,7 @@ import shapely
 from numpy.typing import NDArray
 
 from napari_evseg.annotations.geometry import Corners, area_of, corners_of, outline, rings_of
-from napari_evseg.evidence.wording import warning_text
+from napari_evseg.evidence.wording import is_calibrated, warning_text
 from napari_evseg.exports.contents import ExportContents
 from napari_evseg.exports.export import ExportJob, as_first_step
 from napari_evseg.exports.formats import extras_in
@@ -176,7 +176,7 @@ def write_geojson(job: ExportJob) -> Fractions[None]:
         if not bed.parts:
             job.warnings.append("There is no tumor bed, so the file has none.")
     of_slide = {
-        "Status": contents.status,
+        "Status": contents.status.value,
         STAMP_KEY: contents.stamp.model_dump_json(),
         "Slide warning": contents.warning,
         "Slide": contents.slide_title if slide.is_example else "",
@@ -267,7 +267,7 @@ def _properties(contents: ExportContents, index: int, shared: dict[str, str]) ->
             metadata[f"{side} {rank}"] = statement["text"]
             measurements[f"{side} {rank} confidence"] = statement["confidence"]
             measurements[f"{side} {rank} share"] = statement["share"]
-    if region.positive or region.negative or not contents.is_calibrated:
+    if region.positive or region.negative or not is_calibrated(contents.regions):
         metadata["Statements"] = contents.statements_note
     if region.warning:
         metadata["Warning"] = warning_text(region.warning)

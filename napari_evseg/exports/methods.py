@@ -1,12 +1,15 @@
 """The methods paragraph of a slide or a cohort, written from what its results record."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import PureWindowsPath
 from typing import Self
 
 from napari_evseg.annotations.contents import counted
 from napari_evseg.exports.contents import ExportContents
 from napari_evseg.measurements.record import Measurements
+from napari_evseg.result.records.provenance import ModelIdentity, Settings
+from napari_evseg.result.records.status import Status
 from src_models.support.release import SOFTWARE
 from src_models.support.stored import Record
 
@@ -20,14 +23,15 @@ _MOST_NAMED = 4
 class MethodFacts(Record):
     """How one result was made. It names no path, since a report is meant to be passed on."""
 
-    status: str
+    status: Status
     software: str
     model: str
-    model_fingerprint: str
+    """The model in words, with its kind and its fingerprint."""
+    model_sentences: tuple[str, ...]
+    """What else a reader must know of the model."""
+    follows_paper: bool
     slide_mpp: float
-    model_mpp: float
-    window: int
-    stride: int
+    windows: str
     skips_glass: bool
     precisions: tuple[str, ...]
     threshold: float
@@ -36,121 +40,153 @@ class MethodFacts(Record):
     """Empty if no mark taught it."""
     classes: tuple[str, ...]
     guessed_classes: tuple[str, ...]
+    """Only a lesson of an earlier release has these."""
     edits: int
-    measuring: str
+    measuring: tuple[str, ...]
     """The sentences on the tumor bed and its margin."""
 
     @classmethod
     def of(cls, contents: ExportContents, measured: Measurements) -> Self:
-        made, mask = contents.result.provenance, contents.regions.mask
-        runs = contents.result.read_runs()
+        made, mask = contents.result.provenance, contents.mask
+        model, runs = made.model, contents.result.read_runs()
+        kind = "model" if model.has_evidence else f"{model.kind or 'custom'} model"
         return cls(
             status=contents.status,
             software=made.software,
-            model=made.model.name,
-            model_fingerprint=made.model.fingerprint[:8],
+            model=f"the {kind} {model.name} (fingerprint {model.fingerprint[:8]})",
+            model_sentences=tuple(_about(model)),
+            follows_paper=model.has_evidence,
             slide_mpp=made.slide.mpp,
-            model_mpp=made.settings.mpp,
-            window=made.settings.window,
-            stride=made.settings.stride,
+            windows=_windows(made.settings),
             skips_glass=made.settings.detect_tissue,
             precisions=tuple(sorted({str(run["precision"]) for run in runs if "precision" in run})),
             threshold=contents.stamp.threshold,
             min_area_mm2=contents.stamp.min_area_mm2,
             lesson=str(mask.lesson) if mask.lesson and mask.lesson.marks else "",
-            classes=tuple(one.name for one in mask.legend),
+            classes=tuple(tissue.name for tissue in mask.legend),
             guessed_classes=mask.lesson.guessed if mask.lesson else (),
             edits=len(mask.corrections.active),
-            measuring=measured.methods(),
+            measuring=tuple(measured.method_sentences()),
         )
 
 
 def methods_of(slides: Sequence[MethodFacts], closing: Sequence[str] = ()) -> str:
-    """Where slides differ in a setting, each value is given with its number of slides.
+    """Write the paragraph. Where slides differ, each value is given with its number of slides.
 
     The sentences of `closing` come last but for what to cite.
     """
     if not slides:
         return " ".join(closing) or "No slide has been segmented."
-
-    def values(describe: Callable[[MethodFacts], object]) -> str:
-        return _with_counts(Counter(str(describe(one)) for one in slides), len(slides))
-
-    def on(chosen: Sequence[object]) -> str:
-        return f" on {len(chosen):,} of the slides" * (len(chosen) < len(slides))
-
-    what = "a whole-slide H&E image" if len(slides) == 1 else f"{len(slides):,} H&E images"
-    sentences = [
-        f"Tumor was segmented in {what} with {values(lambda one: one.software)}, using "
-        f"{values(lambda one: f'the model {one.model} (fingerprint {one.model_fingerprint})')}.",
-        f"{'The image' if len(slides) == 1 else 'The images'}, at {_resolutions(slides)} µm per "
-        f"pixel, {'was' if len(slides) == 1 else 'were'} resampled to {values(_windows)}.",
-    ]
-    if skipping := [one for one in slides if one.skips_glass]:
-        sentences.append(f"Glass and ink were detected and skipped{on(skipping)}.")
-    if ran := Counter(" and ".join(one.precisions) for one in slides if one.precisions):
-        sentences.append(f"The model ran at a precision of {_with_counts(ran, ran.total())}.")
-    sentences.append(
-        f"Pixels were called tumor above a probability of {values(lambda s: f'{s.threshold:g}')}."
-    )
-    if least := max(one.min_area_mm2 for one in slides):
-        sentences.append(f"Regions under {least:g} mm² were left out of the tumor area.")
-    if lessons := Counter(one.lesson for one in slides if one.lesson):
+    sentences = [*_segmenting(slides), *_refining(slides)]
+    sentences += _merged([slide.measuring for slide in slides])
+    if gaps := Counter(str(slide.status) for slide in slides if slide.status != Status.COMPLETE):
+        states = _with_counts(gaps, len(slides))
+        sentences.append(f"The segmentation was {states}, so areas count only what was segmented.")
+    sentences += closing
+    if any(slide.software != SOFTWARE for slide in slides):
+        sentences.append(f"Areas were measured with {SOFTWARE}.")
+    if ours := [slide for slide in slides if slide.follows_paper]:
+        opening = "The" if len(ours) == len(slides) else f"On {len(ours):,} of the slides, the"
         sentences.append(
-            "The mask was refined by a classifier on the model's features, taught with marks on "
+            f"{opening} network is based on the paper “{PAPER}”, of which napari-evseg is an "
+            "independent implementation."
+        )
+    return " ".join(sentences)
+
+
+def _about(model: ModelIdentity) -> Iterator[str]:
+    """Say what decided the mask, where that is not the paper's network alone."""
+    if not model.has_evidence:
+        noun = "class" if len(model.tumor_classes) == 1 else "classes"
+        yield f"The model's {noun} {_quoted(model.tumor_classes)} counted as tumor."
+    elif model.dense_share is None:
+        yield "It was not recorded whether the model has a dense head beside the paper's."
+    elif model.dense_share:
+        effect = ", and so decided most of the mask" if model.dense_share > 0.5 else ""
+        yield (
+            "A dense convolutional head, which is not in the paper cited below, gave "
+            f"{model.dense_share:.0%} of the tumor logit{effect}."
+        )
+    if model.class_names:
+        yield f"The model also mapped {_joined(model.class_names)}."
+    if model.encoder:
+        path = PureWindowsPath(model.encoder)
+        yield (
+            f"Features for teaching came from the encoder "
+            f"{path.name if path.anchor else model.encoder}, which has no part in the model's "
+            "probability."
+        )
+
+
+def _windows(settings: Settings) -> str:
+    return (
+        f"{settings.mpp:g} µm per pixel and analysed in windows of {settings.window} pixels with a "
+        f"stride of {settings.stride}"
+    )
+
+
+def _segmenting(slides: Sequence[MethodFacts]) -> Iterator[str]:
+    """Say how the slides were run through the model."""
+
+    def values(describe: Callable[[MethodFacts], str]) -> str:
+        return _with_counts(Counter(map(describe, slides)), len(slides))
+
+    what, images, were = f"{len(slides):,} H&E images", "The images", "were"
+    if len(slides) == 1:
+        what, images, were = "a whole-slide H&E image", "The image", "was"
+    software, models = values(lambda slide: slide.software), values(lambda slide: slide.model)
+    yield f"Tumor was segmented in {what} with {software}, using {models}."
+    yield from _merged([slide.model_sentences for slide in slides])
+    finest, coarsest = (f"{end(slide.slide_mpp for slide in slides):.3g}" for end in (min, max))
+    resolution = finest if finest == coarsest else f"{finest} to {coarsest}"
+    windows = values(lambda slide: slide.windows)
+    yield f"{images}, at {resolution} µm per pixel, {were} resampled to {windows}."
+    if skipping := [slide for slide in slides if slide.skips_glass]:
+        yield f"Glass and ink were detected and skipped{_on(skipping, slides)}."
+    if ran := Counter(" and ".join(slide.precisions) for slide in slides if slide.precisions):
+        yield f"The model ran at a precision of {_with_counts(ran, ran.total())}."
+    thresholds = values(lambda slide: f"{slide.threshold:g}")
+    yield f"Pixels were called tumor above a probability of {thresholds}."
+
+
+def _refining(slides: Sequence[MethodFacts]) -> Iterator[str]:
+    """Say what was done to the model's masks."""
+    if least := max(slide.min_area_mm2 for slide in slides):
+        yield f"Regions under {least:g} mm² were left out of the tumor area."
+    if lessons := Counter(slide.lesson for slide in slides if slide.lesson):
+        yield (
+            "The mask was refined by a classifier on the stored features, taught with marks on "
             f"the tissue: the lesson {_with_counts(lessons, len(slides))}."
         )
-    if classes := dict.fromkeys(name for one in slides for name in one.classes):
-        having = [one for one in slides if one.classes]
-        sentences.append(f"Tissue was classed as {_joined(classes)}{on(having)}.")
-    if guessed := dict.fromkeys(name for one in slides for name in one.guessed_classes):
-        guessing = [one for one in slides if one.guessed_classes]
-        sentences.append(f"The model guessed {_joined(guessed)} with no marks{on(guessing)}.")
-    if edited := [one.edits for one in slides if one.edits]:
-        edits = counted(sum(edited), "manual edit{s}")
-        sentences.append(f"The mask was corrected with {edits}{on(edited)}.")
+    if classed := [slide for slide in slides if slide.classes]:
+        names = dict.fromkeys(name for slide in classed for name in slide.classes)
+        yield f"Tissue was classed as {_joined(names)}{_on(classed, slides)}."
+    if guessed := [slide for slide in slides if slide.guessed_classes]:
+        names = dict.fromkeys(name for slide in guessed for name in slide.guessed_classes)
+        yield f"The model guessed {_joined(names)} with no marks{_on(guessed, slides)}."
+    if edited := [slide for slide in slides if slide.edits]:
+        edits = counted(sum(slide.edits for slide in edited), "manual edit{s}")
+        yield f"The mask was corrected with {edits}{_on(edited, slides)}."
     else:
-        sentences.append("No manual edit was made to the mask.")
-    return " ".join([*sentences, *_measuring(slides), *_gaps(slides), *closing, _citation(slides)])
+        yield "No manual edit was made to the mask."
 
 
-def _windows(one: MethodFacts) -> str:
-    return (
-        f"{one.model_mpp:g} µm per pixel and analysed in windows of {one.window} pixels with a "
-        f"stride of {one.stride}"
-    )
-
-
-def _resolutions(slides: Sequence[MethodFacts]) -> str:
-    finest, coarsest = (f"{end(one.slide_mpp for one in slides):.3g}" for end in (min, max))
-    return finest if finest == coarsest else f"{finest} to {coarsest}"
-
-
-def _measuring(slides: Sequence[MethodFacts]) -> list[str]:
-    """Each sentence once, in its place, with its number of slides unless it holds for all."""
-    split = (one.measuring.removesuffix(".").split(". ") for one in slides)
-    counts = Counter(placed for sentences in split for placed in enumerate(sentences))
+def _merged(texts: Sequence[Sequence[str]]) -> list[str]:
+    """List each of the slides' sentences once, with its number of slides unless all have it."""
+    counts = Counter(sentence for sentences in texts for sentence in sentences)
+    places = {sentence: place for sentences in texts for place, sentence in enumerate(sentences)}
     return [
-        _with_counts(Counter({sentence: counts[place, sentence]}), len(slides)) + "."
-        for place, sentence in sorted(counts, key=lambda placed: (placed[0], -counts[placed]))
+        _with_counts(Counter({sentence.removesuffix("."): counts[sentence]}), len(texts)) + "."
+        for sentence in sorted(counts, key=lambda sentence: (places[sentence], -counts[sentence]))
     ]
 
 
-def _gaps(slides: Sequence[MethodFacts]) -> list[str]:
-    gaps = Counter(one.status for one in slides if one.status != "complete")
-    if not gaps:
-        return []
-    states = _with_counts(gaps, len(slides))
-    return [f"The segmentation was {states}, so areas count only what was segmented."]
-
-
-def _citation(slides: Sequence[MethodFacts]) -> str:
-    is_older = any(one.software != SOFTWARE for one in slides)
-    measured = f"Areas were measured with {SOFTWARE}. " * is_older
-    return f"{measured}napari-evseg is an independent implementation of the method of “{PAPER}”."
+def _on(chosen: Sequence[MethodFacts], slides: Sequence[MethodFacts]) -> str:
+    return f" on {len(chosen):,} of the slides" if len(chosen) < len(slides) else ""
 
 
 def _with_counts(counts: Counter[str], total: int) -> str:
+    """List the commonest values, each with its number of slides unless that is the `total`."""
     commonest = counts.most_common(_MOST_NAMED)
     parts = [
         value if count == total else f"{value} ({counted(count, 'slide{s}')})"
@@ -159,6 +195,10 @@ def _with_counts(counts: Counter[str], total: int) -> str:
     if rest := counts.total() - sum(count for _, count in commonest):
         parts.append(f"others ({counted(rest, 'slide{s}')})")
     return _joined(parts)
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return _joined(f"“{name}”" for name in names)
 
 
 def _joined(names: Iterable[str]) -> str:

@@ -61,7 +61,7 @@ def write_page(job: ExportJob) -> Fractions[None]:
         facts=facts,
         methods=methods_of([facts]),
         measured=measured,
-        numbers=measured.record(),
+        numbers=measured.cells(),
         overview=overview,
         jpeg=_encoded(picture, "JPEG", quality=75),
         layers={name: png for name, png in layers.items() if png},
