@@ -287,4 +287,4 @@ def test_a_folder_with_no_list_gives_a_slide_to_another_model(tmp_path, model, m
     shutil.rmtree(cohort.folder / "evseg-cohort")
     anna = rows_by_name(cohort)["anna"]
     list(segment_some(cohort.folder, [anna.key], RunSettings(request_model("starter"))))
-    assert [row.model for row in cohort.rows()] == ["starter", "tiny", "tiny", ""]
+    assert [row.model for row in cohort.rows()] == ["starter", "tiny", "tiny"]

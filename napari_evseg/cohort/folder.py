@@ -74,9 +74,11 @@ class CohortFolder:
             self._folder.mkdir(parents=True, exist_ok=True)
             stored.write(path)
         files = {slide for slide, _ in dropped}
-        for record in self.records().values() if dropped else ():
-            if record.slide in files:
-                self.update(record.key, partial(_unlisting, dropped))
+        likely = {record_name(key): key for row in dropped for key in (row, (row[0], ""))}
+        for name, record in self.records().items() if dropped else ():
+            key = likely.get(name, record.key)  # A damaged record is known only by its name.
+            if key[0] in files:
+                self.update(key, partial(_unlisting, dropped))
 
     def lists(self) -> Iterator[StoredList | EvsegError]:
         """Yield the lists, the newest first. A damaged one gives its error instead."""
