@@ -124,3 +124,27 @@ def test_a_new_number_is_one_function_and_one_line(tmp_path, cli, request):
     assert "Bed perimeter mm" in (cohort.folder / "exports/index.html").read_text("utf-8")
     cohort.review("case.svs", "fail")
     assert cohort.table()[0]["bed_perimeter_mm"] is None
+
+
+def test_a_foreign_segmenters_classes_are_measured_and_its_unfamiliar_is_empty(
+    tmp_path, foreign_result, kinds, cli
+):
+    path = shutil.copytree(foreign_result.path, tmp_path / "all/case.ome.zarr")
+    found = evseg.measure(path)
+    stroma, tumor = found["class_areas_mm2"]["Stroma"], found["tumor_area_mm2"]
+    assert [stroma, tumor] == pytest.approx([(kinds == n).sum() / 1e6 for n in (1, 2)], rel=0.1)
+    assert tumor + sum(found["class_areas_mm2"].values()) == pytest.approx(
+        found["tissue_area_mm2"], abs=1e-5
+    )
+    assert (found["unfamiliar_percent"], found["lesson"], found["bed_parts"]) == (None, None, 2)
+    spots = evseg.measure_spots(path, [(320, 280), (540, 460)], diameter=40)
+    assert spots[["tumor_percent", "class_stroma_percent"]].to_numpy().tolist() == [[100, 0], [0, 100]]
+
+    cohort = evseg.Cohort(path.parent)
+    (row,) = cohort.rows()
+    assert (row.status, row.model, row.regions, row.unfamiliar_percent) == ("complete", "own", 2, None)
+    assert (Card(row).can_be_taught, row.thumbnail().shape[1]) == (False, 256)
+    cli("export", cohort.folder)
+    cells = read_table(cohort.folder / "exports/cohort.csv")["case"]
+    assert (cells["unfamiliar_percent"], float(cells["class_stroma_area_mm2"])) == ("", stroma)
+    assert "Stroma mm" in (cohort.folder / "exports/index.html").read_text("utf-8")

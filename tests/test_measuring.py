@@ -157,7 +157,7 @@ def test_stroma_is_the_same_whatever_is_marked_but_for_the_classes_left_out(squa
     cli("measure", square.path, "--not-stroma", "lymphocytes, Nerve", "--save")
     measured = measure_result(square)
     assert measured.stroma_mm2 == pytest.approx(0.04 - 0.0096)
-    for text in (measured.record()["stroma_source"], measured.methods()):
+    for text in (measured.record()["stroma_source"], " ".join(measured.method_sentences())):
         assert "less any classed as Lymphocytes or Nerve" in text
     assert evseg.measure(square, not_stroma=[])["tumor_stroma_ratio"] == 24
 

@@ -21,6 +21,7 @@ from napari_evseg.measurements.record import COLUMNS
 from napari_evseg.result.library import is_result
 from napari_evseg.result.records.status import Status
 from napari_evseg.result.result import check_threshold, open_result
+from napari_evseg.result.targets import check_target
 from src_models.errors import EvsegError, option, writing
 from src_models.support.outputs import Outputs
 from src_models.support.progress import Steps, named, staged
@@ -60,8 +61,10 @@ def export_cohort(
         name for name in formats or [NO_FORMAT if is_table else "geojson"] if name != NO_FORMAT
     ]
     check_threshold(cohort.folder, options.threshold)
-    _check(cohort, out, target, formats)
+    _check_formats(out, formats)
     outputs = outputs_of(cohort, overwrite=options.outputs.overwrite)
+    # What is in the way is asked about below, for all files at once.
+    _check_table(cohort, target, replace(outputs, overwrite=True))
     options = replace(options, outputs=outputs)
     is_as_stored = options.threshold is None and not options.min_area_mm2
     reports = [] if is_table else [out / report.NAME, out / report.METHODS]
@@ -111,19 +114,18 @@ def write_comparison(
 ) -> Steps[list[comparison.Comparison]]:
     """Write old against new into the folder `out`, if two models have segmented any slide."""
     if compared := (yield from comparison.compare_all(rows)):
-        _prepare(cohort, out / comparison.NAME)
+        _check_table(cohort, out / comparison.NAME, outputs)
         cells = table.for_sharing(comparison.comparison_table(compared))
         table.write_table(cells, out / comparison.NAME, outputs)
     return compared
 
 
-def _check(cohort: Cohort, out: Path, target: Path, formats: Sequence[str]) -> None:
-    """Refuse an unknown format or an unfit path, before any slow work."""
+def _check_formats(out: Path, formats: Sequence[str]) -> None:
+    """Refuse an unknown format, and a path that is meant for one result's export."""
     for name in formats:
         format_named(name)
     if format_at(out) and out.suffix.lower() != ".csv":
         raise EvsegError(f"{out}: cannot hold several results. Give --out a folder, and --format.")
-    _prepare(cohort, target)
 
 
 def _files_of(entries: Sequence[SlideEntry], folder: Path, formats: Sequence[str]) -> list[Path]:
@@ -133,13 +135,9 @@ def _files_of(entries: Sequence[SlideEntry], folder: Path, formats: Sequence[str
     return [file for file in files if not is_result(file)]
 
 
-def _prepare(cohort: Cohort, target: Path) -> None:
-    if CohortFolder(cohort.folder).was_read_from(target):
-        raise EvsegError(
-            f"{target}: is your list of slides, so it is never replaced. Choose another --out."
-        )
-    with writing(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
+def _check_table(cohort: Cohort, target: Path, outputs: Outputs) -> None:
+    lists = map(Path, CohortFolder(cohort.folder).sources())
+    check_target(target, outputs, dict.fromkeys(lists, "your list of slides"))
 
 
 def _export_slide(

@@ -92,11 +92,6 @@ class CohortFolder:
         """Return the files, folders, patterns and lists that were given."""
         return [source for stored in self._sound_lists() for source in stored.sources]
 
-    def was_read_from(self, path: Path) -> bool:
-        """Whether a file is one of the user's lists."""
-        sources = map(os.path.realpath, self.sources())
-        return os.path.exists(path) and os.path.realpath(path) in sources
-
     def records(self) -> dict[str, SlideRecord]:
         """Return all records by the names of their files."""
         old = self._read_old_files().fields  # First, since another job may be migrating them.

@@ -8,7 +8,6 @@ from functools import cached_property, lru_cache
 
 from napari_evseg.annotations.contents import counted
 from napari_evseg.cohort.comparison import Comparison
-from napari_evseg.cohort.reviews import passed_among as passed_among
 from napari_evseg.cohort.rows import CohortRow
 from napari_evseg.cohort.suspects import urgency
 from napari_evseg.measurements.areas import Cell, class_column
@@ -65,6 +64,13 @@ class Card:
     @property
     def needs_review(self) -> bool:
         return self.row.status is not Status.PENDING and not self.row.verdict
+
+    @property
+    def can_be_taught(self) -> bool:
+        """Whether it has segmented tissue, and the features that a lesson needs."""
+        row = self.row
+        has_features = row.provenance and row.provenance.model.feature_side
+        return bool(has_features and (row.tissue_area_mm2 or self.is_measuring))
 
     @property
     def may_have_passed(self) -> bool:

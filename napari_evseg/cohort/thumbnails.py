@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from napari_evseg.result import pyramids
+from napari_evseg.exports.overview import Overview, painted
 from napari_evseg.result.library import slide_of
 from napari_evseg.result.result import Result
 from napari_evseg.slides.slide import Slide
@@ -25,29 +26,15 @@ from src_models.windows import Box, Pixels
 
 SIDE = 256
 OVERVIEWS = ".overviews"
-_TISSUE_GREY, _UNREADABLE_RGB = 205, (255, 140, 0)
 
 
 def draw_thumbnail(path: Path) -> Pixels:
-    """Tint tumor, darken what has not been looked at, and show what is unreadable in orange."""
+    """Draw a result's slide with its tumor, and with what was not segmented or is unreadable."""
     result = Result(path)
     result.refresh()
-    size = _size_of(result)
-    overview = _kept_overview(result) or _overview_from_slide(result) or _tissue_map(result)
-    coarsest = len(result.shapes) - 1
-    mask, coverage = (
-        result.read(name, level=coarsest) for name in (pyramids.TUMOR, pyramids.COVERAGE)
-    )
-
-    pixels = np.array(overview, np.float32)
-    for where, colour, opacity in (
-        (coverage == pyramids.NOT_LOOKED_AT, (0, 0, 0), 0.5),
-        (coverage == pyramids.UNREADABLE, _UNREADABLE_RGB, 1),
-        (mask > 0, pyramids.TUMOR_RGB, pyramids.TUMOR_OPACITY),
-    ):
-        shares = Image.fromarray(where.astype(np.float32)).resize(size, Image.Resampling.BOX)
-        pixels += opacity * np.asarray(shares)[..., None] * (np.array(colour) - pixels)
-    return pixels.round().astype(np.uint8)
+    overview = Overview.of(result, SIDE)
+    picture = _kept_overview(result) or _overview_from_slide(result) or _picture(result, None)
+    return painted(np.asarray(picture), [*overview.gaps(), overview.tumor()])
 
 
 def thumbnail_jpeg(path: Path, mask_state: str) -> bytes:
@@ -73,8 +60,7 @@ def keep_overview(result: Result, slide: Slide) -> Steps[Image.Image]:
         return kept
     slide = result.align(slide)
     yield from staged("Building a pyramid", slide.tiles.prepare())
-    coarsest = Image.fromarray(np.asarray(slide.display_levels[-1]))
-    overview = coarsest.resize(_size_of(result), Image.Resampling.BOX)
+    overview = _picture(result, slide)
     if not slide.tiles.has_holes:  # A better copy of the slide may follow.
         with suppress(OSError):  # A read-only folder does without.
             _file_of(result).parent.mkdir(exist_ok=True)
@@ -101,12 +87,10 @@ def _overview_from_slide(result: Result) -> Image.Image | None:
     return None
 
 
-def _tissue_map(result: Result) -> Image.Image:
-    """Draw the tissue in grey, in place of a slide that cannot be found."""
-    shapes = result.shapes
-    is_tissue = result.tissue.kinds(Box(0, 0, *shapes[-1]), len(shapes) - 1) == TISSUE
-    grey = Image.fromarray(np.where(is_tissue, _TISSUE_GREY, 255).astype(np.uint8))
-    return grey.resize(_size_of(result), Image.Resampling.BOX).convert("RGB")
+def _picture(result: Result, slide: Slide | None) -> Image.Image:
+    """Draw the slide at the thumbnail's size, or without it the tissue in grey."""
+    pixels = Overview.of(result, SIDE).picture(slide)
+    return Image.fromarray(pixels).resize(_size_of(result), Image.Resampling.BOX)
 
 
 def _size_of(result: Result) -> tuple[int, int]:

@@ -28,7 +28,7 @@ from src_models.support.stored import Document
 
 MAX_MICRONS, MAX_SPECK_MM2 = 5000, 100
 Source = Literal["automatic", "edited", "imported"]
-Shapes = NDArray[np.object_]
+Polygons = NDArray[np.object_]
 ZONES = {"centre": "Centre", "inner_margin": "Inner margin", "outer_margin": "Outer margin"}
 """The key of each zone in tables, and its name."""
 BED_RGB, BAND_RGB = (0, 60, 255), (0, 185, 200)
@@ -198,7 +198,7 @@ class Bed:
         united = shapely.disjoint_subset_union_all(buffered[~shapely.is_empty(buffered)])
         return area_of(in_pixels(united, self.slide))
 
-    def _off_other_pieces(self, grown_um: Shapes, parts_um: Shapes) -> Shapes:
+    def _off_other_pieces(self, grown_um: Polygons, parts_um: Polygons) -> Polygons:
         """Take from each grown part the pieces that the part itself does not touch."""
         pieces = self.tissue.piece_outlines()
         index = shapely.STRtree(pieces[shapely.area(pieces) >= SMALLEST_PIECE_MM2 * 1e6])

@@ -10,7 +10,7 @@ from pathlib import Path
 from napari_evseg.measurements.areas import Cell
 from napari_evseg.measurements.record import Measurements
 from napari_evseg.measurements.spots import SpotMeasures
-from napari_evseg.result.library import is_result
+from napari_evseg.result.targets import check_target
 from src_models.errors import EvsegError, writing
 from src_models.support.outputs import Outputs
 from src_models.support.progress import Fractions
@@ -25,21 +25,12 @@ _OF_THE_BED = (
 """The columns that only the bed's row fills."""
 
 
-def check_target(out: Path, outputs: Outputs, *inputs: object) -> None:
+def check_csv_target(out: Path, outputs: Outputs, *inputs: object) -> None:
     """Refuse a table's path before any slow work. `inputs` may be the files that are read."""
     if out.suffix.lower() != ".csv":
         raise EvsegError(f"{out}: measurements are written as CSV. End its name in .csv.")
-    with writing(out):
-        if any(map(is_result, out.resolve().parents)):
-            raise EvsegError(f"{out}: lies in a result. Choose another path (--out).")
-        files = [Path(given).expanduser() for given in inputs if isinstance(given, str | Path)]
-        if out.exists() and any(file.exists() and out.samefile(file) for file in files):
-            raise EvsegError(
-                f"{out}: is the file that is read, so it is never replaced. "
-                "Choose another path (--out)."
-            )
-        outputs.check(out)
-        out.parent.mkdir(parents=True, exist_ok=True)
+    files = (Path(given).expanduser() for given in inputs if isinstance(given, str | Path))
+    check_target(out, outputs, dict.fromkeys(files, "the file that is read"))
 
 
 def write_measurements(measured: Measurements, out: Path, outputs: Outputs) -> None:

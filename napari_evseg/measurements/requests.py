@@ -13,7 +13,7 @@ from napari_evseg.measurements.bed import (
     read_choices,
     save_choices,
 )
-from napari_evseg.measurements.csv_files import check_target, write_measurements, write_spots
+from napari_evseg.measurements.csv_files import check_csv_target, write_measurements, write_spots
 from napari_evseg.measurements.measuring import measure_mask
 from napari_evseg.measurements.pieces import Found, find_cores, find_pieces
 from napari_evseg.measurements.record import Measurements
@@ -93,7 +93,7 @@ def measure(
 ) -> Steps[Measurements]:
     """Measure a result, its bed and any outlines, and write their rows to `out` if it is given."""
     if out:
-        check_target(out, Outputs(overwrite), within, request.outline)
+        check_csv_target(out, Outputs(overwrite), within, request.outline)
     mask = mask_of(result)
     outlines, notes = outlines_for(result, within, by)
     bed, remarks = yield from _bed(result, mask, request)
@@ -115,7 +115,7 @@ def measure_spots(
 ) -> Steps[SpotMeasures]:
     """Measure at each spot. `out` gets the user's `headings` and `rows`, with the new columns."""
     if out:
-        check_target(out, Outputs(overwrite), spots.source)
+        check_csv_target(out, Outputs(overwrite), spots.source)
     mask, notes = mask_of(result), check_spots(result, spots, diameter_um)
     ours = set(map(keyword, spot_columns(mask)))
     if taken := [heading for heading in headings if keyword(heading) in ours]:

@@ -13,7 +13,7 @@ from napari_evseg.slides.tissue import TISSUE
 
 Numbers = NDArray[np.float64]
 Flags = NDArray[np.bool_]
-Column = Callable[[str], list[str]]
+ReadColumn = Callable[[str], list[str]]
 """Gives the cells under a heading, or none if the table has no such column."""
 
 _VISIUM_DIAMETER_UM, _VISIUM_SPACING_UM = 55, 100
@@ -24,7 +24,7 @@ _SPACING_TOLERANCE = 0.1
 _GOOD_FIT, _POOR_FIT, _CLEAR_GAIN = 0.85, 0.75, 0.25
 
 
-def misfits(result: Result, centres: Numbers, column: Column, diameter_um: float) -> list[str]:
+def misfits(result: Result, centres: Numbers, column: ReadColumn, diameter_um: float) -> list[str]:
     """Return a sentence for each sign that the spots belong elsewhere, with what would fit."""
     is_placed = np.isfinite(centres).all(1)
     if is_placed.sum() < _FEWEST:
@@ -48,7 +48,7 @@ def misfits(result: Result, centres: Numbers, column: Column, diameter_um: float
     return list(filter(None, found))
 
 
-def _sections(column: Column, barcodes: list[str]) -> str:
+def _sections(column: ReadColumn, barcodes: list[str]) -> str:
     signs = [
         f"its column {name} has several values"
         for name in _SECTION_COLUMNS

@@ -13,7 +13,7 @@ from napari_evseg.measurements.areas import class_column
 from napari_evseg.measurements.bed import Bed, in_microns
 from napari_evseg.measurements.counting import on_threads
 from napari_evseg.measurements.shapes import Count, count_in_discs, other_classes
-from napari_evseg.measurements.spot_fit import Column, Numbers, misfits
+from napari_evseg.measurements.spot_fit import ReadColumn, Numbers, misfits
 from napari_evseg.measurements.within import units_hint
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.result import Result
@@ -35,7 +35,7 @@ class Spots:
     """What a message calls them, such as their file."""
     place_of: Callable[[int], str]
     """What a message calls one of them, such as `line 7`."""
-    column: Column
+    column: ReadColumn
     in_microns: bool = False
     """Whether the headings say microns. Then the centres are not in the slide's frame yet."""
 

@@ -83,7 +83,7 @@ class JobControls(QWidget):
             )
         )
         cards = self._cohort.cards.by_key.values()
-        self.teach.setEnabled(is_idle and any(card.row.tissue_area_mm2 for card in cards))
+        self.teach.setEnabled(is_idle and any(card.can_be_taught for card in cards))
         self.export.setEnabled(is_idle and bool(cards))
         self.again.setText(f"Segment all again with {widgets.button_text(Path(self._model).name)}…")
         shown = {

@@ -30,7 +30,7 @@ from napari_evseg.app.qt.widgets import (
 )
 from napari_evseg.app.workspace.measuring import Measuring
 from napari_evseg.measurements import requests, wording
-from napari_evseg.measurements.csv_files import check_target, write_measurements
+from napari_evseg.measurements.csv_files import check_csv_target, write_measurements
 from napari_evseg.measurements.record import Measurements
 from napari_evseg.measurements.spot_tables import SpotTable
 from napari_evseg.measurements.spots import MAX_DIAMETER_UM, SpotMeasures
@@ -237,7 +237,7 @@ class MeasureStep(QWidget):
             return
 
         def write(overwrite: bool) -> None:
-            check_target(out, Outputs(overwrite), self.measuring.within)
+            check_csv_target(out, Outputs(overwrite), self.measuring.within)
             write_measurements(measured, out, Outputs(overwrite))
             self._workspace.say(f"Saved {out}.")
 
