@@ -138,11 +138,19 @@ def test_a_foreign_segmenters_classes_are_measured_and_its_unfamiliar_is_empty(
     )
     assert (found["unfamiliar_percent"], found["lesson"], found["bed_parts"]) == (None, None, 2)
     spots = evseg.measure_spots(path, [(320, 280), (540, 460)], diameter=40)
-    assert spots[["tumor_percent", "class_stroma_percent"]].to_numpy().tolist() == [[100, 0], [0, 100]]
+    assert spots[["tumor_percent", "class_stroma_percent"]].to_numpy().tolist() == [
+        [100, 0],
+        [0, 100],
+    ]
 
     cohort = evseg.Cohort(path.parent)
     (row,) = cohort.rows()
-    assert (row.status, row.model, row.regions, row.unfamiliar_percent) == ("complete", "own", 2, None)
+    assert (row.status, row.model, row.regions, row.unfamiliar_percent) == (
+        "complete",
+        "own",
+        2,
+        None,
+    )
     assert (Card(row).can_be_taught, row.thumbnail().shape[1]) == (False, 256)
     cli("export", cohort.folder)
     cells = read_table(cohort.folder / "exports/cohort.csv")["case"]

@@ -22,7 +22,7 @@ from napari_evseg.result.library import is_result
 from napari_evseg.result.records.status import Status
 from napari_evseg.result.result import check_threshold, open_result
 from napari_evseg.result.targets import check_target
-from src_models.errors import EvsegError, option, writing
+from src_models.errors import EvsegError, option
 from src_models.support.outputs import Outputs
 from src_models.support.progress import Steps, named, staged
 

@@ -13,16 +13,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from napari_evseg.result import pyramids
 from napari_evseg.exports.overview import Overview, painted
 from napari_evseg.result.library import slide_of
 from napari_evseg.result.result import Result
 from napari_evseg.slides.slide import Slide
-from napari_evseg.slides.tissue import TISSUE
 from src_models.errors import EvsegError
 from src_models.support.progress import Steps, outcome, staged
 from src_models.support.stored import replacing
-from src_models.windows import Box, Pixels
+from src_models.windows import Pixels
 
 SIDE = 256
 OVERVIEWS = ".overviews"

@@ -14,6 +14,7 @@ from napari_evseg.result.mask import Mask
 from napari_evseg.result.records.classes import OTHER_CLASS, TUMOR_CLASS
 from napari_evseg.result.records.provenance import Derivation
 from napari_evseg.result.result import Result
+from napari_evseg.result.tissue import percent
 
 Cell = float | str | None
 """A value in a table. None is an empty cell."""
@@ -30,10 +31,6 @@ _USUAL_NAME = {other: name for name, others in _SAME_TISSUE.items() for other in
 
 def rounded(area_mm2: float | None) -> float | None:
     return None if area_mm2 is None else round(area_mm2, 6)
-
-
-def percent(part: float | None, whole: float | None) -> float | None:
-    return round(100 * part / whole, 3) if whole and part is not None else None
 
 
 def class_column(name: str, quantity: str) -> str:

@@ -11,7 +11,7 @@ from napari_evseg.measurements.areas import Cell
 from napari_evseg.measurements.record import Measurements
 from napari_evseg.measurements.spots import SpotMeasures
 from napari_evseg.result.targets import check_target
-from src_models.errors import EvsegError, writing
+from src_models.errors import EvsegError
 from src_models.support.outputs import Outputs
 from src_models.support.progress import Fractions
 from src_models.support.spreadsheet import as_cell

@@ -15,7 +15,6 @@ import shapely
 from napari_evseg.measurements.areas import (
     Areas,
     Cell,
-    percent,
     rounded,
     stroma_definition,
     stroma_mm2,
@@ -25,6 +24,7 @@ from napari_evseg.result.errors import Damaged
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.records.status import Status
 from napari_evseg.result.result import Result
+from napari_evseg.result.tissue import percent
 from napari_evseg.result.warnings import doubtful_percent
 
 

@@ -13,7 +13,7 @@ from napari_evseg.measurements.areas import class_column
 from napari_evseg.measurements.bed import Bed, in_microns
 from napari_evseg.measurements.counting import on_threads
 from napari_evseg.measurements.shapes import Count, count_in_discs, other_classes
-from napari_evseg.measurements.spot_fit import ReadColumn, Numbers, misfits
+from napari_evseg.measurements.spot_fit import Numbers, ReadColumn, misfits
 from napari_evseg.measurements.within import units_hint
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.result import Result

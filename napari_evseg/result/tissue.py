@@ -160,6 +160,11 @@ class Tissue:
         return flags
 
 
+def percent(part: float | None, whole: float | None) -> float | None:
+    """Return one area's share of another, such as the tumor percent. None if it is not known."""
+    return round(100 * part / whole, 3) if whole and part is not None else None
+
+
 def sample_cells(cells: Pixels, box: Box, mpp: float) -> Pixels:
     """Enlarge a map of the tissue map's cells to a box of pixels of `mpp` microns."""
     rows, columns = cells_under(box, mpp, CELL_MICRONS, cells.shape)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from napari_evseg.result import pyramids
+from napari_evseg.result import pyramids, tissue
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.store import layout
 
@@ -52,11 +52,11 @@ def doubtful_percent(mask: Mask, tissue_mm2: float) -> float | None:
 
 def unsure_warnings(mask: Mask, tumor_mm2: float, tissue_mm2: float) -> list[str]:
     """Return the warning that the model is unsure of much of a slide, or no warning."""
-    percent = doubtful_percent(mask, tissue_mm2)
-    if not percent or not is_unsure(percent, tumor_percent := 100 * tumor_mm2 / tissue_mm2):
+    doubtful, tumor = doubtful_percent(mask, tissue_mm2), tissue.percent(tumor_mm2, tissue_mm2) or 0
+    if not doubtful or not is_unsure(doubtful, tumor):
         return []
     return [
-        f"The model is unsure of {percent:.1f}% of the tissue, beside the {tumor_percent:.1f}% "
+        f"The model is unsure of {doubtful:.1f}% of the tissue, beside the {tumor:.1f}% "
         "that it calls tumor, so the mask may be far off. Look at the probability, and teach the "
         "model with a few marks."
     ]
