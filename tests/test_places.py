@@ -16,7 +16,7 @@ from napari_evseg.result import pyramids
 from napari_evseg.result.records.frames import Point
 from napari_evseg.result.store import layout
 from src_models.evseg.evidence.bank import Bank, Statement
-from src_models.evseg.evidence.readings import Fit, Reader
+from src_models.evseg.evidence.readings import STRONGLY_AGAINST, Fit, Reader, track_record
 from src_models.windows import Box
 
 TUMOR, BENIGN, GLASS = Point(320, 280), Point(540, 470), Point(900, 100)
@@ -109,6 +109,23 @@ def test_a_region_that_looks_like_a_mimic_is_doubted_first(read):
     assert regions.probabilities[false] == regions.probabilities.max()
     assert shown(regions[false].negative) == [STROMA]
     assert regions.doubts[false] > 1 - regions.probabilities[false]
+    assert regions[false].against > STRONGLY_AGAINST > regions[0].against
+    assert (regions[false].resembles, regions[0].resembles) == (STROMA, SHEETS)
+
+
+def test_a_statement_is_shown_only_in_the_setting_where_it_holds(read):
+    draw_probability(read.path, np.full((30, 50), 255, np.uint8), Box(220, 240, 250, 290))
+    path = read.path / layout.BANK / ".zattrs"
+    bank = json.loads(path.read_text())
+    bank["negative"][5]["reading"] |= {"tumor_cut": None, "tumor_reliability": 0.3}
+    path.write_text(json.dumps(bank))
+    region = read.regions().at(*BENIGN)
+    assert (shown(region.negative), region.against) == ([], 0)
+    draw_probability(read.path, np.zeros((30, 50), np.uint8), Box(220, 240, 250, 290))
+    assert shown(spot_at(read.mask_at(), BENIGN).negative) == [STROMA]
+    reading = read.evidence.scorer().bank.readings[STROMA]
+    assert "30%" in track_record(reading)
+    assert "90%" in track_record(reading, is_tumor=False)
 
 
 def test_the_command_prints_shown_statements_and_any_spot(cli, read):

@@ -237,7 +237,8 @@ def show(
         for number, statement in enumerate(statements, 1):
             print(f"{number:3}. {statement.text}\n     ({statement.origin})")
             if statement.reading:
-                print(f"     {track_record(statement.reading)}")
+                for is_tumor in (False, True):
+                    print(f"     {track_record(statement.reading, is_tumor=is_tumor)}")
 
 
 def _counts(bank: Bank) -> str:

@@ -55,7 +55,8 @@ def spot_at(mask: Mask, point: Point) -> Spot | None:
         return None
     is_tumor, unfamiliarity = bool(mask.read(pixel).item()), places.cells.unfamiliarity(cell).item()
     probability = mask.read_probability(pixel).item() / 255
-    scores, fit = places.scorer.scores(_query_vector(mask, pixel)), places.reader.fit_of(confidence)
+    scores = places.scorer.scores(_query_vector(mask, pixel))
+    fit = places.reader_for(is_tumor=is_tumor).fit_of(confidence)
     return Spot(
         *point,
         is_tumor,

@@ -86,8 +86,14 @@ class Cells:
 class Places:
     """Gives each statement's calibrated confidence in each cell."""
 
-    def __init__(self, store: Store, scorer: Scorer, reader: Reader) -> None:
-        self.cells, self.scorer, self.reader, self.cuts = Cells(store), scorer, reader, reader.cuts
+    def __init__(self, store: Store, scorer: Scorer) -> None:
+        self.cells, self.scorer = Cells(store), scorer
+        self.reader, self.open_reader = Reader(scorer.bank), Reader(scorer.bank, is_tumor=False)
+        self.cuts = self.open_reader.cuts
+
+    def reader_for(self, *, is_tumor: bool) -> Reader:
+        """Return what is calibrated for an area in the mask, or else for open tissue."""
+        return self.reader if is_tumor else self.open_reader
 
     def confidence(self, box: Box) -> Floats:
         """Judge a box of cells, as (y, x, statements) from 0 to 1. NaN is glass, or not run."""
@@ -134,7 +140,7 @@ class Evidence:
         if not (model.has_evidence and model.feature_side) or model.encoder:
             return None
         scorer = scorer or self.scorer()
-        return Places(self._store, scorer, scorer.reader) if scorer.reader else None
+        return Places(self._store, scorer) if scorer.reader else None
 
     def has_queries(self) -> NDArray[np.bool_]:
         """Flag the windows whose queries are stored."""

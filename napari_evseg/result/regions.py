@@ -49,6 +49,10 @@ class Region:
     """How much of it is unlike the model's training data. None if the model cannot tell."""
     doubt: float | None = None
     """From 0 to 1, how much its probability and its evidence speak against tumor."""
+    against: float = 0
+    """From 0 to 1, how strongly a shown statement says that it is benign tissue."""
+    resembles: str | None = None
+    """The name of the tissue or pattern that fits it best. None if no such statement is shown."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -129,6 +133,25 @@ class Regions(Sequence[Region]):
         reader, fit = self.scorer.reader if self.fit else None, self.fit
         return doubt(self.probabilities, reader, fit) if reader and fit else 1 - self.probabilities
 
+    @cached_property
+    def strengths(self) -> Floats:
+        """Each statement's confidence times its share, as (regions, statements). 0 if not shown."""
+        if not (self.fit and (reader := self.scorer.reader)):
+            return np.zeros_like(self.scores)
+        return np.where(np.isnan(self.margins)[:, None], np.float32(0), reader.strengths(self.fit))
+
+    @cached_property
+    def against(self) -> Floats:
+        """From 0 to 1, the strength of each region's best shown statement of benign tissue."""
+        is_mimic = [one.is_mimic for one in self.statements.statements] if self.statements else []
+        return np.asarray(self.strengths[:, is_mimic].max(-1, initial=0))
+
+    def resembles(self, index: int) -> str | None:
+        """Return the name of the tissue or pattern that fits a region best, if one is shown."""
+        strengths = self.strengths[index]
+        best = (self.scorer.statements[at] for at in np.argsort(-strengths) if strengths[at])
+        return next((statement.label for statement in best if not statement.artifact), None)
+
     @property
     def warns(self) -> NDArray[np.bool_]:
         """Whether each region has a warning of an artifact."""
@@ -160,4 +183,6 @@ class Regions(Sequence[Region]):
             **(self.scorer.explain(self.scores[index], top, fit) if has_evidence else nothing),
             unfamiliar_percent=None if np.isnan(unfamiliar) else round(100 * unfamiliar, 1),
             doubt=round(float(self.doubts[index]), 4),
+            against=round(float(self.against[index]), 3),
+            resembles=self.resembles(index),
         )

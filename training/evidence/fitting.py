@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse, special, stats
 
-from src_models.evseg.evidence.bank import Bank, Reading
+from src_models.evseg.evidence.bank import LEAST_CASES, Bank, Reading
 from src_models.evseg.evidence.readings import Reader
 from src_models.evseg.inference.model import Model
 from src_models.support.progress import Progress, Report
@@ -27,8 +27,6 @@ _RARE = 16  # sources that a statement is true of
 FOLDS = 4
 WANTED_RELIABILITY = 0.85
 """A statement's cut is the lowest at which it is true so often on held-out cases."""
-LEAST_CASES = 4
-"""It must have been rightly shown on so many held-out cases."""
 _CUTS = np.arange(50, 96, 5) / 100
 _SHRINKAGE = 0.3  # as so many examples' worth of loss for a squared weight
 _SAME_MEANING = 0.75  # the share of two statements' examples that they have in common

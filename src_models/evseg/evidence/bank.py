@@ -25,8 +25,11 @@ from src_models.support.stored import Document, Record, Share
 
 MAX_STATEMENTS, MAX_TEXT = 2000, 1000
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_TEXT)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
 MIMIC_FIELD = "mimic_tissue"
 """The record field of the negative statements that describe benign tissue."""
+LEAST_CASES = 4
+"""A statement that is true of fewer cases cannot be tested on other ones."""
 READING_SIDES = 1, 3, 7
 """A reading averages the feature map over squares of so many cells around each cell."""
 
@@ -72,14 +75,31 @@ class Reading(Record):
     packed_weights: str
     """The `weights` as half-precision numbers in Base64."""
     cut: Share | None
-    """The confidence from which the statement is shown. None if it is too unreliable to show."""
+    """The confidence from which it is shown on open tissue. None if it is too unreliable there."""
     reliability: Share | None
     """How often it was true where it would have been shown, on held-out cases."""
+    tumor_cut: Share | None = None
+    tumor_reliability: Share | None = None
+    """The same two for what the model calls tumor, where it is harder to be right."""
     auroc: Share | None
     cases: NonNegativeInt
-    """How many held-out cases it was true of."""
+    """How many cases it was true of. Below `LEAST_CASES`, parts of them were held out instead."""
     meaning: NonNegativeInt
     """Statements with the same number say the same thing, so only one of them is shown."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_both_settings(cls, content: Any) -> Any:
+        """Before format 3, one cut served everywhere."""
+        if not isinstance(content, dict):
+            return content
+        return {f"tumor_{key}": content.get(key) for key in ("cut", "reliability")} | content
+
+    def trial(self, *, is_tumor: bool) -> tuple[float | None, float | None]:
+        """Return the cut and the reliability within predicted tumor, or else on open tissue."""
+        if is_tumor:
+            return self.tumor_cut, self.tumor_reliability
+        return self.cut, self.reliability
 
     @field_validator("packed_weights")
     @classmethod
@@ -103,12 +123,16 @@ class Statement(Record):
     """A sentence about tissue, with its author, and the patch and record field that it is from."""
 
     text: Text
+    name: Name | None = None
+    """What it describes, in a word or two."""
+    other_names: tuple[Name, ...] = ()
+    """More words by which a search finds it."""
     author: str = "unknown"
     patch: str | None = None
     field: str | None = None
     artifact: str | None = None
     """Which of `ARTIFACTS` a negative statement describes. A mimic describes none."""
-    tissue: Annotated[str, StringConstraints(min_length=1, max_length=60)] | None = None
+    tissue: Name | None = None
     """The class of benign tissue that a mimic describes."""
     reading: Reading | None = None
 
@@ -127,6 +151,11 @@ class Statement(Record):
         if artifact not in (None, *ARTIFACTS):
             raise ValueError(f"must be one of {', '.join(ARTIFACTS)}")
         return artifact
+
+    @property
+    def label(self) -> str:
+        """Its name, or its text if it has none."""
+        return self.name or self.text
 
     @property
     def is_mimic(self) -> bool:
@@ -149,7 +178,7 @@ class Template(Record):
 class Bank(Document):
     """A model's texts. Positive statements describe tumor, and negative ones what may mislead."""
 
-    format_version: int = 3  # Version 2 added the readings, and 3 the artifacts and tissues.
+    format_version: int = 3  # Version 2 added the readings, and 3 names, kinds and tumor cuts.
     positive: tuple[Statement, ...] = Field(min_length=1, max_length=MAX_STATEMENTS)
     negative: tuple[Statement, ...] = Field(min_length=1, max_length=MAX_STATEMENTS)
     templates: tuple[Template, ...] = ()

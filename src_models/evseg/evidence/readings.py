@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, sparse, special
 
-from src_models.evseg.evidence.bank import READING_SIDES, Bank, Reading
+from src_models.evseg.evidence.bank import LEAST_CASES, READING_SIDES, Bank, Reading
 from src_models.outputs import FEATURE_WIDTH
 from src_models.windows import Floats
 
@@ -18,6 +18,8 @@ _LEAST_ARTIFACT_SHARES = {"fold": 0.12, "pen": 0.12, "bubble": 0.12, "fading": 0
 """Folds, pen and bubbles mislead though they are narrow. Stain has faded only if most is pale."""
 MOST_SHOWN = 4
 """The most statements that are shown of each side of the bank."""
+STRONGLY_AGAINST = 0.5
+"""From this value of `Reader.against`, a region is more likely benign tissue than tumor."""
 _UNSURE_CUT = 0.5  # It gives a share to a statement that is never shown.
 _USUAL_CONFIDENCE = 0.5
 
@@ -45,15 +47,19 @@ def surroundings(values: Floats, present: NDArray[np.bool_]) -> Floats:
 
 
 class Reader:
-    """Applies the linear probes of one bank. Statements are numbered as in `Bank.statements`."""
+    """Applies the linear probes of one bank, within predicted tumor or else on open tissue.
 
-    def __init__(self, bank: Bank) -> None:
+    Statements are numbered as in `Bank.statements`.
+    """
+
+    def __init__(self, bank: Bank, *, is_tumor: bool = True) -> None:
         statements, self.positives = bank.statements, len(bank.positive)
         self.readings = probes = [statement.reading for statement in statements]
         unread = np.full(len(READING_SIDES) * FEATURE_WIDTH + 1, np.nan, np.float32)
         self._weights = np.array([probe.weights if probe else unread for probe in probes]).T
-        self.is_reliable = np.array([bool(probe and probe.cut) for probe in probes])
-        self.cuts = np.array([(probe and probe.cut) or _UNSURE_CUT for probe in probes])
+        cuts = [probe and probe.trial(is_tumor=is_tumor)[0] for probe in probes]
+        self.is_reliable = np.array([bool(cut) for cut in cuts])
+        self.cuts = np.array([cut or _UNSURE_CUT for cut in cuts])
         self.is_mimic = np.array([statement.is_mimic for statement in statements])
         self.artifacts = [statement.artifact for statement in statements]
         self.is_artifact = np.array([name is not None for name in self.artifacts])
@@ -97,6 +103,14 @@ class Reader:
         """Whether each statement is reliable, and fits enough of the area."""
         return self.is_reliable & (fit.share >= self.least_shares)
 
+    def strengths(self, fit: Fit) -> Floats:
+        """Each statement's confidence times the share that it fits, or 0 if it is not shown."""
+        return np.where(self.may_show(fit), fit.share * fit.confidence, np.float32(0))
+
+    def against(self, fit: Fit) -> Floats:
+        """From 0 to 1, the strength of each area's best shown statement of benign tissue."""
+        return np.asarray(self.strengths(fit)[..., self.is_mimic].max(-1, initial=0))
+
     def shown(self, fit: Fit, *, is_tumor: bool = True) -> list[int]:
         """The statements to show for one area, best first, and no two that mean the same.
 
@@ -112,18 +126,22 @@ class Reader:
         return positive[:MOST_SHOWN] + negative[:MOST_SHOWN]
 
 
-def track_record(reading: Reading | None) -> str:
-    """How reliable a statement is, as a sentence."""
-    if reading is None or reading.reliability is None:
-        return "The model cannot judge this statement: it had too few examples to be tested."
-    if reading.cut is None:
+def track_record(reading: Reading | None, *, is_tumor: bool = True) -> str:
+    """How reliable a statement is within predicted tumor, or else on open tissue, as a sentence."""
+    cut, reliability = reading.trial(is_tumor=is_tumor) if reading else (None, None)
+    where = "In predicted tumor" if is_tumor else "On open tissue"
+    if reading is None or reliability is None:
+        return f"{where}, the model cannot judge this: it had too few examples to be tested."
+    tested = "held-out cases"
+    if reading.cases < LEAST_CASES:
+        own = "its one case" if reading.cases == 1 else f"its {reading.cases} cases"
+        tested = f"held-out parts of {own}"
+    if cut is None:
         return (
-            "The model cannot judge this statement reliably: on held-out cases it was right "
-            f"{reading.reliability:.0%} of the time at best."
+            f"{where}, the model cannot judge this reliably: on {tested}, it was true "
+            f"{reliability:.0%} of the time at best."
         )
-    return (
-        f"Where it was shown on held-out cases, it was true {reading.reliability:.0%} of the time."
-    )
+    return f"{where}, it was true {reliability:.0%} of the times that it was shown on {tested}."
 
 
 def doubt(probability: NDArray[np.floating], reader: Reader, fit: Fit) -> NDArray[np.float64]:

@@ -48,8 +48,13 @@ class Scorer:
 
     @cached_property
     def reader(self) -> Reader | None:
-        """What judges the statements on the feature map, or None if the bank has no probes."""
+        """What judges the statements within predicted tumor, or None if the bank has no probes."""
         return Reader(self.bank) if self.bank.readings else None
+
+    @cached_property
+    def open_reader(self) -> Reader | None:
+        """The same for open tissue, which is all tissue, whatever the mask says of it."""
+        return Reader(self.bank, is_tumor=False) if self.bank.readings else None
 
     @cached_property
     def directions(self) -> Floats:
@@ -101,9 +106,9 @@ class Scorer:
         count = len(self.positive)
         order = np.argsort(-scores, kind="stable").tolist()
         sides = [at for at in order if at < count], [at for at in order if at >= count]
-        if fit and self.reader:
-            shown = self.reader.shown(fit, is_tumor=is_tumor)
-            warning = next(filter(None, (self.reader.artifacts[at] for at in shown)), None)
+        if fit and (reader := self.reader if is_tumor else self.open_reader):
+            shown = reader.shown(fit, is_tumor=is_tumor)
+            warning = next(filter(None, (reader.artifacts[at] for at in shown)), None)
         else:
             shown = [at for side in sides for at in side[:UNCALIBRATED_SHOWN]]
             warning = self.artifacts[sides[1][0] - count] if self.warns(scores) else None

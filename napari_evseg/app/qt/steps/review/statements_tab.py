@@ -64,7 +64,7 @@ class StatementsTab(QWidget):
         if not scorer or not result or row < 0:
             return
         statement, places = scorer.statements[row], result.evidence.places(scorer)
-        record = track_record(statement.reading)
+        record = track_record(statement.reading, is_tumor=False)
         self.origin.say(f"{lead} {record} Origin: {statement.origin}".strip())
         if places and statement.reading and statement.reading.cut:
             show = partial(self._show, statement.reading.cut)
