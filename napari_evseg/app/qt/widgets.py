@@ -1,4 +1,8 @@
-"""Small widgets and dialogs that the steps share. All of them show users' text as text."""
+"""Small widgets and dialogs that the steps share. All of them show users' text as text.
+
+No control may move while the panel is used. So text that changes stands below the last control, in
+a `Line` or in a `Room`, and a control that does not apply is disabled, or `keeps_room`.
+"""
 
 import html
 import sys
@@ -10,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from magicgui.widgets import ComboBox, Container
-from qtpy.QtCore import QEventLoop, QRectF, Qt
+from qtpy.QtCore import QEventLoop, QRectF, QSize, Qt
 from qtpy.QtGui import QColor, QLinearGradient, QPainter
 from qtpy.QtWidgets import (
     QApplication,
@@ -28,7 +32,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_evseg.app.qt.layers.looks import PROBABILITY_COLOURS
-from napari_evseg.app.qt.preferences import recall, remember
+from napari_evseg.app.qt.preferences import Widget, recall, remember
 from napari_evseg.app.workspace.on_screen import OnScreen, Question
 from napari_evseg.result.result import Result
 from src_models.errors import EvsegError
@@ -66,7 +70,7 @@ class Note(QLabel):
 
 
 class Aside(Note):
-    """A note that takes no room while it is empty."""
+    """A note that takes no room while it is empty. It moves whatever stands below it."""
 
     def setText(self, text: str) -> None:
         super().setText(text)
@@ -75,11 +79,15 @@ class Aside(Note):
 
 
 class Line(Note):
-    """A note of one line, which is cut off where it is too long."""
+    """A note of one line. Its tooltip has what does not fit."""
 
     def __init__(self) -> None:
         super().__init__()
         self.setWordWrap(False)
+
+    def setText(self, text: str) -> None:
+        super().setText(" ".join(text.splitlines()))
+        self.setToolTip(plain_tip(text) if text else "")
 
 
 def plain_tip(text: str) -> str:
@@ -112,16 +120,55 @@ def stack(parent: QWidget, *children: Any, margin: int = 4) -> QVBoxLayout:
     return layout
 
 
-def scrolled(parent: QWidget, *children: Any) -> QScrollArea:
-    """Lay out widgets as `stack` does, with a scroll bar when the screen is too low."""
-    page, area = QWidget(), QScrollArea()
-    stack(page, *children).addStretch()
-    area.setWidget(page)
-    area.setWidgetResizable(True)
-    area.setFrameShape(QFrame.Shape.NoFrame)
-    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-    stack(parent, area, margin=0)
-    return area
+class Page(QScrollArea):
+    """Widgets from the top down, which scroll if they must. The scroll bar never narrows them."""
+
+    def __init__(self, *children: Any, margin: int = 0) -> None:
+        super().__init__(widgetResizable=True)
+        page, bar = QWidget(), self.verticalScrollBar()
+        layout = stack(page, *children)
+        layout.setContentsMargins(margin, margin, 0, margin)
+        layout.addStretch()
+        self.setWidget(page)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
+        bar.setStyleSheet("QScrollBar:vertical { width: 8px; }")
+        bar.hide()
+        bar.rangeChanged.connect(self._show_bar)
+
+    def _show_bar(self, _: int, most: int) -> None:
+        self.verticalScrollBar().setVisible(most > 0)
+
+
+def scrolled(parent: QWidget, *children: Any) -> Page:
+    """Fill `parent` with a page of widgets."""
+    stack(parent, page := Page(*children, margin=3), margin=0)
+    return page
+
+
+class Room(Page):
+    """A page as high as some lines of text, whatever its notes say and whichever of them show."""
+
+    def __init__(self, lines: int, *children: Any) -> None:
+        super().__init__(*children)
+        self._lines = lines
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+
+    def sizeHint(self) -> QSize:
+        return QSize(0, self._lines * (self.fontMetrics().lineSpacing() + 1) + 2)
+
+    def minimumSizeHint(self) -> QSize:
+        return self.sizeHint()
+
+
+def keeps_room(widget: Widget) -> Widget:
+    """Make a Qt or magicgui widget keep its room while it is hidden, and return it."""
+    native: Any = getattr(widget, "native", widget)
+    policy = native.sizePolicy()
+    policy.setRetainSizeWhenHidden(True)
+    native.setSizePolicy(policy)
+    return widget
 
 
 def row(*widgets: Any, label: str = "", labels: bool = False) -> Any:
@@ -186,7 +233,7 @@ def side_by_side(*children: Any, stretched: Any = None) -> QWidget:
 
 
 def folded(title: str, *children: Any) -> QWidget:
-    """Put rarely needed settings behind a button that unfolds them."""
+    """Put rarely needed settings behind a button that unfolds them. No control may follow it."""
     section, content = QWidget(), QWidget()
     button = QPushButton(f"▸ {title}", checkable=True, toolTip="Show or hide these settings")
     button.setStyleSheet("text-align: left; background: transparent;")
