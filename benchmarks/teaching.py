@@ -1,7 +1,7 @@
 """What simulated dabs gain: by teaching, and by a random forest on colour and texture.
 
 python benchmarks/teaching.py DATA [--set masks/choose] [--keep FOLDER] [--plot FILE.png]
-    [--features ENCODER] [--only SLIDE...]
+    [--features ENCODER] [--only SLIDE...] [--no-forest]
 
 DATA holds slides/ and the set of patches, each organ of which is laid out as a slide. The sample is
 scored with the test patches alone. With --keep, the segmented slides are used again. With
@@ -181,7 +181,7 @@ def main(options: argparse.Namespace, scratch: Path) -> None:
     folder, rows = options.keep or scratch, rows_of(options.data / options.set)
     folder.mkdir(parents=True, exist_ok=True)
     choose = {"errors": largest_error, "next": suggested, "random": at_random}[options.place]
-    all_found, with_forest = {}, options.place != "next" and not options.features
+    all_found, with_forest = {}, options.place != "next" and not options.no_forest
     print("| Slide | Model | 5 dabs | 20 dabs | Wrong one | Swing | Forest, 5 | Forest, 20 |")
     organs = [*dict.fromkeys(row["organ"] for row in rows)]
     for name in options.only or ([*organs, "sample"] if options.set == TEST else organs):
@@ -212,6 +212,7 @@ if __name__ == "__main__":
     parser.add_argument("--keep", type=Path)
     parser.add_argument("--features")
     parser.add_argument("--only", nargs="+")
+    parser.add_argument("--no-forest", action="store_true")
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--place", choices=("errors", "next", "random"), default="errors")
     with tempfile.TemporaryDirectory() as scratch:
