@@ -107,6 +107,13 @@ def test_an_analysis_layer_is_no_label(write, cut):
     assert "Left out 1 shape of an analysis layer (Count)." in said
 
 
+def test_the_area_that_is_told_leaves_out_what_another_label_covers(write, cut):
+    layers = layer('Name="Stroma"', region(ring(BIG))), layer('Name="Tumor"', region(ring(SMALL)))
+    said, labels = cut(write("a.xml", *layers))
+    assert tumor_mm2(labels) == 0.01
+    assert "Stroma (1 shape, 0.1500 mm2) as not tumor; Tumor (1 shape, 0.0100 mm2) as" in said
+
+
 def test_detections_are_no_labels_wherever_qupath_puts_them(write, cut):
     nested = [feature(SMALL, "Negative", objectType="detection")]
     cells = feature(SMALL, "Positive", objectType="cell"), feature(SMALL) | {"id": "PathTileObject"}

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from napari_evseg.slides.slide import Slide
 
 UNCLASSIFIED = "unclassified"
+_BOTTOM_TO_TOP = "background", "tumor", "ignore"
+"""How shapes that are equally large lie on each other."""
 _MOST_LISTED, _LONGEST_NAME = 20, 60
 
 
@@ -113,11 +115,18 @@ class AnnotationFile:
     """Outlines that were never closed, so that what they were meant to enclose is not known."""
     notes: list[str]
 
-    def what_was_read(self, role: Callable[[Annotation], str] = lambda _: "") -> str:
-        """Say what was read in one sentence, by class and area. `role` words a shape's use."""
+    def what_was_read(
+        self, role: Callable[[Annotation], str] = lambda _: "", stack: Sequence[Annotation] = ()
+    ) -> str:
+        """Say what was read in one sentence, by class and area. `role` words a shape's use.
+
+        `stack` is as `stacked` gives it. What a shape of another use covers there does not count.
+        """
         groups: dict[tuple[str, str], list[shapely.Geometry]] = defaultdict(list)
+        uncovered = _uncovered(stack, list(map(role, stack)))
         for annotation in self.annotations:
-            groups[str(annotation.names), role(annotation)].append(annotation.area)
+            area = uncovered.get(id(annotation), annotation.area)
+            groups[str(annotation.names), role(annotation)].append(area)
         largest = sorted(groups.items(), key=lambda group: -shapely.area(group[1]).sum())
         parts = [
             f"{name} ({counted(len(areas), 'shape{s}')}, {self.area_text(areas)}) {use}".strip()
@@ -154,6 +163,25 @@ class AnnotationFile:
             return f"{pixels:,.0f} pixels"
         mm2 = pixels * self.frame.pixel_size[0] * self.frame.pixel_size[1] / 1e6
         return f"{mm2:.4f} mm²" if mm2 >= 0.0001 else "under 0.0001 mm²"
+
+
+def stacked(shapes: Iterable[Annotation], label: Callable[[Annotation], str]) -> list[Annotation]:
+    """Sort shapes from the bottom up, so that one which is drawn inside another lies on top."""
+    return sorted(
+        shapes, key=lambda shape: (-round(shape.area.area), _BOTTOM_TO_TOP.index(label(shape)))
+    )
+
+
+def _uncovered(stack: Sequence[Annotation], uses: list[str]) -> dict[int, shapely.Geometry]:
+    """Return what is left of each shape that others of another use lie on, by the shape's `id`."""
+    if len(set(uses)) < 2:
+        return {}
+    areas = [shape.area for shape in stack]
+    covers: dict[int, list[shapely.Geometry]] = defaultdict(list)
+    for lower, upper in shapely.STRtree(areas).query(areas, predicate="intersects").T.tolist():
+        if upper > lower and uses[upper] != uses[lower]:
+            covers[lower].append(areas[upper])
+    return {id(stack[lower]): areas[lower] - united(covers[lower]) for lower in covers}
 
 
 def united(areas: Sequence[shapely.Geometry]) -> shapely.Geometry:

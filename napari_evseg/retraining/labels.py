@@ -15,6 +15,7 @@ from napari_evseg.annotations.contents import (
     ShapeNames,
     counted,
     listed,
+    stacked,
 )
 from napari_evseg.annotations.files import read_annotation_file
 from napari_evseg.result.editing import NO_TUMOR_TOOL
@@ -31,9 +32,6 @@ from src_models.errors import EvsegError
 from src_models.support.progress import Steps, staged
 from src_models.windows import Pixels
 
-_BOTTOM_TO_TOP: tuple[Label, ...] = "background", "tumor", "ignore"
-"""How shapes that are equally large lie on each other."""
-
 
 def _label(role: Role) -> Label:
     """Return a role's label. A shape with no class is ignored, and never taken for not tumor."""
@@ -48,15 +46,13 @@ def labels_of(
     role = {names: classes.role_of(names) for names in {shape.names for shape in shapes}}
     label = {names: _label(role[names]) for names in role}
     shapes = [shape for shape in shapes if role[shape.names] != "starred"]
-    # A shape that is drawn inside another lies on top.
-    shapes.sort(
-        key=lambda shape: (-round(shape.area.area), _BOTTOM_TO_TOP.index(label[shape.names]))
-    )
+    shapes = stacked(shapes, lambda shape: label[shape.names])
     changes = [Change.of(label[shape.names], shape.area) for shape in shapes]
     roles = {names: f"as {CLASSES[name].wording}" for names, name in label.items()}
     roles |= {names: "left out" for names in role if role[names] == "starred"}
     read = [
-        f"{file.path}: {file.what_was_read(lambda shape: roles[shape.names])}" for file in files
+        f"{file.path}: {file.what_was_read(lambda shape: roles[shape.names], shapes)}"
+        for file in files
     ]
     warnings = [f"{file.path}: {warning}" for file in files for warning in file.warnings]
     if covering := _lying_on_tumor(shapes, label):

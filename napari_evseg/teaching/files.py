@@ -9,7 +9,14 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from napari_evseg.annotations.class_names import ClassChoice, Role, is_known_tissue, may_be_tumor
-from napari_evseg.annotations.contents import Annotation, ShapeNames, class_key, counted, plain_name
+from napari_evseg.annotations.contents import (
+    Annotation,
+    ShapeNames,
+    class_key,
+    counted,
+    plain_name,
+    stacked,
+)
 from napari_evseg.annotations.files import read_annotation_file
 from napari_evseg.annotations.xml_formats import unnumbered
 from napari_evseg.result.records.classes import CLASSES, Label, check_class_count, class_name
@@ -29,7 +36,6 @@ DAB_MICRONS = 60
 """The width of the mark that a point or a line makes."""
 MAX_MARKS = 100_000
 _NAMELESS = "not tumor", "non-tumor", "non tumor", "nontumor", "no tumor", "background"
-_BOTTOM_TO_TOP: tuple[Label, ...] = "background", "tumor", "ignore"
 _LEFT_OUT = {"unclassed": "with no class", "starred": "of a class with a *, which QuPath ignores"}
 
 
@@ -130,12 +136,9 @@ def read_marks(result: Result, path: Path, classes: ClassChoice | None = None) -
     meanings = {shape.names: _meaning(shape.names, roles[shape.names]) for shape in shapes}
     check_class_count((tissue for _, tissue in meanings.values() if tissue), path)
     classes.check(meanings, path)
+    shapes = stacked(shapes, lambda shape: meanings[shape.names][0])
     account = replace(file, annotations=shapes).what_was_read(
-        lambda shape: f"as {CLASSES[meanings[shape.names][0]].wording}"
-    )
-    # A shape that is drawn inside another lies on top.
-    shapes.sort(
-        key=lambda shape: (-round(shape.area.area), _BOTTOM_TO_TOP.index(meanings[shape.names][0]))
+        lambda shape: f"as {CLASSES[meanings[shape.names][0]].wording}", shapes
     )
     changes = (
         Change.of(meanings[shape.names][0], shape.area, meanings[shape.names][1])
