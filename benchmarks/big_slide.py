@@ -59,4 +59,4 @@ def _tiles(
 
     for row, column in np.ndindex(-(-size // TILE), -(-size // TILE)):
         corners = ((y * period - row * TILE, x * period - column * TILE) for y, x in places)
-        yield encoded(tuple(at for at in corners if all(-period < one < TILE for one in at)))
+        yield encoded(tuple(at for at in corners if all(-period < side < TILE for side in at)))

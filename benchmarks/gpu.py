@@ -1,11 +1,15 @@
-"""The paper's architecture at 448 px, with random weights: our pipeline against the paper's way.
+"""The speed on a GPU: of `evseg segment` with the starter, and of the paper's architecture.
 
 python benchmarks/gpu.py [--device cuda] [--compile]
+
+The command is timed from the start of Python on. The paper's architecture runs at 448 px with
+random weights, through our engine and in the paper's own way.
 """
 
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,9 +19,9 @@ import torch.nn.functional as F
 import transformers
 import typer
 from big_slide import write_big_slide
+from timing import measure
 
 import napari_evseg as evseg
-from napari_evseg.result.records.windows import State
 from src_models.config import Architecture, EncoderSpec, ModelConfig
 from src_models.evseg.bundle import CONFIG, EVIDENCE, STARTER, WEIGHTS, open_bundle
 from src_models.evseg.encoders.checkpoint import Checkpoint
@@ -58,12 +62,21 @@ def papers_way(folder: Path, device: torch.device) -> float:
     return (len(ticks) - 1) / (ticks[-1] - ticks[0])
 
 
+def time_the_starter(slide: Path, device: str) -> None:
+    out = slide.with_name("starter.ome.zarr")
+    arguments = "segment", slide, "--out", out, "--device", device
+    seconds, peak_gb, _ = measure([sys.executable, "-m", "napari_evseg", *arguments])
+    area = evseg.open_result(out).tissue_area_mm2
+    print(f"evseg segment with the starter: {area:.0f} mm2 in {seconds:.1f} s, {peak_gb:.2f} GB")
+
+
 def main(
     device: str = "cuda", compile: bool = False, side: int = 100_000, copies: int = 16
 ) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = write_paper_model(Path(scratch))
         slide = write_big_slide(folder / "slide.tif", side, copies)
+        time_the_starter(slide, device)
         model = evseg.load_model(folder, device=device, compile=compile)
         baseline = papers_way(folder, model.device)
         model.predict(torch.zeros(model.batch_size, WINDOW, WINDOW, 3).byte().numpy())
@@ -74,7 +87,7 @@ def main(
             sampler = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         started = time.perf_counter()
         result = evseg.segment(slide, folder / "result.zarr", model=model, progress=True)
-        rate = (result._store.read_states() == State.RUN).sum() / (time.perf_counter() - started)
+        rate = result.segmented_windows / (time.perf_counter() - started)
         print(f"{model.device}, {model.precision}: {rate:.1f} windows a second")
         print(f"The paper's way: {baseline:.1f} a second, so ours is {rate / baseline:.1f} times")
         if sampler:

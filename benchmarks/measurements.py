@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 import shapely
-from measuring import measure
 from numpy.typing import NDArray
 from scipy import ndimage
+from timing import measure
 
 import napari_evseg as evseg
 from napari_evseg.annotations.geometry import rasterise

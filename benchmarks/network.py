@@ -30,8 +30,8 @@ def report(name: str, precision: str) -> None:
     print(f"{precision}: predict {predict:.0f} ms")
     if precision == "fp32":
         encoder, whole = milliseconds(
-            lambda: [model.encoder(one) for one in images.split(1)],
-            lambda: [model.replica.forward(one) for one in images.split(1)],
+            lambda: [model.encoder(image) for image in images.split(1)],
+            lambda: [model.replica.forward(image) for image in images.split(1)],
         )
         head = whole - encoder
         print(f"  on one lane: encoder {encoder:.0f} ms, head {head:.0f} ms ({head / encoder:.0%})")

@@ -15,8 +15,8 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 from big_slide import write_big_slide
-from measuring import measure
 from PIL import Image
+from timing import measure
 
 import napari_evseg as evseg
 from napari_evseg.slides.survey import CELL_MICRONS

@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 from big_slide import write_big_slide
-from measuring import Measured, measure
+from timing import Measured, measure
 
 import napari_evseg as evseg
 

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from measuring import measure
 from PIL import Image
+from timing import measure
 
 from src_models.evseg.inference.model import Model, load_model
 from training.data.labels import IGNORED

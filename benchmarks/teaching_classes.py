@@ -38,7 +38,7 @@ def slides_of(data: Path, split: str, folder: Path) -> dict[str, Layout]:
 def is_right(pupil: Pupil) -> np.ndarray:
     mask = pupil.result.mask_at()
     codes = thinned(mask.read_classes(pupil.result.grid.image))
-    known = {one.name.casefold() for one in mask.legend}
+    known = {kind.name.casefold() for kind in mask.legend}
     wanted = [code_in(mask.legend, name) if name in known else -1 for name in TISSUES]
     return codes == np.array(wanted + [-1] * (256 - len(wanted)))[pupil.truth]
 

@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 import shapely
 from layouts import sample
-from measuring import measure
 from scipy import ndimage
+from timing import measure
 
 import napari_evseg as evseg
 from napari_evseg.result import pyramids
@@ -91,7 +91,7 @@ def dab(result: evseg.Result, rng: np.random.Generator = NEW_DABS) -> shapely.Ge
 def marked_copy(large: Path, count: int, scratch: Path) -> Path:
     """Each mark is an edit of its own: tumor, or one of five classes."""
     result = evseg.open_result(shutil.copytree(large, scratch / f"{count}.ome.zarr"))
-    kinds = [("tumor", None), *(("background", one.name) for one in USUAL_CLASSES)]
+    kinds = [("tumor", None), *(("background", kind.name) for kind in USUAL_CLASSES)]
     changes = (
         Change.of(kinds[n % 6][0], dab(result, OLD_MARKS), kinds[n % 6][1]) for n in range(count)
     )

@@ -132,7 +132,7 @@ class ModelRequest:
         loaded = self._load_segmenter(segmenter)
         if encoder is None:
             return loaded
-        from src_models.features.wrapper import WithFeatures
+        from src_models.features.network import WithFeatures
 
         return WithFeatures(loaded, spec, encoder, self.device, self.precision, loaded.scorer)
 

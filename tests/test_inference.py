@@ -14,7 +14,6 @@ import napari_evseg as evseg
 from src_models.config import Architecture
 from src_models.evseg.bundle import CALIBRATION
 from src_models.evseg.inference import onnx_blocks
-from src_models.evseg.inference.devices import Lanes, choose_devices
 from src_models.evseg.inference.eight_bits import (
     has_eight_bits,
     measure_ranges,
@@ -27,6 +26,7 @@ from src_models.evseg.inference.predictor import Predictor
 from src_models.evseg.network.decoder import Prediction
 from src_models.evseg.network.segmenter import Segmenter, TextEmbeddings, tumor_logit
 from src_models.evseg.weights import load_encoder, load_network
+from src_models.support.devices import Lanes, choose_devices
 
 x86 = pytest.mark.skipif(not has_eight_bits(), reason="8-bit products need an x86 CPU")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no NVIDIA GPU")
@@ -232,7 +232,7 @@ def test_a_gpu_that_cannot_compute_gives_way_to_the_cpu_with_a_note(model, monke
         return ones(*shape, device=device, **options)
 
     monkeypatch.setattr(torch, "ones", ones)
-    monkeypatch.setattr("src_models.evseg.inference.devices._gpu_name", lambda: "cuda")
+    monkeypatch.setattr("src_models.support.devices._gpu_name", lambda: "cuda")
     loaded = evseg.load_model(model.bundle.folder)
     assert loaded.device.type == "cpu"
     assert "no kernel image" in loaded.device_note

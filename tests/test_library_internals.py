@@ -14,7 +14,7 @@ from torch import nn
 from src_models.evseg.encoders import structure
 from src_models.evseg.encoders.checkpoint import IMAGENET
 from src_models.evseg.encoders.vision import VisionEncoder
-from src_models.evseg.inference.devices import has_fast_bfloat16
+from src_models.support.devices import has_fast_bfloat16
 from training.recipe import Schedule
 from training.runs.trainer import make_accelerator
 

@@ -1,3 +1,4 @@
+import ast
 import contextvars
 import functools
 import hashlib
@@ -86,6 +87,13 @@ large = {"dask", "huggingface_hub", "pandas", "reportlab", "scipy", "shapely", "
 print(sorted(large & set(sys.modules)))
 """
     assert python("-c", script).splitlines()[-1] == "[]"
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("benchmarks/*.py")), ids=lambda path: path.name)
+def test_a_benchmark_imports_only_names_that_exist(script):
+    for node in ast.walk(ast.parse(script.read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom) and (ROOT / node.module.split(".")[0]).is_dir():
+            exec(ast.unparse(node), {})
 
 
 def test_a_users_own_training_module_is_named_and_never_run(tmp_path):

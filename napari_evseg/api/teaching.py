@@ -75,7 +75,7 @@ def teach(
     from napari_evseg.cohort.cohort import Cohort
     from napari_evseg.cohort.reviews import passed_among
     from napari_evseg.result.result import Result
-    from napari_evseg.teaching.job import Job
+    from napari_evseg.teaching.job import TeachingJob
 
     given = [results.folder] if isinstance(results, Cohort) else results
     given = [given] if isinstance(given, Result | str | os.PathLike) else given
@@ -85,7 +85,7 @@ def teach(
     marks, lesson, save = (Path(path) if path else None for path in (marks, lesson, save))
     named = tumor_class, ignore_class, other_class
     classes = ClassChoice(*([names] if isinstance(names, str) else names for names in named))
-    job = Job(
+    job = TeachingJob(
         paths,
         marks,
         lesson,

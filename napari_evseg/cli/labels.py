@@ -95,14 +95,14 @@ def patches(
     """Cut what a person labelled into a patch folder, for training."""
     from napari_evseg.annotations.class_names import ClassChoice
     from napari_evseg.cohort.listing import expand_patterns
-    from napari_evseg.retraining.folder import Layout, write_patches
-    from napari_evseg.retraining.labels import Choices
+    from napari_evseg.retraining.folder import PatchLayout, write_patches
+    from napari_evseg.retraining.labels import LabelChoices
 
     paths = expand_patterns(sources)
     is_background = None if unannotated is None else unannotated == Unannotated.BACKGROUND
     classes = ClassChoice(tumor_class or (), ignore_class or (), other_class or ())
-    choices = Choices(classes, is_background, mpp, slide or (), series)
-    layout, folder = Layout(patch_mpp, size, organ, most, model), out.expanduser().absolute()
+    choices = LabelChoices(classes, is_background, mpp, slide or (), series)
+    layout, folder = PatchLayout(patch_mpp, size, organ, most, model), out.expanduser().absolute()
     with plain_failures():
         work = write_patches(paths, folder, choices, layout, overwrite=overwrite)
         tally = run_with_bar(work, folder.name)
@@ -159,14 +159,14 @@ def teach(
     from napari_evseg.api.teaching import current_results
     from napari_evseg.cohort.listing import expand_patterns
     from napari_evseg.cohort.reviews import passed_among
-    from napari_evseg.teaching.job import Job, misuse
+    from napari_evseg.teaching.job import TeachingJob, misuse
 
     paths, failed = current_results(expand_patterns(results), print_warnings), 0
     if problem := misuse(len(paths), marks, lesson or save, forget, undo):
         raise typer.BadParameter(problem)
     with plain_failures():
         classes = ClassChoice(tumor_class or (), ignore_class or (), other_class or ())
-        job = Job(
+        job = TeachingJob(
             paths,
             marks,
             lesson,

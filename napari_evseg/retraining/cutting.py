@@ -38,7 +38,7 @@ _FULL_ERROR, _MOST_WEIGHT = 0.3, 10
 
 
 @dataclass(frozen=True)
-class Patch:
+class CutPatch:
     """A square of a slide with its labels."""
 
     pixels: Pixels
@@ -65,7 +65,7 @@ class Cutter:
         drawn = self._cells_drawn_as("tumor") | self._cells_drawn_as("background")
         return sorted(drawn | tissue if source.rest_is_background else drawn)
 
-    def cut(self, cell: Cell) -> Patch | None:
+    def cut(self, cell: Cell) -> CutPatch | None:
         """Return the patch at a cell, or None if that place has nothing to teach."""
         box = Box.cell(*cell).scaled(self.side) & self._whole
         if not all(box.shape):
@@ -77,7 +77,7 @@ class Cutter:
         if labelled.sum() < _LEAST_PIXELS or (not tumor.any() and (kinds == GLASS).all()):
             return None
         pixels, unreadable = self.image.read(box)
-        return Patch(pixels, tumor & ~unreadable, ~labelled | unreadable, bool(unreadable.any()))
+        return CutPatch(pixels, tumor & ~unreadable, ~labelled | unreadable, bool(unreadable.any()))
 
     def _cells_drawn_as(self, label: str) -> set[Cell]:
         areas = [change.area for change in self.source.labels.changes if change.label == label]

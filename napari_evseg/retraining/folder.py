@@ -16,7 +16,7 @@ from napari_evseg.result.records.frames import MaskFrame
 from napari_evseg.retraining import cutting
 from napari_evseg.retraining.cutting import Cutter
 from napari_evseg.retraining.finding import find_sources, means_slides
-from napari_evseg.retraining.labels import Choices, LabelSource, check_choices, read_source
+from napari_evseg.retraining.labels import LabelChoices, LabelSource, check_choices, read_source
 from src_models.config import MAX_MPP, MIN_MPP
 from src_models.errors import EvsegError, writing
 from src_models.evseg.bundle import STARTER, work_folder
@@ -40,7 +40,7 @@ Row = dict[str, object]
 
 
 @dataclass(frozen=True)
-class Layout:
+class PatchLayout:
     """The patches' microns per pixel, their side in pixels, and the organ to file them under."""
 
     mpp: float
@@ -74,7 +74,12 @@ class PatchTotals:
 
 
 def write_patches(
-    arguments: Sequence[str], out: Path, choices: Choices, layout: Layout, *, overwrite: bool
+    arguments: Sequence[str],
+    out: Path,
+    choices: LabelChoices,
+    layout: PatchLayout,
+    *,
+    overwrite: bool,
 ) -> Steps[PatchTotals]:
     """Cut results, lists of slides, or slides with annotation files into the patch folder `out`."""
     if not MIN_MPP <= layout.mpp <= MAX_MPP:
@@ -134,7 +139,7 @@ def write_patches(
 
 
 def _choose(
-    cutter: Cutter, layout: Layout, load: Callable[[], "Model"]
+    cutter: Cutter, layout: PatchLayout, load: Callable[[], "Model"]
 ) -> Fractions[dict[Cell, float | None]]:
     """Choose the cells to cut, each with the model's error there if the choice went by that."""
     source, cells, side_microns = cutter.source, cutter.labelled_cells(), layout.side * layout.mpp
@@ -185,7 +190,7 @@ def _write(
     return rows
 
 
-def _groups(source: LabelSource, stem: str, layout: Layout) -> Row:
+def _groups(source: LabelSource, stem: str, layout: PatchLayout) -> Row:
     """Return the columns of the table that all patches of a slide share."""
     return {
         "organ": _plain(source.organ or layout.organ),
@@ -210,8 +215,8 @@ def patch_folders(
     if not sources:
         return list(data), None
     config, folder = open_parent(parent or STARTER).config, work_folder(out) / "patches"
-    layout = Layout(config.mpp, config.window + _MARGIN, model=parent or STARTER)
+    layout = PatchLayout(config.mpp, config.window + _MARGIN, model=parent or STARTER)
     totals = yield from write_patches(
-        list(map(str, sources)), folder, Choices(slides=slides), layout, overwrite=True
+        list(map(str, sources)), folder, LabelChoices(slides=slides), layout, overwrite=True
     )
     return [*(path for path in data if path not in sources), folder], totals

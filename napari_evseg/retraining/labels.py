@@ -93,7 +93,7 @@ def _lying_on_tumor(shapes: list[Annotation], label: dict[ShapeNames, Label]) ->
 
 
 @dataclass(frozen=True)
-class Choices:
+class LabelChoices:
     """What the user said about how to read the slides and their annotation files."""
 
     classes: ClassChoice = field(default_factory=ClassChoice)
@@ -149,7 +149,7 @@ class LabelledSlide:
     warnings: Sequence[str] = ()
 
 
-def check_choices(sources: list[LabelSource], choices: Choices) -> None:
+def check_choices(sources: list[LabelSource], choices: LabelChoices) -> None:
     """Refuse wrong class names and contradicting labels before any slide is cut."""
     classes, annotated = choices.classes, [source for source in sources if source.annotations]
     found: dict[Path, set[ShapeNames]] = {}
@@ -180,7 +180,7 @@ def _suggests_tumor(names: ShapeNames, classes: ClassChoice) -> bool:
     return role == "tumor" or (role == "unknown" and may_be_tumor(str(names)))
 
 
-def read_source(source: LabelSource, choices: Choices) -> Steps[LabelledSlide]:
+def read_source(source: LabelSource, choices: LabelChoices) -> Steps[LabelledSlide]:
     """Open a source's slide and read its labels. The caller closes the slide."""
     if source.is_result:
         return _read_result(source, choices)
@@ -204,7 +204,7 @@ def read_source(source: LabelSource, choices: Choices) -> Steps[LabelledSlide]:
     )
 
 
-def _read_result(source: LabelSource, choices: Choices) -> LabelledSlide:
+def _read_result(source: LabelSource, choices: LabelChoices) -> LabelledSlide:
     result = open_result(source.path)
     if not (slide := slide_of(result.path, choices.slides)):
         raise EvsegError(
@@ -227,12 +227,12 @@ def _read_result(source: LabelSource, choices: Choices) -> LabelledSlide:
     return labelled
 
 
-def _open(source: LabelSource, choices: Choices) -> Slide:
+def _open(source: LabelSource, choices: LabelChoices) -> Slide:
     series = source.series or choices.series
     return open_slide(source.path, mpp=source.mpp or choices.mpp, series=series)
 
 
-def _read_files(source: LabelSource, slide: Slide, choices: Choices) -> list[AnnotationFile]:
+def _read_files(source: LabelSource, slide: Slide, choices: LabelChoices) -> list[AnnotationFile]:
     refuse_example(source.path, slide)
     if slide.scenes and (source.series or choices.series) is None:
         raise EvsegError(

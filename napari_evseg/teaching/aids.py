@@ -15,7 +15,7 @@ from napari_evseg.result.lessons.kernel import (
     SHARPNESS,
     SHIFT,
     TARGET_LOGIT,
-    Fit,
+    KernelFit,
     TaughtMap,
     kernel,
 )
@@ -115,7 +115,7 @@ def where_next(result: Result, shown: Sequence[Point] = ()) -> Point | None:
 
 
 @one_blas_thread()
-def _influence(asked: Floats, others: Floats, fit: Fit | None) -> Floats:
+def _influence(asked: Floats, others: Floats, fit: KernelFit | None) -> Floats:
     """Return the share of a change at each asked spot that would reach each of the other cells.
 
     It is their posterior covariance, divided by the spot's posterior variance and noise.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from napari_evseg.annotations.class_names import ClassChoice
 from napari_evseg.annotations.contents import counted, listed
-from napari_evseg.result.lessons.examples import FILE_TOOL
+from napari_evseg.result.lessons.learner import FILE_TOOL
 from napari_evseg.result.library import SUFFIX
 from napari_evseg.result.records.corrections import Corrections, Entry
 from napari_evseg.result.records.lesson import Lesson, SlideExamples
@@ -25,7 +25,7 @@ _HOW_TO_MARK = (
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TeachingOutcome:
     """What a job did to one result, or the error that it met there."""
 
     path: Path
@@ -35,7 +35,7 @@ class Outcome:
     error: str = ""
 
 
-class Job:
+class TeachingJob:
     """One request to teach some results. Its files are checked when it is made.
 
     A result learns from its own marks, unless it is only given a lesson. Those in
@@ -75,9 +75,9 @@ class Job:
         self._lessons: dict[Path, Lesson] = {}
         self._own: list[SlideExamples] = []
 
-    def undoing(self) -> "Job":
+    def undoing(self) -> "TeachingJob":
         """Return the job that takes this one back."""
-        return Job(self.paths, undo=self._batch)
+        return TeachingJob(self.paths, undo=self._batch)
 
     def forecast(self, left_out: int = 0) -> str:
         """Say what the job will replace. `left_out` counts passed slides that were not given."""
@@ -94,13 +94,13 @@ class Job:
             sentences.append(f"It spares {counted(spared, 'slide{s}')} that passed review.")
         return " ".join(sentences)
 
-    def outcomes(self) -> Iterator[Outcome]:
+    def outcomes(self) -> Iterator[TeachingOutcome]:
         """Teach each result in turn. One that fails does not stop the others."""
         for path in self.paths:
             try:
                 yield self._teach(open_result(path))
             except EvsegError as error:
-                yield Outcome(path, error=str(error))
+                yield TeachingOutcome(path, error=str(error))
 
     def finish(self) -> str:
         """Save the lesson of all results, if that was asked for, and say so."""
@@ -127,7 +127,7 @@ class Job:
                 result.refresh()
         return f"{self._save}: saved the lesson {saved.note}."
 
-    def _teach(self, result: Result) -> Outcome:
+    def _teach(self, result: Result) -> TeachingOutcome:
         before, said = result.tumor_area_mm2, []
         warnings: list[str] = []
         if self._undo:
@@ -169,7 +169,7 @@ class Job:
                 f"{result.path}: is {result.status}, so tumor may lie where it shows none."
             )
         result.release()
-        return Outcome(result.path, result, " ".join(filter(None, said)), warnings)
+        return TeachingOutcome(result.path, result, " ".join(filter(None, said)), warnings)
 
     def _note_lesson(self, result: Result, own: SlideExamples | None) -> None:
         """Keep what a result was taught, for the lesson that is saved."""

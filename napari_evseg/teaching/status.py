@@ -3,7 +3,7 @@
 import numpy as np
 
 from napari_evseg.result.lessons.cells import ABSENT
-from napari_evseg.result.lessons.kernel import SHIFT, Fit
+from napari_evseg.result.lessons.kernel import SHIFT, KernelFit
 from napari_evseg.result.records.corrections import Corrections
 from napari_evseg.result.records.provenance import Derivation
 from napari_evseg.result.result import Result
@@ -35,7 +35,7 @@ def recent_change_percent(result: Result) -> float | None:
     margins = table.margins(rows, mask.threshold)
     then, now = (
         margins + fit.scores(table.features[rows], places)[:, SHIFT] > 0
-        for fit in (Fit(before, result.learner.slide_key), taught.fit)
+        for fit in (KernelFit(before, result.learner.slide_key), taught.fit)
     )
     return 100 * int((then != now).sum()) / max(1, int((then | now).sum()))
 

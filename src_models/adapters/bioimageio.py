@@ -68,7 +68,7 @@ class BioimageioPackage(Adapter):
         if self._format == "onnx":
             place = self.choose_onnx_provider(device)
         else:
-            from src_models.evseg.inference.devices import choose_devices, note_on
+            from src_models.support.devices import choose_devices, note_on
 
             chosen, self.device_note = choose_devices(device)[0], note_on(device)
             place, self.device_type = str(chosen), chosen.type

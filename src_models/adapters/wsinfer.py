@@ -86,7 +86,7 @@ class WSInferModel(Adapter):
     def load(self, device: str | None) -> None:
         import torch
 
-        from src_models.evseg.inference.devices import choose_devices, note_on
+        from src_models.support.devices import choose_devices, note_on
 
         self._device, self.device_note = choose_devices(device)[0], note_on(device)
         self.device_type = self._device.type

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from src_models.evseg.inference.devices import HALF_TYPES, choose_devices
 from src_models.features.encoders import Encoder
 from src_models.features.network import choose_precision, tiles_at_once
 from src_models.spec import ModelSpec
+from src_models.support.devices import HALF_TYPES, choose_devices
 
 _TRIALS, _HEAD_WIDTH = 3, 64
 

@@ -1,1 +1,1 @@
-"""What every program here needs: progress, the terminal, downloads, stored files and trust."""
+"""What every program here needs: progress, the terminal, devices, downloads, files and trust."""

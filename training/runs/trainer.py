@@ -17,14 +17,14 @@ from accelerate.state import AcceleratorState
 from torch import Tensor
 
 from src_models.errors import EvsegError, option
-from src_models.evseg.inference.devices import (
+from src_models.evseg.inference.model import Model
+from src_models.evseg.inference.predictor import Predictor
+from src_models.support.devices import (
     choose_device,
     cuda_half_precision,
     has_fast_bfloat16,
     is_out_of_memory,
 )
-from src_models.evseg.inference.model import Model
-from src_models.evseg.inference.predictor import Predictor
 from training.data.crops import Batch, Crops
 from training.data.patch import Patch
 from training.recipe import Schedule, Stage

@@ -24,7 +24,7 @@ from napari_evseg.cohort.settings import RunSettings
 from napari_evseg.exports.export import Options
 from napari_evseg.result.records.provenance import Provenance
 from napari_evseg.result.records.status import Status
-from napari_evseg.teaching.job import Job
+from napari_evseg.teaching.job import TeachingJob
 from src_models.errors import EvsegError
 from src_models.interface import ModelRequest, ModelSource
 from src_models.support.outputs import InTheWay, Outputs
@@ -46,7 +46,7 @@ class Jobs:
         self._screen, self._cards = screen, cards
         self.progress: Progress | None = None
         """None while there is no job."""
-        self._taught: Job | None = None
+        self._taught: TeachingJob | None = None
         """The last Teach all, until it is undone."""
         self._is_stopping = False
         self._cancel: Callable[[], None] = lambda: None
@@ -125,7 +125,7 @@ class Jobs:
         rows = [row for row in rows if row.result and not row.has_failed]
         if not (paths := [row.result for row in rows if row.result]):
             raise EvsegError("Each slide that is shown has passed review, or has no mask to teach.")
-        job = Job(paths, lesson=lesson)
+        job = TeachingJob(paths, lesson=lesson)
         passed = len(self._cards.shown) - len(self._changeable())
 
         def start() -> None:
@@ -154,7 +154,7 @@ class Jobs:
         cards = filter(None, map(self._cards.by_key.get, self._cards.shown))
         return [card.row for card in cards if not card.may_have_passed]
 
-    def _teach(self, job: Job, told: Callable[[str], str]) -> None:
+    def _teach(self, job: TeachingJob, told: Callable[[str], str]) -> None:
         """Run a job of teaching. `told` makes the closing words from the number of slides."""
         total = len(job.paths)
 

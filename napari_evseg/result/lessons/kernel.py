@@ -28,7 +28,7 @@ _LOCAL_REACH = 4 * _LOCAL_CELLS
 LEAST_LIKENESS = 0.5
 """Tissue gets a class only if the cosine to the nearest example of any class is above this."""
 SHIFT, LIKENESS, CLASS_SCORES = 0, 1, slice(2, None)
-"""The columns of `Fit.scores`."""
+"""The columns of `KernelFit.scores`."""
 _FLOOR = np.float32(np.exp(-SHARPNESS))
 _UNHEARD = 1e6  # A ridge that takes an example out of the fit.
 _ROWS_AT_ONCE = 256  # So that the kernel's values stay in the processor's cache.
@@ -55,7 +55,7 @@ def _local_weight(alike: Floats, is_tumor: NDArray[np.bool_]) -> float:
     return float(np.interp(opposed.clip(0, 1).mean(), (0, 1), _LOCAL_WEIGHTS))
 
 
-class Fit:
+class KernelFit:
     """What a lesson says of any cell: how to shift the model's logit, and which class it is.
 
     `slide` is the key of the slide that it is applied to. `classes` name the class scores.
@@ -154,7 +154,7 @@ class TaughtMap:
     cells are, which gives a quick, coarse picture.
     """
 
-    def __init__(self, table: CellTable, fit: Fit, step: int = 1) -> None:
+    def __init__(self, table: CellTable, fit: KernelFit, step: int = 1) -> None:
         self.table, self.fit, self._step = table, fit, step
         self._first = first = min(step // 2, min(table.index.shape) - 1)
         self._index = table.index[first::step, first::step]

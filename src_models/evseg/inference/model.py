@@ -14,12 +14,6 @@ from src_models.errors import EvsegError, option
 from src_models.evseg.atlas import Atlas
 from src_models.evseg.bundle import STARTER, Bundle, open_bundle
 from src_models.evseg.evidence.scoring import Scorer
-from src_models.evseg.inference.devices import (
-    Lanes,
-    choose_devices,
-    cuda_half_precision,
-    note_on,
-)
 from src_models.evseg.inference.eight_bits import (
     Calibration,
     has_eight_bits,
@@ -31,6 +25,12 @@ from src_models.evseg.network.segmenter import NetworkOutput, Segmenter
 from src_models.evseg.weights import load_network, read_atlas
 from src_models.outputs import FEATURE_SCALE, Outputs, coarse_probability
 from src_models.spec import Prediction, Queries
+from src_models.support.devices import (
+    Lanes,
+    choose_devices,
+    cuda_half_precision,
+    note_on,
+)
 from src_models.windows import Pixels
 
 _MOST_CPU_LANES = 8  # More would queue for the interpreter's lock.

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from src_models.config import BACKGROUND, MASK_STRIDE, TUMOR, ModelConfig
 from src_models.errors import EvsegError, option
-from src_models.evseg.inference.devices import HALF_TYPES, is_out_of_memory
 from src_models.evseg.network.segmenter import NetworkOutput, Segmenter, mixed_logit
 from src_models.outputs import (
     QUERY_MASK_STRIDE,
@@ -22,6 +21,7 @@ from src_models.outputs import (
     output_type,
 )
 from src_models.spec import check_windows
+from src_models.support.devices import HALF_TYPES, is_out_of_memory
 from src_models.windows import Box, Floats, Pixels, WindowGrid, blend, pad_to_window, upsample
 
 _BATCH_PIXELS = {"cpu": 4 * 224**2}
