@@ -69,5 +69,5 @@ nav:
   - Development:
       - Contributing: contributing.md
       - Architecture: architecture.md
-      - Add a reader, a loss or an export: extending.md
+      - Extend it: extending.md
       - Stored formats: storage.md

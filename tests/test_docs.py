@@ -5,17 +5,24 @@ import re
 import shlex
 import shutil
 import tomllib
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import foreign
 import pytest
 import shapely
 import synthetic
+import torch
 import typer
 from PIL import Image
 
 import napari_evseg as evseg
 from napari_evseg.cli import app
+from napari_evseg.measurements.record import COLUMNS
 from src_models.evseg import bundle
+from src_models.features.encoders import PRESETS, find_encoder
+from src_models.interface import ADAPTERS
 from training.evidence.builder import build_bank
 from training.recipe import PAPER_BANK, Sampling, Schedule, load_recipe
 from training.runs import job
@@ -26,6 +33,7 @@ PAGES = [
     *sorted(ROOT.glob("docs/*.md")),
     *sorted(ROOT.glob("src_models/*/README.md")),
 ]
+EXTENDING = ROOT / "docs/extending.md"
 NOT_RUN = {
     "python bootstrap.py": "CI is started with it",
     "pip install": "test_package.py installs the package",
@@ -45,7 +53,7 @@ NOT_RUN = {
 ONLY_PARSED = "--scheduler"
 SOURCE_PATH = re.compile(
     r"""(?<![\w./-])(?:
-        (?:napari_evseg|training|src_models|tests|benchmarks|plugin|\.ci|\.github)/[\w./-]*[\w/]
+        (?:napari_evseg|training|src_models|tests|benchmarks|app|\.ci|\.github)/[\w./-]*[\w/]
         | [\w./-]+\.(?:py|yaml)\b
     )""",
     re.VERBOSE,
@@ -145,9 +153,15 @@ def workspace(tmp_path, monkeypatch, files, model, recipe):
 
 @pytest.mark.usefixtures("workspace")
 @pytest.mark.parametrize(
-    "page", [*filter(blocks_of, PAGES)], ids=lambda p: str(p.relative_to(ROOT))
+    "page",
+    [page for page in PAGES if blocks_of(page) and page != EXTENDING],
+    ids=lambda p: str(p.relative_to(ROOT)),
 )
-def test_what_a_page_shows_runs(cli, page):
+def test_what_a_page_shows_runs(cli, page, monkeypatch, encoders):
+    if page.name == "other-models.md":
+        pytest.importorskip("bioimageio.core")
+        foreign.write_bioimageio(Path("colon.zip"))
+        monkeypatch.setitem(PRESETS, "phikon", tiny_preset("phikon", encoders["encoder"]))
     if page.name == "teaching.md":  # Other pages make these results themselves.
         cli("segment", "a.svs", "--out", "results/a.ome.zarr")
         cli("segment", "b.svs", "--out", "results/b.ome.zarr")
@@ -157,7 +171,7 @@ def test_what_a_page_shows_runs(cli, page):
             continue
         block = block.replace("$SLURM_ARRAY_TASK_ID", "1").replace("training/starter_records/", "")
         block = block.replace("starter-2/bank.json", "BANK").replace("starter-2/marks", "marks")
-        for line in block.replace("src_models/starter-1/evidence.json", "BANK").splitlines():
+        for line in block.splitlines():
             if not (words := shlex.split(line, comments=True)) or line.startswith(tuple(NOT_RUN)):
                 continue
             assert words[0] == "evseg", f"{line}: make it run, or add it to NOT_RUN"
@@ -167,6 +181,34 @@ def test_what_a_page_shows_runs(cli, page):
             else:
                 # A budget in minutes would outlast the shrunk recipe's one step.
                 cli(*words[1:], *["--steps", 1] * ("--minutes" in words))
+
+
+def tiny_preset(name, folder):
+    return replace(find_encoder(str(folder)), source=name, mpp=synthetic.MPP)
+
+
+@pytest.mark.usefixtures("workspace")
+def test_the_examples_of_extending_do_what_the_page_says(cli, request):
+    request.addfinalizer(partial(ADAPTERS.__setitem__, slice(None), list(ADAPTERS)))
+    request.addfinalizer(partial(COLUMNS.__setitem__, slice(None), list(COLUMNS)))
+    normalise = torch.nn.BatchNorm2d(3)
+    normalise.running_mean[:] = torch.tensor(foreign.MEAN)
+    normalise.running_var[:] = torch.tensor(foreign.STD**2)
+    foreign.write_traced("net.pt", torch.nn.Sequential(normalise, foreign.torch_network()))
+    settings = {"classes": foreign.CLASSES, "mpp": synthetic.MPP, "window": foreign.WINDOW}
+    Path("net.json").write_text(json.dumps(settings))
+
+    names = {}
+    for _, block in blocks_of(EXTENDING):
+        exec(block, names)
+    drawn_mm2 = (300 * evseg.open_slide("case.svs").mpp / 1000) ** 2
+    assert names["dark"].tumor_area_mm2 == pytest.approx(drawn_mm2, rel=0.05)
+    assert names["adapted"].tumor_area_mm2 == pytest.approx(drawn_mm2, rel=0.05)
+
+    cli("segment", "slides", "--out", "study", "--model", "net.pt")
+    cli("measure", "study/c.ome.zarr", "--speck", 1, "--save")  # It then has no bed.
+    stray = [row["stray_tumor_mm2"] for row in evseg.Cohort("study").table()]
+    assert stray == pytest.approx([drawn_mm2, 0], abs=0.05 * drawn_mm2)
 
 
 def test_the_readmes_links_lead_somewhere():
