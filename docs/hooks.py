@@ -1,4 +1,4 @@
-"""For mkdocs: adds the changelog, the starters' cards and each command's help."""
+"""For mkdocs: adds the README as the home page, the changelog, the starters' cards and each command's help."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,12 +17,13 @@ HELP = "<!-- help -->"
 def on_files(files: Files, config: Any) -> Files:
     for path in (*MODELS.glob("starter*/README.md"), *MODELS.glob("starter*/NOTICES.txt")):
         files.append(File.generated(config, path.relative_to(MODELS).as_posix(), abs_src_path=path))
-    files.append(File.generated(config, CHANGELOG, abs_src_path=ROOT / CHANGELOG))
+    for page, name in (("index.md", "README.md"), (CHANGELOG, CHANGELOG), ("LICENSE", "LICENSE")):
+        files.append(File.generated(config, page, abs_src_path=ROOT / name))
     return files
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
-    markdown = markdown.replace("](../src_models/starter", "](starter")
+    markdown = markdown.replace("](../src_models/", "](").replace("](src_models/", "](")
     markdown = markdown.replace("](../../docs/", "](../")
     markdown = markdown.replace("](docs/", "](").replace(f"](../{CHANGELOG}", f"]({CHANGELOG}")
     if HELP not in markdown:
