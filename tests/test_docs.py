@@ -24,7 +24,7 @@ from src_models.evseg import bundle
 from src_models.features.encoders import PRESETS, find_encoder
 from src_models.interface import ADAPTERS
 from training.evidence.builder import build_bank
-from training.recipe import PAPER_BANK, Sampling, Schedule, load_recipe
+from training.recipe import PAPER_BANK, Recipe, Sampling, Schedule, load_recipe
 from training.runs import job
 
 ROOT = Path(__file__).parents[1]
@@ -209,6 +209,25 @@ def test_the_examples_of_extending_do_what_the_page_says(cli, request):
     cli("measure", "study/c.ome.zarr", "--speck", 1, "--save")  # It then has no bed.
     stray = [row["stray_tumor_mm2"] for row in evseg.Cohort("study").table()]
     assert stray == pytest.approx([drawn_mm2, 0], abs=0.05 * drawn_mm2)
+
+
+def test_the_options_that_the_pages_name_exist():
+    def options_of(command):
+        own = {name for param in command.params for name in (*param.opts, *param.secondary_opts)}
+        return own.union(*map(options_of, getattr(command, "commands", {}).values()))
+
+    pages = [page for page in PAGES if page.name != "figures.md"]  # It has the benchmarks' too.
+    named = {name for page in pages for name in re.findall(r"`(--[\w-]+)", page.read_text("utf-8"))}
+    assert named - options_of(typer.main.get_command(app)) == {"--help"}
+
+
+def test_the_page_on_recipes_lists_every_key():
+    settings = Recipe().model_dump(exclude={"format_version", "stages"})
+    tables = {name: keys for name, keys in settings.items() if isinstance(keys, dict)}
+    keys = (settings.keys() - tables.keys()).union(*tables.values())
+    listed = (ROOT / "docs/recipes.md").read_text("utf-8").partition("## Keys")[2]
+    first_cells = " ".join(re.findall(r"^\| (`\w.*?) \|", listed, re.M))
+    assert set(re.findall(r"`(\w+)`", first_cells)) == keys
 
 
 def test_the_readmes_links_lead_somewhere():
