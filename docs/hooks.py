@@ -8,6 +8,7 @@ import typer
 from mkdocs.structure.files import File, Files
 
 from napari_evseg.cli import app
+from training.cli import app as training_app
 
 ROOT = Path(__file__).parents[1]
 MODELS, CHANGELOG = ROOT / "src_models", "CHANGELOG.md"
@@ -28,7 +29,10 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
     markdown = markdown.replace("](docs/", "](").replace(f"](../{CHANGELOG}", f"]({CHANGELOG}")
     if HELP not in markdown:
         return markdown
-    return markdown.replace(HELP, "\n".join(_help_of(typer.main.get_command(app), "evseg")))
+    program: Any = typer.main.get_command(app)
+    # `evseg` only forwards the commands of `training`, so it does not know their options.
+    program.commands |= typer.main.get_command(training_app).commands
+    return markdown.replace(HELP, "\n".join(_help_of(program, "evseg")))
 
 
 def _help_of(command: Any, name: str) -> Iterator[str]:

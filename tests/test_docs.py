@@ -23,6 +23,7 @@ from napari_evseg.measurements.record import COLUMNS
 from src_models.evseg import bundle
 from src_models.features.encoders import PRESETS, find_encoder
 from src_models.interface import ADAPTERS
+from training.cli import app as training_app
 from training.evidence.builder import build_bank
 from training.recipe import PAPER_BANK, Recipe, Sampling, Schedule, load_recipe
 from training.runs import job
@@ -218,7 +219,8 @@ def test_the_options_that_the_pages_name_exist():
 
     pages = [page for page in PAGES if page.name != "figures.md"]  # It has the benchmarks' too.
     named = {name for page in pages for name in re.findall(r"`(--[\w-]+)", page.read_text("utf-8"))}
-    assert named - options_of(typer.main.get_command(app)) == {"--help"}
+    programs = map(typer.main.get_command, (app, training_app))
+    assert named.difference(*map(options_of, programs)) == {"--help"}
 
 
 def test_the_page_on_recipes_lists_every_key():
