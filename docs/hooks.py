@@ -1,4 +1,4 @@
-"""For mkdocs: adds the README as the home page, the changelog, the starters' cards and each command's help."""
+"""For mkdocs: adds the README, the changelog, the starters' cards and each command's help."""
 
 from collections.abc import Iterator
 from pathlib import Path
