@@ -7,7 +7,7 @@ import src_models  # noqa: F401 (turns the telemetry of other libraries off)
 
 if TYPE_CHECKING:
     from napari_evseg.api.models import evaluate, load_model, train
-    from napari_evseg.api.results import export, measure, measure_spots
+    from napari_evseg.api.results import export, find, measure, measure_spots
     from napari_evseg.api.segmenting import segment
     from napari_evseg.api.teaching import teach
     from napari_evseg.cohort.cohort import Cohort
@@ -35,6 +35,7 @@ __all__ = [
     "SlideProgress",
     "evaluate",
     "export",
+    "find",
     "load_model",
     "measure",
     "measure_spots",
@@ -61,6 +62,7 @@ _MODULES = {
     "SlideProgress": "napari_evseg.cohort.running",
     "evaluate": "napari_evseg.api.models",
     "export": "napari_evseg.api.results",
+    "find": "napari_evseg.api.results",
     "load_model": "napari_evseg.api.models",
     "measure": "napari_evseg.api.results",
     "measure_spots": "napari_evseg.api.results",

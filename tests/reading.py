@@ -9,9 +9,12 @@ from napari_evseg.result import pyramids
 from napari_evseg.result.store import layout
 from src_models.evseg.evidence.bank import MIMIC_FIELD, Reading
 from src_models.evseg.evidence.readings import surroundings
+from src_models.windows import Box
 
 SHEETS, REWORDED, GLANDS = "Cells form sheets.", "Sheets of cells are seen.", "Cells form glands."
 STROMA, FAT = "Fibrous stroma holds <b>few</b> nuclei.", "Fat cells are empty."
+FALSE_REGIONS = Box(220, 240, 250, 290), Box(40, 240, 70, 290)
+"""Boxes of the mask that lie on stroma."""
 
 
 def reading_of(weights, cut=0.5, meaning=0):

@@ -163,7 +163,7 @@ def test_what_a_page_shows_runs(cli, page, monkeypatch, encoders):
         pytest.importorskip("bioimageio.core")
         foreign.write_bioimageio(Path("colon.zip"))
         monkeypatch.setitem(PRESETS, "phikon", tiny_preset("phikon", encoders["encoder"]))
-    if page.name == "teaching.md":  # Other pages make these results themselves.
+    if page.name in ("teaching.md", "reviewing.md"):  # Other pages make these results themselves.
         cli("segment", "a.svs", "--out", "results/a.ome.zarr")
         cli("segment", "b.svs", "--out", "results/b.ome.zarr")
     for language, block in blocks_of(page):

@@ -9,9 +9,8 @@ from reading import FAT, GLANDS, REWORDED, SHEETS, STROMA, reading_of, with_read
 from scipy import ndimage
 
 import napari_evseg as evseg
-from napari_evseg.evidence import places as by_place
-from napari_evseg.evidence import wording
-from napari_evseg.evidence.places import best_spots, heat_map, nearest_statement, spot_at
+from napari_evseg.evidence import finding, wording
+from napari_evseg.evidence.places import best_spots, spot_at
 from napari_evseg.result import pyramids
 from napari_evseg.result.records.frames import Point
 from napari_evseg.result.store import layout
@@ -72,11 +71,14 @@ def test_shares_are_exact_across_chunks(monkeypatch, drawn, slide_path, result, 
         own = own[~np.isnan(own)]
         wanted = (own >= 0.5).mean() if own.size else np.nan
         np.testing.assert_allclose(regions.fit.share[index, 5], wanted, atol=2e-3)
-    np.testing.assert_allclose(heat_map(places, 5).confidence, whole[..., 5], atol=1e-4)
-    monkeypatch.setattr(by_place, "MAX_CELLS_A_SIDE", 25)
-    coarse = heat_map(places, 5)
+    fine = finding.heat_map(made, places, 5).confidence
+    is_tissue = ~np.isnan(fine)
+    np.testing.assert_allclose(fine[is_tissue], whole[is_tissue, 5], atol=1e-4)
+    assert is_tissue.sum() > 0.7 * np.isfinite(whole[..., 5]).sum()
+    monkeypatch.setattr(finding, "MAX_CELLS_A_SIDE", 25)
+    coarse = finding.heat_map(made, places, 5)
     step = round(coarse.downsample / places.cells.pixels)
-    np.testing.assert_allclose(coarse.confidence, whole[::step, ::step, 5], atol=1e-4)
+    np.testing.assert_array_equal(coarse.confidence, fine[::step, ::step])
     assert step > 1
 
 
@@ -156,14 +158,6 @@ def test_nothing_is_shown_for_too_small_a_share_but_an_artifact():
     reader = Reader(Bank(positive=statements[:1], negative=statements[1:]))
     fits = (Fit(np.full(2, 0.9), np.full(2, share)) for share in (0.05, 0.2, 0.4))
     assert [reader.shown(fit) for fit in fits] == [[], [1], [0, 1]]
-
-
-def test_a_typed_statement_is_matched_only_if_it_is_close_and_no_denial(read):
-    scorer = read.evidence.scorer()
-    own = scorer.positive[5]
-    assert nearest_statement(scorer, "They grow in sheets", own) == 5
-    assert nearest_statement(scorer, "There are no sheets", own) is None
-    assert nearest_statement(scorer, "Coffee", -own) is None
 
 
 @pytest.mark.parametrize("packed", ["AAAA", "not base64!"])

@@ -168,7 +168,7 @@ def test_a_clicked_region_and_query_show_the_command_lines_numbers(
     assert f"{region['area_mm2']:.4f} mm²" in details.heading.text()
     assert not any(row.isVisible() for row in details.rows)
     assert review.caveat.text() == "This model's statements are not calibrated, so none is shown."
-    assert [review.tabs.isTabVisible(at) for at in range(review.tabs.count())] == [1, 0, 1]
+    assert [review.tabs.isTabEnabled(at) for at in range(review.tabs.count())] == [1, 0, 1]
 
     review.tabs.setCurrentWidget(review.queries)
     click_slide(qtbot, viewer, 280, 320)
@@ -182,11 +182,14 @@ def test_a_clicked_region_and_query_show_the_command_lines_numbers(
     (around,) = json.loads(cli("evidence", result.path, "--json", "--at", "320,280").stdout)[
         "regions"
     ]
-    assert "not to be trusted" in review.queries.details.heading.text()
-    assert review.queries.attention.lines.text().startswith(f"{max(query.attention):.0%}  ")
-    score, text = review.queries.positive.lines.text().splitlines()[0].split("  ", 1)
+    assert "do not trust" in review.queries.details.remark.text()
+    scores, texts = review.queries.scores, [one.text for one in result.evidence.scorer().statements]
+    assert (scores.isVisible(), scores.model().rowCount()) == (True, len(texts))
+    rows = ([scores.model().index(row, at).data() for at in range(3)] for row in range(len(texts)))
+    text, score, attention = next(row for row in rows if row[0].startswith("+"))
+    assert attention == f"{query.attention[texts.index(text[2:])]:.0%}"
     assert float(score) == pytest.approx(
-        next(s["score"] for s in around["positive"] if s["text"] == text), abs=0.03
+        next(s["score"] for s in around["positive"] if s["text"] == text[2:]), abs=0.03
     )
     np.testing.assert_allclose(
         viewer.layers["query mask"].data_to_world((-0.5, -0.5)), (191.5, 287.5)

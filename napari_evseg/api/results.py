@@ -276,6 +276,40 @@ def measure_spots(
     return table.assign(**measures.columns)
 
 
+def find(result: Result | PathLike, phrase: str) -> dict[str, Any]:
+    """Find tissue by words, as `evseg evidence --find` does. For many slides, use `Cohort.find`.
+
+    Parameters
+    ----------
+    result
+        A result, or its path.
+    phrase
+        What to find, in English. Synonyms and small typos do not matter.
+
+    Returns
+    -------
+    dict
+        The `statement` that means the phrase, and the `percent` of the tissue that it fits. If the
+        model cannot judge the phrase, `percent` is None, and `nearest` lists what it can judge.
+        `message` is the answer in words, and `status` is the result's.
+
+    Raises
+    ------
+    EvsegError
+        If the phrase is empty, or the result is damaged or has no evidence.
+
+    Examples
+    --------
+    >>> evseg.find("case.ome.zarr", "necrosis")["percent"]
+    """
+    from napari_evseg.evidence import finding
+
+    opened = _opened(result)
+    found = finding.find(opened, phrase)
+    warn_caller(opened.warnings)
+    return vars(found)
+
+
 def _opened(result: Result | PathLike) -> Result:
     from napari_evseg.result.result import open_result
 

@@ -6,9 +6,11 @@ import os
 import warnings
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
+from typing import Any
 
 from napari_evseg.cohort.comparison import compare_all, comparison_table
 from napari_evseg.cohort.entries import entries_in, stored_slides
+from napari_evseg.cohort.finding import find_rows
 from napari_evseg.cohort.folder import CohortFolder
 from napari_evseg.cohort.listing import ListedSlide, list_slides
 from napari_evseg.cohort.records import Verdict
@@ -243,6 +245,22 @@ class Cohort:
             All have the same keys. A number that is not known is None, and your columns are text.
         """
         return as_table(self.rows(with_failed=with_failed))
+
+    def find(self, phrase: str) -> list[dict[str, Any]]:
+        """Find tissue by words on each slide, as `evseg evidence FOLDER --find` does.
+
+        Parameters
+        ----------
+        phrase
+            What to find, in English. Synonyms and small typos do not matter.
+
+        Returns
+        -------
+        list of dict
+            For each slide, its name as `slide` and what `find` gives. `percent` is None, and never
+            0, for one that has no result, has failed or failed review. `message` says why.
+        """
+        return outcome(find_rows(self.folder, phrase))
 
     def review(
         self, slide: CohortRow | str, verdict: Verdict | None = None, *, note: str | None = None

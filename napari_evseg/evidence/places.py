@@ -1,29 +1,23 @@
-"""Where statements fit: at one spot, within a region, under a query, and over the whole slide."""
+"""Where statements fit: at one spot, within a region, and under a query."""
 
-import re
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_evseg.result.evidence import Places
 from napari_evseg.result.mask import Mask
-from napari_evseg.result.pyramids import cells_under, pick
+from napari_evseg.result.pyramids import Indices, cells_under, pick
 from napari_evseg.result.records.frames import Point
 from napari_evseg.result.regions import Regions
 from napari_evseg.result.result import Result
 from src_models.config import MASK_STRIDE, NO_OBJECT
-from src_models.evseg.evidence.readings import Fit, Reader
-from src_models.evseg.evidence.scoring import Scorer
+from src_models.evseg.evidence.readings import Fit
 from src_models.outputs import QUERY_MASK_STRIDE, as_fractions
 from src_models.windows import Box, Floats, Pixels
 
-MAX_CELLS_A_SIDE = 4096
-"""A heat map of a slide over 8 cm long shows every second cell."""
-LEAST_LIKENESS = 0.75
-"""The cosine from which a typed statement is taken to ask what one of the bank's says."""
 _MOSTLY = 0.9
-_DENIAL = re.compile(r"\b(no|not|non|none|without|lacks?|lacking|absent|absence|never)\b", re.I)
 
 
 @dataclass(frozen=True)
@@ -94,53 +88,37 @@ def best_spots(regions: Regions, index: int) -> dict[str, Point]:
 class UnderWindow:
     """The statements' confidences under one window, on the grid of its queries' masks."""
 
-    reader: Reader
+    places: Places
     confidence: Floats
+    rows: Indices
+    columns: Indices
+    """The cell under each row and each column of that grid."""
 
     @classmethod
     def of(cls, result: Result, extent: Box) -> Self | None:
         """Judge the statements under a window. Returns None if they are not calibrated."""
         if not (places := result.evidence.places()):
             return None
-        rows, columns = cells_under(extent, 1, places.cells.pixels, places.cells.whole.shape)
-        confidence = pick(places.confidence, rows[::MASK_STRIDE], columns[::MASK_STRIDE])
-        return cls(places.reader, confidence)
+        cells = cells_under(extent, 1, places.cells.pixels, places.cells.whole.shape)
+        rows, columns = (along[::MASK_STRIDE] for along in cells)
+        return cls(places, pick(places.confidence, rows, columns), rows, columns)
 
-    def fit_of(self, mask: Pixels) -> Fit:
+    def fit_of(self, mask: Pixels, *, is_tumor: bool) -> Fit:
         """Return how the statements fit the area of a query's mask, which runs from 0 to 255."""
-        rows, columns = self.confidence.shape[:2]
-        return self.reader.fit_of(self.confidence[mask[:rows, :columns] > 127])
+        reader = self.places.reader_for(is_tumor=is_tumor)
+        return reader.fit_of(self.confidence[self._inside(mask)])
 
+    def best_spots(self, mask: Pixels) -> dict[str, Point]:
+        """Return the point of a query's mask that each statement fits best, by its text."""
+        values = np.nan_to_num(self.confidence) + self._inside(mask)[..., None]
+        best = np.divmod(values.reshape(-1, values.shape[-1]).argmax(0), values.shape[1])
+        return {
+            statement.text: self.places.cells.centre_of(self.rows[y], self.columns[x])
+            for statement, y, x in zip(self.places.scorer.statements, *best, strict=True)
+        }
 
-@dataclass(frozen=True)
-class HeatMap:
-    """A statement's confidence over all tissue, tumor or not."""
-
-    confidence: Floats
-    """It is NaN on glass, and where nothing was segmented."""
-    downsample: float
-    """The mask's pixels along the side of each of its own."""
-
-
-def heat_map(places: Places, index: int) -> HeatMap:
-    """Map the statement that has this index in the bank."""
-    cells = places.cells
-    step = -(-max(cells.whole.shape) // MAX_CELLS_A_SIDE)
-    confidence = np.full(cells.whole.coarsened(step).shape, np.nan, np.float32)
-    for box in cells.features.boxes():
-        kept = places.confidence(box)[-box.top % step :: step, -box.left % step :: step, index]
-        top, left = -(-box.top // step), -(-box.left // step)
-        confidence[top : top + kept.shape[0], left : left + kept.shape[1]] = kept
-    return HeatMap(confidence, cells.pixels * step)
-
-
-def nearest_statement(scorer: Scorer, text: str, embedding: Floats) -> int | None:
-    """Return the index of the bank's statement that says what a typed one says, if there is one."""
-    likeness = np.concatenate([scorer.positive, scorer.negative]) @ embedding
-    nearest = int(likeness.argmax())
-    # A text encoder finds a sentence and its denial much alike.
-    agree = bool(_DENIAL.search(text)) == bool(_DENIAL.search(scorer.statements[nearest].text))
-    return nearest if likeness[nearest] >= LEAST_LIKENESS and agree else None
+    def _inside(self, mask: Pixels) -> NDArray[np.bool_]:
+        return mask[: len(self.rows), : len(self.columns)] > 127
 
 
 def _query_vector(mask: Mask, pixel: Box) -> Floats:

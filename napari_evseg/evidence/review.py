@@ -13,13 +13,15 @@ import shapely
 from numpy.typing import NDArray
 
 from napari_evseg.result import pyramids
-from napari_evseg.result.editing import REGION_TOOL
+from napari_evseg.result.editing import REGION_TOOL, traced
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.pyramids import Cell
 from napari_evseg.result.records.classes import CLASSES, TUMOR
 from napari_evseg.result.records.frames import Point
 from napari_evseg.result.region_finding import find_regions
 from napari_evseg.result.regions import Region, Regions
+from napari_evseg.result.result import Result
+from src_models.evseg.evidence.readings import STRONGLY_AGAINST
 from src_models.evseg.evidence.scoring import LEAST_AREA_MM2
 from src_models.support.progress import outcome
 from src_models.windows import Box
@@ -92,7 +94,8 @@ class Findings:
     def to_review(self, least_mm2: float = 0) -> list[int]:
         """Return the indices of the findings that have no verdict and are no specks.
 
-        Large areas that may be missed come first, and then the mask's likeliest mistakes.
+        First come the regions with strong evidence against them, then large areas that may be
+        missed, and then the mask's likeliest mistakes.
         """
         regions = self.regions
         is_open = self.standings == Standing.OPEN
@@ -103,7 +106,43 @@ class Findings:
                 doubts[index] = 1 - (finding.region.doubt or 0)  # Here the mask says no tumor.
                 if finding.area_mm2 >= _LARGE_MISSED_MM2:
                     doubts[index] = 1 + finding.area_mm2
-        return sorted(doubts, key=lambda at: -doubts[at])
+        refuted = set(np.flatnonzero(regions.against >= STRONGLY_AGAINST).tolist())
+        return sorted(doubts, key=lambda at: (at not in refuted, -doubts[at]))
+
+    def sharing(self, statement: int) -> NDArray[np.intp]:
+        """Return the regions that have no verdict, and for which a statement is shown."""
+        return np.flatnonzero(
+            (self.regions.strengths[:, statement] > 0) & (self.standings == Standing.OPEN)
+        )
+
+
+def objections(regions: Regions) -> NDArray[np.intp]:
+    """Return the index of each region's best shown statement of benign tissue, or -1.
+
+    Artifacts do not count, since tumor may lie under ink or in a fold.
+    """
+    if not (regions.fit and len(regions)):
+        return np.full(len(regions), -1)
+    strengths = regions.strengths * [one.is_mimic for one in regions.scorer.statements]
+    return np.where(strengths.any(-1), strengths.argmax(-1), -1)
+
+
+def reject_sharing(findings: Findings, statement: int, result: Result) -> bool:
+    """Reject the regions that `sharing` gives, in one edit. Return whether there were any."""
+    mask = findings.regions.mask
+    if (mask.derivation, mask.corrections.revision) != (
+        result.derivation,
+        result.read_log().revision,
+    ):  # A verdict has been given since they were listed.
+        findings = list_findings(result.regions())
+    regions, chosen, changes = findings.regions, findings.sharing(statement), []
+    for cell, indices in regions.indices_in.items():
+        if (is_chosen := np.isin(indices, chosen)).any():
+            flags = np.r_[False, is_chosen][regions.parts_in(cell)]
+            changes += traced("background", flags, mask.extent(cell), mask.frame)
+    if changes:
+        result.editor.save(REGION_TOOL, changes)
+    return bool(changes)
 
 
 def list_findings(regions: Regions) -> Findings:

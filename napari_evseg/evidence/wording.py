@@ -6,7 +6,7 @@ from typing import Any
 
 from napari_evseg.evidence.places import Spot
 from napari_evseg.result.regions import Region, Regions
-from src_models.evseg.evidence.bank import Bank
+from src_models.evseg.evidence.bank import Bank, Statement
 
 Listed = dict[str, Any]
 """A statement as a `Region` lists it: its `text`, `confidence`, `share`, `score` and `shown`."""
@@ -72,6 +72,15 @@ def warning_text(artifact: str) -> str:
     return f"Warning: {_ARTIFACTS.get(artifact, artifact)} may have misled the model here."
 
 
+def likeness_text(name: str) -> str:
+    return f"Most like: {name.removesuffix('.')}."
+
+
+def short_name(statement: Statement) -> str:
+    """Name a statement in a word or two, where its bank allows that."""
+    return statement.name or statement.tissue or statement.artifact or statement.text
+
+
 def as_json(regions: Iterable[Region], top: int | None, facts: dict[str, object]) -> Iterator[str]:
     """Yield the pieces of one JSON object, which has the `facts` and then the regions."""
     yield json.dumps(facts | {"regions": []}).removesuffix("]}")
@@ -94,6 +103,8 @@ def as_text(regions: Iterable[Region], top: int | None, *, with_statements: bool
             f"probability {region.probability:.2f}\n"
         )
         yield from _warnings(region, is_unfamiliar(region.unfamiliar_percent))
+        if region.resembles:
+            yield f"  {likeness_text(region.resembles)}\n"
         if with_statements:
             yield from _statements(region, top)
 

@@ -61,7 +61,12 @@ class Panel(QWidget):
             self.steps.setTabToolTip(self.steps.addTab(step, name), tip)
         stack(self, self.header, self.steps).setStretchFactor(self.steps, 1)
         self.workspace.cohort_asked.connect(lambda: self.show_step("Cohort"))
+        self.review.find.teach_asked.connect(self._teach)
         self.workspace.changed.emit()
+
+    def _teach(self, name: str) -> None:
+        self.show_step("Correct")
+        self.correct.teach_class(name)
 
     def show_step(self, name: str) -> None:
         self.steps.setCurrentWidget(self._steps[name][0])

@@ -8,7 +8,7 @@ import numpy as np
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QTableView
 
-_ROW_HEIGHT = 20
+_ROW_HEIGHT, _NARROW_COLUMN = 20, 54
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,11 @@ class Column:
     title: str
     values: np.ndarray
     text: Callable[[Any], str] = str
+
+
+def number(pattern: str) -> Callable[[float], str]:
+    """Return a column's `text` that leaves a cell empty for NaN."""
+    return lambda value: "" if np.isnan(value) else pattern.format(value)
 
 
 class _Model(QAbstractTableModel):
@@ -77,6 +82,13 @@ class Table(QTableView):
     def fill(self, columns: list[Column]) -> None:
         self.clearSelection()
         self._arrange(columns)
+
+    def stretch_only(self, wide: int) -> None:
+        """Give one column all the room that the others do not need."""
+        header, modes = self.horizontalHeader(), QHeaderView.ResizeMode
+        for at in range(header.count()):
+            header.setSectionResizeMode(at, modes.Stretch if at == wide else modes.Fixed)
+            header.resizeSection(at, _NARROW_COLUMN)
 
     def choose(self, item: int | None) -> None:
         """Select an item's row, or none, without emitting `picked`."""

@@ -125,19 +125,6 @@ class InspectWindow(Job[WindowQueries]):
 
 
 @dataclass(frozen=True)
-class Embedding:
-    values: list[float]
-
-
-@dataclass(frozen=True)
-class EmbedText(Job[Embedding]):
-    """Embed a typed statement with a text encoder."""
-
-    encoder: str
-    text: str
-
-
-@dataclass(frozen=True)
 class Train(Job[Trained]):
     """Carry out a plan of retraining."""
 

@@ -9,7 +9,6 @@ import traceback
 from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,7 +35,7 @@ from napari_evseg.slides.slide import ResampledSlide, Slide
 from src_models.errors import EvsegError, cause_of
 from src_models.interface import ModelRequest, ModelSource
 from src_models.spec import NoSuchClass
-from src_models.support.progress import Progress, outcome, with_downloads
+from src_models.support.progress import Progress, outcome
 from src_models.support.trust import NeedsTrust
 from src_models.windows import Box, pad_to_window
 
@@ -69,9 +68,6 @@ class Services:
                 yield from segment_some(folder, slides, settings)
             case messages.InspectWindow():
                 return self._inspect(job)
-            case messages.EmbedText():
-                loading = with_downloads("Loading the text encoder", partial(self._embed, job))
-                return (yield from loading)
             case messages.Train(plan):
                 return (yield from run_plan(plan))
         return None
@@ -129,12 +125,6 @@ class Services:
         described = describe_queries(model, pad_to_window(pixels, grid.window))
         queries = [messages.Query(*(query[key] for key in keys)) for query in described]
         return messages.WindowQueries(extent, queries)
-
-    def _embed(self, job: messages.EmbedText) -> messages.Embedding:
-        with self._model.loading:
-            from src_models.evseg.encoders.text import embed_texts
-
-            return messages.Embedding(embed_texts(job.encoder, [job.text])[0].tolist())
 
     def _slide_of(self, result: Path, provenance: Provenance, elsewhere: list[str]) -> Slide:
         """Open a result's slide. The last one stays open, since a flat image is slow to decode."""

@@ -15,15 +15,18 @@ from napari_evseg.app.workspace.on_screen import OnScreen
 from napari_evseg.cohort import gallery
 from napari_evseg.cohort.comparison import compare
 from napari_evseg.cohort.entries import SlideEntry, entries_in
+from napari_evseg.cohort.finding import find_in_slides
 from napari_evseg.cohort.gallery import Card, Field
 from napari_evseg.cohort.records import Key, Review
 from napari_evseg.cohort.rows import bare_row, kept_row, read_row
 from napari_evseg.cohort.suspects import with_suspicions
+from napari_evseg.evidence.finding import Found
 from napari_evseg.result.records.status import Status
 from src_models.errors import EvsegError
 from src_models.support.progress import Progress, Steps, outcome
 
 TOPICS = _ALL, _SOME = "cohort", "cohort's slides"
+_FIND = "cohort's tissue"
 _BATCH_SECONDS = 1
 _LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS, _PAUSE_IN_READINGS = 5, 120, 10
 
@@ -94,10 +97,13 @@ class Cards:
         self.view, self.folder = View(), Path()
         self.is_open = False
         self.shown: list[Key] = []
+        self.fields: list[Field] = []
+        self.found: Field | None = None
+        """The share of each slide's tissue that the search has found, while its words stand."""
         self._clear()
 
     def open(self, folder: Path | None) -> None:
-        self._tasks.drop(*TOPICS)
+        self._tasks.drop(*TOPICS, _FIND)
         self._clear()
         self.is_open, self.folder, self.view = folder is not None, folder or Path(), View()
         self.reload(rearrange=True)
@@ -143,10 +149,48 @@ class Cards:
         self.by_key[key] = self._reviewed(self.by_key[key])
         self.changed.emit()
 
+    def find_tissue(self) -> None:
+        """Look for the words of the search in each slide's tissue, and sort by its share."""
+        opening, phrase, told = self._opening, self.view.search, [time.monotonic()]
+
+        def tell(event: Progress) -> None:
+            if opening is not self._opening or phrase != self.view.search:
+                raise EvsegError("The search has been given up.")
+            if time.monotonic() - told[0] > _BATCH_SECONDS:
+                told[0] = time.monotonic()
+                self._tasks.post(partial(self._screen.say, event.text))
+
+        work = partial(outcome, find_in_slides(list(self.entries.values()), phrase), tell)
+        self._tasks.run(_FIND, work, partial(self._show_found, phrase))
+
+    def _show_found(self, phrase: str, answers: dict[Key, Found]) -> None:
+        shares = {key: one.percent for key, one in answers.items() if one.percent is not None}
+        if not shares:
+            best = max(answers.values(), key=lambda one: len(one.nearest), default=None)
+            nearest = f" The nearest: {' '.join(best.nearest)}" if best and best.nearest else ""
+            # Enter after a slide's name is no question about tissue.
+            self._screen.alert(best.message + nearest if best and not self.shown else "")
+            return
+        sought = dict.fromkeys(answers[key].statement or phrase for key in shares)
+        self._screen.say(f"Judged {len(shares):,} of {len(answers):,} by: {' '.join(sought)}")
+        self.found = Field(f"% {phrase.strip()}", lambda card: shares.get(card.row.key), ".1f")
+        self._list_fields()
+        self.arrange(by=self.found, descending=True)
+
+    def _list_fields(self) -> None:
+        first, *others = gallery.fields_of(list(self.by_key.values()))
+        self.fields = [first, *([self.found] if self.found else ()), *others]
+
     def arrange(self, **changes: object) -> None:
         """Sort and filter again, perhaps with some of `view` changed."""
+        if changes.get("search", self.view.search) != self.view.search:
+            self._tasks.drop(_FIND)
+            if self.view.by == self.found:
+                changes |= {"by": gallery.SUSPECT, "descending": False}
+            self.fields, self.found = [one for one in self.fields if one != self.found], None
         view = self.view = replace(self.view, **changes)  # type: ignore[arg-type]
-        keeps, words = gallery.FILTERS[view.filter], view.search.casefold().split()
+        keeps = gallery.FILTERS[view.filter]
+        words = [] if self.found else view.search.casefold().split()
         filtered = filter(keeps, self.by_key.values())
         kept = [card for card in filtered if all(word in card.words for word in words)]
         self.shown = [card.row.key for card in gallery.ordered(kept, view.by, view.descending)]
@@ -157,7 +201,7 @@ class Cards:
         self.by_key: dict[Key, Card] = {}
         self.entries: dict[Key, SlideEntry] = {}
         self.shown = []
-        self.fields: list[Field] = []
+        self.fields, self.found = [], None
         self._read: dict[Key, Card] = {}
         """The cards as they were read, with no reviews and no suspicions."""
         self._true_since: dict[Key, float] = {}
@@ -225,10 +269,10 @@ class Cards:
         self.by_key = {
             row.key: Card(row, card.comparison) for row, card in zip(rows, cards, strict=True)
         }
-        fields = gallery.fields_of(cards)
+        fields = self.fields
+        self._list_fields()
         if fields != self.fields or before.keys() != self._read.keys():
-            self.fields = fields
-            self.arrange(by=self.view.by if self.view.by in fields else gallery.SUSPECT)
+            self.arrange(by=self.view.by if self.view.by in self.fields else gallery.SUSPECT)
         else:
             self.changed.emit()
         if is_first:

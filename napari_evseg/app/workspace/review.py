@@ -1,6 +1,8 @@
 """The regions of the result on screen, the selected one, and the evidence of a clicked spot."""
 
 import time
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -18,8 +20,10 @@ from napari_evseg.evidence.review import (
     Standing,
     find_small_regions,
     list_findings,
+    objections,
+    reject_sharing,
 )
-from napari_evseg.evidence.wording import only_shown
+from napari_evseg.evidence.wording import Listed, only_shown, short_name
 from napari_evseg.result.editing import REGION_TOOL, trace_region
 from napari_evseg.result.records.classes import Label
 from napari_evseg.result.records.corrections import Change
@@ -32,6 +36,15 @@ from src_models.windows import Box, Pixels
 
 ALL_SEEN = "You have been through every region that has no verdict."
 _PAUSE_SECONDS = 2
+
+
+class Alike(NamedTuple):
+    """The regions with no verdict that share a statement against tumor."""
+
+    statement: int
+    name: str
+    regions: int
+    area_mm2: float
 
 
 class Review:
@@ -112,6 +125,27 @@ class Review:
         text = judged_text(label) + ("" if self.selection else f" {ALL_SEEN}")
         self._editing.submit(partial(_judge, finding, label), text)
 
+    @property
+    def alike(self) -> Alike | None:
+        """The selected region's best statement against tumor, and the regions that share it."""
+        findings, index = self.findings, self.index
+        if findings is None or index is None or index >= len(findings.regions):
+            return None
+        regions, statement = findings.regions, int(objections(findings.regions)[index])
+        if statement < 0 or not len(sharing := findings.sharing(statement)):
+            return None
+        name = short_name(regions.scorer.statements[statement])
+        return Alike(statement, name, len(sharing), float(regions.areas_mm2[sharing].sum()))
+
+    def reject_alike(self) -> None:
+        """Reject the regions of `alike` in one edit, and go on to the next finding."""
+        if not (findings := self.findings) or not (alike := self.alike):
+            return
+        self._seen |= set(map(findings.point_of, findings.sharing(alike.statement).tolist()))
+        self.visit_next()
+        text = f"Rejected all regions like {alike.name}. Undo brings them back."
+        self._editing.submit(partial(reject_sharing, findings, alike.statement), text)
+
     def _show_outline(self, outline: shapely.Geometry) -> None:
         self.outline = outline
         self.selected.emit()
@@ -182,7 +216,7 @@ def _judge(finding: Finding, label: Label, result: Result) -> None:
     )
 
 
-EXAMPLE_MICRONS = 100
+EXAMPLE_MICRONS = 140
 
 
 class Example(NamedTuple):
@@ -202,6 +236,7 @@ class CloserLook:
     def __init__(self, screen: OnScreen, review: Review) -> None:
         self._screen, self._review = screen, review
         self.spot: Spot | None = None
+        self.spot_examples: dict[str, Example] = {}
         self.examples: dict[str, Example] = {}
         """By the texts of the selected region's shown statements."""
         self._selection = review.selection
@@ -212,16 +247,16 @@ class CloserLook:
     def look_at(self, point: Point | None) -> None:
         """Find the evidence at a point, or with None forget the spot."""
         self._screen.tasks.drop("spot")
-        self._show_spot(None)
+        self._show_spot((None, {}))
         if point and (result := self._screen.result):
-            self._screen.tasks.run(
-                "spot", lambda: spot_at(result.mask_at(), point), self._show_spot
-            )
+            work = partial(_spot_at, result, point, self._screen.slide)
+            self._screen.tasks.run("spot", work, self._show_spot)
 
     def _forget(self) -> None:
         self.look_at(None)
 
-    def _show_spot(self, spot: Spot | None) -> None:
+    def _show_spot(self, found: tuple[Spot | None, dict[str, Example]]) -> None:
+        spot, self.spot_examples = found
         if spot != self.spot:
             self.spot = spot
             self.changed.emit()
@@ -251,12 +286,27 @@ def example_box(frame: MaskFrame, point: Point) -> Box:
     return Box.cell(*frame.pixel_at(point)).grown(round(EXAMPLE_MICRONS / 2 / frame.mpp))
 
 
-def _examples(regions: Regions, index: int, slide: Slide | None) -> dict[str, Example]:
-    frame, region, spots = regions.mask.frame, regions[index], best_spots(regions, index)
+def examples_at(
+    spots: Mapping[str, Point], statements: list[Listed], frame: MaskFrame, slide: Slide | None
+) -> dict[str, Example]:
+    """Picture those of an area's statements that are shown, each at its spot."""
     examples, (y, x) = {}, frame.downsample
-    for statement in only_shown(region.positive + region.negative):
+    for statement in only_shown(statements):
         point = spots[statement["text"]]
         box = example_box(frame, point).divided(1 / y, 1 / x)
         pixels = slide.tiles.read(0, box & Box(0, 0, slide.height, slide.width)) if slide else None
         examples[statement["text"]] = Example(point, pixels)
     return examples
+
+
+def _examples(regions: Regions, index: int, slide: Slide | None) -> dict[str, Example]:
+    region, spots = regions[index], best_spots(regions, index)
+    return examples_at(spots, region.positive + region.negative, regions.mask.frame, slide)
+
+
+def _spot_at(
+    result: Result, point: Point, slide: Slide | None
+) -> tuple[Spot | None, dict[str, Example]]:
+    spot = spot_at(result.mask_at(), point)
+    statements = spot.positive + spot.negative if spot else []
+    return spot, examples_at(defaultdict(lambda: point), statements, result.frame, slide)

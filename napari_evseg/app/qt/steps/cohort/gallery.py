@@ -36,6 +36,7 @@ _SUSPECT = "#5c1500", "#ffd9c7"
 _VERDICTS = {"pass": ("#ffffff", "#1b6e3c"), "fail": ("#ffffff", "#a8201a")}
 _SELECTED, _BLANK = QColor(80, 120, 230, 120), QColor(128, 128, 128, 50)
 _HINT = "A click puts a slide on screen. A double click also closes this window."
+_SEARCH = "A name, a note or your own cells. Or tissue, such as necrosis: then press Enter"
 _WIDEST_COLUMN, _ROWS_MEASURED = 260, 30
 
 
@@ -68,6 +69,10 @@ class CardModel(QAbstractTableModel):
 
     def card(self, index: QModelIndex) -> Card:
         return self._cards.by_key[self._keys[index.row()]]
+
+    def found(self, card: Card) -> str:
+        """Say how much of a slide's tissue the search has found, if one has run."""
+        return f"{field.text(card) or '?'}{field.title}" if (field := self._cards.found) else ""
 
     def picture(self, card: Card) -> QPixmap:
         """Return a card's picture, which is a null pixmap while it has none."""
@@ -197,7 +202,11 @@ class _CardPainter(QStyledItemDelegate):
         for kind in row.suspect:
             _tag(painter, third, kind, _SUSPECT, at_end=False)
         painter.setPen(ink)
-        _text(painter, second, " · ".join(filter(None, (card.headline, card.change))))
+        _text(
+            painter,
+            second,
+            " · ".join(filter(None, (self._model.found(card), card.headline, card.change))),
+        )
         note = f"“{row.review_note}”" if row.review_note else ""
         if self._tiles:
             _text(painter, third, note)
@@ -247,7 +256,7 @@ class Arranging(QWidget):
         self._cards = cards
         self.filter, self.order = narrow_list("Which slides to show"), narrow_list("Their order")
         self.reverse = QPushButton("↑↓", checkable=True, toolTip="Reverse the order")
-        self.search = QLineEdit(placeholderText="Find", toolTip="A name, a note or your own cells")
+        self.search = QLineEdit(placeholderText="Find", toolTip=_SEARCH)
         line = side_by_side(self.filter, self.order, self.reverse, self.search)
         for place, stretch in enumerate((5, 6, 0, 4)):
             line.layout().setStretch(place, stretch)
@@ -259,6 +268,7 @@ class Arranging(QWidget):
         )
         self.reverse.clicked.connect(lambda is_on: cards.arrange(descending=is_on))
         self.search.textEdited.connect(lambda text: cards.arrange(search=text))
+        self.search.returnPressed.connect(cards.find_tissue)
         cards.arranged.connect(self._show)
         self._show()
 

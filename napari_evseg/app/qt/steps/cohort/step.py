@@ -223,6 +223,9 @@ class CohortStep(QWidget):
         cards = self.opened.cards
         counts = tally(list(cards.by_key.values())) if cards.fields else "reading the results…"
         hidden = f" ({len(cards.shown):,} shown)" if len(cards.shown) < len(cards.by_key) else ""
+        if cards.view.search and not cards.shown:
+            self.tally.say("No such slide. Press Enter to find it in the tissue.")
+            return
         self.tally.say(f"{cards.folder.name}: {counts}{hidden}")
 
     def _show_gallery(self) -> None:

@@ -198,6 +198,13 @@ class CorrectStep(QWidget):
         self.tool.value = PAN
         self.teaching.put_away()
 
+    def teach_class(self, name: str) -> None:
+        """Get ready to teach a class of this name with the brush."""
+        self.tissue.setEditText(name)
+        self.verdict.value, self.tool.value = TISSUE, BRUSH
+        if not self.teaching.teach.isChecked():
+            self.teaching.teach.click()
+
     def _take_tissue(self, _: Any) -> None:
         self.verdict.value = TISSUE
 

@@ -1,105 +1,117 @@
-"""Showing the calibrated statements that fit a region, a spot or a query."""
+"""The statements for and against tumor, side by side, for a region, a spot or a query."""
 
 from collections.abc import Callable, Mapping, Sequence
 
 from psygnal import Signal
 from qtpy.QtCore import QSize, Qt
 from qtpy.QtGui import QIcon, QImage, QPixmap
-from qtpy.QtWidgets import QFrame, QScrollArea, QToolButton, QWidget
+from qtpy.QtWidgets import QSizePolicy, QToolButton, QVBoxLayout, QWidget
 
-from napari_evseg.app.qt.widgets import Aside, Note, side_by_side, stack
+from napari_evseg.app.qt.widgets import Line, Note, Page, plain_tip, side_by_side, stack
+from napari_evseg.app.workspace.review import Example
 from napari_evseg.evidence import wording
 from napari_evseg.evidence.wording import Listed
-from src_models.evseg.evidence.bank import Reading
+from napari_evseg.result.records.frames import Point
+from src_models.evseg.evidence.bank import Statement
 from src_models.evseg.evidence.readings import MOST_SHOWN, track_record
-from src_models.windows import Pixels
+from src_models.evseg.evidence.scoring import Scorer
 
-THUMBNAIL_PIXELS = 52
+THUMBNAIL_PIXELS = 64
 Figures = Callable[[Listed], str]
-"""Words the numbers that stand under a statement."""
+"""Words the numbers that stand beside a statement's picture."""
+
+
+def _note_of(lines: int) -> Note:
+    """Return a note of a fixed height, so that nothing under it moves with its text."""
+    note = Note()
+    note.setAlignment(Qt.AlignmentFlag.AlignTop)
+    note.setFixedHeight(lines * note.fontMetrics().lineSpacing() + 2)
+    return note
+
+
+def share_height(layout: QVBoxLayout, table: QWidget, details: QWidget) -> None:
+    """Divide a tab's spare height between its table and its evidence, whatever they hold."""
+    for widget, stretch in ((table, 1), (details, 3)):
+        widget.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Ignored)
+        widget.setMinimumHeight(84)
+        layout.setStretchFactor(widget, stretch)
 
 
 def confidence_text(statement: Listed) -> str:
-    return f"Confidence {statement['confidence']:.2f}."
+    return f"Confidence {statement['confidence']:.2f}"
+
+
+def share_text(statement: Listed) -> str:
+    return f"Fits {statement['share']:.0%} of it\n{confidence_text(statement)}"
 
 
 class StatementRow(QWidget):
-    """A statement with its figures, beside a picture of the spot that it fits best."""
+    """A statement under its figures, and a picture of the spot that it fits best."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.statement, self.note = "", Note()
+        self.statement, self.figures, self.note = "", _note_of(4), _note_of(3)
+        self.point: Point | None = None
         self.picture = QToolButton(toolTip="The spot that fits best. Click to go there")
         self.picture.setIconSize(QSize(THUMBNAIL_PIXELS, THUMBNAIL_PIXELS))
-        self.picture.setStyleSheet("padding: 0;")
-        stack(self, side_by_side(self.picture, self.note, stretched=self.note), margin=0)
+        self.picture.setStyleSheet("padding: 0; margin: 0;")
+        self.picture.setFixedSize(THUMBNAIL_PIXELS, THUMBNAIL_PIXELS)
+        top = side_by_side(self.picture, self.figures, stretched=self.figures)
+        stack(self, top, self.note, margin=0).setSpacing(1)
 
-    def set(self, text: str, figures: str, reading: Reading | None) -> None:
-        self.statement = text
-        self.note.say(f"{text}\n{figures}")
-        self.note.setToolTip(track_record(reading))
-        self.picture.hide()
-
-    def show_picture(self, pixels: Pixels | None) -> None:
-        """Show the button that leads to the best spot, with its picture if the slide is open."""
-        self.picture.setText("Go")
+    def set(self, statement: Statement, figures: str, record: str, example: Example | None) -> None:
+        self.statement, self.point = statement.text, example.point if example else None
+        self.note.say(statement.text)
+        self.figures.say(figures)
+        self.setToolTip(plain_tip(statement.text) + plain_tip(record))
+        self.picture.setEnabled(example is not None)
+        self.picture.setText("Go" if example else "")
         self.picture.setIcon(QIcon())
-        if pixels is not None:
+        if example and (pixels := example.pixels) is not None:
             height, width = pixels.shape[:2]
             image = QImage(pixels.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888)
             self.picture.setIcon(QIcon(QPixmap.fromImage(image.copy())))
-        self.picture.show()
 
 
 class StatementList(QWidget):
-    """The shown statements of one side of the bank, under a heading. It hides while empty."""
+    """The shown statements of one side of the bank, under a heading."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.heading, self.rows = Note(), [StatementRow() for _ in range(MOST_SHOWN)]
+        self.heading, self.nothing = Line(), Note(wording.NOTHING_FITS)
+        self.rows = [StatementRow() for _ in range(MOST_SHOWN)]
         self.heading.setStyleSheet("font-weight: bold;")
-        stack(self, self.heading, *self.rows, margin=0).setSpacing(2)
-
-    def set(
-        self, heading: str, shown: list[Listed], figures: Figures, readings: Mapping[str, Reading]
-    ) -> None:
-        self.setVisible(bool(shown))
-        self.heading.setText(heading)
-        for row in self.rows[len(shown) :]:
-            row.statement = ""
-            row.hide()
-        for row, statement in zip(self.rows, shown, strict=False):
-            row.set(statement["text"], figures(statement), readings.get(statement["text"]))
-            row.show()
+        stack(self, self.heading, *self.rows, self.nothing, margin=0).addStretch()
 
 
-class EvidenceView(QScrollArea):
-    """A heading, any warnings, and the statements for and against tumor. `footers` follow them."""
+class EvidenceView(QWidget):
+    """A heading, a line for what the area resembles or for a warning, and the two sides."""
 
-    spot_asked = Signal(str)
-    """The picture of the statement with this text was clicked."""
+    spot_asked = Signal(Point)
+    """The picture of this spot was clicked."""
 
-    def __init__(self, *footers: QWidget) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.readings: Mapping[str, Reading] = {}
-        """The bank's probes, by their statements' texts. Each tells how reliable it is."""
-        self.heading, self.unfamiliar = Note(), Aside()
-        self.warning, self.nothing = Aside(), Aside()
+        self.statements: dict[str, Statement] = {}
+        """The bank by its texts. It is empty if they are not calibrated."""
+        self.heading, self.remark = Line(), Line()
+        self.remark.setFixedHeight(self.fontMetrics().lineSpacing() + 8)  # As high as an alert.
         self.for_tumor, self.against_tumor = StatementList(), StatementList()
-        content = QWidget()
-        notes = self.unfamiliar, self.heading, self.warning, self.nothing
-        stack(content, *notes, self.for_tumor, self.against_tumor, *footers, margin=0).addStretch()
-        self.setWidget(content)
-        self.setWidgetResizable(True)
-        self.setFrameShape(QFrame.Shape.NoFrame)
-        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self._sides = side_by_side(self.for_tumor, self.against_tumor)
+        for place in range(2):
+            self._sides.layout().setStretch(place, 1)
+        self.body = Page(self._sides)
+        stack(self, self.heading, self.remark, self.body, margin=0).setSpacing(1)
         for row in self.rows:
-            row.picture.clicked.connect(lambda *_, row=row: self.spot_asked.emit(row.statement))
+            row.picture.clicked.connect(lambda *_, row=row: self.spot_asked.emit(row.point))
         self.set("")
 
     @property
     def rows(self) -> list[StatementRow]:
         return self.for_tumor.rows + self.against_tumor.rows
+
+    def set_scorer(self, scorer: Scorer | None) -> None:
+        self.statements = {one.text: one for one in scorer.statements} if scorer else {}
 
     def set(
         self,
@@ -108,17 +120,27 @@ class EvidenceView(QScrollArea):
         negative: Sequence[Listed] = (),
         warning: str | None = None,
         *,
+        remark: str = "",
         figures: Figures = confidence_text,
+        examples: Mapping[str, Example] = {},
         is_unfamiliar: bool = False,
         is_tumor: bool = True,
     ) -> None:
         """Show those of an area's statements that fit it, or say that none does."""
-        reasons, doubts = wording.only_shown(positive), wording.only_shown(negative)
-        was_judged = self.readings and (positive or negative)
         self.heading.say(heading)
-        self.unfamiliar.alert(wording.UNFAMILIAR if is_unfamiliar else "")
-        self.warning.alert(wording.warning_text(warning) if warning else "")
-        self.nothing.say(wording.NOTHING_FITS if was_judged and not (reasons or doubts) else "")
-        against = "Why it might not be tumor" if is_tumor else "What it resembles"
-        self.for_tumor.set("Why it looks like tumor", reasons, figures, self.readings)
-        self.against_tumor.set(against, doubts, figures, self.readings)
+        warnings = [wording.UNFAMILIAR] * is_unfamiliar
+        warnings += [wording.warning_text(warning)] if warning else []
+        self.remark.say(" ".join([*warnings, remark]).strip(), is_alert=bool(warnings))
+        self._sides.setVisible(bool(self.statements and (positive or negative)))
+        self.for_tumor.heading.setText("For tumor")
+        self.against_tumor.heading.setText("Against tumor" if is_tumor else "It resembles")
+        for side, statements in ((self.for_tumor, positive), (self.against_tumor, negative)):
+            shown = wording.only_shown(statements) if self.statements else []
+            side.nothing.setVisible(not shown)
+            for place, row in enumerate(side.rows):
+                row.statement = ""
+                row.setVisible(place < len(shown))
+            for row, listed in zip(side.rows, shown, strict=False):
+                statement = self.statements[listed["text"]]
+                record = track_record(statement.reading, is_tumor=is_tumor)
+                row.set(statement, figures(listed), record, examples.get(statement.text))

@@ -1,51 +1,30 @@
 """The model's queries for one window: each proposes a mask, and has evidence of its own."""
 
-from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
 from napari.utils.colormaps import Colormap
-from qtpy.QtWidgets import QWidget
+from qtpy.QtWidgets import QCheckBox, QWidget
 
 from napari_evseg.app.qt.layers.geometry import placed_on
 from napari_evseg.app.qt.layers.looks import frame_layer
 from napari_evseg.app.qt.session import Session
-from napari_evseg.app.qt.steps.review.evidence_view import EvidenceView, confidence_text
-from napari_evseg.app.qt.table import Column, Table
-from napari_evseg.app.qt.widgets import Note, stack
+from napari_evseg.app.qt.steps.review.evidence_view import EvidenceView, share_height, share_text
+from napari_evseg.app.qt.table import Column, Table, number
+from napari_evseg.app.qt.widgets import stack
 from napari_evseg.app.worker.client import WORKER
 from napari_evseg.app.worker.messages import InspectWindow, Query, WindowQueries
+from napari_evseg.app.workspace.review import Example, examples_at
 from napari_evseg.evidence.places import UnderWindow
 from napari_evseg.evidence.wording import Listed
 from napari_evseg.result.records.frames import Point
 from src_models.config import MASK_STRIDE
+from src_models.evseg.evidence.readings import Fit
 from src_models.evseg.evidence.scoring import Scorer
-from src_models.windows import Box, Pixels
+from src_models.windows import Box, Floats, Pixels
 
-_HINT = (
-    "The model looks at the slide in small squares, and proposes several masks for each. "
-    "These proposals are its queries. Click the slide to see them."
-)
-
-
-UNGROUNDED = "This model was trained without grounding, so its scores are not to be trusted."
-_RANKED = 3
-
-
-class Ranking(QWidget):
-    """The few statements that have the highest value of one of the paper's numbers."""
-
-    def __init__(self, title: str, tooltip: str) -> None:
-        super().__init__(toolTip=tooltip)
-        heading, self.lines = Note(title), Note()
-        heading.setStyleSheet("font-weight: bold;")
-        stack(self, heading, self.lines, margin=0).setSpacing(2)
-
-    def set(self, values: Iterable[tuple[float, str]], form: str = "+.3f") -> None:
-        """Rank pairs of a value and a statement's text. With none, the widget hides."""
-        best = sorted(values, reverse=True)[:_RANKED]
-        self.lines.say("\n".join(f"{value:{form}}  {text}" for value, text in best))
-        self.setVisible(bool(best))
+_HINT = "Click the slide to see the masks that the model proposes there."
+UNGROUNDED = "Trained without grounding: do not trust its scores."
 
 
 class QueriesTab(QWidget):
@@ -58,25 +37,33 @@ class QueriesTab(QWidget):
         self.queries: list[Query] = []
         self._extent = Box(0, 0, 0, 0)
         self._under: UnderWindow | None = None
-        uncalibrated = "Similarities to the query's vector, whether the statements fit or not"
-        self.positive = Ranking("Best raw scores of the positive statements", uncalibrated)
-        self.negative = Ranking("Best raw scores of the negative statements", uncalibrated)
-        self.attention = Ranking("Statements that it attends to", "The weights of Eq. 11")
-        self._rankings = self.positive, self.negative, self.attention
-        self.table, self.details = Table(), EvidenceView(*self._rankings)
+        self.table, self.details, self.scores = Table(), EvidenceView(), Table()
         self.table.setToolTip("Click a query to see its mask and its evidence")
-        layout = stack(self, self.table, self.details, margin=2)
-        layout.setStretchFactor(self.table, 2)
-        layout.setStretchFactor(self.details, 4)
+        self.scores.setToolTip(
+            "The paper's score and the attention of Eq. 11, whether a statement fits or not. "
+            "Only a query that draws tumor was trained on the statements marked +"
+        )
+        self.every = QCheckBox("List all statements", toolTip="Also those that do not fit")
+        self.details.layout().addWidget(self.scores, 1)
+        layout = stack(self, self.table, self.every, self.details, margin=2)
+        share_height(layout, self.table, self.details)
         self.table.picked.connect(self._select)
+        self.every.toggled.connect(self._list_every)
+        self.details.spot_asked.connect(
+            lambda point: self._layers.show_bounds((*point, point.x + 1, point.y + 1))
+        )
+        self._list_every(False)
 
-    def set_scorer(self, scorer: Scorer | None) -> None:
-        self._scorer, self.details.readings = scorer, scorer.bank.readings if scorer else {}
+    def set_scorer(self, scorer: Scorer | None, *, is_calibrated: bool) -> None:
+        self._scorer = scorer
+        self.details.set_scorer(scorer if is_calibrated else None)
+        self.every.setChecked(not is_calibrated)
+        self.every.setEnabled(is_calibrated)
         self.reset()
 
     def reset(self) -> None:
         self.queries = []
-        self._workspace.tasks.drop("queries")
+        self._workspace.tasks.drop("queries", "query pictures")
         self.table.fill([])
         self._say(_HINT if self._scorer else "")
         for role in ("query", "window"):
@@ -88,6 +75,7 @@ class QueriesTab(QWidget):
             return
         row, column = result.frame.pixel_at(point)
         if 0 <= row < result.provenance.height and 0 <= column < result.provenance.width:
+            self.reset()
             self._say("Running the model on this square…")
             job = InspectWindow(result.path, workspace.slide_paths, row, column)
 
@@ -97,12 +85,19 @@ class QueriesTab(QWidget):
                 return answer, UnderWindow.of(result, answer.extent)
 
             show = partial(self._list, row, column)
-            workspace.tasks.run("queries", work, show, self.details.heading.alert)
+            workspace.tasks.run("queries", work, show, self._fail)
 
     def _say(self, text: str) -> None:
         self.details.set(text)
-        for ranking in self._rankings:
-            ranking.set(())
+        self.scores.fill([])
+
+    def _fail(self, error: str) -> None:
+        self.reset()
+        self._workspace.alert(error)
+
+    def _list_every(self, is_on: bool) -> None:
+        self.details.body.setVisible(not is_on)
+        self.scores.setVisible(is_on)
 
     def _list(self, row: int, column: int, found: tuple[WindowQueries, UnderWindow | None]) -> None:
         """List a window's queries, and select the one that draws most of the clicked pixel."""
@@ -138,25 +133,52 @@ class QueriesTab(QWidget):
         assert scorer
         assert result
         vector, is_tumor = np.array(query.vector, np.float32), query.label == "tumor"
-        fit = self._under.fit_of(mask) if self._under else None
-        evidence = scorer.explain(scorer.scores(vector), fit=fit, is_tumor=is_tumor)
-        # Only a query that draws tumor was trained on the statements about tumor.
-        positive, negative = evidence["positive"] if is_tumor else [], evidence["negative"]
+        under, tasks, slide = self._under, self._workspace.tasks, self._workspace.slide
+        scores = scorer.scores(vector)
+        fit = under.fit_of(mask, is_tumor=is_tumor) if under else None
+        evidence = scorer.explain(scores, fit=fit, is_tumor=is_tumor)
+        texts = [statement.text for statement in scorer.statements]
+        attention = dict(zip(texts, query.attention or (), strict=False))
         heading = (
             f"Query {query.number}: {query.label}, confidence {query.confidence:.2f}, "
             f"margin {scorer.margins(vector):.2f}"
         )
-        self.details.set(
-            heading if result.provenance.model.grounded else f"{heading}. {UNGROUNDED}",
-            *(positive, negative, evidence["warning"]),
-            figures=_score_text,
-            is_tumor=is_tumor,
-        )
-        for ranking, statements in ((self.positive, positive), (self.negative, negative)):
-            ranking.set((listed["score"], listed["text"]) for listed in statements)
-        weights = query.attention if is_tumor and query.attention else ()
-        texts = (statement.text for statement in scorer.bank.positive)
-        self.attention.set(zip(weights, texts, strict=False), ".0%")
+        remark = "" if result.provenance.model.grounded else UNGROUNDED
+        figures = partial(_figures, attention)
+
+        def show(examples: dict[str, Example]) -> None:
+            self.details.set(
+                heading,
+                **evidence,
+                remark=remark,
+                figures=figures,
+                examples=examples,
+                is_tumor=is_tumor,
+            )
+
+        show({})
+        if under:
+            listed = evidence["positive"] + evidence["negative"]
+            work = partial(examples_at, under.best_spots(mask), listed, result.frame, slide)
+            tasks.run("query pictures", work, show)
+        self._list_scores(scorer, scores, fit, np.array([attention.get(t, np.nan) for t in texts]))
+
+    def _list_scores(
+        self, scorer: Scorer, scores: Floats, fit: Fit | None, weights: Floats
+    ) -> None:
+        order, positives = np.argsort(-scores), len(scorer.positive)
+        names = [
+            f"{'+' if at < positives else '−'} {statement.label}"
+            for at, statement in enumerate(scorer.statements)
+        ]
+        columns = [
+            Column("Statement", np.array(names)[order]),
+            Column("Score", scores[order], "{:+.3f}".format),
+            Column("Attention", weights[order], number("{:.0%}")),
+            *([Column("Fits", fit.share[order], number("{:.0%}"))] if fit else ()),
+        ]
+        self.scores.fill(columns)
+        self.scores.stretch_only(0)
 
     def _draw(self, mask: Pixels) -> None:
         extent = self._extent
@@ -171,5 +193,7 @@ class QueriesTab(QWidget):
         self._layers.show_overlay("query", (mask[:rows, :columns], look, "image"))
 
 
-def _score_text(statement: Listed) -> str:
-    return f"{confidence_text(statement)} Raw score {statement['score']:+.3f}."
+def _figures(attention: dict[str, float], statement: Listed) -> str:
+    weight = attention.get(statement["text"])
+    attended = "" if weight is None else f"\nAttention {weight:.0%}"
+    return f"{share_text(statement)}\nScore {statement['score']:+.3f}{attended}"

@@ -6,10 +6,10 @@ from qtpy.QtWidgets import QTabWidget, QWidget
 
 from napari_evseg.app.qt.input import Pointer
 from napari_evseg.app.qt.session import Session
+from napari_evseg.app.qt.steps.review.find_tab import FindTab
 from napari_evseg.app.qt.steps.review.queries_tab import QueriesTab
 from napari_evseg.app.qt.steps.review.regions_tab import RegionsTab
-from napari_evseg.app.qt.steps.review.statements_tab import StatementsTab
-from napari_evseg.app.qt.widgets import Note, stack
+from napari_evseg.app.qt.widgets import Note, Room, stack
 from napari_evseg.evidence.wording import caveat_of, is_calibrated
 from napari_evseg.result.records.frames import Point
 from src_models.evseg.evidence.scoring import Scorer
@@ -18,21 +18,21 @@ _NO_RESULT = "Segment a slide, or open a result, to review its regions."
 
 
 class ReviewStep(QWidget):
-    """Holds the tabs of Review. A tab is hidden if the result lacks what it shows."""
+    """Holds the tabs of Review. A tab is disabled if the result lacks what it shows."""
 
     def __init__(self, session: Session, pointer: Pointer) -> None:
         super().__init__()
         self._workspace = workspace = session.workspace
         self.regions = RegionsTab(session)
-        self.queries, self.statements = QueriesTab(session), StatementsTab(session)
+        self.queries, self.find = QueriesTab(session), FindTab(session)
         self.tabs, self.caveat = QTabWidget(usesScrollButtons=False), Note()
         for tab, title, tip in (
             (self.regions, "Regions", "Each region, with its verdict and its evidence"),
-            (self.statements, "Statements", "Where on the slide a statement fits"),
+            (self.find, "Find", "Find tissue by words"),
             (self.queries, "Queries", "The masks that the model proposes for one small square"),
         ):
             self.tabs.setTabToolTip(self.tabs.addTab(tab, title), tip)
-        stack(self, self.tabs, self.caveat, margin=2).setStretchFactor(self.tabs, 1)
+        stack(self, self.tabs, Room(2, self.caveat), margin=2).setStretchFactor(self.tabs, 1)
         self.tabs.currentChanged.connect(self._clear_canvas)
         pointer.clicked.connect(self._click)
         workspace.switched.connect(self._begin)
@@ -51,7 +51,7 @@ class ReviewStep(QWidget):
     def _clear_canvas(self) -> None:
         """Drop the overlays and the selection, or A and R would judge a region that is not seen."""
         self.queries.reset()
-        self.statements.reset()
+        self.find.reset()
         self.regions.look.look_at(None)
         self._workspace.review.select(None)
 
@@ -65,7 +65,7 @@ class ReviewStep(QWidget):
         result, self._knows_model = self._workspace.result, False
         self.tabs.setEnabled(result is not None)
         self.caveat.say("" if result else _NO_RESULT)
-        self._set_scorer(None)
+        self._set_scorer(None, is_calibrated=False)
 
     def _show_model(self) -> None:
         """Offer what the result's model gives. Its bank is read with the first list of regions."""
@@ -75,12 +75,12 @@ class ReviewStep(QWidget):
         self._knows_model, regions = True, findings.regions
         scorer = regions.scorer if regions.has_evidence else None
         self.caveat.say(caveat_of(regions))
-        self._set_scorer(scorer)
-        for tab, is_offered in ((self.statements, is_calibrated(regions)), (self.queries, scorer)):
+        self._set_scorer(scorer, is_calibrated=is_calibrated(regions))
+        for tab, is_offered in ((self.find, is_calibrated(regions)), (self.queries, scorer)):
             if not is_offered and self.tabs.currentWidget() is tab:
                 self.tabs.setCurrentWidget(self.regions)
-            self.tabs.setTabVisible(self.tabs.indexOf(tab), bool(is_offered))
+            self.tabs.setTabEnabled(self.tabs.indexOf(tab), bool(is_offered))
 
-    def _set_scorer(self, scorer: Scorer | None) -> None:
-        self.queries.set_scorer(scorer)
-        self.statements.set_scorer(scorer)
+    def _set_scorer(self, scorer: Scorer | None, *, is_calibrated: bool) -> None:
+        self.queries.set_scorer(scorer, is_calibrated=is_calibrated)
+        self.find.set_scorer(scorer)
