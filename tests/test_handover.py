@@ -164,6 +164,7 @@ def test_geojson_adds_what_is_asked_for_and_says_who_drew_it(tmp_path, cli):
         "Outer margin": 0.4314,
         "Ignore*": 0.02,
         "Marked tumor": 0.01,
+        "Invasive front": 0,
     }
     assert areas == pytest.approx(expected, abs=0.001)
     drawers = [metadata["Drawn by"] for _, metadata in found["Tumor"]]

@@ -1,4 +1,4 @@
-"""The bed, its margin and outlines, against shapely on known shapes."""
+"""The bed and outlines, against shapely on known shapes."""
 
 import csv
 import json
@@ -54,9 +54,9 @@ def test_packed_flags_grow_as_scipy_grows_them(radius):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_the_bed_and_its_bands_agree_with_shapely(tmp_path, seed):
+def test_the_bed_agrees_with_shapely(tmp_path, seed):
     rng = np.random.default_rng(seed)
-    gap, band = [(500, 500), (300, 200), (0, 120), (2400, 350), (500, 60), (900, 500)][seed]
+    gap = [500, 300, 0, 2400, 500, 900][seed]
     x, y = rng.uniform(3700, 4100, 2)
     nests = [blob(rng, x, y, 520) - disc(x, y, 150), blob(rng, x - 750, y - 300, 450)]
     tumor = shapely.union_all([*nests, blob(rng, x - 400, y - 950, 420)])
@@ -64,7 +64,7 @@ def test_the_bed_and_its_bands_agree_with_shapely(tmp_path, seed):
     tissue = shapely.box(0, 0, 4480, 4900)
     tumor &= tissue
     result = known_result(tmp_path / "a.zarr", SIZE, tumor | speck, tissue, pixel=PIXELS[seed % 2])
-    found = evseg.measure(result, gap=gap, band=band, save=True)
+    found = evseg.measure(result, gap=gap, save=True)
 
     bed, ours = closed(tumor, gap), bed_of(result)
     outline = in_microns(ours.outline, ours.slide)
@@ -77,11 +77,6 @@ def test_the_bed_and_its_bands_agree_with_shapely(tmp_path, seed):
     hull = shapely.get_coordinates(tumor.convex_hull)
     longest = np.linalg.norm(hull[:, None] - hull, axis=2).max() / 1000
     assert found["bed_extent_mm"] == pytest.approx(longest, abs=0.006)
-    centre, grown = outline.buffer(-band, quad_segs=64), outline.buffer(band, quad_segs=64)
-    zones = {"centre": centre, "inner_margin": outline - centre, "outer_margin": grown - outline}
-    for name, zone in zones.items():
-        for key, shape in (("tissue_area_mm2", tissue), ("tumor_area_mm2", tumor)):
-            assert found[name][key] == pytest.approx((zone & shape).area / 1e6, rel=0.01, abs=0.003)
 
 
 def test_a_square_is_measured_exactly(square, cli):
@@ -205,7 +200,7 @@ def test_what_was_not_segmented_is_empty(tmp_path):
     untouched = known_result(tmp_path / "b.zarr", (2000, 1000), tumor, pending=whole)
     numbers = measure_result(untouched).record()
     settings = {"bed_source", "gap_um", "band_um", "speck_mm2", "slide_mpp", "model_mpp", "model"}
-    settings |= {"threshold", "min_area_mm2", "edits", "unreadable_area_mm2"}
+    settings |= {"threshold", "min_area_mm2", "edits", "unreadable_area_mm2", "front_source"}
     assert {key for key, value in numbers.items() if value is not None} == settings
 
 

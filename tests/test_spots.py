@@ -71,8 +71,8 @@ def test_classes_are_added_and_what_was_not_segmented_is_empty(tmp_path):
     table = pd.DataFrame({"x": [100, 1500, 500, -3], "y": 500}, index=names)
     with pytest.warns(UserWarning) as said:  # noqa: PT030
         found = evseg.measure_spots(result, table, diameter=50)
-    assert found.loc["edge"].tolist() == [100, 500, 0, 100, 50, 50, 100]
-    assert list(found)[4:] == ["class_other_percent", "class_stroma_percent", "bed_distance_um"]
+    assert found.loc["edge"].tolist()[:-1] == [100, 500, 0, 100, 50, 50, 100]
+    assert list(found)[4:-1] == ["class_other_percent", "class_stroma_percent", "bed_distance_um"]
     assert found.iloc[1:, 2:].isna().all(axis=None)
     assert "1 of 4 spots, such as row off at x -3, y 500" in str(said[1].message)
     assert "left empty: 2 spots" in str(said[2].message)

@@ -37,6 +37,8 @@ class ShapeCollector:
         """How wide an area a point or an open line stands for. With 0 they are left out."""
         self.with_machine_made = with_machine_made
         """Whether detections and analysis layers are read too."""
+        self.keeps_lines = False
+        """Whether lines are what is wanted. Then none is left out, or closed to an area."""
         self.notes: list[str] = []
         self.mended = OutlineMender().mended
         self._annotations: list[Annotation] = []
@@ -75,6 +77,9 @@ class ShapeCollector:
                 self.leave_out(Omission.EMPTY, stroke.names)
         lines = [stroke for stroke in strokes if len(stroke.points) > 1]
         for outline, count, is_closed in join_strokes(lines):
+            if self.keeps_lines and (outline.is_line or not is_closed):
+                self._open_lines.append((shapely.LineString(outline.points), outline.names))
+                continue
             if not is_closed and len(outline.points) > 2:
                 self._open_lines.append((shapely.LineString(outline.points), outline.names))
             if not is_closed and outline.is_line and self.dab_microns:

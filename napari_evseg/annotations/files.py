@@ -56,6 +56,7 @@ def read_annotation_file(
     slide: Slide | Frame,
     *,
     as_labels: bool = False,
+    as_lines: bool = False,
     remedy: str = "Outline an area, and export it again.",
     dab_microns: float = 0,
 ) -> AnnotationFile:
@@ -63,14 +64,19 @@ def read_annotation_file(
 
     Detections and analysis layers are a program's work, so they are never read `as_labels`.
     Otherwise they are read where the file holds nothing else. With `dab_microns`, points and open
-    lines are areas of that width.
+    lines are areas of that width. `as_lines` asks for `open_lines`, and refuses no file for
+    lacking areas.
     """
     path = Path(path).expanduser()
     frame = slide if isinstance(slide, Frame) else Frame.of(slide)
     try:
         read_into = _parse(path)
-        read_into(shapes := ShapeCollector(path, frame, dab_microns=dab_microns))
+        shapes = ShapeCollector(path, frame, dab_microns=dab_microns)
+        shapes.keeps_lines = as_lines
+        read_into(shapes)
         file = shapes.finished()
+        if as_lines:
+            return file
         reasons = {reason for reason, _ in file.left_out}
         if not file.annotations and not as_labels and reasons & _MACHINE_MADE:
             read_into(shapes := ShapeCollector(path, frame, with_machine_made=True))

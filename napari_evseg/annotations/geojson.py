@@ -40,7 +40,7 @@ def read_qupath(content: Any, shapes: ShapeCollector) -> None:
             if part == "Polygon":
                 shell, *holes = [_placed(ring, shapes) for ring in coordinates or [[]]]
                 polygons.append(shapes.mended(polygon_of(shell, holes)))
-            elif part == "LineString" and len(coordinates) < 3:
+            elif part == "LineString" and len(coordinates) < 3 and not shapes.keeps_lines:
                 shapes.leave_out(Omission.MEASURE, names)
             elif part == "LineString":
                 lines[names].append(Stroke(_placed(coordinates, shapes), names))

@@ -61,8 +61,8 @@ def export(
         For a cohort, any of `geojson` (the default), `csv`, `html`, `ome-zarr`, `pdf`, `png`,
         `ome-tiff` and `spatialdata`.
     include
-        What GeoJSON adds to the tumor: any of `tissue`, `bed`, `bands`, `classes`, `ignore` and
-        `marks`, or `all`. A figure takes `bands`.
+        What GeoJSON adds to the tumor: any of `tissue`, `bed`, `front`, `bands`, `classes`,
+        `ignore` and `marks`, or `all`. A figure takes `bands`.
     simplify
         How many microns GeoJSON's outlines may move, so that they have fewer points.
     with_failed
@@ -128,15 +128,18 @@ def measure(
     band: float | None = None,
     speck: float | None = None,
     bed: Shapes | None = None,
+    front: Shapes | None = None,
+    bands: float | Sequence[float] | None = None,
     not_stroma: Sequence[str] | None = None,
     save: bool = False,
     within: Shapes | None = None,
     by: Literal["pieces", "cores"] | None = None,
     out: PathLike | None = None,
+    plot: PathLike | None = None,
     overwrite: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Measure a result's tumor bed, its margin and any outlines, as `evseg measure` does.
+    """Measure a result's tumor bed, its front and any outlines, as `evseg measure` does.
 
     It follows marks and lessons, and needs neither the model nor the slide.
 
@@ -146,18 +149,24 @@ def measure(
         A result, or its path.
     gap
         The bed joins tumor across gaps of up to this many microns. The default of this and the
-        next four is what the result has stored: at first 500.
+        next six is what the result has stored: at first 500.
     band
-        The width of the margin on each side of the bed's edge, in microns: at first 500.
+        The width of the margin on each side of the front, in microns: at first 500.
     speck
         Parts of the bed under this many mm² are left out: at first 0.03.
     bed
         An outline to use as the bed, in any form that `within` takes, or `"automatic"`.
+    front
+        Lines to use as the invasive front: an annotation file, shapely lines as x and y in level-0
+        pixels, or `"automatic"`.
+    bands
+        The bands' widths in microns, from the front outwards. The last is repeated to the margin's
+        end: at first 100.
     not_stroma
         The classes that the tumor-stroma ratio leaves out of the stroma: at first Necrosis, Fat,
         Mucus, Muscle and Normal epithelium.
     save
-        Whether to store those five in the result, so that the panel, exports and a cohort's table
+        Whether to store those seven in the result, so that the panel, exports and a cohort's table
         use them too.
     within
         Outlines that each get a row: an annotation file, or shapely polygons as x and y in
@@ -166,8 +175,10 @@ def measure(
         Give a row to each separate piece of tissue, or to each core of a tissue microarray.
     out
         A `.csv` file to write the rows to.
+    plot
+        An `.svg` file for the plots of density against the distance from the front.
     overwrite
-        Whether `out` may replace a file that is not an unchanged export.
+        Whether `out` or `plot` may replace a file that is not an unchanged export.
     progress
         Whether to show a bar on stderr.
 
@@ -175,8 +186,8 @@ def measure(
     -------
     dict
         What `evseg measure --json` prints, such as `tumor_percent`, `bed_area_mm2`,
-        `tumor_in_bed_percent` and the list `within`. What was not segmented is None. Percentages
-        are of area, and not of cells.
+        `front_length_mm` and the lists `bands` and `within`. What was not segmented is None.
+        Percentages are of area, and not of cells.
 
     Raises
     ------
@@ -193,12 +204,17 @@ def measure(
     >>> evseg.measure("case.ome.zarr", gap=300)["bed_area_mm2"]
     """
     from napari_evseg.measurements import requests
+    from napari_evseg.measurements.plots import check_plot_target
+    from src_models.support.outputs import Outputs
 
-    opened = _opened(result)
-    request = requests.BedRequest(gap, band, speck, bed, save, not_stroma=not_stroma)
+    opened, widths = _opened(result), [bands] if isinstance(bands, int | float) else bands
+    if plot_path := _path(plot):
+        check_plot_target(plot_path, Outputs(overwrite))
+    request = requests.BedRequest(gap, band, speck, bed, save, None, not_stroma, widths, front)
     work = requests.measure(opened, request, within, by, _path(out), overwrite)
     measured = run_with_bar(work, opened.path.name, shown=progress)
-    warn_caller(f"{opened.path}: {warning}" for warning in measured.warnings)
+    notes = requests.plot_profiles(measured, None, plot_path, overwrite) if plot_path else []
+    warn_caller(f"{opened.path}: {warning}" for warning in (*measured.warnings, *notes))
     return measured.as_json()
 
 
@@ -212,6 +228,7 @@ def measure_spots(
     gap: float | None = None,
     speck: float | None = None,
     bed: Shapes | None = None,
+    front: Shapes | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
     progress: bool = False,
@@ -233,8 +250,8 @@ def measure_spots(
     alignment
         For Xenium, whose positions are microns of its own frame: the 3 x 3 matrix with which
         Xenium Explorer aligned this slide, or the CSV file that it exports.
-    gap, speck, bed
-        How the tumor bed is drawn, as in `measure`.
+    gap, speck, bed, front
+        How the tumor bed and its front are drawn, as in `measure`.
     out
         A `.csv` file to write the table to.
     overwrite
@@ -246,9 +263,9 @@ def measure_spots(
     -------
     pandas.DataFrame
         The given rows in their order, with `tumor_percent`, `tissue_percent` and each taught
-        class's percent of the spot's area, and `bed_distance_um`, which is negative inside the
-        bed. They are NaN where a spot has no position, is off the slide or was not segmented. A
-        file's own columns stay text, but for x and y.
+        class's percent of the spot's area, and `bed_distance_um` and `front_distance_um`, which
+        are negative inside. They are NaN where a spot has no position, is off the slide or was not
+        segmented. A file's own columns stay text, but for x and y.
 
     Raises
     ------
@@ -264,7 +281,7 @@ def measure_spots(
     from napari_evseg.measurements import requests
     from napari_evseg.measurements.spot_tables import as_frame, in_slide_pixels
 
-    opened, request = _opened(result), requests.BedRequest(gap, None, speck, bed)
+    opened, request = _opened(result), requests.BedRequest(gap, None, speck, bed, front=front)
     table, places, rows = as_frame(spots)
     places = in_slide_pixels(places, opened.provenance.slide, unit, alignment)
     headings = list(map(str, table.columns))

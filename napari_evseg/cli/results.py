@@ -104,7 +104,7 @@ def export(
         Option(
             metavar="NAMES",
             show_default=False,
-            help="GeoJSON: add any of tissue, bed, bands, classes, ignore, marks, or all. "
+            help="GeoJSON: add any of tissue, bed, front, bands, classes, ignore, marks, or all. "
             "PNG: bands.",
         ),
     ] = "",
@@ -204,6 +204,18 @@ def measure(
         str | None,
         Option(metavar="FILE", help="An annotation file that outlines the bed, or: automatic."),
     ] = None,
+    front: Annotated[
+        str | None,
+        Option(metavar="FILE", help="An annotation file with the front as lines, or: automatic."),
+    ] = None,
+    bands: Annotated[
+        str | None,
+        Option(
+            metavar="MICRONS",
+            help="The bands' widths from the front outwards, as in 50,100. The last is repeated "
+            f"to the margin's end. {_STORED} 100.",
+        ),
+    ] = None,
     not_stroma: Annotated[
         str | None,
         Option(
@@ -214,7 +226,7 @@ def measure(
     ] = None,
     save: Annotated[
         bool,
-        Option("--save", help="Keep these settings and the bed in the result, for all to use."),
+        Option("--save", help="Keep these settings, bed and front in the result, for all."),
     ] = False,
     within: Annotated[
         Path | None, Option(metavar="FILE", help="An annotation file. Each shape gets a row.")
@@ -244,23 +256,28 @@ def measure(
         Path | None,
         Option(metavar="FILE.csv", help="Write the rows, or with --spots the spots, as a table."),
     ] = None,
+    plot: Annotated[
+        Path | None,
+        Option(metavar="FILE.svg", help="Plot densities against the distance from the front."),
+    ] = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Also replace a file that is no unchanged export.")
     ] = False,
 ) -> None:
-    """Measure the tumor bed, its margin, your outlines or spots. It needs no model."""
+    """Measure the tumor bed, its invasive front, your outlines or spots. It needs no model."""
     from napari_evseg.cohort.cohort import is_cohort
     from napari_evseg.measurements import requests
+    from napari_evseg.measurements.plots import check_plot_target
     from napari_evseg.measurements.spot_tables import SpotTable, in_slide_pixels
-    from napari_evseg.measurements.wording import as_text
+    from napari_evseg.measurements.wording import as_text, widths_in
     from napari_evseg.result.result import open_result
+    from src_models.support.outputs import Outputs
 
     if spots and (spot_diameter is None or out is None):
         raise typer.BadParameter("it needs --spot-diameter and --out", param_hint="--spots")
     if not spots and (spot_diameter is not None or spot_unit or spot_alignment):
         raise typer.BadParameter("the options for spots need --spots")
     left_out = None if not_stroma is None else not_stroma.split(",")
-    request = requests.BedRequest(gap, band, speck, bed, save, not_stroma=left_out)
     target = out and out.expanduser()
     parts: Any = by and by.value
     with plain_failures():
@@ -269,7 +286,11 @@ def measure(
                 f"{result}: is a folder of results. Give one of them, or get the measurements of "
                 "all with `evseg export FOLDER --out table.csv`."
             )
-        opened, warnings, measured = open_result(result), list[str](), None
+        widths = None if bands is None else widths_in(bands)
+        request = requests.BedRequest(gap, band, speck, bed, save, None, left_out, widths, front)
+        if plot:
+            check_plot_target(plot.expanduser(), Outputs(overwrite))
+        opened, warnings, measured, at_spots = open_result(result), list[str](), None, None
         if spots and spot_diameter is not None:
             table = SpotTable(spots.expanduser())
             slide = opened.provenance.slide
@@ -284,14 +305,17 @@ def measure(
                 target,
                 overwrite,
             )
-            warnings += run_with_bar(work, result.name).warnings
+            at_spots = run_with_bar(work, result.name)
+            warnings += at_spots.warnings
             written = f"{out}: {len(places.centres):,} spots were measured."
-        if not spots or as_json or within or by:
+        if not spots or as_json or within or by or plot:
             steps = requests.measure(
                 opened, request, within, parts, None if spots else target, overwrite
             )
             measured = run_with_bar(steps, result.name)
             warnings += measured.warnings
+            if plot:
+                warnings += requests.plot_profiles(measured, at_spots, plot.expanduser(), overwrite)
     if spots:
         (print_remark if as_json else print_outcome)(written)
     warnings = list(dict.fromkeys(warnings))

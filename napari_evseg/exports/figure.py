@@ -13,7 +13,8 @@ from napari_evseg.exports.contents import ExportContents
 from napari_evseg.exports.export import ExportJob, as_first_step
 from napari_evseg.exports.formats import extras_in
 from napari_evseg.exports.overview import Overview, around_tissue, scale_bar
-from napari_evseg.measurements.bed import BAND_RGB, BED_RGB, find_bed
+from napari_evseg.measurements.bed import find_bed
+from napari_evseg.measurements.front import find_front
 from napari_evseg.result.records.classes import OTHER_CLASS, TUMOR_CLASS, Colour
 from napari_evseg.result.targets import STAMP_KEY
 from napari_evseg.slides.example.mark import TITLE
@@ -27,16 +28,19 @@ _TEXT, _LINE, _STROKE, _BAR = 38, 56, 6, 14
 
 def write_figure(job: ExportJob) -> Fractions[None]:
     """Write the figure. The slide's name is only in the file's metadata."""
-    contents, with_bands = job.contents, "bands" in extras_in(job.options.include)
+    contents, include = job.contents, extras_in(job.options.include)
     bed = yield from as_first_step(find_bed(contents.result, contents.mask))
+    shown = {"bed": True, "front": include & {"front", "bands"}, "margin": "bands" in include}
+    lines = [line for key, line in find_front(contents.mask, bed).lines().items() if shown[key]]
     yield 0.1
-    part = around_tissue(contents.result, bed.grown if with_bands else bed.outline, _MARGIN_UM)
+    part = around_tissue(contents.result, bed.outline, _MARGIN_UM)
     overview = Overview.of(contents, round(1.5 * SIDE), part)
     picture = Image.fromarray(overview.picture(job.slide))
     yield 0.5
 
     legend = {TUMOR_CLASS.name: TUMOR_CLASS.rgb}
-    classes = (layer for layer in overview.classes() if layer.name != OTHER_CLASS.name)
+    colours = overview.class_colours(line.rgb for line in lines)
+    classes = (layer for layer in overview.classes(colours) if layer.name != OTHER_CLASS.name)
     for layer in chain(overview.gaps(), [overview.tumor()], classes, overview.unfamiliar()):
         if layer.where.any():
             layer.draw_on(picture)
@@ -45,14 +49,10 @@ def write_figure(job: ExportJob) -> Fractions[None]:
     height, width = (max(1, round(side * zoom)) for side in overview.box.shape)
     picture = picture.resize((width, height), Image.Resampling.LANCZOS)
 
-    outlines = [("Tumor bed", BED_RGB, [bed.outline])]
-    if with_bands:
-        margin = f"Margin, {bed.choices.band_um:g} µm each side"
-        outlines.append((margin, BAND_RGB, [bed.centre, bed.grown]))
     pen = ImageDraw.Draw(picture)
-    for name, rgb, areas in outlines if bed.parts else ():
+    for name, rgb, shape in lines:
         legend[name] = rgb
-        for ring in (ring for area in areas for ring in overview.rings(area)):
+        for ring in overview.rings(shape):
             pen.line((ring * zoom).ravel().tolist(), rgb, _STROKE, joint="curve")
 
     mpp = overview.mpp / zoom

@@ -120,6 +120,7 @@ FORMATS = [
 EXTRAS = {
     "tissue": ("Tissue", "The outline of the tissue"),
     "bed": ("Tumor bed", "The outline from the Measure step"),
+    "front": ("Front", "The invasive front, as lines"),
     "bands": ("Margin", "The centre, the inner margin and the outer margin"),
     "classes": ("Other tissue", "What is of no named class. Named classes are always there"),
     "ignore": ("Ignore areas", "The areas that you marked to ignore"),

@@ -21,14 +21,20 @@ from napari_evseg.exports.contents import ExportContents
 from napari_evseg.exports.export import ExportJob, as_first_step
 from napari_evseg.exports.formats import extras_in
 from napari_evseg.measurements.bed import (
-    BAND_RGB,
+    BED_NAME,
     BED_RGB,
-    ZONES,
-    Bed,
     area_mm2,
     find_bed,
     in_microns,
     in_pixels,
+)
+from napari_evseg.measurements.front import (
+    FRONT_NAME,
+    FRONT_RGB,
+    MARGIN_RGB,
+    ZONES,
+    Front,
+    find_front,
 )
 from napari_evseg.measurements.shapes import other_classes
 from napari_evseg.result import pyramids
@@ -48,7 +54,7 @@ _MARKED = {
     "ignore": ("Ignore*", (180, 180, 180)),  # The star is QuPath's own spelling.
 }
 _TISSUE = TissueClass(code=1, name="Tissue", rgb=(120, 120, 120))
-_CENTRE_RGB = (140, 170, 255)
+_ZONE_RGB = dict(zip(ZONES, ((190, 190, 255), (255, 150, 190), MARGIN_RGB), strict=True))
 _WHOLLY_MARKED = 0.9  # Not 1, since a traced mark has the stairs of the mask's pixels.
 _compact = partial(json.dumps, separators=(",", ":"), allow_nan=False)
 
@@ -58,11 +64,11 @@ Rings = list[NDArray[np.float64]]
 
 @dataclass(frozen=True)
 class ExtraShape:
-    """A polygon of the file that is no tumor region."""
+    """A polygon of the file that is no tumor region, or a line of the front."""
 
     name: str
     rgb: Colour
-    area: shapely.Polygon
+    area: shapely.Polygon | shapely.LineString
     """As x and y in level-0 pixels."""
     drawn_by: str
 
@@ -93,7 +99,7 @@ class Marks:
 
 
 def extra_shapes(
-    contents: ExportContents, marks: Marks, bed: Bed | None, include: Collection[str]
+    contents: ExportContents, marks: Marks, front: Front | None, include: Collection[str]
 ) -> Iterator[tuple[float, list[ExtraShape]]]:
     """Yield the named classes and the extras in batches, each with the fraction that is done."""
     classes = [
@@ -110,13 +116,15 @@ def extra_shapes(
         read = partial(_tissue_chunk, contents.mask)
         for _, found in _traced_classes(contents, [_TISSUE], read, 0):
             yield 1, [ExtraShape(kind.name, kind.rgb, area, PROGRAM) for kind, area in found]
-    if bed and "bed" in include:
-        drawer = {"automatic": PROGRAM, "edited": BOTH, "imported": PERSON}[bed.source]
-        yield 1, _parts("Tumor bed", BED_RGB, bed.outline, drawer)
-    if bed and "bands" in include:
-        for zone, area in bed.zones.items():
-            rgb = _CENTRE_RGB if zone == "centre" else BAND_RGB
-            yield 1, _parts(ZONES[zone], rgb, area, PROGRAM)
+    if front and "bed" in include:
+        drawer = {"automatic": PROGRAM, "edited": BOTH, "imported": PERSON}[front.bed.source]
+        yield 1, _parts(BED_NAME, BED_RGB, front.bed.outline, drawer)
+    if front and "front" in include:
+        drawer = PERSON if front.source == "drawn" else PROGRAM
+        yield 1, _parts(FRONT_NAME, FRONT_RGB, front.line, drawer)
+    if front and "bands" in include:
+        for zone, area in front.zones.items():
+            yield 1, _parts(ZONES[zone], _ZONE_RGB[zone], area, PROGRAM)
     for change, area in marks.shown:
         if ("ignore" if change.label == "ignore" else "marks") in include:
             name, rgb = _MARKED[change.label]
@@ -170,11 +178,14 @@ def _traced_classes(
 def write_geojson(job: ExportJob) -> Fractions[None]:
     """Write the tumor, any named classes, and the extras that the options include."""
     contents, simplify_um = job.contents, job.options.simplify_um
-    slide, include, bed = contents.result.provenance.slide, extras_in(job.options.include), None
-    if include & {"bed", "bands"}:
+    slide, include, front = contents.result.provenance.slide, extras_in(job.options.include), None
+    if include & {"bed", "front", "bands"}:
         bed = yield from as_first_step(find_bed(contents.result, contents.mask))
+        front = find_front(contents.mask, bed)
         if not bed.parts:
             job.warnings.append("There is no tumor bed, so the file has none.")
+        elif not front.sections and include & {"front", "bands"}:
+            job.warnings.append("There is no invasive front, so the file has no margin.")
     of_slide = {
         "Status": contents.status.value,
         STAMP_KEY: contents.stamp.model_dump_json(),
@@ -190,12 +201,13 @@ def write_geojson(job: ExportJob) -> Fractions[None]:
         file.write(_compact(head).removesuffix("]}"))
         separators = chain(["\n"], repeat(",\n"))
 
-        def write(rings: Rings, properties: dict[str, Any]) -> None:
-            if simplify_um:
+        def write(rings: Rings, properties: dict[str, Any], is_line: bool = False) -> None:
+            if simplify_um and not is_line:
                 exact = in_microns(shapely.Polygon(rings[0], rings[1:]), slide)
                 rings = _rings(in_pixels(exact.simplify(simplify_um), slide))
             placed = [(ring - slide.origin).round(2).tolist() for ring in rings]
-            geometry = {"type": "Polygon", "coordinates": placed}
+            kind, coordinates = ("LineString", placed[0]) if is_line else ("Polygon", placed)
+            geometry = {"type": kind, "coordinates": coordinates}
             feature = {"type": "Feature", "geometry": geometry, "properties": properties}
             file.write(next(separators) + _compact(feature))
 
@@ -209,24 +221,29 @@ def write_geojson(job: ExportJob) -> Fractions[None]:
                     properties["metadata"][DRAWN_BY] = marks.drawer_of(area, is_found=is_found)
                 write(rings, properties)
             yield share * tumor_share
-        for share, shapes in extra_shapes(contents, marks, bed, include) if marks else ():
+        for share, shapes in extra_shapes(contents, marks, front, include) if marks else ():
             for shape in shapes:
-                write(_rings(shape.area), _extra_properties(shape, slide, shared))
+                properties = _extra_properties(shape, slide, shared)
+                write(_rings(shape.area), properties, is_line=not shape.area.area)
             yield tumor_share + share * (1 - tumor_share)
         file.write("\n]}\n")
 
 
-def _rings(area: shapely.Polygon) -> Rings:
-    return [shapely.get_coordinates(ring) for ring in shapely.get_rings(area)]
+def _rings(shape: shapely.Polygon | shapely.LineString) -> Rings:
+    rings = shapely.get_rings(shape) if shape.area else [shape]
+    return [shapely.get_coordinates(ring) for ring in rings]
 
 
 def _extra_properties(
     shape: ExtraShape, slide: SlideIdentity, shared: dict[str, str]
 ) -> dict[str, Any]:
+    size = {"Length mm": round(in_microns(shape.area, slide).length / 1000, 6)}
+    if shape.area.area:
+        size = {"Area mm2": round(area_mm2(shape.area, slide), 9)}
     return {
         "objectType": "annotation",
         "classification": {"name": shape.name, "color": list(shape.rgb)},
-        "measurements": {"Area mm2": round(area_mm2(shape.area, slide), 9)},
+        "measurements": size,
         "metadata": {DRAWN_BY: shape.drawn_by} | shared,
     }
 

@@ -1,6 +1,6 @@
 """A picture of a slide with its mask, for the figure, the sheet, the page and the thumbnail."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from napari_evseg.exports.contents import ExportContents
+from napari_evseg.measurements.colours import kept_apart
+from napari_evseg.measurements.shapes import other_classes
 from napari_evseg.result import pyramids
 from napari_evseg.result.records.classes import TUMOR_CLASS, Colour
 from napari_evseg.result.result import Result
@@ -87,13 +89,20 @@ class Overview:
             where = self.result.read(pyramids.TUMOR, self.box, self.level)
         return Layer(TUMOR_CLASS.name, TUMOR_CLASS.rgb, opacity, where > 0)
 
-    def classes(self) -> Iterator[Layer]:
-        """Yield a layer for each of the export's tissue classes besides Tumor."""
-        if self.contents and (legend := self.contents.mask.legend):
+    def class_colours(self, taken: Iterable[Colour]) -> dict[str, Colour]:
+        """Colour the classes besides Tumor, unlike this picture's other layers and the `taken`."""
+        layers = (layer for layer in (*self.gaps(), *self.unfamiliar()) if layer.where.any())
+        kinds = other_classes(self.contents.mask) if self.contents else ()
+        taken = TUMOR_CLASS.rgb, *taken, *(layer.rgb for layer in layers)
+        return kept_apart({kind.name: kind.rgb for kind in kinds}, taken)
+
+    def classes(self, colours: Mapping[str, Colour]) -> Iterator[Layer]:
+        """Yield a layer for each of the export's tissue classes that is given a colour."""
+        if self.contents and colours:
             codes = self._sampled(self.contents.class_chunk)
-            for kind in legend:
-                if kind != TUMOR_CLASS:
-                    yield Layer(kind.name, kind.rgb, pyramids.TUMOR_OPACITY, codes == kind.code)
+            for kind in self.contents.mask.legend:
+                if rgb := colours.get(kind.name):
+                    yield Layer(kind.name, rgb, pyramids.TUMOR_OPACITY, codes == kind.code)
 
     def gaps(self) -> list[Layer]:
         """Return the layers of what has no answer. Without them, it would look free of tumor."""
@@ -116,10 +125,11 @@ class Overview:
         in_mask = self.result.frame.at_level(self.level).to_mask(points_level0)
         return (in_mask - (self.box.top, self.box.left))[..., ::-1]
 
-    def rings(self, area: shapely.Geometry) -> list[NDArray[np.float64]]:
-        """Convert an area on the slide to rings of x and y in this overview's pixels."""
-        rings = shapely.get_rings(shapely.get_parts(area))
-        return [self.place(shapely.get_coordinates(ring)) for ring in rings]
+    def rings(self, shape: shapely.Geometry) -> list[NDArray[np.float64]]:
+        """Convert an area's rings, or lines, on the slide to x and y in this overview."""
+        parts = shapely.get_parts(shape)
+        lines = shapely.get_rings(parts) if shape.area else parts[~shapely.is_empty(parts)]
+        return [self.place(shapely.get_coordinates(line)) for line in lines]
 
     def _sampled(self, read_chunk: Callable[[int, int], NDArray[Any]]) -> Pixels:
         """Take every so many pixels of the finest level, since an export has no coarser ones."""

@@ -19,7 +19,9 @@ from napari_evseg.exports.contents import ExportContents
 from napari_evseg.exports.export import ExportJob, as_first_step
 from napari_evseg.exports.methods import MethodFacts, methods_of
 from napari_evseg.exports.overview import Layer, Overview, painted
-from napari_evseg.measurements.bed import BAND_RGB, BED_RGB
+from napari_evseg.measurements.plots import as_svg
+from napari_evseg.measurements.profiles import profile_plots
+from napari_evseg.measurements.wording import front_lines
 from napari_evseg.result import pyramids
 from napari_evseg.slides.slide import Slide
 from src_models.support.progress import Fractions
@@ -41,8 +43,10 @@ def write_page(job: ExportJob) -> Fractions[None]:
     overview = Overview.of(contents, _OVERVIEW_SIDE, scanned)
     # Gaps are painted into the picture, so that they show whichever layers are on.
     picture = Image.fromarray(painted(overview.picture(slide), overview.gaps()))
+    lines, plots = measured.front.lines(), profile_plots(measured)
+    colours = overview.class_colours(line.rgb for line in lines.values())
     layers = {
-        "classes": _png(overview.classes()),
+        "classes": _png(overview.classes(colours)),
         "tumor": _png([overview.tumor()]),
         "unfamiliar": _png(Overview.of(contents, _HATCHED_SIDE, scanned).unfamiliar()),
     }
@@ -52,8 +56,7 @@ def write_page(job: ExportJob) -> Fractions[None]:
         yield (index + 1) / (count + 1)
         gallery.append(_card(contents, slide, index, overview))
 
-    bed, facts = measured.bed, MethodFacts.of(contents, measured)
-    outlines = {"bed": [bed.outline], "margin": [bed.centre, bed.grown]} if bed.parts else {}
+    facts = MethodFacts.of(contents, measured)
     page = render(
         "page",
         contents=contents,
@@ -65,8 +68,12 @@ def write_page(job: ExportJob) -> Fractions[None]:
         overview=overview,
         jpeg=_encoded(picture, "JPEG", quality=75),
         layers={name: png for name, png in layers.items() if png},
-        paths={name: _svg_path(areas, overview) for name, areas in outlines.items()},
-        colours={"tumor": pyramids.TUMOR_RGB, "bed": BED_RGB, "margin": BAND_RGB},
+        lines=lines,
+        paths={key: _svg_path(line.shape, overview) for key, line in lines.items()},
+        tumor_rgb=pyramids.TUMOR_RGB,
+        class_colours=colours,
+        front=front_lines(measured),
+        profiles=plots and as_svg(plots),
         opacity=pyramids.TUMOR_OPACITY,
         gallery=gallery,
         has_slide=slide is not None,
@@ -145,9 +152,6 @@ def _encoded(image: Image.Image, kind: str, **options: Any) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def _svg_path(areas: Iterable[shapely.Geometry], overview: Overview) -> str:
-    rings = (shapely.LineString(ring) for area in areas for ring in overview.rings(area))
-    return "".join(
-        "M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in ring.simplify(0.3).coords) + "Z"
-        for ring in rings
-    )
+def _svg_path(shape: shapely.Geometry, overview: Overview) -> str:
+    lines = (shapely.LineString(ring).simplify(0.3) for ring in overview.rings(shape))
+    return "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in line.coords) for line in lines)

@@ -19,7 +19,8 @@ from napari_evseg.annotations.files import read_annotation_file
 from napari_evseg.annotations.geometry import extent_of
 from napari_evseg.exports.contents import ExportContents, ExportStamp, gather
 from napari_evseg.exports.geojson import SIMPLIFIED_KEY
-from napari_evseg.measurements.bed import ZONES
+from napari_evseg.measurements.bed import BED_NAME
+from napari_evseg.measurements.front import FRONT_NAME, ZONES
 from napari_evseg.result import pyramids
 from napari_evseg.result.editing import traced
 from napari_evseg.result.records.classes import CLASSES, TUMOR_CLASS, Label
@@ -30,7 +31,7 @@ from src_models.errors import EvsegError
 from src_models.support.progress import Fractions, Steps, staged
 
 _EDITS = "tumor", "reviewed", "ignore"
-_EXTRAS = "Tissue", "Tumor bed", *ZONES.values()
+_EXTRAS = "Tissue", BED_NAME, FRONT_NAME, *ZONES.values()
 _KINDS = {
     "added": "tumor added",
     "removed": "tumor removed",

@@ -75,15 +75,20 @@ def _shapes_and_tables(
     contents: ExportContents, measured: Measurements
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return `zones` and `regions`, each with a table. The library takes no empty element."""
-    bed = measured.bed
-    areas = {"slide": shapely.box(0, 0, bed.slide.width, bed.slide.height), "bed": bed.outline}
-    areas |= bed.zones
-    zones = [row for row in measured.rows() if not areas[str(row["kind"])].is_empty]
+    pairs = zip(measured.places(), measured.rows(), strict=True)
+    areas, zones = zip(
+        *(
+            (place.outline.area, row)
+            for place, row in pairs
+            if place.outline.area.area and not place.band
+        ),
+        strict=True,
+    )
     columns = [key for key in zones[0] if key.endswith(("_mm2", "_percent"))]
     shapes, tables = {}, {}
     shapes["zones"], tables["zone_table"] = _annotated(
         "zones",
-        [areas[str(row["kind"])] for row in zones],
+        list(areas),
         [{key: row[key] for key in columns} for row in zones],
         [str(row["name"]) for row in zones],
     )

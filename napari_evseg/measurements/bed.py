@@ -1,17 +1,17 @@
-"""The tumor bed and its margin, and what the user has chosen for them."""
+"""The tumor bed, and what the user has chosen for it and for its front."""
 
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 import shapely
-from numpy.typing import NDArray
-from pydantic import Field, field_validator
+from pydantic import Field, PositiveFloat, field_validator
 from pydantic_core import to_json
 from scipy.spatial.distance import pdist
 
@@ -21,23 +21,19 @@ from napari_evseg.result.mask import Mask
 from napari_evseg.result.records.classes import class_name
 from napari_evseg.result.records.provenance import SlideIdentity
 from napari_evseg.result.result import Result
-from napari_evseg.result.tissue import SMALLEST_PIECE_MM2, Tissue
 from src_models.errors import EvsegError, option
 from src_models.support.progress import Steps, staged
 from src_models.support.stored import Document
 
-MAX_MICRONS, MAX_SPECK_MM2 = 5000, 100
+MAX_MICRONS, MAX_SPECK_MM2, MAX_BANDS = 5000, 100, 50
 Source = Literal["automatic", "edited", "imported"]
-Polygons = NDArray[np.object_]
-ZONES = {"centre": "Centre", "inner_margin": "Inner margin", "outer_margin": "Outer margin"}
-"""The key of each zone in tables, and its name."""
-BED_RGB, BAND_RGB = (0, 60, 255), (0, 185, 200)
-_BAND_TOLERANCE = 0.004  # Of the band's width. Finer detail would only slow the buffer down.
+BED_NAME, BED_RGB = "Tumor bed", (0, 60, 255)
+_LATER_FIELDS = "not_stroma", "bands_um", "front_wkb"
 _HULL_TOLERANCE_UM = 0.05
 
 
 class BedChoices(Document):
-    """How the bed and its margin are drawn."""
+    """How the bed, its front and the bands along that are drawn."""
 
     gap_um: float = Field(default=500, ge=0, le=MAX_MICRONS)
     band_um: float = Field(default=500, ge=1, le=MAX_MICRONS)
@@ -48,12 +44,28 @@ class BedChoices(Document):
     """The outline that stands in for the automatic one, as x and y in level-0 pixels."""
     not_stroma: tuple[str, ...] = ("Necrosis", "Fat", "Mucus", "Muscle", "Normal epithelium")
     """The classes that are left out of the stroma."""
+    bands_um: tuple[PositiveFloat, ...] = Field(default=(100,), min_length=1)
+    """The bands' widths from the front outwards. The last is repeated to the margin's end."""
+    front_wkb: str = ""
+    """The lines that stand in for the automatic front, in the frame of `wkb`."""
 
     @cached_property
     def outline(self) -> shapely.Geometry:
         return area_of(shapely.from_wkb(self.wkb)) if self.wkb else shapely.Polygon()
 
-    @field_validator("wkb")
+    @cached_property
+    def front(self) -> shapely.Geometry:
+        return shapely.from_wkb(self.front_wkb) if self.front_wkb else shapely.MultiLineString()
+
+    @property
+    def band_edges_um(self) -> list[float]:
+        """The distances from the front at which the bands of one side begin and end."""
+        edges = [0, *accumulate(self.bands_um)]
+        while edges[-1] < self.band_um - 1e-6:
+            edges.append(min(edges[-1] + self.bands_um[-1], self.band_um))
+        return [round(float(edge), 3) for edge in edges]
+
+    @field_validator("wkb", "front_wkb")
     @classmethod
     def _is_geometry(cls, wkb: str) -> str:
         if wkb and shapely.from_wkb(wkb, on_invalid="ignore") is None:
@@ -61,9 +73,11 @@ class BedChoices(Document):
         return wkb
 
     def as_stored(self) -> dict[str, Any]:
-        """Return the log's form. Without the usual `not_stroma`, old beds keep their version."""
-        is_usual = self.not_stroma == BedChoices().not_stroma
-        return self.model_dump(mode="json", exclude={"not_stroma"} if is_usual else None)
+        """Return the log's form. It leaves out later defaults, so old beds keep their version."""
+        usual = {
+            name for name in _LATER_FIELDS if getattr(self, name) == getattr(BedChoices(), name)
+        }
+        return self.model_dump(mode="json", exclude=usual)
 
     def changed(
         self,
@@ -75,16 +89,22 @@ class BedChoices(Document):
         outline: shapely.Geometry | None = None,
         source: Source | None = None,
         not_stroma: Sequence[str] | None = None,
+        bands_um: Sequence[float] | None = None,
+        front: Sequence[shapely.LineString] | None = None,
     ) -> Self:
-        """Return a copy with the given settings replaced. An outline needs its `source`."""
+        """Return a copy with the given settings replaced.
+
+        An outline needs its `source`. A `front` of no lines is the automatic one.
+        """
         for name, value, least, most, unit in (
             ("gap", gap_um, 0, MAX_MICRONS, "microns"),
             ("band", band_um, 1, MAX_MICRONS, "microns"),
             ("speck", speck_mm2, 0, MAX_SPECK_MM2, "mm2"),
+            *(("bands", width, 1, MAX_MICRONS, "microns") for width in bands_um or ()),
         ):
             if value is not None and not least <= value <= most:
                 raise EvsegError(
-                    f"{result}: cannot be measured with a {name} of {value:g}. "
+                    f"{result}: cannot be measured with a {name.rstrip('s')} of {value:g}. "
                     f"Give {option(name)} from {least} to {most:,} {unit}."
                 )
         given: dict[str, object] = {"gap_um": gap_um, "band_um": band_um, "speck_mm2": speck_mm2}
@@ -94,8 +114,19 @@ class BedChoices(Document):
         if not_stroma is not None:
             names = [not_stroma] if isinstance(not_stroma, str) else not_stroma
             given["not_stroma"] = tuple(dict.fromkeys(filter(None, map(class_name, names))))
+        if bands_um is not None:
+            given["bands_um"] = tuple(bands_um) or BedChoices().bands_um
+        if front is not None:
+            given["front_wkb"] = shapely.MultiLineString(front).wkb_hex if front else ""
         changes = {name: value for name, value in given.items() if value is not None}
-        return self.model_validate(self.model_dump() | changes)
+        changed = self.model_validate(self.model_dump() | changes)
+        if len(edges := changed.band_edges_um) > MAX_BANDS + 1 or edges[-1] > MAX_MICRONS:
+            raise EvsegError(
+                f"{result}: cannot be measured in {len(edges) - 1:,} bands to {edges[-1]:,g} "
+                f"microns from the front. Give {option('bands')} that make at most {MAX_BANDS} "
+                f"on each side, to at most {MAX_MICRONS:,} microns."
+            )
+        return changed
 
 
 def read_choices(result: Result) -> BedChoices:
@@ -141,7 +172,6 @@ class Bed:
     """A polygon or a multipolygon. It is empty if there is no bed."""
     choices: BedChoices
     slide: SlideIdentity
-    tissue: Tissue
 
     @property
     def source(self) -> Source:
@@ -150,23 +180,6 @@ class Bed:
     @property
     def parts(self) -> list[shapely.Polygon]:
         return [part for part in shapely.get_parts(self.outline) if not part.is_empty]
-
-    @cached_property
-    def centre(self) -> shapely.Geometry:
-        """What is left of the bed without its inner band."""
-        return self._buffered(-self.choices.band_um)
-
-    @cached_property
-    def grown(self) -> shapely.Geometry:
-        """The bed with its outer band, which leaves out the other pieces of tissue."""
-        return self._buffered(self.choices.band_um)
-
-    @cached_property
-    def zones(self) -> dict[str, shapely.Geometry]:
-        """The shapes of `ZONES`, glass included."""
-        on_slide = area_of(self.grown & shapely.box(0, 0, self.slide.width, self.slide.height))
-        shapes = self.centre, self.outline - self.centre, on_slide - self.outline
-        return dict(zip(ZONES, map(area_of, shapes), strict=True))
 
     @cached_property
     def diameter(self) -> shapely.LineString:
@@ -189,25 +202,6 @@ class Bed:
         whole = in_microns(self.outline, self.slide)
         return float(_longest_line(whole).length / 1000) if self.parts else 0.0
 
-    def _buffered(self, distance_um: float) -> shapely.Geometry:
-        parts = shapely.get_parts(in_microns(self.outline, self.slide))
-        plain = shapely.simplify(parts, _BAND_TOLERANCE * abs(distance_um))
-        buffered = shapely.buffer(plain, distance_um, quad_segs=16)
-        if distance_um > 0 and self.parts:
-            buffered = self._off_other_pieces(buffered, parts)
-        united = shapely.disjoint_subset_union_all(buffered[~shapely.is_empty(buffered)])
-        return area_of(in_pixels(united, self.slide))
-
-    def _off_other_pieces(self, grown_um: Polygons, parts_um: Polygons) -> Polygons:
-        """Take from each grown part the pieces that the part itself does not touch."""
-        pieces = self.tissue.piece_outlines()
-        index = shapely.STRtree(pieces[shapely.area(pieces) >= SMALLEST_PIECE_MM2 * 1e6])
-        for at, part in enumerate(parts_um):
-            reached, own = (index.query(area, "intersects") for area in (grown_um[at], part))
-            if len(others := np.setdiff1d(reached, own)):
-                grown_um[at] -= shapely.multipolygons(index.geometries[others])
-        return grown_um
-
 
 def find_bed(result: Result, mask: Mask, choices: BedChoices | None = None) -> Steps[Bed]:
     """Outline the bed of a mask. By default it follows the choices stored in the result."""
@@ -218,7 +212,7 @@ def find_bed(result: Result, mask: Mask, choices: BedChoices | None = None) -> S
         outline = yield from staged("Outlining the tumor bed", work)
     outline, whole = area_of(outline), shapely.box(0, 0, slide.width, slide.height)
     outline = outline if whole.covers(outline) else area_of(outline & whole)
-    return Bed(outline, choices, slide, result.tissue)
+    return Bed(outline, choices, slide)
 
 
 def mask_of(result: Result) -> Mask:

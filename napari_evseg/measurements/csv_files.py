@@ -21,6 +21,7 @@ _ROWS_A_STEP = 10_000
 _OF_THE_BED = (
     *("bed_parts", "bed_diameter_mm", "bed_extent_mm", "tumor_stroma_ratio", "stroma_percent"),
     *("stroma_source", "bed_source", "gap_um", "band_um", "speck_mm2"),
+    *("front_length_mm", "front_source"),
 )
 """The columns that only the bed's row fills."""
 
@@ -34,7 +35,7 @@ def check_csv_target(out: Path, outputs: Outputs, *inputs: object) -> None:
 
 
 def write_measurements(measured: Measurements, out: Path, outputs: Outputs) -> None:
-    """Write a row for the slide, the bed, each zone and each outline."""
+    """Write a row for the slide, the bed, each zone, each band and each outline."""
     shared: dict[str, Cell] = {
         "slide": measured.bed.slide.name,
         "status": measured.status,

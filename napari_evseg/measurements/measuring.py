@@ -1,15 +1,17 @@
-"""Measuring a mask: the slide, its tumor bed and margin, any outlines, and a cut around the bed."""
+"""Measuring a mask: the slide, its tumor bed and front, any outlines, and a cut around the bed."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import shapely
 
 from napari_evseg.annotations.contents import counted, listed, plain_name
 from napari_evseg.measurements.areas import Areas, stored_areas
-from napari_evseg.measurements.bed import ZONES, Bed, in_microns, in_pixels
+from napari_evseg.measurements.bed import Bed, in_microns, in_pixels
+from napari_evseg.measurements.front import ZONES, Front, find_front
 from napari_evseg.measurements.record import Measurements, Outline
 from napari_evseg.measurements.shapes import Count, count_in_outlines
 from napari_evseg.result.errors import Damaged
@@ -17,7 +19,7 @@ from napari_evseg.result.mask import Mask
 from napari_evseg.result.records.status import Status
 from napari_evseg.result.result import Result
 from napari_evseg.result.warnings import unsure_warnings
-from src_models.support.progress import Fractions, Steps, staged
+from src_models.support.progress import Fractions, Progress, Steps, staged
 
 NARROWEST_BAY_UM, NARROWEST_SPUR_UM = 1000, 500
 _TOLERANCE_UM = 5
@@ -27,29 +29,37 @@ def measure_mask(
     result: Result, mask: Mask, bed: Bed, within: Sequence[Outline] = (), notes: Sequence[str] = ()
 ) -> Steps[Measurements]:
     """Count what a mask holds. `notes` are warnings to pass on with the result's own."""
-    shapes = [bed.outline, bed.centre, bed.grown, *(outline.area for outline in within)]
+    yield Progress("Finding the invasive front")
+    front = find_front(mask, bed)
+    shapes = [
+        bed.outline,
+        *front.zones.values(),
+        *(place.area for place in (*front.bands, *within)),
+    ]
     counts = yield from staged("Measuring", count_in_outlines(mask, shapes))
     on_slide = yield from staged("Measuring", slide_areas(mask))
     mask.check_unchanged()
 
-    whole, centre, grown = counts[:3]
+    areas = iter([Areas.counted(row, mask) for row in counts])
     in_bed, *in_zones = (
-        Areas.counted(pixels, mask) if bed.parts else Areas.unknown(mask)
-        for pixels in (whole, centre, whole - centre, grown - whole)
+        found if bed.parts else Areas.unknown(mask) for found in islice(areas, 1 + len(ZONES))
     )
-    held = [
-        (outline, Areas.counted(row, mask)) for outline, row in zip(within, counts[3:], strict=True)
-    ]
+    in_bands, held = list(islice(areas, len(front.bands))), list(zip(within, areas, strict=True))
     status, is_bare = result.status, on_slide.tissue_mm2 is None
     return Measurements(
         result=result,
         mask=mask,
         status=Status.NO_TISSUE if status is Status.COMPLETE and is_bare else status,
-        warnings=(*mask_warnings(result, mask, on_slide), *notes, *_warnings(bed, on_slide, held)),
-        bed=bed,
+        warnings=(
+            *mask_warnings(result, mask, on_slide),
+            *notes,
+            *_warnings(front, on_slide, held),
+        ),
+        front=front,
         on_slide=on_slide,
         in_bed=in_bed,
         in_zones=dict(zip(ZONES, in_zones, strict=True)),
+        in_bands=tuple(in_bands),
         within=tuple(held),
         is_all_ignored=is_bare and not status.is_damaged and result.tissue.is_all_ignored(),
     )
@@ -78,8 +88,10 @@ def mask_warnings(result: Result, mask: Mask, on_slide: Areas) -> list[str]:
     return warnings
 
 
-def _warnings(bed: Bed, on_slide: Areas, held: list[tuple[Outline, Areas]]) -> list[str]:
-    found = []
+def _warnings(front: Front, on_slide: Areas, held: list[tuple[Outline, Areas]]) -> list[str]:
+    bed, found = front.bed, []
+    if front.source == "drawn" and not front.sections:
+        found.append("The drawn front lies on no tissue that has a tumor bed, so it has no bands.")
     if on_slide.tumor_mm2 and not bed.parts and bed.source == "automatic":
         found.append(
             f"There is no tumor bed, since all tumor is in specks under "

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import shapely
 
@@ -19,7 +19,8 @@ from napari_evseg.measurements.areas import (
     stroma_definition,
     stroma_mm2,
 )
-from napari_evseg.measurements.bed import ZONES, Bed, area_mm2
+from napari_evseg.measurements.bed import BED_NAME, Bed, area_mm2
+from napari_evseg.measurements.front import ZONES, Band, Front
 from napari_evseg.result.errors import Damaged
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.records.status import Status
@@ -38,23 +39,38 @@ class Outline:
     """The class that its file gave it."""
 
 
+class Place(NamedTuple):
+    """A row of the table of areas. Its `kind` is slide, bed, a zone's key, band or outline."""
+
+    kind: str
+    outline: Outline
+    areas: Areas
+    band: Band | None = None
+
+
 @dataclass(frozen=True)
 class Measurements:
-    """What one mask holds: on the slide, in its tumor bed and margin, and in some outlines."""
+    """What one mask holds: on the slide, in its tumor bed, along its front and in outlines."""
 
     result: Result
     mask: Mask
     status: Status
     warnings: tuple[str, ...]
-    bed: Bed
+    front: Front
     on_slide: Areas
     in_bed: Areas
     in_zones: dict[str, Areas]
+    in_bands: tuple[Areas, ...]
+    """Of each of the front's bands."""
     within: tuple[tuple[Outline, Areas], ...] = ()
     is_all_ignored: bool = False
     regions: int | None = None
     """How many regions have at least `min_area_mm2`. None if they were not looked for."""
     min_area_mm2: float = 0
+
+    @property
+    def bed(self) -> Bed:
+        return self.front.bed
 
     @property
     def stroma_mm2(self) -> float | None:
@@ -97,29 +113,32 @@ class Measurements:
             "class_areas_mm2": self.on_slide.as_json()["class_areas_mm2"],
             "bed": self.in_bed.as_json(),
             **{zone: areas.as_json() for zone, areas in self.in_zones.items()},
+            "bands": [
+                {"from_um": band.from_um, "to_um": band.to_um, **areas.as_json()}
+                for band, areas in zip(self.front.bands, self.in_bands, strict=True)
+            ],
             "within": [self._described(*measured) for measured in self.within],
         }
 
-    def named_areas(self) -> list[tuple[str, Areas]]:
-        """Return the areas of the slide, of the bed and its zones if any, and of each outline."""
-        zones = [(ZONES[zone], areas) for zone, areas in self.in_zones.items()]
-        of_bed = [("Tumor bed", self.in_bed), *zones] if self.bed.parts else []
-        outlines = [(outline.name, areas) for outline, areas in self.within]
-        return [("Slide", self.on_slide), *of_bed, *outlines]
+    def places(self) -> list[Place]:
+        """List the slide, the bed with its zones and bands if there is one, and each outline."""
+        bed, front = self.bed, self.front
+        whole = Outline("Slide", shapely.box(0, 0, bed.slide.width, bed.slide.height))
+        places = [Place("slide", whole, self.on_slide)]
+        if bed.parts:
+            places.append(Place("bed", Outline(BED_NAME, bed.outline), self.in_bed))
+            for zone, shape in front.zones.items():
+                places.append(Place(zone, Outline(ZONES[zone], shape), self.in_zones[zone]))
+        for band, areas in zip(front.bands, self.in_bands, strict=True):
+            places.append(Place("band", Outline(band.name, band.area), areas, band))
+        return places + [Place("outline", *measured) for measured in self.within]
 
     def rows(self) -> list[dict[str, Cell]]:
-        """Return a flat row for each of `named_areas`. Its `kind` says what it is."""
-        bed = self.bed
-        whole = Outline("Slide", shapely.box(0, 0, bed.slide.width, bed.slide.height))
-        listed = [("slide", whole, self.on_slide)]
-        if bed.parts:
-            listed.append(("bed", Outline("Tumor bed", bed.outline), self.in_bed))
-            for zone, shape in bed.zones.items():
-                listed.append((zone, Outline(ZONES[zone], shape), self.in_zones[zone]))
-        listed += [("outline", *measured) for measured in self.within]
+        """Return a flat row for each of `places`."""
         rows = []
-        for kind, outline, held in listed:
+        for kind, outline, held, band in self.places():
             row = {"kind": kind} | self._described(outline, held) | held.class_cells()
+            row |= {"from_um": band and band.from_um, "to_um": band and band.to_um}
             del row["class_areas_mm2"]
             if kind == "slide":
                 row |= dict.fromkeys(("unsegmented_area_mm2", "ignored_area_mm2"))
@@ -127,7 +146,7 @@ class Measurements:
         return rows
 
     def method_sentences(self) -> tuple[str, ...]:
-        """Say how the bed, the margin and the stroma were defined, as a paper's methods do."""
+        """Say how the bed, the front and the stroma were defined, as a paper's methods do."""
         choices = self.bed.choices
         bed = {
             "automatic": (
@@ -138,10 +157,18 @@ class Measurements:
             "edited": "The outline of the tumor bed was edited by hand.",
             "imported": "The outline of the tumor bed was imported from an annotation file.",
         }
+        front = {
+            "automatic": (
+                "The invasive front was the part of its edge that faced other tissue, without cut "
+                "edges, lumens and bays of stroma."
+            ),
+            "drawn": "The invasive front was drawn by hand.",
+        }
         return (
             bed[choices.source],
+            front[self.front.source],
             f"The invasive margin was the tissue within {choices.band_um:g} µm on either side of "
-            "its edge.",
+            "the front.",
             f"Stroma was {self.stroma_source}.",
             "Percentages are of tissue area, and not of cells.",
         )
@@ -190,6 +217,10 @@ def _bed_diameter_mm(measured: Measurements) -> float | None:
 
 def _bed_extent_mm(measured: Measurements) -> float | None:
     return round(measured.bed.extent_mm, 3) if measured.bed.parts else None
+
+
+def _front_length_mm(measured: Measurements) -> float | None:
+    return round(measured.front.length_mm, 3) if measured.bed.parts else None
 
 
 def _tumor_stroma_ratio(measured: Measurements) -> float | None:
@@ -241,10 +272,12 @@ COLUMNS = [
     ),
     _setting("bed_source", lambda m: m.bed.source),
     _setting("gap_um", lambda m: m.bed.choices.gap_um, plural="bed gaps"),
-    _setting("band_um", lambda m: m.bed.choices.band_um, plural="margin bands"),
+    _setting("band_um", lambda m: m.bed.choices.band_um, plural="margin widths"),
     _setting("speck_mm2", lambda m: m.bed.choices.speck_mm2, plural="speck sizes"),
     Column("bed_parts", lambda m: len(m.bed.parts) if m.knows_bed else None),
     Column("bed_extent_mm", _bed_extent_mm),
+    Column("front_length_mm", _front_length_mm, "Front mm", ".1f"),
+    _setting("front_source", lambda m: m.front.source),
     Column("unfamiliar_percent", _unfamiliar_percent, "Unfamiliar %", ".0f"),
     Column("doubtful_percent", _doubtful_percent, "Doubtful %", ".0f"),
     Column("unreadable_area_mm2", lambda m: rounded(m.result.unreadable_area_mm2)),

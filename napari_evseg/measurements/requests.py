@@ -16,15 +16,18 @@ from napari_evseg.measurements.bed import (
 from napari_evseg.measurements.csv_files import check_csv_target, write_measurements, write_spots
 from napari_evseg.measurements.measuring import measure_mask
 from napari_evseg.measurements.pieces import Found, find_cores, find_pieces
+from napari_evseg.measurements.plots import write_plots
+from napari_evseg.measurements.profiles import NO_PLOT, profile_plots
 from napari_evseg.measurements.record import Measurements
 from napari_evseg.measurements.spots import (
+    FRONT_DISTANCE,
     SpotMeasures,
     Spots,
     check_spots,
     measure_at,
     spot_columns,
 )
-from napari_evseg.measurements.within import Shapes, bed_from, outlines_from
+from napari_evseg.measurements.within import Shapes, bed_from, front_from, outlines_from
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.result import Result
 from src_models.errors import EvsegError, option
@@ -50,6 +53,9 @@ class BedRequest:
     base: BedChoices | None = None
     """The choices to start from, in place of the stored ones."""
     not_stroma: Sequence[str] | None = None
+    bands_um: Sequence[float] | None = None
+    front: Shapes | None = None
+    """Lines that replace the invasive front, or `AUTOMATIC`."""
 
     def choices(self, result: Result) -> tuple[BedChoices, list[str]]:
         """Return the choices to measure with, and what the user should know of them."""
@@ -60,12 +66,18 @@ class BedRequest:
             band_um=self.band_um,
             speck_mm2=self.speck_mm2,
             not_stroma=self.not_stroma,
+            bands_um=self.bands_um,
         )
         if isinstance(self.outline, str) and self.outline == AUTOMATIC:
             choices = choices.changed(path, source="automatic")
         elif self.outline is not None:
             outline, notes = bed_from(self.outline, result)
             choices = choices.changed(path, outline=outline, source="imported")
+        if isinstance(self.front, str) and self.front == AUTOMATIC:
+            choices = choices.changed(path, front=[])
+        elif self.front is not None:
+            lines, remarks = front_from(self.front, result)
+            choices, notes = choices.changed(path, front=lines), notes + remarks
         if choices.source != "automatic" and (self.gap_um, self.speck_mm2) != (None, None):
             notes.append(
                 f"The tumor bed was {choices.source}, so the gap and the specks do not change it. "
@@ -101,6 +113,15 @@ def measure(
     if out:
         write_measurements(measured, out, Outputs(overwrite))
     return measured
+
+
+def plot_profiles(
+    measured: Measurements, spots: SpotMeasures | None, out: Path, overwrite: bool
+) -> list[str]:
+    """Write the plots against the distance from the front, or return why there are none."""
+    if plots := profile_plots(measured, spots and spots.columns[FRONT_DISTANCE]):
+        write_plots(plots, out, Outputs(overwrite))
+    return [] if plots else [NO_PLOT]
 
 
 def measure_spots(

@@ -1,4 +1,4 @@
-"""What lies under each spot or cell, and how far it is from the edge of the tumor bed."""
+"""What lies under each spot or cell, and how far it is from the bed's edge and from its front."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from napari_evseg.annotations.contents import counted
 from napari_evseg.measurements.areas import class_column
 from napari_evseg.measurements.bed import Bed, in_microns
 from napari_evseg.measurements.counting import on_threads
+from napari_evseg.measurements.front import Front, find_front
 from napari_evseg.measurements.shapes import Count, count_in_discs, other_classes
 from napari_evseg.measurements.spot_fit import Numbers, ReadColumn, misfits
 from napari_evseg.measurements.within import units_hint
@@ -21,6 +22,7 @@ from src_models.errors import EvsegError, option
 from src_models.support.progress import Fractions, Steps, staged
 
 MAX_SPOTS, MAX_DIAMETER_UM = 5_000_000, 2000
+FRONT_DISTANCE = "front_distance_um"
 _SPOTS_A_STEP, _EDGE_STEP_UM = 20_000, 4
 _FEW_ON_TISSUE = 0.02
 
@@ -52,7 +54,7 @@ class SpotMeasures:
 def spot_columns(mask: Mask) -> list[str]:
     """Return the headings of the columns that measuring adds."""
     classes = [class_column(kind.name, "percent") for kind in other_classes(mask)]
-    return ["tumor_percent", "tissue_percent", *classes, "bed_distance_um"]
+    return ["tumor_percent", "tissue_percent", *classes, "bed_distance_um", FRONT_DISTANCE]
 
 
 def check_spots(result: Result, spots: Spots, diameter_um: float) -> list[str]:
@@ -113,8 +115,11 @@ def measure_at(
         values[at, known] = (100 * counts[:, column] / seen).round(2)
     warnings = []
     if bed.parts:
-        distances = yield from staged("Measuring distances", _distances(bed, spots.centres[known]))
-        values[-1, known] = distances.round(1) + 0.0  # The sum makes 0 of -0.
+        places = spots.centres[known] * (bed.slide.mpp_x, bed.slide.mpp_y)
+        distances = yield from staged(
+            "Measuring distances", _distances(find_front(mask, bed), places)
+        )
+        values[-2:, known] = distances.round(1) + 0.0  # The sum makes 0 of -0.
     else:
         warnings.append("There is no tumor bed, so the distances to its edge are empty.")
     if unknown := len(on_slide) - len(known):
@@ -131,29 +136,51 @@ def _is_on_slide(result: Result, centres: Numbers) -> NDArray[np.bool_]:
     return np.asarray(((centres >= 0) & (centres < (slide.width, slide.height))).all(1))
 
 
-def _distances(bed: Bed, centres: Numbers) -> Fractions[Numbers]:
-    """Return the microns to the nearest edge of the bed: negative inside, and positive outside."""
-    outline = in_microns(bed.outline, bed.slide)
-    rings = shapely.segmentize(shapely.get_rings(shapely.get_parts(outline)), _EDGE_STEP_UM)
-    points, ring = shapely.get_coordinates(rings, return_index=True)
-    # Each ring's last point repeats its first, and so serves only as a neighbour.
-    corners = np.flatnonzero(ring[:-1] == ring[1:])
-    is_first = np.diff(ring[corners], prepend=-1) > 0
-    before = np.where(is_first, np.searchsorted(ring, ring[corners], "right") - 2, corners - 1)
+def _distances(front: Front, places_um: Numbers) -> Fractions[Numbers]:
+    """Return the microns to the bed's edge and to the front, which are negative inside.
+
+    A place on neither side of a front, as in a bay or on another piece, has none to that.
+    """
+    bed, distances = (
+        in_microns(front.bed.outline, front.bed.slide),
+        np.full(places_um.T.shape, np.nan),
+    )
+    distances[0] = yield from _to_lines(bed.boundary, places_um)
+    distances[0, _holds(bed, places_um)] *= -1
+    for section in front.sections:
+        for sign, side in ((-1, section.inside), (1, section.outside)):
+            own = _holds(side, places_um)
+            distances[1, own] = sign * (yield from _to_lines(section.line, places_um[own]))
+    return distances
+
+
+def _holds(area: shapely.Geometry, places: Numbers) -> NDArray[np.intp]:
+    left, top, right, bottom = area.bounds
+    x, y = places.T
+    near = np.flatnonzero((x >= left) & (x <= right) & (y >= top) & (y <= bottom))
+    shapely.prepare(area)
+    return np.asarray(near[shapely.intersects_xy(area, places[near])])
+
+
+def _to_lines(lines: shapely.Geometry, places: Numbers) -> Fractions[Numbers]:
+    parts = shapely.segmentize(shapely.get_parts(lines), _EDGE_STEP_UM)
+    points, part = shapely.get_coordinates(parts, return_index=True)
+    own, is_ring = np.arange(len(points)), shapely.is_closed(parts)[part]
+    first, last = np.searchsorted(part, part), np.searchsorted(part, part, "right") - 1
+    before = np.where(own > first, own - 1, np.where(is_ring, last - 1, own))
+    after = np.where(own < last, own + 1, np.where(is_ring, first + 1, own))
     # A tree of points is ten times as quick as one of edges. The two edges at the nearest point
     # then give the distance.
-    tree = KDTree(points[corners], 64, compact_nodes=False, balanced_tree=False)
-    places = centres * (bed.slide.mpp_x, bed.slide.mpp_y)
+    tree = KDTree(points, 64, compact_nodes=False, balanced_tree=False)
     distances = np.empty(len(places))
 
     def measure(start: int) -> int:
-        part = slice(start, start + _SPOTS_A_STEP)
-        at = tree.query(places[part])[1]
-        edges = shapely.linestrings(points[np.c_[before[at], corners[at], corners[at] + 1]])
-        distances[part] = shapely.distance(shapely.points(places[part]), edges)
+        batch = slice(start, start + _SPOTS_A_STEP)
+        at = tree.query(places[batch])[1]
+        edges = shapely.linestrings(points[np.c_[before[at], at, after[at]]])
+        distances[batch] = shapely.distance(shapely.points(places[batch]), edges)
         return start
 
     for start in on_threads(measure, range(0, len(places), _SPOTS_A_STEP)):
         yield start / len(places)
-    shapely.prepare(outline)
-    return np.where(shapely.contains_xy(outline, places), -distances, distances)
+    return distances

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import shapely
 
 from napari_evseg.annotations.contents import (
@@ -19,6 +20,7 @@ from napari_evseg.annotations.contents import (
 )
 from napari_evseg.annotations.files import OffTheSlide, read_annotation_file
 from napari_evseg.annotations.geometry import area_of
+from napari_evseg.measurements.bed import BED_NAME
 from napari_evseg.measurements.record import Outline
 from napari_evseg.result.result import Result
 from src_models.errors import EvsegError
@@ -32,7 +34,6 @@ Shapes: TypeAlias = (
 )
 """An annotation file, or shapes as x and y in level-0 pixels, by their names if they have any."""
 MAX_OUTLINES = 100_000
-_BED_NAME = "tumor bed"
 
 
 def outlines_from(shapes: Shapes, result: Result) -> tuple[list[Outline], list[str]]:
@@ -66,7 +67,7 @@ def bed_from(shapes: Shapes, result: Result) -> tuple[shapely.Geometry, list[str
     beds = [
         outline
         for outline in outlines
-        if class_key(outline.label or outline.name).startswith(_BED_NAME)
+        if class_key(outline.label or outline.name).startswith(class_key(BED_NAME))
     ]
     kinds = {outline.label or "unclassified" for outline in outlines}
     if beds and len(beds) < len(outlines):
@@ -78,6 +79,31 @@ def bed_from(shapes: Shapes, result: Result) -> tuple[shapely.Geometry, list[str
             " To use only some, give those the class Tumor bed."
         )
     return united([outline.area for outline in beds or outlines]), notes
+
+
+def front_from(shapes: Shapes, result: Result) -> tuple[list[shapely.LineString], list[str]]:
+    """Return the lines whose class has the word front, or all if none has, and notes with them."""
+    slide, notes = result.provenance.slide, []
+    if isinstance(shapes, str | os.PathLike):
+        source = Path(shapes)
+        found = read_annotation_file(source, slide.frame_for(result.path), as_lines=True).open_lines
+        fronts = [line for line, names in found if "front" in class_key(str(names))]
+        lines = fronts or [line for line, _ in found]
+        if others := len(found) - len(lines):
+            notes.append(f"Not called a front, and so left out: {counted(others, 'line{s}')}.")
+    else:
+        source, given = result.path, shapes.values() if isinstance(shapes, Mapping) else shapes
+        parts = shapely.get_parts(given if isinstance(given, shapely.Geometry) else list(given))
+        lines = [part for part in parts if isinstance(part, shapely.LineString)]
+    if not any(line.length for line in lines):
+        raise EvsegError(f"{source}: no line was given for the front. Draw it as an open line.")
+    whole = shapely.box(0, 0, slide.width, slide.height)
+    clipped = shapely.get_parts(shapely.clip_by_rect(lines, *whole.bounds))
+    if not (on_slide := [line for line in clipped if line.length]):
+        raise EvsegError(f"{source}: the front's lines lie off the slide. {units_hint(result)}")
+    if missing := np.count_nonzero(~shapely.intersects(lines, whole)):
+        notes.append(f"Off the slide: {counted(int(missing), 'line{s}')}. {units_hint(result)}")
+    return on_slide, notes
 
 
 def units_hint(result: Result) -> str:

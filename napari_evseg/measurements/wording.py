@@ -8,17 +8,28 @@ from napari_evseg.measurements.areas import stroma_classes
 from napari_evseg.measurements.record import Measurements
 from napari_evseg.result.records.status import Status
 from napari_evseg.result.tissue import ALL_IGNORED
+from src_models.errors import EvsegError
 
 NOT_PURITY = "Area percent is not the share of tumor cells (purity)."
 NOTHING = "Nothing has been segmented, so there is nothing to measure."
 
 
 class AreaColumn(NamedTuple):
-    """A column of the table of areas, with a value for each of `Measurements.named_areas`."""
+    """A column of the table of areas, with a value for each of `Measurements.places`."""
 
     heading: str
     decimals: int
     values: list[float | None]
+
+
+def widths_in(text: str) -> list[float]:
+    """Read the bands' widths as a user types them, such as `50, 100`."""
+    try:
+        return [float(word) for word in text.replace(",", " ").split()]
+    except ValueError:
+        raise EvsegError(
+            f"{plain_name(text)}: gives no widths. Write microns, as in 50,100."
+        ) from None
 
 
 def number(value: float | None, decimals: int) -> str:
@@ -56,11 +67,22 @@ def bed_lines(measured: Measurements) -> list[str]:
     return lines
 
 
+def front_lines(measured: Measurements) -> list[str]:
+    """Describe the invasive front in a line. With no bed, `bed_lines` says all."""
+    front = measured.front
+    if not front.sections:
+        is_told = front.source == "drawn" or not measured.bed.parts
+        return [] if is_told else ["There is no invasive front: the bed meets no other tissue."]
+    source = "" if front.source == "automatic" else f" ({front.source})"
+    parts = f" in {count:,} stretches" if (count := len(front.line.geoms)) > 1 else ""
+    return [f"Invasive front{source}: {front.length_mm:.2f} mm{parts}"]
+
+
 def area_table(measured: Measurements) -> tuple[list[str], list[AreaColumn]]:
     """Return the names of the table's rows, and its columns."""
-    named = measured.named_areas()
-    rows = [areas for _, areas in named]
-    return [name for name, _ in named], [
+    places = measured.places()
+    rows = [place.areas for place in places]
+    return [place.outline.name for place in places], [
         AreaColumn("Tissue mm²", 3, [areas.tissue_mm2 for areas in rows]),
         AreaColumn("Tumor mm²", 3, [areas.tumor_mm2 for areas in rows]),
         AreaColumn("Tumor %", 1, [areas.tumor_percent for areas in rows]),
@@ -79,7 +101,8 @@ def as_text(measured: Measurements) -> str:
         texts.append(_aligned([heading, *(number(value, decimals) for value in values)], str.rjust))
     table = map("  ".join, zip(*texts, strict=True))
     lesson = [f"Lesson: {measured.mask.lesson}"] if measured.mask.lesson else []
-    return "\n".join([measured.status, *lesson, *bed_lines(measured), "", *table, "", NOT_PURITY])
+    lines = [*lesson, *bed_lines(measured), *front_lines(measured)]
+    return "\n".join([measured.status, *lines, "", *table, "", NOT_PURITY])
 
 
 def _aligned(cells: list[str], pad: Callable[[str, int], str]) -> list[str]:

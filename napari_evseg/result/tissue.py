@@ -82,6 +82,19 @@ class Tissue:
             unsegmented = None if unsegmented is None else unsegmented & ~ignored
         return Ground(tissue, unsegmented, ignored)
 
+    def counted_cells(self, corrections: Corrections) -> Flags:
+        """Flag the cells of the tissue map that `ground` would count."""
+        store, cells = self._store, self.cells == TISSUE
+        box, side = Box(0, 0, *cells.shape), CELL_MICRONS / store.frame.mpp
+        if np.isin(store.read_states(), (State.PENDING, State.UNREADABLE)).any():
+            level = min(max(0, int(np.log2(side))), len(store.shapes) - 1)
+            seen = store.read_pixels(pyramids.COVERAGE, None, level) == pyramids.SEGMENTED
+            cells &= seen[np.ix_(*cells_under(box, side, 2**level, seen.shape))]
+        if corrections.has_ignored:
+            y, x = store.frame.downsample
+            cells &= corrections.draw(box, (y * side, x * side)) != IGNORE
+        return np.asarray(cells)
+
     def area_mm2(self) -> float:
         """Return the area of the counted tissue under the stored mask."""
         pixels = sum(self.pixels_by_class(self._store.derivation).values())

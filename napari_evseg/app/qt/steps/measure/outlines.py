@@ -17,26 +17,27 @@ from napari_evseg.app.qt.layers import geometry
 from napari_evseg.app.qt.layers.geometry import LayerData, role_of
 from napari_evseg.app.qt.layers.looks import lazy_pyramid
 from napari_evseg.app.qt.session import Session
-from napari_evseg.measurements.bed import BAND_RGB, BED_RGB
+from napari_evseg.measurements.bed import BED_RGB
+from napari_evseg.measurements.front import FRONT_RGB, MARGIN_RGB
 from napari_evseg.measurements.record import Measurements
 from napari_evseg.result.result import Result
 from src_models.windows import Box, Pixels
 
-_COLOURS = BAND_RGB, (0, 0, 0), BED_RGB, BED_RGB
-"""Of the bands, the outlines, the diameter and the bed."""
-_WIDTHS = 4, 4, 3, 6
+_COLOURS = MARGIN_RGB, (0, 0, 0), BED_RGB, BED_RGB, FRONT_RGB
+"""Of the margin, the outlines, the diameter, the bed and the front."""
+_WIDTHS = 4, 4, 3, 6, 8
 _MOST_NAMES = 1000
 _LINE_SCREEN_PIXELS, _ELLIPSE_POINTS = 2, 128
 
 
 def lines_layer(result: Result, measured: Measurements, mask_layer: Any) -> LayerData:
-    """Return a layer of the bed, its margin and the measured outlines, thin at any zoom."""
-    bed = measured.bed
+    """Return a layer of the bed, its front and the measured outlines, thin at any zoom."""
+    bed, front = measured.bed, measured.front
     outlines = [outline.area for outline, _ in measured.within]
-    kinds = _rings([bed.centre, bed.grown]), _rings(outlines), [bed.diameter], _rings([bed.outline])
+    kinds = _rings([front.margin]), _rings(outlines), [bed.diameter], _rings([bed.outline])
     trees = [
         shapely.STRtree(shapely.transform(lines, lambda at: result.frame.to_mask(at)[:, ::-1]))
-        for lines in kinds
+        for lines in (*kinds, shapely.get_parts(front.line))
     ]
 
     def draw(level: int, box: Box) -> Pixels:

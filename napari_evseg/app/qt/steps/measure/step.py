@@ -199,8 +199,7 @@ class MeasureStep(QWidget):
 
     def _visit(self, row: int) -> None:
         if measured := self._listed:
-            first = len(measured.named_areas()) - len(measured.within)
-            area = measured.within[row - first][0].area if row >= first else measured.bed.grown
+            area = measured.places()[row].outline.area
             if row and not area.is_empty:
                 self._session.layers.show_bounds(area.bounds)
 
