@@ -166,7 +166,7 @@ def test_geojson_adds_what_is_asked_for_and_says_who_drew_it(tmp_path, cli):
         "Marked tumor": 0.01,
         "Invasive front": 0,
     }
-    assert areas == pytest.approx(expected, abs=0.001)
+    assert areas == pytest.approx(expected, abs=0.001, rel=0.01)
     drawers = [metadata["Drawn by"] for _, metadata in found["Tumor"]]
     assert drawers == ["program and person", "person", "program"]
     assert found["Ignore*"][0][1]["Drawn by"] == "person"

@@ -11,7 +11,8 @@ from screen import colour_at, drag, pick
 
 import napari_evseg as evseg
 from napari_evseg.app.qt.panel import show_panel
-from napari_evseg.measurements.bed import BED_RGB
+from napari_evseg.measurements.agreement import MISSED_RGB
+from napari_evseg.measurements.front import FRONT_RGB
 
 PATIENCE = 60_000
 
@@ -61,7 +62,7 @@ def test_a_bed_is_edited_measured_and_handed_over(
     wait_for_bed(1)
     qtbot.waitUntil(lambda: "tumor bed" in viewer.layers, timeout=PATIENCE)
     assert "Tumor bed: 1.000 mm²" in step.numbers.text()
-    assert colour_at(qtbot, viewer, 250, 400).tolist() == pytest.approx(BED_RGB, abs=40)
+    assert colour_at(qtbot, viewer, 250, 400).tolist() == pytest.approx(FRONT_RGB, abs=40)
 
     click(bed.tools["add"])
     lasso(1500, 1000, 2500, 2000)
@@ -74,6 +75,33 @@ def test_a_bed_is_edited_measured_and_handed_over(
     stored = evseg.measure(result.path)
     assert stored["bed_source"] == "edited"
     assert stored["tumor_in_bed_percent"] == pytest.approx(67, abs=2)
+
+    step.tabs.setCurrentWidget(step.front)
+    click(step.front.draw)
+    drag(qtbot, viewer, *((y, 500) for y in range(250, 501, 50)))
+    wait_for(lambda found: found["front_length_mm"] == pytest.approx(1, abs=0.05))
+    assert "Invasive front (drawn)" in step.front.text.text()
+    step.front.bands.clear()
+    qtbot.keyClicks(step.front.bands, "200, 300\r")
+    wait_for(lambda found: [band["to_um"] for band in found["bands"]] == [-200, 0, 200, 500])
+    assert step.front.plot.plots[0].series[0].y[1:] == pytest.approx([100, 0, 0], abs=10)
+    click(step.front.automatic)
+    wait_for(lambda found: found["front_source"] == "automatic")
+
+    shapes = [(shapely.box(250, 250, 600, 500), "Tumor"), (shapely.box(0, 0, 750, 750), "Region*")]
+    features = [
+        {"type": "Feature", "geometry": shape.__geo_interface__, "properties": {"name": name}}
+        for shape, name in shapes
+    ]
+    (file := tmp_path / "outlines.json").write_text(json.dumps(features))
+    monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(file), ""))
+    step.tabs.setCurrentWidget(step.score)
+    click(step.score.load)
+    wait_for(lambda found: found["dice"] == pytest.approx(83.3, abs=0.1))
+    assert "Final mask: Dice 83.3%" in step.score.text.text()
+    assert colour_at(qtbot, viewer, 375, 550).tolist() == pytest.approx(MISSED_RGB, abs=80)
+    step.tabs.setCurrentIndex(0)
+    assert "disagreement" not in viewer.layers
 
     bed.left_out.aboutToShow.emit()
     (fat,) = (one for one in bed.left_out.actions() if one.text() == "Fat" and one.isChecked())

@@ -6,13 +6,16 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from napari_evseg.api.reporting import run_with_bar, warn_caller
 from napari_evseg.retraining.training_access import import_training
+from src_models.errors import EvsegError
 from src_models.support.terminal import Bar, say
 
 if TYPE_CHECKING:
+    from napari_evseg.cohort.cohort import Cohort
+    from napari_evseg.result.result import Result
     from src_models.interface import LoadedModel, ModelLike
 
 PathLike = str | os.PathLike[str]
@@ -189,8 +192,15 @@ def train(
 
 
 def evaluate(
-    data: PathLike | Sequence[PathLike],
+    data: Result | Cohort | PathLike | Sequence[PathLike],
     *,
+    outlines: PathLike | None = None,
+    other_class: str | Sequence[str] | None = None,
+    ignore_class: str | Sequence[str] | None = None,
+    unannotated: Literal["ignore", "background"] = "ignore",
+    save: bool = True,
+    plot: PathLike | None = None,
+    overwrite: bool = False,
     model: ModelLike = "starter",
     tumor_class: str | Sequence[str] | None = None,
     trust: bool = False,
@@ -202,14 +212,28 @@ def evaluate(
     device: str | None = None,
     precision: str = "auto",
 ) -> dict[str, Any]:
-    """Score a model on labelled patches, as `evseg evaluate` does.
+    """Score results against outlines, or a model on labelled patches, as `evseg evaluate` does.
 
     Parameters
     ----------
     data
-        A folder of patches, or several.
-    model, tumor_class, trust
+        A result or a cohort, or the path of either, which needs no model. Or a folder of patches,
+        or several, to which the parameters from `model` on apply.
+    outlines
+        For results: an annotation file, or a folder of them that are named after the slides. By
+        default, those that were given last.
+    other_class, ignore_class
+        The classes of the outlines that are not tumor, and those in which nothing is scored.
+    unannotated
+        What the tissue outside all outlines is: not scored, or free of tumor.
+    save
+        Whether to keep the outlines in the results, so that tables and reports have the score.
+    plot, overwrite
+        An `.svg` file for the agreement plot, and whether it may replace a file of your own.
+    model, trust
         As for `load_model`.
+    tumor_class
+        The classes that are tumor: of the outlines, or of the model as for `load_model`.
     mpp
         The patches' microns per pixel. It overrides `patches.csv`.
     tumor_values
@@ -228,16 +252,42 @@ def evaluate(
     Returns
     -------
     dict
-        What `evseg evaluate --json` prints: scores in percent under `organs`, `seen`, `unseen`
-        and `overall`.
+        What `evseg evaluate --json` prints: scores in percent under `overall`. Results also have
+        `uncorrected` and `slides`, and patches `organs`, `seen` and `unseen`.
 
     Raises
     ------
     EvsegError
-        If the patches or the model cannot be used.
+        If no slide can be scored, or the patches or the model cannot be used.
+
+    Warns
+    -----
+    UserWarning
+        For each slide that gives no score, and for what may bias the scores of results.
     """
+    from napari_evseg.annotations.class_names import ClassChoice
+    from napari_evseg.cohort import evaluating
+    from napari_evseg.cohort.cohort import Cohort
+    from napari_evseg.result.result import Result
+
+    paths = _folders(
+        data.path if isinstance(data, Result) else data.folder if isinstance(data, Cohort) else data
+    )
+    if outlines is not None or any(evaluating.holds_results(path.expanduser()) for path in paths):
+        if len(paths) != 1 or unannotated not in ("ignore", "background"):
+            raise EvsegError(
+                'Give one result or cohort, with unannotated "ignore" or "background".'
+            )
+        chosen = tumor_class, ignore_class, other_class
+        classes = ClassChoice(*([own] if isinstance(own, str) else own or () for own in chosen))
+        file, out = (Path(own).expanduser() if own else None for own in (outlines, plot))
+        request = evaluating.OutlineRequest(file, classes, unannotated == "background", save)
+        work = evaluating.evaluate(paths[0].expanduser(), request, out, overwrite)
+        done = run_with_bar(work, paths[0].name, shown=False)
+        warn_caller([*done.failures, *done.warnings])
+        return done.as_json()
     return import_training().evaluate(
-        _folders(data),
+        paths,
         model,
         tumor_class=tumor_class,
         trust=trust,

@@ -2,7 +2,7 @@
 
 import typer
 
-from napari_evseg.cli import evidence, labels, results, segment, slides, view
+from napari_evseg.cli import evaluate, evidence, labels, results, segment, slides, view
 from napari_evseg.retraining.training_access import import_training
 from src_models.support.terminal import new_app, plain_failures
 
@@ -30,12 +30,18 @@ def _forward(name: str, summary: str) -> None:
 
     @app.command(name, help=summary, context_settings=passing, add_help_option=False)
     def command(context: typer.Context) -> None:
+        arguments = [name, *context.args]
         with plain_failures():
+            if name == "evaluate" and context.args == ["--help"]:
+                evaluate.app(arguments, prog_name="evseg", standalone_mode=False)
+                print()
+            elif name == "evaluate" and evaluate.means_results(context.args):
+                evaluate.app(arguments, prog_name="evseg")
             commands = import_training().app
-        commands([name, *context.args], prog_name="evseg", obj=labels.cut_for_training)
+        commands(arguments, prog_name="evseg", obj=labels.cut_for_training)
 
 
 _forward("train", "Train a model on labelled patches, lists of slides, or results.")
-_forward("evaluate", "Score a model on labelled patches.")
+_forward("evaluate", "Score results against outlines, or a model on labelled patches.")
 _forward("bank", "Make contact sheets, build an evidence bank, or show one.")
 _forward("recipe", "Print a training recipe, to copy and edit.")

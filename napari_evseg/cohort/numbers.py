@@ -8,6 +8,7 @@ from napari_evseg.exports.contents import ExportContents, gather
 from napari_evseg.exports.methods import MethodFacts
 from napari_evseg.measurements.bed import bed_version
 from napari_evseg.measurements.record import COLUMNS, without_findings
+from napari_evseg.measurements.scoring import Score
 from napari_evseg.result.cache import Snapshot, read_cached, write_cached
 from napari_evseg.result.records.status import Status
 from napari_evseg.result.result import Result
@@ -30,6 +31,7 @@ class SlideNumbers(Record):
     mask_state: str
     likely_mpp: float | None
     methods: MethodFacts
+    score: Score | None
 
 
 class _Cached(Document):
@@ -64,6 +66,7 @@ def measure(
         mask_state=state,
         likely_mpp=None if measured.status.is_damaged else result.likely_mpp,
         methods=MethodFacts.of(contents, measured),
+        score=measured.score,
     )
     is_as_stored = threshold is None and not min_area_mm2
     if is_as_stored and not result.damage and snapshot.holds(result.path):

@@ -13,6 +13,7 @@ from urllib.parse import quote
 from napari_evseg.annotations.contents import counted
 from napari_evseg.cohort import gallery
 from napari_evseg.cohort.comparison import comparison_summary
+from napari_evseg.cohort.evaluating import patient_in
 from napari_evseg.cohort.gallery import Card
 from napari_evseg.cohort.records import Key
 from napari_evseg.cohort.rows import CohortRow
@@ -20,6 +21,8 @@ from napari_evseg.cohort.table import without_paths
 from napari_evseg.cohort.thumbnails import thumbnail_jpeg
 from napari_evseg.exports.methods import methods_of
 from napari_evseg.exports.page import render
+from napari_evseg.measurements.agreement import Agreement, ScoredSlide
+from napari_evseg.measurements.plots import as_svg
 from napari_evseg.result.records.status import Status
 from src_models.errors import EvsegError, writing
 from src_models.support.progress import Fractions
@@ -48,6 +51,7 @@ def write_report(
             }
         )
     methods = cohort_methods([card.row for card in cards])
+    agreement = _agreement([card.row for card in cards])
     page = render(
         "cohort",
         written=date.today().isoformat(),
@@ -57,6 +61,8 @@ def write_report(
         slides=slides,
         filters=list(gallery.FILTERS),
         methods=methods,
+        agreement=agreement,
+        agreement_plots=agreement.slides and as_svg(agreement.plots()),
         data=_data(cards, fields),
     )
     for name, text in ((NAME, page), (METHODS, methods + "\n")):
@@ -82,7 +88,19 @@ def cohort_methods(rows: Sequence[CohortRow]) -> str:
         sentences.append(
             f"The numbers leave out the {counted(left_out, 'slide{s}')} that failed review."
         )
+    sentences += _agreement(measured).method_sentences()
     return methods_of([row.numbers.methods for row in measured if row.numbers], sentences)
+
+
+def _agreement(rows: Sequence[CohortRow]) -> Agreement:
+    """Gather the scores of the slides that have outlines, and whose numbers are not withheld."""
+    return Agreement(
+        [
+            ScoredSlide(row.slide, patient_in(row.columns), row.numbers.score)
+            for row in rows
+            if row.numbers and row.numbers.score and row.tissue_area_mm2 is not None
+        ]
+    )
 
 
 def _review_sentence(rows: Sequence[CohortRow]) -> str:

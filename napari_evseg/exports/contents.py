@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from napari_evseg.evidence import wording
+from napari_evseg.measurements.areas import slide_areas
 from napari_evseg.measurements.bed import find_bed
-from napari_evseg.measurements.measuring import mask_warnings, measure_mask, slide_areas
+from napari_evseg.measurements.measuring import mask_warnings, measure_mask
 from napari_evseg.measurements.record import Measurements
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.pyramids import Cell

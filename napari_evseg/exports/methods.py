@@ -1,8 +1,11 @@
 """The methods paragraph of a slide or a cohort, written from what its results record."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import PureWindowsPath
+from contextlib import suppress
+from functools import cache
+from pathlib import Path, PureWindowsPath
 from typing import Self
 
 from napari_evseg.annotations.contents import counted
@@ -10,6 +13,8 @@ from napari_evseg.exports.contents import ExportContents
 from napari_evseg.measurements.record import Measurements
 from napari_evseg.result.records.provenance import ModelIdentity, Settings
 from napari_evseg.result.records.status import Status
+from src_models.errors import EvsegError
+from src_models.evseg.bundle import EVIDENCE, SHIPPED, SPLIT, open_bundle, shipped_name
 from src_models.support.release import SOFTWARE
 from src_models.support.stored import Record
 
@@ -18,6 +23,19 @@ PAPER = (
     "Vision–Language Query Decoding"
 )
 _MOST_NAMED = 4
+_DATA_NAMES = {
+    "atlas": "Patoloji Atlası (with model-labelled outlines)",
+    "brca-m2c": "BRCA-M2C",
+    "brecahad": "BreCaHAD",
+    "endometrium": "the endometrial images of Sun et al.",
+    "her2st-c": "her2st",
+    "nct-crc": "NCT-CRC",
+    "ocdc": "OCDC",
+    "oscc": "the oral images of Rahman et al.",
+    "osteosarcoma": "the osteosarcoma images of Leavey et al.",
+    "pcam": "PatchCamelyon",
+}
+"""The public names of the starters' data, by the first word of their `source`."""
 
 
 class MethodFacts(Record):
@@ -49,11 +67,10 @@ class MethodFacts(Record):
     def of(cls, contents: ExportContents, measured: Measurements) -> Self:
         made, mask = contents.result.provenance, contents.mask
         model, runs = made.model, contents.result.read_runs()
-        kind = "model" if model.has_evidence else f"{model.kind or 'custom'} model"
         return cls(
             status=contents.status,
             software=made.software,
-            model=f"the {kind} {model.name} (fingerprint {model.fingerprint[:8]})",
+            model=_named(model),
             model_sentences=tuple(_about(model)),
             follows_paper=model.has_evidence,
             slide_mpp=made.slide.mpp,
@@ -94,8 +111,47 @@ def methods_of(slides: Sequence[MethodFacts], closing: Sequence[str] = ()) -> st
     return " ".join(sentences)
 
 
+def model_sentences(model: ModelIdentity) -> list[str]:
+    """Name a model, with its encoder and its training data as far as they are known."""
+    return [
+        f"Tumor was segmented with {_named(model)}.",
+        *_origin(model.source, model.mask_fingerprint),
+    ]
+
+
+def _named(model: ModelIdentity) -> str:
+    kind = "model" if model.has_evidence else f"{model.kind or 'custom'} model"
+    return f"the {kind} {model.name} (fingerprint {model.fingerprint[:8]})"
+
+
+@cache
+def _origin(source: str, fingerprint: str) -> tuple[str, ...]:
+    """Read the encoder and the data from the model's folder, if that is at hand and unchanged."""
+    shipped = shipped_name(fingerprint)
+    folder, sentences = SHIPPED[shipped] if shipped else Path(source), []
+    with suppress(EvsegError, OSError, ValueError):
+        if (folder / EVIDENCE).exists() and (
+            bundle := open_bundle(folder)
+        ).fingerprint == fingerprint:
+            sentences.append(f"Its image encoder is {_without_path(bundle.config.encoder.vision)}.")
+            split = json.loads((folder / SPLIT).read_bytes())
+            groups = (*split.get("training", ()), *split.get("inherited", ()))
+            sources = {group.get("source") or "unnamed slides" for group in groups}
+            if shipped:
+                sources = {_DATA_NAMES.get(name.split()[0], name) for name in sources}
+            if sources:
+                sentences.append(f"It was trained on {_joined(sorted(sources, key=str.casefold))}.")
+    return tuple(sentences)
+
+
+def _without_path(encoder: str) -> str:
+    path = PureWindowsPath(encoder)
+    return path.name if path.anchor else encoder
+
+
 def _about(model: ModelIdentity) -> Iterator[str]:
-    """Say what decided the mask, where that is not the paper's network alone."""
+    """Say what the model was made from, and what decided the mask besides the paper's network."""
+    yield from _origin(model.source, model.mask_fingerprint)
     if not model.has_evidence:
         noun = "class" if len(model.tumor_classes) == 1 else "classes"
         yield f"The model's {noun} {_quoted(model.tumor_classes)} counted as tumor."
@@ -110,11 +166,9 @@ def _about(model: ModelIdentity) -> Iterator[str]:
     if model.class_names:
         yield f"The model also mapped {_joined(model.class_names)}."
     if model.encoder:
-        path = PureWindowsPath(model.encoder)
         yield (
-            f"Features for teaching came from the encoder "
-            f"{path.name if path.anchor else model.encoder}, which has no part in the model's "
-            "probability."
+            f"Features for teaching came from the encoder {_without_path(model.encoder)}, which "
+            "has no part in the model's probability."
         )
 
 

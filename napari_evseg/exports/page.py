@@ -62,7 +62,7 @@ def write_page(job: ExportJob) -> Fractions[None]:
         contents=contents,
         provenance=result.provenance,
         facts=facts,
-        methods=methods_of([facts]),
+        methods=methods_of([facts], measured.agreement.method_sentences()),
         measured=measured,
         numbers=measured.cells(),
         overview=overview,

@@ -7,14 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+import shapely
+
 from napari_evseg.annotations.contents import class_key
 from napari_evseg.measurements.counting import Integers
-from napari_evseg.measurements.shapes import Count, other_classes
+from napari_evseg.measurements.shapes import Count, count_in_outlines, other_classes
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.records.classes import OTHER_CLASS, TUMOR_CLASS
 from napari_evseg.result.records.provenance import Derivation
 from napari_evseg.result.result import Result
 from napari_evseg.result.tissue import percent
+from src_models.support.progress import Fractions
 
 Cell = float | str | None
 """A value in a table. None is an empty cell."""
@@ -102,6 +106,15 @@ def stored_areas(source: Result | Mask, shown: Derivation) -> Areas:
         return Areas(None, None, dict.fromkeys(kind.name for kind in others))
     classes: dict[str, float | None] = {kind.name: pixels[kind.code] * pixel_mm2 for kind in others}
     return Areas(tissue * pixel_mm2, pixels[TUMOR_CLASS.code] * pixel_mm2, classes)
+
+
+def slide_areas(mask: Mask) -> Fractions[Areas]:
+    """Return the whole slide's areas, at the mask's own threshold."""
+    if mask.is_stored:
+        return stored_areas(mask, mask.derivation)
+    height, width = np.multiply(mask.grid.image.shape, mask.frame.downsample)
+    (counts,) = yield from count_in_outlines(mask, [shapely.box(0, 0, width, height)])
+    return Areas.counted(counts, mask) if counts[Count.TISSUE] else Areas.unknown(mask)
 
 
 def stroma_mm2(areas: Areas, not_stroma: Sequence[str]) -> float | None:

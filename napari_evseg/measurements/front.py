@@ -19,7 +19,7 @@ from napari_evseg.slides.survey import CELL_MICRONS
 
 ZONES = {"centre": "Centre", "inner_margin": "Inner margin", "outer_margin": "Outer margin"}
 """The key of each zone in tables, and its name."""
-FRONT_NAME, FRONT_RGB, MARGIN_RGB = "Invasive front", (225, 0, 0), (0, 165, 150)
+FRONT_NAME, FRONT_RGB, MARGIN_RGB = "Invasive front", (0, 0, 0), (0, 165, 150)
 _TOLERANCE = 0.004  # Of a buffer's distance. Finer detail would only slow it down.
 _SIDE_STEP_UM, _SIDE_PROBE_UM = 25, 250
 

@@ -32,9 +32,11 @@ def bays_of(bed: shapely.Geometry) -> list[shapely.Polygon]:
         closed = filled(shapely.get_parts(padded.buffer(width / 2).buffer(-width / 2)))
         pockets = shapely.get_parts(shapely.multipolygons(closed) - padded)
         pockets = pockets[shapely.area(pockets) > _SHORTEST_UM**2]
-        mouths = shapely.length(shapely.boundary(pockets) - walled)
-        is_bay = shapely.length(pockets) - mouths > _BAY_WALL_TO_MOUTH * mouths
-        bays += list(shapely.buffer(pockets[is_bay], 2 * _SLIVER_UM))
+        mouths = shapely.line_merge(shapely.boundary(pockets) - walled)
+        opening = shapely.length(mouths)
+        is_bay = shapely.length(pockets) - opening > _BAY_WALL_TO_MOUTH * opening
+        lids = shapely.convex_hull(shapely.get_parts(mouths[is_bay]))  # The disc dips into a mouth.
+        bays += list(shapely.buffer([*pockets[is_bay], *lids], 2 * _SLIVER_UM))
     return bays
 
 

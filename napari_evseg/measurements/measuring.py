@@ -5,30 +5,41 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-import numpy as np
 import shapely
 
 from napari_evseg.annotations.contents import counted, listed, plain_name
-from napari_evseg.measurements.areas import Areas, stored_areas
+from napari_evseg.measurements.agreement import why_not_scored
+from napari_evseg.measurements.areas import Areas, slide_areas
 from napari_evseg.measurements.bed import Bed, in_microns, in_pixels
 from napari_evseg.measurements.front import ZONES, Front, find_front
-from napari_evseg.measurements.record import Measurements, Outline
-from napari_evseg.measurements.shapes import Count, count_in_outlines
+from napari_evseg.measurements.record import Measurements
+from napari_evseg.measurements.reference import Reference, stored_reference
+from napari_evseg.measurements.scoring import score_mask
+from napari_evseg.measurements.shapes import count_in_outlines
+from napari_evseg.measurements.within import Outline
 from napari_evseg.result.errors import Damaged
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.records.status import Status
 from napari_evseg.result.result import Result
 from napari_evseg.result.warnings import unsure_warnings
-from src_models.support.progress import Fractions, Progress, Steps, staged
+from src_models.support.progress import Progress, Steps, staged
 
 NARROWEST_BAY_UM, NARROWEST_SPUR_UM = 1000, 500
 _TOLERANCE_UM = 5
 
 
 def measure_mask(
-    result: Result, mask: Mask, bed: Bed, within: Sequence[Outline] = (), notes: Sequence[str] = ()
+    result: Result,
+    mask: Mask,
+    bed: Bed,
+    within: Sequence[Outline] = (),
+    notes: Sequence[str] = (),
+    reference: Reference | None = None,
 ) -> Steps[Measurements]:
-    """Count what a mask holds. `notes` are warnings to pass on with the result's own."""
+    """Count what a mask holds, and score it against `reference` or else any stored outlines.
+
+    `notes` are warnings to pass on with the result's own.
+    """
     yield Progress("Finding the invasive front")
     front = find_front(mask, bed)
     shapes = [
@@ -38,6 +49,11 @@ def measure_mask(
     ]
     counts = yield from staged("Measuring", count_in_outlines(mask, shapes))
     on_slide = yield from staged("Measuring", slide_areas(mask))
+    reference, score = stored_reference(result) if reference is None else reference, None
+    if reference:
+        score = yield from staged("Scoring", score_mask(result, mask, reference))
+        if reason := why_not_scored(score):
+            notes, score = [*notes, f"The mask is not scored. {reason}"], None
     mask.check_unchanged()
 
     areas = iter([Areas.counted(row, mask) for row in counts])
@@ -61,17 +77,10 @@ def measure_mask(
         in_zones=dict(zip(ZONES, in_zones, strict=True)),
         in_bands=tuple(in_bands),
         within=tuple(held),
+        reference=reference,
+        score=score,
         is_all_ignored=is_bare and not status.is_damaged and result.tissue.is_all_ignored(),
     )
-
-
-def slide_areas(mask: Mask) -> Fractions[Areas]:
-    """Return the whole slide's areas, at the mask's own threshold."""
-    if mask.is_stored:
-        return stored_areas(mask, mask.derivation)
-    height, width = np.multiply(mask.grid.image.shape, mask.frame.downsample)
-    (counts,) = yield from count_in_outlines(mask, [shapely.box(0, 0, width, height)])
-    return Areas.counted(counts, mask) if counts[Count.TISSUE] else Areas.unknown(mask)
 
 
 def mask_warnings(result: Result, mask: Mask, on_slide: Areas) -> list[str]:

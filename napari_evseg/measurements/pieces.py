@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 from napari_evseg.annotations.contents import counted
 from napari_evseg.annotations.geometry import area_of
 from napari_evseg.measurements.bed import in_pixels
-from napari_evseg.measurements.record import Outline
+from napari_evseg.measurements.within import Outline
 from napari_evseg.result.result import Result
 from napari_evseg.result.tissue import SMALLEST_PIECE_MM2
 from src_models.errors import EvsegError

@@ -12,31 +12,27 @@ from typing import Any, NamedTuple
 
 import shapely
 
+from napari_evseg.measurements.agreement import Agreement, ScoredSlide, dice_of
 from napari_evseg.measurements.areas import (
     Areas,
     Cell,
     rounded,
+    slide_areas,
     stroma_definition,
     stroma_mm2,
 )
 from napari_evseg.measurements.bed import BED_NAME, Bed, area_mm2
 from napari_evseg.measurements.front import ZONES, Band, Front
+from napari_evseg.measurements.reference import Reference
+from napari_evseg.measurements.scoring import Score, uncorrected
+from napari_evseg.measurements.within import Outline
 from napari_evseg.result.errors import Damaged
 from napari_evseg.result.mask import Mask
 from napari_evseg.result.records.status import Status
 from napari_evseg.result.result import Result
 from napari_evseg.result.tissue import percent
 from napari_evseg.result.warnings import doubtful_percent
-
-
-@dataclass(frozen=True)
-class Outline:
-    """A named area to measure in, as x and y in level-0 pixels."""
-
-    name: str
-    area: shapely.Geometry
-    label: str = ""
-    """The class that its file gave it."""
+from src_models.support.progress import outcome
 
 
 class Place(NamedTuple):
@@ -64,6 +60,9 @@ class Measurements:
     """Of each of the front's bands."""
     within: tuple[tuple[Outline, Areas], ...] = ()
     is_all_ignored: bool = False
+    reference: Reference = ()
+    score: Score | None = None
+    """How the mask agrees with the outlines of `reference`, if they give a score."""
     regions: int | None = None
     """How many regions have at least `min_area_mm2`. None if they were not looked for."""
     min_area_mm2: float = 0
@@ -71,6 +70,10 @@ class Measurements:
     @property
     def bed(self) -> Bed:
         return self.front.bed
+
+    @property
+    def agreement(self) -> Agreement:
+        return Agreement([ScoredSlide(self.bed.slide.name, "", self.score)] if self.score else [])
 
     @property
     def stroma_mm2(self) -> float | None:
@@ -242,6 +245,11 @@ def _in_zone(zone: str, key: str, measured: Measurements) -> Cell:
     return cell
 
 
+def _uncorrected_tumor_percent(measured: Measurements) -> float | None:
+    own = uncorrected(measured.result, measured.mask)
+    return (measured.on_slide if own is measured.mask else outcome(slide_areas(own))).tumor_percent
+
+
 def _unfamiliar_percent(measured: Measurements) -> float | None:
     share = measured.result.unfamiliar_percent
     return None if share is None else round(share, 1)
@@ -278,6 +286,9 @@ COLUMNS = [
     Column("bed_extent_mm", _bed_extent_mm),
     Column("front_length_mm", _front_length_mm, "Front mm", ".1f"),
     _setting("front_source", lambda m: m.front.source),
+    Column("uncorrected_tumor_percent", _uncorrected_tumor_percent, "Uncorrected tumor %", ".1f"),
+    Column("dice", lambda m: m.score and dice_of(m.score.final), "Dice %", ".1f"),
+    Column("uncorrected_dice", lambda m: m.score and dice_of(m.score.uncorrected)),
     Column("unfamiliar_percent", _unfamiliar_percent, "Unfamiliar %", ".0f"),
     Column("doubtful_percent", _doubtful_percent, "Doubtful %", ".0f"),
     Column("unreadable_area_mm2", lambda m: rounded(m.result.unreadable_area_mm2)),

@@ -78,7 +78,7 @@ def check_spots(result: Result, spots: Spots, diameter_um: float) -> list[str]:
     if len(off := np.flatnonzero(is_placed & ~_is_on_slide(result, spots.centres))):
         x, y = spots.centres[off[0]]
         first = f"such as {spots.place_of(int(off[0]))} at x {x:.10g}, y {y:.10g}"
-        first += f". {units_hint(result)}"
+        first += f". {units_hint(result.provenance.slide)}"
         if len(off) == is_placed.sum():
             raise EvsegError(
                 " ".join([f"{spots.source}: all spots lie off the slide, {first}", *notes])
@@ -127,7 +127,7 @@ def measure_at(
             f"Not segmented or marked to ignore, and so left empty: {counted(unknown, 'spot{s}')}."
         )
     if len(known) and (counts[:, Count.TISSUE] > 0).mean() < _FEW_ON_TISSUE:
-        warnings.append(f"Hardly any spot lies on tissue. {units_hint(result)}")
+        warnings.append(f"Hardly any spot lies on tissue. {units_hint(result.provenance.slide)}")
     return SpotMeasures(dict(zip(headings, values, strict=True)), tuple(warnings))
 
 

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,7 +22,7 @@ from napari_evseg.annotations.contents import (
 from napari_evseg.annotations.files import OffTheSlide, read_annotation_file
 from napari_evseg.annotations.geometry import area_of
 from napari_evseg.measurements.bed import BED_NAME
-from napari_evseg.measurements.record import Outline
+from napari_evseg.result.records.provenance import SlideIdentity
 from napari_evseg.result.result import Result
 from src_models.errors import EvsegError
 
@@ -34,6 +35,16 @@ Shapes: TypeAlias = (
 )
 """An annotation file, or shapes as x and y in level-0 pixels, by their names if they have any."""
 MAX_OUTLINES = 100_000
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A named area to measure in, as x and y in level-0 pixels."""
+
+    name: str
+    area: shapely.Geometry
+    label: str = ""
+    """The class that its file gave it."""
 
 
 def outlines_from(shapes: Shapes, result: Result) -> tuple[list[Outline], list[str]]:
@@ -56,7 +67,7 @@ def outlines_from(shapes: Shapes, result: Result) -> tuple[list[Outline], list[s
     ]:
         notes.append(
             f"Partly off the slide: {counted(len(names), 'shape{s}')} ({listed(names)}). "
-            + units_hint(result)
+            + units_hint(slide)
         )
     return outlines, notes
 
@@ -100,15 +111,14 @@ def front_from(shapes: Shapes, result: Result) -> tuple[list[shapely.LineString]
     whole = shapely.box(0, 0, slide.width, slide.height)
     clipped = shapely.get_parts(shapely.clip_by_rect(lines, *whole.bounds))
     if not (on_slide := [line for line in clipped if line.length]):
-        raise EvsegError(f"{source}: the front's lines lie off the slide. {units_hint(result)}")
+        raise EvsegError(f"{source}: the front's lines lie off the slide. {units_hint(slide)}")
     if missing := np.count_nonzero(~shapely.intersects(lines, whole)):
-        notes.append(f"Off the slide: {counted(int(missing), 'line{s}')}. {units_hint(result)}")
+        notes.append(f"Off the slide: {counted(int(missing), 'line{s}')}. {units_hint(slide)}")
     return on_slide, notes
 
 
-def units_hint(result: Result) -> str:
+def units_hint(slide: SlideIdentity) -> str:
     """Say what usually puts shapes or spots off the slide."""
-    slide = result.provenance.slide
     return (
         "That usually means other units, or another slide: x and y must be level-0 pixels of "
         f"{slide.name}, which has {slide.width:,} x {slide.height:,}."
@@ -116,13 +126,14 @@ def units_hint(result: Result) -> str:
 
 
 def _read(path: Path, result: Result) -> tuple[list[Outline], list[str]]:
+    slide = result.provenance.slide
     try:
-        file = read_annotation_file(path, result.provenance.slide.frame_for(result.path))
+        file = read_annotation_file(path, slide.frame_for(result.path))
     except OffTheSlide:
-        raise EvsegError(f"{path}: its shapes lie off the slide. {units_hint(result)}") from None
+        raise EvsegError(f"{path}: its shapes lie off the slide. {units_hint(slide)}") from None
     notes = [f"{path.name}: {warning}" for warning in file.warnings]
     if any(reason is Omission.OUTSIDE for reason, _ in file.left_out):
-        notes[0] += f" Shapes lie off the slide. {units_hint(result)}"
+        notes[0] += f" Shapes lie off the slide. {units_hint(slide)}"
     return [Outline(_name_of(drawn), drawn.area, drawn.label) for drawn in file.annotations], notes
 
 
@@ -142,7 +153,7 @@ def _given(shapes: Shapes, result: Result) -> list[Outline]:
         if not isinstance(shape, shapely.Geometry) or (area := area_of(shape)).is_empty:
             raise EvsegError(f"{called} encloses no area. Give a polygon.")
         if not whole.intersects(area):
-            raise EvsegError(f"{called} lies off the slide. {units_hint(result)}")
+            raise EvsegError(f"{called} lies off the slide. {units_hint(slide)}")
         outlines.append(Outline(str(name), area))
     if not outlines:
         raise EvsegError(f"{result.path}: no shape was given. Give at least one polygon.")

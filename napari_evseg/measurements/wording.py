@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from napari_evseg.annotations.contents import plain_name
+from napari_evseg.measurements.agreement import MASKS, Agreement
 from napari_evseg.measurements.areas import stroma_classes
 from napari_evseg.measurements.record import Measurements
 from napari_evseg.result.records.status import Status
@@ -12,10 +13,19 @@ from src_models.errors import EvsegError
 
 NOT_PURITY = "Area percent is not the share of tumor cells (purity)."
 NOTHING = "Nothing has been segmented, so there is nothing to measure."
+_SCORE_COLUMNS = {
+    "dice": ("Dice %", 1),
+    "sensitivity": ("Sensitivity %", 1),
+    "precision": ("Precision %", 1),
+    "bias_mm2": ("Bias mm²", 3),
+    "bias_percent": ("Bias %", 1),
+    "scored_area_mm2": ("Scored mm²", 2),
+}
+_TOLD_MARKS = 3
 
 
-class AreaColumn(NamedTuple):
-    """A column of the table of areas, with a value for each of `Measurements.places`."""
+class NumberColumn(NamedTuple):
+    """A column of a table, with a value for each row."""
 
     heading: str
     decimals: int
@@ -71,23 +81,24 @@ def front_lines(measured: Measurements) -> list[str]:
     """Describe the invasive front in a line. With no bed, `bed_lines` says all."""
     front = measured.front
     if not front.sections:
-        is_told = front.source == "drawn" or not measured.bed.parts
-        return [] if is_told else ["There is no invasive front: the bed meets no other tissue."]
+        cause = "the bed meets no other tissue"
+        cause = "the drawn one misses the bed's tissue" if front.source == "drawn" else cause
+        return [f"There is no invasive front: {cause}."] if measured.bed.parts else []
     source = "" if front.source == "automatic" else f" ({front.source})"
     parts = f" in {count:,} stretches" if (count := len(front.line.geoms)) > 1 else ""
     return [f"Invasive front{source}: {front.length_mm:.2f} mm{parts}"]
 
 
-def area_table(measured: Measurements) -> tuple[list[str], list[AreaColumn]]:
+def area_table(measured: Measurements) -> tuple[list[str], list[NumberColumn]]:
     """Return the names of the table's rows, and its columns."""
     places = measured.places()
     rows = [place.areas for place in places]
     return [place.outline.name for place in places], [
-        AreaColumn("Tissue mm²", 3, [areas.tissue_mm2 for areas in rows]),
-        AreaColumn("Tumor mm²", 3, [areas.tumor_mm2 for areas in rows]),
-        AreaColumn("Tumor %", 1, [areas.tumor_percent for areas in rows]),
+        NumberColumn("Tissue mm²", 3, [areas.tissue_mm2 for areas in rows]),
+        NumberColumn("Tumor mm²", 3, [areas.tumor_mm2 for areas in rows]),
+        NumberColumn("Tumor %", 1, [areas.tumor_percent for areas in rows]),
         *(
-            AreaColumn(f"{name} mm²", 3, [areas.classes_mm2[name] for areas in rows])
+            NumberColumn(f"{name} mm²", 3, [areas.classes_mm2[name] for areas in rows])
             for name in measured.on_slide.classes_mm2
         ),
     ]
@@ -95,14 +106,54 @@ def area_table(measured: Measurements) -> tuple[list[str], list[AreaColumn]]:
 
 def as_text(measured: Measurements) -> str:
     """Return what `evseg measure` prints after the result's path."""
-    names, columns = area_table(measured)
-    texts = [_aligned(["", *map(plain_name, names)], str.ljust)]
-    for heading, decimals, values in columns:
-        texts.append(_aligned([heading, *(number(value, decimals) for value in values)], str.rjust))
-    table = map("  ".join, zip(*texts, strict=True))
+    table = _table(*area_table(measured))
     lesson = [f"Lesson: {measured.mask.lesson}"] if measured.mask.lesson else []
     lines = [*lesson, *bed_lines(measured), *front_lines(measured)]
     return "\n".join([measured.status, *lines, "", *table, "", NOT_PURITY])
+
+
+def score_lines(agreement: Agreement) -> list[str]:
+    """Describe each mask's score in a line."""
+    lines = [f"Scored on {agreement.pooled['final']['scored_area_mm2']:.2f} mm² of outlined tissue"]
+    for key in agreement.shown:
+        own = agreement.pooled[key]
+        names = {"dice": "Dice", "sensitivity": "sensitivity", "precision": "precision"}
+        parts = [f"{name} {own[at]:.1f}%" for at, name in names.items() if own[at] is not None]
+        parts += [] if own["bias_mm2"] is None else [f"bias {own['bias_mm2']:+.3f} mm²"]
+        lines.append(f"{MASKS[key]}: {', '.join(parts) or 'no tumor'}")
+    return lines
+
+
+def score_table(agreement: Agreement) -> tuple[list[str], list[NumberColumn]]:
+    """Return the rows and columns of each slide's final mask, and of all slides together."""
+    singles = agreement.slides if len(agreement.slides) > 1 else ()
+    rows = [Agreement([slide]).pooled["final"] for slide in singles]
+    rows += [agreement.pooled[key] for key in agreement.shown]
+    return [*(slide.name for slide in singles), *(MASKS[key] for key in agreement.shown)], [
+        NumberColumn(heading, decimals, [row[key] for row in rows])
+        for key, (heading, decimals) in _SCORE_COLUMNS.items()
+    ]
+
+
+def scores_as_text(agreement: Agreement) -> str:
+    """Return what `evseg evaluate` prints, with the places of the largest marks."""
+    lines = _table(*score_table(agreement))
+    for name, _, score in agreement.slides:
+        places = [
+            f"{mark.area_mm2:.3f} mm² as {mark.marked_as} at {mark.x:.0f},{mark.y:.0f}"
+            for mark in score.marks[:_TOLD_MARKS]
+        ]
+        more = ["and more, which --json lists"] if score.marks[_TOLD_MARKS:] else []
+        if places:
+            lines.append(f"You marked within the outlines of {name}: {'; '.join(places + more)}.")
+    return "\n".join(lines)
+
+
+def _table(names: list[str], columns: list[NumberColumn]) -> list[str]:
+    texts = [_aligned(["", *map(plain_name, names)], str.ljust)]
+    for heading, decimals, values in columns:
+        texts.append(_aligned([heading, *(number(value, decimals) for value in values)], str.rjust))
+    return list(map("  ".join, zip(*texts, strict=True)))
 
 
 def _aligned(cells: list[str], pad: Callable[[str, int], str]) -> list[str]:

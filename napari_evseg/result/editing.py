@@ -103,6 +103,10 @@ class Editor:
         """Save the choices for the tumor bed, which `Result.read_bed` gives back."""
         self._append(Setting(bed=bed))
 
+    def set_outlines(self, outlines: tuple[Change, ...]) -> None:
+        """Save the outlines that the mask is scored against. With none, it is not scored."""
+        self._append(Setting(outlines=outlines))
+
     def drop_lost_edits(self) -> str:
         """Go on with the edits that a damaged log still holds, and say what was done, if anything.
 

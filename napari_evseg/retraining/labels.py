@@ -6,23 +6,18 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import shapely
-
-from napari_evseg.annotations.class_names import ClassChoice, Role, may_be_tumor
+from napari_evseg.annotations.class_names import ClassChoice, may_be_tumor
 from napari_evseg.annotations.contents import (
-    Annotation,
     AnnotationFile,
     ShapeNames,
-    counted,
     listed,
-    stacked,
 )
 from napari_evseg.annotations.files import read_annotation_file
+from napari_evseg.measurements.reference import labels_of
 from napari_evseg.result.editing import NO_TUMOR_TOOL
 from napari_evseg.result.library import slide_of
 from napari_evseg.result.mask import Mask
-from napari_evseg.result.records.classes import CLASSES, Label
-from napari_evseg.result.records.corrections import Change, Corrections, Entry
+from napari_evseg.result.records.corrections import Corrections
 from napari_evseg.result.result import Result, open_result
 from napari_evseg.slides.example.mark import TITLE
 from napari_evseg.slides.opening import open_slide
@@ -31,65 +26,6 @@ from napari_evseg.slides.tissue import detect_tissue
 from src_models.errors import EvsegError
 from src_models.support.progress import Steps, staged
 from src_models.windows import Pixels
-
-
-def _label(role: Role) -> Label:
-    """Return a role's label. A shape with no class is ignored, and never taken for not tumor."""
-    return role if role in ("tumor", "background") else "ignore"
-
-
-def labels_of(
-    files: list[AnnotationFile], classes: ClassChoice, rest_is_background: bool
-) -> tuple[Corrections, list[str], list[str]]:
-    """Return a slide's labels, a line on what each of its files held, and warnings."""
-    shapes = [shape for file in files for shape in file.annotations]
-    role = {names: classes.role_of(names) for names in {shape.names for shape in shapes}}
-    label = {names: _label(role[names]) for names in role}
-    shapes = [shape for shape in shapes if role[shape.names] != "starred"]
-    shapes = stacked(shapes, lambda shape: label[shape.names])
-    changes = [Change.of(label[shape.names], shape.area) for shape in shapes]
-    roles = {names: f"as {CLASSES[name].wording}" for names, name in label.items()}
-    roles |= {names: "left out" for names in role if role[names] == "starred"}
-    read = [
-        f"{file.path}: {file.what_was_read(lambda shape: roles[shape.names], shapes)}"
-        for file in files
-    ]
-    warnings = [f"{file.path}: {warning}" for file in files for warning in file.warnings]
-    if covering := _lying_on_tumor(shapes, label):
-        warnings.append(
-            f"{files[0].path}: tumor is cut out under {counted(len(covering), 'smaller shape{s}')} "
-            f"({listed(str(shape.names) for shape in covering)}). Add a class to --tumor-class "
-            "if it is tumor too."
-        )
-    for file in files:
-        lines = [line for line, names in file.open_lines if classes.role_of(names) == "tumor"]
-        doubtful = shapely.GeometryCollection(lines).convex_hull
-        if rest_is_background and doubtful.area:
-            changes.insert(0, Change.of("ignore", doubtful))
-            warnings.append(
-                f"{file.path}: {counted(len(lines), 'open tumor outline{s}')} may enclose up to "
-                f"{file.area_text([doubtful])}, so what is not annotated there is left unlabelled."
-            )
-    return Corrections([Entry(action="edit", changes=tuple(changes))]), read, warnings
-
-
-def _lying_on_tumor(shapes: list[Annotation], label: dict[ShapeNames, Label]) -> list[Annotation]:
-    """Return the shapes that cut a hole into a tumor shape, unless their class is to ignore.
-
-    `shapes` come from the bottom up.
-    """
-    tumors = [n for n, shape in enumerate(shapes) if label[shape.names] == "tumor"]
-    others = [
-        n
-        for n, shape in enumerate(shapes)
-        if label[shape.names] == "background"
-        or (label[shape.names] == "ignore" and not shape.label)
-    ]
-    if not tumors or not others:
-        return []
-    inside = shapely.STRtree(shapely.point_on_surface([shapes[n].area for n in others]))
-    pairs = inside.query([shapes[n].area for n in tumors], predicate="contains").T.tolist()
-    return [shapes[n] for n in {others[top] for low, top in pairs if others[top] > tumors[low]}]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
-"""The measurements of the result on screen, and the changes that the user makes to its bed."""
+"""The measurements of the result on screen, and the user's changes to what they follow."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -8,8 +9,11 @@ from typing import Literal
 import shapely
 from psygnal import Signal
 
+from napari_evseg.annotations.class_names import ClassChoice
+from napari_evseg.annotations.contents import listed
 from napari_evseg.annotations.geometry import area_of
 from napari_evseg.app.workspace.on_screen import OnScreen
+from napari_evseg.measurements.agreement import why_not_scored
 from napari_evseg.measurements.bed import (
     BedChoices,
     bed_version,
@@ -20,15 +24,26 @@ from napari_evseg.measurements.bed import (
 )
 from napari_evseg.measurements.measuring import measure_mask
 from napari_evseg.measurements.record import Measurements
+from napari_evseg.measurements.reference import (
+    Reference,
+    class_names_in,
+    read_outline_files,
+    reference_from,
+    save_reference,
+)
 from napari_evseg.measurements.requests import Parts, outlines_for
-from napari_evseg.measurements.within import Shapes, bed_from
+from napari_evseg.measurements.scoring import score_mask
+from napari_evseg.measurements.within import Shapes, bed_from, front_from
+from napari_evseg.measurements.wording import widths_in
 from napari_evseg.result.errors import ReadOnly
+from napari_evseg.result.records.corrections import OUTLINES
 from napari_evseg.result.result import Result
 from src_models.errors import EvsegError
 from src_models.support.progress import outcome
 
 BedTool = Literal["add", "cut", "redraw"]
 _TOPIC = "measure"
+_NOT_SAVED = "This result is read-only, so that change is not saved, and exports do not use it."
 
 
 class Measuring:
@@ -43,9 +58,10 @@ class Measuring:
         self.within: Shapes | None = None
         self.by: Parts | None = None
         self.unsaved: BedChoices | None = None
-        """The choices for a read-only result, which hold only while it is on screen."""
+        self._unsaved_reference: Reference | None = None
+        """These two are for a read-only result, and hold only while it is on screen."""
         self._earlier: list[BedChoices] = []
-        self._is_open, self._is_stale, self._bed_version = False, True, ""
+        self._is_open, self._is_stale, self._version = False, True, ""
         screen.switched.connect(self._reset)
         screen.mask_changed.connect(self._outdate)
         screen.changed.connect(self._start_soon)
@@ -66,8 +82,8 @@ class Measuring:
         self._start_soon()
 
     def poll(self) -> None:
-        """Notice a bed that another program has stored."""
-        if (result := self._screen.result) and bed_version(result) != self._bed_version:
+        """Notice a bed or outlines that another program has stored."""
+        if (result := self._screen.result) and _version_of(result) != self._version:
             self._outdate()
 
     def measure_also(self, within: Shapes | None = None, by: Parts | None = None) -> None:
@@ -77,6 +93,12 @@ class Measuring:
     def set_sizes(self, **sizes: float) -> None:
         """Change any of `gap_um`, `band_um` and `speck_mm2`."""
         self._change(**sizes)
+
+    def set_bands(self, typed: str) -> None:
+        try:
+            self._change(bands_um=widths_in(typed))
+        except EvsegError as error:
+            self._screen.alert(str(error))
 
     def set_not_stroma(self, classes: Sequence[str]) -> None:
         self._change(not_stroma=classes)
@@ -113,6 +135,52 @@ class Measuring:
     def make_automatic(self) -> None:
         self._change(source="automatic")
 
+    def draw_front(self, line: shapely.LineString) -> None:
+        """Add a line, as x and y in level-0 pixels. The first replaces the automatic front."""
+        if result := self._screen.result:
+            slide = result.provenance.slide
+            if line.intersects(shapely.box(0, 0, slide.width, slide.height)):
+                self._change(front=[*self._choices().front.geoms, *front_from(line, result)[0]])
+            else:
+                self._screen.alert("That line lies off the slide.")
+
+    def import_front(self, path: Path) -> None:
+        def done(found: tuple[list[shapely.LineString], list[str]]) -> None:
+            lines, notes = found
+            text = " ".join([f"The front is now {path.name}.", *notes])
+            self._screen.say(text, is_alert=bool(notes))
+            self._change(front=lines)
+
+        if result := self._screen.result:
+            self._screen.tasks.run("bed", partial(front_from, path, result), done)
+
+    def make_front_automatic(self) -> None:
+        self._change(front=[])
+
+    def score_against(self, path: Path, classes: ClassChoice, rest_is_background: bool) -> None:
+        """Read a person's outlines, and keep them in the result if they give a score."""
+
+        def done(found: tuple[Reference, list[str]]) -> None:
+            reference, notes = found
+            text = " ".join([f"The mask is now scored against {path.name}.", *notes])
+            self._screen.say(text, is_alert=bool(notes))
+            self.set_reference(reference)
+
+        if result := self._screen.result:
+            work = partial(_read_reference, result, path, classes, rest_is_background)
+            self._screen.tasks.run("bed", work, done)
+
+    def set_reference(self, reference: Reference) -> None:
+        assert self._screen.result
+        try:
+            save_reference(self._screen.result, reference)
+        except ReadOnly:
+            self._unsaved_reference = reference
+            self._screen.alert(_NOT_SAVED)
+        except EvsegError as error:
+            self._screen.alert(str(error))
+        self._outdate()
+
     def undo(self) -> None:
         if self._earlier and self._store(self._earlier[-1]):
             self._earlier.pop()
@@ -141,9 +209,7 @@ class Measuring:
             save_choices(self._screen.result, choices)
         except ReadOnly:
             self.unsaved = choices
-            self._screen.alert(
-                "This result is read-only, so that change is not saved, and exports do not use it."
-            )
+            self._screen.alert(_NOT_SAVED)
         except EvsegError as error:
             self._screen.alert(str(error))
             return False
@@ -152,12 +218,13 @@ class Measuring:
     def _reset(self) -> None:
         self._screen.tasks.drop(_TOPIC, "bed")
         self.measured, self.error, self.unsaved, self._earlier = None, "", None, []
+        self._unsaved_reference = None
         self.within = None  # Shapes belong to their slide. Pieces and cores are found on any.
         self._outdate()
 
     def _outdate(self) -> None:
         result = self._screen.result
-        self._is_stale, self._bed_version = True, bed_version(result) if result else ""
+        self._is_stale, self._version = True, _version_of(result) if result else ""
         self.changed.emit()
         self._start_soon()
 
@@ -169,7 +236,8 @@ class Measuring:
         screen, result = self._screen, self._screen.result
         if result and self._is_stale and self._is_open and not screen.is_filling_in:
             self._is_stale = False
-            work = partial(_measure, result, self.unsaved, self.within, self.by)
+            unsaved = self.unsaved, self._unsaved_reference
+            work = partial(_measure, result, *unsaved, self.within, self.by)
             screen.tasks.run(_TOPIC, work, self._show, self._fail)
 
     def _show(self, measured: Measurements) -> None:
@@ -182,8 +250,36 @@ class Measuring:
             self.changed.emit()
 
 
+def _version_of(result: Result) -> str:
+    """Return a text that changes with the stored bed and outlines."""
+    with suppress(EvsegError):  # Measuring tells of a damaged log.
+        outlines = result.read_log().settings.get(OUTLINES)
+        return bed_version(result) + (outlines.id if outlines else "")
+    return ""
+
+
+def _read_reference(
+    result: Result, path: Path, classes: ClassChoice, rest_is_background: bool
+) -> tuple[Reference, list[str]]:
+    files = read_outline_files([path], result.provenance.slide, result.path)
+    classes.check_spelling(names := class_names_in(files), path.name)
+    if unknown := [str(own) for own in names if classes.role_of(own) == "unknown"]:
+        raise EvsegError(
+            f"{path.name}: it is not known whether these classes are tumor: {listed(unknown)}. "
+            "Type each under Tumor or Not tumor, and choose the file again."
+        )
+    reference, notes = reference_from(files, classes, rest_is_background)
+    if reason := why_not_scored(outcome(score_mask(result, mask_of(result), reference))):
+        raise EvsegError(f"{path.name}: gives no score. {reason}")
+    return reference, notes
+
+
 def _measure(
-    result: Result, choices: BedChoices | None, within: Shapes | None, by: Parts | None
+    result: Result,
+    choices: BedChoices | None,
+    reference: Reference | None,
+    within: Shapes | None,
+    by: Parts | None,
 ) -> Measurements:
     mask = mask_of(result)
     try:
@@ -191,4 +287,4 @@ def _measure(
     except EvsegError as error:  # The bed can be measured all the same.
         outlines, notes = [], [str(error).replace(str(result.path), "This slide")]
     bed = outcome(find_bed(result, mask, choices))
-    return outcome(measure_mask(result, mask, bed, outlines, notes))
+    return outcome(measure_mask(result, mask, bed, outlines, notes, reference))

@@ -1,6 +1,6 @@
 """The lines of a result's log, and the state of the corrections that they add up to.
 
-There is a line for each edit, lesson, undo and redo, and for each tumor bed and threshold.
+There is a line for each edit, lesson, undo and redo, and for each setting.
 """
 
 import uuid
@@ -28,8 +28,8 @@ from napari_evseg.slides.tiles import TileCache
 from src_models.support.stored import Document, Record
 from src_models.windows import Box, Pixels
 
-BED = "bed"
-"""The topic of the settings that hold a tumor bed."""
+BED, OUTLINES = "bed", "outlines"
+"""The topics of the settings that hold a tumor bed, and the outlines to score against."""
 
 
 class Change(Record):
@@ -77,20 +77,24 @@ class Entry(_Line):
 
 
 class Setting(_Line):
-    """A tumor bed, or a threshold for one model. The last of each holds, whatever is undone.
+    """A tumor bed, outlines, or a model's threshold. The last of each holds, whatever is undone.
 
-    One with neither only names the slide of a log that was kept from an earlier release.
+    One with none of them only names the slide of a log that was kept from an earlier release.
     """
 
     action: Literal["set"] = "set"
     bed: dict[str, Any] | None = None
+    outlines: tuple[Change, ...] | None = None
+    """What a person outlined to score the mask against. They never change the mask."""
     threshold: float | None = Field(default=None, gt=0, lt=1)
     model: str | None = None
     """The fingerprint of the model that the threshold is for."""
 
     @property
     def topic(self) -> str:
-        """What it sets: BED, or the fingerprint of the model whose threshold it is."""
+        """What it sets: BED, OUTLINES, or the fingerprint of the model whose threshold it is."""
+        if self.outlines is not None:
+            return OUTLINES
         return BED if self.bed is not None else self.model or ""
 
 
@@ -128,6 +132,11 @@ class Corrections:
         """How the result is taught now. None if it never was, or has forgotten it."""
         last = next((edit.teaching for edit in reversed(self.done) if edit.teaching), None)
         return last if last and not last.is_void else None
+
+    @property
+    def outlines(self) -> tuple[Change, ...]:
+        """The outlines that the mask is scored against, from the bottom one to the top one."""
+        return (chosen.outlines or ()) if (chosen := self.settings.get(OUTLINES)) else ()
 
     def threshold_for(self, model: str) -> float | None:
         """Return the threshold that was chosen for the model of this fingerprint, if one was."""

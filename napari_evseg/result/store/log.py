@@ -69,8 +69,8 @@ class Log:
                 )
             if len(self._corrections.lines) - kept < counted:
                 raise Damaged(
-                    f"{self._result}: is damaged ({NAME} has lost a choice of its tumor bed or "
-                    f"threshold). {_REMEDY}"
+                    f"{self._result}: is damaged ({NAME} has lost a choice of its tumor bed, "
+                    f"outlines or threshold). {_REMEDY}"
                 )
             self._version = version
             return self._corrections
@@ -208,14 +208,12 @@ def _parse(line: bytes, source: Path) -> Line:
     content = json.loads(line)
     is_setting = isinstance(content, dict) and content.get("action") == "set"
     try:
-        if is_setting:
-            return Setting.parse(content, source, "")
-        entry = Entry.parse(content, source, "")
+        parsed = (Setting if is_setting else Entry).parse(content, source, "")
     except EvsegError as error:  # One of a newer format has no cause, and is not damaged.
         raise error.__cause__ or error from None
-    for change in entry.changes:
+    for change in parsed.changes if isinstance(parsed, Entry) else parsed.outlines or ():
         _ = change.area
-    return entry
+    return parsed
 
 
 def _is_valid(line: bytes) -> bool:

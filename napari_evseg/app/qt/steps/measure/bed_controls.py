@@ -18,7 +18,6 @@ _TOOLS: dict[BedTool, tuple[str, str]] = {
 }
 _SIZES = {
     "gap_um": ("Gap", " µm", 0, MAX_MICRONS, 100, "The bed joins tumor across gaps up to this"),
-    "band_um": ("Band", " µm", 1, MAX_MICRONS, 100, "The margin's width on each side of the edge"),
     "speck_mm2": ("Speck", " mm²", 0, MAX_SPECK_MM2, 0.01, "The bed leaves out smaller parts"),
 }
 
@@ -39,6 +38,14 @@ def number_box(suffix: str, least: float, most: float, step: float, tooltip: str
     return box
 
 
+def show_value(box: QDoubleSpinBox, value: float) -> None:
+    """Set a box without its signal, and leave alone what the user is typing into it."""
+    if box.value() != value:
+        box.blockSignals(True)
+        box.setValue(value)
+        box.blockSignals(False)
+
+
 class BedControls(QWidget):
     """The bed's sizes, its tools and the menu of what is not stroma."""
 
@@ -54,7 +61,7 @@ class BedControls(QWidget):
         self.automatic = QPushButton(
             "Automatic", toolTip="Go back to the bed that follows the mask"
         )
-        self.undo = QPushButton("Undo", toolTip="Take back the last change to the bed")
+        self.undo = QPushButton("Undo", toolTip="Take back the last change to the bed or its front")
         self.not_stroma = QPushButton(
             "Not stroma", toolTip="The classes that the tumor-stroma ratio leaves out"
         )
@@ -65,7 +72,7 @@ class BedControls(QWidget):
             part for key, box in self.sizes.items() for part in (QLabel(_SIZES[key][0]), box)
         )
         buttons = side_by_side(*self.tools.values(), self.load, self.automatic, self.undo)
-        stack(self, side_by_side(*labelled), buttons, self.not_stroma, margin=0)
+        stack(self, side_by_side(*labelled, self.not_stroma), buttons, margin=0)
         for key, box in self.sizes.items():
             box.valueChanged.connect(partial(self._set_size, key))
         self.load.clicked.connect(self._import)
@@ -81,11 +88,8 @@ class BedControls(QWidget):
         is_automatic = measured.bed.source == "automatic"
         self.automatic.setEnabled(not is_automatic)
         for key, box in self.sizes.items():
-            box.setEnabled(is_automatic or key == "band_um")
-            if box.value() != (value := getattr(measured.bed.choices, key)):
-                box.blockSignals(True)
-                box.setValue(value)
-                box.blockSignals(False)
+            box.setEnabled(is_automatic)
+            show_value(box, getattr(measured.bed.choices, key))
 
     def _list_classes(self) -> None:
         self.left_out.clear()

@@ -1,6 +1,6 @@
-"""The outlines of the Measure step on the canvas: the bed, its margin and the user's own."""
+"""The Measure step on the canvas: its lines, the disagreement, and the user's own shapes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from napari.utils.colormaps import Colormap
 from PIL import Image, ImageDraw
 from psygnal import Signal
 from qtpy.QtCore import QObject, QTimer
+from scipy import ndimage
 
 from napari_evseg.annotations.contents import plain_name
 from napari_evseg.annotations.geometry import area_of
@@ -17,13 +18,18 @@ from napari_evseg.app.qt.layers import geometry
 from napari_evseg.app.qt.layers.geometry import LayerData, role_of
 from napari_evseg.app.qt.layers.looks import lazy_pyramid
 from napari_evseg.app.qt.session import Session
+from napari_evseg.measurements.agreement import EXTRA_RGB, MISSED_RGB
 from napari_evseg.measurements.bed import BED_RGB
 from napari_evseg.measurements.front import FRONT_RGB, MARGIN_RGB
 from napari_evseg.measurements.record import Measurements
+from napari_evseg.measurements.scoring import as_layer
+from napari_evseg.result import pyramids
+from napari_evseg.result.records.classes import BACKGROUND, IGNORE, TUMOR, Colour
 from napari_evseg.result.result import Result
 from src_models.windows import Box, Pixels
 
-_COLOURS = MARGIN_RGB, (0, 0, 0), BED_RGB, BED_RGB, FRONT_RGB
+_OUTLINE_RGB = (150, 0, 255)
+_COLOURS = MARGIN_RGB, _OUTLINE_RGB, BED_RGB, BED_RGB, FRONT_RGB
 """Of the margin, the outlines, the diameter, the bed and the front."""
 _WIDTHS = 4, 4, 3, 6, 8
 _MOST_NAMES = 1000
@@ -50,16 +56,44 @@ def lines_layer(result: Result, measured: Measurements, mask_layer: Any) -> Laye
                 pen.line(points.ravel().tolist(), value, width, joint="curve")
         return np.asarray(tile)
 
-    table = [(0, 0, 0, 0), *((*np.divide(rgb, 255), 1) for rgb in _COLOURS)]
-    steps = [0, *((np.arange(len(_COLOURS)) + 0.5) / len(_COLOURS)), 1]
+    return _coded_layer("tumor bed", _COLOURS, lazy_pyramid(result, draw), mask_layer)
+
+
+def disagreement_layer(result: Result, measured: Measurements, mask_layer: Any) -> LayerData | None:
+    """Return a layer of the tumor that the mask misses or adds, with the scored outlines' edges."""
+    if not measured.score:
+        return None
+    outlines, marks = as_layer(measured.reference), measured.mask.corrections
+
+    def draw(level: int, box: Box) -> Pixels:
+        scale = result.frame.at_level(level).downsample
+        if not outlines.touches(box, scale):
+            return np.broadcast_to(np.uint8(0), box.shape)
+        around = outlines.draw(box.grown(1), scale)
+        labels, found = around[1:-1, 1:-1], result.read(pyramids.TUMOR, box, level) > 0
+        is_seen = result.read(pyramids.COVERAGE, box, level) == pyramids.SEGMENTED
+        is_seen &= result.tissue.flags(box, level) & (marks.draw(box, scale) != IGNORE)
+        is_edge = ndimage.morphological_gradient(around, 3)[1:-1, 1:-1] > 0
+        kinds = is_edge, (labels == TUMOR) & is_seen & ~found, (labels == BACKGROUND) & found
+        return np.select(kinds, np.uint8([3, 1, 2]))
+
+    colours = MISSED_RGB, EXTRA_RGB, (0, 0, 0)
+    data, look, kind = _coded_layer("disagreement", colours, lazy_pyramid(result, draw), mask_layer)
+    return data, look | {"opacity": 0.7}, kind
+
+
+def _coded_layer(name: str, colours: Sequence[Colour], levels: Any, mask_layer: Any) -> LayerData:
+    """Show the values from 1 on in these colours, and 0 as clear."""
+    table = [(0, 0, 0, 0), *((*np.divide(rgb, 255), 1) for rgb in colours)]
+    steps = [0, *((np.arange(len(colours)) + 0.5) / len(colours)), 1]
     look = {
-        "name": "tumor bed",
-        "colormap": Colormap(table, name="evseg bed", controls=steps, interpolation="zero"),
-        "contrast_limits": (0, len(_COLOURS)),
+        "name": name,
+        "colormap": Colormap(table, name=f"evseg {name}", controls=steps, interpolation="zero"),
+        "contrast_limits": (0, len(colours)),
         "multiscale": True,
         "cache": False,
     }
-    return lazy_pyramid(result, draw), look | geometry.placed_on(mask_layer, 1), "image"
+    return levels, look | geometry.placed_on(mask_layer, 1), "image"
 
 
 def names_layer(result: Result, measured: Measurements, mask_layer: Any) -> LayerData | None:
@@ -108,7 +142,8 @@ class OwnShapes(QObject):
         pixels = result.frame.to_mask(shapely.get_coordinates(area)[:-1]) - 0.5
         points = np.array([layer.world_to_data(mask.data_to_world(pixel)) for pixel in pixels])
         width = _LINE_SCREEN_PIXELS / self._viewer.scene.camera.zoom / abs(layer.scale[-1])
-        layer.add_polygons([points], edge_width=width, edge_color="black", face_color="transparent")
+        edge = [np.divide(_OUTLINE_RGB, 255)]
+        layer.add_polygons([points], edge_width=width, edge_color=edge, face_color="transparent")
 
     def own(self) -> dict[str, shapely.Geometry]:
         """Return the closed shapes of the user's visible layers, by name."""

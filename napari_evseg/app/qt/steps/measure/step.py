@@ -10,22 +10,39 @@ import numpy as np
 import shapely
 from qtpy.QtCore import QTimer
 from qtpy.QtGui import QColor
-from qtpy.QtWidgets import QFileDialog, QHeaderView, QLabel, QPushButton, QSizePolicy, QWidget
+from qtpy.QtWidgets import (
+    QFileDialog,
+    QHeaderView,
+    QLabel,
+    QPushButton,
+    QSizePolicy,
+    QTabWidget,
+    QWidget,
+)
 
 from napari_evseg.app.qt.input import Pointer
 from napari_evseg.app.qt.session import Session
 from napari_evseg.app.qt.steps.correct.drawing import PAN, POLYGON, Drawing
 from napari_evseg.app.qt.steps.measure.bed_controls import BedControls, ask_for_outlines, number_box
-from napari_evseg.app.qt.steps.measure.outlines import OwnShapes, lines_layer, names_layer
+from napari_evseg.app.qt.steps.measure.front_tab import FrontTab
+from napari_evseg.app.qt.steps.measure.outlines import (
+    OwnShapes,
+    disagreement_layer,
+    lines_layer,
+    names_layer,
+)
+from napari_evseg.app.qt.steps.measure.score_tab import ScoreTab
 from napari_evseg.app.qt.table import Column, Table
 from napari_evseg.app.qt.widgets import (
     Aside,
     Note,
+    Room,
     ask_where,
     narrow_list,
     save,
     scrolled,
     side_by_side,
+    stack,
     with_progress,
 )
 from napari_evseg.app.workspace.measuring import Measuring
@@ -33,12 +50,13 @@ from napari_evseg.measurements import requests, wording
 from napari_evseg.measurements.csv_files import check_csv_target, write_measurements
 from napari_evseg.measurements.record import Measurements
 from napari_evseg.measurements.spot_tables import SpotTable
-from napari_evseg.measurements.spots import MAX_DIAMETER_UM, SpotMeasures
+from napari_evseg.measurements.spots import FRONT_DISTANCE, MAX_DIAMETER_UM, SpotMeasures
 from napari_evseg.result.result import Result
 from src_models.support.outputs import Outputs
 from src_models.support.progress import Progress, Steps
 
-_HOW = "Drag around it, or click its corners. The right button moves the slide."
+_HOW = "Drag, or click its corners and press Enter. The right button moves the slide."
+_FRONT = "front"
 NOTHING, OWN, FILE = "Nothing else", "My shapes", "A file's shapes…"
 _FOUND: dict[str, requests.Parts] = {"Pieces of tissue": "pieces", "Microarray cores": "cores"}
 _CSV = "Table (*.csv)"
@@ -56,7 +74,7 @@ class OutlineTools:
         done: Callable[[str, shapely.Geometry], None],
     ) -> None:
         """`done` gets the button's key, and what was drawn as x and y in level-0 pixels."""
-        self._buttons, self._done, self.hint = buttons, done, Aside()
+        self._screen, self._buttons, self._done = session.workspace, buttons, done
         self.chosen: str | None = None
         self._drawing = Drawing(session, session.findChild(Pointer), self._finish)
         self._drawing.colour = QColor("black")
@@ -66,7 +84,8 @@ class OutlineTools:
     def choose(self, chosen: str | None) -> None:
         for key, button in self._buttons.items():
             button.setChecked(key == chosen)
-        self.hint.say(f"{self._buttons[chosen].toolTip()}. {_HOW}" if chosen else "")
+        if chosen:
+            self._screen.say(f"{self._buttons[chosen].toolTip()}. {_HOW}")
         if chosen or self.chosen:  # Or the pointer would be taken from another step's tool.
             self._drawing.take(POLYGON if chosen else PAN)
         self.chosen = chosen
@@ -80,23 +99,26 @@ class OutlineTools:
 
 
 class MeasureStep(QWidget):
-    """The bed's numbers and controls, a table of areas, and the buttons that write CSV files."""
+    """Tabs for the front and the score, after one for the bed, its table and its CSV files."""
 
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session, self._workspace = session, session.workspace
         self.measuring, self._own = Measuring(session.workspace), OwnShapes(session)
         self._listed: Measurements | None = None
-        self._drawn: Measurements | None = None
+        self._drawn: dict[str, Measurements | None] = {}
         self.numbers, self.notes, self.table = Note(), Aside(), Table()
         self.table.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         self.table.setMinimumHeight(_TABLE_HEIGHT)
-        self.table.setToolTip("The bed is blue on the slide, and its margin turquoise")
+        self.table.setToolTip("The bed is blue on the slide, its front black, its margin turquoise")
         self.bed = BedControls(self.measuring)
         self.also = narrow_list("What else gets a row in the table")
         self.also.addItems([NOTHING, OWN, *_FOUND, FILE])
         self.draw = QPushButton("Draw", checkable=True, toolTip="Outline an area to measure it")
-        self.tools = OutlineTools(session, {**self.bed.tools, OWN: self.draw}, self._take_outline)
+        self.front = FrontTab(session.workspace, self.measuring)
+        self.score = ScoreTab(session, self.measuring)
+        self._buttons = {**self.bed.tools, OWN: self.draw, _FRONT: self.front.draw}
+        self.tools = OutlineTools(session, self._buttons, self._take_outline)
         self.save = QPushButton("Save table…", toolTip="Write these numbers as CSV")
         self.spots = QPushButton(
             "Measure spots…", toolTip="Add columns to a table of spots or cells, such as Visium's"
@@ -105,18 +127,19 @@ class MeasureStep(QWidget):
         self.diameter.setValue(_VISIUM_UM)
         also = side_by_side(QLabel("Also measure"), self.also, self.draw, stretched=self.also)
         files = side_by_side(self.save, self.spots, self.diameter)
-        parts = (
-            self.numbers,
-            self.bed,
-            also,
-            self.tools.hint,
-            self.notes,
-            self.table,
-            files,
-            Note(wording.NOT_PURITY),
-        )
-        scrolled(self, *parts).widget().layout().setStretchFactor(self.table, 10)
+        text, first = Room(6, self.numbers, self.notes, Note(wording.NOT_PURITY)), QWidget()
+        page = scrolled(first, self.bed, also, files, text, self.table)
+        page.widget().layout().setStretchFactor(self.table, 10)
+        self.tabs = QTabWidget(usesScrollButtons=False)
+        for tab, title, tip in (
+            (first, "Bed", "The tumor bed, and the areas in it and in your outlines"),
+            (self.front, "Front", "The invasive front, and what lies at each distance from it"),
+            (self.score, "Score", "How well the mask agrees with a person's outlines"),
+        ):
+            self.tabs.setTabToolTip(self.tabs.addTab(tab, title), tip)
+        stack(self, self.tabs, margin=0)
 
+        self.tabs.currentChanged.connect(self._change_tab)
         self.also.textActivated.connect(self._choose_also)
         self.save.clicked.connect(self._save)
         self.spots.clicked.connect(self._measure_spots)
@@ -145,27 +168,36 @@ class MeasureStep(QWidget):
         self._show()  # The mask's layer may have arrived since, and the lines are placed on it.
 
     def _begin(self) -> None:
-        self._drawn = None  # A switch removes the lines.
+        self._drawn = {}  # A switch removes the lines.
         self.tools.choose(None)
         if self.also.currentText() not in _FOUND:
             self.also.setCurrentText(NOTHING)
 
+    def _change_tab(self) -> None:
+        self.tools.choose(None)
+        self._show()
+
     def _show(self) -> None:
         workspace, measuring, measured = self._workspace, self.measuring, self.measuring.measured
+        state = measuring.error or ("" if measured else "Measuring…")
         if not workspace.result:
-            self.numbers.say("Segment a slide, or open a result, to measure it.")
+            state = "Segment a slide, or open a result, to measure it."
         elif workspace.is_filling_in:
-            self.numbers.say("The slide is measured when its segmenting ends.")
-        elif measuring.error:
-            self.numbers.alert(measuring.error)
-        else:
-            self.numbers.say("\n".join(wording.bed_lines(measured)) if measured else "Measuring…")
-        self.bed.refresh()
+            state = "The slide is measured when its segmenting ends."
+        for note, lines in (
+            (self.numbers, wording.bed_lines),
+            (self.front.text, lambda own: wording.front_lines(own) or wording.bed_lines(own)[:1]),
+            (self.score.text, self.score.lines),
+        ):
+            text = "\n".join(lines(measured)) if measured and not state else state
+            note.say(text, is_alert=bool(state) and state == measuring.error)
+            note.setEnabled(measuring.is_current or not measured)
+        for part in (self.bed, self.front, self.score):
+            part.refresh()
         for control in (self.save, self.spots, self.table):
             control.setEnabled(measuring.is_current)
-        self.numbers.setEnabled(measuring.is_current or not measured)
         has_mask = measured is not None and self._session.layers.mask is not None
-        for control in (self.also, self.draw, *self.bed.tools.values()):
+        for control in (self.also, *self._buttons.values()):
             control.setEnabled(has_mask)
         in_header = workspace.summary.warnings if workspace.summary else ()
         warnings = measured.warnings if measured else ()
@@ -191,10 +223,15 @@ class MeasureStep(QWidget):
 
     def _overlay(self, measured: Measurements | None) -> None:
         layers, result = self._session.layers, self._workspace.result
-        if measured is not self._drawn:
-            self._drawn = measured
-            for role, make in (("bed", lines_layer), ("outline names", names_layer)):
-                layer = make(result, measured, layers.mask) if measured and result else None
+        is_scoring = self.tabs.currentWidget() is self.score
+        for role, make, is_wanted in (
+            ("bed", lines_layer, not is_scoring),
+            ("outline names", names_layer, not is_scoring),
+            ("disagreement", disagreement_layer, is_scoring),
+        ):
+            if (shown := measured if is_wanted else None) is not self._drawn.get(role):
+                self._drawn[role] = shown
+                layer = make(result, shown, layers.mask) if shown and result else None
                 layers.show_overlay(role, layer)
 
     def _visit(self, row: int) -> None:
@@ -219,8 +256,10 @@ class MeasureStep(QWidget):
             self.also.setCurrentText(OWN)
             self._own.add(area)
             self._follow_own()
-            return
-        self.measuring.draw(tool, area)
+        elif tool == _FRONT:  # The line is the outline without its closing side.
+            self.measuring.draw_front(shapely.LineString(area.exterior.coords[:-1]))
+        else:
+            self.measuring.draw(tool, area)
         if tool == "redraw":  # A second outline would replace the first.
             self.tools.choose(None)
 
@@ -254,7 +293,9 @@ class MeasureStep(QWidget):
 
         def write(overwrite: bool) -> None:
             work = _spots(result, request, SpotTable(Path(name)), diameter, out, overwrite)
-            warnings = with_progress(out.name, work).warnings
+            found = with_progress(out.name, work)
+            warnings = found.warnings
+            self.front.plot_spots(found.columns[FRONT_DISTANCE])
             self._workspace.say(" ".join([f"Saved {out}.", *warnings]), is_alert=bool(warnings))
 
         save(self._workspace, write)
