@@ -47,6 +47,7 @@ nav:
       - Use another model: other-models.md
       - Correct the mask and retrain: correcting.md
       - Measure: measuring.md
+      - Score a mask: scoring.md
       - Export: exports.md
       - Run a cohort: cohorts.md
       - A study from start to finish: study.md

@@ -62,7 +62,7 @@ def export(
         `ome-tiff` and `spatialdata`.
     include
         What GeoJSON adds to the tumor: any of `tissue`, `bed`, `front`, `bands`, `classes`,
-        `ignore` and `marks`, or `all`. A figure takes `bands`.
+        `ignore` and `marks`, or `all`. A figure takes `front` and `bands`.
     simplify
         How many microns GeoJSON's outlines may move, so that they have fewer points.
     with_failed

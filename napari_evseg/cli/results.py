@@ -105,7 +105,7 @@ def export(
             metavar="NAMES",
             show_default=False,
             help="GeoJSON: add any of tissue, bed, front, bands, classes, ignore, marks, or all. "
-            "PNG: bands.",
+            "PNG: front, bands.",
         ),
     ] = "",
     simplify: Annotated[

@@ -20,7 +20,6 @@ from napari_evseg.slides.survey import CELL_MICRONS
 ZONES = {"centre": "Centre", "inner_margin": "Inner margin", "outer_margin": "Outer margin"}
 """The key of each zone in tables, and its name."""
 FRONT_NAME, FRONT_RGB, MARGIN_RGB = "Invasive front", (0, 0, 0), (0, 165, 150)
-_TOLERANCE = 0.004  # Of a buffer's distance. Finer detail would only slow it down.
 _SIDE_STEP_UM, _SIDE_PROBE_UM = 25, 250
 
 
@@ -44,11 +43,6 @@ class Section(NamedTuple):
     line: shapely.MultiLineString
     inside: shapely.Geometry
     outside: shapely.Geometry
-
-    def within(self, distance_um: float) -> shapely.Geometry:
-        """Return all that is at most this far from the line."""
-        parts = shapely.get_parts(self.line.simplify(_TOLERANCE * distance_um))
-        return area_of(shapely.union_all(shapely.buffer(parts, distance_um, quad_segs=16)))
 
 
 class Line(NamedTuple):
@@ -83,7 +77,7 @@ class Front:
     @cached_property
     def zones(self) -> dict[str, shapely.Geometry]:
         """The shapes of `ZONES`. The centre is the bed without the margin."""
-        inner, outer = self._sides([one.within(self.bed.choices.band_um) for one in self.sections])
+        inner, outer = self._sides(self._within(self.bed.choices.band_um))
         centre = area_of(self.bed.outline - inner)
         centre = area_of(centre - outer) if self.source == "drawn" else centre
         return dict(zip(ZONES, (_without_slivers(centre), inner, outer), strict=True))
@@ -109,10 +103,13 @@ class Front:
         """From the deepest inside the tumor to the furthest outside. With no front, none."""
         bands, covered = list[Band](), [shapely.Polygon()] * len(self.sections)
         for near, far in pairwise(self.bed.choices.band_edges_um if self.sections else ()):
-            reached = [section.within(far) for section in self.sections]
+            reached = self._within(far)
             inner, outer = self._sides(list(shapely.difference(reached, covered)))
             bands, covered = [Band(-far, 0 - near, inner), *bands, Band(near, far, outer)], reached
         return bands
+
+    def _within(self, distance_um: float) -> list[shapely.Geometry]:
+        return [front_line.grown(section.line, distance_um) for section in self.sections]
 
     def _sides(self, strips: list[shapely.Geometry]) -> tuple[shapely.Geometry, shapely.Geometry]:
         """Divide a shape of each section into what lies inside and outside, and join those."""

@@ -8,7 +8,7 @@ import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_evseg.annotations.geometry import rasterise
+from napari_evseg.annotations.geometry import area_of, rasterise
 from napari_evseg.measurements.closing import filled
 from napari_evseg.result.tissue import Flags
 from napari_evseg.slides.survey import CELL_MICRONS
@@ -24,12 +24,17 @@ _SHORTEST_UM, _LONGEST_WEDGE_UM, _STRAIGHT = 120, 400, np.cos(np.radians(25))
 _SMOOTHING_STEPS = 1.5  # Enough to take the mask's pixels out of a length.
 
 
+def grown(shape: shapely.Geometry, distance: float, tolerance: float = 0.004) -> shapely.Geometry:
+    """Buffer a shape, to within a share of the distance. Part by part is far quicker than whole."""
+    parts = shapely.simplify(shapely.get_parts(shape), tolerance * distance)
+    return area_of(shapely.union_all(shapely.buffer(parts, distance, quad_segs=16)))
+
+
 def bays_of(bed: shapely.Geometry) -> list[shapely.Polygon]:
     """Return what the bed of one piece of tissue encloses, or nearly: pockets deeper than wide."""
-    bed, bays = bed.simplify(_SLIVER_UM / 2), []
-    padded, walled = bed.buffer(_SLIVER_UM), bed.buffer(2 * _SLIVER_UM)
+    padded, walled, bays = grown(bed, _SLIVER_UM, 0.4), grown(bed, 2 * _SLIVER_UM, 0.2), []
     for width in _BAY_WIDTHS_UM:
-        closed = filled(shapely.get_parts(padded.buffer(width / 2).buffer(-width / 2)))
+        closed = filled(shapely.get_parts(grown(bed, width / 2, 0.008).buffer(-width / 2)))
         pockets = shapely.get_parts(shapely.multipolygons(closed) - padded)
         pockets = pockets[shapely.area(pockets) > _SHORTEST_UM**2]
         mouths = shapely.line_merge(shapely.boundary(pockets) - walled)
