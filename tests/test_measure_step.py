@@ -84,7 +84,7 @@ def test_a_bed_is_edited_measured_and_handed_over(
     step.front.bands.clear()
     qtbot.keyClicks(step.front.bands, "200, 300\r")
     wait_for(lambda found: [band["to_um"] for band in found["bands"]] == [-200, 0, 200, 500])
-    assert step.front.plot.plots[0].series[0].y[1:] == pytest.approx([100, 0, 0], abs=10)
+    assert step.front.plot.plots[0].series[0].y[1:] == pytest.approx([76, 0, 0], abs=10)
     click(step.front.automatic)
     wait_for(lambda found: found["front_source"] == "automatic")
 

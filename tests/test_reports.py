@@ -8,7 +8,7 @@ from browser import Browser
 from studies import NASTY, rows_by_name, segmented_study, unwarned
 
 import napari_evseg as evseg
-from napari_evseg.measurements.front import FRONT_RGB
+from napari_evseg.measurements.bed import BED_RGB
 
 pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -64,10 +64,10 @@ def test_a_slides_page_zooms_with_a_true_scale_bar_and_pins_on_its_regions(
     browser.click("[data-layer=tumor]")
     assert not is_green(colour_at(400, 640))
     browser.type("m")
-    is_front = np.abs(browser.screen() - FRONT_RGB).sum(-1) < 30
+    is_bed = np.abs(browser.screen() - BED_RGB).sum(-1) < 30
     assert is_green(colour_at(400, 640))
     x, y = on_screen(400, 690).round().astype(int)
-    assert is_front[y - 6 : y + 6, x].any()
+    assert is_bed[y - 6 : y + 6, x].any()
     plain = colour_at(1000, 600)
     browser.click("[data-layer=classes]")
     assert np.abs(colour_at(1000, 600) - plain).sum() > 50

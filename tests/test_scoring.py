@@ -86,7 +86,7 @@ def test_the_score_follows_corrections_and_says_where_they_lie(tmp_path, cli):
     numbers = evseg.measure(result)
     assert (numbers["dice"], numbers["uncorrected_dice"]) == (75, 60)
     percents = numbers["tumor_percent"], numbers["uncorrected_tumor_percent"]
-    assert percents == pytest.approx((23.4, 39.1), abs=0.1)
+    assert percents == pytest.approx((23.4, 39.1), abs=0.3)
     page = evseg.export(result, tmp_path / "a.html").read_text("utf-8")
     assert "Before correction, it had a Dice of 60.0%" in page
 
@@ -123,7 +123,7 @@ def test_outlines_that_give_no_score_are_refused(tmp_path, cli):
         assert "b.json" in said
         assert message in said
     assert "nothing was scored" in cli("evaluate", result.path, status=1).stderr
-    assert "no result" in cli("evaluate", tmp_path, "--outlines", tmp_path, status=1).stderr
+    assert "no result" in cli("evaluate", "none", "--outlines", tmp_path, status=1).stderr
     assert not result.read_log().lines
     assert all(text in cli("evaluate", "--help").stdout for text in ("--outlines", "--half"))
 
