@@ -15,8 +15,8 @@ from src_models.spec import FeatureSpec, ModelSource, ModelSpec, QuerySpec
 
 CONFIG, WEIGHTS, EVIDENCE, CARD = "config.json", "model.safetensors", "evidence.json", "README.md"
 CALIBRATION, ATLAS, SPLIT = "calibration.safetensors", "atlas.safetensors", "split.json"
-STARTER, FIRST_STARTER = "starter", "starter-1"
-SHIPPED = {name: Path(__file__).parents[1] / name for name in (STARTER, "starter-2", FIRST_STARTER)}
+STARTER = "starter"
+SHIPPED = {name: Path(__file__).parents[1] / name for name in (STARTER, "starter-2", "starter-1")}
 """The models that come with the program, newest first. `starter-N` was release N's `starter`."""
 WORK_SUFFIX = ".work"
 REMEDY = "Copy or download the model again, or choose another."
