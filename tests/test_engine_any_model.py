@@ -18,6 +18,7 @@ from napari_evseg.engine.run import run_engine
 from napari_evseg.result import pyramids
 from napari_evseg.result.errors import NoEvidence
 from napari_evseg.result.records.lesson import Lesson, Teaching
+from napari_evseg.teaching.aids import find_similar
 from napari_evseg.teaching.steps import apply_lesson
 from src_models.interface import ModelSource, load_model, request_model
 from src_models.spec import FeatureSpec, ModelSpec, Prediction
@@ -149,6 +150,19 @@ def test_marks_and_a_lesson_lie_on_top_of_the_models_classes(slide_path, out):
     result.editor.set_teaching(Teaching(lesson=Lesson.empty(result.provenance.model), learns=True))
     result.set_threshold(0.99)
     assert classes_at(result, IN_TUMOR, IN_STROMA) == [5, STROMA]
+
+
+def test_what_all_features_share_does_not_make_all_tissue_look_alike(slide_path, out):
+    class Offset(Colours):
+        def segment(self, windows):
+            prediction = super().segment(windows)
+            prediction.features[..., -1] = 3
+            return prediction
+
+    model = load_model(Offset(features=FeatureSpec(identity="offset", side=8)))
+    result = segment(slide_path, out, model)
+    similar = find_similar(result, result.frame.centre_of(*IN_TUMOR))
+    assert similar.area_mm2 == pytest.approx(result.tumor_area_mm2, rel=0.2)
 
 
 def test_another_tumor_class_is_another_result(slide_path, foreign_copy):

@@ -134,8 +134,10 @@ def test_features_let_a_package_be_taught_and_its_lesson_be_used(
     cli("teach", out, "--marks", marks, "--save", lesson)
     cli("segment", slide, "--out", out)
     cli("teach", other, "--lesson", lesson)
-    for path in (out, other):
-        assert evseg.open_result(path).tumor_area_mm2 < 0.3 * SECOND_MM2
+    for taught in map(evseg.open_result, (out, other)):
+        # The far tumor goes too. Of a model this sure, a rim of one cell stays.
+        assert not np.asarray(taught.mask[0])[175:210, 210:270].any()
+        assert taught.tumor_area_mm2 < 0.3 * TUMOR_MM2
 
 
 def test_python_takes_an_object_and_asks_for_it_again(tmp_path, capsys, slide, patches, encoder):

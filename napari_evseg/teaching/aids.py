@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import linalg, ndimage, special
 
 from napari_evseg.result.blas import one_blas_thread
-from napari_evseg.result.lessons.cells import ABSENT, unit_vectors
+from napari_evseg.result.lessons.cells import ABSENT
 from napari_evseg.result.lessons.kernel import (
     SHARPNESS,
     SHIFT,
@@ -59,10 +59,10 @@ def find_similar(result: Result, point: Point) -> Similar:
     if not (table.index[(cell & whole).slices] != ABSENT).any():
         raise EvsegError("There is no segmented tissue at that spot. Point at tissue.")
     rows = table.index[(cell.grown(1) & whole).slices]
-    wanted = unit_vectors(table.features[rows[rows != ABSENT]]).sum(0)
+    wanted = table.vectors(rows[rows != ABSENT]).sum(0)
     wanted /= np.linalg.norm(wanted) + 1e-6
     cosines = [
-        unit_vectors(table.features[start : start + _ROWS_AT_ONCE]) @ wanted
+        table.vectors(slice(start, start + _ROWS_AT_ONCE)) @ wanted
         for start in range(0, len(table.features), _ROWS_AT_ONCE)
     ]
     is_present = table.index != ABSENT
@@ -100,7 +100,7 @@ def where_next(result: Result, shown: Sequence[Point] = ()) -> Point | None:
 
     dabs = (spots[:, None] + _AROUND).reshape(-1, 2)
     sampled = rng.choice(np.argwhere(table.index != ABSENT), _SAMPLED_CELLS)
-    asked, others = (unit_vectors(table.features[table.index[*at.T]]) for at in (dabs, sampled))
+    asked, others = (table.vectors(table.index[*at.T]) for at in (dabs, sampled))
     asked = asked.reshape(len(spots), len(_AROUND), -1).mean(1)
     influence = _influence(asked, others, taught.fit if taught else None)
     here, there = margins(dabs).reshape(len(spots), -1).mean(1), margins(sampled)

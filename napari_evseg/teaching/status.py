@@ -35,7 +35,7 @@ def recent_change_percent(result: Result) -> float | None:
     margins = table.margins(rows, mask.threshold)
     then, now = (
         margins + fit.scores(table.features[rows], places)[:, SHIFT] > 0
-        for fit in (KernelFit(before, result.learner.slide_key), taught.fit)
+        for fit in (KernelFit(before, result.learner.slide_key, table.centre), taught.fit)
     )
     return 100 * int((then != now).sum()) / max(1, int((then | now).sum()))
 

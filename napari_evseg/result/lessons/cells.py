@@ -28,6 +28,12 @@ ABSENT = -1
 _PROBABILITY_LEVEL = 2  # Our own models draw their masks at this level.
 _PLACES_IN_CELL = 0.25, 0.75
 _DOUBT_IN_WINDOWS = 8  # In a few windows, what a place has in common is mostly its tissue.
+_SHARED_PART = 0.6
+"""How much of the slide's mean feature is left out of comparisons, for any features but ours.
+
+Ours are centred on real tissue. In others all tissue may share a direction, so that all of it would
+look alike. Taking out the whole mean would leave only noise on a slide of one kind of tissue.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +48,12 @@ class CellTable:
     """A cell's side in pixels of the mask."""
     downsample: tuple[float, float]
     """The slide's level-0 pixels in a cell, along y and x."""
+    centre: Floats
+    """The point from which features are compared on this slide, a lesson's examples too."""
+
+    def vectors(self, rows: NDArray[np.integer] | slice) -> Floats:
+        """Return the features of some rows as unit vectors."""
+        return unit_vectors(self.features[rows], self.centre)
 
     def margins(self, rows: NDArray[np.integer], threshold: float) -> Floats:
         """Return how far the model's logit lies above the threshold, at some rows."""
@@ -56,9 +68,9 @@ def cell_table(store: Store) -> CellTable:
     return store.memo.get("cells", version, lambda: _read(store))
 
 
-def unit_vectors(features: NDArray[np.int8]) -> Floats:
-    """Scale features to unit length, since they are compared by their direction alone."""
-    vectors = features.astype(np.float32)
+def unit_vectors(features: NDArray[np.int8], centre: Floats) -> Floats:
+    """Return the features' directions from a centre, by which alone they are compared."""
+    vectors = features - centre
     vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors).clip(1))[:, None]
     return vectors
 
@@ -79,9 +91,13 @@ def _read(store: Store) -> CellTable:
         features.append(stored[is_kept])
         places.append(feature_map.places_in_windows(box)[is_kept])
         logits.append(np.rint(mean * LOGIT_SCALE).astype(np.int8))
-    _remove_place(features, places, store.provenance.model.feature_side**2)
+    model, centre = store.provenance.model, np.zeros(FEATURE_WIDTH, np.float32)
+    _remove_place(features, places, model.feature_side**2)
+    joined = np.concatenate(features)
+    if count and (model.encoder or not model.has_evidence):
+        centre += _SHARED_PART * joined.mean(0)
     return CellTable(
-        index, np.concatenate(features), np.concatenate(logits), cell_pixels, feature_map.downsample
+        index, joined, np.concatenate(logits), cell_pixels, feature_map.downsample, centre
     )
 
 

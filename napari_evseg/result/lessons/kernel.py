@@ -58,11 +58,12 @@ def _local_weight(alike: Floats, is_tumor: NDArray[np.bool_]) -> float:
 class KernelFit:
     """What a lesson says of any cell: how to shift the model's logit, and which class it is.
 
-    `slide` is the key of the slide that it is applied to. `classes` name the class scores.
+    `slide` is the key of the slide that it is applied to, and `centre` that of its `CellTable`.
+    `classes` name the class scores.
     """
 
     @one_blas_thread()
-    def __init__(self, lesson: Lesson, slide: str) -> None:
+    def __init__(self, lesson: Lesson, slide: str, centre: Floats) -> None:
         slides = sorted(
             lesson.slides, key=lambda part: (part.slide, part.packed, part.packed_places)
         )
@@ -74,7 +75,7 @@ class KernelFit:
         examples, codes, is_guess = examples[order], codes[order], is_guess[order]
         taught = [kind for kind in legend if kind.code in codes]
         self.classes, self._named = [kind.name for kind in taught], int(np.count_nonzero(codes))
-        self.vectors = unit_vectors(examples["features"])
+        self.vectors, self._centre = unit_vectors(examples["features"], centre), centre
 
         alike = kernel(self.vectors, self.vectors)
         ridges = np.where(is_guess, _UNHEARD, RIDGE).astype(np.float32)
@@ -112,7 +113,7 @@ class KernelFit:
 
         `places` are the cells' rows and columns.
         """
-        vectors = unit_vectors(features)
+        vectors = unit_vectors(features, self._centre)
         scores = np.empty((len(vectors), self.width), np.float32)
         for start in range(0, len(vectors), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)

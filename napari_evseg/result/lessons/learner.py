@@ -195,5 +195,5 @@ class Learner:
         table = self.cell_table()
         key = table, lesson.fingerprint
         return self._store.memo.get(
-            "taught", key, lambda: TaughtMap(table, KernelFit(lesson, self.slide_key))
+            "taught", key, lambda: TaughtMap(table, KernelFit(lesson, self.slide_key, table.centre))
         )
