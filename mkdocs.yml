@@ -48,6 +48,7 @@ nav:
       - Correct the mask and retrain: correcting.md
       - Measure: measuring.md
       - Score a mask: scoring.md
+      - Count cells: cells.md
       - Export: exports.md
       - Run a cohort: cohorts.md
       - A study from start to finish: study.md
@@ -60,6 +61,7 @@ nav:
       - Python API: api.md
   - The model and its validation:
       - The starter's card: starter/README.md
+      - The nucleus detector's card: nuclei/README.md
       - Figures: figures.md
       - The method: method.md
       - The evidence bank: evidence.md

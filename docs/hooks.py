@@ -16,7 +16,7 @@ HELP = "<!-- help -->"
 
 
 def on_files(files: Files, config: Any) -> Files:
-    for path in (*MODELS.glob("starter*/README.md"), *MODELS.glob("starter*/NOTICES.txt")):
+    for path in (*MODELS.glob("*/README.md"), *MODELS.glob("*/NOTICES.txt")):
         files.append(File.generated(config, path.relative_to(MODELS).as_posix(), abs_src_path=path))
     for page, name in (("index.md", "README.md"), (CHANGELOG, CHANGELOG), ("LICENSE", "LICENSE")):
         files.append(File.generated(config, page, abs_src_path=ROOT / name))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import src_models  # noqa: F401 (turns the telemetry of other libraries off)
 
 if TYPE_CHECKING:
+    from napari_evseg.api.cells import count_cells
     from napari_evseg.api.models import evaluate, load_model, train
     from napari_evseg.api.results import export, find, measure, measure_spots
     from napari_evseg.api.segmenting import segment
@@ -33,6 +34,7 @@ __all__ = [
     "SlideFailed",
     "SlideFinished",
     "SlideProgress",
+    "count_cells",
     "evaluate",
     "export",
     "find",
@@ -60,6 +62,7 @@ _MODULES = {
     "SlideFailed": "napari_evseg.cohort.running",
     "SlideFinished": "napari_evseg.cohort.running",
     "SlideProgress": "napari_evseg.cohort.running",
+    "count_cells": "napari_evseg.api.cells",
     "evaluate": "napari_evseg.api.models",
     "export": "napari_evseg.api.results",
     "find": "napari_evseg.api.results",

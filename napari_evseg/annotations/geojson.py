@@ -27,7 +27,7 @@ def read_qupath(content: Any, shapes: ShapeCollector) -> None:
     lines: dict[ShapeNames, list[Stroke]] = defaultdict(list)
     for feature in _features(content):
         properties = feature.get("properties") or {}
-        names = _names(properties)
+        names = class_names_of(properties)
         kind = properties.get("objectType") or properties.get("object_type") or feature.get("id")
         if kind == "root":
             continue
@@ -87,7 +87,7 @@ def _parts(geometry: dict[str, Any] | None) -> Iterator[tuple[str, Any]]:
         yield kind, geometry.get("coordinates")
 
 
-def _names(properties: dict[str, Any]) -> ShapeNames:
+def class_names_of(properties: dict[str, Any]) -> ShapeNames:
     named = properties.get("classification") or ""
     if isinstance(named, dict):
         named = named.get("name") or named.get("names") or ""

@@ -2,7 +2,7 @@
 
 import typer
 
-from napari_evseg.cli import evaluate, evidence, labels, results, segment, slides, view
+from napari_evseg.cli import cells, evaluate, evidence, labels, results, segment, slides, view
 from napari_evseg.retraining.training_access import import_training
 from src_models.support.terminal import new_app, plain_failures
 
@@ -12,6 +12,7 @@ for own in (
     slides.info,
     segment.segment,
     evidence.evidence,
+    cells.cells,
     results.measure,
     results.export,
     results.check,

@@ -20,11 +20,13 @@ from reportlab.pdfbase.ttfonts import TTFont
 from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Paragraph
 
+from napari_evseg.cells.census import Census
 from napari_evseg.exports.contents import ExportContents
 from napari_evseg.exports.export import ExportJob, as_first_step
 from napari_evseg.exports.overview import Overview, around_tissue, painted, scale_bar
 from napari_evseg.measurements.areas import Areas
 from napari_evseg.measurements.bed import area_mm2, find_bed
+from napari_evseg.measurements.cells import census_of, with_cells
 from napari_evseg.measurements.measuring import NARROWEST_BAY_UM, NARROWEST_SPUR_UM, Cut, plan_cut
 from napari_evseg.measurements.wording import number
 from src_models.errors import EvsegError
@@ -80,6 +82,8 @@ def write_sheet(job: ExportJob) -> Fractions[None]:
     contents = job.contents
     bed = yield from as_first_step(find_bed(contents.result, contents.mask))
     cut = yield from as_first_step(plan_cut(contents.mask, bed))
+    census, of_cells = yield from as_first_step(census_of(contents.result, contents.mask))
+    job.warnings += of_cells
     yield 0.5
     part = around_tissue(contents.result, cut.outline, _MARGIN_UM)
     overview = Overview.of(contents, _PICTURE_SIDE, part)
@@ -99,7 +103,7 @@ def write_sheet(job: ExportJob) -> Fractions[None]:
     sheet.write(contents.slide_title, 15)
     for warning in (*contents.warnings, *job.warnings):
         sheet.write(warning, 9, _WARNING_COLOUR)
-    for line in _numbers(contents, cut):
+    for line in _numbers(contents, cut, census):
         sheet.write(line, 10)
     sheet.make_room(max(height, UPRIGHT_RULER_MM) + 30)
     sheet.write("True size", 11, above=3)
@@ -130,14 +134,18 @@ def write_sheet(job: ExportJob) -> Fractions[None]:
     sheet.canvas.save()
 
 
-def _numbers(contents: ExportContents, cut: Cut) -> list[str]:
+def _numbers(contents: ExportContents, cut: Cut, census: Census | None) -> list[str]:
     """Say how large the cut and its parts are, and how much tumor they hold."""
 
     def described(name: str, area: shapely.Geometry, held: Areas) -> str:
+        cells = with_cells(census, held, area).cells
+        purity = ""
+        if cells and (share := cells.tumor_percent) and (count := cells.counts["all"]):
+            purity = f" Tumor cells: {share.text(1, '%')} of its {count.text()} cells."
         return (
             f"{name}: {area_mm2(area, contents.result.provenance.slide):.2f} mm², with "
             f"{number(held.tissue_mm2, 2)} mm² of tissue, of which "
-            f"{number(held.tumor_percent, 1)}% is tumor."
+            f"{number(held.tumor_percent, 1)}% is tumor.{purity}"
         )
 
     if not cut.parts:
@@ -151,6 +159,8 @@ def _numbers(contents: ExportContents, cut: Cut) -> list[str]:
         lines += [described(f"Part {place}", *part) for place, part in listed]
     if (more := len(cut.parts) - _LISTED_PARTS) > 0:
         lines.append(f"Smaller parts, with no number: {more}.")
+    if census:
+        return [*lines, census.origin(), "Have a pathologist confirm the share of tumor cells."]
     return [*lines, "Area percent is not the share of tumor cells (purity)."]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import shapely
 
 from napari_evseg.annotations.contents import class_key
+from napari_evseg.cells.estimates import CellCounts
 from napari_evseg.measurements.counting import Integers
 from napari_evseg.measurements.shapes import Count, count_in_outlines, other_classes
 from napari_evseg.result.mask import Mask
@@ -51,6 +52,7 @@ class Areas:
     classes_mm2: dict[str, float | None]
     unsegmented_mm2: float = 0
     ignored_mm2: float = 0
+    cells: CellCounts | None = None
 
     @classmethod
     def counted(cls, counts: Integers, mask: Mask) -> Self:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import shapely
@@ -11,6 +12,7 @@ from napari_evseg.annotations.contents import counted, listed, plain_name
 from napari_evseg.measurements.agreement import why_not_scored
 from napari_evseg.measurements.areas import Areas, slide_areas
 from napari_evseg.measurements.bed import Bed, in_microns, in_pixels
+from napari_evseg.measurements.cells import census_of, thinly_sampled, with_cells
 from napari_evseg.measurements.front import ZONES, Front, find_front
 from napari_evseg.measurements.record import Measurements
 from napari_evseg.measurements.reference import Reference, stored_reference
@@ -54,9 +56,11 @@ def measure_mask(
         score = yield from staged("Scoring", score_mask(result, mask, reference))
         if reason := why_not_scored(score):
             notes, score = [*notes, f"The mask is not scored. {reason}"], None
+    census, of_cells = yield from census_of(result, mask, bed.choices.not_stroma)
     mask.check_unchanged()
 
-    areas = iter([Areas.counted(row, mask) for row in counts])
+    counted_areas = [Areas.counted(row, mask) for row in counts]
+    areas = map(partial(with_cells, census), counted_areas, shapes)
     in_bed, *in_zones = (
         found if bed.parts else Areas.unknown(mask) for found in islice(areas, 1 + len(ZONES))
     )
@@ -70,9 +74,12 @@ def measure_mask(
             *mask_warnings(result, mask, on_slide),
             *notes,
             *_warnings(front, on_slide, held),
+            *of_cells,
+            *thinly_sampled(census, held),
         ),
         front=front,
-        on_slide=on_slide,
+        on_slide=with_cells(census, on_slide, None),
+        census=census,
         in_bed=in_bed,
         in_zones=dict(zip(ZONES, in_zones, strict=True)),
         in_bands=tuple(in_bands),

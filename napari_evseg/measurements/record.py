@@ -7,11 +7,13 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import shapely
 
+from napari_evseg.cells.census import Census
+from napari_evseg.cells.estimates import UNKNOWN, CellCounts
 from napari_evseg.measurements.agreement import Agreement, ScoredSlide, dice_of
 from napari_evseg.measurements.areas import (
     Areas,
@@ -63,6 +65,8 @@ class Measurements:
     reference: Reference = ()
     score: Score | None = None
     """How the mask agrees with the outlines of `reference`, if they give a score."""
+    census: Census | None = None
+    """The cells, if they have been counted. Each of the areas then has its own."""
     regions: int | None = None
     """How many regions have at least `min_area_mm2`. None if they were not looked for."""
     min_area_mm2: float = 0
@@ -78,6 +82,11 @@ class Measurements:
     @property
     def stroma_mm2(self) -> float | None:
         return stroma_mm2(self.in_bed, self.bed.choices.not_stroma)
+
+    @cached_property
+    def stroma_cells(self) -> CellCounts | None:
+        census = self.census
+        return census and census.within(self.bed.outline, self.stroma_mm2, only_stroma=True)
 
     @property
     def stroma_source(self) -> str:
@@ -98,10 +107,16 @@ class Measurements:
         return cells
 
     def record(self) -> dict[str, Cell]:
-        """Return one flat row for a table of slides: `COLUMNS`, and then the areas of classes."""
+        """Return one flat row for a table of slides: `COLUMNS`, classes' areas, and any cells."""
         cells = self.cells() | self.on_slide.class_cells() | self.in_bed.class_cells("bed_")
         for zone, areas in self.in_zones.items():
             cells |= areas.class_cells(f"{zone}_")
+        if self.census:
+            cells |= {"cell_source": self.census.source} | (
+                self.on_slide.cells or UNKNOWN
+            ).columns()
+            for key, counts in self._cells_of_bed().items():
+                cells |= counts.columns(f"{key}_")
         return cells
 
     def as_json(self) -> dict[str, Any]:
@@ -121,6 +136,7 @@ class Measurements:
                 for band, areas in zip(self.front.bands, self.in_bands, strict=True)
             ],
             "within": [self._described(*measured) for measured in self.within],
+            "cells": self.census and self._cells_as_json(self.census),
         }
 
     def places(self) -> list[Place]:
@@ -142,6 +158,7 @@ class Measurements:
         for kind, outline, held, band in self.places():
             row = {"kind": kind} | self._described(outline, held) | held.class_cells()
             row |= {"from_um": band and band.from_um, "to_um": band and band.to_um}
+            row |= (held.cells or UNKNOWN).columns() if self.census else {}
             del row["class_areas_mm2"]
             if kind == "slide":
                 row |= dict.fromkeys(("unsegmented_area_mm2", "ignored_area_mm2"))
@@ -173,11 +190,32 @@ class Measurements:
             f"The invasive margin was the tissue within {choices.band_um:g} µm on either side of "
             "the front.",
             f"Stroma was {self.stroma_source}.",
-            "Percentages are of tissue area, and not of cells.",
+            self.census.method()
+            if self.census
+            else "Percentages are of tissue area, and not of cells.",
         )
 
     def methods(self) -> str:
         return " ".join(self.method_sentences())
+
+    def _cells_of_bed(self) -> dict[str, CellCounts]:
+        zones = {zone: areas.cells for zone, areas in self.in_zones.items()}
+        found = {"bed": self.in_bed.cells, "stroma": self.stroma_cells, **zones}
+        return {key: counts or UNKNOWN for key, counts in found.items()}
+
+    def _cells_as_json(self, census: Census) -> dict[str, Any]:
+        return {
+            **census.as_json(self.on_slide.cells),
+            **{key: counts.as_json() for key, counts in self._cells_of_bed().items()},
+            "bands": [
+                {"from_um": band.from_um, "to_um": band.to_um, **(areas.cells or UNKNOWN).as_json()}
+                for band, areas in zip(self.front.bands, self.in_bands, strict=True)
+            ],
+            "within": [
+                {"name": outline.name, **(areas.cells or UNKNOWN).as_json()}
+                for outline, areas in self.within
+            ],
+        }
 
     def _described(self, outline: Outline, areas: Areas) -> dict[str, Any]:
         x, y = (None, None) if outline.area.is_empty else outline.area.centroid.coords[0]

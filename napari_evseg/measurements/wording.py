@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from napari_evseg.annotations.contents import plain_name
+from napari_evseg.cells.estimates import UNKNOWN
 from napari_evseg.measurements.agreement import MASKS, Agreement
 from napari_evseg.measurements.areas import stroma_classes
 from napari_evseg.measurements.record import Measurements
@@ -104,12 +105,37 @@ def area_table(measured: Measurements) -> tuple[list[str], list[NumberColumn]]:
     ]
 
 
+def cell_table(measured: Measurements) -> dict[str, list[str]]:
+    """Return the columns of the table of cells by their headings. The first names the rows."""
+    rows = [(place.outline.name, place.areas.cells or UNKNOWN) for place in measured.places()]
+    if measured.bed.parts:
+        rows.insert(2, ("Its stroma", measured.stroma_cells or UNKNOWN))
+    estimates = {"Tumor cells %": [counts.tumor_percent for _, counts in rows]} | {
+        f"{name.capitalize()}/mm²": [counts.density(name) for _, counts in rows]
+        for name in ("lymphocyte", "tumor", "other")
+    }
+    return {"": [plain_name(name) for name, _ in rows]} | {
+        heading: [one.text(int(heading.endswith("%"))) if one else "-" for one in column]
+        for heading, column in estimates.items()
+    }
+
+
+def _cells_as_text(measured: Measurements) -> list[str]:
+    if not measured.census:
+        return [NOT_PURITY]
+    texts = [
+        _aligned([heading, *column], str.rjust if heading else str.ljust)
+        for heading, column in cell_table(measured).items()
+    ]
+    return [measured.census.origin(), *map("  ".join, zip(*texts, strict=True))]
+
+
 def as_text(measured: Measurements) -> str:
     """Return what `evseg measure` prints after the result's path."""
     table = _table(*area_table(measured))
     lesson = [f"Lesson: {measured.mask.lesson}"] if measured.mask.lesson else []
     lines = [*lesson, *bed_lines(measured), *front_lines(measured)]
-    return "\n".join([measured.status, *lines, "", *table, "", NOT_PURITY])
+    return "\n".join([measured.status, *lines, "", *table, "", *_cells_as_text(measured)])
 
 
 def score_lines(agreement: Agreement) -> list[str]:

@@ -22,6 +22,7 @@ from napari_evseg.result.evidence import Evidence
 from napari_evseg.result.features import Familiarity, FeatureMap, TissueScores
 from napari_evseg.result.lessons.learner import Learner
 from napari_evseg.result.mask import Mask
+from napari_evseg.result.nuclei import NucleusStore
 from napari_evseg.result.opening import locked, open_store
 from napari_evseg.result.records.corrections import Corrections
 from napari_evseg.result.records.frames import Point
@@ -115,6 +116,7 @@ class Result:
         """The height and width of each level of the pyramids."""
         self.tissue, self.editor = Tissue(store), Editor(store)
         self.learner, self.evidence = Learner(store), Evidence(store)
+        self.nuclei = NucleusStore(path, self.provenance.slide)
         self._cache, self.marks_cache = TileCache(CACHE_BYTES), TileCache(_MARKS_CACHE_BYTES)
         self._lost: set[str] = set()
         self._verifying = threading.Lock()

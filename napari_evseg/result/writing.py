@@ -17,6 +17,7 @@ from napari_evseg.result.drawing.painting import paint
 from napari_evseg.result.errors import Busy
 from napari_evseg.result.features import FeatureMap
 from napari_evseg.result.library import is_result
+from napari_evseg.result.nuclei import copy_nuclei
 from napari_evseg.result.opening import locked
 from napari_evseg.result.pyramids import Map
 from napari_evseg.result.records.corrections import Corrections
@@ -87,6 +88,7 @@ def create_result(
             _write_whole(root, layout.POSITIVE, scorer.positive.astype("<f4"))
             _write_whole(root, layout.NEGATIVE, scorer.negative.astype("<f4"))
         inventory.settle(derivation)
+        copy_nuclei(path, draft, empty.provenance.slide)
 
 
 def _write_whole(root: zarr.Group, name: str, values: Pixels | Floats) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from napari_evseg.cells.detecting import CountRequest
 from napari_evseg.cohort.running import SlideFailed, SlideFinished, SlideProgress
 from napari_evseg.cohort.settings import RunSettings
 from napari_evseg.retraining.running import Curves, Plan, Trained
@@ -83,6 +84,14 @@ class SegmentCohort(Job[None]):
     folder: Path
     slides: list[tuple[str, str]]
     settings: RunSettings
+
+
+@dataclass(frozen=True)
+class CountCells(Job[None]):
+    """Find the nuclei of a result's slide."""
+
+    result: Path
+    request: CountRequest
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ import shapely
 from napari_evseg.app.worker import messages
 from napari_evseg.app.worker.messages import Controls, Job, decode, encode
 from napari_evseg.app.worker.ready import ReadyModel, ReadySlide
+from napari_evseg.cells.detecting import detect_cells
 from napari_evseg.cohort.folder import CohortFolder
 from napari_evseg.cohort.running import segment_some
 from napari_evseg.engine.choosing import Beside, choose_result
@@ -30,6 +32,7 @@ from napari_evseg.result.library import (
     slide_of,
 )
 from napari_evseg.result.records.provenance import Provenance, SlideIdentity
+from napari_evseg.result.result import open_result
 from napari_evseg.retraining.running import run_plan
 from napari_evseg.slides.slide import ResampledSlide, Slide
 from src_models.errors import EvsegError, cause_of
@@ -66,6 +69,10 @@ class Services:
                 yield from self._segment(job, view)
             case messages.SegmentCohort(folder, slides, settings):
                 yield from segment_some(folder, slides, settings)
+            case messages.CountCells(result, wanted):
+                with self._model.loading:  # Two threads must not import torch at once.
+                    import_module("torch")
+                yield from detect_cells(open_result(result), wanted)
             case messages.InspectWindow():
                 return self._inspect(job)
             case messages.Train(plan):

@@ -82,8 +82,9 @@ class Measuring:
         self._start_soon()
 
     def poll(self) -> None:
-        """Notice a bed or outlines that another program has stored."""
-        if (result := self._screen.result) and _version_of(result) != self._version:
+        """Notice a bed, outlines or cells that have been stored. A running count is awaited."""
+        result, is_counting = self._screen.result, self._screen.tasks.is_running("cells")
+        if result and not is_counting and _version_of(result) != self._version:
             self._outdate()
 
     def measure_also(self, within: Shapes | None = None, by: Parts | None = None) -> None:
@@ -251,10 +252,10 @@ class Measuring:
 
 
 def _version_of(result: Result) -> str:
-    """Return a text that changes with the stored bed and outlines."""
+    """Return a text that changes with the stored bed, outlines and cells."""
     with suppress(EvsegError):  # Measuring tells of a damaged log.
         outlines = result.read_log().settings.get(OUTLINES)
-        return bed_version(result) + (outlines.id if outlines else "")
+        return bed_version(result) + (outlines.id if outlines else "") + result.nuclei.version
     return ""
 
 

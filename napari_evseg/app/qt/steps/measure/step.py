@@ -24,6 +24,7 @@ from napari_evseg.app.qt.input import Pointer
 from napari_evseg.app.qt.session import Session
 from napari_evseg.app.qt.steps.correct.drawing import PAN, POLYGON, Drawing
 from napari_evseg.app.qt.steps.measure.bed_controls import BedControls, ask_for_outlines, number_box
+from napari_evseg.app.qt.steps.measure.cells_tab import CellsTab
 from napari_evseg.app.qt.steps.measure.front_tab import FrontTab
 from napari_evseg.app.qt.steps.measure.outlines import (
     OwnShapes,
@@ -99,7 +100,7 @@ class OutlineTools:
 
 
 class MeasureStep(QWidget):
-    """Tabs for the front and the score, after one for the bed, its table and its CSV files."""
+    """Tabs for the front, the cells and the score, after one for the bed and its table."""
 
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -116,6 +117,7 @@ class MeasureStep(QWidget):
         self.also.addItems([NOTHING, OWN, *_FOUND, FILE])
         self.draw = QPushButton("Draw", checkable=True, toolTip="Outline an area to measure it")
         self.front = FrontTab(session.workspace, self.measuring)
+        self.cells = CellsTab(session, self.measuring)
         self.score = ScoreTab(session, self.measuring)
         self._buttons = {**self.bed.tools, OWN: self.draw, _FRONT: self.front.draw}
         self.tools = OutlineTools(session, self._buttons, self._take_outline)
@@ -134,6 +136,7 @@ class MeasureStep(QWidget):
         for tab, title, tip in (
             (first, "Bed", "The tumor bed, and the areas in it and in your outlines"),
             (self.front, "Front", "The invasive front, and what lies at each distance from it"),
+            (self.cells, "Cells", "Tumor cells, lymphocytes and others, counted or brought in"),
             (self.score, "Score", "How well the mask agrees with a person's outlines"),
         ):
             self.tabs.setTabToolTip(self.tabs.addTab(tab, title), tip)
@@ -187,12 +190,13 @@ class MeasureStep(QWidget):
         for note, lines in (
             (self.numbers, wording.bed_lines),
             (self.front.text, lambda own: wording.front_lines(own) or wording.bed_lines(own)[:1]),
+            (self.cells.text, self.cells.lines),
             (self.score.text, self.score.lines),
         ):
             text = "\n".join(lines(measured)) if measured and not state else state
             note.say(text, is_alert=bool(state) and state == measuring.error)
             note.setEnabled(measuring.is_current or not measured)
-        for part in (self.bed, self.front, self.score):
+        for part in (self.bed, self.front, self.cells, self.score):
             part.refresh()
         for control in (self.save, self.spots, self.table):
             control.setEnabled(measuring.is_current)

@@ -1,0 +1,1 @@
+"""Training and scoring the nucleus detector: `python -m training.nuclei --help`."""
