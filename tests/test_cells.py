@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import struct
 import zipfile
 from dataclasses import replace
@@ -12,13 +13,14 @@ import pytest
 import shapely
 import synthetic
 import tifffile
-from known_masks import known_result
+from known_masks import change_bed, known_result, measure_result
 from PIL import Image, ImageDraw, ImageFilter
 from scipy.spatial import KDTree
 
 import napari_evseg as evseg
 from napari_evseg.cells import census, sampling
 from napari_evseg.cells.detecting import CountRequest, detect_cells
+from napari_evseg.measurements.profiles import profile_plots
 from napari_evseg.result.nuclei import COUNTED, NUCLEUS, Plan
 from src_models.errors import EvsegError
 from src_models.support.progress import outcome
@@ -188,6 +190,18 @@ def test_counts_follow_the_mask_and_reach_every_table(blank, tmp_path):
     assert in_table()["all_cells"] == 100
     next(blank.path.glob("evseg/nuclei/*/0")).unlink()
     assert "tumor_cell_percent" not in in_table()
+
+
+def test_the_sheet_and_the_plot_give_the_cells(blank, tmp_path):
+    pdfium = pytest.importorskip("pypdfium2")
+    evseg.count_cells(blank, source=lattice())
+    change_bed(blank.path, outline=shapely.box(0, 0, 2000, 2000), source="edited")
+    with pdfium.PdfDocument(evseg.export(blank, tmp_path / "sheet.pdf")) as sheet:
+        text = " ".join(sheet[0].get_textpage().get_text_range().split())
+    assert re.search(r"Tumor cells: 2[3-7]\.\d% of its 3\d\d cells", text)
+    change_bed(blank.path, source="automatic")
+    tumor, lymphocytes, _ = profile_plots(measure_result(blank))[0].series
+    assert [tumor.y[0], tumor.y[-1], lymphocytes.y[-1]] == pytest.approx([200, 0, 100], rel=0.05)
 
 
 def feature(x, y, name=None, kind="detection", radius=6):

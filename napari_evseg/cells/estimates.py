@@ -100,7 +100,7 @@ class Fallback(NamedTuple):
 
 
 def estimate(
-    cells: Numbers, areas: Numbers, weights: NDArray[np.int32], fallback: Fallback
+    cells: Numbers, areas: NDArray[np.intp], weights: NDArray[np.int32], fallback: Fallback
 ) -> tuple[list[Estimate], Estimate | None] | None:
     """Return the count of each class and of all, and the tumor percent. None if too little is seen.
 
@@ -145,7 +145,7 @@ def estimate(
         return float(terms.sum() * (special.stdtrit(freedom, _TAILS[1]) / 1.96) ** 2)
 
     counts = [
-        _count(seen @ of, added @ of, variance(of), (step * of).max())
+        _count(float(seen @ of), float(added @ of), variance(of), (step * of).max())
         for of in (*np.eye(3), np.ones(3))
     ]
     if not (total := counts[-1].value):

@@ -83,7 +83,7 @@ def write_sheet(job: ExportJob) -> Fractions[None]:
     bed = yield from as_first_step(find_bed(contents.result, contents.mask))
     cut = yield from as_first_step(plan_cut(contents.mask, bed))
     census, of_cells = yield from as_first_step(census_of(contents.result, contents.mask))
-    job.warnings += of_cells
+    job.warnings.extend(of_cells)
     yield 0.5
     part = around_tissue(contents.result, cut.outline, _MARGIN_UM)
     overview = Overview.of(contents, _PICTURE_SIDE, part)

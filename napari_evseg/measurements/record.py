@@ -85,8 +85,9 @@ class Measurements:
 
     @cached_property
     def stroma_cells(self) -> CellCounts | None:
-        census = self.census
-        return census and census.within(self.bed.outline, self.stroma_mm2, only_stroma=True)
+        if not self.census:
+            return None
+        return self.census.within(self.bed.outline, self.stroma_mm2, only_stroma=True)
 
     @property
     def stroma_source(self) -> str:

@@ -25,7 +25,7 @@ class Detector:
             network.load_state_dict(load_file(WEIGHTS))
         for layer in list(network.eval().modules()):
             if isinstance(layer, nn.Sequential) and isinstance(layer[0], nn.Conv2d):
-                layer[0] = fuse_conv_bn_eval(layer[0], layer.pop(1))
+                layer[0] = fuse_conv_bn_eval(layer[0], layer.pop(1))  # type: ignore[arg-type]
         self.device = choose_device(device)
         self._is_half = self.device.type == "cpu" and has_fast_bfloat16()
         self._network = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

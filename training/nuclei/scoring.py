@@ -30,7 +30,7 @@ def score(found: Sequence[Floats], true: Sequence[Floats]) -> Scores:
         for kind in range(3)
     ]
     shares = [[(x[:, 2] == 1).sum() / max(len(x), 1) for x in side] for side in (found, true)]
-    error = 100 * np.abs(np.subtract(*shares)).mean()
+    error = 100 * np.abs(np.diff(shares, axis=0)).mean()
     ours, theirs = (100 * float((np.vstack(side)[:, 2] == 1).mean()) for side in (found, true))
     return Scores(_f1(found, true), float(np.mean(by_kind)), by_kind, float(error), ours - theirs)
 

@@ -41,7 +41,8 @@ class CellsLayer(QObject):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._session, self._census = session, None
+        self._session = session
+        self._census: Census | None = None
         self._places, self._classes = np.empty((0, 2)), np.empty(0, np.uint8)
         self._soon = QTimer(self, singleShot=True, interval=_SETTLING_MILLISECONDS)
         self._soon.timeout.connect(self._fill)
