@@ -26,6 +26,17 @@ def pytest_configure():
         torch.set_num_threads(1)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share their module's fixtures go to one process, so that each is made once."""
+    for item in items:
+        definitions = item._fixtureinfo.name2fixturedefs.values()
+        is_sharing = any(found[-1].scope == "module" for found in definitions)
+        has_group = "qtbot" in item.fixturenames or item.get_closest_marker("xdist_group")
+        if is_sharing and not has_group:
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
 @pytest.fixture
 def four_threads():
     import torch

@@ -78,7 +78,7 @@ def test_a_model_is_resumed_corrected_measured_and_exported(request, tmp_path, c
 
     edited = evseg.export(result, tmp_path / "edited.geojson")
     content = json.loads(edited.read_text())
-    assert len(content["features"]) == 2
+    assert list(map(_class, content["features"])) == ["Tumor", "Tumor", "Stroma"]
     content["features"].remove(min(content["features"], key=_area))
     edited.write_text(json.dumps(content))
     cli("correct", out, edited, "--apply")
@@ -86,12 +86,19 @@ def test_a_model_is_resumed_corrected_measured_and_exported(request, tmp_path, c
     assert measured["tumor_area_mm2"] == pytest.approx(FIRST_MM2, rel=0.03)
 
     for kind in FORMATS:
+        if kind.suffix == ".sdata.zarr":  # Its library has an environment of its own.
+            continue
         written = tmp_path / f"export{kind.suffix}"
         told = cli("export", out, "--out", written).stdout
         assert written.exists(), told
-    (region,) = json.loads((tmp_path / "export.geojson").read_text())["features"]
+    features = json.loads((tmp_path / "export.geojson").read_text())["features"]
+    (region,) = (feature for feature in features if _class(feature) == "Tumor")
     assert _area(region) / 1e6 == pytest.approx(FIRST_MM2, rel=0.03)
     assert model.stem in (tmp_path / "export.html").read_text("utf-8")
+
+
+def _class(feature):
+    return feature["properties"]["classification"]["name"]
 
 
 def _area(feature):

@@ -277,7 +277,7 @@ def test_a_kill_while_drawing_loses_no_mark_and_teaching_needs_no_torch(other, t
         "import os, sys, napari_evseg as evseg\n"
         "from napari_evseg.result.drawing.deriving import Deriver\n"
         "die = lambda: os._exit(9 + ('torch' in sys.modules))\n"
-        "Deriver._coarsen = lambda _, name, boxes: boxes and die()\n"
+        "Deriver._coarsen = lambda _, changed: any(changed.values()) and die()\n"
         "evseg.teach(sys.argv[1], marks=sys.argv[2])"
     )
     assert subprocess.run([sys.executable, "-c", script, other.path, dark]).returncode == 9

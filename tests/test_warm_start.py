@@ -67,6 +67,7 @@ def test_a_click_finds_the_model_and_the_tissue_ready_unless_the_file_changed(
 def test_nothing_is_downloaded_before_the_click(tmp_path, model, monkeypatch):
     monkeypatch.setattr(hub, "snapshot_download", pytest.fail)
     folder = shutil.copytree(model.bundle.folder, tmp_path / "model")
+    (folder / "calibration.safetensors").unlink()  # A cached 8-bit graph would need no encoder.
     config = json.loads((folder / "config.json").read_text())
     config["encoder"]["vision"] = "nobody/encoder"
     (folder / "config.json").write_text(json.dumps(config))

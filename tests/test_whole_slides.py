@@ -43,7 +43,16 @@ def benign(tmp_path_factory):
     return synthetic.write_slide(path, synthetic.paint(kinds))
 
 
-def test_a_benign_slide_is_drawn_most_where_the_model_is_wrong(cli, tmp_path, benign, model):
+def test_a_benign_slide_is_drawn_most_where_the_model_is_wrong(
+    cli, tmp_path, benign, model, monkeypatch
+):
+    # The order follows from the weights, which differ between machines. This one meets only the
+    # spot's middle, from which the search must find the rest.
+    def ordered(cells, _seed):
+        distances = np.abs(np.subtract(cells, (3, 4))).max(1)
+        return [cells[at] for at in np.lexsort((-distances, distances > 0))]
+
+    monkeypatch.setattr("napari_evseg.retraining.cutting._shuffled", ordered)
     listed = tmp_path / "slides.csv"
     listed.write_text(f"Slide;Label;Organ;Patient\n{benign};No Tumour;liver;p1\n")
     out = tmp_path / "patches"
