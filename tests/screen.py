@@ -17,6 +17,7 @@ from napari_evseg.app.qt.panel import show_panel
 from napari_evseg.result.records.frames import Point
 
 PATIENCE = 120_000
+LAPTOP = 1366, 768 - 72  # less the title bar and the task bar
 
 
 def pytest_configure(config):

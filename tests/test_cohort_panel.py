@@ -196,7 +196,7 @@ def test_from_a_list_to_a_table_and_again_with_a_new_model(
     assert ("of 1 slide. It spares 1 slide" in question, of_dora) == (True, "a (")
     click(step.jobs.undo)
     finish()
-    assert (card_of(step, "dora").row.lesson, step.jobs.undo.isVisible()) == ("", False)
+    assert (card_of(step, "dora").row.lesson, step.jobs.undo.isEnabled()) == ("", False)
 
     opened = []
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *given: given[2])

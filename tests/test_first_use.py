@@ -12,7 +12,7 @@ from qtpy.QtWidgets import (
     QListWidget,
     QScrollArea,
 )
-from screen import PATIENCE
+from screen import LAPTOP, PATIENCE
 
 from napari_evseg.app.qt import preferences
 from napari_evseg.app.qt.napari_private import main_window
@@ -27,7 +27,6 @@ NEXT_STEPS = {
     "Train": "Correct a result",
     "Export": "Segment a slide",
 }
-LAPTOP = 1366, 768 - 72  # less the title bar and the task bar
 
 
 def has_tooltip(widget, panel):

@@ -158,15 +158,15 @@ def test_another_programs_edit_shows(qtbot, viewer, correct, copy):
     qtbot.waitUntil(lambda: value_at(viewer, "tumor", 200, 800) == 1, timeout=PATIENCE)
 
 
-def test_qupath_edits_are_shown_before_they_apply(viewer, correct, copy, click, settle):
+def test_qupath_edits_are_shown_before_they_apply(viewer, panel, correct, copy, click, settle):
     path = evseg.export(copy, copy.path.with_name("a.geojson"))
     features = json.loads(path.read_text())["features"]
     path.write_text(json.dumps([*features, feature(ON_GLASS, "Tumor")]))
-    correct.imported.compare(path)
+    correct.importing.compare(path)
     settle()
     assert viewer.layers["edits to import"].data[0].max().compute() == 1
     assert value_at(viewer, "tumor", 200, 800) == 0
-    click(correct.imported.apply)
+    click(panel.header.yes)
     settle()
     assert value_at(viewer, "tumor", 200, 800) == 1
     assert "edits to import" not in viewer.layers

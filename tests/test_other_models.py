@@ -269,4 +269,4 @@ def test_the_panel_asks_for_the_tumor_class_and_for_trust_and_says_the_cost(
     assert (workspace.result.features is not None, step.plan.text()) == (True, "")
 
     step.menu.actions()[0].trigger()
-    assert (step.tumor_class.value, step.tumor_class.visible) == ("", False)
+    assert (step.tumor_class.value, step.tumor_class.enabled) == ("", False)

@@ -56,7 +56,7 @@ def test_one_click_puts_the_mask_on_the_tumor(qtbot, viewer, panel, opened, segm
 
     bare = [colour_at(qtbot, viewer, *at) for at in ((100, 120), (900, 300))]
     header.display.probability.setChecked(True)
-    assert (viewer.layers["probability"].visible, header.display.colour_bar.isVisible()) == (1, 1)
+    assert (viewer.layers["probability"].visible, panel.colour_key.bar.isVisible()) == (1, 1)
     for at, before in zip(((100, 120), (900, 300)), bare, strict=True):
         assert colour_at(qtbot, viewer, *at).sum() > before.sum() - 15
     before = header.numbers.text()

@@ -9,12 +9,10 @@ from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import (
     QCheckBox,
     QFileDialog,
-    QFrame,
     QLabel,
     QMenu,
     QProgressBar,
     QPushButton,
-    QScrollArea,
     QSlider,
     QWidget,
 )
@@ -22,20 +20,22 @@ from qtpy.QtWidgets import (
 from napari_evseg.app.qt.preferences import recall, remember
 from napari_evseg.app.qt.session import Session
 from napari_evseg.app.qt.widgets import (
-    PROGRESS_STEPS,
     Aside,
-    ColourBar,
+    Line,
     Note,
+    Page,
+    Room,
     narrow_list,
     set_choices,
+    show_progress,
     side_by_side,
     stack,
 )
 from napari_evseg.app.workspace import wording
-from napari_evseg.app.workspace.runs import Run, State
+from napari_evseg.app.workspace.runs import State
 
 _SLIDES_FOLDER = "segment/slides_folder"
-_MOST_WARNING_PIXELS = 88
+_NOTICES_HEIGHT = 100
 _SETTLE_MILLISECONDS = 200
 _MICRONS_A_PIXEL_AT_1X = 10  # A 40x scan has 0.25.
 
@@ -47,27 +47,30 @@ class DisplayControls(QWidget):
         super().__init__()
         self._session, self._workspace = session, session.workspace
         self._display = display = session.layers.display
-        self.outline = QCheckBox("Outline", toolTip="Show only the mask's border")
+        self.outline = QCheckBox("Outline", toolTip="Show only the borders of tumor and classes")
         self.probability = QCheckBox("Probability", toolTip="Show the model's probability of tumor")
-        self.opacity = _slider(0, 100, "How strongly the mask shows")
+        self.opacity = _slider(0, 100, "How strongly the mask shows. Hold H to hide every overlay")
         self.threshold = _slider(1, 99, "The probability above which a pixel is tumor")
-        self.threshold_text, self.colour_bar = QLabel(), ColourBar()
+        self.overview = QCheckBox("Map", toolTip="Show a map of the slide while you are zoomed in")
+        self.threshold_text = QLabel()
+        self.threshold_text.setFixedWidth(106)
         self.magnification = QLabel(toolTip="The objective that would show the slide this large")
-        self.magnification.setMinimumWidth(70)
-        self.magnification.setAlignment(Qt.AlignmentFlag.AlignRight)
+        self.magnification.setFixedWidth(82)
         looks = self.outline, self.probability, QLabel("Opacity"), self.opacity
-        cut = self.threshold_text, self.threshold, self.magnification
+        cut = self.threshold_text, self.threshold, self.magnification, self.overview
         self._looks = side_by_side(*looks, stretched=self.opacity)
         lines = self._looks, side_by_side(*cut, stretched=self.threshold)
-        stack(self, *lines, self.colour_bar, margin=0)
-        self.colour_bar.hide()
+        stack(self, *lines, margin=0)
 
         display.outline = recall("segment/outline", display.outline)
         display.opacity = recall("segment/opacity", display.opacity) or display.opacity
+        display.overview = recall("segment/overview", display.overview)
         self.outline.setChecked(display.outline)
+        self.overview.setChecked(display.overview)
         self.opacity.setValue(round(100 * display.opacity))
-        for signal in (self.outline.toggled, self.probability.toggled, self.opacity.valueChanged):
-            signal.connect(self._restyle)
+        for box in (self.outline, self.probability, self.overview):
+            box.toggled.connect(self._restyle)
+        self.opacity.valueChanged.connect(self._restyle)
         self._settling = QTimer(self, singleShot=True, interval=_SETTLE_MILLISECONDS)
         self._settling.timeout.connect(self._apply_threshold)
         self.threshold.valueChanged.connect(self._threshold_moved)
@@ -78,7 +81,6 @@ class DisplayControls(QWidget):
     def _show(self) -> None:
         workspace = self._workspace
         self._looks.setEnabled(workspace.result is not None)
-        self.colour_bar.setVisible(self._display.probability and workspace.result is not None)
         # A run holds its result's lock, which a new threshold needs.
         self.threshold.setEnabled(workspace.summary is not None and not workspace.is_filling_in)
         is_moving = self._settling.isActive() or self.threshold.isSliderDown()
@@ -101,9 +103,9 @@ class DisplayControls(QWidget):
         display.outline = self.outline.isChecked()
         display.probability = self.probability.isChecked()
         display.opacity = self.opacity.value() / 100
-        remember("segment/outline", display.outline)
-        remember("segment/opacity", display.opacity)
-        self._show()
+        display.overview = self.overview.isChecked()
+        for name in ("outline", "opacity", "overview"):
+            remember(f"segment/{name}", getattr(display, name))
 
     def _threshold_moved(self, percent: int) -> None:
         self.threshold_text.setText(f"Threshold {percent / 100:.2f}")
@@ -124,7 +126,10 @@ def _slider(least: int, most: int, tooltip: str) -> QSlider:
 
 
 class Header(QWidget):
-    """Names the slide and the result on screen, with their numbers, warnings and progress."""
+    """Names the slide and the result on screen, with their numbers, warnings and progress.
+
+    Its height never changes, so the steps below it stay where they are.
+    """
 
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -138,39 +143,40 @@ class Header(QWidget):
         self.menu.addAction("The sample: breast cancer, 4 MB", partial(workspace.open, None))
         self.open.setMenu(self.menu)
         self.result = narrow_list("The result on screen: its model, and when it was begun")
-        self.state = QLabel(toolTip="Whether all of the slide was read and segmented")
-        self.numbers, self.status, self.legend, self.warnings = Aside(), Note(), Aside(), Note()
-        # Most messages fit, so the buttons below do not move away under the mouse.
-        self.status.setMinimumHeight(2 * self.status.fontMetrics().lineSpacing() + 4)
-        self.numbers.setStyleSheet("font-weight: bold;")
-        self._warning_area = _Shortened(self.warnings)
+        self.state, self.numbers = QLabel(wordWrap=True), Line()
+        self.state.setToolTip("Whether all of the slide was read and segmented")
+        self.state.setStyleSheet("font-size: 9pt; padding: 0;")
+        self.state.setFixedSize(108, 28)
+        self.numbers.setStyleSheet("font-weight: bold; font-size: 9pt;")
+        self.display = DisplayControls(session)
+        self.question, self.status, self.warnings, self.other_runs = (Aside() for _ in range(4))
+        self._texts = Page(self.question, self.status, self.warnings, self.other_runs)
         self.bar, self.stage = QProgressBar(textVisible=False), Note()
-        self.bar.setFixedSize(110, 14)
-        self.stop = QPushButton("Stop", toolTip="What is done is kept")
-        self._progress = side_by_side(self.bar, self.stage, self.stop, stretched=self.stage)
-        self.question = Note()
+        self.bar.setFixedSize(80, 14)
+        self.stop = QPushButton(toolTip="What is done is kept")
         self.yes = QPushButton(toolTip="Go ahead")
         self.no = QPushButton("Cancel", toolTip="Change nothing")
-        self._asking = QWidget()
-        stack(self._asking, self.question, side_by_side(self.yes, self.no), margin=0)
-        self.display = DisplayControls(session)
-        self.runs: dict[Run, _RunLine] = {}
+        for button in (self.stop, self.no):
+            button.setFixedWidth(70)
+        stage = Room(2, self.stage)
+        self._progress = side_by_side(self.bar, stage, self.stop, stretched=stage)
+        self._answers = side_by_side(self.yes, self.no, stretched=self.yes)
+        notices = QWidget()
+        notices.setFixedHeight(_NOTICES_HEIGHT)
+        stack(notices, self._texts, self._progress, self._answers, margin=0).setStretch(0, 1)
+        self._texts.setMinimumHeight(1)
         titles = QLabel("Slide"), QLabel("Result")
         for title in titles:
             title.setFixedWidth(48)
-        self._layout = stack(
+        stack(
             self,
             side_by_side(titles[0], self.slide, self.open, stretched=self.slide),
             side_by_side(titles[1], self.result, self.state, stretched=self.result),
             self.numbers,
-            self._warning_area,
             self.display,
-            self.legend,
-            self._progress,
-            self.status,
-            self._asking,
+            notices,
             margin=0,
-        )
+        ).setSpacing(2)
         self.slide.activated.connect(lambda at: workspace.switch_to(workspace.slides[at]))
         self.result.activated.connect(lambda at: workspace.open_result(workspace.results[at].path))
         self.stop.clicked.connect(self._stop)
@@ -190,44 +196,40 @@ class Header(QWidget):
         self.result.setEnabled(bool(results))
         self.state.setText(wording.state_of(workspace))
         self.numbers.setText(wording.numbers_of(workspace))
-        self.warnings.alert("\n".join(wording.warnings_of(workspace)))
-        self._warning_area.fit()
-        self.legend.say(wording.legend_of(workspace))
+        self._show_notices()
+        self._show_progress()
+
+    def _show_notices(self) -> None:
+        workspace, question = self._workspace, self._workspace.question
+        before = self.question.text(), self.status.text()
+        self.question.alert(question.text if question else "")
+        self.yes.setText(question.yes if question else "")
+        self._answers.setVisible(question is not None)
         self.status.say(*wording.status_of(workspace))
-        self.status.setVisible(workspace.question is None)
-        progress = wording.progress_of(workspace)
-        self._progress.setVisible(progress is not None)
+        self.warnings.alert("\n".join(wording.warnings_of(workspace)))
+        if before != (self.question.text(), self.status.text()):
+            self._texts.verticalScrollBar().setValue(0)
+
+    def _show_progress(self) -> None:
+        """Show the work on this slide, or else the first run on another, beside its Stop button."""
+        progress, others = wording.progress_of(self._workspace), self._workspace.runs.elsewhere
+        other = others.pop(0) if others and not progress else None
+        self._progress.setVisible(bool(progress or other) and not self._workspace.question)
+        self.stop.setText("Dismiss" if other and not other.is_active else "Stop")
+        self.bar.setVisible(progress is not None)
         if progress:
-            self.bar.setMaximum(0 if progress.fraction is None else PROGRESS_STEPS)
-            self.bar.setValue(round((progress.fraction or 0) * PROGRESS_STEPS))
+            show_progress(self.bar, progress.fraction)
             self.stage.say(progress.text)
-        self._asking.setVisible(workspace.question is not None)
-        if workspace.question:
-            self.question.alert(workspace.question.text)
-            self.yes.setText(workspace.question.yes)
-        self._show_runs()
-
-    def _show_runs(self) -> None:
-        elsewhere = self._workspace.runs.elsewhere
-        for run in [run for run in self.runs if run not in elsewhere]:
-            self.runs[run].hide()
-            self.runs.pop(run).deleteLater()
-        for run in elsewhere:
-            if run not in self.runs:
-                self.runs[run] = _RunLine()
-                self.runs[run].stop.clicked.connect(lambda *_, run=run: self._stop_run(run))
-                self._layout.addWidget(self.runs[run])
-            self.runs[run].text.say(wording.line_of(run), run.state is State.FAILED)
-            self.runs[run].stop.setText("Stop" if run.is_active else "Dismiss")
-
-    def _stop_run(self, run: Run) -> None:
-        self._workspace.runs.stop(run)
+        elif other:
+            self.stage.say(wording.line_of(other), other.state is State.FAILED)
+        self.other_runs.say("\n".join(map(wording.line_of, others)))
 
     def _stop(self) -> None:
-        if self._workspace.tasks.is_running("open"):
-            self._workspace.stop_opening()
-        elif self._workspace.run:
-            self._stop_run(self._workspace.run)
+        workspace = self._workspace
+        if workspace.tasks.is_running("open"):
+            workspace.stop_opening()
+        elif run := workspace.run or next(iter(workspace.runs.elsewhere), None):
+            workspace.runs.stop(run)
 
     def _choose_file(self) -> None:
         if path := QFileDialog.getOpenFileName(self, "Open slide", recall(_SLIDES_FOLDER, ""))[0]:
@@ -237,33 +239,3 @@ class Header(QWidget):
     def _choose_folder(self) -> None:
         if path := QFileDialog.getExistingDirectory(self, "Open OME-Zarr, DICOM or a result"):
             self._workspace.open(path)
-
-
-class _RunLine(QWidget):
-    """Shows a run whose slide is not on screen, with a button to stop it."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.text, self.stop = Note(), QPushButton(toolTip="What is done is kept")
-        stack(self, side_by_side(self.text, self.stop, stretched=self.text), margin=0)
-
-
-class _Shortened(QScrollArea):
-    """A note that scrolls when it is long, so that it leaves room for the steps."""
-
-    def __init__(self, note: Note) -> None:
-        super().__init__(widgetResizable=True)
-        self._note = note
-        note.setAlignment(Qt.AlignmentFlag.AlignTop)
-        self.setWidget(note)
-        self.setFrameShape(QFrame.Shape.NoFrame)
-        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-
-    def fit(self) -> None:
-        self.setVisible(bool(self._note.text()))
-        needed = self._note.heightForWidth(self.width() - 4) + 4
-        self.setFixedHeight(min(_MOST_WARNING_PIXELS, max(0, needed)))
-
-    def resizeEvent(self, event: Any) -> None:
-        super().resizeEvent(event)
-        self.fit()

@@ -1,6 +1,6 @@
 """The keys and the mouse on the canvas."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Protocol
 
@@ -9,9 +9,9 @@ from napari.layers import Labels, Points, Shapes
 from psygnal import Signal
 from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtGui import QKeySequence, QShortcut
-from qtpy.QtWidgets import QWidget
+from qtpy.QtWidgets import QApplication, QWidget
 
-from napari_evseg.app.qt.layers.geometry import is_plain_view, role_of, to_world
+from napari_evseg.app.qt.layers.geometry import is_plain_view, is_slide, role_of, to_world
 from napari_evseg.app.qt.napari_private import canvas_widget, main_window
 from napari_evseg.app.qt.session import Session
 from napari_evseg.result.records.classes import Label
@@ -90,24 +90,79 @@ class Pointer(QObject):
         return False
 
 
+def _shortcut(session: Session, key: str, action: Callable[[], object]) -> QShortcut:
+    shortcut = QShortcut(QKeySequence(key), main_window(session.viewer))
+    shortcut.setAutoRepeat(False)  # A held key would judge regions and slides that nobody has seen.
+    shortcut.activated.connect(action)
+    return shortcut
+
+
+class OverlayHider(QObject):
+    """Hides every layer but the slide while H is held down.
+
+    The layers are made clear. Making them invisible would read them again, and change what is
+    measured.
+    """
+
+    toggled = Signal()
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._viewer, self._opacities = session.viewer, dict[Any, float]()
+        self._watched: list[QObject] = []
+        self.shortcut = _shortcut(session, "H", self._hide)
+        self._viewer.layers.events.inserted.connect(self._clear_layers)
+
+    @property
+    def is_hiding(self) -> bool:
+        return bool(self._watched)
+
+    def eventFilter(self, _: QObject, event: Any) -> bool:
+        kind = event.type()
+        is_release = kind == QEvent.Type.KeyRelease and not event.isAutoRepeat()
+        # Once another window is active, the release goes there.
+        if kind == QEvent.Type.WindowDeactivate or (is_release and event.key() == Qt.Key.Key_H):
+            self._restore()
+        return False
+
+    def _hide(self) -> None:
+        window = QApplication.activeWindow()
+        self._watched = [window.windowHandle(), window, canvas_widget(self._viewer)]
+        for watched in self._watched:
+            watched.installEventFilter(self)
+        self._clear_layers()
+        self.toggled.emit()
+
+    def _clear_layers(self, _: Any = None) -> None:
+        for layer in self._viewer.layers if self.is_hiding else ():
+            if layer.opacity and not is_slide(layer):
+                self._opacities[layer], layer.opacity = layer.opacity, 0
+
+    def _restore(self) -> None:
+        while self._watched:
+            self._watched.pop().removeEventFilter(self)
+        while self._opacities:
+            layer, opacity = self._opacities.popitem()
+            layer.opacity = layer.opacity or opacity
+        self.toggled.emit()
+
+
 class StepKeys(QObject):
-    """Shortcuts that work only while one of the given steps of the panel shows."""
+    """Shortcuts that work only while one of the given steps of the panel shows.
+
+    A field that is being typed in gets the keys first.
+    """
 
     def __init__(
         self,
         session: Session,
         pointer: Pointer,
-        actions: dict[str, Callable[[], object]],
+        actions: Mapping[str, Callable[[], object]],
         *steps: QWidget,
     ) -> None:
         super().__init__(session)
         self._pointer, self._steps = pointer, steps
-        self._shortcuts = []
-        for key, action in actions.items():
-            shortcut = QShortcut(QKeySequence(key), main_window(session.viewer))
-            shortcut.setAutoRepeat(False)  # A held key would judge regions that nobody has seen.
-            shortcut.activated.connect(action)
-            self._shortcuts.append(shortcut)
+        self._shortcuts = [_shortcut(session, key, action) for key, action in actions.items()]
         for step in steps:
             step.installEventFilter(self)
         session.viewer.layers.selection.events.active.connect(self._offer)
@@ -125,7 +180,7 @@ class StepKeys(QObject):
             shortcut.setEnabled(is_on)
 
 
-class Keys(StepKeys):
+class EditKeys(StepKeys):
     """The shortcuts of Review and Correct: accept, reject, undo and redo."""
 
     def __init__(self, session: Session, pointer: Pointer, *steps: QWidget) -> None:

@@ -9,10 +9,11 @@ import napari
 from napari import current_viewer
 from qtpy.QtWidgets import QSizePolicy, QTabWidget, QWidget
 
+from napari_evseg.app.qt.canvas import ColourKey, OverviewMap
 from napari_evseg.app.qt.header import Header
-from napari_evseg.app.qt.input import Keys, Pointer
+from napari_evseg.app.qt.input import EditKeys, OverlayHider, Pointer
 from napari_evseg.app.qt.layers.geometry import prepare_for_layers
-from napari_evseg.app.qt.napari_private import main_window, unwrapped
+from napari_evseg.app.qt.napari_private import layer_controls, main_window, unwrapped
 from napari_evseg.app.qt.session import Session
 from napari_evseg.app.qt.steps.cohort.step import CohortStep
 from napari_evseg.app.qt.steps.correct.step import CorrectStep
@@ -24,6 +25,9 @@ from napari_evseg.app.qt.steps.train.step import TrainStep
 from napari_evseg.app.qt.widgets import PANEL_WIDTH, stack
 from napari_evseg.cohort.cohort import is_cohort
 
+_LAYER_CONTROLS_WIDTH = 348
+"""What napari's widest controls need, those of a labels layer."""
+
 
 class Panel(QWidget):
     """A header that is always visible, and under it the steps of the work.
@@ -34,15 +38,19 @@ class Panel(QWidget):
     def __init__(self, viewer: Any, parent: QWidget) -> None:
         super().__init__(parent)
         self.hide()
+        # Neither side of the window may widen for its content, or the slide would shift.
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        layer_controls(viewer).setMinimumWidth(_LAYER_CONTROLS_WIDTH)
         self.viewer, self.session = viewer, (session := Session(viewer))
         self.workspace = session.workspace
-        self.pointer = Pointer(session)
+        self.pointer, self.hider = Pointer(session), OverlayHider(session)
+        self.overview, self.colour_key = OverviewMap(session), ColourKey(session, self.hider)
         self.header = Header(session)
         self.segment, self.review = SegmentStep(session), ReviewStep(session, self.pointer)
         self.correct, self.train = CorrectStep(session, self.pointer), TrainStep(session)
         self.measure, self.export = MeasureStep(session), ExportStep(session)
         self.cohort = CohortStep(session, self.pointer)
-        self.keys = Keys(session, self.pointer, self.review, self.correct)
+        self.keys = EditKeys(session, self.pointer, self.review, self.correct)
         self.steps = QTabWidget(documentMode=True)
         # With napari's own padding and font, the seven names would not fit into the dock.
         self.steps.tabBar().setStyleSheet("QTabBar::tab { padding: 4px 2px; font-size: 9pt; }")
@@ -68,6 +76,13 @@ class Panel(QWidget):
         self.show_step("Correct")
         self.correct.teach_class(name)
 
+    def set_active(self, is_active: bool) -> None:
+        """Start or stop following the viewer, and adding to its canvas and its keys."""
+        self.session.set_active(is_active)
+        self.hider.shortcut.setEnabled(is_active)
+        self.overview.refresh()
+        self.colour_key.refresh()
+
     def show_step(self, name: str) -> None:
         self.steps.setCurrentWidget(self._steps[name][0])
 
@@ -92,11 +107,11 @@ class Dock(QWidget):
         if self.panel.parentWidget() is not self:
             self._layout.addWidget(self.panel, 1)
             self.panel.show()
-            self.panel.session.set_active(True)
+            self.panel.set_active(True)
 
     def hideEvent(self, event: Any) -> None:
         if not event.spontaneous() and self.panel.parentWidget() is self:
-            self.panel.session.set_active(False)
+            self.panel.set_active(False)
             self.panel.setParent(self._window)
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from magicgui.widgets import ComboBox, Container
-from qtpy.QtCore import QEventLoop, QRectF, QSize, Qt
-from qtpy.QtGui import QColor, QLinearGradient, QPainter
+from qtpy.QtCore import QEventLoop, QSize, Qt
+from qtpy.QtGui import QPainter
 from qtpy.QtWidgets import (
     QApplication,
     QComboBox,
@@ -23,6 +23,7 @@ from qtpy.QtWidgets import (
     QFrame,
     QHBoxLayout,
     QLabel,
+    QProgressBar,
     QProgressDialog,
     QPushButton,
     QScrollArea,
@@ -31,7 +32,6 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_evseg.app.qt.layers.looks import PROBABILITY_COLOURS
 from napari_evseg.app.qt.preferences import Widget, recall, remember
 from napari_evseg.app.workspace.on_screen import OnScreen, Question
 from napari_evseg.result.result import Result
@@ -39,7 +39,7 @@ from src_models.errors import EvsegError
 from src_models.support.outputs import InTheWay
 from src_models.support.progress import Progress, Steps, outcome
 
-PROGRESS_STEPS = 1000
+_PROGRESS_STEPS = 1000
 PANEL_WIDTH = 390
 _LONGEST_NAME = 20
 # Its own background, since no text colour is easy to read in both themes.
@@ -84,10 +84,23 @@ class Line(Note):
     def __init__(self) -> None:
         super().__init__()
         self.setWordWrap(False)
+        self.setSizePolicy(QSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed))
+
+    def sizeHint(self) -> QSize:
+        return QSize(0, self.fontMetrics().height() + 3)
+
+    def minimumSizeHint(self) -> QSize:
+        return self.sizeHint()
 
     def setText(self, text: str) -> None:
         super().setText(" ".join(text.splitlines()))
         self.setToolTip(plain_tip(text) if text else "")
+
+    def paintEvent(self, _: Any) -> None:
+        area, ending = self.contentsRect(), Qt.TextElideMode.ElideRight
+        fitting = self.fontMetrics().elidedText(self.text(), ending, area.width())
+        with QPainter(self) as painter:
+            painter.drawText(area, Qt.AlignmentFlag.AlignVCenter, fitting)
 
 
 def plain_tip(text: str) -> str:
@@ -156,7 +169,7 @@ class Room(Page):
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
 
     def sizeHint(self) -> QSize:
-        return QSize(0, self._lines * (self.fontMetrics().lineSpacing() + 1) + 2)
+        return QSize(0, self._lines * (self.fontMetrics().height() + 1) + 6)
 
     def minimumSizeHint(self) -> QSize:
         return self.sizeHint()
@@ -194,10 +207,9 @@ def narrow_chooser(chooser: Any) -> None:
     chooser.line_edit.min_width = 80
 
 
-def show_progress(bar: Any, fraction: float | None) -> None:
-    """Set a magicgui progress bar. With None it only shows that something is going on."""
-    bar.max = 0 if fraction is None else PROGRESS_STEPS
-    bar.value = round((fraction or 0) * PROGRESS_STEPS)
+def show_progress(bar: QProgressBar, fraction: float | None) -> None:
+    """Set a progress bar. It is never animated: with no GPU, that takes a core from the work."""
+    bar.setValue(round((fraction or 0) * bar.maximum()))
 
 
 def set_choices(box: QComboBox, choices: list[tuple[str, Any]], chosen: Any) -> None:
@@ -245,30 +257,6 @@ def folded(title: str, *children: Any) -> QWidget:
     return section
 
 
-_PALE_TISSUE = QColor(240, 220, 230)
-
-
-class ColourBar(QWidget):
-    """The key to the colours of the probability layer."""
-
-    def __init__(self) -> None:
-        super().__init__(toolTip="The model's probability of tumor, as it is coloured on the slide")
-        self.setFixedHeight(18)
-
-    def paintEvent(self, _: Any) -> None:
-        gradient = QLinearGradient(0, 0, self.width(), 0)
-        for probability, colour in PROBABILITY_COLOURS.items():
-            gradient.setColorAt(probability, QColor.fromRgbF(*colour))
-        inner, align = QRectF(self.rect()).adjusted(3, 0, -3, 0), Qt.AlignmentFlag
-        labels = {align.AlignLeft: "0", align.AlignHCenter: "0.5", align.AlignRight: "1"}
-        with QPainter(self) as painter:
-            painter.fillRect(self.rect(), _PALE_TISSUE)
-            painter.fillRect(self.rect(), gradient)
-            painter.setPen(QColor("black"))
-            for side, text in labels.items():
-                painter.drawText(inner, side | align.AlignVCenter, text)
-
-
 T = TypeVar("T")
 _QUIET_SECONDS = 0.5
 
@@ -307,8 +295,8 @@ def with_progress(name: str, work: Steps[T]) -> T:
             if time.monotonic() - started > _QUIET_SECONDS and not cancelled.is_set():
                 label.say(f"{name}: {latest[0].text}")
                 dialog.show()
-                dialog.setMaximum(0 if latest[0].fraction is None else PROGRESS_STEPS + 1)
-                dialog.setValue(round((latest[0].fraction or 0) * PROGRESS_STEPS))
+                dialog.setMaximum(0 if latest[0].fraction is None else _PROGRESS_STEPS + 1)
+                dialog.setValue(round((latest[0].fraction or 0) * _PROGRESS_STEPS))
             application.processEvents(
                 flags.AllEvents if dialog.isVisible() else flags.ExcludeUserInputEvents
             )

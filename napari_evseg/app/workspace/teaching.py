@@ -67,7 +67,7 @@ class Teaching:
         self._submit(save, f"Saved the lesson as {path.name}." + kept)
 
     def compare(self, *, before: bool | None = None, changes: bool | None = None) -> None:
-        """Choose whether to show the mask from before the lesson, and dots on what it changed."""
+        """Choose whether to show the mask from before the lesson, and what the lesson changed."""
         wanted = (
             self.shows_before if before is None else before,
             self.shows_changes if changes is None else changes,

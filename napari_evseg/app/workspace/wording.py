@@ -15,6 +15,7 @@ from src_models.support.progress import Progress
 
 BEGIN = "Open a slide to begin. The Open button also has a sample."
 READY = "Not segmented yet. Click Segment."
+HIDE_KEY = "Hold H to see the slide without its overlays."
 
 
 def progress_of(workspace: Workspace) -> Progress | None:
@@ -31,8 +32,10 @@ def status_of(workspace: Workspace) -> Message:
         return workspace.message
     if workspace.run:
         return Message(" ".join(workspace.run.notes))
-    if workspace.result or workspace.tasks.is_running(*LOADING):
+    if workspace.tasks.is_running(*LOADING):
         return Message()
+    if workspace.result:
+        return Message(HIDE_KEY)
     if not listed:
         return Message(BEGIN)
     if not listed.pixel_size:
@@ -76,9 +79,9 @@ def legend_of(workspace: Workspace) -> str:
     if teaching.shows_before:
         sentences.append("This is the mask before teaching. Press B to go back.")
     if workspace.summary and workspace.summary.unfamiliar is not None:
-        sentences.append("Yellow stripes: tissue that is unfamiliar to the model.")
+        sentences.append("Yellow stripes: unfamiliar to the model.")
     if (small := workspace.review.small) and small.count:
-        sentences.append(f"Black: regions too small to export ({small.area_mm2:.3f} mm²).")
+        sentences.append(f"Red: regions too small to export ({small.area_mm2:.3f} mm²).")
     return " ".join(sentences)
 
 

@@ -65,17 +65,18 @@ TUMOR_CLASS = TissueClass(code=1, name="Tumor", rgb=(0, 255, 0))
 OTHER_CLASS = TissueClass(code=2, name="Other", rgb=(150, 150, 150))
 USUAL_CLASSES = (
     TissueClass(code=3, name="Stroma", rgb=(255, 90, 0)),
-    TissueClass(code=4, name="Lymphocytes", rgb=(0, 70, 255)),
-    TissueClass(code=5, name="Necrosis", rgb=(30, 30, 30)),
+    TissueClass(code=4, name="Lymphocytes", rgb=(190, 0, 50)),
+    TissueClass(code=5, name="Necrosis", rgb=(120, 80, 0)),
     TissueClass(code=6, name="Normal epithelium", rgb=(0, 220, 255)),
-    TissueClass(code=7, name="Fat", rgb=(255, 255, 0)),
+    TissueClass(code=7, name="Fat", rgb=(170, 170, 40)),
 )
 """These have the same code and colour in every result."""
 _FIXED = {class_key(kind.name): kind for kind in (TUMOR_CLASS, OTHER_CLASS, *USUAL_CLASSES)}
 _COLOURS = (
-    *((0, 130, 130), (200, 0, 60), (130, 70, 0), (120, 0, 255), (130, 130, 0), (255, 255, 255)),
-    *((0, 0, 110), (150, 255, 210), (110, 0, 40), (255, 0, 255), (0, 90, 0), (140, 170, 255)),
+    *((0, 255, 200), (255, 40, 255), (255, 255, 230), (0, 120, 0), (255, 200, 160), (120, 0, 0)),
+    *((200, 120, 120), (210, 0, 140), (160, 120, 80), (220, 255, 150), (200, 140, 0), (60, 80, 0)),
 )
+"""None is blue, violet or black, which on a slide would pass for nuclei."""
 
 
 def class_name(typed: str) -> str:

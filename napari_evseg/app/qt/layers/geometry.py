@@ -11,6 +11,7 @@ from napari.layers import Image, Labels, Shapes
 
 from napari_evseg.annotations.geometry import area_of
 from napari_evseg.slides.readers.reader import PixelSize
+from napari_evseg.slides.slide import Slide
 from napari_evseg.slides.tiles import owner_of
 from src_models.errors import EvsegError
 from src_models.windows import Box
@@ -93,6 +94,11 @@ def visible_box(viewer: Any, layer: Image) -> Box:
     """Return the box of a layer's finest pixels that holds all of the canvas."""
     corners = to_pixels(layer, visible_corners(viewer))
     return Box(*np.floor([corners.min(0), corners.max(0)]).astype(int).ravel().tolist())
+
+
+def scanned_box(layer: Image, slide: Slide | None) -> Box:
+    """Return the part of a slide's layer that was scanned, which for most formats is all of it."""
+    return slide.reader.bounds if slide else Box(0, 0, *finest_level(layer).shape[:2])
 
 
 def placed_on(layer: Any, downsample: Any, origin: Any = (0, 0)) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """How a slide, the maps of its result, the marks and the aids to teaching look as layers.
 
-Outlines, hatching and dots leave the cells in view. They are drawn anew on each level of the mask's
-pyramid, so they keep their width on screen at any zoom.
+Outlines and stripes leave the cells in view, and look like none. They are drawn anew on each level
+of the mask's pyramid, so they keep their width on screen at any zoom.
 """
 
 from collections.abc import Callable, Iterable
@@ -26,6 +26,7 @@ from napari_evseg.result.records.classes import (
     IGNORE,
     OTHER_CLASS,
     TUMOR,
+    Colour,
     Legend,
 )
 from napari_evseg.result.records.corrections import Corrections
@@ -42,16 +43,15 @@ PROBABILITY_COLOURS = {
     1.0: (1, 0.5, 0, 0.6),
 }
 """Bright colours that fade out towards 0, so that the slide is not darkened."""
-LEFT_OUT = 2
-"""On screen only, the mask's value in a region that is too small to export."""
+LEFT_OUT, LEFT_OUT_RGB = 2, (255, 0, 0)
+"""On screen only, the mask's value and colour in a region that is too small to export."""
 _PYRAMID = {"multiscale": True, "cache": False}
 MARK_COLOURS = {TUMOR: (255, 130, 0), BACKGROUND: (0, 235, 255), IGNORE: (0, 0, 0)}
 """No stain has them, and each has a hatching of its own for those who cannot tell them apart."""
 _SELECTION_COLOURS = (255, 255, 0), (0, 0, 0)
-_CHANGE_COLOURS = (255, 255, 255), (0, 40, 255)
+_CHANGE_COLOURS = (255, 255, 255), (225, 0, 0)
 _LINE, _PERIOD = MARGIN, 16
-_DOT, _DOT_PERIOD = 3, 7
-_CLASS_OPACITY = 0.4
+_STRIPE, _STRIPE_PERIOD = 2, 10
 Draw = Callable[[int, Box], Pixels]
 """Draws a box of one level of the mask's pyramid."""
 
@@ -108,9 +108,9 @@ def probability_layer(result: Result) -> LayerData:
 
 
 def mask_layer(result: Result, small: SmallRegions | None = None) -> LayerData:
-    """Colour the tumor green, and any `small` regions, which an export leaves out, black."""
-    colours = {None: (0, 0, 0, 0), 1: np.r_[pyramids.TUMOR_RGB, 255] / 255, LEFT_OUT: (0, 0, 0, 1)}
-    look = {"name": "tumor", "colormap": DirectLabelColormap(color_dict=colours)}
+    """Colour the tumor green, and any `small` regions, which an export leaves out, red."""
+    colours = _label_colours({1: pyramids.TUMOR_RGB, LEFT_OUT: LEFT_OUT_RGB})
+    look = {"name": "tumor", "colormap": colours}
     look |= {"opacity": pyramids.TUMOR_OPACITY, "metadata": {ROLE: "mask"}}
     return _mask_levels(result, small), look | _PYRAMID, "labels"
 
@@ -208,7 +208,7 @@ def _hatching(labels: Pixels, box: Box) -> NDArray[np.bool_]:
     return np.where(labels == TUMOR, slanted, level | ((labels == IGNORE) & (x == 0)))
 
 
-def _look_of(name: str, role: str, colours: Iterable[tuple[int, int, int]]) -> dict[str, Any]:
+def _look_of(name: str, role: str, colours: Iterable[Colour]) -> dict[str, Any]:
     """Return the look of an image whose values 1, 2 and so on have these colours. 0 is clear."""
     table = [(0, 0, 0, 0), *((*np.divide(rgb, 255), 1) for rgb in colours)]
     top = len(table) - 1
@@ -246,25 +246,27 @@ def classes_layer(result: Result, preview: Preview | None = None) -> LayerData:
     if preview or not levels:
         levels = lazy_pyramid(result, with_preview(levels, preview, of_classes=True))
     look = {"name": "classes", "colormap": class_colours(preview.legend if preview else legend)}
-    look |= {"opacity": _CLASS_OPACITY, "metadata": {ROLE: "classes"}}
+    look |= {"opacity": pyramids.TUMOR_OPACITY, "metadata": {ROLE: "classes"}}
     return levels, look | _PYRAMID, "labels"
 
 
 def class_colours(legend: Legend) -> DirectLabelColormap:
-    named = {
-        kind.code: np.r_[kind.rgb, 255] / 255 for kind in legend if kind.code > OTHER_CLASS.code
-    }
-    return DirectLabelColormap(color_dict=dict.fromkeys((None, 0), np.zeros(4)) | named)
+    return _label_colours({kind.code: kind.rgb for kind in legend if kind.code > OTHER_CLASS.code})
+
+
+def _label_colours(colours: dict[int, Colour]) -> DirectLabelColormap:
+    """Return a colour map in which all other labels are clear."""
+    solid = {value: np.r_[rgb, 255] / 255 for value, rgb in colours.items()}
+    return DirectLabelColormap(color_dict=dict.fromkeys((None, 0), np.zeros(4)) | solid)
 
 
 def changes_layer(result: Result, preview: Preview | None) -> LayerData:
-    """Put white dots on the tumor that the lesson added, and blue ones on what it removed."""
+    """Put upright stripes on what the lesson changed: white if it added tumor, red if not."""
     after = with_preview(result.mask, preview)
 
     def draw(level: int, box: Box) -> Pixels:
-        y, x = (np.arange(span.start, span.stop) % _DOT_PERIOD < _DOT for span in box.slices)
         changed = changes(untaught(result, level, box), after(level, box), level)
-        return changed * np.outer(y, x)
+        return changed * (np.arange(box.left, box.right) % _STRIPE_PERIOD < _STRIPE)
 
     look = _look_of("changed by teaching", "changes", _CHANGE_COLOURS)
     return lazy_pyramid(result, draw), look, "image"

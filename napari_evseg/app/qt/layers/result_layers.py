@@ -24,17 +24,18 @@ _ORDER = "coverage", "probability", "classes", "mask", "changes", "unfamiliar", 
 _TAUGHT = "classes", "changes"
 _OUTLINE_PIXELS, _VIEW_MARGIN = 3, 64
 _BOLDER = 1 / TUMOR_OPACITY  # An outline is solid at the usual opacity.
-_BREATH_MILLISECONDS = 30
+_PAUSE_MILLISECONDS = 30
 
 
 @evented
 @dataclass
 class Display:
-    """How the user wants the mask shown."""
+    """How the user wants the result shown."""
 
     outline: bool = False
     probability: bool = False
     opacity: float = TUMOR_OPACITY
+    overview: bool = True
 
 
 class ResultLayers(QObject):
@@ -58,8 +59,8 @@ class ResultLayers(QObject):
         self._has_marks = False
         self._legend: Legend = ()
         """The legend from which the layer of the classes has its colours."""
-        self._next = QTimer(self, singleShot=True, interval=_BREATH_MILLISECONDS)
-        self._next.timeout.connect(self.update)
+        self._soon = QTimer(self, singleShot=True, interval=_PAUSE_MILLISECONDS)
+        self._soon.timeout.connect(self.update)
         workspace.switched.connect(self._begin)
         workspace.changed.connect(self._follow_summary)
         workspace.marks_changed.connect(self._follow_marks)
@@ -78,7 +79,7 @@ class ResultLayers(QObject):
 
     @property
     def is_busy(self) -> bool:
-        return self._next.isActive() or len(self._slides.spares) > 0
+        return self._soon.isActive() or len(self._slides.spares) > 0
 
     @property
     def mask(self) -> Any:
@@ -113,7 +114,7 @@ class ResultLayers(QObject):
     def release(self) -> None:
         """Go on redrawing, after a stroke that set `is_held`."""
         self.is_held = False
-        self._next.start()
+        self._soon.start()
 
     def update(self) -> None:
         """Redraw what is outdated, and add one missing layer. All at once would stall napari."""
@@ -143,7 +144,7 @@ class ResultLayers(QObject):
             layers["selection"].visible = "selection" in wanted
         if missing := [role for role in wanted if role not in self._seen]:
             self._add(result, missing[0], wanted[missing[0]]())
-            self._next.start()
+            self._soon.start()
         self._style()
         self._redrawing.follow_view()
 
@@ -222,12 +223,14 @@ class ResultLayers(QObject):
         display, teaching = self.display, self._workspace.teaching
         for role, layer in self._layers().items():
             layer.metadata[MIN_AREA] = self._workspace.choices.min_area_mm2
-            if role == "probability" and role not in self._styled:
+            if role in self._styled:
+                continue
+            if role == "probability":
                 layer.visible = display.probability
-            elif role in _TAUGHT and role not in self._styled:
+            if role in _TAUGHT:
                 is_wanted = teaching.shows_changes or role == "classes"
                 layer.visible = is_wanted and not teaching.shows_before and not display.probability
-            elif role == "mask" and role not in self._styled:
+            if role in ("mask", "classes"):
                 # A filled mask would change the probability's colours.
                 is_outline = display.outline or display.probability
                 layer.contour = _OUTLINE_PIXELS if is_outline else 0
@@ -245,7 +248,7 @@ class ResultLayers(QObject):
                 self._viewer.layers.remove(layer)
         self._outdated, self._seen, self._styled, self._unfamiliar = set(), set(), set(), None
         self._result, self._has_marks = self._workspace.result, False
-        self._next.start()
+        self._soon.start()
 
     def _outdate(self, *roles: str) -> None:
         self._outdated |= set(roles)
@@ -261,7 +264,7 @@ class ResultLayers(QObject):
     def _follow_preview(self) -> None:
         self._outdate("mask", *self._outdated_later)
         self._outdated, self._outdated_later = self._outdated | set(_TAUGHT), set()
-        self._next.start()
+        self._soon.start()
 
     def _follow_comparison(self) -> None:
         self._styled -= set(_TAUGHT)
@@ -269,16 +272,16 @@ class ResultLayers(QObject):
 
     def _follow_camera(self, _: Any) -> None:
         if self._redrawing.is_behind:
-            self._next.start()
+            self._soon.start()
 
     def _update_soon(self, _: Any) -> None:
-        self._next.start()
+        self._soon.start()
 
     def _follow_small_regions(self) -> None:
         if self._small is not (small := self._workspace.review.small):
             self._small = small
             self._outdated.add("mask")
-        self._next.start()
+        self._soon.start()
 
     def _follow_summary(self) -> None:
         summary = self._workspace.summary
@@ -288,8 +291,8 @@ class ResultLayers(QObject):
             if self._unfamiliar is None or not np.array_equal(cells, self._unfamiliar):
                 self._outdated.add("unfamiliar")
             self._unfamiliar = cells
-        if not self._next.isActive():
-            self._next.start()
+        if not self._soon.isActive():
+            self._soon.start()
 
 
 def _replace_levels(layer: Any, levels: Any) -> None:

@@ -15,10 +15,9 @@ from napari_evseg.app.workspace.workspace import Workspace
 from napari_evseg.result.result import Result
 from napari_evseg.slides.slide import Slide
 from src_models.config import MAX_MPP, MIN_MPP
-from src_models.windows import Box
 
-_ROLES = "slide", "coverage", "mask", "unfamiliar"
-"""These look the same for every slide."""
+_REUSABLE_ROLES = "slide", "coverage", "mask", "unfamiliar"
+"""The roles whose layers can be reused, since they look the same for every slide."""
 _UNMOVED = {"translate": (0, 0), "rotate": 0, "shear": (0,), "affine": np.eye(3)}
 _WAIT_MILLISECONDS = 100
 
@@ -46,7 +45,7 @@ class SpareLayers(QObject):
 
     def note(self, layer: Any, look: dict[str, Any]) -> None:
         """Note a layer that we added. A reader's layer names its file, so it is never reused."""
-        if role_of(layer) in _ROLES and _is_pyramid_in_microns(look):
+        if role_of(layer) in _REUSABLE_ROLES and _is_pyramid_in_microns(look):
             self._reusable.add(layer)
         self._wait()
 
@@ -212,8 +211,7 @@ class SlideLayers(QObject):
             if listed is not last and listed in self._cameras:
                 camera.center, camera.zoom = self._cameras[listed]
             else:
-                whole = Box(0, 0, *finest_level(self.layer).shape[:2])
-                geometry.show_box(viewer, self.layer, slide.reader.bounds if slide else whole, 0.95)
+                geometry.show_box(viewer, self.layer, geometry.scanned_box(self.layer, slide), 0.95)
 
     def _layer_for(self, listed: ListedSlide | None, slide: Slide | None) -> Any:
         if listed in self._borrowed:

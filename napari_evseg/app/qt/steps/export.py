@@ -63,7 +63,7 @@ class ExportStep(QWidget):
         self._shape_options = QWidget()
         rows = side_by_side(*boxes[:3]), side_by_side(*boxes[3:])
         stack(self._shape_options, Note("Also include:"), *rows, self._simplifying, margin=0)
-        scrolled(self, self._settings, self._shape_options, self.contents, self.export)
+        scrolled(self, self._settings, self._shape_options, self.export, self.contents)
         self.kind.changed.connect(self._show)
         self.min_area.changed.connect(lambda mm2: workspace.choose(min_area_mm2=mm2))
         self.export.changed.connect(self._export)
@@ -74,7 +74,7 @@ class ExportStep(QWidget):
         workspace, review = self._workspace, self._workspace.review
         format_, _ = self._entries[self.kind.value]
         self.export.enabled = workspace.result is not None
-        self._shape_options.setVisible(format_.takes_shapes)
+        self._shape_options.setEnabled(format_.takes_shapes)
         self.min_area.enabled = format_.takes_min_area
         if not workspace.result:
             self.contents.say("Segment a slide, or open a result, to export its mask.")
@@ -85,7 +85,7 @@ class ExportStep(QWidget):
             self.contents.say(
                 f"The export holds {len(regions) - small.count:,} of the {len(regions):,} regions, "
                 f"with {regions.areas_mm2.sum() - small.area_mm2:.3f} mm² of tumor. They are green "
-                "on the slide, and those left out are black."
+                "on the slide, and those left out are red."
             )
         else:
             self.contents.say("Finding the small regions…")
@@ -94,10 +94,8 @@ class ExportStep(QWidget):
         workspace = self._workspace
         if not (result := workspace.result):
             return
-        (format_, options), least_mm2 = (
-            self._entries[self.kind.value],
-            workspace.choices.min_area_mm2,
-        )
+        format_, options = self._entries[self.kind.value]
+        least_mm2 = workspace.choices.min_area_mm2
         options = replace(options, min_area_mm2=least_mm2, slides=workspace.slide_paths)
         if format_.takes_shapes:
             include = [name for name, box in self.extras.items() if box.value]

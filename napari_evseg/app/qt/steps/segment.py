@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, LineEdit, PushButton, Widget
 from napari.utils.colormaps import DirectLabelColormap
-from qtpy.QtWidgets import QCheckBox, QFileDialog, QLabel, QMenu, QWidget
+from qtpy.QtWidgets import QCheckBox, QFileDialog, QMenu, QWidget
 
 from napari_evseg.app.qt import widgets
 from napari_evseg.app.qt.layers import geometry
@@ -94,8 +94,8 @@ class SegmentStep(QWidget):
         super().__init__()
         self._session, self._workspace = session, session.workspace
         choices = self._workspace.choices
-        self.scene = widgets.narrow_list("This file holds several scans")
-        self._scene_line = widgets.side_by_side(QLabel("Scene"), self.scene, stretched=self.scene)
+        self.scene = widgets.narrow_list("Which scan to show, of a file that holds several")
+        self.scene.setPlaceholderText("Scene")
         self.resolution = LineEdit(
             label="µm per pixel", tooltip="Of the slide: about 0.25 at 40x, and 0.5 at 20x"
         )
@@ -132,8 +132,11 @@ class SegmentStep(QWidget):
             tooltip="Untick if faint tissue is left out",
         )
         self.tissue = TissuePreview(session)
+        scale = row(self.resolution, label=self.resolution.label)
+        scale.native.layout().addWidget(self.scene, 1)
+        self.resolution.max_width = 90
         self._usual = column(
-            self.resolution,
+            scale,
             _with_menu(self.model, self.menu, "Model", "Choose a model"),
             self.tumor_class,
             _with_menu(self.features, self.encoders, "Features", "Choose an encoder"),
@@ -141,9 +144,7 @@ class SegmentStep(QWidget):
         )
         self._rare = column(self.device, self.folder, self.detect)
         rare = widgets.folded("More settings", self._rare, self.tissue)
-        widgets.scrolled(
-            self, self._scene_line, self._usual, self.start, self.cost, self.plan, rare
-        )
+        widgets.scrolled(self, self._usual, self.start, widgets.Room(6, self.cost, self.plan), rare)
 
         self.scene.activated.connect(self._open_scene)
         self.resolution.native.editingFinished.connect(self._take_resolution)
@@ -170,7 +171,7 @@ class SegmentStep(QWidget):
         self.resolution.value = _as_text(listed.pixel_size if listed else None)
         scenes = [(str(scene), scene.number) for scene in slide.scenes] if slide else []
         widgets.set_choices(self.scene, scenes, slide and slide.series)
-        self._scene_line.setVisible(bool(scenes))
+        self.scene.setEnabled(bool(scenes))
 
     def _show(self) -> None:
         workspace, choices = self._workspace, self._workspace.choices
@@ -179,7 +180,7 @@ class SegmentStep(QWidget):
             if _meant_by(choice, field.value) != chosen or not field.native.hasFocus():
                 with field.changed.blocked():
                     field.value = chosen
-        self.tumor_class.visible = choices.model not in SHIPPED
+        self.tumor_class.enabled = choices.model not in SHIPPED
         if choices.folder != self._shown_folder:
             self.folder.value = self._shown_folder = choices.folder
         is_idle = workspace.run is None

@@ -5,10 +5,20 @@ from pathlib import Path
 
 from qtpy.QtCore import QUrl
 from qtpy.QtGui import QDesktopServices
-from qtpy.QtWidgets import QFileDialog, QLabel, QLineEdit, QMenu, QProgressBar, QPushButton, QWidget
+from qtpy.QtWidgets import (
+    QFileDialog,
+    QLabel,
+    QLineEdit,
+    QMenu,
+    QProgressBar,
+    QPushButton,
+    QSizePolicy,
+    QStackedLayout,
+    QWidget,
+)
 
 from napari_evseg.app.qt import widgets
-from napari_evseg.app.qt.widgets import Line, side_by_side, stack
+from napari_evseg.app.qt.widgets import Line, side_by_side
 from napari_evseg.app.workspace.cohort import OpenCohort
 from napari_evseg.app.workspace.workspace import ASK_RESOLUTION, Workspace
 from napari_evseg.cohort import report
@@ -26,7 +36,7 @@ _EXPORTS = {
 
 
 class JobControls(QWidget):
-    """The jobs' buttons. The step places the three main ones, and the rest show when needed."""
+    """The jobs' buttons. The step places the main three. The rest make way for the progress."""
 
     def __init__(self, workspace: Workspace, cohort: OpenCohort) -> None:
         super().__init__()
@@ -39,14 +49,16 @@ class JobControls(QWidget):
         for text, formats in _EXPORTS.items():
             self.exports.addAction(text, partial(self._export, formats))
         self.export.setMenu(self.exports)
-        self.again = QPushButton(toolTip="The old results are kept, and compared with the new")
-        self.resolution = QLineEdit(placeholderText="unknown", toolTip=ASK_RESOLUTION)
-        self._asking = side_by_side(QLabel("µm per pixel, where none is stated"), self.resolution)
+        self.again = QPushButton("Segment all again…")
+        self.resolution = QLineEdit(toolTip=f"For each slide that states none. {ASK_RESOLUTION}")
+        rare = side_by_side(QLabel("µm/px"), self.resolution, self.again, self.undo)
         self.bar, self.stage = QProgressBar(textVisible=False), Line()
         self.bar.setFixedSize(80, 14)
         self.stop = QPushButton("Stop", toolTip="What is done is kept")
-        self._progress = side_by_side(self.bar, self.stage, self.stop, stretched=self.stage)
-        stack(self, self._progress, self._asking, self.again, self.undo, margin=0)
+        self._rows = QStackedLayout(self)
+        self._rows.addWidget(rare)
+        self._rows.addWidget(side_by_side(self.bar, self.stage, self.stop, stretched=self.stage))
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         self.segment.clicked.connect(lambda: cohort.attempt(self._segment_all))
         self.again.clicked.connect(lambda: cohort.attempt(self._segment_again))
         self.teach.clicked.connect(self._teach_all)
@@ -66,8 +78,7 @@ class JobControls(QWidget):
 
     def _show_progress(self) -> None:
         if progress := self._jobs.progress:
-            # Never a busy bar: with no GPU, its animation takes a core from the run.
-            self.bar.setValue(round((progress.fraction or 0) * self.bar.maximum()))
+            widgets.show_progress(self.bar, progress.fraction)
             self.stage.say(progress.text)
         if self._was_idle != (progress is None):
             self._was_idle = progress is None
@@ -85,20 +96,16 @@ class JobControls(QWidget):
         cards = self._cohort.cards.by_key.values()
         self.teach.setEnabled(is_idle and any(card.can_be_taught for card in cards))
         self.export.setEnabled(is_idle and bool(cards))
-        self.again.setText(f"Segment all again with {widgets.button_text(Path(self._model).name)}…")
-        shown = {
-            self._progress: not is_idle,
-            self._asking: is_idle and any(row.needs_resolution for row in left),
-            self.again: is_idle and bool(jobs.by_other_models),
-            self.undo: is_idle and jobs.can_undo_teaching,
-        }
-        for part, is_shown in shown.items():
-            part.setHidden(not is_shown)
-        if self.parent():
-            self.setVisible(any(shown.values()))
+        self.again.setEnabled(bool(jobs.by_other_models))
+        tip = f"With {Path(self._model).name}. The old results are kept, and compared with the new"
+        self.again.setToolTip(widgets.plain_tip(tip))
+        self.resolution.setEnabled(any(row.needs_resolution for row in left))
+        self.resolution.setPlaceholderText("unknown" if self.resolution.isEnabled() else "")
+        self.undo.setEnabled(jobs.can_undo_teaching)
+        self._rows.setCurrentIndex(0 if is_idle else 1)
 
     def _typed_mpp(self) -> float | None:
-        if not (self._asking.isVisible() and (typed := self.resolution.text().strip())):
+        if not (self.resolution.isEnabled() and (typed := self.resolution.text().strip())):
             return None
         try:
             if MIN_MPP <= (mpp := float(typed.replace(",", "."))) <= MAX_MPP:

@@ -7,18 +7,17 @@ from typing import Any
 
 from magicgui.widgets import FileEdit
 from qtpy.QtCore import QTimer
-from qtpy.QtGui import QKeySequence, QShortcut
 from qtpy.QtWidgets import QFileDialog, QLineEdit, QMenu, QPushButton, QWidget
 
 from napari_evseg.annotations.contents import counted
 from napari_evseg.app.qt import widgets
-from napari_evseg.app.qt.input import Pointer
+from napari_evseg.app.qt.input import Pointer, StepKeys
 from napari_evseg.app.qt.napari_private import main_window
 from napari_evseg.app.qt.preferences import recall, remember
 from napari_evseg.app.qt.session import Session
 from napari_evseg.app.qt.steps.cohort.gallery import Arranging, CardList, CardModel, GalleryWindow
 from napari_evseg.app.qt.steps.cohort.jobs import JobControls
-from napari_evseg.app.qt.widgets import Aside, Note, side_by_side, stack
+from napari_evseg.app.qt.widgets import Aside, Note, Room, side_by_side, stack
 from napari_evseg.app.workspace.cohort import OpenCohort
 from napari_evseg.cohort.gallery import tally
 from napari_evseg.cohort.listing import LISTS
@@ -96,7 +95,7 @@ class Judging(QWidget):
 
     def __init__(self, session: Session, pointer: Pointer, cohort: OpenCohort) -> None:
         super().__init__()
-        self._cohort, self._pointer, walk = cohort, pointer, cohort.walk
+        self._cohort, walk = cohort, cohort.walk
         self.remarks = Aside()
         self.back = QPushButton("Back (B)", toolTip="The slide before this one")
         self.passing = QPushButton("Pass (P)", toolTip="The mask is fit to be used. U undoes it")
@@ -122,30 +121,16 @@ class Judging(QWidget):
             "U": (None, partial(walk.judge, "")),
             "C": (None, self.note.setFocus),
         }
-        self._shortcuts = []
-        for key, (button, action) in actions.items():
-            shortcut = QShortcut(QKeySequence(key), main_window(session.viewer))
-            shortcut.setAutoRepeat(False)  # A held key would judge slides that nobody has seen.
-            shortcut.activated.connect(partial(cohort.attempt, action))
-            self._shortcuts.append(shortcut)
+        keys = {key: partial(cohort.attempt, action) for key, (_, action) in actions.items()}
+        self.keys = StepKeys(session, pointer, keys, self)
+        for button, action in actions.values():
             if button:
                 button.clicked.connect(lambda *_, action=action: cohort.attempt(action))
         for signal in (walk.moved, cohort.cards.changed, session.workspace.changed):
             signal.connect(self._show)
-        session.viewer.layers.selection.events.active.connect(self._offer_keys)
-        self._offer_keys()
-
-    def showEvent(self, _: Any) -> None:
-        self._offer_keys()
 
     def hideEvent(self, _: Any) -> None:
         self._save_if_typed()
-        self._offer_keys()
-
-    def _offer_keys(self, _: Any = None) -> None:
-        """Enable the keys, unless a layer that the user is editing has its own use for them."""
-        for shortcut in self._shortcuts:
-            shortcut.setEnabled(self.isVisible() and not self._pointer.is_lent)
 
     def _show(self) -> None:
         walk = self._cohort.walk
@@ -192,7 +177,7 @@ class CohortStep(QWidget):
         self._body = QWidget()
         jobs = self.jobs
         buttons = side_by_side(self.open, jobs.segment, jobs.teach, self.enlarge, jobs.export)
-        parts = buttons, self.jobs, self.tally, self.arranging, self.list, self.judging
+        parts = buttons, self.jobs, Room(2, self.tally), self.arranging, self.list, self.judging
         stack(self._body, *parts, margin=0).setStretchFactor(self.list, 1)
         stack(self, self.choosing, self._body)
 

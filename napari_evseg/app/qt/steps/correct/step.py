@@ -1,5 +1,6 @@
 """The Correct step: the tools that mark and erase, and edits that come from QuPath."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,13 @@ from napari_evseg.app.qt.steps.correct.drawing import BRUSH, ERASER, PAN, POLYGO
 from napari_evseg.app.qt.steps.correct.teaching import TeachingView
 from napari_evseg.app.qt.widgets import (
     Note,
+    Room,
     narrow_list,
     row,
     scrolled,
     side_by_side,
-    stack,
 )
+from napari_evseg.app.workspace.on_screen import Question
 from napari_evseg.exports.reimport import Differences, compare
 from napari_evseg.result.editing import Verdict
 from napari_evseg.result.records.classes import (
@@ -41,53 +43,42 @@ from src_models.errors import EvsegError
 from src_models.support.progress import outcome
 
 
-class ImportView(QWidget):
-    """Shows the edits in a GeoJSON from QuPath on the slide, before the user applies them."""
+class Importing:
+    """Shows the edits in a GeoJSON from QuPath on the slide, and asks whether to apply them."""
 
     def __init__(self, session: Session) -> None:
-        super().__init__()
         self._workspace, self._layers = session.workspace, session.layers
-        self.pending: Differences | None = None
-        self.note = Note()
-        self.apply = PushButton(text="Apply", tooltip="As one edit, which Undo takes back")
-        self.cancel = PushButton(text="Discard", tooltip="Leave the mask as it is")
-        self._buttons = row(self.apply, self.cancel)
-        stack(self, self.note, self._buttons, margin=0)
-        self.apply.changed.connect(self._apply)
-        self.cancel.changed.connect(self.discard)
-        self._workspace.switched.connect(self.discard)
-        self.hide()
+        self._asked: Question | None = None
+        self._workspace.changed.connect(self._follow_question)
+        self._workspace.switched.connect(partial(self._workspace.tasks.drop, "import"))
 
     def compare(self, path: Path) -> None:
-        self.discard()
         workspace = self._workspace
         if result := workspace.result:
-            self.note.say(f"Comparing {path.name}…")
-            self.apply.enabled = False
-            self.show()
+            workspace.say(f"Comparing {path.name}…")
             work = partial(outcome, compare(result, path, workspace.choices.min_area_mm2))
-            workspace.tasks.run("import", work, partial(self._preview, result), self.note.alert)
+            workspace.tasks.run("import", work, partial(self._offer, result))
 
-    def discard(self) -> None:
-        self._workspace.tasks.drop("import")
-        self.pending = None
-        self.hide()
-        self._layers.show_overlay("import", None)
+    def _offer(self, result: Result, differences: Differences) -> None:
+        workspace, changes = self._workspace, differences.changes
+        if not changes:
+            workspace.say(differences.summary())
+            return
+        apply = partial(
+            workspace.editing.submit,
+            lambda result: result.editor.save("import", changes),
+            "Imported, as one edit.",
+        )
+        text = f"{differences.summary()} They are hatched on the slide, and not saved yet."
+        workspace.ask(Question(text, "Apply these edits", apply))
+        self._asked = workspace.question
+        pending = Corrections([Entry(action="edit", changes=changes)])
+        self._layers.show_on_mask("import", marks_layer(result, pending))
 
-    def _preview(self, result: Result, differences: Differences) -> None:
-        self.pending, self.apply.enabled = differences, bool(differences.changes)
-        legend = " They are hatched on the slide, and not saved yet." if differences.changes else ""
-        self.note.say(differences.summary() + legend)
-        changes = Corrections([Entry(action="edit", changes=differences.changes)])
-        self._layers.show_on_mask("import", marks_layer(result, changes))
-
-    def _apply(self) -> None:
-        if self.pending:
-            changes = self.pending.changes
-            self._workspace.editing.submit(
-                lambda result: result.editor.save("import", changes), "Imported, as one edit."
-            )
-        self.discard()
+    def _follow_question(self) -> None:
+        if self._asked and self._workspace.question is not self._asked:
+            self._asked = None
+            self._layers.show_overlay("import", None)
 
 
 VERDICTS: dict[str, Verdict] = {
@@ -97,6 +88,9 @@ VERDICTS: dict[str, Verdict] = {
     "Ignore": "ignore",
 }
 TISSUE = "Class"
+# napari has a use for nearly every other plain key.
+TOOL_KEYS = {PAN: "Q", REGION: "J", BRUSH: "W", POLYGON: "G", ERASER: "U"}
+VERDICT_KEYS = {name: f"Shift+{name[0]}" for name in (*VERDICTS, TISSUE)}
 _STROKE_COLOURS = {
     TISSUE: MARK_COLOURS[BACKGROUND],
     "Tumor": MARK_COLOURS[TUMOR],
@@ -111,24 +105,34 @@ _HINTS = {
     ERASER: "Drag over marks to remove them. The model's own mask comes back there.",
 }
 _LEGEND = (
-    "Your marks are hatched: orange is tumor, cyan is not tumor, and a black grid is ignored. "
-    "Reviewed keeps the mask as it is there. Marks and passed slides are trained on."
+    "Marks are hatched: orange is tumor, cyan is not, and a black grid is ignored. "
+    "Reviewed keeps the mask as it is."
 )
 
 
+def _with_keys(keys: dict[str, str]) -> list[tuple[str, str]]:
+    """Return the choices of radio buttons, whose texts name their keys."""
+    return [(f"{name} ({key.replace('Shift+', '⇧')})", name) for name, key in keys.items()]
+
+
 class CorrectStep(QWidget):
+    """Lets the user choose a tool and a class, and turns what is drawn into marks."""
+
     def __init__(self, session: Session, pointer: Pointer) -> None:
         super().__init__()
         self._session, self._pointer, self._workspace = session, pointer, session.workspace
-        self.drawing, self.imported = Drawing(session, pointer, self._drawn), ImportView(session)
+        self.drawing, self.importing = Drawing(session, pointer, self._drawn), Importing(session)
         self.tool = RadioButtons(
-            label="Tool", choices=list(_HINTS), value=PAN, tooltip="What the left mouse button does"
+            label="Tool",
+            choices=_with_keys(TOOL_KEYS),
+            value=PAN,
+            tooltip="What the left mouse button does",
         )
         self.verdict = RadioButtons(
             label="Mark as",
-            choices=[*VERDICTS, TISSUE],
+            choices=_with_keys(VERDICT_KEYS),
             value="Not tumor",
-            tooltip="What the tool marks",
+            tooltip="What the tool marks. ⇧ is Shift, and ⇧C again takes the next class",
         )
         for choice in (self.tool, self.verdict):  # To leave room for the legend on a small screen.
             choice.native.layout().setSpacing(0)
@@ -164,8 +168,7 @@ class CorrectStep(QWidget):
             side_by_side(self.undo, self.redo, self.load),
             side_by_side(self.review, self.benign),
         )
-        # Teaching grows with its classes, so all buttons lie above it.
-        scrolled(self, self.hint, *self._rows, self.imported, self.teaching, Note(_LEGEND))
+        scrolled(self, Room(2, self.hint), *self._rows, self.teaching, Note(_LEGEND))
 
         self.tool.changed.connect(self._take_tool)
         self.verdict.changed.connect(self._style_tool)
@@ -185,8 +188,10 @@ class CorrectStep(QWidget):
         self._workspace.switched.connect(self._show)
         session.viewer.layers.selection.events.active.connect(self._give_way)
         teaching = self.teaching
-        actions = {
-            "B": teaching.toggle_before,
+        actions: dict[str, Callable[[], object]] = {
+            **{key: partial(self._press_tool, tool) for tool, key in TOOL_KEYS.items()},
+            **{key: partial(self._press_verdict, name) for name, key in VERDICT_KEYS.items()},
+            "B": teaching.before.click,
             "N": teaching.next.click,
             "S": teaching.find_under_cursor,
         }
@@ -204,6 +209,15 @@ class CorrectStep(QWidget):
         self.verdict.value, self.tool.value = TISSUE, BRUSH
         if not self.teaching.teach.isChecked():
             self.teaching.teach.click()
+
+    def _press_tool(self, tool: str) -> None:
+        if self._workspace.result:
+            self.tool.value = tool
+
+    def _press_verdict(self, name: str) -> None:
+        if name == TISSUE == self.verdict.value:
+            self.tissue.setCurrentIndex((self.tissue.currentIndex() + 1) % self.tissue.count())
+        self.verdict.value = name
 
     def _take_tissue(self, _: Any) -> None:
         self.verdict.value = TISSUE
@@ -285,4 +299,4 @@ class CorrectStep(QWidget):
     def _choose_file(self) -> None:
         kinds = "GeoJSON (*.geojson *.json *.gz)"
         if path := QFileDialog.getOpenFileName(self, "Import QuPath edits", "", kinds)[0]:
-            self.imported.compare(Path(path))
+            self.importing.compare(Path(path))

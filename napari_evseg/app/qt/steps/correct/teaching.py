@@ -25,6 +25,8 @@ _NOTHING_LEARNT = "Nothing is learnt yet. Marks on glass, and marks to ignore, t
 
 
 class TeachingView(QWidget):
+    """The Teach switch, the aids to choosing marks, the lesson's menu and the classes' areas."""
+
     def __init__(self, session: Session, pointer: Pointer) -> None:
         super().__init__()
         self._workspace, self._layers, self._pointer = session.workspace, session.layers, pointer
@@ -45,7 +47,7 @@ class TeachingView(QWidget):
         self.lesson.setMenu(self.menu)
         self.before = QCheckBox("Before (B)", toolTip="Show the mask as it is without the lesson")
         self.changes = QCheckBox(
-            "Dots: added (white), removed (blue)", toolTip="The tumor that the lesson changes"
+            "Stripes: added white, removed red", toolTip="The tumor that the lesson changes"
         )
         self.note = Aside()
         self.legend = QLabel(wordWrap=True, textFormat=Qt.TextFormat.RichText)
@@ -62,10 +64,6 @@ class TeachingView(QWidget):
         teaching.aided.connect(self._show_aid)
         self._workspace.changed.connect(self._show)
         self._show()
-
-    def toggle_before(self) -> None:
-        if self.before.isVisible():
-            self.before.click()
 
     def find_under_cursor(self) -> None:
         if point := self._pointer.place:
@@ -100,7 +98,7 @@ class TeachingView(QWidget):
         pixel_mm2 = result.frame.pixel_area_mm2 if result else 0
         for action in (self.save, self.forget):
             action.setEnabled(derivation.lesson is not None)
-        self._comparing.setVisible(derivation.lesson is not None)
+        self._comparing.setEnabled(derivation.lesson is not None)
         text = lesson_text(derivation, pixel_mm2)
         if not text and summary and summary.learns:
             text = _NOTHING_LEARNT if summary.edits else _FIRST_MARK

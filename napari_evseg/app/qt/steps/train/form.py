@@ -5,14 +5,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from magicgui.widgets import ComboBox, FileEdit, FloatSpinBox, LineEdit, ProgressBar, PushButton
+from magicgui.widgets import ComboBox, FileEdit, FloatSpinBox, LineEdit, PushButton
 from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPen, QPixmap, QPolygonF
-from qtpy.QtWidgets import QGridLayout, QHBoxLayout, QLabel, QListWidget, QListWidgetItem, QWidget
+from qtpy.QtWidgets import (
+    QGridLayout,
+    QLabel,
+    QListWidget,
+    QListWidgetItem,
+    QProgressBar,
+    QSizePolicy,
+    QStackedWidget,
+    QWidget,
+)
 
 from napari_evseg.app.qt.preferences import remembered
 from napari_evseg.app.qt.widgets import (
-    PROGRESS_STEPS,
     Aside,
     Note,
     column,
@@ -21,6 +29,7 @@ from napari_evseg.app.qt.widgets import (
     narrow_chooser,
     row,
     scrolled,
+    side_by_side,
     stack,
 )
 from napari_evseg.retraining.running import Plan, models_folder
@@ -116,14 +125,14 @@ class TrainForm:
         self.mpp = LineEdit(label="µm per pixel", tooltip="Of the patches")
         self.mpp.native.setPlaceholderText("from patches.csv")
         self.values = LineEdit(label="Tumor values", tooltip="If the masks have several classes")
-        self.ignored = LineEdit(label="Ignored values", tooltip="The masks' values for unlabelled")
+        self.ignored = LineEdit(label="Ignored", tooltip="The masks' values for unlabelled")
         self.parent = LineEdit(
             label="Start from", value=STARTER, tooltip="starter, a folder or an id"
         )
         self.bank = FileEdit(label="Bank", filter="*.json", tooltip="Evidence statements")
         self.bank.line_edit.native.setPlaceholderText("the model's own")
         self.name = LineEdit(label="Name", tooltip="Of the new model, and of its folder")
-        self.name.native.setPlaceholderText("the date and time")
+        self.name.native.setPlaceholderText("the date")
         self.organ = LineEdit(
             label="Organ", tooltip="What the labelled tissue is. The card says it"
         )
@@ -138,39 +147,37 @@ class TrainForm:
         self.train = PushButton(text="Train", tooltip="Make a new model. The old one stays")
         self.stop = PushButton(text="Stop", enabled=False, tooltip="It can be resumed")
         self.resume = PushButton(text="Resume", enabled=False, tooltip="The run that was stopped")
-        self.use = PushButton(text="Segment with the new model", tooltip="Corrections are kept")
-        self.progress = ProgressBar(max=PROGRESS_STEPS, value=0)
-        self.amounts, self.warning, self.status, self.verdict = (Aside() for _ in range(4))
-        self.lack = Aside()
-        self.loss, self.miou = Curve("Loss", "#f0a030"), Curve("Validation score", "#30c080")
-        self.comparison, self.curves = ComparisonView(), QWidget()
+        self.use = PushButton(
+            text="Segment with the new model", enabled=False, tooltip="Corrections are kept"
+        )
+        self.progress = QProgressBar()
+        self.amounts, self.warning, self.status, self.verdict, self.lack = (
+            Aside() for _ in range(5)
+        )
+        self.loss, self.validation = Curve("Loss", "#f0a030"), Curve("Validation score", "#30c080")
+        self.comparison, self.curves = ComparisonView(), side_by_side(self.loss, self.validation)
         for chooser in (self.patches, self.bank):
             narrow_chooser(chooser)
 
-        curves = QHBoxLayout(self.curves)
-        curves.setContentsMargins(0, 0, 0, 0)
-        curves.addWidget(self.loss)
-        curves.addWidget(self.miou)
-        self._rows = (
-            column(self.kind),
-            column(self.patches, self.mpp, self.values, self.ignored),
-            column(self.name, self.organ, self.minutes),
-            column(self.parent, self.bank, self.device),
-            row(self.train, self.stop, self.resume),
-        )
-        kind, folder, usual, rare, buttons = self._rows
+        listing, self._sources = QWidget(), QStackedWidget()
+        stack(listing, self.results, self.add, margin=0)
+        values = row(self.values, self.ignored, labels=True)
+        folder = QWidget()
+        stack(folder, column(self.patches, self.mpp), values, margin=0)
+        for source in (listing, folder):
+            self._sources.addWidget(source)
+        self._sources.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
+        naming = row(self.name, self.organ, labels=True)
+        self.rare = folded("More settings", column(self.parent, self.bank, self.device))
         self.settings = QWidget()
-        labels = self.lack, kind, self.results, self.add, folder, self.amounts, self.warning
-        stack(self.settings, *labels, usual, folded("More settings", rare), margin=0)
-        self.scroll = scrolled(
-            parent, self.settings, buttons, self.progress, self.status, self.curves,
-            self.verdict, self.use, self.comparison,
-        )  # fmt: skip
-        self.use.hide()
+        stack(self.settings, column(self.kind), self._sources, naming, margin=0)
+        buttons = side_by_side(QLabel("Minutes"), self.minutes, self.train, self.stop, self.resume)
+        outcome = self.progress, self.status, self.verdict, self.curves, self.comparison
+        labels = self.lack, self.amounts, self.warning
+        scrolled(parent, self.settings, buttons, self.use, self.rare, *outcome, *labels)
         self.progress.hide()
         self.curves.hide()
-        self.kind.changed.connect(self._show_kind)
-        self._show_kind()
+        self.kind.native.currentIndexChanged.connect(self._sources.setCurrentIndex)
 
     def listed(self) -> dict[Path, bool]:
         """Return the listed results, each with whether it is ticked."""
@@ -217,12 +224,6 @@ class TrainForm:
         tumor, ignored = (field.value.strip() or None for field in (self.values, self.ignored))
         values = {"tumor_values": tumor, "ignore_values": ignored}
         return plan.model_copy(update={"patches": folder, "mpp": mpp, **values})
-
-    def _show_kind(self) -> None:
-        has_results = self.kind.value == RESULTS
-        self.results.setVisible(has_results)
-        self.add.native.setVisible(has_results)
-        self._rows[1].native.setVisible(not has_results)
 
 
 def _path(chooser: FileEdit) -> Path | None:

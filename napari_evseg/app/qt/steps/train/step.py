@@ -21,6 +21,8 @@ from src_models.support.progress import Progress
 
 
 class TrainStep(QWidget):
+    """Finds the corrected results, measures their labels, and trains in a worker of its own."""
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._workspace, self._tasks = session.workspace, session.workspace.tasks
@@ -100,7 +102,7 @@ class TrainStep(QWidget):
         if isinstance(event, Curves):
             form.curves.setVisible(bool(event.losses))
             form.loss.set(event.losses)
-            form.miou.set(event.validations)
+            form.validation.set(event.validations)
         elif isinstance(event, Progress) and not self._is_stopping:
             form.status.say(event.text)
             show_progress(form.progress, event.fraction)
@@ -116,8 +118,6 @@ class TrainStep(QWidget):
         form.status.say(f"Done. The model is {trained.model}.")
         form.verdict.say(trained.verdict, is_alert=not trained.is_better)
         form.comparison.set(trained.pictures)
-        bar = form.scroll.verticalScrollBar()
-        QTimer.singleShot(50, bar, partial(bar.setValue, form.settings.height()))
 
     def _fail(self, error: str) -> None:
         self._finish(None)
@@ -125,11 +125,12 @@ class TrainStep(QWidget):
 
     def _show_running(self) -> None:
         form, is_idle = self.form, self.request is None
-        form.settings.setEnabled(is_idle)
+        for part in (form.settings, form.minutes.native, form.rare):
+            part.setEnabled(is_idle)
         form.train.enabled, form.stop.enabled = is_idle, not is_idle
         form.resume.enabled = is_idle and self._stopped_plan() is not None
-        form.progress.native.setVisible(not is_idle)
-        form.use.native.setVisible(self.model is not None)
+        form.progress.setVisible(not is_idle)
+        form.use.enabled = self.model is not None
 
     def _segment(self) -> None:
         self._workspace.choose(model=str(self.model))
