@@ -54,7 +54,7 @@ class Evaluation:
     """A message for each slide whose outlines gave no score."""
     notes: list[str] = field(default_factory=list)
     models: dict[str, None] = field(default_factory=dict)
-    """The sentences that name the models, each once."""
+    """The sentences that name each model, once."""
 
     @property
     def agreement(self) -> Agreement:
@@ -159,7 +159,7 @@ def _add(
     if entry.review and entry.review.verdict == "fail":
         return "Failed review, and so left out as in the table"
     done.slides.append(ScoredSlide(entry.name, patient_in(entry.columns), score))
-    done.models |= dict.fromkeys(model_sentences(result.provenance.model))
+    done.models[" ".join(model_sentences(result.provenance.model))] = None
     return ""
 
 

@@ -82,7 +82,7 @@ def front_lines(measured: Measurements) -> list[str]:
     """Describe the invasive front in a line. With no bed, `bed_lines` says all."""
     front = measured.front
     if not front.sections:
-        cause = "the bed meets no other tissue"
+        cause = "the bed meets other tissue nowhere, or only in bays"
         cause = "the drawn one misses the bed's tissue" if front.source == "drawn" else cause
         return [f"There is no invasive front: {cause}."] if measured.bed.parts else []
     source = "" if front.source == "automatic" else f" ({front.source})"
@@ -166,7 +166,7 @@ def scores_as_text(agreement: Agreement) -> str:
     lines = _table(*score_table(agreement))
     for name, _, score in agreement.slides:
         places = [
-            f"{mark.area_mm2:.3f} mm² as {mark.marked_as} at {mark.x:.0f},{mark.y:.0f}"
+            f"{mark.area_mm2:.3g} mm² as {mark.marked_as} at {mark.x:.0f},{mark.y:.0f}"
             for mark in score.marks[:_TOLD_MARKS]
         ]
         more = ["and more, which --json lists"] if score.marks[_TOLD_MARKS:] else []
