@@ -230,10 +230,8 @@ def evaluate(
         Whether to keep the outlines in the results, so that tables and reports have the score.
     plot, overwrite
         An `.svg` file for the agreement plot, and whether it may replace a file of your own.
-    model, trust
-        As for `load_model`.
-    tumor_class
-        The classes that are tumor: of the outlines, or of the model as for `load_model`.
+    model, tumor_class, trust
+        As for `load_model`. For results, `tumor_class` names the outlines' classes that are tumor.
     mpp
         The patches' microns per pixel. It overrides `patches.csv`.
     tumor_values

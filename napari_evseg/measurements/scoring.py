@@ -17,7 +17,7 @@ from src_models.support.progress import Fractions
 from src_models.support.stored import Record
 from src_models.windows import Box
 
-_MARK_STEP, _LISTED_MARKS = 4, 100
+_MARK_STEP, _LISTED_MARKS, _CRUMB_MM2 = 4, 100, 0.0005
 
 
 class Overlap(NamedTuple):
@@ -128,6 +128,7 @@ def _largest_marks(traced: dict[str, list[shapely.Geometry]], mask: Mask) -> tup
         (kind, part)
         for kind, shapes in traced.items()
         for part in shapely.get_parts(shapely.union_all(shapes))
+        if part.area * mask.frame.pixel_area_mm2 >= _CRUMB_MM2
     ]
     marks = []
     for kind, part in sorted(parts, key=lambda pair: -pair[1].area)[:_LISTED_MARKS]:

@@ -45,7 +45,7 @@ class ScoreTab(QWidget):
         self.marks.setMinimumHeight(_MARKS_HEIGHT)
         classes = side_by_side(QLabel("Tumor"), self.tumor, QLabel("Not tumor"), self.other)
         file = side_by_side(self.load, self.rest, self.forget, stretched=self.rest)
-        page = scrolled(self, file, classes, Room(10, self.text), self.marks)
+        page = scrolled(self, file, classes, Room(11, self.text), self.marks)
         page.widget().layout().setStretchFactor(self.marks, 10)
         self.load.clicked.connect(self._import)
         self.forget.clicked.connect(lambda: measuring.set_reference(()))
@@ -71,7 +71,7 @@ class ScoreTab(QWidget):
     def lines(measured: Measurements) -> list[str]:
         if not measured.score:
             return ["These outlines give no score."] if measured.reference else [_START]
-        return [*wording.score_lines(measured.agreement), _KEY, *measured.agreement.warnings()]
+        return [*wording.score_lines(measured.agreement), *measured.agreement.warnings(), _KEY]
 
     def _import(self) -> None:
         if path := ask_for_outlines(self, "Outlines to score the mask against"):

@@ -129,7 +129,7 @@ class MeasureStep(QWidget):
         self.diameter.setValue(_VISIUM_UM)
         also = side_by_side(QLabel("Also measure"), self.also, self.draw, stretched=self.also)
         files = side_by_side(self.save, self.spots, self.diameter)
-        text, first = Room(6, self.numbers, self.notes, Note(wording.NOT_PURITY)), QWidget()
+        text, first = Room(6, self.notes, self.numbers, Note(wording.NOT_PURITY)), QWidget()
         page = scrolled(first, self.bed, also, files, text, self.table)
         page.widget().layout().setStretchFactor(self.table, 10)
         self.tabs = QTabWidget(usesScrollButtons=False)
