@@ -47,7 +47,8 @@ def measure_mask(
     shapes = [
         bed.outline,
         *front.zones.values(),
-        *(place.area for place in (*front.bands, *within)),
+        *(band.area for band in front.bands),
+        *(one.area for one in within),
     ]
     counts = yield from staged("Measuring", count_in_outlines(mask, shapes))
     on_slide = yield from staged("Measuring", slide_areas(mask))

@@ -119,7 +119,7 @@ def plot_profiles(
     measured: Measurements, spots: SpotMeasures | None, out: Path, overwrite: bool
 ) -> list[str]:
     """Write the plots against the distance from the front, or return why there are none."""
-    if plots := profile_plots(measured, spots and spots.columns[FRONT_DISTANCE]):
+    if plots := profile_plots(measured, spots.columns[FRONT_DISTANCE] if spots else None):
         write_plots(plots, out, Outputs(overwrite))
     return [] if plots else [NO_PLOT]
 

@@ -75,7 +75,7 @@ def disagreement_layer(result: Result, measured: Measurements, mask_layer: Any) 
         is_seen &= result.tissue.flags(box, level) & (marks.draw(box, scale) != IGNORE)
         is_edge = ndimage.morphological_gradient(around, 3)[1:-1, 1:-1] > 0
         kinds = is_edge, (labels == TUMOR) & is_seen & ~found, (labels == BACKGROUND) & found
-        return np.select(kinds, np.uint8([3, 1, 2]))
+        return np.select(kinds, [3, 1, 2]).astype(np.uint8)
 
     colours = MISSED_RGB, EXTRA_RGB, (0, 0, 0)
     data, look, kind = _coded_layer("disagreement", colours, lazy_pyramid(result, draw), mask_layer)
