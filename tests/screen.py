@@ -1,5 +1,6 @@
 """Fixtures and helpers for tests in a real viewer."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -46,6 +47,9 @@ def viewer(qtbot, monkeypatch, tmp_path):
     import napari
 
     monkeypatch.setattr(preferences, "settings_file", lambda: tmp_path / "settings.ini")
+    # napari collects garbage whenever a layer goes, which would walk all of torch each time.
+    gc.collect()
+    gc.freeze()
     viewer = napari.Viewer()
     viewer.window.resize(1366, 768)
     yield viewer
