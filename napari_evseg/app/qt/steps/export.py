@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FloatSpinBox, PushButton
-from qtpy.QtWidgets import QWidget
+from qtpy.QtWidgets import QGridLayout, QWidget
 
 from napari_evseg.app.qt.preferences import remembered
 from napari_evseg.app.qt.session import Session
@@ -14,7 +14,6 @@ from napari_evseg.app.qt.widgets import (
     column,
     save,
     scrolled,
-    side_by_side,
     stack,
     with_progress,
 )
@@ -59,10 +58,11 @@ class ExportStep(QWidget):
         )
         self.simplify.native.setDecimals(1)
         self.simplify.native.setSuffix(" µm")
-        self._simplifying, boxes = column(self.simplify), list(self.extras.values())
-        self._shape_options = QWidget()
-        rows = side_by_side(*boxes[:3]), side_by_side(*boxes[3:])
-        stack(self._shape_options, Note("Also include:"), *rows, self._simplifying, margin=0)
+        boxes, self._shape_options = QGridLayout(), QWidget()
+        for at, box in enumerate(self.extras.values()):
+            boxes.addWidget(box.native, *divmod(at, 3))
+        parts = Note("Also include:"), column(self.simplify)
+        stack(self._shape_options, *parts, margin=0).insertLayout(1, boxes)
         scrolled(self, self._settings, self._shape_options, self.export, self.contents)
         self.kind.changed.connect(self._show)
         self.min_area.changed.connect(lambda mm2: workspace.choose(min_area_mm2=mm2))
