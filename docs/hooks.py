@@ -7,7 +7,7 @@ from typing import Any
 import typer
 from mkdocs.structure.files import File, Files
 
-from napari_evseg.cli import app
+from napari_evseg.cli import app, evaluate
 from training.cli import app as training_app
 
 ROOT = Path(__file__).parents[1]
@@ -32,6 +32,7 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
     program: Any = typer.main.get_command(app)
     # `evseg` only forwards the commands of `training`, so it does not know their options.
     program.commands |= typer.main.get_command(training_app).commands
+    program.commands["evaluate RESULTS"] = typer.main.get_command(evaluate.app)
     return markdown.replace(HELP, "\n".join(_help_of(program, "evseg")))
 
 

@@ -18,7 +18,7 @@ import typer
 from PIL import Image
 
 import napari_evseg as evseg
-from napari_evseg.cli import app
+from napari_evseg.cli import app, evaluate
 from napari_evseg.measurements.record import COLUMNS
 from src_models.evseg import bundle
 from src_models.features.encoders import PRESETS, find_encoder
@@ -219,7 +219,7 @@ def test_the_options_that_the_pages_name_exist():
 
     pages = [page for page in PAGES if page.name != "figures.md"]  # It has the benchmarks' too.
     named = {name for page in pages for name in re.findall(r"`(--[\w-]+)", page.read_text("utf-8"))}
-    programs = map(typer.main.get_command, (app, training_app))
+    programs = map(typer.main.get_command, (app, evaluate.app, training_app))
     assert named.difference(*map(options_of, programs)) == {"--help"}
 
 
