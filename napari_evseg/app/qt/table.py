@@ -88,7 +88,7 @@ class Table(QTableView):
         header, modes = self.horizontalHeader(), QHeaderView.ResizeMode
         for at in range(header.count()):
             header.setSectionResizeMode(at, modes.Stretch if at == wide else modes.Fixed)
-            header.resizeSection(at, _NARROW_COLUMN)
+            header.resizeSection(at, max(_NARROW_COLUMN, self._title_width(at)))
 
     def choose(self, item: int | None) -> None:
         """Select an item's row, or none, without emitting `picked`."""
@@ -99,6 +99,9 @@ class Table(QTableView):
             self.selectRow(row)
             self.scrollTo(self._model.index(row, 0))
         self._is_quiet = False
+
+    def _title_width(self, at: int) -> int:
+        return self.fontMetrics().horizontalAdvance(f"  {self._model.columns[at].title}  ")
 
     def _sort(self) -> None:
         chosen = self.chosen

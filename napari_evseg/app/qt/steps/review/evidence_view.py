@@ -1,6 +1,7 @@
 """The statements for and against tumor, side by side, for a region, a spot or a query."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from psygnal import Signal
 from qtpy.QtCore import QSize, Qt
@@ -17,16 +18,21 @@ from src_models.evseg.evidence.readings import MOST_SHOWN, track_record
 from src_models.evseg.evidence.scoring import Scorer
 
 THUMBNAIL_PIXELS = 64
+_CONFIDENCE = "Conf. is the model's confidence where it fits."
 Figures = Callable[[Listed], str]
 """Words the numbers that stand beside a statement's picture."""
 
 
-def _note_of(lines: int) -> Note:
-    """Return a note of a fixed height, so that nothing under it moves with its text."""
-    note = Note()
-    note.setAlignment(Qt.AlignmentFlag.AlignTop)
-    note.setFixedHeight(lines * note.fontMetrics().lineSpacing() + 2)
-    return note
+class _Lines(Note):
+    """A note as high as so many lines, so that nothing under it moves with its text."""
+
+    def __init__(self, lines: int) -> None:
+        super().__init__()
+        self._lines = lines
+        self.setAlignment(Qt.AlignmentFlag.AlignTop)
+
+    def showEvent(self, _: Any) -> None:  # Only now does it have napari's font.
+        self.setFixedHeight(self._lines * (self.fontMetrics().lineSpacing() + 1))
 
 
 def share_height(layout: QVBoxLayout, table: QWidget, details: QWidget) -> None:
@@ -38,7 +44,7 @@ def share_height(layout: QVBoxLayout, table: QWidget, details: QWidget) -> None:
 
 
 def confidence_text(statement: Listed) -> str:
-    return f"Confidence {statement['confidence']:.2f}"
+    return f"Conf. {statement['confidence']:.2f}"
 
 
 def share_text(statement: Listed) -> str:
@@ -50,7 +56,7 @@ class StatementRow(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.statement, self.figures, self.note = "", _note_of(4), _note_of(3)
+        self.statement, self.figures, self.note = "", _Lines(4), _Lines(3)
         self.point: Point | None = None
         self.picture = QToolButton(toolTip="The spot that fits best. Click to go there")
         self.picture.setIconSize(QSize(THUMBNAIL_PIXELS, THUMBNAIL_PIXELS))
@@ -63,7 +69,7 @@ class StatementRow(QWidget):
         self.statement, self.point = statement.text, example.point if example else None
         self.note.say(statement.text)
         self.figures.say(figures)
-        self.setToolTip(plain_tip(statement.text) + plain_tip(record))
+        self.setToolTip("".join(map(plain_tip, (statement.text, record, _CONFIDENCE))))
         self.picture.setEnabled(example is not None)
         self.picture.setText("Go" if example else "")
         self.picture.setIcon(QIcon())
@@ -95,7 +101,7 @@ class EvidenceView(QWidget):
         self.statements: dict[str, Statement] = {}
         """The bank by its texts. It is empty if they are not calibrated."""
         self.heading, self.remark = Line(), Line()
-        self.remark.setFixedHeight(self.fontMetrics().lineSpacing() + 8)  # As high as an alert.
+        self.remark.setFixedHeight(self.fontMetrics().lineSpacing() + 10)  # As high as an alert.
         self.for_tumor, self.against_tumor = StatementList(), StatementList()
         self._sides = side_by_side(self.for_tumor, self.against_tumor)
         for place in range(2):

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from napari.utils.colormaps import Colormap
 from psygnal import Signal
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
@@ -92,9 +93,11 @@ class FindTab(QWidget):
         if found.nearest and self.list.currentRow() < 0:
             self._offer(found.nearest)
         if heat:
-            legend = f" Purple is a confidence of 0, and yellow of 1. From {heat.cut:.2f} it fits."
-            look = placed_on(self._layers.mask, heat.downsample) | {"opacity": 0.6}
-            look |= {"name": "heat map", "colormap": "viridis", "contrast_limits": (0, 1)}
+            legend, stops = " Cyan is where it fits.", (0, 0.98 * heat.cut, 0.99 * heat.cut, 1)
+            colours = [(0, 0.8, 1, opacity) for opacity in (0, 0, 0.5, 0.9)]
+            look = placed_on(self._layers.mask, heat.downsample)
+            look |= {"name": "heat map", "contrast_limits": (0, 1)}
+            look["colormap"] = Colormap(colours, controls=stops, name=f"evseg fit {heat.cut:.2f}")
             layer = heat.confidence, look, "image"
         self.answer.say(found.message + legend)
         self._layers.show_overlay("heat", layer)

@@ -19,7 +19,6 @@ from napari_evseg.evidence.places import UnderWindow
 from napari_evseg.evidence.wording import Listed
 from napari_evseg.result.records.frames import Point
 from src_models.config import MASK_STRIDE
-from src_models.evseg.evidence.readings import Fit
 from src_models.evseg.evidence.scoring import Scorer
 from src_models.windows import Box, Floats, Pixels
 
@@ -161,10 +160,15 @@ class QueriesTab(QWidget):
             listed = evidence["positive"] + evidence["negative"]
             work = partial(examples_at, under.best_spots(mask), listed, result.frame, slide)
             tasks.run("query pictures", work, show)
-        self._list_scores(scorer, scores, fit, np.array([attention.get(t, np.nan) for t in texts]))
+        shares = None
+        if under and fit:
+            is_reliable = under.places.reader_for(is_tumor=is_tumor).is_reliable
+            shares = np.where(is_reliable, fit.share, np.float32(np.nan))
+        weights = np.array([attention.get(text, np.nan) for text in texts])
+        self._list_scores(scorer, scores, shares, weights)
 
     def _list_scores(
-        self, scorer: Scorer, scores: Floats, fit: Fit | None, weights: Floats
+        self, scorer: Scorer, scores: Floats, shares: Floats | None, weights: Floats
     ) -> None:
         order, positives = np.argsort(-scores), len(scorer.positive)
         names = [
@@ -175,8 +179,9 @@ class QueriesTab(QWidget):
             Column("Statement", np.array(names)[order]),
             Column("Score", scores[order], "{:+.3f}".format),
             Column("Attention", weights[order], number("{:.0%}")),
-            *([Column("Fits", fit.share[order], number("{:.0%}"))] if fit else ()),
         ]
+        if shares is not None:
+            columns.append(Column("Fits", shares[order], number("{:.0%}")))
         self.scores.fill(columns)
         self.scores.stretch_only(0)
 

@@ -32,7 +32,7 @@ class ReviewStep(QWidget):
             (self.queries, "Queries", "The masks that the model proposes for one small square"),
         ):
             self.tabs.setTabToolTip(self.tabs.addTab(tab, title), tip)
-        stack(self, self.tabs, Room(2, self.caveat), margin=2).setStretchFactor(self.tabs, 1)
+        stack(self, self.tabs, Room(3, self.caveat), margin=2).setStretchFactor(self.tabs, 1)
         self.tabs.currentChanged.connect(self._clear_canvas)
         pointer.clicked.connect(self._click)
         workspace.switched.connect(self._begin)
