@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -110,11 +111,12 @@ def _as_lines(rows: list[dict[str, Any]]) -> list[str]:
             for row in rows
             if row["percent"] is not None and row["statement"] == text
         ]
-    unknown = [row for row in rows if row["percent"] is None]
-    if len(messages := {row["message"] for row in unknown}) == 1 and not lines:
-        lines += messages
-    else:
-        lines += [f"      ?  {row['slide']}: {row['message']}" for row in unknown]
+    unknown = defaultdict(list)
+    for row in rows:
+        if row["percent"] is None:
+            unknown[row["message"]].append(row["slide"])
+    for message, (first, *others) in unknown.items():
+        lines.append(f"      ?  {first}{f' and {len(others):,} more' if others else ''}: {message}")
     return lines + _nearest(dict.fromkeys(text for row in rows for text in row["nearest"]))
 
 
