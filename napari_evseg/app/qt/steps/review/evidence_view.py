@@ -139,6 +139,7 @@ class EvidenceView(QWidget):
         self.remark.say(" ".join([*warnings, remark]).strip(), is_alert=bool(warnings))
         self._sides.setVisible(bool(self.statements and (positive or negative)))
         self.for_tumor.heading.setText("For tumor")
+        self.for_tumor.nothing.say(wording.NOTHING_FITS if is_tumor else "Given only for tumor.")
         self.against_tumor.heading.setText("Against tumor" if is_tumor else "It resembles")
         for side, statements in ((self.for_tumor, positive), (self.against_tumor, negative)):
             shown = wording.only_shown(statements) if self.statements else []

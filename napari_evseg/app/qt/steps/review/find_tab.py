@@ -94,7 +94,7 @@ class FindTab(QWidget):
             self._offer(found.nearest)
         if heat:
             legend, stops = " Cyan is where it fits.", (0, 0.98 * heat.cut, 0.99 * heat.cut, 1)
-            colours = [(0, 0.8, 1, opacity) for opacity in (0, 0, 0.5, 0.9)]
+            colours = [(0, 0.8, 1, opacity) for opacity in (0, 0, 0.3, 0.6)]
             look = placed_on(self._layers.mask, heat.downsample)
             look |= {"name": "heat map", "contrast_limits": (0, 1)}
             look["colormap"] = Colormap(colours, controls=stops, name=f"evseg fit {heat.cut:.2f}")
