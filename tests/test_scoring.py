@@ -96,6 +96,8 @@ def test_tumor_alone_gives_no_precision_unless_the_rest_is_free_of_it(tmp_path):
     found = evseg.evaluate(result, outlines=file)
     assert triple(found["overall"]) == [None, 60, None]
     assert "--unannotated background" in found["warnings"][-1]
+    with pytest.raises(evseg.EvsegError, match="how to read --outlines"):
+        evseg.evaluate(result, unannotated="background")
     found = evseg.evaluate(result, outlines=file, unannotated="background")
     assert triple(found["overall"]) == [40, 60, 30]
 

@@ -19,10 +19,9 @@ def means_results(arguments: list[str]) -> bool:
     """Whether the arguments of `evseg evaluate` name results, and no patches."""
     from napari_evseg.cohort.evaluating import holds_results
 
-    if any(argument.partition("=")[0] == "--outlines" for argument in arguments):
-        return True
-    first = next((argument for argument in arguments if not argument.startswith("-")), "")
-    return bool(first) and holds_results(Path(first).expanduser())
+    paths = (Path(word).expanduser() for word in arguments if not word.startswith("-"))
+    has_outlines = any(word.partition("=")[0] == "--outlines" for word in arguments)
+    return has_outlines or any(map(holds_results, paths))
 
 
 @app.command()

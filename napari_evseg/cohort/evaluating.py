@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +92,11 @@ def patient_in(columns: Mapping[str, str]) -> str:
 
 
 def holds_results(path: Path) -> bool:
-    return is_result(path) or (path.is_dir() and CohortFolder(path).has_slides)
+    """Whether a path is a result or a folder of them, and no folder of patches."""
+    if is_result(path) or not path.is_dir():
+        return is_result(path)
+    has_patches = any(any(path.glob(pattern)) for pattern in ("patches.csv", "image", "*/image"))
+    return not has_patches and CohortFolder(path).has_slides
 
 
 def evaluate(
@@ -103,6 +107,8 @@ def evaluate(
         check_plot_target(plot, Outputs(overwrite))
     if not holds_results(target):
         raise EvsegError(f"{target}: is no result, and no folder of results. Check the path.")
+    if not request.path and (request.rest_is_background or any(astuple(request.classes))):
+        raise EvsegError(f"{target}: those options say how to read {option('outlines')}. Give it.")
     if is_result(target):
         made = read_provenance(target)
         entries = [SlideEntry(made.slide.name, results=[target], provenance=made)]

@@ -17,6 +17,7 @@ from napari_evseg.measurements.record import Measurements
 
 _START = "Choose a pathologist's outlines of tumor and other tissue, to score the mask within them."
 _KEY = "On the slide, missed tumor is magenta, and tumor that is not outlined as such is blue."
+_ONLY_TUMOR = "If all tumor is outlined, tick All else is not tumor, and choose the file again."
 _MARKS_HEIGHT, _LEAST_VIEW_UM = 90, 300
 
 
@@ -71,7 +72,9 @@ class ScoreTab(QWidget):
     def lines(measured: Measurements) -> list[str]:
         if not measured.score:
             return ["These outlines give no score."] if measured.reference else [_START]
-        return [*wording.score_lines(measured.agreement), *measured.agreement.warnings(), _KEY]
+        agreement, overlap = measured.agreement, measured.score.final
+        hint = [] if overlap.extra + overlap.neither else [_ONLY_TUMOR]
+        return [*wording.score_lines(agreement), *agreement.warnings(), *hint, _KEY]
 
     def _import(self) -> None:
         if path := ask_for_outlines(self, "Outlines to score the mask against"):
