@@ -9,8 +9,10 @@ learns them from each nucleus's size, shape and stain and those of its neighbour
 """
 
 import argparse
+import warnings
 from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from PIL.Image import Image
@@ -19,6 +21,8 @@ from scipy.spatial import KDTree
 from skimage import color, measure, morphology, segmentation
 from sklearn.ensemble import RandomForestClassifier
 
+import napari_evseg as evseg
+from src_models.nuclei import MPP
 from src_models.nuclei.detector import Detector
 from training.nuclei.fields import Field, read_split
 from training.nuclei.scoring import RADIUS, score
@@ -86,6 +90,20 @@ def baseline(
     return [np.column_stack([places, forest.predict(own)]) for places, own in found]
 
 
+def as_a_user(fields: list[Field]) -> list[np.ndarray]:
+    """Segment each field with the starter, and count its cells. Tumor stands for epithelial."""
+    model, found = evseg.load_model("starter"), []
+    with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        for number, field in enumerate(fields):
+            field.image.save(slide := Path(folder, f"{number}.png"))
+            cells = evseg.count_cells(
+                evseg.segment(slide, slide.with_suffix(".zarr"), model=model, mpp=MPP)
+            )
+            kinds = cells["class"].map(["lymphocyte", "tumor", "other"].index)
+            found.append(np.column_stack([cells.x, cells.y, kinds]))
+    return found
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -94,6 +112,7 @@ def main() -> None:
     fields, detector = read_split(given.data, given.split), Detector()
     for name, found in {
         "Detector": [detector.find(np.asarray(field.image)) for field in fields],
+        "With the mask": as_a_user(fields),
         "Watershed": baseline(
             read_split(given.data, "train"), read_split(given.data, "val"), fields
         ),

@@ -21,7 +21,7 @@ import napari_evseg as evseg
 from napari_evseg.cells import census, sampling
 from napari_evseg.cells.detecting import CountRequest, detect_cells
 from napari_evseg.measurements.profiles import profile_plots
-from napari_evseg.result.nuclei import COUNTED, NUCLEUS, Plan
+from napari_evseg.result.nuclei import COUNTED, NUCLEUS, Kind, Plan
 from src_models.errors import EvsegError
 from src_models.support.progress import outcome
 
@@ -140,7 +140,7 @@ def test_intervals_hold_the_full_count_after_the_mask_has_changed(tmp_path):
     for seed in range(40):
         weights = sampling.draw(frame, drawn_by, 150, seed)
         assert weights.clip(0).sum() == frame.sum()
-        seen = (weights.flat[whole.points["field"]] > 0) | (whole.points["kind"] == 3)
+        seen = (weights.flat[whole.points["field"]] > 0) | (whole.points["kind"] == len(Kind))
         sample = replace(whole, weights=weights, points=whole.points[seen], parts=whole.parts[seen])
         for shape in shapely.box(-1, -1, 5000, 5000), painted, tumor.buffer(500) - tumor:
             inside = shapely.contains_xy(shape, *places.T)

@@ -40,7 +40,7 @@ CELL_RGB = dict(zip(CLASSES, [(255, 215, 0), (0, 255, 255), (255, 255, 255)], st
 TUMOR, STROMA, NOT_STROMA, LEFT_OUT = range(4)
 """The parts of the mask. The last is not segmented, or is marked Ignore."""
 _PROBE, _PROBES_A_SIDE = len(Kind), 8
-_CLASS_OF = np.array([[1, 0, 2], [1, 2, 2], [1, 2, 2]], np.uint8)
+_CLASS_OF = np.array([[1, 0, 2, 0], [1, 2, 2, 1], [1, 2, 2, 1]], np.uint8)
 """The class for each part and kind. Only an epithelial nucleus within the mask is tumor."""
 _CLASSING = np.eye(len(CLASSES))[_CLASS_OF]
 _NUDGE = 0.0013, 0.0007  # So that a cell on the border of two shapes lies in just one.

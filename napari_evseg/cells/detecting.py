@@ -16,6 +16,7 @@ from napari_evseg.result.nuclei import (
     NOT_DRAWN,
     NUCLEUS,
     UNREADABLE,
+    Kind,
     Nuclei,
     Plan,
     Weights,
@@ -126,7 +127,7 @@ def _count(
     """Count the sample, and only then the rest, so that a stopped count still has its estimate."""
     import torch
 
-    from src_models.nuclei.detector import GLASS, Detector
+    from src_models.nuclei.detector import GLASS, MOST_DOUBT, Detector
     from src_models.support.devices import Lanes
 
     store, pixels = result.nuclei, ResampledSlide(slide, MPP)
@@ -141,7 +142,10 @@ def _count(
         picture[seen.within(around)], unreadable = pixels.read(seen)
         if unreadable[(own & seen).within(seen)].any():
             return None
-        x, y, kind = (detector.find(picture) - (_HALO, _HALO, 0)).T
+        x, y, kind, doubt = (detector.find(picture) - (_HALO, _HALO, 0, 0)).T
+        # Epithelial matters only within the mask, which speaks for it. Outside, it counts as other.
+        leaning = np.where(kind == Kind.LYMPHOCYTE, Kind.DOUBTFUL, Kind.EPITHELIAL)
+        kind = np.where(doubt < MOST_DOUBT, leaning, kind)
         height, width = (own & seen).shape
         kept = (x >= 0) & (x < width) & (y >= 0) & (y < height)
         ground = sample_cells(result.tissue.cells, own, MPP)

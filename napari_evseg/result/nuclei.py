@@ -49,6 +49,8 @@ class Kind(IntEnum):
     LYMPHOCYTE = 0
     EPITHELIAL = 1
     STROMAL = 2
+    DOUBTFUL = 3
+    """A lymphocyte, unless it lies in a tumor, where it is likelier to be epithelial."""
 
 
 def _token() -> str:

@@ -13,6 +13,8 @@ from src_models.windows import Floats, Pixels
 
 THRESHOLD = 0.25
 """Chosen on the validation split."""
+MOST_DOUBT = 1.0
+"""Within a tumor, a nucleus with less doubt than this is epithelial. Chosen likewise."""
 GLASS = 240
 
 
@@ -31,7 +33,7 @@ class Detector:
         self._network = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def find(self, pixels: Pixels, threshold: float = THRESHOLD) -> Floats:
-        """Return rows of x, y and kind: 0 lymphocyte, 1 epithelial, 2 stromal."""
+        """Return rows of x, y, kind (0 lymphocyte, 1 epithelial, 2 stromal) and doubt."""
         height, width, _ = pixels.shape
         spare = (0, -height % MULTIPLE), (0, -width % MULTIPLE), (0, 0)
         batch = torch.from_numpy(np.pad(pixels, spare, constant_values=GLASS))[None]

@@ -50,13 +50,15 @@ class NucleusNet(nn.Module):
 
 
 def peaks(logits: Tensor, threshold: float) -> NDArray[np.float32]:
-    """Return the nuclei in one picture's logits, as rows of x, y and kind (0, 1 or 2).
+    """Return the nuclei in one picture's logits, as rows of x, y, kind (0, 1 or 2) and doubt.
 
+    The doubt is how far the epithelial logit lies under that of the kind.
     Pixel `i` spans `i` to `i + 1`.
     """
     centre = logits[:1].sigmoid()
     smooth = functional.avg_pool2d(centre, 3, 1, 1)
     is_peak = (smooth == functional.max_pool2d(smooth, 5, 1, 2)) & (smooth > threshold)
     _, y, x = is_peak.nonzero(as_tuple=True)
-    kind = logits[1:, y, x].argmax(0)
-    return torch.stack([(x + 0.5) * STRIDE, (y + 0.5) * STRIDE, kind], 1).cpu().numpy()
+    best, kind = logits[1:, y, x].max(0)
+    rows = (x + 0.5) * STRIDE, (y + 0.5) * STRIDE, kind, best - logits[2, y, x]
+    return torch.stack(rows, 1).cpu().numpy()
