@@ -67,7 +67,8 @@ def test_one_click_rejects_the_regions_that_look_alike(show, copy, click, settle
     tab, before = show(copy, "Review").regions, len(copy.regions())
     assert not tab.reject_alike.isEnabled()
     click(tab.next)
-    assert tab.reject_alike.text().startswith("Reject all 2 like Stroma")
+    assert tab.reject_alike.text().startswith("Reject all 2 alike")
+    assert "look like Stroma" in tab.reject_alike.toolTip()
     click(tab.reject_alike)
     settle()
     assert len(copy.regions()) == before - 2

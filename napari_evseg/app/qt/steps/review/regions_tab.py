@@ -8,7 +8,7 @@ from napari_evseg.app.qt.layers.looks import frame_layer
 from napari_evseg.app.qt.session import Session
 from napari_evseg.app.qt.steps.review.evidence_view import EvidenceView, share_height, share_text
 from napari_evseg.app.qt.table import Column, Table, number
-from napari_evseg.app.qt.widgets import button_text, plain_tip, side_by_side, stack
+from napari_evseg.app.qt.widgets import plain_tip, side_by_side, stack
 from napari_evseg.app.workspace.review import CloserLook, example_box
 from napari_evseg.evidence.review import Findings, Standing, objections
 from napari_evseg.evidence.wording import (
@@ -115,8 +115,7 @@ class RegionsTab(QWidget):
     def _offer_rejecting(self) -> None:
         text, tip = "Reject all alike", "All regions that share this one's best statement against"
         if alike := self._review.alike:
-            text = f"Reject all {alike.regions:,} like {button_text(alike.name)}"
-            text += f" ({alike.area_mm2:.3f} mm²)"
+            text = f"Reject all {alike.regions:,} alike, {alike.area_mm2:.3f} mm²"
             tip = f"All regions with no verdict that look like {alike.name}, as one edit"
         self.reject_alike.setEnabled(alike is not None)
         self.reject_alike.setText(text)
