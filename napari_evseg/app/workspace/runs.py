@@ -28,7 +28,7 @@ from src_models.support.progress import Progress
 from src_models.support.trust import NeedsTrust
 from src_models.windows import Box
 
-DONE = "Done. Next, review the regions, correct the mask or export it."
+DONE = "Done. Next, review, correct or export the mask."
 STOPPED = "Stopped. Segment goes on from here."
 
 

@@ -106,7 +106,7 @@ _HINTS = {
 }
 _LEGEND = (
     "Marks are hatched: orange is tumor, cyan is not, and a black grid is ignored. "
-    "Reviewed keeps the mask as it is."
+    "Reviewed keeps the mask."
 )
 
 
