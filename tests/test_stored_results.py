@@ -162,3 +162,11 @@ def test_stored_readings_show_what_they_showed():
     assert expected["shown"]
     first = evseg.open_result("read/case.ome.zarr").regions()[0].positive[0]
     assert first == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize("unpacked", ARCHIVES[2:], indirect=True)
+def test_stored_cells_and_outlines_are_there():
+    result = evseg.open_result("counted/case.ome.zarr")
+    counts = evseg.measure(result)["cells"]["counts"]
+    assert counts == {"tumor": 1, "lymphocyte": 1, "other": 1, "all": 3}
+    assert [outline.area.area for outline in result.read_log().outlines] == [140**2]

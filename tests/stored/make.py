@@ -16,6 +16,7 @@ from pathlib import Path
 import shapely
 
 import napari_evseg as evseg
+from napari_evseg.result.records.corrections import Change
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import synthetic
@@ -48,6 +49,7 @@ def make(folder):
     ]
     make_lesson(folder, exact)
     make_calibrated(folder, exact)
+    make_counted(folder, exact)
     make_cohort(folder, exact)
     (folder / "expected.json").write_text(json.dumps(regions))
 
@@ -80,6 +82,16 @@ def make_calibrated(folder, model):
     result = evseg.segment(folder / "case.tif", folder / "read/case.ome.zarr", model=model)
     with_readings(result.path)
     (folder / "read/expected.json").write_text(json.dumps(result.regions()[0].positive[0]))
+
+
+def make_counted(folder, model):
+    """A result with imported cells, and with outlines that it is scored against."""
+    (folder / "counted").mkdir()
+    result = evseg.segment(folder / "case.tif", folder / "counted/case.ome.zarr", model=model)
+    cells = folder / "counted/cells.csv"
+    cells.write_text("x,y,class\n100,100,Tumor\n150,120,Immune cells\n300,200,Stroma\n")
+    evseg.count_cells(result, source=cells)
+    result.editor.set_outlines((Change.of("tumor", shapely.box(60, 60, 200, 200)),))
 
 
 def make_cohort(folder, model):
