@@ -142,10 +142,6 @@ class Evidence:
         scorer = scorer or self.scorer()
         return Places(self._store, scorer) if scorer.reader else None
 
-    def has_queries(self) -> NDArray[np.bool_]:
-        """Flag the windows whose queries are stored."""
-        return has_outputs(self._store.read_states()) & self._model.has_evidence
-
     def queries(self, windows: Box) -> Outputs:
         """Read the outputs of a box of windows. Those that have not been run hold zeros."""
         if not self._model.has_evidence:

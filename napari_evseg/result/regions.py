@@ -13,7 +13,7 @@ from napari_evseg.result.mask import Mask
 from napari_evseg.result.pyramids import Cell
 from napari_evseg.result.records.frames import Point
 from src_models.evseg.evidence.readings import Fit, doubt
-from src_models.evseg.evidence.scoring import LEAST_AREA_MM2, Scorer
+from src_models.evseg.evidence.scoring import Scorer
 from src_models.windows import Floats
 
 Parts = NDArray[np.int32]
@@ -115,11 +115,6 @@ class Regions(Sequence[Region]):
         part = self.parts_in(cell)[row % pyramids.CHUNK, column % pyramids.CHUNK]
         return int(self.indices_in[cell][part - 1]) if part else None
 
-    def indices_at(self, points_level0: NDArray[np.float64]) -> list[int | None]:
-        """Return `index_at` for each of many points, in the order of the mask's chunks."""
-        cells = self.mask.frame.to_mask(points_level0) // pyramids.CHUNK
-        return [self.index_at(*point) for point in points_level0[np.lexsort(cells.T)].tolist()]
-
     def point_in(self, index: int) -> Point:
         return Point(*self.points_level0[index].tolist())
 
@@ -161,10 +156,6 @@ class Regions(Sequence[Region]):
             is_named = (reader.may_show(self.fit) & reader.is_artifact).any(-1)
             return np.asarray(is_named & ~np.isnan(self.margins))
         return self.scorer.warns(self.scores)
-
-    def by_doubt(self) -> NDArray[np.intp]:
-        """Return the indices with the most doubtful region first, and specks last."""
-        return np.lexsort((-self.doubts, self.areas_mm2 < LEAST_AREA_MM2))
 
     def __repr__(self) -> str:
         return f"<{len(self)} regions>"
