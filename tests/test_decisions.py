@@ -16,6 +16,7 @@ from napari_evseg.engine.run import run_engine
 from napari_evseg.measurements.bed import bed_version, read_choices
 from napari_evseg.result import writing
 from napari_evseg.result.legacy import BED_FILES
+from napari_evseg.result.records.corrections import Change
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
 BED, DAB = shapely.box(20, 20, 150, 150), shapely.box(0, 0, 64, 64)
@@ -53,13 +54,21 @@ def notes_of(slide, out, model, **options):
 
 def as_an_earlier_release_left_it(result):
     """Its log had no settings and named no slide, and its bed lay in two files."""
-    bed = read_choices(result).model_dump_json(indent=1, exclude={"not_stroma"})
+    bed = json.dumps(read_choices(result).as_stored(), indent=1)
     lines = [json.loads(line) for line in result._store.log.path.read_text().splitlines()]
     edits = [line | {"format_version": 2} for line in lines if line.pop("slide") and "tool" in line]
     result._store.log.path.write_text("".join(json.dumps(edit) + "\n" for edit in edits))
     (result.path / "evseg/settings-count").unlink()
     for name in BED_FILES:
         (result.path / name).write_text(bed)
+
+
+def test_a_drawn_front_and_outlines_go_along_to_a_new_model(tmp_path, decided, slide, second_model):
+    change_bed(decided.path, front=[line := shapely.LineString([(20, 20), (90, 90)])])
+    decided.editor.set_outlines((Change.of("tumor", BED),))
+    new = evseg.segment(slide, tmp_path / "b.zarr", model=second_model, corrections=decided.path)
+    assert read_choices(new).front.equals(line)
+    assert [change.area for change in new.read_log().outlines] == [BED]
 
 
 @pytest.mark.parametrize("is_earlier", [False, True])
