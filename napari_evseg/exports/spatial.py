@@ -75,20 +75,16 @@ def _shapes_and_tables(
     contents: ExportContents, measured: Measurements
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return `zones` and `regions`, each with a table. The library takes no empty element."""
-    pairs = zip(measured.places(), measured.rows(), strict=True)
-    areas, zones = zip(
-        *(
-            (place.outline.area, row)
-            for place, row in pairs
-            if place.outline.area.area and not place.band
-        ),
-        strict=True,
-    )
+    areas, zones = [], []
+    for place, row in zip(measured.places(), measured.rows(), strict=True):
+        if not (place.band or place.outline.area.is_empty):
+            areas.append(place.outline.area)
+            zones.append(row)
     columns = [key for key in zones[0] if key.endswith(("_mm2", "_percent"))]
     shapes, tables = {}, {}
     shapes["zones"], tables["zone_table"] = _annotated(
         "zones",
-        list(areas),
+        areas,
         [{key: row[key] for key in columns} for row in zones],
         [str(row["name"]) for row in zones],
     )
