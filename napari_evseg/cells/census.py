@@ -188,6 +188,7 @@ class Census:
         totals[totals[:, _PROBE] < _PROBES_A_SIDE**2] = totals.sum(0)
         density = totals[:, :_PROBE] / np.maximum(totals[:, _PROBE:], 1)
         crowded = self._tally[..., :_PROBE].sum(1).max(0, initial=1) / _PROBES_A_SIDE**2
+        crowded[Kind.EPITHELIAL] = max(crowded[Kind.EPITHELIAL], 1)  # As in any small nest.
         return Fallback(np.einsum("pk,pkc->pc", density, _CLASSING), crowded / 2 @ _CLASSING)
 
 

@@ -17,7 +17,7 @@ Numbers = NDArray[np.float64]
 CLASSES = "tumor", "lymphocyte", "other"
 ALL = "all"
 _TAILS = np.array([0.025, 0.975])
-_FEWEST_FIELDS = 3
+_FEWEST_FIELDS, _HIDDEN_CELLS = 3, 2.0
 
 
 class Estimate(NamedTuple):
@@ -113,11 +113,13 @@ def estimate(
         share = 100 * seen[0] / seen.sum() if seen.any() else None
         counts = [Estimate(count, count, count) for count in (*seen.tolist(), float(seen.sum()))]
         return counts, None if share is None else Estimate(*[float(share)] * 3)
+    # Specks of tumor are too small for their area to be known well, so a few cells may hide there.
+    step = np.array([_HIDDEN_CELLS * (areas[:, 0].any() or seen[0] > 0), 0, 0])
     whole = areas.sum()
     cells, areas = cells[is_counted], areas[is_counted]
     # The fields that each stands for besides itself. If none does, all serve alike.
     others = weights[is_counted] - 1 + 1e-6
-    added, step, guessed = np.zeros(3), np.zeros(3), 0
+    added, guessed = np.zeros(3), 0
     errors, guesses = np.zeros((len(cells), 3)), np.zeros(3)
     for part in np.flatnonzero(unseen):
         mass = others * areas[:, part]
@@ -132,7 +134,9 @@ def estimate(
         # Residuals as if each field were left out of the density, as a jackknife has them.
         residuals = cells[:, part] - np.outer(areas[:, part], density)
         errors += residuals * (np.sqrt(factors * (factors + 1)) / (1 - mass / mass.sum()))[:, None]
-        step = np.maximum(step, factors[mass > 0].max() * (fallback.spread[part] > 0))
+        # Cells come in crowds, and a sample that misses the few large ones looks falsely even.
+        crowd = fallback.spread[part] * (mass @ areas[:, part]) / mass.sum()
+        step = np.maximum(step, factors[mass > 0].max() * np.maximum(crowd, crowd > 0))
     if guessed > whole / 2:
         return None
 
@@ -152,11 +156,13 @@ def estimate(
         return counts, None
     share = counts[0].value / total
     spread = variance((np.eye(3)[0] - share) / total)
-    ends = np.array([share, counts[0].high / total if share < 1 else 1])
+    most = counts[0].high and counts[0].high / (total - counts[0].value + counts[0].high)
+    ends = np.array([share, most])
     if spread and 0 < share < 1:  # Korn and Graubard's interval, for a share from a survey.
         size = share * (1 - share) / spread
         more = np.array([0, 1])
         ends = special.betaincinv(size * share + more, size * (1 - share) + 1 - more, _TAILS)
+        ends[1] = max(ends[1], most)
     elif share == 1:
         ends[0] = 1 - (counts[1].high + counts[2].high) / counts[-1].high
     return counts, Estimate(100 * share, *(100 * ends.clip(0, 1)).tolist())
@@ -165,7 +171,7 @@ def estimate(
 def _count(seen: float, added: float, variance: float, step: float) -> Estimate:
     """Return Fay and Feuer's gamma interval, which suits skewed counts and those of 0.
 
-    `step` is what one more cell in the sample would add.
+    `step` is what one more crowded field in the sample would add.
     """
 
     def quantile(mean: float, spread: float, tail: float) -> float:
