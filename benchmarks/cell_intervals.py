@@ -37,16 +37,19 @@ def trials(
     kept = np.flatnonzero(parts != counting.LEFT_OUT)
     kept = kept[points["field"][kept].argsort(kind="stable")]
     points, parts = points[kept], parts[kept]
-    places = [(place.kind, place.outline.area, place.areas.cells) for place in measured.places()]
+    places = [
+        (place.kind, place.outline.area, place.areas.cells, place.areas.tumor_mm2)
+        for place in measured.places()
+    ]
     if measured.stroma_cells:
-        places.append(("stroma", measured.bed.outline, measured.stroma_cells))
+        places.append(("stroma", measured.bed.outline, measured.stroma_cells, 0))
     frame, tumor = full.weights != 0, sampling.tumor_fields(result)
     for seed in range(seeds):
         weights = sampling.draw(frame, tumor, round(frame.sum() * percent / 100), seed)
         seen = (weights.flat[points["field"]] > 0) | (points["kind"] == counting._PROBE)
         sample = replace(full, weights=weights, points=points[seen], parts=parts[seen])
-        for kind, shape, true in filter(lambda place: place[2], places):
-            found = sample.within(shape, true.tissue_mm2, only_stroma=kind == "stroma")
+        for kind, shape, true, tumor_mm2 in filter(lambda place: place[2], places):
+            found = sample.within(shape, true.tissue_mm2, tumor_mm2, only_stroma=kind == "stroma")
             for name, value in [*true.counts.items(), ("tumor %", true.tumor_percent)]:
                 if value and value.value:  # An interval for no tumor holds it with no merit.
                     yield (

@@ -103,7 +103,7 @@ def test_a_sample_grows_into_the_full_count(stained, monkeypatch):
     sample = numbers(result)
     low, high = sample["count_intervals"]["all"]
     assert sample["source"] == "sample"
-    assert 0.7 * len(places) < low < len(places) < high < 1.3 * len(places)
+    assert 0.7 * len(places) < low < len(places) < high < 1.6 * len(places)
     evseg.count_cells(result, all=True)
     assert numbers(result)["count_intervals"]["all"] == [len(places)] * 2
 
@@ -145,7 +145,7 @@ def test_intervals_hold_the_full_count_after_the_mask_has_changed(tmp_path):
         for shape in shapely.box(-1, -1, 5000, 5000), painted, tumor.buffer(500) - tumor:
             inside = shapely.contains_xy(shape, *places.T)
             is_tumor = (nuclei["kind"] == 1) & shapely.contains_xy(tumor | painted, *places.T)
-            found = sample.within(shape, 1)
+            found = sample.within(shape, 1, 1)
             for estimate, true in (
                 (found.counts["all"], inside.sum()),
                 (found.counts["lymphocyte"], (inside & (nuclei["kind"] == 0)).sum()),
@@ -155,7 +155,7 @@ def test_intervals_hold_the_full_count_after_the_mask_has_changed(tmp_path):
                 errors.append((estimate.high - estimate.low) / 2 / max(true, 1))
     assert np.mean(held) > 0.92
     assert np.median(errors) < 0.3
-    assert sample.within(shapely.box(3000, 3500, 3200, 3700), 0.04) is None
+    assert sample.within(shapely.box(3000, 3500, 3200, 3700), 0.04, 0) is None
 
 
 def lattice():

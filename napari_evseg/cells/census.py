@@ -126,7 +126,12 @@ class Census:
         return np.column_stack([x, y]), _CLASS_OF[self.parts[is_cell], kind]
 
     def within(
-        self, shape: shapely.Geometry | None, tissue_mm2: float | None, *, only_stroma: bool = False
+        self,
+        shape: shapely.Geometry | None,
+        tissue_mm2: float | None,
+        tumor_mm2: float | None,
+        *,
+        only_stroma: bool = False,
     ) -> CellCounts | None:
         """Count in a shape of level-0 pixels, or on the whole slide.
 
@@ -139,7 +144,8 @@ class Census:
             tally = tally * (np.arange(LEFT_OUT) == STROMA)[:, None]
         cells = np.einsum("fpk,pkc->fpc", tally[..., :_PROBE], _CLASSING)
         weights = self.weights.flat[self._fields[fields]]
-        if not (found := estimate(cells, tally[..., _PROBE], weights, self._fallback)):
+        found = estimate(cells, tally[..., _PROBE], weights, self._fallback, bool(tumor_mm2))
+        if not found:
             return None
         counts = dict(zip((*CLASSES, ALL), found[0], strict=True))
         unknown = {} if self.plan.has_classes else {"lymphocyte": None}
@@ -188,8 +194,9 @@ class Census:
         totals[totals[:, _PROBE] < _PROBES_A_SIDE**2] = totals.sum(0)
         density = totals[:, :_PROBE] / np.maximum(totals[:, _PROBE:], 1)
         crowded = self._tally[..., :_PROBE].sum(1).max(0, initial=1) / _PROBES_A_SIDE**2
-        crowded[Kind.EPITHELIAL] = max(crowded[Kind.EPITHELIAL], 1)  # As in any small nest.
-        return Fallback(np.einsum("pk,pkc->pc", density, _CLASSING), crowded / 2 @ _CLASSING)
+        spread = crowded / 2 @ _CLASSING
+        spread[TUMOR, 0] = max(spread[TUMOR, 0], 0.5)  # A nest may hold a cell for each probe.
+        return Fallback(np.einsum("pk,pkc->pc", density, _CLASSING), spread)
 
 
 def take_census(

@@ -100,7 +100,11 @@ class Fallback(NamedTuple):
 
 
 def estimate(
-    cells: Numbers, areas: NDArray[np.intp], weights: NDArray[np.int32], fallback: Fallback
+    cells: Numbers,
+    areas: NDArray[np.intp],
+    weights: NDArray[np.int32],
+    fallback: Fallback,
+    has_tumor: bool,
 ) -> tuple[list[Estimate], Estimate | None] | None:
     """Return the count of each class and of all, and the tumor percent. None if too little is seen.
 
@@ -114,7 +118,7 @@ def estimate(
         counts = [Estimate(count, count, count) for count in (*seen.tolist(), float(seen.sum()))]
         return counts, None if share is None else Estimate(*[float(share)] * 3)
     # Specks of tumor are too small for their area to be known well, so a few cells may hide there.
-    step = np.array([_HIDDEN_CELLS * (areas[:, 0].any() or seen[0] > 0), 0, 0])
+    step = np.array([_HIDDEN_CELLS * has_tumor, 0, 0])
     whole = areas.sum()
     cells, areas = cells[is_counted], areas[is_counted]
     # The fields that each stands for besides itself. If none does, all serve alike.

@@ -66,7 +66,7 @@ def cells(
                 result = open_result(path)
                 work = cell_steps(result, request, source, meanings, out, overwrite)
                 census, warnings = run_with_bar(work, path.name)
-                counts = census.within(None, result.tissue_area_mm2)
+                counts = census.within(None, result.tissue_area_mm2, result.tumor_area_mm2)
             except EvsegError as error:
                 say(f"error: {error}")
                 failed += 1

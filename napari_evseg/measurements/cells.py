@@ -30,7 +30,11 @@ def census_of(
 
 def with_cells(census: Census | None, areas: Areas, shape: shapely.Geometry | None) -> Areas:
     """Give the areas of a shape their cells. With no shape, they are the whole slide's."""
-    return replace(areas, cells=census.within(shape, areas.tissue_mm2)) if census else areas
+    return (
+        replace(areas, cells=census.within(shape, areas.tissue_mm2, areas.tumor_mm2))
+        if census
+        else areas
+    )
 
 
 def thinly_sampled(census: Census | None, held: Sequence[tuple[Outline, Areas]]) -> list[str]:

@@ -87,7 +87,7 @@ class Measurements:
     def stroma_cells(self) -> CellCounts | None:
         if not self.census:
             return None
-        return self.census.within(self.bed.outline, self.stroma_mm2, only_stroma=True)
+        return self.census.within(self.bed.outline, self.stroma_mm2, 0, only_stroma=True)
 
     @property
     def stroma_source(self) -> str:
