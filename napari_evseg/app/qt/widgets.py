@@ -1,7 +1,7 @@
 """Small widgets and dialogs that the steps share. All of them show users' text as text.
 
 No control may move while the panel is used. So text that changes stands below the last control, in
-a `Line` or in a `Room`, and a control that does not apply is disabled, or `keeps_room`.
+a `Line` or in a `Room`, and a control that does not apply is disabled, never hidden.
 """
 
 import html
@@ -32,7 +32,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_evseg.app.qt.preferences import Widget, recall, remember
+from napari_evseg.app.qt.preferences import recall, remember
 from napari_evseg.app.workspace.on_screen import OnScreen, Question
 from napari_evseg.result.result import Result
 from src_models.errors import EvsegError
@@ -173,15 +173,6 @@ class Room(Page):
 
     def minimumSizeHint(self) -> QSize:
         return self.sizeHint()
-
-
-def keeps_room(widget: Widget) -> Widget:
-    """Make a Qt or magicgui widget keep its room while it is hidden, and return it."""
-    native: Any = getattr(widget, "native", widget)
-    policy = native.sizePolicy()
-    policy.setRetainSizeWhenHidden(True)
-    native.setSizePolicy(policy)
-    return widget
 
 
 def row(*widgets: Any, label: str = "", labels: bool = False) -> Any:

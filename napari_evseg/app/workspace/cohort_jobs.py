@@ -117,7 +117,7 @@ class Jobs:
             self.exported.emit(out)
 
         cohort = Cohort(self._cards.folder)
-        self._start("Exporting", work(), done)
+        self._run_steps("Exporting", work(), done)
 
     def teach_all(self, lesson: Path) -> None:
         """Offer to apply a saved lesson to the current results of the `_changeable` slides."""
@@ -175,7 +175,7 @@ class Jobs:
         self._cards.outdate(
             [key for key, card in self._cards.by_key.items() if card.row.result in paths]
         )
-        self._start("Teaching", work(), done)
+        self._run_steps("Teaching", work(), done)
 
     def _rows(self) -> list[CohortRow]:
         cards = self._cards.by_key.values()
@@ -239,7 +239,7 @@ class Jobs:
             tell = partial(self._tell_end, text, [] if again else list(notes))
             self._screen.tasks.post(partial(self._screen.tasks.after, (*TOPICS, "open"), tell))
 
-        self._begin("Starting the model", work, done)
+        self._run("Starting the model", work, done)
         self._cancel = request.cancel
         self._screen.say("Segmenting in the background. You can review each slide that is done.")
 
@@ -247,17 +247,17 @@ class Jobs:
         compared = [card.comparison for card in self._cards.by_key.values() if card.comparison]
         self._screen.say(" ".join(filter(None, [text, *notes, comparison_summary(compared)])))
 
-    def _start(self, stage: str, work: Steps[T], done: Callable[[T], None]) -> None:
-        """Do some slow work on a thread."""
+    def _run_steps(self, stage: str, work: Steps[T], done: Callable[[T], None]) -> None:
+        """Run a job whose steps report their progress, and stop it between them if asked."""
 
         def report(progress: Progress) -> None:
             if self._is_stopping:
                 raise EvsegError(f"{stage} was stopped.")
             self._screen.tasks.post(partial(self._show, progress.of(stage)))
 
-        self._begin(stage, partial(outcome, work, report), done)
+        self._run(stage, partial(outcome, work, report), done)
 
-    def _begin(self, stage: str, work: Callable[[], T], done: Callable[[T], None]) -> None:
+    def _run(self, stage: str, work: Callable[[], T], done: Callable[[T], None]) -> None:
         def finish(tell: Callable[[Any], None], value: Any) -> None:
             self.progress = None
             self._cards.reload(rearrange=True)

@@ -23,7 +23,7 @@ ROLE = "evseg"
 MIN_AREA = "evseg_min_area_mm2"
 """The metadata key of the smallest region to export. File > Save sees only the layers."""
 MICRONS = ("um", "um")
-_ELLIPSE_POINTS = 64
+_ELLIPSE_POINTS = 128
 
 
 @cache
@@ -134,7 +134,7 @@ def drawn_region(viewer: Any, slide: Image) -> shapely.Geometry:
         if isinstance(layer, Shapes) and layer.visible:
             for kind, vertices in zip(layer.shape_type, layer.data, strict=True):
                 if kind not in ("line", "path") and len(vertices) > 2:
-                    outline = _ellipse(vertices) if kind == "ellipse" else vertices
+                    outline = ellipse_outline(vertices) if kind == "ellipse" else vertices
                     points = to_pixels(slide, [layer.data_to_world(point) for point in outline])
                     # Even-odd, as napari draws the holes of a polygon.
                     polygons.append(area_of(shapely.make_valid(shapely.Polygon(points[:, ::-1]))))
@@ -166,7 +166,8 @@ def calibrate(viewer: Any, slide: Image, size: PixelSize, drawings: Iterable[Any
     camera.center, camera.zoom = tuple(center), zoom
 
 
-def _ellipse(corners: np.ndarray) -> np.ndarray:
+def ellipse_outline(corners: np.ndarray) -> np.ndarray:
+    """Return points along an ellipse, which napari stores as the four corners of its box."""
     angles = np.linspace(0, 2 * np.pi, _ELLIPSE_POINTS, endpoint=False)[:, None]
     along, across = corners[1] - corners[0], corners[3] - corners[0]
     return np.asarray(corners.mean(0) + (np.cos(angles) * along + np.sin(angles) * across) / 2)

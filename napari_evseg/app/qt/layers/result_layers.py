@@ -51,7 +51,7 @@ class ResultLayers(QObject):
         """It lags behind the workspace's result while other listeners hear of a switch."""
         self._outdated: set[str] = set()
         self._outdated_later: set[str] = set()
-        self._seen: set[str] = set()
+        self._added: set[str] = set()
         """The roles that have had a layer. One that the user removes is not added again."""
         self._styled: set[str] = set()
         self._unfamiliar: np.ndarray | None = None
@@ -122,14 +122,14 @@ class ResultLayers(QObject):
         if not result or result is not self._result or self.is_held:
             return
         layers, wanted = self._layers(), self._wanted(result)
-        if "mask" in self._seen and "mask" not in layers:  # The user has removed it.
+        if "mask" in self._added and "mask" not in layers:  # The user has removed it.
             self._slides.follow_viewer()
             if self._workspace.result is result:
                 self._workspace.show(None)
             return
-        self._seen |= layers.keys()
-        for role in (self._seen - wanted.keys()).intersection(_TAUGHT):
-            self._seen.remove(role)
+        self._added |= layers.keys()
+        for role in (self._added - wanted.keys()).intersection(_TAUGHT):
+            self._added.remove(role)
             if role in layers:
                 self._viewer.layers.remove(layers.pop(role))
         if "classes" in layers and self._legend != (legend := self._wanted_legend()):
@@ -142,7 +142,7 @@ class ResultLayers(QObject):
         self._outdated = set()
         if "selection" in layers and layers["selection"].visible != ("selection" in wanted):
             layers["selection"].visible = "selection" in wanted
-        if missing := [role for role in wanted if role not in self._seen]:
+        if missing := [role for role in wanted if role not in self._added]:
             self._add(result, missing[0], wanted[missing[0]]())
             self._soon.start()
         self._style()
@@ -183,7 +183,7 @@ class ResultLayers(QObject):
         summary, preview = self._workspace.summary, self._redrawing.preview
         if preview:
             return preview.legend
-        if self._workspace.tasks.is_running("summary") and "classes" in self._seen:
+        if self._workspace.tasks.is_running("summary") and "classes" in self._added:
             return self._legend
         return summary.derivation.legend if summary else ()
 
@@ -211,7 +211,7 @@ class ResultLayers(QObject):
         if slide is not None:
             place = geometry.placed_on(slide, result.frame.downsample)
         added = self._slides.add(layer[0], layer[1] | place, layer[2])
-        self._seen.add(role)
+        self._added.add(role)
         if role == "classes":
             self._legend = self._wanted_legend()
         self._styled.discard(role)
@@ -238,7 +238,7 @@ class ResultLayers(QObject):
             self._styled.add(role)
 
     def _restyle(self, *_: object) -> None:
-        self._seen.discard("probability")
+        self._added.discard("probability")
         self._styled = set()
         self.update()
 
@@ -246,7 +246,7 @@ class ResultLayers(QObject):
         for layer in list(self._viewer.layers):
             if role_of(layer) not in (None, "slide", *_ORDER):
                 self._viewer.layers.remove(layer)
-        self._outdated, self._seen, self._styled, self._unfamiliar = set(), set(), set(), None
+        self._outdated, self._added, self._styled, self._unfamiliar = set(), set(), set(), None
         self._result, self._has_marks = self._workspace.result, False
         self._soon.start()
 

@@ -33,7 +33,7 @@ _COLOURS = MARGIN_RGB, _OUTLINE_RGB, BED_RGB, BED_RGB, FRONT_RGB
 """Of the margin, the outlines, the diameter, the bed and the front."""
 _WIDTHS = 4, 4, 3, 6, 8
 _MOST_NAMES = 1000
-_LINE_SCREEN_PIXELS, _ELLIPSE_POINTS = 2, 128
+_LINE_SCREEN_PIXELS = 2
 
 
 def lines_layer(result: Result, measured: Measurements, mask_layer: Any) -> LayerData:
@@ -167,7 +167,9 @@ class OwnShapes(QObject):
                 continue
             world = [layer.data_to_world(point) for point in vertices]
             points = self._session.layers.to_slide(world)
-            outline = shapely.Polygon(_ellipse(points) if kind == "ellipse" else points)
+            outline = shapely.Polygon(
+                geometry.ellipse_outline(points) if kind == "ellipse" else points
+            )
             yield area_of(shapely.make_valid(outline))  # Even-odd, as napari draws holes.
 
     def _follow(self, event: Any) -> None:
@@ -191,9 +193,3 @@ class OwnShapes(QObject):
 
     def _look(self) -> None:
         self.changed.emit()
-
-
-def _ellipse(corners: np.ndarray) -> np.ndarray:
-    angles = np.linspace(0, 2 * np.pi, _ELLIPSE_POINTS, endpoint=False)[:, None]
-    along, across = corners[1] - corners[0], corners[3] - corners[0]
-    return np.asarray(corners.mean(0) + (np.cos(angles) * along + np.sin(angles) * across) / 2)
