@@ -1,10 +1,11 @@
-"""Is what is shown true? A reader judges shown statements, mixed with as many random ones.
+"""Is what is shown true? A reader judges shown statements, mixed with random ones.
 
-python benchmarks/reader_study.py prepare DATA --out study
+python benchmarks/reader_study.py prepare DATA ATLAS_SLIDES --out study
 python benchmarks/reader_study.py score study
 
-The reader gets study/sheets and nothing else, and writes lines such as `12 a true` into text files
-in study/verdicts. A verdict is true, false or unsure, and unsure counts as not true.
+The regions are those of false_regions.py, and of fields from other labs. The reader gets
+study/sheets and nothing else, and writes lines such as `12 a true` into text files in
+study/verdicts. A verdict is true, false or unsure, and unsure counts as not true.
 """
 
 import csv
@@ -18,69 +19,68 @@ from typing import Any
 
 import numpy as np
 import typer
+from false_regions import cases
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
-from slides import SKIN, SQUAMOUS, SQUAMOUS_MPP
 
 import napari_evseg as evseg
 from napari_evseg.evidence.wording import only_shown
 from napari_evseg.slides import sample
 from src_models.evseg.evidence.scoring import LEAST_AREA_MM2
 
-FIELDS, OF_A_SLIDE = 120, {sample.NAME: 14, SQUAMOUS: 14, SKIN: 2}
-SLIDE_MPPS = {sample.NAME: sample.MPP, SQUAMOUS: SQUAMOUS_MPP, SKIN: None}
-LEAST_MICRONS, MOST_MICRONS, SIDE, A_SHEET = 160, 500, 540, 4
+FIELDS, OF_A_SLIDE = 90, 10
+LEAST_MICRONS, MOST_MICRONS, SIDE, A_SHEET = 220, 500, 540, 4
 app = typer.Typer()
 
 
 def picture_of(slide: evseg.Slide, result: evseg.Result, index: int) -> Image.Image:
     """Draw a region with its outline. Of a large one, draw the part that lies deepest inside it."""
     regions = result.regions()
-    parts = ndimage.label(result.mask[0].compute())[0]
-    own = parts == parts[result.frame.pixel_at(regions.point_in(index))]
     x0, y0, x1, y1 = regions[index].bbox
+    zoom, rim = slide.mpp / result.mpp, MOST_MICRONS / result.mpp
+    first = np.maximum(0, np.array([x0, y0]) * zoom - rim).astype(int)
+    last = (np.array([x1, y1]) * zoom + rim).astype(int)
+    parts = ndimage.label(result.mask[0][first[1] : last[1], first[0] : last[0]].compute())[0]
+    own = parts == parts[*(result.frame.pixel_at(regions.point_in(index)) - first[::-1])]
     microns = np.clip(1.2 * max(x1 - x0, y1 - y0) * slide.mpp, LEAST_MICRONS, MOST_MICRONS)
     cover = ndimage.uniform_filter(own.astype(np.float32), int(microns / result.mpp))
-    centre = np.argwhere(cover > 0.999 * cover.max()).mean(0)[::-1] * result.mpp / slide.mpp
+    deepest = np.argwhere(cover > 0.999 * cover.max())
+    centre = (deepest[np.abs(deepest - deepest.mean(0)).sum(1).argmin()][::-1] + first) / zoom
     size = np.minimum(int(microns / slide.mpp), (slide.width, slide.height))
     left, top = np.clip(centre - size / 2, 0, (slide.width, slide.height) - size).astype(int)
     pixels = slide.levels[0][top : top + size[1], left : left + size[0]].compute()
     shown = tuple((size * SIDE / size.max()).astype(int).tolist())
     picture = np.array(Image.fromarray(pixels).resize(shown, Image.Resampling.BICUBIC))
-    box = np.array([left, top, left + size[0], top + size[1]]) * slide.mpp / result.mpp
-    box = np.minimum(box, own.shape[::-1] * 2)
+    box = np.array([left, top, left + size[0], top + size[1]]) * zoom
+    box = np.clip(box - np.tile(first, 2), 0, own.shape[::-1] * 2)
     inside = np.asarray(Image.fromarray(own).resize(shown, box=tuple(box.tolist())))
     picture[inside & ~ndimage.binary_erosion(inside, iterations=2, border_value=1)] = 0, 220, 0
     return Image.fromarray(picture)
 
 
-def regions_of(data: Path, name: str, out: Path) -> Iterator[tuple[str, Any, Any, int]]:
-    """Yield the largest region of random fields that have one, then random ones of each slide."""
+def regions_of(data: Path, atlas: Path, name: str, out: Path) -> Iterator[tuple[Any, ...]]:
+    """Yield random regions of each slide that have a statement, then the largest of some fields."""
     model, rng, root = evseg.load_model(name), np.random.default_rng(0), data / "fields/other-labs"
+    for _, slide, result, true, false in cases(atlas, data / "slides" / sample.NAME, name, out):
+        speaks = result.regions().strengths.any(1)
+        for kind, indices in (("true regions", true), ("false regions", false)):
+            for index in rng.permutation(indices[speaks[indices]])[:OF_A_SLIDE]:
+                yield kind, slide, result, int(index)
     with (root / "patches.csv").open(encoding="utf-8") as table:
         rows = [row for row in csv.DictReader(table) if row["half"] == "report"]
-    found = 0
-    for number in rng.permutation(len(rows)):
+    for number in rng.permutation(len(rows))[:FIELDS]:
         slide = evseg.open_slide(root / rows[number]["image"], mpp=float(rows[number]["mpp"]))
         result = evseg.segment(slide, out / f"{number}.zarr", model=model, detect_tissue=False)
         if result.regions().count_from(LEAST_AREA_MM2):
-            found += 1
-            yield "fields", slide, result, 0
-        if found == FIELDS:
-            break
-    for file, count in OF_A_SLIDE.items():
-        slide = evseg.open_slide(data / "slides" / file, mpp=SLIDE_MPPS[file])
-        result = evseg.segment(slide, out / f"{Path(file).stem}.ome.zarr", model=model)
-        for index in rng.permutation(result.regions().count_from(LEAST_AREA_MM2))[:count]:
-            yield "slides", slide, result, int(index)
+            yield "fields of other labs", slide, result, 0
 
 
 @app.command()
-def prepare(data: Path, out: Path = Path("study"), model: str = "starter") -> None:
+def prepare(data: Path, atlas: Path, out: Path = Path("study"), model: str = "starter") -> None:
     """Write the sheets of one model, and the key that the reader must not see."""
     warnings.simplefilter("ignore")
     rng, key, pictures = np.random.default_rng(0), [], []
-    for kind, slide, result, index in regions_of(data, model, out / "results"):
+    for kind, slide, result, index in regions_of(data, atlas, model, out / "results"):
         region, asked = result.regions()[index], []
         for side in ("positive", "negative"):
             shown = [statement["text"] for statement in only_shown(getattr(region, side))]
@@ -88,7 +88,7 @@ def prepare(data: Path, out: Path = Path("study"), model: str = "starter") -> No
                 statement["text"] for statement in getattr(region, side) if not statement["shown"]
             ]
             asked += [(text, side, "shown") for text in shown]
-            asked += [(text, side, "random") for text in rng.permutation(others)[: len(shown)]]
+            asked += [(text, side, "random") for text in rng.permutation(others)[: bool(shown)]]
         key.append({"kind": kind, "asked": [asked[at] for at in rng.permutation(len(asked))]})
         pictures.append(picture_of(slide, result, index))
     numbers = [number for number, item in enumerate(key) if item["asked"]]
@@ -119,7 +119,7 @@ def score(study: Path) -> None:
     for number, item in enumerate(json.loads((study / "key.json").read_text(encoding="utf-8"))):
         for letter, (text, side, why) in zip(ascii_lowercase, item["asked"], strict=False):
             own = [f"  {text}"] if why == "shown" else []
-            for group in ("all", side, item["kind"], *own):
+            for group in ("all", side, f"{side}, in {item['kind']}", *own):
                 groups[why, group].append(verdicts[number, letter])
     for (why, group), words in sorted(groups.items(), reverse=True):
         true, unsure = (words.count(word) / len(words) for word in ("true", "unsure"))

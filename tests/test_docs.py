@@ -46,6 +46,7 @@ NOT_RUN = {
     (
         "python benchmarks/atlas.py",
         "python benchmarks/average.py",
+        "python benchmarks/marked_fields.py",
         "evseg patches R/",
         "evseg train OLDER",
     ),

@@ -160,6 +160,14 @@ def test_nothing_is_shown_for_too_small_a_share_but_an_artifact():
     assert [reader.shown(fit) for fit in fits] == [[], [1], [0, 1]]
 
 
+def test_odds_change_within_tumor_only():
+    reading = reading_of(np.zeros(193)).model_copy(update={"tumor_odds": 3})
+    bank = Bank(positive=[Statement(text=SHEETS)], negative=[Statement(text=FAT, reading=reading)])
+    fits = [Reader(bank, is_tumor=inside).fit_of(np.full((1, 2), 0.4)) for inside in (False, True)]
+    assert [fit.share[1] for fit in fits] == [0, 1]
+    assert [fit.confidence[1] for fit in fits] == pytest.approx([0.4, 2 / 3])
+
+
 @pytest.mark.parametrize("packed", ["AAAA", "not base64!"])
 def test_damaged_readings_are_named(read, packed):
     path = read.path / layout.BANK / ".zattrs"

@@ -1,6 +1,7 @@
 """Learning from marks where statements fit, and which of them can be trusted."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,8 +12,11 @@ import napari_evseg as evseg
 from napari_evseg.evidence.wording import only_shown
 from src_models.evseg.bundle import open_bundle
 from src_models.evseg.evidence.bank import MIMIC_FIELD, Bank, Statement, read_bank
+from src_models.evseg.evidence.readings import track_record
 from training.evidence.builder import build_bank
 from training.evidence.claims import FALSE, TRUE, UNSURE, read_claims
+from training.evidence.examples import Example
+from training.evidence.fitting import fit_probes
 from training.evidence.measures import STARTER_MARKS
 from training.recipe import PAPER_BANK
 
@@ -105,11 +109,37 @@ def test_what_a_record_leaves_out_is_false_unless_it_lists_the_false(tmp_path):
             read_claims(write_lines(tmp_path / "m.jsonl", [*records, bad]), BANK)
 
 
-def test_the_starters_bank_comes_from_its_records_and_the_papers_has_no_mimics():
-    records = [STARTER_MARKS.with_name("records.jsonl")]
+def test_the_starter_has_the_bank_that_its_marks_name():
+    bank = read_bank(STARTER_MARKS.with_name("bank.json"))
+    assert bank.statements == open_bundle("starter").bank.with_readings({}).statements
+    records = map(json.loads, STARTER_MARKS.read_text().splitlines())
+    named = {name for one in records for key in one if "statements" in key for name in one[key]}
+    assert named == {one.name for one in bank.statements if one.artifact in (None, "fold")}
+
+
+def test_a_mimic_is_judged_apart_in_tumor_and_a_rare_one_on_parts_of_its_case():
+    """STROMA's looks also occur in tumor, where it is false. CELLS is true of one case only."""
+    rng, examples = np.random.default_rng(0), []
+    for number in range(300):
+        kind = (0, 1, 1, 1, 1, 1, 1, 2, 3, 4)[number % 10]
+        look, is_true, is_called = [(0, 0, 1), (1, 3, 0), (1, 0, 1), (2, 4, 0), (3, 2, 0)][kind]
+        case = "only" if kind == 3 else str(number)
+        patch = SimpleNamespace(name=str(number), source="", unit=case, holds_tumor=is_called)
+        cells = np.float32(np.eye(193, 192)[look] + rng.normal(0, 0.02, (3, 192)))
+        examples.append(Example(cells, np.eye(5, dtype=np.int8)[is_true], patch, bool(is_called)))
+    readings = fit_probes(examples, BANK)
+    assert readings[STROMA].cut
+    assert readings[STROMA].tumor_cut is None
+    assert readings[STROMA].reliability == pytest.approx(6 / 7, abs=0.01)
+    assert "parts of its one case" in track_record(readings[CELLS], is_tumor=False)
+    assert readings[CELLS].cut
+
+
+def test_the_second_starters_bank_comes_from_its_records_and_the_papers_has_no_mimics():
+    records = [STARTER_MARKS.parent.with_name("starter-2") / "records.jsonl"]
     built = build_bank(records, mimics=12).bank
-    assert built == read_bank(STARTER_MARKS.with_name("bank.json"))
-    assert built.statements == open_bundle("starter").bank.with_readings({}).statements
+    assert built == read_bank(records[0].with_name("bank.json"))
+    assert built.statements == open_bundle("starter-2").bank.with_readings({}).statements
     assert sum(one.is_mimic for one in built.negative) == 9
     by_the_paper = build_bank(records)
     assert any("--mimics" in dropped.reason for dropped in by_the_paper.dropped)

@@ -1,5 +1,7 @@
 """Real slides and patches, with the starter model."""
 
+import re
+
 import numpy as np
 import pytest
 import shapely
@@ -40,7 +42,7 @@ def slides(real_data):
     [
         ("starter-1", [-0.028, 0.036, 0.0148, -0.0607]),
         ("starter-2", [-0.0142, 0.0544, 0.0381, 0.0188]),
-        ("starter", [-0.0399, 0.0687, 0.0489, 0.0223]),
+        ("starter", [-0.0398, 0.0889, 0.0253, 0.0187]),
     ],
 )
 def test_a_starter_gives_the_output_that_it_gave_when_it_was_trained(name, expected):
@@ -156,5 +158,8 @@ def test_every_mark_names_a_training_patch(real_data, starter):
     patches = load_patches([real_data / kind / "train" for kind in ("patches", "fields")])
     names = {patch_key(patch.name) for patch in patches}
     claims = read_claims(STARTER_MARKS, starter.bank)
-    assert {patch_key(claim.subject.patch) for claim in claims} - {""} <= names
+    marked = {patch_key(claim.subject.patch) for claim in claims} - {""} - names
+    lists = [STARTER_MARKS.with_name(name).read_text() for name in ("benign.csv", "tumor.csv")]
+    slides = re.findall(r"slides/(.+?)\.tif", "".join(lists))
+    assert {name.rsplit("_", 2)[0] for name in marked} <= {patch_key(f"marked/{s}") for s in slides}
     assert read_marks(STARTER_MARKS, starter.bank, patches).known.all()

@@ -109,7 +109,7 @@ def heat_map(result: Result, places: Places, index: int) -> HeatMap:
         kept = judged[-box.top % step :: step, -box.left % step :: step, index]
         top, left = -(-box.top // step), -(-box.left // step)
         confidence[top : top + kept.shape[0], left : left + kept.shape[1]] = kept
-    return HeatMap(confidence, cells.pixels * step, float(_cuts(places)[index]))
+    return HeatMap(confidence, cells.pixels * step, float(places.cuts[index]))
 
 
 def _answer(result: Result, statement: Statement, share: float | None) -> str:
@@ -137,17 +137,13 @@ def _percents(result: Result, places: Places) -> tuple[float | None, ...]:
     cached = read_cached(result.path, _CACHE_NAME, _Percents)
     if cached and cached.snapshot.holds(result.path):
         return cached.percents
-    snapshot, cuts = Snapshot.of(result.path), _cuts(places)
+    snapshot, cuts = Snapshot.of(result.path), places.cuts
     fitting, tissue = np.zeros(len(cuts), int), 0
     for _, confidence, cells in _judge(result, places):
         fitting, tissue = fitting + (confidence >= cuts).sum((0, 1)), tissue + cells
     percents = tuple(percent(count, tissue) for count in fitting.tolist())
     write_cached(result.path, _CACHE_NAME, _Percents(percents=percents, snapshot=snapshot))
     return percents
-
-
-def _cuts(places: Places) -> Floats:
-    return np.where(places.open_reader.is_reliable, places.open_reader.cuts, places.reader.cuts)
 
 
 def _judge(result: Result, places: Places) -> Iterator[tuple[Box, Floats, int]]:

@@ -22,7 +22,7 @@ from napari_evseg.result.records.windows import has_outputs
 from napari_evseg.result.store import layout
 from napari_evseg.result.store.store import Store
 from src_models.evseg.evidence.bank import Bank
-from src_models.evseg.evidence.readings import MARGIN_CELLS, Fit, Reader
+from src_models.evseg.evidence.readings import MARGIN_CELLS, Fit, Reader, with_odds
 from src_models.evseg.evidence.scoring import WEIGHT, Scorer, means, pool_evidence
 from src_models.outputs import Outputs
 from src_models.windows import Box, Floats
@@ -89,7 +89,9 @@ class Places:
     def __init__(self, store: Store, scorer: Scorer) -> None:
         self.cells, self.scorer = Cells(store), scorer
         self.reader, self.open_reader = Reader(scorer.bank), Reader(scorer.bank, is_tumor=False)
-        self.cuts = self.open_reader.cuts
+        in_tumor = with_odds(self.reader.cuts, np.reciprocal(self.reader.odds))
+        self.cuts = np.where(self.open_reader.is_reliable, self.open_reader.cuts, in_tumor)
+        """The `confidence` from which each statement fits: on open tissue, or else in tumor."""
 
     def reader_for(self, *, is_tumor: bool) -> Reader:
         """Return what is calibrated for an area in the mask, or else for open tissue."""

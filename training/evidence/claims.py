@@ -59,11 +59,15 @@ class Claim:
 
 
 def read_claims(path: Path, bank: Bank) -> list[Claim]:
-    """Read a file of marks. Statements that are not in the bank are skipped.
+    """Read marks, which give statements by text or name. Those outside the bank are skipped.
 
     A statement that a record does not name is false, unless the record lists `false_statements`.
     """
-    places = {_text_key(statement.text): place for place, statement in enumerate(bank.statements)}
+    places = {
+        _text_key(words): place
+        for place, statement in enumerate(bank.statements)
+        for words in (statement.label, statement.text)
+    }
     claims = []
     for answer in read_answers([path]):
         where = str(path.parent / answer.where)

@@ -37,7 +37,8 @@ from training.recipe import Augmentation
 
 MOST_OF_A_TISSUE = 24
 """The most patches of one source that stand for a class of tissue."""
-_CELLS_A_VIEW, _LEAST_CELLS = 24, 3
+_CELLS_A_VIEW, _LEAST_CELLS = 8, 3
+_ONE_VIEW_MM2 = 0.2  # One view of so small a patch serves all its marks.
 _MOSTLY = 0.7
 _WIDEST_ZOOM = 1.35
 _MILD_FAULTS = Augmentation(photometric=0, blur=0, sharpen=0.2, compression=0.2)
@@ -52,23 +53,28 @@ class Example(NamedTuple):
     """The `surroundings` of each."""
     truth: Truth
     patch: Patch
+    is_called: bool
+    """Whether the model calls them tumor."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """A part of a patch with what is claimed of it. A patch with tumor is judged on its tumor."""
+    """A part of a patch with what is claimed of it. Only a mimic's claim is not about its tumor."""
 
     patch: Patch
     claims: tuple[Claim, ...]
-    """Either one claim, or those about the classes of one map."""
+    """Those about a small patch, one part of a large patch, or the classes of one map."""
 
 
 def sources_of(claims: list[Claim], patches: list[Patch]) -> list[Source]:
     """List the marked parts of `patches`, and a sample of those whose tissue has a claim."""
     claims = [claim for claim in claims if not claim.subject.only_for_testing]
     by_name = {patch_key(patch.name): patch for patch in patches}
-    marked = [(by_name.get(patch_key(claim.subject.patch)), claim) for claim in claims]
-    sources = [Source(patch, (claim,)) for patch, claim in marked if patch]
+    marked = defaultdict(list)
+    for claim in claims:
+        if patch := by_name.get(patch_key(claim.subject.patch)):
+            marked[patch, patch.area_mm2 > _ONE_VIEW_MM2 and claim.subject.box].append(claim)
+    sources = [Source(patch, tuple(own)) for (patch, _), own in marked.items()]
     others = {patch.name for patch in patches} - {source.patch.name for source in sources}
     shuffled = sorted(patches, key=lambda patch: hashlib.sha256(patch.name.encode()).digest())
     maps = defaultdict(list)
@@ -95,25 +101,28 @@ class ExampleMaker:
         self.is_fat = np.array([entry.tissue == "Fat" for entry in model.bank.statements])
 
     def examples(self, source: Source, rng: Generator, *, restained: bool) -> Iterator[Example]:
-        """Yield the examples in one view, which may get another lab's stain and another zoom."""
-        subject = source.claims[0].subject
-        window, labels = self._view(source, rng, restained)
+        """Yield the examples in one view, which may get another lab's stain and another zoom.
+
+        Of each marked area, what the model calls tumor and what it does not are examples apart.
+        """
+        patch, (window, planes) = source.patch, self._view(source, rng, restained)
         cells, probability, is_tissue = self._run(window)
-        shares = self._shares(np.ones_like(labels, bool))
-        for claim in source.claims:
-            truth = claim.truth.copy()
-            truth[self.is_artifact] = FALSE
+        is_called = probability >= self.model.config.threshold
+        in_tumor, *in_areas = map(self._shares, planes)
+        for claim, share in zip(source.claims, in_areas, strict=True):
+            truth, is_true = claim.truth.copy(), claim.truth == TRUE
+            truth[self.is_artifact & ~is_true] = FALSE
             if restained:  # Another lab's stain may well look tinted.
                 truth[self._named("cast")] = UNSURE
-            if subject.map:
-                chosen = self._shares(labels == claim.subject.value) > _MOSTLY
-            elif source.patch.label == Label.MASK and source.patch.holds_tumor:
-                chosen = (self._shares(labels == TUMOR) > 0.5) & is_tissue
-            else:  # Fat is as empty as glass.
-                chosen = (shares > _MOSTLY) & (is_tissue | (truth[self.is_fat] == TRUE).any())
-                if source.patch.holds_tumor and chosen.any():
-                    chosen &= probability >= min(0.5, np.median(probability[chosen]))
-            yield from self._example(cells[chosen], truth, source.patch, rng)
+            chosen = share > _MOSTLY
+            if not (claim.subject.map or is_true[self.is_fat].any()):  # Fat is as empty as glass.
+                chosen &= is_tissue
+            is_about_mimic = is_true.any() and not is_true[: len(self.model.bank.positive)].any()
+            if patch.holds_tumor and not (claim.subject.map or is_about_mimic) and chosen.any():
+                likeliest = probability >= min(0.5, float(np.median(probability[chosen])))
+                chosen &= in_tumor > 0.5 if patch.label == Label.MASK else likeliest
+            for part in (chosen & is_called, chosen & ~is_called):
+                yield from self._example(cells[part], probability[part], truth, patch, rng)
 
     def spoilt(self, source: Source, number: int, rng: Generator) -> Iterator[Example]:
         """Yield the example in a view that has had the next kind of artifact added."""
@@ -122,7 +131,7 @@ class ExampleMaker:
         side = int(rng.integers(self.model.window // 3, self.model.window + 1))
         clean = self._view(source, rng, fault != "stain" and rng.random() < 0.5)[0][:side, :side]
         window, name = add_artifact(np.ascontiguousarray(clean), fault, rng)
-        cells, _, is_tissue = self._run(window)
+        cells, probability, is_tissue = self._run(window)
         change = np.abs(window.astype(np.float32) - clean).mean(-1)
         chosen = self._shares(change) > _LEAST_CHANGE if fault in ("pen", "fold") else is_tissue
         if fault == "bubble":
@@ -130,25 +139,29 @@ class ExampleMaker:
         truth = np.where(self.is_artifact, FALSE, UNSURE).astype(np.int8)
         truth[self._named("cast", "fading", "blur")] = UNSURE  # Other artifacts bring these along.
         truth[self._named(name)] = TRUE
-        yield from self._example(cells[chosen], truth, source.patch, rng)
+        yield from self._example(cells[chosen], probability[chosen], truth, source.patch, rng)
 
     def _named(self, *artifacts: str) -> list[bool]:
         return [name in artifacts for name in self.artifacts]
 
-    def _view(self, source: Source, rng: Generator, restained: bool) -> tuple[Pixels, Pixels]:
-        """Cut at most one window from a source at the model's resolution, with labels or map."""
-        patch, (picture, labels, colours) = source.patch, self._decoded(source)
+    def _view(self, source: Source, rng: Generator, restained: bool) -> tuple[Pixels, list[Pixels]]:
+        """Cut at most one window around a source's first area, at the model's resolution.
+
+        It comes with the planes of `_decoded`.
+        """
+        picture, planes, colours = self._decoded(source)
         zoom = _WIDEST_ZOOM ** rng.uniform(-1, 1) if restained else 1
-        picture = resampled(picture, zoom * patch.mpp / self.model.mpp)
-        image, labels = np.asarray(picture), resized_labels(labels, picture.size)
+        picture = resampled(picture, zoom * source.patch.mpp / self.model.mpp)
+        planes = [resized_labels(plane, picture.size) for plane in planes]
         side, turns = self.model.window, int(rng.integers(4))
-        y, x = (int(rng.integers(max(0, size - side) + 1)) for size in labels.shape)
-        image, labels = (
-            np.rot90(plane[y : y + side, x : x + side], turns) for plane in (image, labels)
+        y, x = (_start_around(planes[1].max(axis), side, rng) for axis in (1, 0))
+        image, *planes = (
+            np.rot90(plane[y : y + side, x : x + side], turns)
+            for plane in (np.asarray(picture), *planes)
         )
         if restained:
             image = degrade(restain(white_balanced(image, colours), rng), _MILD_FAULTS, rng)
-        return image, labels
+        return image, planes
 
     def _run(self, image: Pixels) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         """Return each cell's surroundings, its tumor probability, and whether it is tissue."""
@@ -164,27 +177,39 @@ class ExampleMaker:
         missing = [(0, self.model.window - size) for size in values.shape]
         return _coarsened(np.pad(values.astype(np.float32), missing), self.side)
 
-    @staticmethod
-    def _example(cells: Floats, truth: Truth, patch: Patch, rng: Generator) -> Iterator[Example]:
+    def _example(
+        self, cells: Floats, probability: Floats, truth: Truth, patch: Patch, rng: Generator
+    ) -> Iterator[Example]:
         if len(cells) >= _LEAST_CELLS:
-            yield Example(rng.permutation(cells)[:_CELLS_A_VIEW], truth, patch)
+            is_called = bool(probability.mean() >= self.model.config.threshold)
+            yield Example(rng.permutation(cells)[:_CELLS_A_VIEW], truth, patch, is_called)
 
 
-def _decoded(source: Source) -> tuple[Image.Image, Pixels, FieldColours]:
-    """Read a source's part of its patch with its labels or map, and the whole patch's colours."""
-    patch, subject = source.patch, source.claims[0].subject
+def _start_around(is_marked: Pixels, side: int, rng: Generator) -> int:
+    """Draw a window's start along one axis, so that it holds as much as it can of a marked span."""
+    first, end = is_marked.argmax(), len(is_marked) - is_marked[::-1].argmax()
+    low, high = np.clip(sorted((first, end - side)), 0, max(0, len(is_marked) - side))
+    return int(rng.integers(low, high, endpoint=True))
+
+
+def _decoded(source: Source) -> tuple[Image.Image, list[Pixels], FieldColours]:
+    """Read a source's picture, planes that flag its tumor and each claim's area, and colours."""
+    patch = source.patch
     picture, labels = patch.read()
-    colours = colours_of(np.asarray(picture))
-    if subject.map:
-        labels = _read_map(patch, subject.map, picture.size)
-    if box := subject.box:
-        if not (box[0] < box[2] <= picture.width and box[1] < box[3] <= picture.height):
+    planes = [np.uint8(1) * (labels == TUMOR)]
+    for claim in source.claims:
+        subject = claim.subject
+        x0, y0, x1, y1 = subject.box or (0, 0, *picture.size)
+        if not (x0 < x1 <= picture.width and y0 < y1 <= picture.height):
             raise EvsegError(
-                f"{source.claims[0].where}: its box does not lie within {patch.name}, of "
+                f"{claim.where}: its box does not lie within {patch.name}, of "
                 f"{picture.width} x {picture.height} pixels. Give x0, y0, x1, y1."
             )
-        picture, labels = picture.crop(box), labels[box[1] : box[3], box[0] : box[2]]
-    return picture, labels, colours
+        planes.append(np.zeros_like(planes[0]))
+        planes[-1][y0:y1, x0:x1] = 1
+        if subject.map:
+            planes[-1] &= _read_map(patch, subject.map, picture.size) == subject.value
+    return picture, planes, colours_of(np.asarray(picture))
 
 
 def _coarsened(values: Floats, side: int) -> Floats:

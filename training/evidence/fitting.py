@@ -5,6 +5,7 @@ A probe reads a finished model's feature map, and the bank stores it as a `Readi
 
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,42 +14,60 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse, special, stats
 
 from src_models.evseg.evidence.bank import LEAST_CASES, Bank, Reading
-from src_models.evseg.evidence.readings import Reader
+from src_models.evseg.evidence.readings import Reader, with_odds
 from src_models.evseg.inference.model import Model
 from src_models.support.progress import Progress, Report
 from src_models.windows import Floats
 from training.data.patch import Patch
 from training.evidence.claims import FALSE, TRUE, UNSURE, read_claims
-from training.evidence.examples import Example, ExampleMaker, sources_of
+from training.evidence.examples import Example, ExampleMaker, Source, sources_of
 
-VIEWS, VIEWS_OF_THE_RARE = 3, 8
-"""How often each source is looked at. All views but the first get another lab's stain."""
-_RARE = 16  # sources that a statement is true of
+VIEWS, MORE_VIEWS = 2, 6
+"""How often a source is looked at, and how often if it shows a rare statement or false tumor.
+
+All views but the first get another lab's stain.
+"""
+_RARE = 24  # sources that a statement is true of
+_SPOILT_VIEWS = 700
 FOLDS = 4
-WANTED_RELIABILITY = 0.85
+WANTED_RELIABILITY, WANTED_OF_A_MIMIC = 0.85, 0.75
 """A statement's cut is the lowest at which it is true so often on held-out cases."""
+_MOST_ODDS, _MOST_BOOST = 10, 4
+_MARKS_A_CASE = 16
 _CUTS = np.arange(50, 96, 5) / 100
 _SHRINKAGE = 0.3  # as so many examples' worth of loss for a squared weight
 _SAME_MEANING = 0.75  # the share of two statements' examples that they have in common
 _LEAST_EXAMPLES = 8
-_MOST_VIEWS = 3  # More views of an area teach more, but are no more proof.
+_LEAST_RIGHT = 4  # held-out cases or patches
+_MOST_VIEWS = 2  # More views of an area teach more, but are no more proof.
 
 
 def learn_probes(
     model: Model, patches: list[Patch], records: Path, report: Report
 ) -> dict[str, Reading]:
     """Learn each statement's probe from the marks of `patches`. The mask is not touched."""
-    sources = sources_of(read_claims(records, model.bank), patches)
+    examples = _examples(model, sources_of(read_claims(records, model.bank), patches), report)
+    return fit_probes(examples, model.bank) if examples else {}
+
+
+def _examples(model: Model, sources: list[Source], report: Report) -> list[Example]:
     maker, rng = ExampleMaker(model), np.random.default_rng(0)
     examples: list[Example] = []
-    true = np.array([source.claims[0].truth == TRUE for source in sources])
+    true = np.array([np.any([c.truth == TRUE for c in source.claims], 0) for source in sources])
+    step = max(1, len(sources) // _SPOILT_VIEWS)
     for done, source in enumerate(sources):
         report(Progress("Learning where the statements fit", done / len(sources)))
         is_rare = (true.sum(0)[true[done]] < _RARE).any()
-        for view in range(VIEWS_OF_THE_RARE if is_rare else VIEWS):
-            examples += maker.examples(source, rng, restained=view > 0)
-        examples += maker.spoilt(source, done, rng)
-    return _fit_probes(examples, model.bank) if examples else {}
+        own: list[Example] = []
+        for view in range(MORE_VIEWS):
+            own += maker.examples(source, rng, restained=view > 0)
+            is_mistaken = any(one.is_called and not source.patch.holds_tumor for one in own)
+            if view + 1 >= VIEWS and not (is_rare or is_mistaken):
+                break
+        examples += own
+        if done % step == 0:
+            examples += maker.spoilt(source, done // step, rng)
+    return examples
 
 
 class _Table:
@@ -60,18 +79,41 @@ class _Table:
         counts = np.array([len(example.cells) for example in examples])
         self.owners = np.repeat(np.arange(len(examples)), counts)
         self.means = sparse.csr_array((1 / counts[self.owners], (self.owners, range(counts.sum()))))
-        areas = [(example.patch.name, (example.truth == TRUE).tobytes()) for example in examples]
+        areas = [(one.patch.name, (one.truth == TRUE).tobytes(), one.is_called) for one in examples]
         views = Counter(areas)
-        self.counts_for = np.array([min(1, _MOST_VIEWS / views[area]) for area in areas])
-        self.weights = (self.counts_for / counts)[self.owners].astype(np.float32)
+        shares = np.array([min(1, _MOST_VIEWS / views[area]) for area in areas])
+        self.weights = (shares / counts)[self.owners].astype(np.float32)
         cases = [f"{example.patch.source}/{example.patch.unit}" for example in examples]
         self.cases = np.unique(cases, return_inverse=True)[1]
+        self.patches = np.unique([name for name, *_ in areas], return_inverse=True)[1]
+        # In a trial, the many marks of one slide must not outvote all other cases.
+        sizes = np.bincount(self.cases, shares)[self.cases]
+        self.in_open = shares / np.sqrt(np.maximum(1, sizes / _MARKS_A_CASE))
+        self.in_tumor = self.in_open * [example.is_called for example in examples]
+        # A model seldom errs on its training data, but on new slides about half its regions do.
+        is_false = np.array([not example.patch.holds_tumor for example in examples])
+        boost = self.in_tumor @ ~is_false / max(1, self.in_tumor @ is_false)
+        self.in_half_false = self.in_tumor * np.where(is_false, np.clip(boost, 1, _MOST_BOOST), 1)
 
-    def regress(self, inputs: Floats, rows: NDArray[np.bool_], columns: slice) -> Floats:
-        """Fit a logistic regression of statements on cells. The last row is the bias."""
-        truth = self.truth[self.owners[rows], columns]
-        weights = torch.from_numpy((truth != UNSURE) * self.weights[rows, None])
-        values, wanted = torch.from_numpy(inputs[rows]), torch.from_numpy(truth == TRUE).float()
+    def folds(self) -> NDArray[np.intp]:
+        """Give each example a fold for each statement, as (examples, statements).
+
+        Cases stay whole, and those that a statement is true of are spread evenly. If it has too few
+        for that, their patches are spread instead.
+        """
+        folds = np.tile(self.cases[:, None], self.truth.shape[1])
+        for at, truth in enumerate(self.truth.T):
+            own = np.unique(self.cases[truth == TRUE])
+            is_own = np.isin(self.cases, own)
+            units = self.cases if len(own) >= LEAST_CASES else self.patches
+            folds[is_own, at] = np.unique(units[is_own], return_inverse=True)[1]
+        return folds % FOLDS
+
+    def regress(self, inputs: Floats, truth: NDArray[np.int8]) -> Floats:
+        """Fit a logistic regression of the examples' `truth` on cells. The last row is the bias."""
+        truth = truth[self.owners]
+        weights = torch.from_numpy((truth != UNSURE) * self.weights[:, None])
+        values, wanted = torch.from_numpy(inputs), torch.from_numpy(truth == TRUE).float()
         centre = values.mean(0)
         values = values - centre
         slopes = torch.zeros(values.shape[1], wanted.shape[1], requires_grad=True)
@@ -90,17 +132,16 @@ class _Table:
         return torch.vstack([slopes, bias - centre @ slopes]).detach().numpy()
 
 
-def _fit_probes(examples: list[Example], bank: Bank) -> dict[str, Reading]:
+def fit_probes(examples: list[Example], bank: Bank) -> dict[str, Reading]:
     """Fit a probe for each statement that is true of some examples and false of others."""
-    table, everything = _Table(examples), slice(None)
-    folds, all_rows = table.cases[table.owners] % FOLDS, np.ones(len(table.cells), bool)
-    held_out = np.zeros((len(table.cells), len(bank.statements)), np.float32)
+    table = _Table(examples)
     if table.cases.max() < FOLDS:
         return {}
+    folds, held_out = table.folds(), np.zeros((len(table.cells), len(bank.statements)), np.float32)
     for fold in range(FOLDS):
-        weights = table.regress(table.cells, folds != fold, everything)
-        held_out[folds == fold] = table.cells[folds == fold] @ weights[:-1] + weights[-1]
-    final, meanings = table.regress(table.cells, all_rows, everything), _meanings(table, bank)
+        weights = table.regress(table.cells, np.where(folds == fold, np.int8(UNSURE), table.truth))
+        held_out += (folds == fold)[table.owners] * (table.cells @ weights[:-1] + weights[-1])
+    final, meanings = table.regress(table.cells, table.truth), _meanings(table, bank)
 
     readings, least_shares = {}, Reader(bank).least_shares
     for at, statement in enumerate(bank.statements):
@@ -108,45 +149,67 @@ def _fit_probes(examples: list[Example], bank: Bank) -> dict[str, Reading]:
         if min((truth == TRUE).sum(), (truth == FALSE).sum()) < _LEAST_EXAMPLES:
             continue
         # Platt's scaling: on unseen cases, the logits are too sure of themselves.
-        slope, offset = table.regress(held_out[:, at, None], all_rows, slice(at, at + 1))[:, 0]
+        slope, offset = table.regress(held_out[:, at, None], truth[:, None])[:, 0]
         slope = max(0, slope)
         confidence = special.expit(slope * held_out[:, at] + offset)
         weights = slope * final[:, at]
         weights[-1] += offset
-        cut, reliability = _cut(table, confidence, truth, least_shares[at])
-        is_known = truth != UNSURE
+        is_known, cases = truth != UNSURE, len(set(table.cases[truth == TRUE]))
+        units = table.cases if cases >= LEAST_CASES else table.patches
+        wanted = WANTED_OF_A_MIMIC if statement.is_mimic else WANTED_RELIABILITY
+        trial = _Trial(truth == TRUE, units, table.means, least_shares[at], wanted)
+        in_tumor = is_known * (table.in_half_false if statement.is_mimic else table.in_tumor)
+        odds = trial.odds(confidence, in_tumor)
+        cut, reliability = trial.cut(confidence, is_known * table.in_open)
+        tumor_cut, tumor_reliability = trial.cut(with_odds(confidence, odds), in_tumor)
         readings[statement.text] = Reading(
             packed_weights=Reading.pack(weights),
             cut=cut,
             reliability=reliability,
+            tumor_cut=tumor_cut,
+            tumor_reliability=tumor_reliability,
+            tumor_odds=odds,
             auroc=round(auroc((table.means @ confidence)[is_known], truth[is_known]) or 0, 3),
-            cases=len(set(table.cases[truth == TRUE])),
+            cases=cases,
             meaning=meanings[at],
         )
     return readings
 
 
-def _cut(
-    table: _Table, confidence: Floats, truth: NDArray[np.int8], least_share: float
-) -> tuple[float | None, float | None]:
-    """Return the lowest reliable cut and its reliability, or None and the best that was reached."""
-    tried = []
-    for cut in _CUTS.tolist():
-        is_shown = (table.means @ (confidence >= cut) >= least_share) & (truth != UNSURE)
-        is_right = is_shown & (truth == TRUE)
-        if len(set(table.cases[is_right])) >= LEAST_CASES:
-            right, shown = table.counts_for @ is_right, table.counts_for @ is_shown
-            tried.append(round(float(right / shown), 3))
-            # One more miss is counted, so that a few lucky examples are not enough.
-            if right / (shown + 1) >= WANTED_RELIABILITY:
-                return cut, tried[-1]
-    return None, max(tried, default=None)
+class _Trial(NamedTuple):
+    """One statement's held-out examples. How much each `counts` decides the setting."""
+
+    is_true: NDArray[np.bool_]
+    units: NDArray[np.intp]
+    """What was held out whole: cases, or else patches."""
+    means: sparse.csr_array
+    least_share: float
+    wanted: float
+
+    def odds(self, confidence: Floats, counts: Floats) -> float:
+        """Return the factor on the odds that makes the confidence right on average."""
+        factors = np.geomspace(1 / _MOST_ODDS, _MOST_ODDS, 41).tolist()
+        weights, true = counts @ self.means, counts @ self.is_true
+        return round(min(factors, key=lambda f: abs(weights @ with_odds(confidence, f) - true)), 3)
+
+    def cut(self, confidence: Floats, counts: Floats) -> tuple[float | None, float | None]:
+        """Return the lowest reliable cut and its reliability, or None and the best one reached."""
+        tried = []
+        for cut in _CUTS.tolist():
+            is_shown = (self.means @ (confidence >= cut) >= self.least_share) & (counts > 0)
+            if len(set(self.units[is_shown & self.is_true])) >= _LEAST_RIGHT:
+                reliability = counts @ (is_shown & self.is_true) / (counts @ is_shown)
+                tried.append(round(float(reliability), 3))
+                # One more miss is counted, so that a few lucky examples are not enough.
+                if reliability / (1 + 1 / is_shown.sum()) >= self.wanted:
+                    return cut, tried[-1]
+        return None, max(tried, default=None)
 
 
 def _meanings(table: _Table, bank: Bank) -> list[int]:
     """For each statement, find the first that is true of much the same examples."""
-    true, false = ((table.truth == value).astype(np.float32) for value in (TRUE, FALSE))
-    both, apart = true.T @ true, true.T @ false
+    true = (table.truth == TRUE).astype(np.float32)
+    both, apart = true.T @ true, true.T @ (1 - true)
     is_same = (both > _SAME_MEANING * (both + apart + apart.T)) & (both >= _LEAST_EXAMPLES)
     # A mimic is never a rewording of a tumor's statement.
     sides = np.arange(len(both)) < len(bank.positive)

@@ -28,7 +28,7 @@ from training.data.patch import Marks, Patch, resampled, resized_labels
 from training.evidence.claims import FALSE, TRUE, UNSURE, Claim, read_claims
 from training.evidence.fitting import auroc
 
-STARTER_MARKS = Path(__file__).parents[1] / "starter_records" / "starter-2" / "marks.jsonl"
+STARTER_MARKS = Path(__file__).parents[1] / "starter_records" / "starter-3" / "marks.jsonl"
 LEAST_OF_EACH = 5
 """A statement is scored only if it is true of so many patches, and false of as many."""
 _GLAND = re.compile(r"\b(gland\w*|lum(en|ina)\w*|cribriform)\b", re.I)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from pydantic import (
     Field,
     NonNegativeInt,
+    PositiveFloat,
     StringConstraints,
     field_validator,
     model_validator,
@@ -28,8 +29,8 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
 MIMIC_FIELD = "mimic_tissue"
 """The record field of the negative statements that describe benign tissue."""
-LEAST_CASES = 4
-"""A statement that is true of fewer cases cannot be tested on other ones."""
+LEAST_CASES = 6
+"""A statement that is true of fewer cases has none to spare, and is tested on parts of them."""
 READING_SIDES = 1, 3, 7
 """A reading averages the feature map over squares of so many cells around each cell."""
 
@@ -81,6 +82,8 @@ class Reading(Record):
     tumor_cut: Share | None = None
     tumor_reliability: Share | None = None
     """The same two for what the model calls tumor, where it is harder to be right."""
+    tumor_odds: PositiveFloat = 1
+    """The factor on the confidence's odds there, where the statement is more or less usual."""
     auroc: Share | None
     cases: NonNegativeInt
     """How many cases it was true of. Below `LEAST_CASES`, parts of them were held out instead."""

@@ -19,9 +19,9 @@ _LEAST_ARTIFACT_SHARES = {"fold": 0.12, "pen": 0.12, "bubble": 0.12, "fading": 0
 MOST_SHOWN = 4
 """The most statements that are shown of each side of the bank."""
 STRONGLY_AGAINST = 0.5
-"""From this value of `Reader.against`, a region is more likely benign tissue than tumor."""
+"""From this value of `Region.against`, a statement of benign tissue is sure of most of a region."""
 _UNSURE_CUT = 0.5  # It gives a share to a statement that is never shown.
-_USUAL_CONFIDENCE = 0.5
+_DOUBT_OF_A_MIMIC = 4  # what a certain one adds to the logit
 
 
 class Fit(NamedTuple):
@@ -46,6 +46,11 @@ def surroundings(values: Floats, present: NDArray[np.bool_]) -> Floats:
     return np.concatenate(directions, -1)
 
 
+def with_odds(confidence: Floats, factor: Floats | float) -> Floats:
+    """Return the confidence whose odds are `factor` times as high."""
+    return confidence * factor / (1 + confidence * (factor - 1))
+
+
 class Reader:
     """Applies the linear probes of one bank, within predicted tumor or else on open tissue.
 
@@ -60,6 +65,8 @@ class Reader:
         cuts = [probe and probe.trial(is_tumor=is_tumor)[0] for probe in probes]
         self.is_reliable = np.array([bool(cut) for cut in cuts])
         self.cuts = np.array([cut or _UNSURE_CUT for cut in cuts])
+        odds = [probe.tumor_odds if probe and is_tumor else 1 for probe in probes]
+        self.odds = np.array(odds, np.float32)
         self.is_mimic = np.array([statement.is_mimic for statement in statements])
         self.artifacts = [statement.artifact for statement in statements]
         self.is_artifact = np.array([name is not None for name in self.artifacts])
@@ -68,7 +75,7 @@ class Reader:
         )
 
     def confidence(self, values: Floats, present: NDArray[np.bool_]) -> Floats:
-        """The chance that each statement is true in each cell: (y, x, statements).
+        """The chance that each statement is true in each cell of open tissue: (y, x, statements).
 
         It is NaN where a cell is not `present`, and for a statement without a reading.
         """
@@ -82,7 +89,7 @@ class Reader:
         """
         cells = confidence.reshape(-1, confidence.shape[-1])
         is_present = ~np.isnan(cells).all(1)
-        cells = np.nan_to_num(cells)
+        cells = with_odds(np.nan_to_num(cells), self.odds)
         fits = cells >= self.cuts
         return np.asarray(areas @ np.c_[is_present, cells, fits, cells * fits], np.float32)
 
@@ -106,10 +113,6 @@ class Reader:
     def strengths(self, fit: Fit) -> Floats:
         """Each statement's confidence times the share that it fits, or 0 if it is not shown."""
         return np.where(self.may_show(fit), fit.share * fit.confidence, np.float32(0))
-
-    def against(self, fit: Fit) -> Floats:
-        """From 0 to 1, the strength of each area's best shown statement of benign tissue."""
-        return np.asarray(self.strengths(fit)[..., self.is_mimic].max(-1, initial=0))
 
     def shown(self, fit: Fit, *, is_tumor: bool = True) -> list[int]:
         """The statements to show for one area, best first, and no two that mean the same.
@@ -147,9 +150,9 @@ def track_record(reading: Reading | None, *, is_tumor: bool = True) -> str:
 def doubt(probability: NDArray[np.floating], reader: Reader, fit: Fit) -> NDArray[np.float64]:
     """How much each region that the model called tumor is to be doubted, from 0 to 1.
 
-    It is 1 less the probability, shifted by the best positive statement.
-    The mimics have no say, since they did not help to find false regions on validation cases.
+    It is 1 less the probability, raised by the most confident statement of benign tissue, shown or
+    not. The positive ones have no say, since they fit false regions as often as true ones.
     """
-    pattern = np.fmax.reduce(fit.confidence[..., : reader.positives], -1)
+    benign = np.nan_to_num(fit.confidence[..., reader.is_mimic]).max(-1, initial=0)
     support = special.logit(np.clip(probability, 1e-3, 1 - 1e-3))
-    return np.asarray(special.expit(np.nan_to_num(_USUAL_CONFIDENCE - pattern) - support))
+    return np.asarray(special.expit(_DOUBT_OF_A_MIMIC * benign - support))
