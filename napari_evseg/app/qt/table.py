@@ -55,7 +55,7 @@ class Table(QTableView):
     """The user chose an item, given by its place in the columns."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(toolTip="Click a heading to sort")
         self._model = _Model(self)
         self._is_quiet = False
         self.setModel(self._model)
