@@ -26,7 +26,7 @@ def test_it_is_shown_reviewed_and_corrected_and_says_what_it_lacks(
     assert f"Tumor {foreign.tumor_area_mm2:.3f} mm²" in header.numbers.text()
     assert (header.result.currentText()[:5], header.state.text()) == ("own ·", "complete")
     assert review.caveat.text() == "own gives a mask, but no evidence and no queries."
-    assert [review.tabs.isTabVisible(at) for at in range(review.tabs.count())] == [1, 0, 0]
+    assert [review.tabs.isTabEnabled(at) for at in range(review.tabs.count())] == [1, 0, 0]
 
     click_slide(qtbot, viewer, *FAR_TUMOR)
     settle()

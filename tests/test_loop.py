@@ -1,6 +1,7 @@
 """Correcting and retraining in a real viewer."""
 
 import json
+import os
 import re
 
 import psutil
@@ -85,10 +86,12 @@ def test_the_whole_loop(qtbot, viewer, panel, opened, segment, click, press, set
     features = json.loads((tmp_path / "a.geojson").read_text())["features"]
     tumor = shapely.MultiPolygon([shapely.geometry.shape(one["geometry"]) for one in features])
     assert shapely.contains_xy(tumor, [1350, 300, 320], [950, 480, 280]).tolist() == [0, 1, 1]
-    children = psutil.Process().children
-    qtbot.waitUntil(
-        lambda: sum("worker" in str(c.cmdline()) for c in children()) == 1, timeout=30000
-    )
+    qtbot.waitUntil(lambda: living_workers() == 1, timeout=30000)
+
+
+def living_workers():
+    processes = (process.info for process in psutil.process_iter(["ppid", "cmdline"]))
+    return sum(p["ppid"] == os.getpid() and "worker" in str(p["cmdline"]) for p in processes)
 
 
 def test_polygons_and_a_clicked_region_leave_marks_that_hide_no_cells(

@@ -38,6 +38,7 @@ WRITERS = {
     "export a cohort's table": "export {cohort} --out out/a.csv",
     "measure": "measure {result} --out out/a.csv",
     "measure spots": "measure {result} --spots {study}/spots.csv --spot-diameter 9 --out out/a.csv",
+    "cells": "cells {result} --from {study}/cells.csv --out out/a.csv",
     "example": "example --out out/a.tif",
     "teach": "teach {result} --save out/a.lesson.json",
     "segment": "segment {study}/a.tif --model {model} --out out/a.ome.zarr",
@@ -60,6 +61,7 @@ def study(tmp_path_factory, model):
     for seed, name in enumerate("ab"):
         synthetic.write_slide(folder / f"{name}.tif", synthetic.paint(kinds, seed))
     (folder / "spots.csv").write_text("x,y\n50,50\n")
+    (folder / "cells.csv").write_text("x,y,class\n50,50,lymphocyte\n")
     earlier = another_model(model, tmp_path_factory.mktemp("earlier") / "earlier")
     list(evseg.Cohort(folder / "results", slides=folder / "a.tif").run(model=earlier))
     cohort = evseg.Cohort(folder / "results", slides=[folder / "a.tif", folder / "b.tif"])
