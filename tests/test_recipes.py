@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import napari_evseg as evseg
 from src_models.errors import EvsegError
 from src_models.evseg.bundle import open_bundle
 from training.recipe import BUILT_IN, FOLDER, Recipe, load_recipe
@@ -180,3 +181,13 @@ def test_the_whole_schedule_fits_any_budget():
         (Budget(None, 1), 7, 15, 999, 0.5),
     ):
         assert budget.spent(RunState("", step, seconds, setup)) == spent
+
+
+def test_training_with_no_recipe_makes_the_starters_network(tmp_path, patches, monkeypatch):
+    def stop(recipe, *_):
+        raise LookupError(recipe)
+
+    monkeypatch.setattr("training.runs.job.assemble", stop)
+    with pytest.raises(LookupError) as stopped:
+        evseg.train(patches, tmp_path / "model", mpp=2)
+    assert stopped.value.args == (load_recipe("starter"),)
