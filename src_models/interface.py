@@ -255,8 +255,15 @@ def load_model(
     compile: bool = False,
 ) -> LoadedModel:
     """Load a model of any kind, with the options of `request_model`."""
-    request = request_model(model, tumor_class=tumor_class, features=features, precision=precision)
-    return replace(request, trust=trust, device=device, compile=compile).load()
+    return request_model(
+        model,
+        tumor_class=tumor_class,
+        features=features,
+        trust=trust,
+        device=device,
+        precision=precision,
+        compile=compile,
+    ).load()
 
 
 def open_parent(model: str | os.PathLike[str]) -> Bundle:

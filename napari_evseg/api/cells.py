@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from napari_evseg.api.models import PathLike
 from napari_evseg.api.reporting import run_with_bar, warn_caller
+from napari_evseg.api.results import as_result
 from src_models.errors import EvsegError, option
 from src_models.support.progress import Steps, staged
 
@@ -88,9 +88,8 @@ def count_cells(
 
     from napari_evseg.cells.detecting import CountRequest
     from napari_evseg.cells.estimates import CLASSES
-    from napari_evseg.result.result import open_result
 
-    opened = open_result(result) if isinstance(result, str | os.PathLike) else result
+    opened = as_result(result)
     request = CountRequest(all, fields, seed, fresh, [slide] if slide else [], device)
     work = cell_steps(opened, request, source, classes, Path(out) if out else None, overwrite)
     census, warnings = run_with_bar(work, opened.path.name, shown=progress)

@@ -207,7 +207,7 @@ def measure(
     from napari_evseg.measurements.plots import check_plot_target
     from src_models.support.outputs import Outputs
 
-    opened, widths = _opened(result), [bands] if isinstance(bands, int | float) else bands
+    opened, widths = as_result(result), [bands] if isinstance(bands, int | float) else bands
     if plot_path := _path(plot):
         check_plot_target(plot_path, Outputs(overwrite))
     request = requests.BedRequest(gap, band, speck, bed, save, None, not_stroma, widths, front)
@@ -281,7 +281,7 @@ def measure_spots(
     from napari_evseg.measurements import requests
     from napari_evseg.measurements.spot_tables import as_frame, in_slide_pixels
 
-    opened, request = _opened(result), requests.BedRequest(gap, None, speck, bed, front=front)
+    opened, request = as_result(result), requests.BedRequest(gap, None, speck, bed, front=front)
     table, places, rows = as_frame(spots)
     places = in_slide_pixels(places, opened.provenance.slide, unit, alignment)
     headings = list(map(str, table.columns))
@@ -321,13 +321,14 @@ def find(result: Result | PathLike, phrase: str) -> dict[str, Any]:
     """
     from napari_evseg.evidence import finding
 
-    opened = _opened(result)
+    opened = as_result(result)
     found = finding.find(opened, phrase)
     warn_caller(opened.warnings)
     return vars(found)
 
 
-def _opened(result: Result | PathLike) -> Result:
+def as_result(result: Result | PathLike) -> Result:
+    """Open a result that is given by its path, and return an open one as it is."""
     from napari_evseg.result.result import open_result
 
     return open_result(result) if isinstance(result, str | os.PathLike) else result
