@@ -38,7 +38,7 @@ ROWS = {
 }
 """Which of the `PARTS` each row of the table has."""
 SEEDS = range(3)
-TRAINING_CROPS, SCORED_CROPS, SCORED_BATCHES = 1200, 96, 24
+TRAINING_CROPS, SCORED_CROPS, SCORED_BATCHES = 3600, 192, 48
 
 
 def recipe_of(row: int, seed: int, steps: int) -> Recipe:
@@ -59,7 +59,9 @@ def encoded(assembly: Assembly, patches: list[Patch], *, is_scored: bool) -> Rep
     recipe, (stage,) = assembly.recipe, assembly.recipe.all_stages()
     if is_scored:
         stage = stage.model_copy(update={"augmentation": Augmentation(photometric=0)})
-    mpp = assembly.config.mpp
+    # By area, so few crops would hold tumor that most runs would learn to find none.
+    equal = stage.data.model_copy(update={"shares": {patch.source: (1, 1) for patch in patches}})
+    stage, mpp = stage.model_copy(update={"data": equal}), assembly.config.mpp
     crops = Crops(PatchCache(patches, mpp), recipe, stage, mpp, assembly.marks, 0)
     pool = ReplayPool(crops, SCORED_CROPS if is_scored else TRAINING_CROPS)
     list(pool.fill(partial(feature_maps, assembly.network.encoder)))
