@@ -59,7 +59,7 @@ def encoded(assembly: Assembly, patches: list[Patch], *, is_scored: bool) -> Rep
     recipe, (stage,) = assembly.recipe, assembly.recipe.all_stages()
     if is_scored:
         stage = stage.model_copy(update={"augmentation": Augmentation(photometric=0)})
-    # By area, so few crops would hold tumor that most runs would learn to find none.
+    # Most of the area is benign, so each source's two sides are drawn equally often instead.
     equal = stage.data.model_copy(update={"shares": {patch.source: (1, 1) for patch in patches}})
     stage, mpp = stage.model_copy(update={"data": equal}), assembly.config.mpp
     crops = Crops(PatchCache(patches, mpp), recipe, stage, mpp, assembly.marks, 0)
