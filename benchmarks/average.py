@@ -1,10 +1,10 @@
 """The weighted mean of models that were trained from one another, as a parent for more training.
 
-python benchmarks/average.py OUT MODEL:WEIGHT... [--rank N]
+python benchmarks/average.py OUT MODEL:WEIGHT... [--rank N] [--zoom Z]
 
 Only the adapters and the dense head are averaged. The rest is the first model's, so the queries
 and the feature map must be trained again. With one model and a higher `--rank`, the new model gives
-the same masks and has more room to learn.
+the same masks and has more room to learn. `--zoom` sets the new model's `encoder_zoom`.
 """
 
 import argparse
@@ -44,6 +44,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("models", nargs="+")
     parser.add_argument("--rank", type=int)
+    parser.add_argument("--zoom", type=float)
     arguments = parser.parse_args()
     names, shares = zip(*(model.rsplit(":", 1) for model in arguments.models), strict=True)
     bundles, weights = [open_bundle(name) for name in names], torch.tensor([*map(float, shares)])
@@ -57,7 +58,9 @@ def main() -> None:
         averaged = {name: mean} if name in tensors else as_adapter(name, mean, rank)
         tensors |= {key: value.to(tensors[key]).contiguous() for key, value in averaged.items()}
     write_tensors(tensors, arguments.out / WEIGHTS, notes)
-    sizes = config.architecture.model_copy(update={"lora_rank": rank, "lora_alpha": float(rank)})
+    zoom = arguments.zoom or config.architecture.encoder_zoom
+    changes = {"lora_rank": rank, "lora_alpha": float(rank), "encoder_zoom": zoom}
+    sizes = config.architecture.model_copy(update=changes)
     config.model_copy(update={"architecture": sizes}).write(arguments.out / CONFIG)
 
 

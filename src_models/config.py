@@ -39,6 +39,8 @@ class Architecture(Record):
     bank_temperature: PositiveFloat = 0.1  # tau of Eq. 16
     encoder_blocks: NonNegativeInt = 0
     """How many of the encoder's first blocks are run. With 0, all are."""
+    encoder_zoom: float = Field(default=1, ge=1, le=4)
+    """How much a window is enlarged for the encoder, so that each token holds fewer cells."""
     dense_share: float = Field(default=0, ge=0, le=1)
     """The dense head's share of the tumor logit. With 0 there is none, and the queries decide."""
 

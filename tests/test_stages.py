@@ -1,5 +1,6 @@
 """Recipes with stages: the encoder with its dense head, then the queries on cached features."""
 
+import shutil
 import threading
 
 import numpy as np
@@ -10,6 +11,7 @@ from safetensors.torch import load_file
 from test_weak_labels import write_classes
 
 import napari_evseg as evseg
+from src_models.evseg.bundle import open_bundle
 from src_models.evseg.inference.predictor import Predictor
 from src_models.evseg.network.decoder import Prediction
 from src_models.evseg.network.segmenter import mixed_logit
@@ -38,7 +40,7 @@ data = { replay = 16 }
 
 
 def with_stages(recipe, path, stages=STAGES):
-    sizes = "[architecture]\nencoder_blocks = 1\ndense_share = 0.8"
+    sizes = "[architecture]\nencoder_blocks = 1\nencoder_zoom = 1.3\ndense_share = 0.8"
     path.write_text(recipe.read_text().replace("[architecture]", sizes) + stages)
     return path
 
@@ -67,6 +69,16 @@ def test_the_fast_form_of_a_staged_model_is_the_plain_one(staged):
     np.testing.assert_allclose(model.predict(windows), plain, atol=0.01)
     adapters = [name for name in load_file(staged / "model.safetensors") if "adapters" in name]
     assert {name.split(".")[1] for name in adapters} == {"0"}
+
+
+def test_an_enlarged_window_gives_more_tokens_and_another_fingerprint(tmp_path, staged):
+    plain = shutil.copytree(staged, tmp_path / "plain")
+    config = plain / "config.json"
+    config.write_text(config.read_text().replace('"encoder_zoom": 1.3', '"encoder_zoom": 1'))
+    bundles, window = [open_bundle(plain), open_bundle(staged)], torch.zeros(1, 64, 64, 3).byte()
+    few, many = (load_network(bundle).encoder(window)[0].shape[-1] for bundle in bundles)
+    assert many == round(1.3 * few) > few
+    assert bundles[0].fingerprint != bundles[1].fingerprint
 
 
 def test_a_run_that_stops_in_each_stage_ends_as_an_unbroken_one(tmp_path, job, staged):

@@ -83,7 +83,7 @@ def unexplained(values: Tensor, axes: Tensor) -> Tensor:
 def tissue_cells(windows: Tensor, side: int) -> Tensor:
     """Which cells of a grid hold more than glass, whatever its tint: (windows, side, side)."""
     step = windows.shape[1] // side
-    green = windows[:, : side * step, : side * step, 1].float()[:, None]
+    green = F.interpolate(windows[:, None, :, :, 1].float(), side * step)
     mean, square = (F.avg_pool2d(values, step)[:, 0] for values in (green, green.square()))
     return (square - mean.square() > _LEAST_CONTRAST**2) | (mean < _DARKEST_GLASS)
 

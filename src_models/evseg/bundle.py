@@ -76,6 +76,8 @@ def open_bundle(model: str | Path) -> Bundle:
     digest.update(f"{config.encoder.sha256}{[float(value) for value in deciding]}".encode())
     if sizes.dense_share:
         digest.update(repr(float(sizes.dense_share)).encode())
+    if sizes.encoder_zoom != 1:
+        digest.update(f"zoom {float(sizes.encoder_zoom)}".encode())
     name = source = str(model)
     if folder == Path(model):
         name, source = folder.resolve().name, str(folder.resolve())

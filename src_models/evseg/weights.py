@@ -123,7 +123,8 @@ def load_encoder(config: ModelConfig) -> VisionEncoder:
             f"{checkpoint.folder}: is not the encoder that this model was trained on (the "
             f"checksums differ). Delete it and download {config.encoder.vision} again."
         )
-    return load_vision_encoder(checkpoint, config.window, config.architecture.encoder_blocks)
+    sizes = config.architecture
+    return load_vision_encoder(checkpoint, config.window, sizes.encoder_blocks, sizes.encoder_zoom)
 
 
 def load_network(bundle: Bundle, encoder: Any = None) -> Segmenter:

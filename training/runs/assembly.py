@@ -135,11 +135,15 @@ def assemble(
         )
     marks = _training_marks(records, bank, patches, validation, recipe)
 
+    sizes = recipe.architecture
     if parent:
-        spec, encoder = parent.config.encoder, load_encoder(parent.config)
+        spec = parent.config.encoder
+        encoder = load_encoder(parent.config.model_copy(update={"architecture": sizes}))
     else:
         checkpoint = Checkpoint.find(ENCODERS.get(recipe.encoder, recipe.encoder))
-        encoder = load_vision_encoder(checkpoint, recipe.window, recipe.architecture.encoder_blocks)
+        encoder = load_vision_encoder(
+            checkpoint, recipe.window, sizes.encoder_blocks, sizes.encoder_zoom
+        )
         spec = _encoder_spec(checkpoint, recipe)
     config = ModelConfig(
         architecture=recipe.architecture,

@@ -102,7 +102,8 @@ def add_atlas(
             tensors["cuts"] = _cuts(distances, validation)
     write_tensors({name: value.half() for name, value in tensors.items()}, folder / ATLAS)
     config = bundle.config
-    side = min(sampler.encoder.side, round(config.window * config.mpp / FEATURE_CELL_MICRONS))
+    finest = config.window // sampler.encoder.patch
+    side = min(finest, round(config.window * config.mpp / FEATURE_CELL_MICRONS))
     changes = {"feature_side": max(1, side), "knows_familiarity": "cuts" in tensors}
     config.model_copy(update=changes).write(folder / CONFIG)
 

@@ -70,7 +70,8 @@ def steps_and_pool_size(crops: Crops, steps: int | None, assembly: Assembly) -> 
     if crops.stage.trains_only_dense_head:
         growth = max(1, _CROPS_A_WINDOW * window_count(crops.patches, assembly.config) / size)
         encoder = assembly.network.encoder
-        crop_bytes = 2 * (crops.side // encoder.patch) ** 2 * len(STRIDES) * encoder.width
+        tokens = (crops.side * encoder.zoom // encoder.patch) ** 2
+        crop_bytes = 2 * tokens * len(STRIDES) * encoder.width
         size = min(round(growth * size), int(_MOST_GROWN_BYTES / crop_bytes))
     steps = steps or round(growth * schedule.steps)
     drawn = steps * schedule.batch_size * schedule.accumulation

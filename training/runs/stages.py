@@ -61,9 +61,8 @@ def plan_stages(assembly: Assembly, budget: Budget, inputs: object) -> list[Plan
     total = sum(stage.schedule.steps for stage in stages)
     sizes = config.architecture
     encoder = config.encoder.sha256, sizes.lora_rank, sizes.lora_alpha, sizes.encoder_blocks
-    digest = hashlib.sha256(
-        repr((inputs, encoder, config.mpp, config.window, recipe.seed)).encode()
-    )
+    scale = config.mpp / sizes.encoder_zoom
+    digest = hashlib.sha256(repr((inputs, encoder, scale, config.window, recipe.seed)).encode())
     marks = {name: true.tolist() for name, true in assembly.marks.truth.items()}
     plan = []
     for number, stage in enumerate(stages):

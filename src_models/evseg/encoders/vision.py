@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from src_models.errors import EvsegError
@@ -25,8 +26,9 @@ class VisionEncoder(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, vit: Any, statistics: Statistics) -> None:
+    def __init__(self, vit: Any, statistics: Statistics, zoom: float = 1) -> None:
         super().__init__()
+        self.zoom = zoom
         self.vit = vit.requires_grad_(False).eval()
         self.width: int = vit.config.hidden_size
         self.patch: int = vit.config.patch_size
@@ -56,8 +58,10 @@ class VisionEncoder(nn.Module):
         self.linears = {n: m for n, m in self.linears.items() if int(n.split(".")[0]) < count}
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        """uint8 (batch, y, x, 3) -> four maps (batch, width, y / patch, x / patch)."""
-        pixels = (images.permute(0, 3, 1, 2) - self.mean) / self.std
+        """uint8 (batch, y, x, 3) -> four maps (batch, width, rows, columns) of tokens."""
+        pixels = enlarged(
+            (images.permute(0, 3, 1, 2) - self.mean) / self.std, self.zoom, self.patch
+        )
         rows, columns = (side // self.patch for side in pixels.shape[2:])
         output = self.vit(pixel_values=pixels, output_hidden_states=True, **self.options)
         # Class and register tokens come first.
@@ -85,10 +89,21 @@ class VisionEncoder(nn.Module):
             linear.weight.data = linear.weight.data + scale * update
 
 
-def load_vision_encoder(checkpoint: Checkpoint, window: int, blocks: int = 0) -> VisionEncoder:
+def enlarged(pixels: Tensor, zoom: float, patch: int) -> Tensor:
+    """Enlarge (batch, 3, y, x) by about `zoom`, to a whole number of the encoder's patches."""
+    if zoom == 1:
+        return pixels
+    size = [patch * round(side * zoom / patch) for side in pixels.shape[2:]]
+    return F.interpolate(pixels, size, mode="bicubic")
+
+
+def load_vision_encoder(
+    checkpoint: Checkpoint, window: int, blocks: int = 0, zoom: float = 1
+) -> VisionEncoder:
     """Load the encoder with only its first `blocks`, or with all of them if that is 0."""
     with checkpoint.loading():
-        encoder = VisionEncoder(load_vit(checkpoint, window), checkpoint.statistics)
+        vit = load_vit(checkpoint, round(window * zoom))
+        encoder = VisionEncoder(vit, checkpoint.statistics, zoom)
     if blocks:
         encoder.keep_first_blocks(blocks)
     return encoder

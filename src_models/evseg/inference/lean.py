@@ -22,7 +22,7 @@ from src_models.evseg.encoders.structure import (
     norms_of,
     stem_of,
 )
-from src_models.evseg.encoders.vision import VisionEncoder
+from src_models.evseg.encoders.vision import VisionEncoder, enlarged
 from src_models.evseg.network.decoder import MaskedDecoder
 from src_models.evseg.network.evidence import EvidenceRecalibration, SemanticQueryBooster
 from src_models.evseg.network.segmenter import Segmenter
@@ -191,13 +191,13 @@ class FusedEncoder(nn.Module):
     constant: Tensor
 
     def __init__(
-        self, embedding: Mapping[str, Tensor], window: int, blocks: nn.Module, first_norm: nn.Module
+        self, embedding: Mapping[str, Tensor], zoom: float, blocks: nn.Module, first_norm: nn.Module
     ) -> None:
         super().__init__()
         for name in EMBEDDING:
             self.register_buffer(name, embedding[name])
         self.patch, self.width = math.isqrt(len(self.projection) // 3), self.projection.shape[1]
-        self.side, self.blocks, self.first_norm = window // self.patch, blocks, first_norm
+        self.zoom, self.blocks, self.first_norm = zoom, blocks, first_norm
 
     @classmethod
     @torch.no_grad()
@@ -207,18 +207,19 @@ class FusedEncoder(nn.Module):
         convolution = next(m for m in embeddings.modules() if isinstance(m, nn.Conv2d))
         weight = (convolution.weight / encoder.std).permute(0, 2, 3, 1).flatten(1)
         # The class token, registers, positions and bias are what an image of zeros gives.
-        zeros = weight.new_zeros(1, 3, window, window)
+        zeros = enlarged(weight.new_zeros(1, 3, window, window), encoder.zoom, encoder.patch)
         embedding = {
             "projection": weight.T.contiguous(),
             "mean": encoder.mean.flatten(),
             "constant": embeddings(zeros, **encoder.options),
         }
-        return cls(embedding, window, FusedBlocks(encoder), first_norm)
+        return cls(embedding, encoder.zoom, FusedBlocks(encoder), first_norm)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        """uint8 (batch, y, x, 3) -> four maps (batch, width, y / patch, x / patch)."""
-        side, patch = self.side, self.patch
-        pixels = images[:, : side * patch, : side * patch] - self.mean
+        """uint8 (batch, y, x, 3) -> four maps (batch, width, rows, columns) of tokens."""
+        pixels = enlarged((images - self.mean).permute(0, 3, 1, 2), self.zoom, self.patch)
+        side, patch = pixels.shape[2] // self.patch, self.patch
+        pixels = pixels.permute(0, 2, 3, 1)[:, : side * patch, : side * patch]
         patches = pixels.reshape(-1, side, patch, side, patch * 3).transpose(2, 3)
         tokens = self.constant.repeat(len(images), 1, 1)
         tokens[:, -(side**2) :] += patches.reshape(len(images), side**2, -1) @ self.projection
