@@ -135,6 +135,26 @@ def test_a_mimic_is_judged_apart_in_tumor_and_a_rare_one_on_parts_of_its_case():
     assert readings[CELLS].cut
 
 
+def test_unseen_cases_teach_no_probe_but_can_stop_it_from_being_shown_in_tumor():
+    rng = np.random.default_rng(0)
+
+    def examples(name, truth_of_look):
+        for number in range(60):
+            case = f"{name} {number}"
+            patch = SimpleNamespace(name=case, source="", unit=case, holds_tumor=True)
+            cells = np.float32(np.eye(192)[number % 2] + rng.normal(0, 0.02, (3, 192)))
+            yield Example(cells, np.eye(5, dtype=np.int8)[truth_of_look[number % 2]], patch, True)
+
+    taught, first = list(examples("taught", (0, 1))), BANK.statements[0].text
+    alone = fit_probes(taught, BANK)[first]
+    confirmed = fit_probes(taught, BANK, list(examples("unseen", (0, 1))))[first]
+    refuted = fit_probes(taught, BANK, list(examples("unseen", (1, 1))))[first]
+    assert alone.tumor_reliability == confirmed.tumor_reliability == 1
+    assert refuted.tumor_cut is None
+    assert refuted.cases == alone.cases
+    np.testing.assert_allclose(refuted.weights, alone.weights, atol=0.02)
+
+
 def test_the_second_starters_bank_comes_from_its_records_and_the_papers_has_no_mimics():
     records = [STARTER_MARKS.parent.with_name("starter-2") / "records.jsonl"]
     built = build_bank(records, mimics=12).bank

@@ -19,6 +19,7 @@ from training.data.labels import name_key
 from training.data.patch import Patch
 from training.data.patches import Folders, Values, load_patches
 from training.data.split import Split, read_split, split_by_case
+from training.evidence.claims import read_claims
 from training.evidence.fitting import learn_probes
 from training.recipe import as_toml, load_recipe
 from training.runs.assembly import Assembly, assemble
@@ -114,7 +115,8 @@ def run_job(
             model, scored, comparison = calibrated.model, calibrated.scored, None
             probes = donor.bank.readings if donor else {}
             if job.records:
-                probes = learn_probes(model, training, job.records, report)
+                claims = read_claims(job.records, model.bank)
+                probes = learn_probes(model, claims, training, validation, report)
             assembly.bank.with_readings(probes).write(draft / EVIDENCE)
             shortfall = shortfall_of(assembly.recipe, state.step)
             if older and validation:
