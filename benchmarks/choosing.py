@@ -24,7 +24,7 @@ from training.data.patch import Patch, resampled
 from training.data.patches import load_patches
 from training.scores.evaluation import CALLED_SHARE, confusion, scores
 
-THRESHOLDS = 0.3, 0.4, 0.5, 0.6, 0.7
+THRESHOLDS = 0.3, 0.4, 0.45, 0.5, 0.6, 0.7
 FOUND_SHARE = {"much tumor": 0.2, "some tumor": 0.02}
 """A tile of a tumor slide counts as found if more than this share of it is called tumor."""
 BAD_DICE, GOOD_DICE, BAD_FALSE_SHARE, GOOD_FALSE_SHARE = 0.6, 0.8, 0.05, 0.01

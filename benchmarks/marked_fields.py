@@ -1,9 +1,9 @@
 """Cuts the fields that the starter's marks are about out of the atlas slides, as a patch folder.
 
-    python benchmarks/marked_fields.py training/starter_records/starter-3 OUT
+    python benchmarks/marked_fields.py MARKS OUT
 
-The first folder holds the bank, the marks, and the lists whose slides `atlas.py` has made. A marked
-field's name gives its slide, and the x and y of its centre.
+MARKS is a file in training/starter_records/starter-3, beside the bank and the lists whose slides
+`atlas.py` has made. A marked field's name gives its slide, and the x and y of its centre.
 """
 
 import argparse
@@ -27,15 +27,16 @@ WEIGHT = 1e-4  # They are there for the probes. Their labels are too rough to tr
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("records", type=Path)
+    parser.add_argument("marks", type=Path)
     parser.add_argument("out", type=Path)
-    records, out = vars(parser.parse_args()).values()
+    marks, out = vars(parser.parse_args()).values()
+    records = marks.parent
     slides, bank = {}, read_bank(records / "bank.json")
-    for name in ("benign.csv", "tumor.csv"):
-        with (records / name).open(encoding="utf-8") as file:
+    for listing in records.glob("*.csv"):
+        with listing.open(encoding="utf-8") as file:
             slides |= {Path(row["slide"]).stem: row for row in csv.DictReader(file)}
     holds_tumor: dict[Path, bool] = defaultdict(bool)
-    for claim in read_claims(records / "marks.jsonl", bank):
+    for claim in read_claims(marks, bank):
         if (field := Path(claim.subject.patch)).parent.name == FOLDER:
             holds_tumor[field] |= TRUE in claim.truth[: len(bank.positive)]
 

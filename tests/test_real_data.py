@@ -42,7 +42,7 @@ def slides(real_data):
     [
         ("starter-1", [-0.028, 0.036, 0.0148, -0.0607]),
         ("starter-2", [-0.0142, 0.0544, 0.0381, 0.0188]),
-        ("starter", [-0.0398, 0.0889, 0.0253, 0.0187]),
+        ("starter", [-0.0371, 0.1111, -0.0095, 0.0015]),
     ],
 )
 def test_a_starter_gives_the_output_that_it_gave_when_it_was_trained(name, expected):
@@ -162,4 +162,8 @@ def test_every_mark_names_a_training_patch(real_data, starter):
     lists = [STARTER_MARKS.with_name(name).read_text() for name in ("benign.csv", "tumor.csv")]
     slides = re.findall(r"slides/(.+?)\.tif", "".join(lists))
     assert {name.rsplit("_", 2)[0] for name in marked} <= {patch_key(f"marked/{s}") for s in slides}
+    held_out = read_claims(STARTER_MARKS.with_name("held-out-marks.jsonl"), starter.bank)
+    tested = {patch_key(claim.subject.patch) for claim in held_out}
+    assert not tested & names
+    assert not {name.rsplit("_", 2)[0] for name in tested} & {n.rsplit("_", 2)[0] for n in marked}
     assert read_marks(STARTER_MARKS, starter.bank, patches).known.all()
