@@ -227,10 +227,8 @@ class _Trial(NamedTuple):
             is_shown = (self.means @ (confidence >= cut) >= self.least_share) & (counts > 0)
             if len(set(self.units[is_shown & self.is_true])) >= _LEAST_RIGHT:
                 reliability = counts @ (is_shown & self.is_true) / (counts @ is_shown)
-                if (
-                    np.count_nonzero(unseen := counts * is_shown * self.is_unseen)
-                    >= _LEAST_EXAMPLES
-                ):
+                unseen = counts * is_shown * self.is_unseen
+                if np.count_nonzero(unseen) >= _LEAST_EXAMPLES:
                     reliability = min(reliability, unseen @ self.is_true / unseen.sum())
                 tried.append(round(float(reliability), 3))
                 # One more miss is counted, so that a few lucky examples are not enough.

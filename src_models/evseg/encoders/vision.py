@@ -59,9 +59,8 @@ class VisionEncoder(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """uint8 (batch, y, x, 3) -> four maps (batch, width, rows, columns) of tokens."""
-        pixels = enlarged(
-            (images.permute(0, 3, 1, 2) - self.mean) / self.std, self.zoom, self.patch
-        )
+        pixels = (images.permute(0, 3, 1, 2) - self.mean) / self.std
+        pixels = enlarged(pixels, self.zoom, self.patch)
         rows, columns = (side // self.patch for side in pixels.shape[2:])
         output = self.vit(pixel_values=pixels, output_hidden_states=True, **self.options)
         # Class and register tokens come first.
