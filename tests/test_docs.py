@@ -47,6 +47,7 @@ NOT_RUN = {
         "python benchmarks/atlas.py",
         "python benchmarks/average.py",
         "python benchmarks/marked_fields.py",
+        "python benchmarks/statements.py",
         "evseg patches R/",
         "evseg train OLDER",
     ),

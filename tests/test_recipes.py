@@ -149,7 +149,8 @@ def test_a_parents_dense_share_may_change_but_its_dense_head_stays(tmp_path):
 def test_the_recipe_starter_trains_the_starters_network():
     recipe = load_recipe("starter")
     starter = open_bundle("starter").config
-    sizes = recipe.architecture.model_copy(update={"dense_share": starter.architecture.dense_share})
+    set_after_training = starter.architecture.model_dump(include={"dense_share", "encoder_zoom"})
+    sizes = recipe.architecture.model_copy(update=set_after_training)
     assert (sizes, recipe.window) == (starter.architecture, starter.window)
     assert (recipe.bank, recipe.architecture.dense_share > 0) == ("starter", True)
 
