@@ -118,7 +118,7 @@ class _Table:
         """Give each example a fold for each statement, as (examples, statements).
 
         Cases stay whole, and those that a statement is true of are spread evenly. If it has too few
-        for that, their patches are spread instead. Examples that only test are in no fold.
+        for that, their patches are spread instead.
         """
         folds = np.tile(self.cases[:, None], self.truth.shape[1])
         for at, truth in enumerate(self.truth.T):
@@ -126,7 +126,7 @@ class _Table:
             is_own = np.isin(self.cases, own)
             units = self.cases if len(own) >= LEAST_CASES else self.patches
             folds[is_own, at] = np.unique(units[is_own], return_inverse=True)[1]
-        return np.where(self.is_fitted[:, None], folds % FOLDS, -1)
+        return folds % FOLDS
 
     def regress(self, inputs: Floats, truth: NDArray[np.int8]) -> Floats:
         """Fit a logistic regression of the examples' `truth` on cells. The last row is the bias."""

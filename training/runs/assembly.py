@@ -135,11 +135,10 @@ def assemble(
         )
     marks = _training_marks(records, bank, patches, validation, recipe)
 
-    sizes = recipe.architecture
     if parent:
-        spec = parent.config.encoder
-        encoder = load_encoder(parent.config.model_copy(update={"architecture": sizes}))
+        spec, encoder = parent.config.encoder, load_encoder(parent.config)
     else:
+        sizes = recipe.architecture
         checkpoint = Checkpoint.find(ENCODERS.get(recipe.encoder, recipe.encoder))
         encoder = load_vision_encoder(
             checkpoint, recipe.window, sizes.encoder_blocks, sizes.encoder_zoom

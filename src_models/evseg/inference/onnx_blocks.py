@@ -45,11 +45,10 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
 def eight_bit_network(bundle: Bundle, calibration: Calibration, spare_threads: int) -> Segmenter:
     """The network with a `FusedEncoder` in 8 bits, or in fp32 if its activation is unknown."""
     window, sizes = bundle.config.window, bundle.config.architecture
-    depth, zoom = sizes.encoder_blocks, sizes.encoder_zoom
-    path = _graph_path(bundle.fingerprint, calibration.trial.sha256, window, depth, zoom)
+    path = _graph_path(bundle.fingerprint, calibration.trial.sha256, window, sizes.encoder_blocks)
     if cached := _read_graph(path):
         blocks = OnnxBlocks(cached.pop("graph").numpy().tobytes(), spare_threads)
-        return load_network(bundle, FusedEncoder(cached, zoom, blocks, nn.Identity()))
+        return load_network(bundle, FusedEncoder(cached, sizes.encoder_zoom, blocks, nn.Identity()))
 
     network = load_network(bundle)
     encoder = FusedEncoder.of(network.encoder, window)
